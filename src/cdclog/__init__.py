@@ -1,0 +1,1 @@
+from cdclog.errors import InputError as InputError

@@ -1,0 +1,1 @@
+"""The CQL language: its grammar, types, values and schemas."""

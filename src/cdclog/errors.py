@@ -1,0 +1,46 @@
+"""Every error that cdclog raises on purpose, named by what the caller should do about it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+MAX_FAULTS_SHOWN = 20
+
+
+class CdclogError(Exception):
+    """The base of cdclog's errors. The message is written for the user."""
+
+    exit_code = 3
+
+
+class QualityError(CdclogError):
+    """A quality check failed, so nothing was published."""
+
+    exit_code = 1
+
+
+class InputError(CdclogError):
+    """The input, the arguments or the settings are wrong. Retrying will not help."""
+
+    exit_code = 2
+
+    @classmethod
+    def listing(cls, faults: Sequence[str], total: int = 0) -> InputError:
+        shown = list(faults[:MAX_FAULTS_SHOWN])
+        if (hidden := max(total, len(faults)) - len(shown)) > 0:
+            shown.append(f"... and {hidden:,} more")
+        return cls("\n".join(shown))
+
+
+class PlatformError(CdclogError):
+    """Java, Spark, storage or another run got in the way. Retrying may help."""
+
+    exit_code = 3
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(wrong.lower(), by_lower_case, n=1)
+    return f"; did you mean {by_lower_case[close[0]]}?" if close else ""

@@ -1,0 +1,1 @@
+"""The stages of a run, and the other operations on a warehouse."""

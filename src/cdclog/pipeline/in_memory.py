@@ -1,0 +1,82 @@
+"""The pipeline for one script, in this process: the same readers and engine, with no Spark and no storage."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+import pyarrow as pa
+
+from cdclog.cql.schema import Schema, Table
+from cdclog.errors import InputError
+from cdclog.log import public
+from cdclog.log.arrays import Ints, numbers
+from cdclog.log.chunks import CHUNK_ROWS
+from cdclog.log.emit import Emitter
+from cdclog.log.generations import Generation, Interval
+from cdclog.log.layout import STREAM
+from cdclog.log.streams import StreamSet, vnode_streams
+from cdclog.sources.cql_plan import Bookmark, Planner
+from cdclog.sources.cql_read import Reader
+
+_SOURCE = "<cql>"
+
+
+@dataclass(frozen=True)
+class Script:
+    schema: Schema
+    writes: dict[str, pa.RecordBatch]
+
+
+@cache
+def default_streams() -> StreamSet:
+    return vnode_streams(start=0)
+
+
+def read_script(cql: str, clock: int, schema: Schema | None = None, run: int = 1) -> Script:
+    # Nothing more can follow, so the last statement needs no semicolon of its own.
+    text = cql.encode(errors="surrogatepass") + b"\n;"
+    planner = Planner(schema or Schema())
+    _, tail = planner.scan(_SOURCE, io.BytesIO(text), Bookmark(), clock)
+    planner.check()
+    if tail:
+        raise InputError(tail.message)
+    reader = Reader(planner.schema, run)
+    for split in planner.splits:
+        reader.read(
+            split, text[split.start.offset : split.start.offset + split.size], planner.schemas[split.schema]
+        )
+    if reader.faults:
+        raise InputError.listing(reader.faults, reader.fault_count)
+    return Script(planner.schema, {table.full_name: rows for table, rows in reader.writes()})
+
+
+def by_stream(writes: pa.RecordBatch, streams: Ints) -> list[pa.RecordBatch]:
+    """What Spark's shuffle and sort do for the engine."""
+    rows = writes.append_column(STREAM, pa.array(streams))
+    return [rows.sort_by([(STREAM, "ascending"), ("start", "ascending")])]
+
+
+def logs(script: Script, open_bounds: bool = False, chunk_rows: int = CHUNK_ROWS) -> dict[str, pa.Table]:
+    streams = default_streams()
+    interval = Interval(Generation(0, 0, None, "default", len(streams)))
+    result = {}
+    for name, table in script.schema.tables.items():
+        emitter = Emitter(table, interval, streams, run=1, open_bounds=open_bounds, chunk_rows=chunk_rows)
+        writes = script.writes.get(name)
+        batches = list(
+            emitter.emit(by_stream(writes, streams.locate(numbers(writes["token"]))) if writes else [])
+        )
+        if refusals := emitter.tally.refusals:
+            raise InputError.listing(
+                [f"{_SOURCE}:{r.line}: {r.cause}" for r in refusals], emitter.tally.refused
+            )
+        if table.log_version:
+            result[name] = _log_table(table, batches)
+    return result
+
+
+def _log_table(table: Table, batches: Iterable[pa.RecordBatch]) -> pa.Table:
+    return pa.Table.from_batches(batches, public.staged_schema(table)).select(list(public.log_columns(table)))

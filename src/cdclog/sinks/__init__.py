@@ -1,0 +1,1 @@
+"""Ways out: the log and the table as text."""

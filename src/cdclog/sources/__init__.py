@@ -1,0 +1,1 @@
+"""Readers: each turns input files into the one form of a write."""

@@ -1,0 +1,66 @@
+"""Runs scripts through the engine without Spark, and returns rows as `show --format jsonl` spells them."""
+
+import io
+import json
+from decimal import Decimal
+
+import pyarrow.compute as pc
+
+from cdclog.log import public, state, uuids
+from cdclog.log.arrays import numbers
+from cdclog.log.chunks import CHUNK_ROWS
+from cdclog.pipeline import in_memory
+from cdclog.sinks.text import Rows, write_jsonl
+
+# The n-th statement of a script, if it gives no timestamp, gets START + 2n.
+START = 1_700_000_000_000_000
+
+
+def parse_jsonl(text):
+    return [json.loads(line, parse_float=Decimal) for line in text.splitlines()]
+
+
+def spelled(columns, batches):
+    out = io.StringIO()
+    write_jsonl(Rows("", columns, batches), out, with_name=False)
+    return parse_jsonl(out.getvalue())
+
+
+def spelled_log(table, batches):
+    columns = public.log_columns(table)
+    return spelled(columns, [public.plain_batch(batch, columns) for batch in batches])
+
+
+def log_rows(cql, open_bounds="omitted", chunk_rows=None):
+    script = in_memory.read_script(cql, START)
+    logs = in_memory.logs(script, open_bounds == "explicit", chunk_rows or CHUNK_ROWS)
+    return {name: spelled_log(script.schema.tables[name], log.to_batches()) for name, log in logs.items()}
+
+
+def selected(table, writes, now, chunk_rows=None):
+    writes = writes.filter(pc.equal(writes["epoch"], table.current.epoch))
+    batches = in_memory.by_stream(writes, numbers(writes["token"]))
+    return spelled(
+        state.state_columns(table), state.select_all(table, batches, now, chunk_rows or CHUNK_ROWS)
+    )
+
+
+def state_rows(cql, now, chunk_rows=None):
+    script = in_memory.read_script(cql, START)
+    return {
+        name: selected(table, script.writes[name], now, chunk_rows) if name in script.writes else []
+        for name, table in script.schema.tables.items()
+    }
+
+
+def time_suffixes(cql):
+    """The derived last 8 bytes of cdc$time, by table, line and token."""
+    return {
+        (name, row["line"], row["token"]): bytes(tail)
+        for name, writes in in_memory.read_script(cql, START).writes.items()
+        for row, tail in zip(
+            writes.select(["line", "token"]).to_pylist(),
+            uuids.tail_bytes(numbers(writes["tiebreak"])),
+            strict=True,
+        )
+    }
