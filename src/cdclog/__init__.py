@@ -1,1 +1,33 @@
-from cdclog.errors import InputError as InputError
+"""ScyllaDB-format CDC logs from CQL writes.
+
+The names in `__all__`, and those of `cdclog.airflow`, are the public interface. Every other module is private.
+"""
+
+from cdclog.api import (
+    add_generation,
+    expire,
+    import_generations,
+    list_generations,
+    run,
+    show,
+    simulate,
+    state,
+    status,
+)
+from cdclog.errors import CdclogError, InputError, PlatformError, QualityError
+
+__all__ = [
+    "CdclogError",
+    "InputError",
+    "PlatformError",
+    "QualityError",
+    "add_generation",
+    "expire",
+    "import_generations",
+    "list_generations",
+    "run",
+    "show",
+    "simulate",
+    "state",
+    "status",
+]

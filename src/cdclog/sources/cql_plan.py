@@ -91,7 +91,7 @@ class Planner:
             if len(text) > MAX_STATEMENT_BYTES:
                 place = Place(mark.line, mark.column)
                 place.advance(text[: skip_gap(text, 0)])
-                self._fail(
+                self.fail(
                     f"{source}:{place.line}:{place.column}: this statement is longer than "
                     f"{MAX_STATEMENT_BYTES // 2**20} MiB: is a quote or an APPLY BATCH missing?"
                 )
@@ -102,7 +102,7 @@ class Planner:
         if self.faults:
             raise InputError.listing(self.faults)
 
-    def _fail(self, message: str) -> None:
+    def fail(self, message: str) -> None:
         self.faults.append(message)
         if len(self.faults) >= MAX_FAULTS_SHOWN:
             self.check()
@@ -133,7 +133,7 @@ class Planner:
                 try:
                     mark = replace(mark, keyspace=self._apply(text[begin:end], mark.keyspace))
                 except CqlError as error:
-                    self._fail(Place(start.line, start.column).describe(source, text[begin:end], error))
+                    self.fail(Place(start.line, start.column).describe(source, text[begin:end], error))
             self.statements += count
         return mark
 
@@ -167,7 +167,7 @@ class Planner:
             awaits_batch_end = isinstance(error, UnfinishedError) and "never closed" not in str(error)
             is_wrong = rest.endswith(b"\n") and not isinstance(error, UnfinishedError)
             if is_wrong or (looks_finished and not awaits_batch_end):
-                self._fail(place.describe(source, rest, error))
+                self.fail(place.describe(source, rest, error))
                 return None
         lack = "APPLY BATCH;" if rest[:5].lower() == b"begin" else "';'"
         return Tail(

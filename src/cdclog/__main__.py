@@ -1,0 +1,3 @@
+from cdclog.cli.main import main
+
+main()

@@ -1,0 +1,177 @@
+"""The verbs of the command line, for Python.
+
+`warehouse` and `config` default as they do on the command line. Each verb imports what it needs when it
+is called, so that importing cdclog costs nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from cdclog import times
+from cdclog.config import StrPath, load_settings
+from cdclog.errors import InputError
+from cdclog.times import Moment
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from cdclog.log.generations import Generation
+    from cdclog.pipeline.expire import ExpireSummary
+    from cdclog.pipeline.status import Status
+    from cdclog.pipeline.summary import RunSummary
+    from cdclog.store.warehouse import Warehouse
+
+Paths = StrPath | Iterable[StrPath]
+
+
+def open_warehouse(warehouse: StrPath | None, config: StrPath | None, create: bool = False) -> Warehouse:
+    from cdclog.store.warehouse import Warehouse
+
+    return Warehouse(load_settings(warehouse, config), create)
+
+
+def _paths(given: Paths) -> list[str]:
+    return [os.fspath(given)] if isinstance(given, str | os.PathLike) else [os.fspath(path) for path in given]
+
+
+def simulate(cql: str, *, start: Moment | None = None, open_bounds: str = "omitted") -> dict[str, pa.Table]:
+    """The log of each CDC table in a script, by `keyspace.table`. Needs no JVM and stores nothing.
+
+    Statements without a timestamp count up from `start`, which is now by default.
+    """
+    from cdclog.pipeline import in_memory
+
+    if open_bounds not in ("omitted", "explicit"):
+        raise InputError(f"open_bounds must be 'omitted' or 'explicit', not {open_bounds!r}")
+    script = in_memory.read_script(cql, times.now() if start is None else times.to_micros(start))
+    return in_memory.logs(script, open_bounds == "explicit")
+
+
+def run(
+    inputs: Paths = (),
+    *,
+    schema: StrPath | None = None,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> RunSummary:
+    """Read what is new in the files, folders, patterns or URIs, then compute, check and publish its log."""
+    from cdclog.pipeline.whole import run_pipeline
+
+    settings = load_settings(warehouse, config)
+    paths, schema_file = (
+        _paths(inputs) or list(settings.inputs),
+        os.fspath(schema) if schema else settings.schema,
+    )
+    if not paths and not schema_file:
+        raise InputError("there is no input: name a file or folder, or set inputs in cdclog.toml")
+    with open_warehouse(warehouse, config, create=True) as opened:
+        return run_pipeline(opened, paths, schema_file)
+
+
+def show(
+    table: str,
+    *,
+    key: Mapping[str, object] | None = None,
+    stream: bytes | str | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    columns: Sequence[str] = (),
+    limit: int | None = None,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> pa.Table:
+    """A table's published log, by generation, stream, time and sequence number. Needs no JVM."""
+    from cdclog.pipeline import read
+
+    wanted = read.LogFilter.of(key or {}, stream, since, until, columns, limit)
+    with open_warehouse(warehouse, config) as opened:
+        published = opened.published()
+        return read.as_arrow(read.read_log(opened, published, read.find_table(published, table), wanted))
+
+
+def state(table: str, *, warehouse: StrPath | None = None, config: StrPath | None = None) -> pa.Table:
+    """The base table, as `SELECT *` would show it now. Needs no JVM."""
+    from cdclog.pipeline import read
+
+    with open_warehouse(warehouse, config) as opened:
+        published = opened.published()
+        return read.as_arrow(read.read_state(opened, published, read.find_table(published, table)))
+
+
+def status(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> Status:
+    """The warehouse's tables, generations and recent runs."""
+    from cdclog.pipeline.status import status
+
+    with open_warehouse(warehouse, config) as opened:
+        return status(opened)
+
+
+def expire(
+    *, dry_run: bool = False, warehouse: StrPath | None = None, config: StrPath | None = None
+) -> ExpireSummary:
+    """Apply each log's ttl, compact small files, and remove what is no longer needed."""
+    from cdclog.pipeline.expire import expire
+
+    with open_warehouse(warehouse, config) as opened:
+        return expire(opened, dry_run)
+
+
+def list_generations(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> list[Generation]:
+    """The generations, oldest first."""
+    with open_warehouse(warehouse, config, create=True) as opened:
+        return opened.generations()
+
+
+def add_generation(
+    start: Moment | None = None,
+    *,
+    nodes: int | None = None,
+    vnodes: int | None = None,
+    shards: int | None = None,
+    table: str | None = None,
+    tablets: int | None = None,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> Generation:
+    """Start a generation, by default now: for the cluster from its topology, or for one table's tablets."""
+    from cdclog.log import streams
+    from cdclog.pipeline.generations import add_generations
+    from cdclog.sources.generation_exports import Imported
+
+    # ScyllaDB keeps a generation's start in milliseconds.
+    micros = -(-times.now() // 1000) * 1000 if start is None else times.to_micros(start)
+    if table is None and tablets is None:
+        defaults = (streams.DEFAULT_NODES, streams.DEFAULT_VNODES, streams.DEFAULT_SHARDS)
+        sizes = [
+            default if given is None else given
+            for given, default in zip((nodes, vnodes, shards), defaults, strict=True)
+        ]
+        origin, made = "{} nodes, {} vnodes, {} shards".format(*sizes), streams.vnode_streams(micros, *sizes)
+    elif table is None or tablets is None or (nodes, vnodes, shards) != (None, None, None):
+        raise InputError("give either nodes, vnodes and shards, or both a table and its number of tablets")
+    elif not re.fullmatch(r"\w+\.\w+", table):
+        raise InputError(f"write the table as keyspace.name, not {table!r}")
+    else:
+        origin, made = f"{tablets} tablets", streams.tablet_streams(micros, table, tablets)
+    with open_warehouse(warehouse, config, create=True) as opened:
+        add_generations(opened, [Imported(micros, table, made)], origin)
+        return next(g for g in opened.generations() if (g.start, g.table) == (micros, table))
+
+
+def import_generations(
+    files: Paths, *, ignore_msb: int = 12, warehouse: StrPath | None = None, config: StrPath | None = None
+) -> list[Generation]:
+    """Take generations from CSV or JSON exports of a cluster's tables. Returns those that were new."""
+    from cdclog.pipeline.generations import add_generations
+    from cdclog.sources.files import find_files
+    from cdclog.sources.generation_exports import read_generations
+
+    with open_warehouse(warehouse, config, create=True) as opened:
+        found = read_generations(
+            (file.location for file in find_files(_paths(files), opened.root)), ignore_msb
+        )
+        return add_generations(opened, found, "imported", replace_default=True)

@@ -1,0 +1,129 @@
+"""The commands and their options."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+from cdclog.cli import commands
+
+_EXIT_CODES = "Exit codes: 0 done, 1 a quality check failed, 2 bad input or usage, 3 the environment failed."
+_TIME = "ISO 8601 (UTC unless it names a zone) or microseconds"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cdclog", description="Turns CQL writes into ScyllaDB-format CDC logs.", epilog=_EXIT_CODES
+    )
+    parser.add_argument("--version", action="version", version=f"cdclog {version('cdclog')}")
+    _add_shared(parser, default=None)
+    verbs = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    _verb(verbs, "demo", commands.demo, "run a bundled shop's writes, and show some of their log")
+
+    run = _verb(verbs, "run", commands.run, "read new writes, then compute, check and publish their log")
+    run.add_argument(
+        "inputs", nargs="*", metavar="INPUT", help="files, folders, patterns or URIs of CQL text"
+    )
+    run.add_argument(
+        "--schema", metavar="FILE", help="CQL that defines the tables; may be given on every run"
+    )
+
+    show = _verb(verbs, "show", commands.show, "print the published log")
+    _add_output(show)
+    show.add_argument(
+        "--key",
+        action="append",
+        default=[],
+        type=_key,
+        metavar="COLUMN=VALUE",
+        help="only rows with this key value; repeatable",
+    )
+    show.add_argument("--stream", metavar="ID", help="only this stream")
+    show.add_argument("--since", metavar="TIME", help=f"only writes at or after this time: {_TIME}")
+    show.add_argument("--until", metavar="TIME", help="only writes before this time")
+    show.add_argument("--columns", default=(), type=_names, metavar="A,B", help="only these columns")
+    show.add_argument("--limit", type=int, metavar="N", help="only the first N rows of each table")
+
+    _add_output(_verb(verbs, "state", commands.state, "print the base table, as SELECT * would"))
+    _add_generations(verbs)
+
+    status = _verb(verbs, "status", commands.status, "print tables, watermarks, generations and recent runs")
+    status.add_argument("--format", choices=("table", "json"), default="table")
+
+    expire = _verb(
+        verbs, "expire", commands.expire, "apply each log's ttl, compact files and remove leftovers"
+    )
+    expire.add_argument("--dry-run", action="store_true", help="only say what would be done")
+
+    airflow = _verb(verbs, "airflow", commands.airflow, "start a local Airflow with the DAGs loaded")
+    airflow.add_argument("args", nargs="*", metavar="-- ARGS", help="run Airflow's own command line instead")
+    return parser
+
+
+def _add_generations(verbs: Any) -> None:
+    parent = _verb(verbs, "generations", commands.list_generations, "list, add or import stream generations")
+    actions = parent.add_subparsers(title="actions", metavar="ACTION")
+    _verb(actions, "list", commands.list_generations, "list the generations")
+
+    add = _verb(actions, "add", commands.add_generation, "start a generation from a topology")
+    add.add_argument("--start", metavar="TIME", help=f"default: now; {_TIME}")
+    add.add_argument("--nodes", type=int, metavar="N", help="default: 3")
+    add.add_argument("--vnodes", type=int, metavar="N", help="for each node; default: 64")
+    add.add_argument("--shards", type=int, metavar="N", help="for each node; default: 4")
+    add.add_argument("--table", metavar="KS.T", help="with --tablets: a stream set for this table alone")
+    add.add_argument("--tablets", type=int, metavar="N", help="a power of two")
+
+    imported = _verb(
+        actions, "import", commands.import_generations, "take generations from a cluster's exports"
+    )
+    imported.add_argument("files", nargs="+", metavar="FILE", help="CSV or JSON, from cqlsh or DSBulk")
+    imported.add_argument(
+        "--ignore-msb",
+        type=int,
+        default=12,
+        metavar="BITS",
+        help="the cluster's murmur3_partitioner_ignore_msb_bits; default: 12",
+    )
+
+
+def _verb(
+    verbs: Any, name: str, command: Callable[[argparse.Namespace], int | None], summary: str
+) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = verbs.add_parser(
+        name, help=summary, description=summary[0].upper() + summary[1:] + "."
+    )
+    parser.set_defaults(command=command)
+    # Suppressed, so that a value given before the command's name is not overwritten.
+    _add_shared(parser, default=argparse.SUPPRESS)
+    return parser
+
+
+def _add_shared(parser: argparse.ArgumentParser, default: str | None) -> None:
+    parser.add_argument(
+        "--warehouse",
+        metavar="DIR",
+        default=default,
+        help="default: $CDCLOG_WAREHOUSE, then cdclog.toml, then ./warehouse",
+    )
+    parser.add_argument(
+        "--config", metavar="FILE", default=default, help="default: $CDCLOG_CONFIG, then ./cdclog.toml"
+    )
+
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("table", nargs="?", metavar="KS.T", help="default: every table")
+    parser.add_argument("--format", choices=("table", "jsonl", "csv"), default="table")
+
+
+def _key(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError("write it as COLUMN=VALUE")
+    return name.strip(), value
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]

@@ -1,0 +1,105 @@
+"""What each command does. Heavy imports wait until a command needs them, which keeps `--help` quick."""
+
+from __future__ import annotations
+
+import json
+import sys
+from argparse import Namespace
+from dataclasses import asdict
+from typing import Any
+
+from cdclog import api
+from cdclog.config import load_settings
+from cdclog.errors import InputError
+
+
+def _place(arguments: Namespace) -> dict[str, Any]:
+    return {"warehouse": arguments.warehouse, "config": arguments.config}
+
+
+def demo(arguments: Namespace) -> None:
+    from cdclog.cli.demo import run_demo
+
+    run_demo(arguments.warehouse, arguments.config)
+
+
+def run(arguments: Namespace) -> None:
+    from cdclog.cli import describe
+
+    print(describe.run(api.run(arguments.inputs, schema=arguments.schema, **_place(arguments))))
+
+
+def show(arguments: Namespace) -> None:
+    from cdclog.pipeline import read
+    from cdclog.pipeline.failures import explained
+    from cdclog.sinks.text import FORMATS
+
+    wanted = read.LogFilter.of(
+        dict(arguments.key),
+        arguments.stream,
+        arguments.since,
+        arguments.until,
+        arguments.columns,
+        arguments.limit,
+    )
+    with api.open_warehouse(**_place(arguments)) as warehouse, explained(warehouse):
+        published = warehouse.published()
+        if arguments.table:
+            tables = [read.find_table(published, arguments.table)]
+        else:
+            tables = [table for _, table in sorted(published.schema.tables.items()) if table.log_version]
+            if wanted.key and len(tables) > 1:
+                raise InputError("--key needs a table: name one")
+        for rows in [read.read_log(warehouse, published, table, wanted) for table in tables]:
+            FORMATS[arguments.format](rows, sys.stdout, not arguments.table)
+
+
+def state(arguments: Namespace) -> None:
+    from cdclog.pipeline import read
+    from cdclog.pipeline.failures import explained
+    from cdclog.sinks.text import FORMATS
+
+    with api.open_warehouse(**_place(arguments)) as warehouse, explained(warehouse):
+        published = warehouse.published()
+        for name in [arguments.table] if arguments.table else sorted(published.schema.tables):
+            rows = read.read_state(warehouse, published, read.find_table(published, name))
+            FORMATS[arguments.format](rows, sys.stdout, not arguments.table)
+
+
+def status(arguments: Namespace) -> None:
+    from cdclog.cli import describe
+
+    found = api.status(**_place(arguments))
+    print(json.dumps(asdict(found), indent=2) if arguments.format == "json" else describe.status(found))
+
+
+def expire(arguments: Namespace) -> None:
+    from cdclog.cli import describe
+
+    print(describe.expiry(api.expire(dry_run=arguments.dry_run, **_place(arguments))))
+
+
+def list_generations(arguments: Namespace) -> None:
+    from cdclog.cli import describe
+
+    print(describe.generations(api.list_generations(**_place(arguments))))
+
+
+def add_generation(arguments: Namespace) -> None:
+    from cdclog.cli import describe
+
+    topology = {name: getattr(arguments, name) for name in ("nodes", "vnodes", "shards", "table", "tablets")}
+    print(describe.generations([api.add_generation(arguments.start, **topology, **_place(arguments))]))
+
+
+def import_generations(arguments: Namespace) -> None:
+    from cdclog.cli import describe
+
+    added = api.import_generations(arguments.files, ignore_msb=arguments.ignore_msb, **_place(arguments))
+    print(describe.generations(added) if added else "The warehouse already has these generations.")
+
+
+def airflow(arguments: Namespace) -> int:
+    from cdclog.airflow.local import run_airflow
+
+    return run_airflow(load_settings(**_place(arguments)), arguments.args)

@@ -1,0 +1,102 @@
+"""Summaries as text for a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import astuple
+from typing import TYPE_CHECKING
+
+from cdclog.sinks.text import grid, printable
+from cdclog.times import SECOND, to_text
+
+if TYPE_CHECKING:
+    from cdclog.log.generations import Generation
+    from cdclog.pipeline.expire import ExpireSummary
+    from cdclog.pipeline.status import RunStatus, Status
+    from cdclog.pipeline.summary import RunSummary
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _grid(header: list[str], rows: Iterable[Iterable[object]]) -> str:
+    return grid(
+        header,
+        ([f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows),
+    )
+
+
+def run(summary: RunSummary) -> str:
+    counts = summary.input
+    consumed = f"{_count(counts.files_already_consumed, 'file')} already consumed"
+    if summary.run is None:
+        return f"Nothing new: {consumed}."
+    lines = [
+        f"Run {summary.run} published {_count(counts.statements, 'statement')} from {_count(counts.files, 'file')} "
+        f"({counts.schema_statements:,} on the schema, {counts.not_writes:,} not writes)"
+        + (f"; {consumed}." if counts.files_already_consumed else ".")
+    ]
+    if summary.tables:
+        header = [
+            "table",
+            "writes",
+            "logged",
+            "duplicates",
+            "no-ops",
+            "CDC off",
+            "late",
+            "new rows",
+            "restated rows",
+        ]
+        lines += [
+            "",
+            _grid(header, ((name, table.writes, *astuple(table)) for name, table in summary.tables.items())),
+        ]
+    return "\n".join(lines)
+
+
+def generations(found: list[Generation]) -> str:
+    rows = ((to_text(g.start), g.table or "cluster", g.streams, g.origin) for g in found)
+    return _grid(["generation", "for", "streams", "made from"], rows)
+
+
+def status(found: Status) -> str:
+    tables = (
+        (t.name, t.log_rows, "-" if t.watermark is None else to_text(t.watermark), t.cdc)
+        for t in found.tables
+    )
+    runs = ((str(r.run), to_text(r.started // SECOND * SECOND), r.status, _outcome(r)) for r in found.runs)
+    return "\n\n".join(
+        (
+            _grid(["table", "log rows", "watermark", "cdc"], tables),
+            generations(found.generations),
+            _grid(["run", "started", "status", "outcome"], runs),
+        )
+    )
+
+
+def _outcome(record: RunStatus) -> str:
+    if not record.summary:
+        return (record.error or "").partition("\n")[0]
+    names = {"writes": "writes", "late": "late", "duplicates": "duplicates", "restated_rows": "restated rows"}
+    tables = record.summary.tables.values()
+    return ", ".join(
+        f"{sum(getattr(table, name) for table in tables):,} {label}" for name, label in names.items()
+    )
+
+
+def expiry(summary: ExpireSummary) -> str:
+    header = ["table", "expired log rows", "compacted files", "removed snapshots"]
+    leftovers = (
+        f"{_count(summary.dropped_tables, 'Iceberg table')} of dropped tables, "
+        f"and the staging of {_count(len(summary.abandoned_runs), 'abandoned run')}"
+    )
+    closing = (
+        f"Would also remove {leftovers}. Dry run: nothing was changed."
+        if summary.dry_run
+        else f"Removed {leftovers}."
+    )
+    return (
+        f"{_grid(header, ((name, *astuple(table)) for name, table in summary.tables.items()))}\n\n{closing}"
+    )

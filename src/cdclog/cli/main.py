@@ -1,0 +1,71 @@
+"""Runs a command, and turns its errors into a message and an exit code."""
+
+from __future__ import annotations
+
+import io
+import logging
+import os
+import signal
+import sqlite3
+import sys
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from cdclog.cli.arguments import build_parser
+from cdclog.errors import CdclogError, PlatformError
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.exit(execute(sys.argv[1:]))
+
+
+def execute(argv: Sequence[str]) -> int:
+    arguments = build_parser().parse_args(argv)
+    logger, progress = logging.getLogger("cdclog"), _Progress()
+    logger.addHandler(progress)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        code = arguments.command(arguments) or 0
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        _complain("interrupted; what was published is whole, and the next run goes on from there")
+        return 128 + signal.SIGINT
+    except CdclogError as error:
+        _complain(str(error))
+        return error.exit_code
+    except (OSError, sqlite3.Error) as error:
+        _complain(f"storage failed: {error}")
+        return PlatformError.exit_code
+    finally:
+        logger.removeHandler(progress)
+        logger.propagate = True
+
+
+def _complain(message: str, label: str = "cdclog") -> None:
+    for line in message.split("\n"):
+        print(f"{label}: " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), file=sys.stderr)
+
+
+class _Progress(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._started = time.monotonic()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            _complain(record.getMessage(), "warning")
+        else:
+            print(
+                f"[{time.monotonic() - self._started:3.0f}s] {record.getMessage()}",
+                file=sys.stderr,
+                flush=True,
+            )

@@ -1,0 +1,140 @@
+"""Settings, from `cdclog.toml`, the environment and arguments."""
+
+from __future__ import annotations
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from cdclog.errors import InputError, suggestion
+
+CONFIG_FILE = "cdclog.toml"
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Settings:
+    file: Path | None = None
+    warehouse: Path = Path("warehouse")
+    storage: str | None = None  # where tables and staging go, if not into the warehouse folder
+    inputs: tuple[str, ...] = ()
+    schema: str | None = None
+    open_bounds: str = "omitted"
+    suites: str | None = None  # a folder of the user's own expectation suites
+    catalog: dict[str, str] = field(default_factory=dict, repr=False)
+    spark_master: str = "local[*]"
+    spark_conf: dict[str, str] = field(default_factory=dict, repr=False)
+    airflow_connection: str = "spark_default"
+
+
+# Each key's type. A dict takes any keys; its values are passed on as text.
+_KEYS: dict[str, type] = {
+    "warehouse": str,
+    "storage": str,
+    "inputs": list,
+    "schema": str,
+    "open_bounds": str,
+    "suites": str,
+    "catalog": dict,
+    "spark.master": str,
+    "spark.conf": dict,
+    "airflow.connection": str,
+}
+_CHOICES = {"open_bounds": ("omitted", "explicit")}
+_LOCATIONS = ("warehouse", "storage", "inputs", "schema", "suites")
+_TYPE_NAMES = {str: "a string", list: "a list of strings", dict: "a table", int: "a whole number"}
+
+
+def load_settings(warehouse: StrPath | None = None, config: StrPath | None = None) -> Settings:
+    """Arguments win over `CDCLOG_WAREHOUSE` and `CDCLOG_CONFIG`, which win over `./cdclog.toml`."""
+    named = config or os.environ.get("CDCLOG_CONFIG")
+    file = Path(named or CONFIG_FILE).expanduser().absolute()
+    settings = _read(file) if named or file.exists() else Settings()
+    chosen = str(warehouse or os.environ.get("CDCLOG_WAREHOUSE") or settings.warehouse)
+    if is_uri(chosen):
+        raise InputError(
+            f"the warehouse must be a folder, not {chosen}; to keep its tables there, set storage"
+        )
+    return replace(settings, warehouse=Path(chosen).expanduser().resolve())
+
+
+def is_uri(location: str) -> bool:
+    return re.match(r"[a-z][a-z0-9+.-]+://", location) is not None
+
+
+def _read(file: Path) -> Settings:
+    try:
+        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{file}: {error}") from None
+    try:
+        values = {
+            key.replace(".", "_"): _checked(key, value, file.parent) for key, value in _entries(document)
+        }
+    except ValueError as error:
+        raise InputError(f"{file}: {error}") from None
+    values["warehouse"] = values.get("warehouse") or file.parent / Settings.warehouse
+    return Settings(file=file, **values)
+
+
+def _entries(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        key = prefix + name
+        if isinstance(value, dict) and any(known.startswith(f"{key}.") for known in _KEYS):
+            yield from _entries(value, f"{key}.")
+        elif key in _KEYS:
+            yield key, value
+        else:
+            sections = {known.rpartition(".")[0] for known in _KEYS} if isinstance(value, dict) else ()
+            misplaced = [known for known in _KEYS if known.rpartition(".")[2] == name]
+            hint = (
+                f"; did you mean {misplaced[0]}?"
+                if misplaced
+                else suggestion(key, {*_KEYS, *sections} - {""})
+            )
+            raise ValueError(f"unknown setting {key}{hint}")
+
+
+def _checked(key: str, value: Any, folder: Path) -> Any:
+    wanted = _KEYS[key]
+    if type(value) is not wanted or (wanted is list and not all(isinstance(item, str) for item in value)):
+        raise ValueError(f"{key} must be {_TYPE_NAMES[wanted]}")
+    if key in _CHOICES and value not in _CHOICES[key]:
+        raise ValueError(f"{key} must be {' or '.join(map(repr, _CHOICES[key]))}, not {value!r}")
+
+    def text(item: str) -> str:
+        item = _expanded(item, key)
+        return str(folder / Path(item).expanduser()) if key in _LOCATIONS and not is_uri(item) else item
+
+    if isinstance(value, dict):
+        return {name: text(item) for name, item in _flattened(value)}
+    if isinstance(value, list):
+        return tuple(map(text, value))
+    return text(value) if isinstance(value, str) else value
+
+
+def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """TOML reads an unquoted `spark.driver.memory` as nested tables."""
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _expanded(text: str, key: str) -> str:
+    """Replace `${NAME}` from the environment, so that secrets can stay out of the file."""
+
+    def lookup(found: re.Match[str]) -> str:
+        if found[1] not in os.environ:
+            raise ValueError(f"{key} uses the environment variable {found[1]}, which is not set")
+        return os.environ[found[1]]
+
+    return re.sub(r"\$\{(\w+)\}", lookup, text)

@@ -1,0 +1,61 @@
+"""What Spark needs before it can start: a suitable Java, and the jars that it fetches."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from cdclog.config import Settings
+from cdclog.errors import PlatformError
+
+ICEBERG_RUNTIME = "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0"
+SQLITE_DRIVER = "org.xerial:sqlite-jdbc:3.54.1.0"
+# From 23 on, Java refuses a call that Spark's Hadoop libraries make at start-up.
+SUPPORTED = range(17, 23)
+
+_ADVICE = "install Java 17 or 21 (such as the package openjdk-17-jre-headless), or point JAVA_HOME at it"
+
+
+def check_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which(Path(home, "bin", "java") if home else "java")
+    if not java:
+        raise PlatformError(
+            f"{f'JAVA_HOME ({home}) has no bin/java' if home else 'Spark needs Java'}: {_ADVICE}"
+        )
+    try:
+        said = subprocess.run(
+            [java, "-version"], capture_output=True, text=True, errors="replace", timeout=60
+        ).stderr
+    except (OSError, subprocess.TimeoutExpired):
+        said = ""
+    if not (found := re.search(r'version "(?:1\.)?(\d+)', said)):
+        raise PlatformError(f"{java} does not run: {_ADVICE}")
+    if int(found[1]) not in SUPPORTED:
+        raise PlatformError(f"Spark cannot run on Java {found[1]} ({java}): {_ADVICE}")
+
+
+def launch_conf(settings: Settings) -> dict[str, str]:
+    """The settings that must be given before the JVM starts, by us or on spark-submit's command line."""
+    own = [ICEBERG_RUNTIME, *([] if settings.catalog else [SQLITE_DRIVER])]
+    # Whoever names the jars themselves has no way to fetch them.
+    packages = [] if "iceberg-spark-runtime" in settings.spark_conf.get("spark.jars", "") else own
+    extensions = ["org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"]
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    conf = {"spark.driver.memory": f"{min(max(memory // 4 >> 20, 1024), 4096)}m", **settings.spark_conf}
+    for key, ours in (("spark.jars.packages", packages), ("spark.sql.extensions", extensions)):
+        if merged := ",".join(filter(None, [*ours, conf.get(key)])):
+            conf[key] = merged
+    return conf
+
+
+def launch_failure(output: str, log: Path) -> PlatformError:
+    if "unresolved dependency" in output or "download failed" in output:
+        return PlatformError(
+            f"Spark could not fetch its Iceberg jars from Maven Central (details in {log}): check the network, "
+            "or set spark.jars.repositories or spark.jars under [spark.conf] in cdclog.toml"
+        )
+    return PlatformError(f"Spark did not start: see {log}")

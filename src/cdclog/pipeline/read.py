@@ -1,0 +1,169 @@
+"""Reads the published log and the published state, in order and in bounded memory, with no JVM."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyiceberg import expressions as ice
+
+from cdclog import times
+from cdclog.cql import json_values
+from cdclog.cql.ordering import sort_key
+from cdclog.cql.schema import LOG_SUFFIX, Table
+from cdclog.cql.types import TIMEUUID, Native, Value
+from cdclog.errors import InputError, suggestion
+from cdclog.log import arrays, public
+from cdclog.log.arrays import Ints, numbers
+from cdclog.log.encoding import sort_keys
+from cdclog.log.layout import STREAM, Op, plain_type, writes_schema
+from cdclog.log.state import select_all, state_columns
+from cdclog.log.tokens import partition_keys, tokens
+from cdclog.sinks.text import Rows
+from cdclog.store.scan import scan
+from cdclog.store.sorting import SORT_KEY, sorted_batches
+from cdclog.store.warehouse import Published, Warehouse
+
+
+@dataclass(frozen=True)
+class LogFilter:
+    key: Mapping[str, str] = field(default_factory=dict)  # values as text
+    stream: bytes | None = None
+    since: int | None = None
+    until: int | None = None  # excluded
+    columns: Sequence[str] = ()
+    limit: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        key: Mapping[str, object],
+        stream: bytes | str | None,
+        since: times.Moment | None,
+        until: times.Moment | None,
+        columns: Sequence[str],
+        limit: int | None,
+    ) -> LogFilter:
+        if isinstance(stream, str):
+            if not re.fullmatch(r"(0x)?[0-9a-fA-F]{32}", stream):
+                raise InputError(f"a stream id is 0x and 32 hex digits, not {stream!r}")
+            stream = bytes.fromhex(stream.removeprefix("0x"))
+        if limit is not None and limit < 0:
+            raise InputError("the limit must be 0 or more")
+        texts = {
+            name: f"0x{value.hex()}" if isinstance(value, bytes) else str(value)
+            for name, value in key.items()
+        }
+        since, until = (None if moment is None else times.to_micros(moment) for moment in (since, until))
+        return cls(texts, stream, since, until, columns, limit)
+
+
+def as_arrow(rows: Rows) -> pa.Table:
+    batches = (public.public_batch(batch, rows.columns) for batch in rows.batches)
+    return pa.Table.from_batches(batches, public.public_schema(rows.columns))
+
+
+def find_table(published: Published, name: str) -> Table:
+    """By its own name or its log's. The keyspace, and the letter case, matter only between namesakes."""
+    tables, plain = published.schema.tables, name.replace('"', "")
+    for wanted in (plain, plain.removesuffix(LOG_SUFFIX)):
+        if wanted in tables:
+            return tables[wanted]
+        matches = [t for t in tables.values() if wanted.lower() in (t.full_name.lower(), t.name.lower())]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise InputError(f"{name} could be {' or '.join(table.full_name for table in matches)}")
+    raise InputError(f"the warehouse has no table {name}{suggestion(plain, tables)}")
+
+
+def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> Rows:
+    if not (pin := published.stored(table).log):
+        raise InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
+    types = public.log_columns(table)
+    for name in wanted.columns:
+        if name not in types:
+            raise InputError(f"the log of {table.full_name} has no column {name}{suggestion(name, types)}")
+    shown = {name: types[name] for name in wanted.columns or types}
+    key = _key_values(table, wanted.key)
+    needed = {name: types[name] for name in (*shown, *key, public.STREAM_ID, public.TIME, public.SEQUENCE)}
+    where = _pruning(warehouse, published, table, wanted, key)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for stored in scan(pin, warehouse.settings.catalog, [*needed, public.GENERATION], where):
+            batch = public.plain_batch(stored, needed)
+            batch = batch.append_column(
+                SORT_KEY, _log_order(batch, numbers(stored[public.GENERATION].cast(pa.int64())))
+            )
+            for name, value in key.items():
+                is_equal = pc.equal(sort_keys(batch[name], types[name]), sort_key(value, types[name]))
+                batch = batch.filter(pc.and_(is_equal, batch[name].is_valid()))
+            yield batch.select([*shown, SORT_KEY])
+
+    return Rows(table.full_name, shown, sorted_batches(batches(), wanted.limit))
+
+
+def _key_values(table: Table, given: Mapping[str, str]) -> dict[str, Value]:
+    types = {column.name: column.type for column in table.log_columns if column.is_key}
+    values = {}
+    for name, text in given.items():
+        if name not in types:
+            raise InputError(f"{name} is not a key column of {table.full_name}; those are {', '.join(types)}")
+        try:
+            values[name] = json_values.from_json(text, types[name])
+        except ValueError as error:
+            raise InputError(f"key column {name}: {error}") from None
+        if values[name] is None:
+            raise InputError(f"key column {name} cannot be null")
+    return values
+
+
+def _pruning(
+    warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter, key: dict[str, Value]
+) -> ice.BooleanExpression:
+    tests: list[ice.BooleanExpression] = []
+    if wanted.stream is not None:
+        tests.append(ice.EqualTo(public.STREAM_ID, wanted.stream))
+    if wanted.since is not None:
+        tests.append(ice.GreaterThanOrEqual(public.WRITETIME, wanted.since))
+    if wanted.until is not None:
+        tests.append(ice.LessThan(public.WRITETIME, wanted.until))
+    partition_key = table.log_columns[: len(table.current.partition_key)]
+    # A decimal key has many spellings, and each has its own token.
+    if all(column.name in key and column.type != Native("decimal") for column in partition_key):
+        values = [pa.array([key[column.name]], plain_type(column.type)) for column in partition_key]
+        token = tokens(partition_keys(values, [column.type for column in partition_key]))
+        sets = (warehouse.streams(interval.generation) for interval in warehouse.timeline(table, published))
+        tests.append(ice.In(public.STREAM_ID, {s.sorted_ids[s.locate(token)[0]].as_py() for s in sets}))
+    return reduce(ice.And, tests, ice.AlwaysTrue())
+
+
+def _signed_key(values: Ints) -> pa.Array:
+    return arrays.binary(arrays.big_endian(values ^ times.BEGINNING, 8))
+
+
+def _log_order(batch: pa.RecordBatch, generation: Ints) -> pa.Array:
+    stream = arrays.raw_bytes(batch[public.STREAM_ID])[1].reshape(-1, 16).copy()
+    stream[:, 0] ^= np.uint8(0x80)  # An id starts with a signed token.
+    time, sequence = sort_keys(batch[public.TIME], TIMEUUID), numbers(batch[public.SEQUENCE])
+    return arrays.joined(_signed_key(generation), arrays.binary(stream), time, _signed_key(sequence))
+
+
+def read_state(warehouse: Warehouse, published: Published, table: Table) -> Rows:
+    pin, schema = published.stored(table).writes, writes_schema(table)
+    where = ice.And(ice.EqualTo("epoch", table.current.epoch), ice.NotEqualTo("op", Op.HORIZON.value))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for stored in scan(pin, warehouse.settings.catalog, schema.names, where) if pin else ():
+            batch = stored.select(schema.names).cast(schema)
+            order = arrays.joined(_signed_key(numbers(batch["token"])), _signed_key(numbers(batch["start"])))
+            yield batch.append_column(STREAM, batch["token"]).append_column(SORT_KEY, order)
+
+    return Rows(
+        table.full_name, state_columns(table), select_all(table, sorted_batches(batches()), times.now())
+    )

@@ -1,0 +1,71 @@
+"""What a warehouse holds, and what has happened to it lately."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from cdclog.cql.schema import Table
+from cdclog.log.generations import Generation
+from cdclog.pipeline.summary import RunSummary
+from cdclog.store import documents
+from cdclog.store.names import CATALOG
+from cdclog.store.runs import RunRecord, Runs
+from cdclog.store.warehouse import Stored, Warehouse
+
+RECENT_RUNS = 10
+
+
+@dataclass(frozen=True)
+class TableStatus:
+    name: str
+    cdc: str
+    log_table: str | None  # its name in Spark SQL
+    log_rows: int
+    watermark: int | None  # the latest logged write timestamp
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    run: int
+    status: str
+    started: int
+    updated: int
+    error: str | None
+    summary: RunSummary | None
+
+
+@dataclass(frozen=True)
+class Status:
+    """Times are microseconds since 1970."""
+
+    tables: list[TableStatus]
+    generations: list[Generation]
+    runs: list[RunStatus]  # newest first
+
+
+def status(warehouse: Warehouse) -> Status:
+    published = warehouse.published()
+    return Status(
+        [_table(table, published.stored(table)) for _, table in sorted(published.schema.tables.items())],
+        warehouse.generations(),
+        [_run(record) for record in Runs(warehouse).recent(RECENT_RUNS)],
+    )
+
+
+def _table(table: Table, stored: Stored) -> TableStatus:
+    cdc, log = table.current.cdc, stored.log
+    options = (
+        f"preimage={cdc.preimage} postimage={str(cdc.postimage).lower()} delta={cdc.delta} ttl={cdc.ttl}"
+    )
+    return TableStatus(
+        name=table.full_name,
+        cdc=options if cdc.enabled else "off",
+        log_table=f"{CATALOG}.{log.identifier}" if log else None,
+        log_rows=log.rows if log else 0,
+        watermark=stored.watermark if stored.spans else None,
+    )
+
+
+def _run(record: RunRecord) -> RunStatus:
+    summary = documents.loads(RunSummary, record.summary) if record.summary else None
+    return RunStatus(record.id, record.status.value, record.started, record.updated, record.error, summary)

@@ -1,0 +1,1 @@
+"""The checks that gate publication. They restate the rules, and share no code with the engine."""

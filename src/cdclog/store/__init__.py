@@ -1,0 +1,1 @@
+"""The warehouse: its control database, its run folders and its Iceberg tables."""

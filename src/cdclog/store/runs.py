@@ -1,0 +1,106 @@
+"""The record of runs, in the control database."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from cdclog import times
+from cdclog.errors import CdclogError
+from cdclog.store.warehouse import Warehouse
+
+# A run whose stages are separate processes is taken for dead after this long without a sign of life.
+SILENCE_LIMIT = 3600 * times.SECOND
+
+
+class RunStatus(StrEnum):
+    RUNNING = "running"
+    FAILED = "failed"
+    PUBLISHING = "publishing"  # its checks have passed: whoever next takes the lock must finish it
+    PUBLISHED = "published"
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    id: int
+    status: RunStatus
+    revision: int  # of the warehouse that it was planned against
+    holds_lock: bool  # throughout, as one process; if not, its stages come and go
+    started: int
+    updated: int
+    exit_code: int | None
+    error: str | None
+    summary: str | None  # JSON
+
+    @property
+    def is_decided(self) -> bool:
+        return self.status in (RunStatus.PUBLISHING, RunStatus.PUBLISHED)
+
+
+class Runs:
+    def __init__(self, warehouse: Warehouse) -> None:
+        self._warehouse = warehouse
+
+    def _select(self, clause: str, *parameters: object) -> list[RunRecord]:
+        rows = self._warehouse.query(f"SELECT * FROM runs {clause}", *parameters)
+        return [RunRecord(id_, RunStatus(status), *rest) for id_, status, *rest in rows]
+
+    def get(self, run: int) -> RunRecord | None:
+        return next(iter(self._select("WHERE id = ?", run)), None)
+
+    def recent(self, count: int) -> list[RunRecord]:
+        return self._select("ORDER BY id DESC LIMIT ?", count)
+
+    def unfinished(self) -> RunRecord | None:
+        return next(iter(self._select("WHERE status = ?", RunStatus.PUBLISHING)), None)
+
+    def in_flight(self) -> list[RunRecord]:
+        """Runs that hold no lock between their stages, and that may yet publish."""
+        clause = "WHERE status = ? AND NOT holds_lock AND revision = ? AND updated > ?"
+        return self._select(clause, RunStatus.RUNNING, self._warehouse.revision, times.now() - SILENCE_LIMIT)
+
+    def last_published_by(self, moment: int) -> int | None:
+        sql = "SELECT max(id) FROM runs WHERE status = ? AND updated <= ?"
+        last: int | None = self._warehouse.value(sql, RunStatus.PUBLISHED, moment)
+        return last
+
+    def begin(self, holds_lock: bool) -> int:
+        """The caller holds the lock, so any other run that claims to has died."""
+        warehouse, now = self._warehouse, times.now()
+        warehouse.query(
+            "UPDATE runs SET status = ?, exit_code = ?, error = 'killed' WHERE status = ? AND holds_lock",
+            *(RunStatus.FAILED, CdclogError.exit_code, RunStatus.RUNNING),
+        )
+        warehouse.query(
+            "INSERT INTO runs (status, revision, holds_lock, started, updated) VALUES (?, ?, ?, ?, ?)",
+            *(RunStatus.RUNNING, warehouse.revision, holds_lock, now, now),
+        )
+        return int(warehouse.value("SELECT last_insert_rowid()"))
+
+    def mark(self, run: int, status: RunStatus, summary: str | None = None) -> None:
+        sql = "UPDATE runs SET status = ?, updated = ?, exit_code = NULL, error = NULL, summary = ? WHERE id = ?"
+        self._warehouse.query(sql, status, times.now(), summary, run)
+
+    def touch(self, run: int) -> None:
+        """A stage is starting, perhaps as a retry. Another generation's final verdict stands."""
+        self._warehouse.query(
+            "UPDATE runs SET status = ?, updated = ?, exit_code = NULL, error = NULL "
+            "WHERE id = ? AND (status = ? OR (status = ? AND exit_code = ?))",
+            *(
+                RunStatus.RUNNING,
+                times.now(),
+                run,
+                RunStatus.RUNNING,
+                RunStatus.FAILED,
+                CdclogError.exit_code,
+            ),
+        )
+
+    def fail(self, run: int, error: CdclogError) -> None:
+        """A run that has begun to publish stays that way, to be finished later."""
+        self._warehouse.query(
+            "UPDATE runs SET status = iif(status = ?, status, ?), updated = ?, exit_code = ?, error = ? "
+            "WHERE id = ? AND status != ?",
+            *(RunStatus.PUBLISHING, RunStatus.FAILED, times.now(), error.exit_code, str(error)),
+            *(run, RunStatus.PUBLISHED),
+        )
