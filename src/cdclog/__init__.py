@@ -1,6 +1,6 @@
 """ScyllaDB-format CDC logs from CQL writes.
 
-The names in `__all__`, and those of `cdclog.airflow`, are the public interface. Every other module is private.
+The names in `__all__`, here and in `cdclog.airflow`, are public. Every other module is private.
 """
 
 from cdclog.api import (

@@ -12,6 +12,7 @@ class CdclogError(Exception):
     """The base of cdclog's errors. The message is written for the user."""
 
     exit_code = 3
+    run: int | None = None  # the run that it ended, if one had begun
 
 
 class QualityError(CdclogError):

@@ -124,10 +124,11 @@ class _Customer:
         city, postcode = self.chance.choice(_CITIES)
         address = f"{{street: '{self._street()}', city: '{city}', postcode: '{postcode}'}}"
         tags = self.chance.choice(("{'web'}", "{'app'}", "{'web', 'gift'}"))
+        total = f"{pence // 100}.{pence % 100:02}"
         return (
             f"BEGIN BATCH {using}\n"
             "  INSERT INTO orders (customer, order_no, status, total, tags, ship_to)\n"
-            f"    VALUES ('{self.name}', {self.orders}, 'placed', {pence // 100}.{pence % 100:02}, {tags}, {address});\n"
+            f"    VALUES ('{self.name}', {self.orders}, 'placed', {total}, {tags}, {address});\n"
             f"  DELETE FROM carts WHERE {own};\n"
             "APPLY BATCH;"
         )

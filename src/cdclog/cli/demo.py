@@ -17,6 +17,8 @@ from cdclog.sinks.text import write_table
 # Not the usual default, so that the shop never lands among someone's real tables by accident.
 DEFAULT_WAREHOUSE = "demo-warehouse"
 
+_NEXT = ("show shop.carts --limit 20", "state shop.orders", "status")
+
 logger = logging.getLogger(__name__)
 
 
@@ -42,6 +44,4 @@ def run_demo(warehouse: str | None, config: str | None) -> None:
         )
 
     place = f"--warehouse {shlex.quote(warehouse)}"
-    print(
-        f"\nNext:\n  cdclog show shop.carts --limit 20 {place}\n  cdclog state shop.orders {place}\n  cdclog status {place}"
-    )
+    print("\nNext:", *(f"  cdclog {command} {place}" for command in _NEXT), sep="\n")

@@ -33,7 +33,8 @@ def run(summary: RunSummary) -> str:
     if summary.run is None:
         return f"Nothing new: {consumed}."
     lines = [
-        f"Run {summary.run} published {_count(counts.statements, 'statement')} from {_count(counts.files, 'file')} "
+        f"Run {summary.run} published {_count(counts.statements, 'statement')} "
+        f"from {_count(counts.files, 'file')} "
         f"({counts.schema_statements:,} on the schema, {counts.not_writes:,} not writes)"
         + (f"; {consumed}." if counts.files_already_consumed else ".")
     ]
@@ -53,6 +54,8 @@ def run(summary: RunSummary) -> str:
             "",
             _grid(header, ((name, table.writes, *astuple(table)) for name, table in summary.tables.items())),
         ]
+    if summary.report:
+        lines += ["", f"Report: {summary.report}"]
     return "\n".join(lines)
 
 

@@ -30,7 +30,8 @@ def _type_facts(type_: UserType) -> dict[str, str]:
 
 def _between(stored: dict[str, str], given: dict[str, str]) -> str:
     return "; ".join(
-        f"{fact} is {given.get(fact) or 'absent'} here, but {stored.get(fact) or 'absent'} in the stored schema"
+        f"{fact} is {given.get(fact) or 'absent'} here, "
+        f"but {stored.get(fact) or 'absent'} in the stored schema"
         for fact in {**stored, **given}
         if stored.get(fact) != given.get(fact)
     )

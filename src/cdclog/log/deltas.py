@@ -64,7 +64,8 @@ def split(changes: Changes, steps: Steps, is_simple: Bools) -> Deltas:
     def choices(rows: Ints, live: Bools | bool, may_join_marker: Bools | bool) -> Ints:
         """A write's changes go to at most four deltas: with its TTL or without, as INSERT or as UPDATE."""
         ttl = writes.ttl[rows] * live
-        return rows * 4 + (ttl > 0) * 2 + ((marker_ttl[steps.of_row[rows]] == ttl) & may_join_marker)
+        is_insert: Bools = (marker_ttl[steps.of_row[rows]] == ttl) & may_join_marker
+        return rows * 4 + (ttl > 0) * 2 + is_insert
 
     def cell_choices(column: ColumnChanges) -> Ints:
         rows, live = column.cells.row, column.cells.live

@@ -58,7 +58,7 @@ class Tally:
 
 @dataclass
 class Emitter:
-    """Logs the writes of `run` that fall in the interval, and restates the later groups of their partitions."""
+    """Logs the writes of `run` within the interval, and restates the later groups of their partitions."""
 
     table: Table
     interval: Interval

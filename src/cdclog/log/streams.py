@@ -61,7 +61,7 @@ class StreamSet:
             np.frombuffer(data, ">i8").astype(np.int64) for data in (self.range_ends, self.shard_counts)
         )
         ranges = np.searchsorted(ends, tokens) % len(ends)
-        slots = offsets_of(counts)[ranges] + shards_of(tokens, counts[ranges], self.ignore_msb)
+        slots: Ints = offsets_of(counts)[ranges] + shards_of(tokens, counts[ranges], self.ignore_msb)
         return scattered(len(self), self._scan_order, np.arange(len(self)))[slots]
 
 
@@ -79,7 +79,7 @@ def token_in(stream_id: bytes) -> int:
 
 
 def vnode_index_in(stream_id: bytes) -> int:
-    return int.from_bytes(stream_id[8:]) >> _VERSION_BITS & (2**_INDEX_BITS - 1)
+    return (int.from_bytes(stream_id[8:]) >> _VERSION_BITS) % (1 << _INDEX_BITS)
 
 
 def first_token_after(token: int) -> int:

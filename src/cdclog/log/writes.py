@@ -74,7 +74,7 @@ class Writes:
 
     @cached_property
     def writes_cells(self) -> Bools:
-        return (self.op == Op.UPDATE) | (self.op == Op.INSERT)
+        return np.isin(self.op, (Op.UPDATE, Op.INSERT))
 
     @cached_property
     def is_static(self) -> Bools:

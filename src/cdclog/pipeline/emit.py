@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyspark import Accumulator, AccumulatorParam, Broadcast, TaskContext
 from pyspark.sql import Column
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.functions import arrow_udf
 from pyspark.sql.types import LongType
 
 from cdclog.cql.schema import Table
@@ -104,5 +105,5 @@ def _stream_of(token: Column, streams: Broadcast[StreamSet]) -> Column:
     def locate(tokens: pa.Array) -> pa.Array:
         return pa.array(streams.value.locate(numbers(tokens)))
 
-    stream: Column = F.arrow_udf(locate, LongType())(token)
+    stream: Column = arrow_udf(locate, LongType())(token)
     return stream

@@ -13,7 +13,7 @@ from cdclog.store.warehouse import Warehouse
 
 _KNOWN_CAUSES = {
     "No space left on device|disk is full": "the disk is full: free some space and run again",
-    "OutOfMemoryError": "Spark ran out of memory: raise spark.driver.memory under [spark.conf] in cdclog.toml",
+    "OutOfMemoryError": "Spark ran out of memory: raise spark.driver.memory under [spark.conf]",
 }
 
 

@@ -54,6 +54,6 @@ def _refuse_moving_rows(warehouse: Warehouse) -> None:
                 if interval.generation.id != id_ and interval.begin <= last and first < interval.end:
                     raise InputError(
                         f"a generation that starts at {interval.generation.label} would move rows of "
-                        f"{table.full_name} to other streams: they are already published from {to_text(first)} "
-                        f"to {to_text(last)}. Start it later, or use a new warehouse"
+                        f"{table.full_name} to other streams: they are already published from "
+                        f"{to_text(first)} to {to_text(last)}. Start it later, or use a new warehouse"
                     )

@@ -55,7 +55,7 @@ def launch_conf(settings: Settings) -> dict[str, str]:
 def launch_failure(output: str, log: Path) -> PlatformError:
     if "unresolved dependency" in output or "download failed" in output:
         return PlatformError(
-            f"Spark could not fetch its Iceberg jars from Maven Central (details in {log}): check the network, "
-            "or set spark.jars.repositories or spark.jars under [spark.conf] in cdclog.toml"
+            f"Spark could not fetch its Iceberg jars from Maven Central (details in {log}): "
+            "check the network, or set spark.jars.repositories under [spark.conf] in cdclog.toml"
         )
     return PlatformError(f"Spark did not start: see {log}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from cdclog import times
 from cdclog.cql.schema import Schema, Table
@@ -140,7 +141,7 @@ class _Survey:
 
 
 def _changes(schemas: list[Schema]) -> Iterator[dict[str, Table | None]]:
-    for old, new in zip(schemas, schemas[1:], strict=False):
+    for old, new in pairwise(schemas):
         names = {**old.tables, **new.tables}
         yield {
             name: new.tables.get(name) for name in names if old.tables.get(name) is not new.tables.get(name)

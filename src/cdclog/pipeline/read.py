@@ -5,12 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyiceberg import expressions as ice
 
 from cdclog import times
 from cdclog.cql import json_values
@@ -25,7 +23,7 @@ from cdclog.log.layout import STREAM, Op, plain_type, writes_schema
 from cdclog.log.state import select_all, state_columns
 from cdclog.log.tokens import partition_keys, tokens
 from cdclog.sinks.text import Rows
-from cdclog.store.scan import scan
+from cdclog.store.scan import Test, scan
 from cdclog.store.sorting import SORT_KEY, sorted_batches
 from cdclog.store.warehouse import Published, Warehouse
 
@@ -125,22 +123,22 @@ def _key_values(table: Table, given: Mapping[str, str]) -> dict[str, Value]:
 
 def _pruning(
     warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter, key: dict[str, Value]
-) -> ice.BooleanExpression:
-    tests: list[ice.BooleanExpression] = []
+) -> list[Test]:
+    tests: list[Test] = []
     if wanted.stream is not None:
-        tests.append(ice.EqualTo(public.STREAM_ID, wanted.stream))
+        tests.append((public.STREAM_ID, "=", wanted.stream))
     if wanted.since is not None:
-        tests.append(ice.GreaterThanOrEqual(public.WRITETIME, wanted.since))
+        tests.append((public.WRITETIME, ">=", wanted.since))
     if wanted.until is not None:
-        tests.append(ice.LessThan(public.WRITETIME, wanted.until))
+        tests.append((public.WRITETIME, "<", wanted.until))
     partition_key = table.log_columns[: len(table.current.partition_key)]
     # A decimal key has many spellings, and each has its own token.
     if all(column.name in key and column.type != Native("decimal") for column in partition_key):
         values = [pa.array([key[column.name]], plain_type(column.type)) for column in partition_key]
         token = tokens(partition_keys(values, [column.type for column in partition_key]))
         sets = (warehouse.streams(interval.generation) for interval in warehouse.timeline(table, published))
-        tests.append(ice.In(public.STREAM_ID, {s.sorted_ids[s.locate(token)[0]].as_py() for s in sets}))
-    return reduce(ice.And, tests, ice.AlwaysTrue())
+        tests.append((public.STREAM_ID, "in", {s.sorted_ids[s.locate(token)[0]].as_py() for s in sets}))
+    return tests
 
 
 def _signed_key(values: Ints) -> pa.Array:
@@ -156,7 +154,7 @@ def _log_order(batch: pa.RecordBatch, generation: Ints) -> pa.Array:
 
 def read_state(warehouse: Warehouse, published: Published, table: Table) -> Rows:
     pin, schema = published.stored(table).writes, writes_schema(table)
-    where = ice.And(ice.EqualTo("epoch", table.current.epoch), ice.NotEqualTo("op", Op.HORIZON.value))
+    where = [("epoch", "=", table.current.epoch), ("op", "!=", Op.HORIZON.value)]
 
     def batches() -> Iterator[pa.RecordBatch]:
         for stored in scan(pin, warehouse.settings.catalog, schema.names, where) if pin else ():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.functions import arrow_udf
 from pyspark.sql.types import StringType
 
 from cdclog.cql.schema import Table
@@ -22,7 +23,7 @@ from cdclog.pipeline.spark import spark_schema
 
 @dataclass(frozen=True)
 class Retention:
-    """`writes` is the table's stored writes. Those of runs up to `last_run` are due, unless after `cutoff`."""
+    """Of the stored `writes`, those of runs up to `last_run` are due, unless dated after `cutoff`."""
 
     table: Table
     writes: DataFrame
@@ -103,5 +104,5 @@ def _timeuuid(micros: Column, tiebreak: Column) -> Column:
     def build(times: pa.Array, tiebreaks: pa.Array) -> pa.Array:
         return timeuuids(numbers(times), numbers(tiebreaks))
 
-    text: Column = F.arrow_udf(build, StringType())(micros, tiebreak)
+    text: Column = arrow_udf(build, StringType())(micros, tiebreak)
     return text

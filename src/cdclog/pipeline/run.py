@@ -197,6 +197,7 @@ class Run:
                     Timing(label, started, time.time() - started),
                 )
         except CdclogError as error:
+            error.run = self.id
             with suppress(OSError, sqlite3.Error):  # The disk may be full.
                 runs.fail(self.id, error)
             raise

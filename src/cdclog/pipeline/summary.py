@@ -36,6 +36,7 @@ class RunSummary:
     tables: dict[str, TableSummary] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
+    report: str | None = None  # the path of its HTML report
 
 
 def summarise(run: Run) -> RunSummary:
@@ -50,7 +51,7 @@ def summarise(run: Run) -> RunSummary:
             for reason, count in intake.ignored.items()
         ),
         *(
-            f"{name}: late writes left {tally.invalidated:,} earlier list edits out of range, and so out of the log"
+            f"{name}: late writes left {tally.invalidated:,} list edits out of range, so unlogged"
             for name, tally in tallies.items()
             if tally.invalidated
         ),

@@ -88,7 +88,8 @@ class _Exports:
             self.announced.add((None, _micros(record["time"])))
         else:
             raise ValueError(
-                "this is no row of cdc_generation_timestamps, cdc_streams_descriptions_v2, cdc_timestamps or cdc_streams"
+                "this is no row of cdc_generation_timestamps, cdc_streams_descriptions_v2, "
+                "cdc_timestamps or cdc_streams"
             )
 
     def _add_range(self, key: tuple[str | None, int], end: int, ids: list[bytes]) -> None:

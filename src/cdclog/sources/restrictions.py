@@ -88,8 +88,9 @@ def select(table: Table, where: list[syntax.Relation], evaluator: Evaluator, at:
     for number, comparison in enumerate(slices):
         column = comparison.columns[0]
         if column.role is Role.CLUSTERING and version.clustering_key.index(column) > depth:
+            skipped = version.clustering_key[depth]
             raise CqlError(
-                f"{column.name} cannot be restricted unless {version.clustering_key[depth].name} is, with = or IN",
+                f"{column.name} cannot be restricted unless {skipped.name} is, with = or IN",
                 comparison.at,
             )
         is_repeated = any(other.operator[0] == comparison.operator[0] for other in slices[:number])

@@ -95,7 +95,8 @@ class IcebergTable:
     def delete(self, keys: DataFrame, target: str | None = None) -> None:
         matches = " AND ".join(f"stored.{quoted(name)} = doomed.{quoted(name)}" for name in keys.columns)
         self.spark.sql(
-            f"MERGE INTO {target or self.name} stored USING {{keys}} doomed ON {matches} WHEN MATCHED THEN DELETE",
+            f"MERGE INTO {target or self.name} stored USING {{keys}} doomed "
+            f"ON {matches} WHEN MATCHED THEN DELETE",
             keys=keys,
         )
 

@@ -78,8 +78,8 @@ class Runs:
         return int(warehouse.value("SELECT last_insert_rowid()"))
 
     def mark(self, run: int, status: RunStatus, summary: str | None = None) -> None:
-        sql = "UPDATE runs SET status = ?, updated = ?, exit_code = NULL, error = NULL, summary = ? WHERE id = ?"
-        self._warehouse.query(sql, status, times.now(), summary, run)
+        changes = "status = ?, updated = ?, exit_code = NULL, error = NULL, summary = ?"
+        self._warehouse.query(f"UPDATE runs SET {changes} WHERE id = ?", status, times.now(), summary, run)
 
     def touch(self, run: int) -> None:
         """A stage is starting, perhaps as a retry. Another generation's final verdict stands."""

@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
-from pyiceberg.expressions import AlwaysTrue, BooleanExpression
+from pyiceberg import expressions
 from pyiceberg.io.pyarrow import ArrowScan
 from pyiceberg.table import StaticTable
 
 from cdclog.store.warehouse import Pin
 
+Test = tuple[str, str, object]  # a column, an operator and a value
+
+_OPERATORS: dict[str, Callable[..., expressions.BooleanExpression]] = {
+    "=": expressions.EqualTo,
+    "!=": expressions.NotEqualTo,
+    "<": expressions.LessThan,
+    ">=": expressions.GreaterThanOrEqual,
+    "in": expressions.In,
+}
+
 
 def scan(
-    pin: Pin,
-    properties: dict[str, str],
-    columns: Sequence[str] = ("*",),
-    where: BooleanExpression | None = None,
+    pin: Pin, properties: dict[str, str], columns: Sequence[str], where: Iterable[Test]
 ) -> Iterator[pa.RecordBatch]:
     """The rows in no particular order. `properties` are the catalog's, for reaching its storage."""
-    table = StaticTable.from_metadata(
-        pin.metadata, {**properties, "py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"}
-    )
-    plan = table.scan(row_filter=where or AlwaysTrue(), selected_fields=tuple(columns))
+    io = {"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"}
+    table = StaticTable.from_metadata(pin.metadata, properties | io)
+    plan = table.scan(selected_fields=tuple(columns))
+    for column, operator, value in where:
+        plan = plan.filter(_OPERATORS[operator](column, value))
     reader = ArrowScan(table.metadata, table.io, plan.projection(), plan.row_filter)
     # Given all the files at once, PyIceberg reads ahead without limit.
     for task in plan.plan_files():

@@ -63,4 +63,4 @@ def _spilled(rows: pa.RecordBatch, files: ExitStack) -> Iterator[pa.RecordBatch]
     with pa.ipc.new_stream(file, rows.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
         writer.write_table(pa.Table.from_batches([rows]), max_chunksize=len(rows) // _PIECES_PER_RUN + 1)
     file.seek(0)
-    return iter(pa.ipc.open_stream(file))
+    return (batch for batch in pa.ipc.open_stream(file))

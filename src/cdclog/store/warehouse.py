@@ -34,7 +34,8 @@ _TABLES = (
     "CREATE TABLE head (revision INTEGER NOT NULL, location TEXT NOT NULL, published TEXT NOT NULL)",
     """CREATE TABLE generations (
         id INTEGER PRIMARY KEY AUTOINCREMENT, start INTEGER NOT NULL, table_name TEXT, origin TEXT NOT NULL,
-        range_ends BLOB NOT NULL, shard_counts BLOB NOT NULL, ids BLOB NOT NULL, ignore_msb INTEGER NOT NULL)""",
+        range_ends BLOB NOT NULL, shard_counts BLOB NOT NULL, ids BLOB NOT NULL,
+        ignore_msb INTEGER NOT NULL)""",
     """CREATE TABLE runs (
         id INTEGER PRIMARY KEY AUTOINCREMENT, status TEXT NOT NULL, revision INTEGER NOT NULL,
         holds_lock INTEGER NOT NULL, started INTEGER NOT NULL, updated INTEGER NOT NULL,
@@ -119,8 +120,8 @@ class Warehouse:
                     self._initialise()
         if (version := self.value("PRAGMA user_version")) > FORMAT_VERSION:
             raise InputError(
-                f"{self.root} has format version {version}, and this cdclog knows only up to {FORMAT_VERSION}: "
-                "upgrade cdclog"
+                f"{self.root} has format version {version}, and this cdclog knows only "
+                f"up to {FORMAT_VERSION}: upgrade cdclog"
             )
         location = self.value("SELECT location FROM head")
         if location != self.storage and any(s.writes or s.log for s in self.published().tables.values()):
