@@ -30,6 +30,11 @@ class Settings:
     spark_master: str = "local[*]"
     spark_conf: dict[str, str] = field(default_factory=dict, repr=False)
     airflow_connection: str = "spark_default"
+    airflow_schedule: str | None = None  # by default, it depends on whether there are inputs
+    airflow_maintenance_schedule: str = "@daily"
+    airflow_retries: int = 2
+    airflow_parallelism: int = 2
+    airflow_port: int = 8080
 
 
 # Each key's type. A dict takes any keys; its values are passed on as text.
@@ -44,17 +49,28 @@ _KEYS: dict[str, type] = {
     "spark.master": str,
     "spark.conf": dict,
     "airflow.connection": str,
+    "airflow.schedule": str,
+    "airflow.maintenance_schedule": str,
+    "airflow.retries": int,
+    "airflow.parallelism": int,
+    "airflow.port": int,
 }
+_RANGES = {"airflow.retries": (0, 100), "airflow.parallelism": (1, 1024), "airflow.port": (1, 65535)}
 _CHOICES = {"open_bounds": ("omitted", "explicit")}
 _LOCATIONS = ("warehouse", "storage", "inputs", "schema", "suites")
 _TYPE_NAMES = {str: "a string", list: "a list of strings", dict: "a table", int: "a whole number"}
 
 
-def load_settings(warehouse: StrPath | None = None, config: StrPath | None = None) -> Settings:
-    """Arguments win over `CDCLOG_WAREHOUSE` and `CDCLOG_CONFIG`, which win over `./cdclog.toml`."""
+def load_settings(
+    warehouse: StrPath | None = None, config: StrPath | None = None, *, secrets: bool = True
+) -> Settings:
+    """Arguments win over `CDCLOG_WAREHOUSE` and `CDCLOG_CONFIG`, which win over `./cdclog.toml`.
+
+    Without `secrets`, the tables that may hold them are left empty, so their variables need not be set.
+    """
     named = config or os.environ.get("CDCLOG_CONFIG")
     file = Path(named or CONFIG_FILE).expanduser().absolute()
-    settings = _read(file) if named or file.exists() else Settings()
+    settings = _read(file, secrets) if named or file.exists() else Settings()
     chosen = str(warehouse or os.environ.get("CDCLOG_WAREHOUSE") or settings.warehouse)
     if is_uri(chosen):
         raise InputError(
@@ -67,7 +83,7 @@ def is_uri(location: str) -> bool:
     return re.match(r"[a-z][a-z0-9+.-]+://", location) is not None
 
 
-def _read(file: Path) -> Settings:
+def _read(file: Path, secrets: bool) -> Settings:
     try:
         document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -76,7 +92,9 @@ def _read(file: Path) -> Settings:
         raise InputError(f"{file}: {error}") from None
     try:
         values = {
-            key.replace(".", "_"): _checked(key, value, file.parent) for key, value in _entries(document)
+            key.replace(".", "_"): _checked(key, value, file.parent)
+            for key, value in _entries(document)
+            if secrets or _KEYS[key] is not dict
         }
     except ValueError as error:
         raise InputError(f"{file}: {error}") from None
@@ -108,6 +126,8 @@ def _checked(key: str, value: Any, folder: Path) -> Any:
         raise ValueError(f"{key} must be {_TYPE_NAMES[wanted]}")
     if key in _CHOICES and value not in _CHOICES[key]:
         raise ValueError(f"{key} must be {' or '.join(map(repr, _CHOICES[key]))}, not {value!r}")
+    if key in _RANGES and not _RANGES[key][0] <= value <= _RANGES[key][1]:
+        raise ValueError("{} must be from {} to {}, not {}".format(key, *_RANGES[key], value))
 
     def text(item: str) -> str:
         item = _expanded(item, key)

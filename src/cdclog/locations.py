@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from functools import cache
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -18,10 +20,12 @@ def filesystem(location: str) -> tuple[fs.FileSystem, str]:
     if not is_uri(location):
         return fs.LocalFileSystem(), location
     scheme, _, rest = location.partition("://")
+    if is_s3(location) and (region := _s3_region()):
+        return _s3(region, _s3_endpoint()), rest
     authority, slash, path = rest.partition("/")
     try:
         system, root = fs.FileSystem.from_uri(f"{'s3' if scheme == 's3a' else scheme}://{authority}")
-    except pa.ArrowException as error:
+    except (pa.ArrowException, OSError) as error:
         raise InputError(f"cannot open {location}: {error}") from None
     return system, root.rstrip("/") + slash + path
 
@@ -40,3 +44,38 @@ def for_spark(location: str) -> str:
 def as_spark_glob(location: str) -> str:
     """The pattern that matches just this location, as Spark reads every path as a pattern."""
     return re.sub(r"([\\*?\[\]{}])", r"\\\1", for_spark(location))
+
+
+def is_s3(location: str) -> bool:
+    return location.startswith(("s3://", "s3a://"))
+
+
+# Three clients reach S3: Arrow's, Hadoop's and PyIceberg's. Each finds its keys in the standard AWS
+# variables, but not its endpoint and region, so those are read here and handed to all three.
+
+
+def _s3_endpoint() -> str | None:
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
+
+
+def _s3_region() -> str | None:
+    """Given none, a client asks Amazon where the bucket is, even when the endpoint is somebody else's."""
+    named = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    return named or ("us-east-1" if _s3_endpoint() else None)
+
+
+@cache
+def _s3(region: str, endpoint: str | None) -> fs.FileSystem:
+    return fs.S3FileSystem(region=region, endpoint_override=endpoint)
+
+
+def s3_spark_conf() -> dict[str, str]:
+    conf = {"endpoint.region": _s3_region(), "endpoint": _s3_endpoint()}
+    if _s3_endpoint():
+        conf["path.style.access"] = "true"
+    return {f"spark.hadoop.fs.s3a.{key}": value for key, value in conf.items() if value}
+
+
+def s3_iceberg_properties() -> dict[str, str]:
+    properties = {"s3.region": _s3_region(), "s3.endpoint": _s3_endpoint()}
+    return {key: value for key, value in properties.items() if value}

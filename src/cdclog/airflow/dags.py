@@ -1,0 +1,158 @@
+"""The shape of the DAGs. Nothing here opens the warehouse or imports the engine."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from airflow.sdk import DAG, Param, TriggerRule, task_group
+from croniter import croniter
+
+from cdclog.airflow.links import PLAN_TASK, TAG
+from cdclog.airflow.operators import GenerationsOperator, PlanOperator, ReportOperator
+from cdclog.airflow.spark_operators import (
+    ExpireOperator,
+    GenerationOperator,
+    PublishOperator,
+    RecoverOperator,
+    StageOperator,
+)
+from cdclog.config import Settings
+from cdclog.errors import InputError
+
+MANUAL = "manual"
+LANDING_SCHEDULE = "*/5 * * * *"
+
+_PIPELINE_DOC = """\
+Reads what is new in the inputs, computes its CDC log, checks it, and publishes it to Iceberg.
+
+| Task | Does |
+|---|---|
+| `recover` | Finishes a run that died while publishing. Usually skipped. |
+| `plan` | Finds the new input. With none, the rest is skipped and Spark never starts. |
+| `ingest` | Parses the input and stages its writes. |
+| `generations` | Lists the stream generations whose log changes. |
+| `generation.emit` | Computes and stages one generation's log rows. |
+| `generation.check` | Judges them with the quality suites. |
+| `publish` | Commits every table, and emits an asset event for each log that changed. |
+| `report` | Writes the page under the **CDC report** tab, however the run ended. |
+
+Any task can be cleared. After mending an input file, clear `plan` with its downstream, or trigger a new run.
+"""
+_MAINTENANCE_DOC = """\
+Runs `cdclog expire`: **deletes log rows that are older than their table's CDC `ttl`**, compacts small files,
+and removes old snapshots, dropped tables and abandoned staging. It waits for a run that is under way.
+"""
+
+
+def pipeline(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
+    defaults = {
+        "description": "CQL writes in, a checked CDC log out",
+        "doc_md": _PIPELINE_DOC,
+        "schedule": _schedule(
+            "airflow.schedule", settings.airflow_schedule or (LANDING_SCHEDULE if settings.inputs else MANUAL)
+        ),
+        "params": {
+            "inputs": Param(
+                [],
+                type=["array", "null"],
+                items={"type": "string"},
+                title="Inputs",
+                description="Files, folders, patterns or URIs of CQL text, one a line. What has already been "
+                "consumed is passed over. Leave empty for the inputs in cdclog.toml.",
+            ),
+            "schema": Param(
+                None,
+                type=["string", "null"],
+                title="Schema file",
+                description="CQL that defines the tables, if the inputs do not. "
+                "Leave empty for the schema in cdclog.toml.",
+            ),
+        },
+    }
+    place = _place(settings)
+    spark = {**place, "conn_id": settings.airflow_connection}
+
+    with _dag(dag_id, settings, defaults | arguments) as dag:
+        recover = RecoverOperator(task_id="recover", **spark)
+        plan = PlanOperator(task_id=PLAN_TASK, trigger_rule=TriggerRule.NONE_FAILED, **place)
+        run = plan.output
+        ingest = StageOperator(task_id="ingest", app="ingest", run=run, **spark)
+        generations = GenerationsOperator(task_id="generations", run=run, **place)
+
+        @task_group(group_id="generation", tooltip="Once for each stream generation, in any order")
+        def emit_and_check(generation: Any) -> GenerationOperator:
+            emit = GenerationOperator(task_id="emit", app="emit", generation=generation, **spark)
+            check = GenerationOperator(task_id="check", app="check", generation=generation, **spark)
+            emit >> check
+            return check
+
+        checks = emit_and_check.expand(generation=generations.output)
+        # A run that only changes the schema has no generations, so its checks are skipped.
+        publish = PublishOperator(
+            task_id="publish", run=run, trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS, **spark
+        )
+        # A teardown runs after a failure too, and its success does not turn the DAG run green.
+        report = ReportOperator(task_id="report", **place).as_teardown()
+
+        recover >> plan >> ingest >> generations
+        checks >> publish >> report
+        # One failed check settles `publish` at once, but the report must wait for the other generations.
+        checks >> report
+    return dag
+
+
+def maintenance(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
+    defaults = {
+        "description": "Retention and compaction of the CDC logs",
+        "doc_md": _MAINTENANCE_DOC,
+        "schedule": _schedule("airflow.maintenance_schedule", settings.airflow_maintenance_schedule),
+        "is_paused_upon_creation": True,
+        "params": {
+            "dry_run": Param(
+                False, type="boolean", title="Dry run", description="Only log what would be removed."
+            )
+        },
+    }
+    with _dag(dag_id, settings, defaults | arguments) as dag:
+        ExpireOperator(task_id="expire", conn_id=settings.airflow_connection, **_place(settings))
+    return dag
+
+
+def _dag(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
+    if arguments.get("max_active_runs", 1) != 1:
+        raise InputError("max_active_runs must be 1: of two runs planned together, only one could publish")
+    if arguments.get("fail_fast"):
+        raise InputError("fail_fast cannot be used: with it, Airflow can mark a failed mapped run successful")
+    defaults: dict[str, Any] = {
+        "start_date": datetime(2025, 1, 1, tzinfo=UTC),
+        # The ledger decides what is new, not the data interval, so there is nothing to catch up on.
+        "catchup": False,
+        "max_active_runs": 1,
+        "max_active_tasks": settings.airflow_parallelism,
+    }
+    default_args = {
+        "owner": "cdclog",
+        "retries": settings.airflow_retries,
+        "retry_delay": timedelta(seconds=30),
+        "retry_exponential_backoff": 2.0,
+        "max_retry_delay": timedelta(minutes=10),
+        **(arguments.get("default_args") or {}),
+    }
+    merged: dict[str, Any] = {"default_args": default_args, "tags": {TAG, *(arguments.get("tags") or ())}}
+    return DAG(dag_id, **(defaults | arguments | merged))
+
+
+def _schedule(key: str, value: str) -> str | None:
+    if value == MANUAL:
+        return None
+    if not croniter.is_valid(value):
+        raise InputError(
+            f"{key} must be a cron expression, a preset such as @hourly, or {MANUAL}, not {value!r}"
+        )
+    return value
+
+
+def _place(settings: Settings) -> dict[str, Any]:
+    """Tasks get only these two paths, and read the settings themselves, so no secret is ever serialised."""
+    return {"warehouse": str(settings.warehouse), "config": str(settings.file) if settings.file else None}

@@ -1,0 +1,141 @@
+"""The tasks that need no Spark.
+
+The engine is imported inside `execute`, so that parsing a DAG file does not pay for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from airflow.sdk import BaseOperator, Context, XComArg
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.sdk.log import mask_secret
+
+from cdclog.airflow.links import PLAN_TASK, RUN_KEY, ReportLink
+from cdclog.airflow.secrets import secrets_in
+from cdclog.config import load_settings
+from cdclog.errors import CdclogError, InputError, PlatformError, QualityError
+
+if TYPE_CHECKING:
+    from cdclog.store.warehouse import Warehouse
+
+
+class GenerationRef(TypedDict):
+    """What a mapped task is told, through XCom."""
+
+    run: int
+    id: int
+    label: str
+
+
+class WarehouseOperator(BaseOperator):
+    """A task on one warehouse."""
+
+    template_fields: Sequence[str] = ("warehouse", "config")
+
+    def __init__(self, *, warehouse: str, config: str | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.warehouse = warehouse
+        self.config = config
+
+    @contextmanager
+    def opened(self) -> Iterator[Warehouse]:
+        """The warehouse. Errors that a retry cannot mend fail the task for good."""
+        from cdclog.pipeline.run import StaleRunError
+        from cdclog.store.warehouse import Warehouse
+
+        try:
+            settings = load_settings(self.warehouse, self.config)
+            for secret in secrets_in(settings):
+                mask_secret(secret)
+            with Warehouse(settings, create=True) as warehouse:
+                yield warehouse
+        except (InputError, QualityError, StaleRunError) as error:
+            raise AirflowFailException(str(error)) from None
+
+
+class PlanOperator(WarehouseOperator):
+    """Finds the new input and returns the id of a run for it, or skips if there is none."""
+
+    operator_extra_links = (ReportLink(),)
+
+    def execute(self, context: Context) -> int:
+        from cdclog.pipeline.failures import explained
+        from cdclog.pipeline.plan import NothingNew, plan
+
+        with self.opened() as warehouse:
+            settings, params = warehouse.settings, context["params"]
+            inputs = [line for line in params.get("inputs") or () if line.strip()] or settings.inputs
+            schema = params.get("schema") or settings.schema
+            if not inputs and not schema:
+                raise AirflowSkipException(
+                    "There is no input: give the run some, or set inputs in cdclog.toml"
+                )
+            try:
+                with explained(warehouse):
+                    run = plan(warehouse, inputs, schema)
+            except CdclogError as error:
+                context["ti"].xcom_push(RUN_KEY, error.run or _record_failure(warehouse, error))
+                raise
+            if isinstance(run, NothingNew):
+                raise AirflowSkipException(
+                    f"Nothing new; files already consumed: {run.counts.files_already_consumed:,}"
+                )
+            context["ti"].xcom_push(RUN_KEY, run.id)
+            counts = run.plan.counts
+            self.log.info("Run %d takes %d statements from %d files", run.id, counts.statements, counts.files)
+            return run.id
+
+
+def _record_failure(warehouse: Warehouse, error: CdclogError) -> int:
+    """A missing file stops planning before there is a run, and without a run there would be no report."""
+    from cdclog.store.runs import Runs
+
+    runs = Runs(warehouse)
+    with warehouse.locked():
+        id_ = runs.begin(holds_lock=False)
+        runs.fail(id_, error)
+    return id_
+
+
+class GenerationsOperator(WarehouseOperator):
+    """Returns the generations that an ingested run must emit."""
+
+    template_fields: Sequence[str] = (*WarehouseOperator.template_fields, "run")
+
+    def __init__(self, *, run: int | XComArg, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.run: Any = run
+
+    def execute(self, context: Context) -> list[GenerationRef]:
+        from cdclog.pipeline.run import Run
+
+        with self.opened() as warehouse:
+            generations = Run(warehouse, self.run).intake().generations
+        return [GenerationRef(run=self.run, id=g.id, label=g.label) for g in generations]
+
+
+class ReportOperator(WarehouseOperator):
+    """Closes the run's record and writes its report, once every other task has ended."""
+
+    operator_extra_links = (ReportLink(),)
+
+    def execute(self, context: Context) -> str:
+        if (id_ := context["ti"].xcom_pull(task_ids=PLAN_TASK, key=RUN_KEY)) is None:
+            raise AirflowSkipException("No run was planned, so there is nothing to report")
+
+        from cdclog.pipeline.report import write_report
+        from cdclog.pipeline.run import Run
+        from cdclog.store.runs import Runs, RunStatus
+
+        with self.opened() as warehouse:
+            run = Run(warehouse, id_)
+            # A task that was killed recorded nothing, and `expire` would wait for its run.
+            if run.record.status is RunStatus.RUNNING:
+                error = PlatformError(f"a task of the DAG run {context['run_id']} was stopped: see its log")
+                Runs(warehouse).fail(run.id, error)
+            page = write_report(run)
+        self.log.info("Wrote %s", page)
+        return str(page)

@@ -1,0 +1,41 @@
+"""Keeps the credentials in cdclog.toml off command lines and out of task logs."""
+
+from __future__ import annotations
+
+import re
+
+from cdclog.config import Settings
+from cdclog.errors import InputError
+from cdclog.pipeline import java
+
+# What spark-submit acts on before the application starts. The application sets everything else itself.
+_READ_AT_LAUNCH = re.compile(
+    r"spark\.(driver\.(memory|extra\w+|defaultJavaOptions)|jars(\..+)?|files|archives|submit\.pyFiles"
+    r"|pyspark\..+|kerberos\.(keytab|principal)|log\.level)"
+)
+_SECRET_WORD = (
+    r"(?:secret|password|passwd|token|credential(?!s[.-]provider)|(?:access|account|api|private)[._-]?key)"
+)
+_SECRET_KEY = re.compile(_SECRET_WORD, re.IGNORECASE)
+# As in scheme://user:secret@host, ?password=secret and -Dstore.password=secret.
+_SECRET_IN_VALUE = re.compile(rf"://[^/:@\s]*:([^/@\s]+)@|{_SECRET_WORD}=([^&;\s]+)", re.IGNORECASE)
+
+
+def secrets_in(settings: Settings) -> set[str]:
+    found = set()
+    for key, value in (*settings.catalog.items(), *settings.spark_conf.items()):
+        if _SECRET_KEY.search(key) and value not in ("", "true", "false"):
+            found.add(value)
+        found |= {in_uri or assigned for in_uri, assigned in _SECRET_IN_VALUE.findall(value)}
+    return found
+
+
+def command_line_conf(settings: Settings) -> dict[str, str]:
+    conf = {key: value for key, value in java.launch_conf(settings).items() if _READ_AT_LAUNCH.fullmatch(key)}
+    for key, value in conf.items():
+        if _SECRET_IN_VALUE.search(value):
+            raise InputError(
+                f"{key} holds a credential, which spark-submit's command line would show: "
+                "move that setting from cdclog.toml to Spark's spark-defaults.conf"
+            )
+    return conf
