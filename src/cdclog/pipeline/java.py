@@ -10,9 +10,19 @@ from pathlib import Path
 
 from cdclog.config import Settings
 from cdclog.errors import PlatformError
+from cdclog.locations import is_s3, s3_spark_conf
 
 ICEBERG_RUNTIME = "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0"
-SQLITE_DRIVER = "org.xerial:sqlite-jdbc:3.54.1.0"
+_JDBC_DRIVERS = {
+    "jdbc:sqlite:": "org.xerial:sqlite-jdbc:3.54.1.0",
+    "jdbc:postgresql:": "org.postgresql:postgresql:42.7.7",
+}
+# Only the parts of Amazon's SDK that Hadoop needs: the whole bundle is 600 MB, sent to every executor.
+_S3_BUNDLE = "software.amazon.awssdk:bundle"
+_S3_PACKAGES = (
+    "org.apache.hadoop:hadoop-aws:3.4.2",
+    *(f"software.amazon.awssdk:{part}:2.29.52" for part in ("s3-transfer-manager", "apache-client", "sts")),
+)
 # From 23 on, Java refuses a call that Spark's Hadoop libraries make at start-up.
 SUPPORTED = range(17, 23)
 
@@ -40,13 +50,22 @@ def check_java() -> None:
 
 def launch_conf(settings: Settings) -> dict[str, str]:
     """The settings that must be given before the JVM starts, by us or on spark-submit's command line."""
-    own = [ICEBERG_RUNTIME, *([] if settings.catalog else [SQLITE_DRIVER])]
+    uses_s3 = is_s3(settings.storage or "")
+    uri = settings.catalog.get("uri", "") if settings.catalog else "jdbc:sqlite:"
+    drivers = [driver for prefix, driver in _JDBC_DRIVERS.items() if uri.startswith(prefix)]
+    own = [ICEBERG_RUNTIME, *drivers, *(_S3_PACKAGES if uses_s3 else ())]
     # Whoever names the jars themselves has no way to fetch them.
     packages = [] if "iceberg-spark-runtime" in settings.spark_conf.get("spark.jars", "") else own
     extensions = ["org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"]
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    conf = {"spark.driver.memory": f"{min(max(memory // 4 >> 20, 1024), 4096)}m", **settings.spark_conf}
-    for key, ours in (("spark.jars.packages", packages), ("spark.sql.extensions", extensions)):
+    conf = {"spark.driver.memory": f"{min(max(memory // 4 >> 20, 1024), 4096)}m"}
+    conf |= (s3_spark_conf() if uses_s3 else {}) | settings.spark_conf
+    lists = {
+        "spark.jars.packages": packages,
+        "spark.jars.excludes": [_S3_BUNDLE] if uses_s3 else [],
+        "spark.sql.extensions": extensions,
+    }
+    for key, ours in lists.items():
         if merged := ",".join(filter(None, [*ours, conf.get(key)])):
             conf[key] = merged
     return conf

@@ -38,8 +38,18 @@ class IcebergTable:
         return f"{CATALOG}.{self.identifier}"
 
     def _java(self) -> Any:
+        """Iceberg's own table object, for what its SQL cannot say, or can only with a Spark job."""
         jvm: Any = self.spark._jvm
-        return jvm.org.apache.iceberg.spark.Spark3Util.loadIcebergTable(self.spark._jsparkSession, self.name)
+        sessions = jvm.org.apache.spark.sql.SparkSession
+        # Iceberg looks the catalog up in the thread's active session, whichever one it is given.
+        active = sessions.getActiveSession()
+        sessions.setActiveSession(self.spark._jsparkSession)
+        try:
+            return jvm.org.apache.iceberg.spark.Spark3Util.loadIcebergTable(
+                self.spark._jsparkSession, self.name
+            )
+        finally:
+            sessions.setActiveSession(active.get() if active.isDefined() else None)
 
     def exists(self) -> bool:
         return self.spark.catalog.tableExists(self.name)

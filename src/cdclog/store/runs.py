@@ -97,10 +97,13 @@ class Runs:
         )
 
     def fail(self, run: int, error: CdclogError) -> None:
-        """A run that has begun to publish stays that way, to be finished later."""
+        """A run that has begun to publish stays that way, to be finished later.
+
+        A passing fault does not replace a final verdict, which another generation may have reached.
+        """
         self._warehouse.query(
             "UPDATE runs SET status = iif(status = ?, status, ?), updated = ?, exit_code = ?, error = ? "
-            "WHERE id = ? AND status != ?",
+            "WHERE id = ? AND status != ? AND (exit_code IS NULL OR exit_code >= ?)",
             *(RunStatus.PUBLISHING, RunStatus.FAILED, times.now(), error.exit_code, str(error)),
-            *(run, RunStatus.PUBLISHED),
+            *(run, RunStatus.PUBLISHED, error.exit_code),
         )

@@ -9,6 +9,7 @@ from pyiceberg import expressions
 from pyiceberg.io.pyarrow import ArrowScan
 from pyiceberg.table import StaticTable
 
+from cdclog.locations import s3_iceberg_properties
 from cdclog.store.warehouse import Pin
 
 Test = tuple[str, str, object]  # a column, an operator and a value
@@ -27,7 +28,7 @@ def scan(
 ) -> Iterator[pa.RecordBatch]:
     """The rows in no particular order. `properties` are the catalog's, for reaching its storage."""
     io = {"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"}
-    table = StaticTable.from_metadata(pin.metadata, properties | io)
+    table = StaticTable.from_metadata(pin.metadata, s3_iceberg_properties() | properties | io)
     plan = table.scan(selected_fields=tuple(columns))
     for column, operator, value in where:
         plan = plan.filter(_OPERATORS[operator](column, value))
