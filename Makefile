@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+LIVE_TOOLS ?= .live-tools
 
-.PHONY: setup demo test test-quick lint lock
+.PHONY: setup demo test test-quick test-live lint lock
 
 setup: $(READY)
 
@@ -23,6 +24,11 @@ test: setup
 
 test-quick: setup
 	$(BIN)/pytest -m "not spark"
+
+test-live: setup
+	@tests/live/install-tools $(LIVE_TOOLS)
+	@$(BIN)/uv pip install --quiet --python $(BIN)/python --group live
+	PATH="$(abspath $(LIVE_TOOLS))/bin:$$PATH" $(BIN)/pytest tests/live $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

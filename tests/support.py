@@ -2,10 +2,14 @@
 
 import io
 import json
+import uuid
+from contextlib import redirect_stderr, redirect_stdout
 from decimal import Decimal
 
 import pyarrow.compute as pc
+from hypothesis import HealthCheck, settings
 
+from cdclog.cli.main import execute
 from cdclog.log import public, state, uuids
 from cdclog.log.arrays import numbers
 from cdclog.log.chunks import CHUNK_ROWS
@@ -17,7 +21,10 @@ START = 1_700_000_000_000_000
 
 
 def parse_jsonl(text):
-    return [json.loads(line, parse_float=Decimal) for line in text.splitlines()]
+    return [
+        json.loads(line, parse_float=Decimal, parse_int=lambda digits: int(Decimal(digits)))
+        for line in text.splitlines()
+    ]
 
 
 def spelled(columns, batches):
@@ -64,3 +71,27 @@ def time_suffixes(cql):
             strict=True,
         )
     }
+
+
+def project(rows, *columns):
+    """Tuples of the named columns. "op", "ttl" and "seq" are short for the log's own."""
+    short = {"op": "cdc$operation", "ttl": "cdc$ttl", "seq": "cdc$batch_seq_no"}
+    return [tuple(micros(row) if c == "micros" else row[short.get(c, c)] for c in columns) for row in rows]
+
+
+def micros(row):
+    return (uuid.UUID(row["cdc$time"]).time - 0x01B21DD213814000) // 10
+
+
+def seeded(examples):
+    return settings(
+        max_examples=examples, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    )
+
+
+def command(*words):
+    """Run the command line in this process. Returns its exit code, stdout and stderr."""
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        code = execute(list(map(str, words)))
+    return code, out.getvalue(), err.getvalue()

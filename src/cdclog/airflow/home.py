@@ -9,7 +9,7 @@ import secrets
 import subprocess
 import sys
 import sysconfig
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock
@@ -72,12 +72,7 @@ class Home:
 
     def prepare(self) -> None:
         """Create or upgrade Airflow's database, unless that was done for these versions."""
-        try:
-            versions = f"airflow {version('apache-airflow-core')}, cdclog {version('cdclog')}"
-        except PackageNotFoundError:
-            raise PlatformError(
-                "Airflow is not installed: install cdclog with its extra, [airflow]"
-            ) from None
+        versions = f"airflow {version('apache-airflow-core')}, cdclog {version('cdclog')}"
         if self.settings.warehouse.is_file():
             raise InputError(f"{self.settings.warehouse} is a file, so it cannot be the warehouse")
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)

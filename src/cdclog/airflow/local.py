@@ -13,6 +13,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from typing import Any
 
+import psutil
 from filelock import FileLock, Timeout
 
 from cdclog.airflow.home import AIRFLOW, HOST, USER, Home
@@ -141,8 +142,6 @@ def _server(home: Home, name: str, *options: str) -> Iterator[subprocess.Popen[b
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
     """End the process and all it started. Tasks leave its process group, so they are found by descent."""
-    import psutil  # comes with Airflow
-
     if process.poll() is not None:
         return
     family = []

@@ -6,7 +6,6 @@ import re
 
 from cdclog.config import Settings
 from cdclog.errors import InputError
-from cdclog.pipeline import java
 
 # What spark-submit acts on before the application starts. The application sets everything else itself.
 _READ_AT_LAUNCH = re.compile(
@@ -30,8 +29,8 @@ def secrets_in(settings: Settings) -> set[str]:
     return found
 
 
-def command_line_conf(settings: Settings) -> dict[str, str]:
-    conf = {key: value for key, value in java.launch_conf(settings).items() if _READ_AT_LAUNCH.fullmatch(key)}
+def command_line_conf(launch_conf: dict[str, str]) -> dict[str, str]:
+    conf = {key: value for key, value in launch_conf.items() if _READ_AT_LAUNCH.fullmatch(key)}
     for key, value in conf.items():
         if _SECRET_IN_VALUE.search(value):
             raise InputError(

@@ -24,7 +24,6 @@ from cdclog.airflow.operators import GenerationRef, WarehouseOperator
 from cdclog.airflow.secrets import command_line_conf
 from cdclog.config import Settings
 from cdclog.errors import InputError, PlatformError, QualityError
-from cdclog.pipeline import java
 from cdclog.resources import bundled
 
 if TYPE_CHECKING:
@@ -43,6 +42,8 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
         self.conn_id = conn_id
 
     def submit(self, context: Context, settings: Settings, *arguments: str) -> None:
+        from cdclog.pipeline import java
+
         try:
             java.check_java()
         except PlatformError as error:
@@ -55,7 +56,8 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
                 "SPARK_LOCAL_IP": os.environ.get("SPARK_LOCAL_IP", "127.0.0.1"),
             }
         self.env_vars = environment | (self.env_vars or {})
-        self.conf = {"spark.log.level": "WARN"} | command_line_conf(settings) | (self.conf or {})
+        launch_conf = command_line_conf(java.launch_conf(settings))
+        self.conf = {"spark.log.level": "WARN"} | launch_conf | (self.conf or {})
         self.name = " ".join(["cdclog", self.app, *arguments])
         config = ["--config", self.config] if self.config else []
         self.application_args = ["--warehouse", self.warehouse, *config, *arguments]

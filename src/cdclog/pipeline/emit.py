@@ -22,6 +22,7 @@ from cdclog.log.emit import Emitter, Tally
 from cdclog.log.generations import Generation, Interval
 from cdclog.log.layout import STREAM
 from cdclog.log.streams import StreamSet
+from cdclog.pipeline.batches import mended
 from cdclog.pipeline.history import touched_history
 from cdclog.pipeline.run import Emitted, Run, TableIntake
 from cdclog.pipeline.spark import concurrently, spark_schema, task_count
@@ -75,7 +76,7 @@ def _emit_table(
 
     def compute(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         emitter = Emitter(table, interval, streams.value, run_id, stored.watermark, open_bounds)
-        yield from emitter.emit(batches)
+        yield from emitter.emit(mended(batches))
         task = TaskContext.get()
         tallies.add({task.partitionId() if task else 0: emitter.tally})
 

@@ -37,7 +37,7 @@ def default_streams() -> StreamSet:
 
 def read_script(cql: str, clock: int, schema: Schema | None = None, run: int = 1) -> Script:
     # Nothing more can follow, so the last statement needs no semicolon of its own.
-    text = cql.encode(errors="surrogatepass") + b"\n;"
+    text = cql.encode(errors="surrogatepass") + (b"\n" if cql.rstrip().endswith(";") else b"\n;")
     planner = Planner(schema or Schema())
     _, tail = planner.scan(_SOURCE, io.BytesIO(text), Bookmark(), clock)
     planner.check()

@@ -17,6 +17,7 @@ from cdclog.log.arrays import numbers
 from cdclog.log.layout import STREAM, Op, writes_schema
 from cdclog.log.state import settle
 from cdclog.log.uuids import timeuuids
+from cdclog.pipeline.batches import mended
 from cdclog.pipeline.history import PARTITION
 from cdclog.pipeline.spark import spark_schema
 
@@ -76,7 +77,7 @@ class Retention:
         table, schema = self.table, spark_schema(writes_schema(self.table))
 
         def fold(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            return (batch.drop_columns(STREAM) for batch in settle(table, batches))
+            return (batch.drop_columns(STREAM) for batch in settle(table, mended(batches)))
 
         state = (
             self._folded(horizons)

@@ -1,0 +1,2 @@
+-- Iceberg's catalog, beside Airflow's database.
+CREATE DATABASE catalog;

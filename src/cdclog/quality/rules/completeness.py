@@ -1,0 +1,214 @@
+"""Matches the writes that a run staged with the groups of its log, and both with the emitter's account.
+
+A write and its groups share the last eight bytes of `cdc$time`, which are a digest of the write. So each
+side is reduced to small receipts, and receipts with the same `tail` can be reconciled apart from all others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cdclog.cql import timeuuids
+from cdclog.cql.types import is_multi_cell
+from cdclog.quality.columns import Op
+from cdclog.quality.elements import among
+from cdclog.quality.evidence import MAX_SAMPLES, Count, Sample
+from cdclog.quality.rows import Times
+from cdclog.quality.subject import Subject
+from cdclog.quality.values import combined
+from cdclog.quality.vectors import Bools, Words, changes, integers, is_set, items_of
+from cdclog.times import to_text
+
+Receipts = NDArray[np.void]
+RECEIPT = np.dtype([("kind", "u1"), ("tail", "i8"), ("micros", "i8"), ("statement", "i8"), ("line", "i8")])
+
+
+class Kind(IntEnum):
+    GROUP = 0  # in the staged log
+    RETRACTION = 1  # of a published group
+    # One for each delivery of a write that starts in the generation:
+    DUE = 2  # it must have a group at this timestamp
+    DUE_UNLESS_PUBLISHED = 3  # the same, unless an earlier run took the same write
+    UNCERTAIN = 4  # it has a condition, or may change nothing
+    UNLOGGED = 5
+    # And one for each other timestamp of a write:
+    FURTHER_TIME = 6
+
+
+@dataclass(frozen=True)
+class Account:
+    """What the emitter says that it did."""
+
+    logged: int
+    duplicates: int
+    others: int  # no-ops, rejects, and writes made with CDC off
+    rows: int
+    retractions: int
+
+
+@dataclass(frozen=True)
+class Balance:
+    """What the receipts show."""
+
+    deliveries: int = 0
+    repeats: int = 0  # deliveries of a write that this run has had already
+    due: int = 0
+    found: int = 0  # due writes that are new in the log
+    missing: int = 0
+    missing_unless_published: int = 0
+    groups: int = 0
+    unexplained: int = 0  # groups that no write or retraction accounts for
+    retractions: int = 0
+    missing_writes: list[tuple[bool, int, int]] = field(default_factory=list)  # excusable, statement, line
+    unexplained_groups: list[tuple[int, int]] = field(default_factory=list)  # timestamp and tail
+
+    def __add__(self, other: Balance) -> Balance:
+        sums = (getattr(self, f.name) + getattr(other, f.name) for f in fields(self))
+        return Balance(*(sorted(s)[:MAX_SAMPLES] if isinstance(s, list) else s for s in sums))  # type: ignore[arg-type]
+
+
+def log_receipts(times: Times, kind: Kind) -> Receipts:
+    receipts = np.zeros(len(times.tail), RECEIPT)
+    receipts["kind"], receipts["tail"], receipts["micros"] = kind, times.tail, times.micros
+    return receipts
+
+
+def write_receipts(subject: Subject, writes: pa.RecordBatch) -> Receipts:
+    """The batch must hold whole statements."""
+    statement, tail, micros = (integers(writes[name]) for name in ("statement", "tiebreak", "time"))
+    order = np.lexsort((micros, tail, statement))
+    statement, tail, micros = statement[order], tail[order], micros[order]
+    opens, is_new_time = changes(statement, tail), changes(statement, tail, micros)
+    delivery, moments = np.cumsum(opens) - 1, np.flatnonzero(is_new_time)
+    reads_state = np.logical_or.reduceat(is_set(writes["deferred"])[order], np.flatnonzero(opens))
+    acts = np.logical_or.reduceat(_acts(subject, writes)[order], moments)
+
+    receipts, row = np.zeros(len(moments), RECEIPT), order[moments]
+    receipts["tail"], receipts["micros"] = tail[moments], micros[moments]
+    receipts["statement"], receipts["line"] = statement[moments], integers(writes["line"])[row]
+
+    version, start = integers(writes["version"])[row], micros[opens][delivery[moments]]
+    is_here, starts_here = ((t >= subject.begin) & (t < subject.end) for t in (micros[moments], start))
+    # Statements of one request overrule each other, so only its newest timestamp is sure to be logged.
+    is_newest = np.roll(opens[moments], -1)
+    may_be_known = subject.may_be_published(start) | (
+        subject.has_blind_spots[version] & (subject.published_until is not None)
+    )
+    kinds = {
+        Kind.FURTHER_TIME: ~(is_newest & starts_here),
+        Kind.UNLOGGED: ~subject.is_logged[version] | np.asarray(writes["settled"])[row],
+        Kind.UNCERTAIN: reads_state[delivery[moments]] | ~acts | ~is_here,
+        Kind.DUE_UNLESS_PUBLISHED: may_be_known,
+    }
+    receipts["kind"] = np.select(list(kinds.values()), list(kinds), Kind.DUE)
+    return np.asarray(receipts[is_here | (is_newest & starts_here)])
+
+
+def _acts(subject: Subject, writes: pa.RecordBatch) -> Bools:
+    """An update may be empty, as `s = s + {}` is. Every other write changes something."""
+    acts = integers(writes["op"]) != Op.UPDATE
+    for column in subject.table.all_columns:
+        if not column.is_key:
+            value = writes[f"value_{column.id}"]
+            acts |= is_set(writes[f"deleted_{column.id}"])
+            if not is_multi_cell(column.type):
+                acts |= is_set(value)
+                continue
+            acts |= items_of(writes[f"removed_{column.id}"])[0] > 0
+            if pa.types.is_struct(value.type):
+                acts |= np.logical_or.reduce([is_set(part) for part in value.flatten()])
+            else:
+                acts |= items_of(value)[0] > 0
+    return np.asarray(acts)
+
+
+def reconcile(receipts: Receipts) -> Balance:
+    """Takes every receipt of some tails, for one table."""
+    ids = combined(receipts["tail"], receipts["micros"])
+    order = np.argsort(ids)  # which makes each search below a merge
+    receipts, ids = receipts[order], ids[order]
+
+    def of(*kinds: Kind) -> Bools:
+        return np.isin(receipts["kind"], kinds)
+
+    def shared_with(*kinds: Kind) -> Bools:
+        return among(ids, ids[of(*kinds)])
+
+    def distinct(chosen: Bools) -> int:
+        found: Words = ids[chosen]
+        return int(changes(found).sum())
+
+    is_delivery = of(Kind.DUE, Kind.DUE_UNLESS_PUBLISHED, Kind.UNCERTAIN, Kind.UNLOGGED)
+    # If the same write also came while CDC was off, that delivery may be the one that counted.
+    is_due = of(Kind.DUE, Kind.DUE_UNLESS_PUBLISHED) & ~shared_with(Kind.UNLOGGED)
+    is_missing, is_excusable = is_due & ~shared_with(Kind.GROUP), shared_with(Kind.DUE_UNLESS_PUBLISHED)
+    is_unexplained = of(Kind.GROUP) & ~shared_with(*(kind for kind in Kind if kind is not Kind.GROUP))
+    missing = receipts[is_missing]
+    first_missing = np.lexsort((missing["statement"], is_excusable[is_missing]))[:MAX_SAMPLES]
+    return Balance(
+        deliveries=int(is_delivery.sum()),
+        repeats=int(is_delivery.sum()) - distinct(is_delivery),
+        due=distinct(is_due),
+        found=distinct(is_due & ~is_missing & ~shared_with(Kind.RETRACTION)),
+        missing=distinct(is_missing & ~is_excusable),
+        missing_unless_published=distinct(is_missing & is_excusable),
+        groups=int(of(Kind.GROUP).sum()),
+        unexplained=int(is_unexplained.sum()),
+        retractions=int(of(Kind.RETRACTION).sum()),
+        missing_writes=[
+            (bool(is_excusable[is_missing][n]), int(missing["statement"][n]), int(missing["line"][n]))
+            for n in first_missing
+        ],
+        unexplained_groups=receipts[is_unexplained][["micros", "tail"]][:MAX_SAMPLES].tolist(),
+    )
+
+
+def check(balance: Balance, rows: int, account: Account, source_of: Callable[[int], str]) -> dict[str, Count]:
+    """`source_of` names the file that a statement came from."""
+    redelivered = max(0, account.duplicates - balance.repeats)
+    lost = balance.missing + max(0, balance.missing_unless_published - redelivered)
+    lost_samples = [
+        Sample(
+            "This write has no group in the log" + (", unless an earlier run took it." if excusable else "."),
+            f"{source_of(statement)}:{line}",
+        )
+        for excusable, statement, line in balance.missing_writes
+    ]
+    stray_samples = [
+        Sample(f"No write at {to_text(micros)} gives this group.", f"time {_timeuuid(micros, tail)}")
+        for micros, tail in balance.unexplained_groups
+    ]
+    claimed = account.logged + account.duplicates + account.others
+    return {
+        "every_write_is_logged": Count(balance.due, lost, lost_samples if lost else []),
+        "every_group_has_a_write": Count(balance.groups, balance.unexplained, stray_samples),
+        "writes_add_up": _differences(
+            balance.deliveries,
+            ("writes in all", balance.deliveries, claimed),
+            ("logged writes", max(balance.found, account.logged), account.logged),
+            ("duplicates", max(balance.repeats, account.duplicates), account.duplicates),
+        ),
+        "rows_add_up": _differences(
+            rows, ("log rows", rows, account.rows), ("retractions", balance.retractions, account.retractions)
+        ),
+    }
+
+
+def _differences(checked: int, *totals: tuple[str, int, int]) -> Count:
+    samples = [
+        Sample(f"The staged files hold {found:,} {what}, but the emitter counted {claimed:,}.")
+        for what, found, claimed in totals
+        if found != claimed
+    ]
+    return Count(checked, max(abs(found - claimed) for _, found, claimed in totals), samples)
+
+
+def _timeuuid(micros: int, tail: int) -> str:
+    ticks = max(0, timeuuids.ticks_of(micros))
+    return timeuuids.from_ticks(ticks, (tail ^ 0x0080808080808080).to_bytes(8, signed=True))

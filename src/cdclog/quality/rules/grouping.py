@@ -1,0 +1,62 @@
+"""The rows of one `cdc$time` form a well-made group."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cdclog.quality.bounds import Bounds
+from cdclog.quality.columns import END_OF_BATCH, IMAGES, Op
+from cdclog.quality.rows import Rows
+from cdclog.quality.sheet import Sheet
+from cdclog.quality.vectors import changes, integers
+
+
+def check(rows: Rows, sheet: Sheet, bounds: Bounds) -> None:
+    first = rows.groups.first[rows.group]
+    place = np.arange(len(rows)) - first
+    sheet.mark(
+        "sequence_is_dense", rows.sequence != place, lambda row: f"cdc$batch_seq_no should be {place[row]}."
+    )
+
+    is_last = np.roll(rows.is_first, -1)
+    sheet.mark(
+        "end_of_batch_is_last",
+        integers(rows.batch[END_OF_BATCH], null=-1) != np.where(is_last, 1, -1),
+        lambda row: f"cdc$end_of_batch should be {'true' if is_last[row] else 'null'}.",
+    )
+
+    section = 1 - rows.is_op(Op.PRE_IMAGE) + rows.is_op(Op.POST_IMAGE)
+    is_early = ~rows.is_first & (section < np.roll(section, 1))
+    sheet.mark("images_surround_deltas", is_early, "This row belongs before the one above it.")
+    has_delta = rows.groups_with(~rows.is_op(*IMAGES))
+    sheet.mark("images_surround_deltas", ~has_delta[rows.group], "The group has images but no delta.")
+
+    rule = "one_partition_per_group"
+    sheet.mark(rule, rows.partition != rows.partition[first], "The group starts in another partition.")
+    sheet.mark(rule, rows.version != rows.version[first], "The group starts in another version of the table.")
+    _check_bounds(rows, sheet, bounds)
+
+
+def _check_bounds(rows: Rows, sheet: Sheet, bounds: Bounds) -> None:
+    at, is_start = bounds.rows, bounds.is_start
+    opens = changes(rows.group[at])
+    closes = np.roll(opens, -1)
+    is_open_side = rows.clustering_depth[at] == 0
+    is_inclusive = rows.is_op(Op.START_INCLUSIVE, Op.END_INCLUSIVE)[at]
+    # A range must hold something, but the next one may start just where it ends.
+    gap = bounds.rank - np.roll(bounds.rank, 1)
+    faults = {
+        "Starts and ends must alternate.": ~opens & (is_start == np.roll(is_start, 1)),
+        "This bound lies before the one above it.": ~opens & (gap < np.where(is_start, 0, 1)),
+        "The open side of a range must be inclusive.": is_open_side & ~is_inclusive,
+    }
+    is_alone = np.where(is_start, closes, opens)
+    if rows.subject.open_bounds:
+        faults["The other side of this range has no row."] = is_alone
+    else:
+        other_is_open = np.where(is_start, np.roll(is_open_side, -1), np.roll(is_open_side, 1))
+        faults["An open side has a row only if both sides are open."] = is_open_side & (
+            is_alone | ~other_is_open
+        )
+    for note, broken in faults.items():
+        sheet.mark("range_bounds_well_formed", broken, note, at=at)

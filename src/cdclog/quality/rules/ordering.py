@@ -1,0 +1,60 @@
+"""Rows have distinct, valid keys, and are stored in the order of those keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+import numpy as np
+
+from cdclog.quality.columns import WRITETIME
+from cdclog.quality.evidence import MAX_SAMPLES, Count, Sample
+from cdclog.quality.rows import GroupKey, Rows
+from cdclog.quality.sheet import Sheet
+from cdclog.quality.vectors import Bools, changes, integers
+from cdclog.times import to_text
+
+
+def check(rows: Rows, sheet: Sheet, previous: GroupKey | None) -> None:
+    """`previous` is the last group of the chunk before."""
+    groups, times = rows.groups, rows.groups.times
+    follows = _follows_predecessor(rows, previous)
+    sheet.mark("stored_in_order", ~follows[rows.group], "The group stored before this one does not precede it.")
+    sheet.mark("unique_key", _repeats(rows, follows), "Another row has this stream, time and number.")
+
+    is_timeuuid = times.is_timeuuid[rows.group]
+    sheet.mark("time_is_timeuuid", ~is_timeuuid, "cdc$time is not a version 1 UUID.")
+    sheet.mark(
+        "writetime_matches_time",
+        ~rows.has(WRITETIME) | (integers(rows.batch[WRITETIME]) != times.micros[rows.group]),
+        lambda row: f"cdc$writetime should be {to_text(int(groups.times.micros[rows.group[row]]))}.",
+        among=is_timeuuid,
+    )
+
+
+def check_parts(extents: Iterable[tuple[GroupKey, GroupKey]]) -> dict[str, Count]:
+    """Each part was checked alone, given its first and last group. That is sound if they share no stream."""
+    shared = [after for (_, before), (after, _) in pairwise(sorted(extents)) if after[:2] <= before[:2]]
+    samples = [Sample(f"Two files hold rows of the streams around token {key[0]}.") for key in shared]
+    return {"stored_in_order": Count(0, len(shared), samples[:MAX_SAMPLES])}
+
+
+def _follows_predecessor(rows: Rows, previous: GroupKey | None) -> Bools:
+    follows = np.zeros(len(rows.groups), bool)
+    for key in reversed(rows.groups.keys):
+        follows[1:] = (key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & follows[1:])
+    follows[0] = previous is None or previous < rows.groups.key(0)
+    return follows
+
+
+def _repeats(rows: Rows, follows: Bools) -> Bools:
+    """Keys that rise strictly are distinct, so only a chunk that breaks another rule needs sorting.
+
+    Twins too far apart to share a chunk are missed here, but cannot both be stored in order.
+    """
+    repeats = np.zeros(len(rows), bool)
+    if not (follows.all() and (rows.is_first[1:] | (np.diff(rows.sequence) > 0)).all()):
+        keys = [rows.sequence, *(key[rows.group] for key in rows.groups.keys)]
+        order = np.lexsort(keys)
+        repeats[order] = ~changes(*(key[order] for key in keys))
+    return repeats

@@ -1,0 +1,85 @@
+"""The few numpy and Arrow idioms that the rules are written in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Bools = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
+Ints = NDArray[np.int64]
+Words = NDArray[np.uint64]
+
+_HEX_VALUES = np.full(256, 255, np.uint8)
+_HEX_VALUES[list(b"0123456789abcdef")] = range(16)
+_DASHES = [8, 13, 18, 23]
+_DIGITS = [place for place in range(36) if place not in _DASHES]
+
+
+def is_set(values: pa.Array) -> Bools:
+    return np.asarray(values.is_valid())
+
+
+def integers(values: pa.Array, null: int = 0) -> Ints:
+    if pa.types.is_date32(values.type):
+        values = values.cast(pa.int32())
+    return np.asarray(values.cast(pa.int64()).fill_null(null))
+
+
+def mask(size: int, chosen: Ints) -> Bools:
+    result = np.zeros(size, bool)
+    result[chosen] = True
+    return result
+
+
+def changes(*keys: NDArray[Any]) -> Bools:
+    """True at the first entry, and wherever any key differs from the entry before."""
+    result = np.ones(len(keys[0]), bool)
+    result[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
+    return result
+
+
+def latest(events: Bools) -> Ints:
+    """For each entry, the index of the last event at or before it, or -1."""
+    return np.maximum.accumulate(np.where(events, np.arange(len(events)), -1))
+
+
+def spread(counts: Ints) -> tuple[Ints, Ints]:
+    """For owners with so many items each: every item's owner, and its place among that owner's items."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+
+
+def items_of(lists: pa.Array) -> tuple[Ints, pa.Array]:
+    """The length of each list or map, and all their items end to end."""
+    offsets = np.asarray(lists.offsets, np.int64)
+    return np.diff(offsets), lists.values[offsets[0] : offsets[-1]]
+
+
+def bytes_of(strings: pa.Array) -> tuple[Ints, Ints, Bytes]:
+    """Where each string starts, its length, and the bytes, with 16 spare ones to read past the end into."""
+    if not len(strings):
+        return np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(16, np.uint8)
+    _, offset_buffer, data_buffer = strings.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(strings) + 1, 4 * strings.offset).astype(np.int64)
+    data = np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return offsets[:-1] - offsets[0], np.diff(offsets), np.append(data, np.zeros(16, np.uint8))
+
+
+def fixed_width(strings: pa.Array, width: int) -> tuple[Bytes, Bools]:
+    """The strings as the rows of a matrix, and which have that width. The others become zeros."""
+    fits = pc.equal(pc.binary_length(strings), width).fill_null(False)
+    _, _, data = bytes_of(pc.if_else(fits, strings.cast(pa.binary()), bytes(width)))
+    return data[: width * len(strings)].reshape(-1, width), np.asarray(fits)
+
+
+def uuid_bytes(texts: pa.Array) -> tuple[Bytes, Bools]:
+    """Each UUID's 16 bytes, and which texts are UUIDs at all."""
+    text, fits = fixed_width(texts, 36)
+    digits = _HEX_VALUES[text.take(_DIGITS, axis=1)]
+    is_uuid = fits & (digits.max(axis=1) < 16) & (text[:, _DASHES] == ord("-")).all(axis=1)
+    return np.asarray(digits[:, 0::2] << 4 | digits[:, 1::2] & 15, np.uint8), is_uuid
