@@ -26,7 +26,7 @@ def pipeline_dag(
     """The DAG that reads new writes, then computes, checks and publishes their log.
 
     `config` and `warehouse` default as they do on the command line. Other arguments go to `DAG`, and win
-    over the settings; `default_args` and `tags` are merged with cdclog's.
+    over the settings; `default_args`, `params` and `tags` are merged with cdclog's.
     """
     from cdclog.airflow import dags
 

@@ -73,7 +73,7 @@ def pipeline(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
     place = _place(settings)
     spark = {**place, "conn_id": settings.airflow_connection}
 
-    with _dag(dag_id, settings, defaults | arguments) as dag:
+    with _dag(dag_id, settings, defaults, arguments) as dag:
         recover = RecoverOperator(task_id="recover", **spark)
         plan = PlanOperator(task_id=PLAN_TASK, trigger_rule=TriggerRule.NONE_FAILED, **place)
         run = plan.output
@@ -114,17 +114,17 @@ def maintenance(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> D
             )
         },
     }
-    with _dag(dag_id, settings, defaults | arguments) as dag:
+    with _dag(dag_id, settings, defaults, arguments) as dag:
         ExpireOperator(task_id="expire", conn_id=settings.airflow_connection, **_place(settings))
     return dag
 
 
-def _dag(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
+def _dag(dag_id: str, settings: Settings, defaults: dict[str, Any], arguments: dict[str, Any]) -> DAG:
     if arguments.get("max_active_runs", 1) != 1:
         raise InputError("max_active_runs must be 1: of two runs planned together, only one could publish")
     if arguments.get("fail_fast"):
         raise InputError("fail_fast cannot be used: with it, Airflow can mark a failed mapped run successful")
-    defaults: dict[str, Any] = {
+    common: dict[str, Any] = {
         "start_date": datetime(2025, 1, 1, tzinfo=UTC),
         # The ledger decides what is new, not the data interval, so there is nothing to catch up on.
         "catchup": False,
@@ -139,8 +139,12 @@ def _dag(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
         "max_retry_delay": timedelta(minutes=10),
         **(arguments.get("default_args") or {}),
     }
-    merged: dict[str, Any] = {"default_args": default_args, "tags": {TAG, *(arguments.get("tags") or ())}}
-    return DAG(dag_id, **(defaults | arguments | merged))
+    merged: dict[str, Any] = {
+        "default_args": default_args,
+        "params": {**defaults["params"], **(arguments.get("params") or {})},
+        "tags": {TAG, *(arguments.get("tags") or ())},
+    }
+    return DAG(dag_id, **(common | defaults | arguments | merged))
 
 
 def _schedule(key: str, value: str) -> str | None:
