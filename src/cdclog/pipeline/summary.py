@@ -37,6 +37,8 @@ class RunSummary:
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
     report: str | None = None  # the path of its HTML report
+    rejected: int = 0  # statements, rows or log groups that were quarantined
+    rejects: list[str] = field(default_factory=list)  # the first of them, each with its place and cause
 
 
 def summarise(run: Run) -> RunSummary:
