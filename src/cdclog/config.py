@@ -6,11 +6,12 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from cdclog.errors import InputError, suggestion
+from cdclog.options import CHOICES, RunOptions
 
 CONFIG_FILE = "cdclog.toml"
 
@@ -24,6 +25,7 @@ class Settings:
     storage: str | None = None  # where tables and staging go, if not into the warehouse folder
     inputs: tuple[str, ...] = ()
     schema: str | None = None
+    options: RunOptions = field(default_factory=RunOptions)
     open_bounds: str = "omitted"
     suites: str | None = None  # a folder of the user's own expectation suites
     catalog: dict[str, str] = field(default_factory=dict, repr=False)
@@ -43,6 +45,8 @@ _KEYS: dict[str, type] = {
     "storage": str,
     "inputs": list,
     "schema": str,
+    **dict.fromkeys(("table", "format", "preimage", "on_error", "timestamp_column", "null_marker"), str),
+    **dict.fromkeys(("postimage", "null_deletes"), bool),
     "open_bounds": str,
     "suites": str,
     "catalog": dict,
@@ -56,9 +60,15 @@ _KEYS: dict[str, type] = {
     "airflow.port": int,
 }
 _RANGES = {"airflow.retries": (0, 100), "airflow.parallelism": (1, 1024), "airflow.port": (1, 65535)}
-_CHOICES = {"open_bounds": ("omitted", "explicit")}
+_CHOICES = {"open_bounds": ("omitted", "explicit"), **CHOICES}
 _LOCATIONS = ("warehouse", "storage", "inputs", "schema", "suites")
-_TYPE_NAMES = {str: "a string", list: "a list of strings", dict: "a table", int: "a whole number"}
+_TYPE_NAMES = {
+    str: "a string",
+    list: "a list of strings",
+    dict: "a table",
+    int: "a whole number",
+    bool: "true or false",
+}
 
 
 def load_settings(
@@ -99,7 +109,8 @@ def _read(file: Path, secrets: bool) -> Settings:
     except ValueError as error:
         raise InputError(f"{file}: {error}") from None
     values["warehouse"] = values.get("warehouse") or file.parent / Settings.warehouse
-    return Settings(file=file, **values)
+    options = {option.name: values.pop(option.name) for option in fields(RunOptions) if option.name in values}
+    return Settings(file=file, options=RunOptions(**options), **values)
 
 
 def _entries(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -122,6 +133,8 @@ def _entries(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 def _checked(key: str, value: Any, folder: Path) -> Any:
     wanted = _KEYS[key]
+    if key == "preimage" and isinstance(value, bool):
+        value = str(value).lower()
     if type(value) is not wanted or (wanted is list and not all(isinstance(item, str) for item in value)):
         raise ValueError(f"{key} must be {_TYPE_NAMES[wanted]}")
     if key in _CHOICES and value not in _CHOICES[key]:

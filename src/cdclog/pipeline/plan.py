@@ -10,6 +10,7 @@ from itertools import pairwise
 from cdclog import times
 from cdclog.cql.schema import Schema, Table
 from cdclog.errors import InputError, PlatformError
+from cdclog.options import RunOptions
 from cdclog.pipeline.run import InputCounts, Plan, Run
 from cdclog.sources.cql_plan import CLOCK_STEP, Bookmark, Planner, Tail
 from cdclog.sources.files import InputFile, find_files
@@ -29,7 +30,12 @@ class NothingNew:
     warnings: list[str]
 
 
-def plan(warehouse: Warehouse, inputs: Sequence[str], schema_file: str | None = None) -> Run | NothingNew:
+def plan(
+    warehouse: Warehouse,
+    inputs: Sequence[str],
+    schema_file: str | None = None,
+    options: RunOptions | None = None,
+) -> Run | NothingNew:
     holds_lock = warehouse.is_locked_here
     with warehouse.locked():
         runs = Runs(warehouse)

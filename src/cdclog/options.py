@@ -1,0 +1,41 @@
+"""How a run reads its input. The command line, `cdclog.toml`, Python and the DAG's form share these names."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cdclog.errors import InputError
+
+CHOICES = {
+    "format": ("cql", "statements", "json", "parquet", "csv", "cqlsh", "cqlsh-py39", "dsbulk"),
+    "preimage": ("false", "true", "full"),
+    "on_error": ("fail", "quarantine"),
+}
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    table: str | None = None  # that rows and log exports belong to
+    format: str | None = None  # by default, each file's is detected
+    preimage: str | None = None  # these two override the table's cdc options
+    postimage: bool | None = None
+    snapshot: bool = False  # rows and statements are earlier state, not writes to log
+    on_error: str = "fail"
+    timestamp_column: str | None = None
+    null_deletes: bool = False
+    null_marker: str | None = None  # what stands for null in CSV, if not the empty field
+
+    def overridden(self, **given: Any) -> RunOptions:
+        """With the given values that are not None."""
+        if isinstance(given.get("preimage"), bool):
+            given["preimage"] = str(given["preimage"]).lower()
+        chosen = {name: value for name, value in given.items() if value is not None}
+        for name in chosen.keys() & CHOICES:
+            if chosen[name] not in CHOICES[name]:
+                raise InputError(f"{name} must be one of {', '.join(CHOICES[name])}, not {chosen[name]!r}")
+        return replace(self, **chosen)
+
+    @property
+    def quarantines(self) -> bool:
+        return self.on_error == "quarantine"
