@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import logging
+import shutil
+from pathlib import Path
 
-from pyspark.sql import functions as F
-
+from cdclog.cql.schema import Table
 from cdclog.errors import QualityError
 from cdclog.log import public
+from cdclog.log.emit import Tally
 from cdclog.log.generations import Generation
-from cdclog.pipeline.run import Run
+from cdclog.pipeline.inspection import Target, inspect
+from cdclog.pipeline.run import Run, TableIntake
 from cdclog.pipeline.spark import column, read_parquet
-from cdclog.quality.facts import StagedLog
-from cdclog.quality.gate import judge
-from cdclog.quality.verdict import Verdict
+from cdclog.quality.evidence import Evidence
+from cdclog.quality.preload import preload
+from cdclog.quality.ring import Ring
+from cdclog.quality.rules.completeness import Account
+from cdclog.quality.subject import Subject
+from cdclog.quality.verdict import Status, Verdict
 
 logger = logging.getLogger(__name__)
 
@@ -24,20 +30,85 @@ def check(run: Run, generation: Generation) -> Verdict:
         if run.record.is_decided:
             return run.load(Verdict, name)
         run.forget(name)
+        results = run.folder / "validations" / str(generation.id)
+        shutil.rmtree(results, ignore_errors=True)
         logger.info("Checking the log of generation %s", generation.label)
-        logs = []
-        for id_, tally in run.emitted(generation).tallies.items():
-            if tally.new_rows or tally.restated_rows:
-                table = run.tables[id_]
-                staged = read_parquet(
-                    run.spark, public.staged_schema(table), run.log_folder(table, generation)
-                )
-                rows = staged.where(column(public.OPERATION).isNotNull())
-                logs.append(
-                    StagedLog(table, rows, F.col("_metadata.file_path"), F.col("_metadata.row_index"))
-                )
-        verdict = judge(logs, run.folder / "validations" / str(generation.id))
+
+        importing = preload()
+        evidence = _evidence(run, generation)
+        importing.join()
+        from cdclog.quality.gate import judge
+
+        verdict = judge(evidence, results)
+        if folder := run.warehouse.settings.suites:
+            verdict += _user_verdict(run, generation, folder, evidence, results)
         run.save(name, verdict)
+        for line in verdict.lines(Status.WARNED, Status.NOT_CHECKED):
+            logger.warning(line)
         if not verdict.passed:
             raise QualityError(f"generation {generation.label} failed its checks:\n{verdict.describe()}")
         return verdict
+
+
+def _evidence(run: Run, generation: Generation) -> dict[str, Evidence]:
+    streams, intakes = run.warehouse.streams(generation), run.intake().tables
+    ring = Ring(streams.range_ends, streams.shard_counts, streams.ids, streams.ignore_msb)
+    tallies = run.emitted(generation).tallies
+    tables = sorted((run.tables[id_] for id_ in tallies), key=lambda table: table.full_name)
+    targets = [
+        Target(
+            _subject(run, table, intakes[table.id], generation, ring),
+            run.log_folder(table, generation),
+            run.writes_folder(table),
+            intakes[table.id].rows,
+        )
+        for table in tables
+    ]
+    return {
+        table.full_name: found.concluded(_account(tallies[table.id]), run.plan.source_of)
+        for table, found in zip(tables, inspect(lambda: run.spark, targets), strict=True)
+    }
+
+
+def _subject(run: Run, table: Table, intake: TableIntake, generation: Generation, ring: Ring) -> Subject:
+    stored = run.base.stored(table)
+    [interval] = (i for i in run.intervals(table, intake) if i.generation == generation)
+    return Subject(
+        table,
+        ring,
+        generation.start,
+        interval.begin,
+        interval.end,
+        open_bounds=run.plan.open_bounds,
+        published_until=max(stored.watermark, stored.horizon) if stored.writes else None,
+        starts_empty=not stored.writes and intake.first_start >= interval.begin,
+    )
+
+
+def _account(tally: Tally) -> Account:
+    return Account(
+        logged=tally.logged,
+        duplicates=tally.duplicates,
+        others=tally.no_ops + tally.unlogged + tally.refused,
+        rows=tally.new_rows + tally.restated_rows,
+        retractions=tally.restated_groups,
+    )
+
+
+def _user_verdict(
+    run: Run, generation: Generation, folder: str, evidence: dict[str, Evidence], results: Path
+) -> Verdict:
+    from cdclog.quality.suites import user_suites
+    from cdclog.quality.user_checks import run_suite, without_table
+
+    tables = {table.full_name: table for table in run.tables.values() if table.log_version}
+    verdict = Verdict()
+    for user in user_suites(folder):
+        if not (table := tables.get(user.table)):
+            verdict += without_table(user, list(tables))
+        elif user.table in evidence and evidence[user.table].load.rows:
+            staged = read_parquet(run.spark, public.staged_schema(table), run.log_folder(table, generation))
+            # A row without an operation only retracts a published group.
+            rows = staged.where(column(public.OPERATION).isNotNull()).drop(public.VERSION)
+            verdict += run_suite(user, rows, [c.name for c in table.log_columns if c.is_key], results)
+    return verdict

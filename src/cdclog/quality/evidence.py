@@ -12,7 +12,7 @@ MAX_BINS = 120
 BUSIEST_STREAMS = 40
 
 # Round widths in microseconds, each a multiple of the last: up to a second, a minute, an hour, a day.
-_WIDTHS = list(accumulate([1, *[5, 2] * 6, 5, 2, 3, 2, 5, 2, 3, 2, 3, 2, 2, 2, *[2] * 24], mul))
+ROUND_WIDTHS = list(accumulate([1, *[5, 2] * 6, 5, 2, 3, 2, 5, 2, 3, 2, 3, 2, 2, 2, *[2] * 24], mul))
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Sample:
     place: str = ""
     columns: list[str] = field(default_factory=list)
     rows: list[list[str | None]] = field(default_factory=list)
-    offender: int = 0  # an index into `rows`
-    omitted: int = 0  # rows of the group that are not shown
+    offender: int | None = None  # an index into `rows`; None if they all offend
+    omitted: int = 0  # further rows, which are not shown
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Count:
 
 
 def bin_width(first: int, last: int, at_least: int = 1) -> int:
-    return next(w for w in _WIDTHS if w >= at_least and last // w - first // w < MAX_BINS)
+    return next(w for w in ROUND_WIDTHS if w >= at_least and last // w - first // w < MAX_BINS)
 
 
 @dataclass(frozen=True)

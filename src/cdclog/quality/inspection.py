@@ -35,7 +35,9 @@ class Partial:
     balance: Balance = field(default_factory=Balance)
 
     def __add__(self, other: Partial) -> Partial:
-        return Partial(self.evidence + other.evidence, self.extents + other.extents, self.balance + other.balance)
+        return Partial(
+            self.evidence + other.evidence, self.extents + other.extents, self.balance + other.balance
+        )
 
     def concluded(self, account: Account, source_of: Callable[[int], str]) -> Evidence:
         """Adds the rules that need the sum of all tasks."""

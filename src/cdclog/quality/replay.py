@@ -58,12 +58,16 @@ class Replay:
 
         previous = np.where(steps.opens, self._opening("group", 0), np.roll(number, 1))
         self._is_cleared = self._last_delete(memory.partition_deletes, Op.PARTITION_DELETE) >= previous
-        self._is_cut = (self._last_delete(memory.range_deletes, *STARTS, *ENDS) >= previous) & ~steps.is_static
+        self._is_cut = (
+            self._last_delete(memory.range_deletes, *STARTS, *ENDS) >= previous
+        ) & ~steps.is_static
         self._restarts = steps.opens | self._is_cleared
-        self._expiry = np.where(rows.has_ttl, rows.groups.times.micros[rows.group] + rows.ttl * SECOND, FOREVER)
+        self._expiry = np.where(
+            rows.has_ttl, rows.groups.times.micros[rows.group] + rows.ttl * SECOND, FOREVER
+        )
 
     def existence(self) -> tuple[Bools, Bools]:
-        """Before each step: whether its base row surely has a live marker, and whether it surely is absent."""
+        """Before each step: whether its base row surely has a live marker, and whether it is surely gone."""
         steps = self.steps
         insert = steps.row_where(steps.rows.is_op(Op.INSERT))
         is_sure = (insert >= 0) & ~self.may_lose & ~steps.is_deleted
@@ -126,7 +130,9 @@ class Replay:
             (memory.range_deletes, (*STARTS, *ENDS)),
         ):
             groups = np.flatnonzero(rows.groups_with(rows.is_op(*ops)))
-            known.update(zip(self._partition[groups].tolist(), (memory.groups + groups).tolist(), strict=True))
+            known.update(
+                zip(self._partition[groups].tolist(), (memory.groups + groups).tolist(), strict=True)
+            )
         memory.groups += len(rows.groups)
         memory.last_micros = int(rows.groups.times.micros[-1])
 
@@ -134,7 +140,7 @@ class Replay:
         """Before each step: whether a cell of the column may have expired, and whether all must have."""
         steps, rows, label = self.steps, self.steps.rows, f"column {column.id}"
         if is_multi_cell(column.type):
-            # Elements expire one by one, so after one has a TTL the column stays loose until it is overwritten.
+            # Elements expire one by one, so one with a TTL keeps the column loose until it is overwritten.
             is_mortal = is_hidden | steps.having(rows.has(column.name) & rows.has_ttl)
             is_overwritten = steps.having(rows.is_op(*WRITES) & rows.has(DELETED + column.name))
             is_fresh = (is_overwritten & ~self.may_lose) | steps.is_deleted

@@ -23,6 +23,7 @@ def combined(*parts: Words | Ints) -> Words:
     """One digest of several words, in their order. Each round is SplitMix64's."""
     state = np.zeros(len(parts[0]), np.uint64)
     for part in parts:
+        state *= _ODD  # Or else a number and a digest could swap places unnoticed.
         state += part.view(np.uint64) + _ODD
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
             state ^= state >> np.uint64(shift)

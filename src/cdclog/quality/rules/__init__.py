@@ -1,1 +1,1 @@
-"""A module for each built-in suite. It counts offenders; the suite under `expectations/` judges the counts."""
+"""A module for each built-in suite. It counts offenders, and the suite in `expectations/` judges them."""

@@ -1,12 +1,12 @@
 """Matches the writes that a run staged with the groups of its log, and both with the emitter's account.
 
 A write and its groups share the last eight bytes of `cdc$time`, which are a digest of the write. So each
-side is reduced to small receipts, and receipts with the same `tail` can be reconciled apart from all others.
+side is reduced to small receipts, and those of one `cdc$time` can be reconciled apart from all others.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
 
@@ -128,11 +128,23 @@ def _acts(subject: Subject, writes: pa.RecordBatch) -> Bools:
     return np.asarray(acts)
 
 
+def _ids(receipts: Receipts) -> Words:
+    return combined(receipts["tail"], receipts["micros"])
+
+
+def into_buckets(receipts: Receipts, buckets: int) -> Iterator[tuple[int, Receipts]]:
+    """Receipts that must meet get the same bucket, whichever task they come from."""
+    bucket = (_ids(receipts) % np.uint64(buckets)).astype(np.min_scalar_type(buckets))
+    order = np.argsort(bucket, kind="stable")
+    starts = np.flatnonzero(changes(bucket[order]))
+    yield from zip(bucket[order[starts]].tolist(), np.split(receipts.take(order), starts[1:]), strict=False)
+
+
 def reconcile(receipts: Receipts) -> Balance:
-    """Takes every receipt of some tails, for one table."""
-    ids = combined(receipts["tail"], receipts["micros"])
+    """Takes every receipt of one table, or of one of its buckets."""
+    ids = _ids(receipts)
     order = np.argsort(ids)  # which makes each search below a merge
-    receipts, ids = receipts[order], ids[order]
+    receipts, ids = receipts.take(order), ids[order]
 
     def of(*kinds: Kind) -> Bools:
         return np.isin(receipts["kind"], kinds)

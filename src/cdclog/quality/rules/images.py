@@ -51,7 +51,9 @@ def _check_column(replay: Replay, sheet: Sheet, column: Column) -> None:
         return "null" if value is None else value
 
     def pre_note(step: int) -> str:
-        found = f"the pre-image has {text(trace.stated[step])}" if steps.pre[step] >= 0 else "has no pre-image"
+        found = (
+            f"the pre-image has {text(trace.stated[step])}" if steps.pre[step] >= 0 else "has no pre-image"
+        )
         link = "but" if steps.pre[step] >= 0 else "but the row"
         return f"Earlier groups leave {column.name} as {text(trace.expected[step])}, {link} {found}."
 

@@ -19,7 +19,9 @@ def check(rows: Rows, sheet: Sheet, previous: GroupKey | None) -> None:
     """`previous` is the last group of the chunk before."""
     groups, times = rows.groups, rows.groups.times
     follows = _follows_predecessor(rows, previous)
-    sheet.mark("stored_in_order", ~follows[rows.group], "The group stored before this one does not precede it.")
+    sheet.mark(
+        "stored_in_order", ~follows[rows.group], "The group stored before this one does not precede it."
+    )
     sheet.mark("unique_key", _repeats(rows, follows), "Another row has this stream, time and number.")
 
     is_timeuuid = times.is_timeuuid[rows.group]

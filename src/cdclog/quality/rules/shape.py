@@ -59,7 +59,8 @@ def _check_cells(rows: Rows, sheet: Sheet, column: Column) -> None:
     is_filled, is_write = has_value | deletes | removes, rows.is_op(*WRITES)
     faults = {
         f"A delete must leave {name} empty.": is_filled & rows.is_op(*DELETES),
-        f"The table had no column {name} at this write.": is_filled & ~subject.has_column(column)[rows.version],
+        f"The table had no column {name} at this write.": is_filled
+        & ~subject.has_column(column)[rows.version],
         f"A keys-only delta must leave {name} empty.": (
             is_filled & is_write & ~subject.has_full_deltas[rows.version]
         ),
