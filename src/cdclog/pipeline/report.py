@@ -2,24 +2,181 @@
 
 from __future__ import annotations
 
-from html import escape
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
-from cdclog.pipeline.run import Run
+from cdclog.errors import InputError, PlatformError, QualityError
+from cdclog.log.generations import Generation
+from cdclog.pipeline.run import InputCounts, Run
+from cdclog.pipeline.summary import RunSummary, TableSummary, summarise
+from cdclog.quality.verdict import Status, Verdict
+from cdclog.report.formats import counted, duration, moment
+from cdclog.report.pages import Entry, Figure, Report, Section, Stage, Tone
+from cdclog.report.render import render_index, render_report
 from cdclog.store import documents
-from cdclog.store.runs import Runs
+from cdclog.store.runs import RunRecord, Runs, RunStatus
+from cdclog.times import SECOND
 
+T = TypeVar("T")
+
+INDEX = "index.html"
 INDEXED_RUNS = 60
+
+_UNCHANGED = "Nothing was published, and no input was consumed."
+# A tone, a headline and an explanation: by the run's status or, if it failed, by its exit code.
+_STATES: dict[RunStatus | int | None, tuple[Tone, str, str]] = {
+    RunStatus.PUBLISHED: (Tone.GOOD, "published", ""),
+    RunStatus.RUNNING: (
+        Tone.NEUTRAL,
+        "unfinished",
+        "It is still going, or was killed. Nothing is published yet.",
+    ),
+    RunStatus.PUBLISHING: (
+        Tone.WARNING,
+        "not fully published",
+        "Its checks have passed. If it was interrupted, the next run finishes it.",
+    ),
+    QualityError.exit_code: (Tone.BAD, "failed its checks", _UNCHANGED),
+    InputError.exit_code: (Tone.BAD, "bad input", f"{_UNCHANGED} Mend what is named below, and run again."),
+    PlatformError.exit_code: (Tone.BAD, "stopped", f"{_UNCHANGED} Running again may help."),
+}
 
 
 def write_report(run: Run) -> Path:
-    folder, record = run.warehouse.root / "reports", run.record
-    page = folder / f"run-{run.id}.html"
-    body = f"<h1>Run {run.id}: {record.status}</h1><pre>{escape(record.error or record.summary or '')}</pre>"
-    documents.write_whole(page, f"<!doctype html><meta charset=utf-8>{body}".encode())
-    links = "".join(
-        f'<li><a href="run-{r.id}.html">Run {r.id}</a>: {r.status}</li>'
-        for r in Runs(run.warehouse).recent(INDEXED_RUNS)
+    warehouse = run.warehouse
+    recent = Runs(warehouse).recent(INDEXED_RUNS)
+    # A killed run cannot write its own page.
+    killed = [r.id for r in recent if r.status is RunStatus.FAILED and not _page(run, r.id).exists()]
+    for id_ in {run.id, *killed}:
+        documents.write_whole(_page(run, id_), render_report(_report(Run(warehouse, id_))).encode())
+    entries = [_entry(record, _page(run, record.id)) for record in recent]
+    documents.write_whole(_page(run, run.id).with_name(INDEX), render_index(entries).encode())
+    return _page(run, run.id)
+
+
+def _page(run: Run, id_: int) -> Path:
+    return run.warehouse.root / "reports" / f"run-{id_}.html"
+
+
+def _state(record: RunRecord) -> tuple[Tone, str, str]:
+    return _STATES[record.exit_code if record.status is RunStatus.FAILED else record.status]
+
+
+def _seconds(record: RunRecord) -> float:
+    return max(0, record.updated - record.started) / SECOND
+
+
+def _if_reached(load: Callable[[], T]) -> T | None:
+    """A run may have ended before the stage whose result this loads."""
+    with suppress(PlatformError):
+        return load()
+    return None
+
+
+def _report(run: Run) -> Report:
+    record, intake = run.record, _if_reached(run.intake)
+    if record.summary:
+        summary = documents.loads(RunSummary, record.summary)
+    else:
+        plan = _if_reached(lambda: run.plan)
+        known = RunSummary(run.id, plan.counts, warnings=plan.warnings) if plan else None
+        summary = _if_reached(lambda: summarise(run)) or known or RunSummary(run.id, InputCounts())
+    sections = [_section(run, generation) for generation in (intake.generations if intake else [])]
+    outcomes = [outcome for section in sections if section.verdict for outcome in section.verdict.outcomes]
+    rules = {status: {(o.suite, o.rule) for o in outcomes if o.status is status} for status in Status}
+    blocking = rules[Status.FAILED] | rules[Status.ERRORED]
+    judged = blocking | rules[Status.WARNED] | rules[Status.PASSED]
+
+    tone, headline, explanation = _state(record)
+    if blocking:
+        explanation = f"{len(blocking)} of {counted(len(judged), 'rule')} did not pass. {explanation}"
+    elif record.status is RunStatus.PUBLISHED and (warned := rules[Status.WARNED]):
+        tone, headline = Tone.WARNING, "published, with warnings"
+        explanation = f"{len(warned)} of {counted(len(judged), 'rule')} gave a warning. The others passed."
+    elif record.status is RunStatus.PUBLISHED:
+        explanation = f"All {len(judged)} rules passed." if judged else "There were no log rows to check."
+
+    context = [f"Started {moment(record.started)} UTC", duration(_seconds(record))]
+    if summary.input.files:
+        statements, files = summary.input.statements, summary.input.files
+        context.append(f"{counted(statements, 'statement')} from {counted(files, 'file')}")
+    return Report(
+        f"Run {run.id}",
+        tone,
+        headline,
+        explanation,
+        context,
+        # The findings say all that a failed check's message does.
+        error="" if blocking and record.exit_code == QualityError.exit_code else record.error or "",
+        figures=_figures(summary) if summary.tables or summary.rejected else [],
+        sections=sections,
+        tables={name: _counters(table) for name, table in summary.tables.items()},
+        rejected=summary.rejected,
+        rejects=summary.rejects,
+        warnings=summary.warnings,
+        stages=[Stage(timing.stage, timing.started, timing.seconds) for timing in run.timings()],
+        index=INDEX,
     )
-    documents.write_whole(folder / "index.html", f"<!doctype html><ul>{links}</ul>".encode())
-    return page
+
+
+def _section(run: Run, generation: Generation) -> Section:
+    return Section(
+        f"generation-{generation.id}",
+        f"Generation {generation.label}",
+        _if_reached(lambda: run.load(Verdict, f"check-{generation.id}")),
+        generation.start,
+        generation.streams,
+    )
+
+
+def _counters(table: TableSummary) -> dict[str, int]:
+    return {
+        "Writes": table.writes,
+        "Logged": table.logged,
+        "Duplicates": table.duplicates,
+        "No-ops": table.no_ops,
+        "CDC off": table.unlogged,
+        "Late": table.late,
+        "New rows": table.new_rows,
+        "Restated rows": table.restated_rows,
+    }
+
+
+def _total(summary: RunSummary, count: Callable[[TableSummary], int]) -> int:
+    return sum(map(count, summary.tables.values()))
+
+
+def _figures(summary: RunSummary) -> list[Figure]:
+    return [
+        Figure("Writes", _total(summary, lambda t: t.writes), f"to {counted(len(summary.tables), 'table')}"),
+        Figure("Log rows", _total(summary, lambda t: t.new_rows), "deltas and images"),
+        Figure("Late writes", _total(summary, lambda t: t.late), "behind the log's end"),
+        Figure("Restated rows", _total(summary, lambda t: t.restated_rows), "after a late write"),
+        Figure("Duplicates", _total(summary, lambda t: t.duplicates), "logged only once"),
+        Figure("Rejects", summary.rejected, "in quarantine"),
+    ]
+
+
+def _entry(record: RunRecord, page: Path) -> Entry:
+    tone, headline, _ = _state(record)
+    basics = (
+        record.id,
+        page.name if page.exists() else None,
+        tone,
+        headline,
+        record.started,
+        _seconds(record),
+    )
+    if not record.summary:
+        return Entry(*basics, cause=" ".join((record.error or "").splitlines()[:2]))
+    summary = documents.loads(RunSummary, record.summary)
+    return Entry(
+        *basics,
+        writes=_total(summary, lambda t: t.writes),
+        rows=_total(summary, lambda t: t.new_rows),
+        late=_total(summary, lambda t: t.late),
+        duplicates=_total(summary, lambda t: t.duplicates),
+        rejected=summary.rejected,
+    )

@@ -1,0 +1,132 @@
+"""From a page's data to its HTML. Every value is escaped, and no page runs or loads anything."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from cdclog.quality.evidence import Activity, StreamLoad
+from cdclog.quality.verdict import Outcome, Status
+from cdclog.report import charts, formats
+from cdclog.report.formats import counted, duration
+from cdclog.report.pages import Entry, Report, Section, Stage, Tone
+
+# A run of a thousand tables must still give a page that opens.
+MAX_PROBLEMS = 40
+MAX_TABLES_A_PROBLEM = 3
+MAX_SKEW_CHARTS = 4
+
+_TONES = {
+    Status.FAILED: Tone.BAD,
+    Status.ERRORED: Tone.BAD,
+    Status.WARNED: Tone.WARNING,
+    Status.NOT_CHECKED: Tone.NEUTRAL,
+    Status.PASSED: Tone.GOOD,
+}
+
+
+@dataclass(frozen=True)
+class _Rule:
+    """One rule over all the sections."""
+
+    worst: Outcome
+    checked: int = 0
+    violations: int = 0
+    problem: int | None = None  # the number of its first problem on the page
+
+
+def render_report(report: Report) -> str:
+    judged = [(s, outcome) for s in report.sections if s.verdict for outcome in s.verdict.outcomes]
+    problems = [(s, o) for s, o in judged if o.status.blocks or o.status is Status.WARNED]
+    problems.sort(key=lambda problem: not problem[1].status.blocks)
+    profiles = [p for s in report.sections if s.verdict for p in s.verdict.profiles.values()]
+    activity = sum((profile.activity for profile in profiles), Activity())
+    starts = [section.start for section in report.sections if section.start is not None]
+    return _render(
+        "report.html",
+        report=report,
+        problems=problems[:MAX_PROBLEMS],
+        more_problems=len(problems[MAX_PROBLEMS:]),
+        tables_a_problem=MAX_TABLES_A_PROBLEM,
+        suites=_by_suite([o for _, o in judged], [o for _, o in problems[:MAX_PROBLEMS]]),
+        activity=activity,
+        over_time=charts.over_time(activity, starts) if activity.bins else None,
+        operations=charts.OPERATIONS,
+        busiest_tables=_busiest_tables,
+        skew=charts.skew,
+        stages=_as_shares(report.stages),
+    )
+
+
+def render_index(entries: Sequence[Entry]) -> str:
+    """`entries` go from the newest to the oldest."""
+
+    def of(kind: str, count: Callable[[Entry], int | None], noun: str) -> Callable[[Entry], charts.Stack]:
+        return lambda e: ({kind: count(e) or 0}, f"Run {e.id}: {counted(count(e) or 0, noun)}")
+
+    measures: dict[str, Callable[[Entry], charts.Stack]] = {
+        "Log rows": of("stream", lambda e: e.rows, "row"),
+        "Seconds, and outcome": lambda e: (
+            {e.tone: e.seconds},
+            f"Run {e.id}: {e.headline}, {duration(e.seconds)}",
+        ),
+        "Late writes": of("update", lambda e: e.late, "late write"),
+        "Rejects": of("delete", lambda e: e.rejected, "reject"),
+    }
+    trends = {title: charts.trend(entries[::-1], measure) for title, measure in measures.items() if entries}
+    return _render("index.html", entries=entries, trends=trends)
+
+
+def _by_suite(outcomes: list[Outcome], problems: list[Outcome]) -> dict[str, list[_Rule]]:
+    suites: dict[str, dict[str, _Rule]] = {}
+    for outcome in outcomes:
+        rules = suites.setdefault(outcome.suite, {})
+        rule = rules.get(outcome.rule, _Rule(outcome))
+        rules[outcome.rule] = _Rule(
+            min(rule.worst, outcome, key=lambda o: list(Status).index(o.status)),
+            rule.checked + outcome.checked,
+            rule.violations + outcome.violations,
+        )
+    for number, problem in reversed(list(enumerate(problems, 1))):
+        suites[problem.suite][problem.rule] = replace(suites[problem.suite][problem.rule], problem=number)
+    return {suite: list(rules.values()) for suite, rules in suites.items()}
+
+
+def _busiest_tables(section: Section) -> list[tuple[str, StreamLoad]]:
+    profiles = section.verdict.profiles if section.verdict else {}
+    loads = [(table, profile.load) for table, profile in profiles.items() if profile.load.rows]
+    return sorted(loads, key=lambda item: -item[1].rows)[:MAX_SKEW_CHARTS]
+
+
+def _as_shares(stages: list[Stage]) -> list[tuple[Stage, float, float]]:
+    """Each stage with its start and its length, as percentages of the whole."""
+    first = min((stage.started for stage in stages), default=0)
+    whole = max((stage.started + stage.seconds - first for stage in stages), default=0) or 1
+    return [(s, 100 * (s.started - first) / whole, 100 * s.seconds / whole) for s in stages]
+
+
+def _render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("cdclog.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number=formats.number,
+        counted=formats.counted,
+        duration=formats.duration,
+        moment=formats.moment,
+        span=formats.span,
+        tone=_TONES.__getitem__,
+    )
+    return environment
