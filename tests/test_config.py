@@ -4,6 +4,7 @@ import pytest
 
 from cdclog.config import load_settings
 from cdclog.errors import InputError
+from cdclog.options import RunOptions
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +38,8 @@ def test_no_file_is_needed(folder):
         ("catalog = 'rest'", "catalog must be a table"),
         ("airflow.retries = '2'", "airflow.retries must be a whole number"),
         ("airflow.retries = true", "airflow.retries must be a whole number"),
+        ("postimage = 'yes'", "postimage must be true or false"),
+        ("on_error = 'skip'", "on_error must be 'fail' or 'quarantine', not 'skip'"),
         ("airflow.port = 0", "airflow.port must be from 1 to 65535, not 0"),
         ("open_bounds = 'both'", "open_bounds must be 'omitted' or 'explicit', not 'both'"),
         ("schema = '${NOT_SET}'", "schema uses the environment variable NOT_SET, which is not set"),
@@ -73,6 +76,11 @@ def test_paths_start_at_the_file_and_uris_are_kept(folder):
     assert settings.inputs == (str(file.parent / "landing"), "/srv/cql", "s3://bucket/cql")
     assert settings.schema == str(file.parent / "schema.cql")
     assert settings.warehouse == file.parent / "warehouse"
+
+
+def test_the_options_of_a_run_are_spelled_as_in_cql(folder):
+    options = settings_from("preimage = true\npostimage = true\ntable = 'ks.t'", folder).options
+    assert options == RunOptions(table="ks.t", preimage="true", postimage=True)
 
 
 def test_spark_settings_become_text_however_their_keys_are_quoted(folder):

@@ -23,6 +23,7 @@ with open_warehouse(None, None) as warehouse:
     Runs(warehouse).fail(1, QualityError("a rule is broken"))
 raise SystemExit(1)
 """
+GOOD_INPUT = TABLE + insert(1, "a")
 GENERATION = {"run": 1, "id": 1, "label": "the first"}
 
 
@@ -64,7 +65,7 @@ class DagRun:
         return task.execute(self.context)
 
 
-def planned(cql=TABLE + insert(1, "a")):
+def planned(cql=GOOD_INPUT):
     Path("writes.cql").write_text(cql)
     run = DagRun(inputs=["writes.cql"])
     assert run.execute("plan") == 1

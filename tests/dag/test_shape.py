@@ -4,11 +4,13 @@ import json
 import runpy
 import subprocess
 import sys
+from dataclasses import asdict, replace
 
 import pytest
 
 from cdclog.airflow import maintenance_dag, pipeline_dag
 from cdclog.errors import InputError
+from cdclog.options import RunOptions
 from cdclog.resources import bundled
 from tests.dag.support import clean_environment
 
@@ -50,7 +52,23 @@ def test_every_field_of_the_form_is_typed_described_and_optional(factory):
     assert params.validate().keys() == set(params)
 
 
-@pytest.mark.parametrize("conf", [{"inputs": "landing"}, {"inputs": [1]}, {"schema": 1}], ids=json.dumps)
+def test_the_form_has_every_option_of_a_run_and_shows_the_settings(configure):
+    configure("preimage = 'full'\nnull_deletes = true")
+    options = asdict(RunOptions(preimage="full", null_deletes=True))
+    assert pipeline_dag().params.dump() == {"inputs": [], "schema": None, **options}
+
+
+def test_a_field_wins_over_its_setting_unless_it_is_empty():
+    from cdclog.airflow.form import chosen_options
+
+    configured = RunOptions(table="ks.t", preimage="full", postimage=True)
+    filled = {"table": "", "preimage": None, "postimage": False, "on_error": "quarantine"}
+    assert chosen_options(configured, filled) == replace(configured, postimage=False, on_error="quarantine")
+
+
+@pytest.mark.parametrize(
+    "conf", [{"inputs": "landing"}, {"inputs": [1]}, {"preimage": "yes"}, {"snapshot": "no"}], ids=json.dumps
+)
 def test_the_form_refuses_a_wrong_value(conf):
     from airflow.sdk.exceptions import ParamValidationError
 

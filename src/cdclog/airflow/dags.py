@@ -8,6 +8,7 @@ from typing import Any
 from airflow.sdk import DAG, Param, TriggerRule, task_group
 from croniter import croniter
 
+from cdclog.airflow.form import form
 from cdclog.airflow.links import PLAN_TASK, TAG
 from cdclog.airflow.operators import GenerationsOperator, PlanOperator, ReportOperator
 from cdclog.airflow.spark_operators import (
@@ -52,23 +53,7 @@ def pipeline(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
         "schedule": _schedule(
             "airflow.schedule", settings.airflow_schedule or (LANDING_SCHEDULE if settings.inputs else MANUAL)
         ),
-        "params": {
-            "inputs": Param(
-                [],
-                type=["array", "null"],
-                items={"type": "string"},
-                title="Inputs",
-                description="Files, folders, patterns or URIs of CQL text, one a line. What has already been "
-                "consumed is passed over. Leave empty for the inputs in cdclog.toml.",
-            ),
-            "schema": Param(
-                None,
-                type=["string", "null"],
-                title="Schema file",
-                description="CQL that defines the tables, if the inputs do not. "
-                "Leave empty for the schema in cdclog.toml.",
-            ),
-        },
+        "params": form(settings.options),
     }
     place = _place(settings)
     spark = {**place, "conn_id": settings.airflow_connection}

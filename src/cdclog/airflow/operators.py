@@ -13,6 +13,7 @@ from airflow.sdk import BaseOperator, Context, XComArg
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk.log import mask_secret
 
+from cdclog.airflow.form import chosen_options
 from cdclog.airflow.links import PLAN_TASK, RUN_KEY, ReportLink
 from cdclog.airflow.secrets import secrets_in
 from cdclog.config import load_settings
@@ -75,7 +76,7 @@ class PlanOperator(WarehouseOperator):
                 )
             try:
                 with explained(warehouse):
-                    run = plan(warehouse, inputs, schema)
+                    run = plan(warehouse, inputs, schema, chosen_options(settings.options, params))
             except CdclogError as error:
                 context["ti"].xcom_push(RUN_KEY, error.run or _record_failure(warehouse, error))
                 raise
@@ -84,8 +85,7 @@ class PlanOperator(WarehouseOperator):
                     f"Nothing new; files already consumed: {run.counts.files_already_consumed:,}"
                 )
             context["ti"].xcom_push(RUN_KEY, run.id)
-            counts = run.plan.counts
-            self.log.info("Run %d takes %d statements from %d files", run.id, counts.statements, counts.files)
+            self.log.info("Planned run %d; files with new input: %d", run.id, run.plan.counts.files)
             return run.id
 
 
