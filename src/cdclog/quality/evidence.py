@@ -12,7 +12,9 @@ MAX_BINS = 120
 BUSIEST_STREAMS = 40
 
 # Round widths in microseconds, each a multiple of the last: up to a second, a minute, an hour, a day.
-ROUND_WIDTHS = list(accumulate([1, *[5, 2] * 6, 5, 2, 3, 2, 5, 2, 3, 2, 3, 2, 2, 2, *[2] * 24], mul))
+ROUND_WIDTHS: list[int] = list(
+    accumulate([1, *[5, 2] * 6, 5, 2, 3, 2, 5, 2, 3, 2, 3, 2, 2, 2, *[2] * 24], mul)
+)
 
 
 @dataclass(frozen=True)

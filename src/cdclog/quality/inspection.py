@@ -94,7 +94,7 @@ class Inspector:
         self._evidence += Evidence(sheet.counts(), _activity(rows))
         starts = np.flatnonzero(changes(groups.stream))
         for group, size in zip(starts, np.diff(groups.first[starts], append=len(rows)).tolist(), strict=True):
-            self._stream_sizes[groups.stream_id(group)] += size
+            self._stream_sizes[groups.stream_id(int(group))] += size
         return log_receipts(groups.times, Kind.GROUP)
 
 

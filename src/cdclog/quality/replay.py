@@ -190,4 +190,4 @@ class Replay:
         follows_delete = np.roll(rows.groups_with(rows.is_op(*ops))[order], 1)
         last = np.empty(len(order), np.int64)
         last[order] = numbers[latest(opens | follows_delete)]
-        return last[self.steps.group]
+        return last.take(self.steps.group)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from great_expectations import ExpectationSuite
-from great_expectations.exceptions import GreatExpectationsError
+from great_expectations.exceptions.exceptions import GreatExpectationsError
 from great_expectations.expectations.expectation import Expectation
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 from great_expectations.expectations.registry import list_registered_expectation_implementations
@@ -71,7 +71,8 @@ def _parsed(source: str, text: bytes) -> ExpectationSuite:
             raise ValueError("meta must be a JSON object")
         # Given these as JSON, ExpectationSuite would log an invalid one and go on without it.
         expectations = [_expectation(number, entry) for number, entry in enumerate(entries, 1)]
-        return ExpectationSuite(**document | {"expectations": expectations, "id": None})
+        document.update(expectations=expectations, id=None)
+        return ExpectationSuite(**document)
     except json.JSONDecodeError as error:
         raise InputError(f"{source}:{error.lineno}:{error.colno}: not JSON: {error.msg}") from None
     except ValueError as error:
@@ -80,7 +81,7 @@ def _parsed(source: str, text: bytes) -> ExpectationSuite:
 
 def _expectation(number: int, entry: object) -> Expectation:
     try:
-        fields = {"kwargs": {}} | _with_known_keys(entry, _EXPECTATION_KEYS) | {"id": None}
+        fields: dict[str, Any] = {"kwargs": {}} | _with_known_keys(entry, _EXPECTATION_KEYS) | {"id": None}
         if (type_ := fields.get("type")) not in (known := list_registered_expectation_implementations()):
             raise ValueError(f"unknown type {type_}{suggestion(str(type_), known)}")
         if QUERY in fields["kwargs"] and "{batch}" not in fields["kwargs"][QUERY]:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from great_expectations.datasource.fluent.interfaces import Batch
+from great_expectations.exceptions.exceptions import GreatExpectationsError
 from great_expectations.expectations.expectation import Expectation
 
-from cdclog.errors import suggestion
+from cdclog.errors import InputError, suggestion
 from cdclog.quality.columns import OPERATION, SEQUENCE, TIME
 from cdclog.quality.evidence import Count, Sample
 from cdclog.quality.sheet import MAX_SAMPLE_ROWS
@@ -33,7 +34,11 @@ def run_suite(user: UserSuite, rows: DataFrame, key: Sequence[str], results: Pat
     definition = source.add_dataframe_asset(user.table).add_batch_definition_whole_dataframe("staged rows")
     batch = definition.get_batch({"dataframe": rows})
 
-    outcomes, found = [], validate(batch, user.suite, results / f"user-{user.file}")
+    try:
+        found = validate(batch, user.suite, results / f"user-{user.file}")
+    except GreatExpectationsError as error:  # such as a parameter without a value
+        raise InputError(f"{user.file}: {error}") from None
+    outcomes = []
     for name, result in zip(_names(user), found, strict=True):
         is_broken = result.status in (Status.FAILED, Status.WARNED)
         checked = result.observed.get("element_count", 0)
@@ -70,8 +75,8 @@ def _names(user: UserSuite) -> list[str]:
 
 
 def _description(expectation: Expectation) -> str:
-    arguments = expectation.configuration.kwargs.items()
-    return expectation.description or shortened(", ".join(f"{name} = {value}" for name, value in arguments))
+    arguments = ", ".join(f"{name} = {value}" for name, value in expectation.configuration.kwargs.items())
+    return expectation.description or f"With {shortened(arguments)}."
 
 
 def _offence(batch: Batch, user: UserSuite, result: Result, key: Sequence[str]) -> Count:
@@ -80,15 +85,16 @@ def _offence(batch: Batch, user: UserSuite, result: Result, key: Sequence[str]) 
         count = observed["observed_value"]
         # For a query, this format holds 200 rows at most.
         rows = _look_again(batch, user, result, "COMPLETE").get("details", {}).get("unexpected_rows", [])
-        return Count(0, count, [_sample(f"The query returns {count:,} rows.", rows, count)])
-    if "unexpected_count" in observed:
-        count = observed["unexpected_count"]
+        return Count(0, count, [_sample("The query returns these rows.", rows, count)])
+    values = [{"value": value} for value in observed.get("partial_unexpected_list", [])]
+    if (count := observed.get("unexpected_count")) and "element_count" not in observed:
+        return Count(0, count, [_sample("These values break the rule.", values, count)])
+    if count:
         with_keys = {
             "result_format": "SUMMARY",
             "partial_unexpected_count": MAX_SAMPLE_ROWS,
             "unexpected_index_column_names": [TIME, SEQUENCE, OPERATION, *key],
         }
-        values = [{"value": value} for value in observed.get("partial_unexpected_list", [])]
         rows = _look_again(batch, user, result, with_keys).get("partial_unexpected_index_list") or values
         return Count(observed["element_count"], count, [_sample("These rows break the rule.", rows, count)])
     return Count(0, 1, [Sample(f"The observed value is {_text(observed.get('observed_value'))}.")])

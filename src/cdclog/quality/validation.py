@@ -11,7 +11,7 @@ from typing import Any
 
 import great_expectations as gx
 from great_expectations.core import ExpectationValidationResult
-from great_expectations.data_context import EphemeralDataContext
+from great_expectations.data_context.data_context.ephemeral_data_context import EphemeralDataContext
 from great_expectations.data_context.types.base import (
     DataContextConfig,
     InMemoryStoreBackendDefaults,
@@ -55,7 +55,8 @@ def validate(batch: Batch, suite: gx.ExpectationSuite, file: Path) -> list[Resul
         expectation.meta = (expectation.meta or {}) | {_POSITION: position}
     whole = batch.validate(numbered, expectation_parameters=suite.suite_parameters)
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(json.dumps(whole.to_json_dict(), indent=2), encoding="utf-8")
+    document = whole.to_json_dict()  # type: ignore[no-untyped-call]
+    file.write_text(json.dumps(document, indent=2), encoding="utf-8")
     found = {r.expectation_config.meta[_POSITION]: r for r in whole.results if r.expectation_config}
     return [_result(expectation, found[position]) for position, expectation in enumerate(suite.expectations)]
 

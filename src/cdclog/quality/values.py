@@ -70,7 +70,7 @@ def _totals(words: Words, counts: Ints) -> Words:
     running = np.zeros(len(words) + 1, np.uint64)
     np.cumsum(words, out=running[1:])
     ends = np.cumsum(counts)
-    return running[ends] - running[ends - counts]
+    return np.asarray(running[ends] - running[ends - counts])
 
 
 def as_python(values: pa.Array, type_: CqlType) -> list[Value]:

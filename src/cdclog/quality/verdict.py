@@ -44,12 +44,14 @@ class Outcome:
         name = f"{self.suite}.{self.rule}"
         if self.reason:
             return [f"{name}: {self.status}: {self.reason}"]
-        return [
-            f"{table}: {name}: {count.violations:,} of {count.checked:,} break the rule: {self.description}"
-            if count.checked
-            else f"{table}: {name}: {self.description} {count.samples[0].note}"
-            for table, count in self.offences.items()
-        ] or [f"{name}: {self.status}: {self.description}"]
+        lines = []
+        for table, count in self.offences.items():
+            amount = f"{count.violations:,} violation{'' if count.violations == 1 else 's'}"
+            among = f" in {count.checked:,}" if count.checked else ""
+            # A note about rows makes sense only beside them, in the report.
+            notes = [sample.note for sample in count.samples[:1] if not sample.rows]
+            lines.append(" ".join([f"{table}: {name}: {amount}{among}:", self.description, *notes]))
+        return lines or [f"{name}: {self.status}: {self.description}"]
 
 
 @dataclass(frozen=True)
