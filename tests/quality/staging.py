@@ -74,4 +74,6 @@ def stage(cql, published="", begin=BEGINNING, end=FOREVER, open_bounds=False):
 
 def _widened(writes, schema):
     known = writes.schema.names
-    return pa.record_batch([writes[f.name] if f.name in known else pa.nulls(len(writes), f.type) for f in schema], schema)
+    return pa.record_batch(
+        [writes[f.name] if f.name in known else pa.nulls(len(writes), f.type) for f in schema], schema
+    )

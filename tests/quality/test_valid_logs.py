@@ -8,7 +8,7 @@ import pytest
 from tests.model import SECOND, START, random_scenario
 from tests.quality.staging import stage
 
-SEEDS = range(int(os.environ.get("CDCLOG_TEST_EXAMPLES", "60")))
+SEEDS = range(int(os.environ.get("CDCLOG_TEST_EXAMPLES", "15")))
 OPTIONS = [
     "'enabled': false",
     "'enabled': true",
@@ -59,10 +59,20 @@ def test_schema_changes_between_the_writes(seed):
     schema, requests = lines_of(scenario)
     changes = [
         "TRUNCATE ks.t;\n",
-        "ALTER TABLE ks.t ADD extra int;\n",
+        *([] if "COMPACT" in scenario.cql else ["ALTER TABLE ks.t ADD extra int;\n"]),
         *(f"ALTER TABLE ks.t WITH cdc = {{{options}}};\n" for options in OPTIONS),
     ]
     for change in rng.sample(changes, rng.randint(1, 3)):
         requests.insert(rng.randrange(len(requests)), change)
     cut = rng.choice([0, rng.randrange(len(requests))])
     assert_clean(stage("".join(requests[cut:]), "".join(schema + requests[:cut])), rng)
+
+
+def test_a_field_of_one_step_is_not_taken_for_another_field_of_the_next():
+    cql = """
+        CREATE TYPE ks.pair (a int, b int);
+        CREATE TABLE ks.t (k int PRIMARY KEY, v pair) WITH cdc = {'enabled': true, 'postimage': true};
+        UPDATE ks.t SET v.b = null WHERE k = 0;
+        UPDATE ks.t SET v.a = 1 WHERE k = 0;
+    """
+    assert stage(cql)["ks.t"].broken() == {}

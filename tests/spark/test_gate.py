@@ -1,5 +1,9 @@
 """Nothing unchecked is visible."""
 
+import json
+import re
+from pathlib import Path
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -7,17 +11,28 @@ import pytest
 import cdclog
 from cdclog import PlatformError, QualityError
 from cdclog.pipeline import check as check_stage
+from cdclog.pipeline import inspection
 from cdclog.pipeline.emit import emit
 from cdclog.pipeline.ingest import ingest
 from cdclog.pipeline.plan import plan
 from cdclog.pipeline.publish import publish
 from cdclog.pipeline.run import Run
+from cdclog.quality.verdict import Status, Verdict
 from tests.support import project
 
 pytestmark = pytest.mark.spark
 
 TABLE = "CREATE TABLE a.t (k int PRIMARY KEY, v int) WITH cdc = {'enabled': true};"
 WRITE = "UPDATE a.t USING TTL 500 SET v = 1 WHERE k = 0;"
+MANUAL = Path(__file__).parents[2] / "docs" / "quality.md"
+
+
+def report_of(site, run):
+    return (site.warehouse / "reports" / f"run-{run}.html").read_text(encoding="utf-8")
+
+
+def example(language):
+    return re.search(f"```{language}\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)[1]
 
 
 def test_a_failed_check_exits_1_publishes_nothing_and_loses_nothing(site, monkeypatch):
@@ -36,13 +51,15 @@ def test_a_failed_check_exits_1_publishes_nothing_and_loses_nothing(site, monkey
         patch.setattr(check_stage, "check", spoil_then_check)
         code, _, err = site.command("run", site.drop(TABLE, WRITE))
     assert code == 1
-    assert "ttl" in err
+    assert "a.t: ttl.ttl_in_range: 1 violation in 1" in err
+    assert "Run 1: failed its checks" in report_of(site, 1)
     assert site.rows("show") == []
     with site.open() as warehouse, pytest.raises(QualityError):
         publish(Run(warehouse, checked[0]))
 
     site.run()
     assert project(site.rows("show"), "v", "ttl") == [(1, 500)]
+    assert "Run 2: published" in report_of(site, 2)
     assert cdclog.expire(warehouse=site.warehouse).abandoned_runs == checked
     assert not list((site.warehouse / "staging").iterdir())
 
@@ -61,3 +78,61 @@ def test_a_staged_run_cannot_publish_unchecked_or_after_it_was_overtaken(site):
         with pytest.raises(PlatformError, match="has changed since run 1 was planned"):
             publish(slow)
     assert project(site.rows("show"), "v") == [(1,)]
+
+
+def test_tables_share_one_job_that_finds_what_the_driver_would(site, monkeypatch):
+    other = [text.replace("a.t", "a.u") for text in (TABLE, WRITE)]
+    site.drop(TABLE, *other, *(WRITE.replace("k = 0", f"k = {k}") for k in range(20)))
+    cdclog.list_generations(warehouse=site.warehouse)
+    with site.open() as warehouse:
+        run = plan(warehouse, [str(site.landing)])
+        [generation] = ingest(run).generations
+        emit(run, generation)
+        on_driver = check_stage.check(run, generation)
+
+        monkeypatch.setattr(inspection, "BYTES_WORTH_A_JOB", 0)
+        monkeypatch.setattr(inspection, "RECEIPTS_PER_BUCKET", 20)
+        context = run.spark.sparkContext
+        context.setLocalProperty("spark.jobGroup.id", "one job")
+        on_executors = check_stage.check(run, generation)
+        context.setLocalProperty("spark.jobGroup.id", None)
+    assert len(context.statusTracker().getJobIdsForGroup("one job")) == 1
+    assert on_executors == on_driver
+    assert next(o.checked for o in on_executors.outcomes if o.rule == "every_write_is_logged") == 21
+
+
+def test_the_manuals_suite_blocks_and_warns_and_a_broken_check_blocks(site, tmp_path):
+    config, file = tmp_path / "cdclog.toml", tmp_path / "suites" / "orders.json"
+    config.write_text(example("toml"))
+    file.parent.mkdir()
+    suite = json.loads(example("json"))
+    known_status, has_total = suite["expectations"]
+    broken = {"type": "expect_column_values_to_not_be_null", "kwargs": {"column": "x"}, "severity": "info"}
+    distinct = known_status | {"type": "expect_column_distinct_values_to_be_in_set", "severity": "warning"}
+    site.drop(
+        "CREATE TABLE shop.orders (customer text, order_no int, status text, total decimal, "
+        "PRIMARY KEY (customer, order_no)) WITH cdc = {'enabled': true};",
+        "INSERT INTO shop.orders (customer, order_no, status, total) VALUES ('ada', 1, 'paid', 9.50);",
+        "INSERT INTO shop.orders (customer, order_no, status) VALUES ('bob', 2, '<script>lost</script>');",
+    )
+
+    file.write_text(json.dumps(suite | {"expectations": [known_status, has_total, broken]}))
+    code, _, err = site.command("run", site.landing, "--config", config)
+    assert code == 1
+    assert "shop.orders: orders.known_status: 1 violation in 2" in err
+    assert "<td>&lt;script&gt;lost&lt;/script&gt;</td>" in report_of(site, 1)
+    with site.open() as warehouse:
+        status, total, error = Run(warehouse, 1).load(Verdict, "check-1").outcomes[-3:]
+    assert [status.status, total.status, error.status] == [Status.FAILED, Status.WARNED, Status.ERRORED]
+    assert "bob" in status.offences["shop.orders"].samples[0].rows[0]
+    assert total.offences["shop.orders"].samples[0].rows == [["bob", "2"]]
+    assert '"x"' in error.reason
+    stored = site.warehouse / "runs" / "1" / "validations" / "1" / "user-orders.json"
+    assert json.loads(stored.read_text())["statistics"]["unsuccessful_expectations"] == 3
+
+    file.write_text(json.dumps(suite | {"expectations": [has_total, distinct]}))
+    code, _, err = site.command("run", site.landing, "--config", config)
+    assert code == 0
+    assert "orders.insert_has_total" in err
+    assert "Run 2: published, with warnings" in report_of(site, 2)
+    assert "<td>&lt;script&gt;lost&lt;/script&gt;</td>" in report_of(site, 2)
