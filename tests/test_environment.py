@@ -5,7 +5,7 @@ import errno
 import pytest
 
 from cdclog import PlatformError
-from cdclog.pipeline import ingest
+from cdclog.pipeline import staging
 from cdclog.pipeline.java import check_java
 from tests.support import command
 
@@ -33,7 +33,7 @@ def test_a_full_disk(tmp_path, monkeypatch):
     def fail(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(ingest.pq, "write_table", fail)
+    monkeypatch.setattr(staging.pq.ParquetWriter, "write_batch", fail)
     (tmp_path / "in.cql").write_text("CREATE TABLE a.t (k int PRIMARY KEY); DELETE FROM a.t WHERE k = 1;")
     code, _, err = command("run", tmp_path / "in.cql", "--warehouse", tmp_path / "w")
     assert code == 3

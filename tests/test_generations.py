@@ -190,6 +190,6 @@ def test_a_hundred_thousand_streams(warehouse):
     own_tokens = np.array([struct.unpack(">q8x", id_)[0] for id_ in streams.sorted_ids.to_pylist()])
     assert generation.streams == 100_000
     # A shard with no token in a range borrows the range's end.
-    own_tokens = np.setdiff1d(own_tokens, np.frombuffer(streams.range_ends, ">i8"))
-    assert len(own_tokens) > 40_000
-    assert (own_tokens[streams.locate(own_tokens)] == own_tokens).all()
+    owners = np.flatnonzero(~np.isin(own_tokens, np.frombuffer(streams.range_ends, ">i8")))
+    assert len(owners) > 40_000
+    assert (streams.locate(own_tokens[owners]) == owners).all()

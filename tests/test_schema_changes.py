@@ -6,7 +6,8 @@ import pytest
 
 from cdclog import InputError
 from cdclog.cql.schema import Schema
-from cdclog.sources.cql_plan import Bookmark, Planner
+from cdclog.sources.planner import Planner
+from cdclog.sources.splits import Bookmark, Source
 from tests.support import START, log_rows, project, state_rows
 
 TABLE = "USE a; CREATE TABLE t (k int PRIMARY KEY, v int) WITH cdc = {'enabled': true, 'preimage': 'full'};"
@@ -96,7 +97,7 @@ def test_if_clauses_make_a_change_harmless():
 
 def declared(schema, text):
     planner = Planner(schema, declared=Schema())
-    planner.scan("schema.cql", io.BytesIO(text.encode()), Bookmark(), START)
+    planner.scan(Source("schema.cql"), io.BytesIO(text.encode()), Bookmark(), START, is_final=True)
     planner.check()
     return planner.schema
 

@@ -55,6 +55,15 @@ def run(
     inputs: Paths = (),
     *,
     schema: StrPath | None = None,
+    table: str | None = None,
+    format: str | None = None,
+    preimage: bool | str | None = None,
+    postimage: bool | None = None,
+    snapshot: bool = False,
+    on_error: str | None = None,
+    timestamp_column: str | None = None,
+    null_deletes: bool | None = None,
+    null_marker: str | None = None,
     warehouse: StrPath | None = None,
     config: StrPath | None = None,
 ) -> RunSummary:
@@ -66,10 +75,21 @@ def run(
         _paths(inputs) or list(settings.inputs),
         os.fspath(schema) if schema else settings.schema,
     )
+    options = settings.options.overridden(
+        table=table,
+        format=format,
+        preimage=preimage,
+        postimage=postimage,
+        snapshot=snapshot,
+        on_error=on_error,
+        timestamp_column=timestamp_column,
+        null_deletes=null_deletes,
+        null_marker=null_marker,
+    )
     if not paths and not schema_file:
         raise InputError("there is no input: name a file or folder, or set inputs in cdclog.toml")
     with open_warehouse(warehouse, config, create=True) as opened:
-        return run_pipeline(opened, paths, schema_file)
+        return run_pipeline(opened, paths, schema_file, options)
 
 
 def show(
@@ -90,7 +110,7 @@ def show(
     wanted = read.LogFilter.of(key or {}, stream, since, until, columns, limit)
     with open_warehouse(warehouse, config) as opened:
         published = opened.published()
-        return read.as_arrow(read.read_log(opened, published, read.find_table(published, table), wanted))
+        return read.as_arrow(read.read_log(opened, published, published.schema.find(table), wanted))
 
 
 def state(table: str, *, warehouse: StrPath | None = None, config: StrPath | None = None) -> pa.Table:
@@ -99,7 +119,7 @@ def state(table: str, *, warehouse: StrPath | None = None, config: StrPath | Non
 
     with open_warehouse(warehouse, config) as opened:
         published = opened.published()
-        return read.as_arrow(read.read_state(opened, published, read.find_table(published, table)))
+        return read.as_arrow(read.read_state(opened, published, published.schema.find(table)))
 
 
 def status(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> Status:
@@ -169,9 +189,10 @@ def import_generations(
     from cdclog.pipeline.generations import add_generations
     from cdclog.sources.files import find_files
     from cdclog.sources.generation_exports import read_generations
+    from cdclog.store.warehouse import IMPORTED_ORIGIN
 
     with open_warehouse(warehouse, config, create=True) as opened:
         found = read_generations(
             (file.location for file in find_files(_paths(files), opened.root)), ignore_msb
         )
-        return add_generations(opened, found, "imported", replace_default=True)
+        return add_generations(opened, found, IMPORTED_ORIGIN, replace_default=True)

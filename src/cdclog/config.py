@@ -59,7 +59,11 @@ _KEYS: dict[str, type] = {
     "airflow.parallelism": int,
     "airflow.port": int,
 }
-_RANGES = {"airflow.retries": (0, 100), "airflow.parallelism": (1, 1024), "airflow.port": (1, 65535)}
+_RANGES: dict[str, tuple[int, int]] = {
+    "airflow.retries": (0, 100),
+    "airflow.parallelism": (1, 1024),
+    "airflow.port": (1, 65535),
+}
 _CHOICES = {"open_bounds": ("omitted", "explicit"), **CHOICES}
 _LOCATIONS = ("warehouse", "storage", "inputs", "schema", "suites")
 _TYPE_NAMES = {
@@ -132,7 +136,7 @@ def _entries(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def _checked(key: str, value: Any, folder: Path) -> Any:
-    wanted = _KEYS[key]
+    wanted: Any = _KEYS[key]
     if key == "preimage" and isinstance(value, bool):
         value = str(value).lower()
     if type(value) is not wanted or (wanted is list and not all(isinstance(item, str) for item in value)):

@@ -40,8 +40,8 @@ class PlatformError(CdclogError):
     exit_code = 3
 
 
-def suggestion(wrong: str, known: Iterable[str]) -> str:
+def suggestion(wrong: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """The end of a message about an unknown name."""
     by_lower_case = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(wrong.lower(), by_lower_case, n=1)
+    close = difflib.get_close_matches(wrong[:200].lower(), by_lower_case, n=1, cutoff=cutoff)
     return f"; did you mean {by_lower_case[close[0]]}?" if close else ""

@@ -61,12 +61,12 @@ def test_expiry(site, monkeypatch):
     too_late = site.drop(put(3, 5, "v = 0"), put(0, 22, "v = 2"))
     code, _, err = site.command("run", site.landing)
     assert code == 2
-    assert f"{too_late}:2: this write to a.t at 1970-01-01T00:00:00.000022Z is too late" in err
-    assert f"{too_late}:1" not in err
-    too_late.unlink()
+    assert f"{too_late}:2:1: this write to a.t at 1970-01-01T00:00:00.000022Z is too late" in err
+    assert f"{too_late}:1:" not in err
 
     later = [put(0, 23, "s += {3}"), put(0, 24, "v = 4", row=1), put(1, 11, "v = 2"), put(3, 5, "v = 0")]
-    site.run(*later)
+    site.drop(*later[:-1])
+    assert cdclog.run(site.landing, on_error="quarantine", warehouse=site.warehouse).rejected == 1
     expected = log_rows(SCHEMA + "".join([*old, *recent, *later]))["a.t"]
     assert site.rows("show", "t") == [
         row for row in expected if micros(row) > {0: 22, 1: 10}.get(row["k"], 0)

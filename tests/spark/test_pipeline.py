@@ -7,8 +7,7 @@ import pytest
 
 import cdclog
 from cdclog import times
-from cdclog.pipeline import ingest
-from cdclog.sources import cql_plan
+from cdclog.sources import splits
 from tests.model import random_scenario
 from tests.support import START, log_rows, micros, project, state_rows
 
@@ -34,8 +33,7 @@ def without_streams(rows):
 
 def test_shuffled_and_repeated_runs_give_the_log_of_one(site, monkeypatch):
     # Small splits, so that parsing runs on Spark's workers.
-    monkeypatch.setattr(cql_plan, "SPLIT_BYTES", 8000)
-    monkeypatch.setattr(ingest, "SPLIT_BYTES", 8000)
+    monkeypatch.setattr(splits, "SPLIT_BYTES", 8000)
     ddl, statements = "", []
     for seed in (3, 11, 17):
         scenario = random_scenario(seed, reorderable=True)
@@ -127,5 +125,5 @@ def test_a_list_index_out_of_range_stops_the_run_by_name(site):
     )
     code, _, err = site.command("run", file)
     assert code == 2
-    assert f"{file}:2: list index 0 is out of range" in err
+    assert f"{file}:2:1: list index 0 is out of range" in err
     assert cdclog.status(warehouse=site.warehouse).tables == []

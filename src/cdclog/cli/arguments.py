@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from cdclog.cli import commands
+from cdclog.options import CHOICES
 
 _EXIT_CODES = "Exit codes: 0 done, 1 a quality check failed, 2 bad input or usage, 3 the environment failed."
 _TIME = "ISO 8601 (UTC unless it names a zone) or microseconds"
@@ -23,13 +24,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     _verb(verbs, "demo", commands.demo, "run a bundled shop's writes, and show some of their log")
 
-    run = _verb(verbs, "run", commands.run, "read new writes, then compute, check and publish their log")
-    run.add_argument(
-        "inputs", nargs="*", metavar="INPUT", help="files, folders, patterns or URIs of CQL text"
-    )
-    run.add_argument(
-        "--schema", metavar="FILE", help="CQL that defines the tables; may be given on every run"
-    )
+    _add_run(verbs)
 
     show = _verb(verbs, "show", commands.show, "print the published log")
     _add_output(show)
@@ -61,6 +56,52 @@ def build_parser() -> argparse.ArgumentParser:
     airflow = _verb(verbs, "airflow", commands.airflow, "start a local Airflow with the DAGs loaded")
     airflow.add_argument("args", nargs="*", metavar="-- ARGS", help="run Airflow's own command line instead")
     return parser
+
+
+def _add_run(verbs: Any) -> None:
+    run = _verb(verbs, "run", commands.run, "read new writes, then compute, check and publish their log")
+    run.add_argument(
+        "inputs",
+        nargs="*",
+        metavar="INPUT",
+        help="files, folders, patterns or URIs: CQL, statement records, rows or CDC log exports",
+    )
+    _add_reading(run)
+    run.add_argument(
+        "--preimage", choices=CHOICES["preimage"], help="override the table's cdc option, from this run on"
+    )
+    run.add_argument("--postimage", action=argparse.BooleanOptionalAction, help="likewise")
+    run.add_argument(
+        "--snapshot",
+        action="store_true",
+        help="take rows and statements as the table's earlier contents, and do not log them",
+    )
+    run.add_argument(
+        "--on-error",
+        choices=CHOICES["on_error"],
+        help="stop at bad input (default), or set it aside and publish the rest",
+    )
+    run.add_argument(
+        "--timestamp-column", metavar="NAME", help="the column of rows that holds each write's timestamp"
+    )
+    run.add_argument(
+        "--null-deletes",
+        action=argparse.BooleanOptionalAction,
+        help="a null in a row deletes the cell; by default it leaves it alone",
+    )
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--schema",
+        metavar="FILE",
+        help="CQL that defines the tables, such as DESCRIBE SCHEMA's; may be given every time",
+    )
+    parser.add_argument("--table", metavar="KS.T", help="the table that rows and log exports belong to")
+    parser.add_argument("--format", choices=CHOICES["format"], help="default: detected for each file")
+    parser.add_argument(
+        "--null-marker", metavar="TEXT", help="what stands for null in CSV, as cqlsh's NULL option"
+    )
 
 
 def _add_generations(verbs: Any) -> None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import sys
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 from cdclog import api
 from cdclog.config import load_settings
 from cdclog.errors import InputError
+from cdclog.options import RunOptions
 
 
 def _place(arguments: Namespace) -> dict[str, Any]:
@@ -26,7 +27,8 @@ def demo(arguments: Namespace) -> None:
 def run(arguments: Namespace) -> None:
     from cdclog.cli import describe
 
-    print(describe.run(api.run(arguments.inputs, schema=arguments.schema, **_place(arguments))))
+    options = {option.name: getattr(arguments, option.name) for option in fields(RunOptions)}
+    print(describe.run(api.run(arguments.inputs, schema=arguments.schema, **options, **_place(arguments))))
 
 
 def show(arguments: Namespace) -> None:
@@ -45,7 +47,7 @@ def show(arguments: Namespace) -> None:
     with api.open_warehouse(**_place(arguments)) as warehouse, explained(warehouse):
         published = warehouse.published()
         if arguments.table:
-            tables = [read.find_table(published, arguments.table)]
+            tables = [published.schema.find(arguments.table)]
         else:
             tables = [table for _, table in sorted(published.schema.tables.items()) if table.log_version]
             if wanted.key and len(tables) > 1:
@@ -62,7 +64,7 @@ def state(arguments: Namespace) -> None:
     with api.open_warehouse(**_place(arguments)) as warehouse, explained(warehouse):
         published = warehouse.published()
         for name in [arguments.table] if arguments.table else sorted(published.schema.tables):
-            rows = read.read_state(warehouse, published, read.find_table(published, name))
+            rows = read.read_state(warehouse, published, published.schema.find(name))
             FORMATS[arguments.format](rows, sys.stdout, not arguments.table)
 
 

@@ -38,7 +38,7 @@ def run_demo(warehouse: str | None, config: str | None) -> None:
         published = opened.published()
         wanted = read.LogFilter(key={"customer": shop.FEATURED_CUSTOMER}, columns=columns)
         write_table(
-            read.read_log(opened, published, read.find_table(published, "shop.orders"), wanted),
+            read.read_log(opened, published, published.schema.find("shop.orders"), wanted),
             sys.stdout,
             False,
         )

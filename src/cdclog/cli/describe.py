@@ -32,10 +32,13 @@ def run(summary: RunSummary) -> str:
     consumed = f"{_count(counts.files_already_consumed, 'file')} already consumed"
     if summary.run is None:
         return f"Nothing new: {consumed}."
-    lines = [
-        f"Run {summary.run} published {_count(counts.statements, 'statement')} "
-        f"from {_count(counts.files, 'file')} "
+    statements = (
+        f"{_count(counts.statements, 'statement')} "
         f"({counts.schema_statements:,} on the schema, {counts.not_writes:,} not writes)"
+    )
+    read = [_count(counts.records, "row")] * bool(counts.records) + [statements] * bool(counts.statements)
+    lines = [
+        f"Run {summary.run} published {' and '.join(read) or 'nothing'} from {_count(counts.files, 'file')}"
         + (f"; {consumed}." if counts.files_already_consumed else ".")
     ]
     if summary.tables:
@@ -45,7 +48,7 @@ def run(summary: RunSummary) -> str:
             "logged",
             "duplicates",
             "no-ops",
-            "CDC off",
+            "state only",
             "late",
             "new rows",
             "restated rows",
@@ -54,9 +57,21 @@ def run(summary: RunSummary) -> str:
             "",
             _grid(header, ((name, table.writes, *astuple(table)) for name, table in summary.tables.items())),
         ]
+    if summary.rejected:
+        lines += ["", *_rejects(summary)]
+    lines += [f"\n{note}" for note in summary.notes]
     if summary.report:
         lines += ["", f"Report: {summary.report}"]
     return "\n".join(lines)
+
+
+def _rejects(summary: RunSummary) -> list[str]:
+    hidden = summary.rejected - len(summary.rejects)
+    return [
+        f"Run {summary.run} set {_count(summary.rejected, 'reject')} aside in {summary.rejects_folder}:",
+        *(f"  {printable(reject)}" for reject in summary.rejects),
+        *([f"  ... and {hidden:,} more"] * bool(hidden)),
+    ]
 
 
 def generations(found: list[Generation]) -> str:
@@ -75,6 +90,12 @@ def status(found: Status) -> str:
             _grid(["table", "log rows", "watermark", "cdc"], tables),
             generations(found.generations),
             _grid(["run", "started", "status", "outcome"], runs),
+            *(
+                f"{t.name}: {_count(t.waiting_groups, 'group')} cut short, waiting for the rest"
+                for t in found.tables
+                if t.waiting_groups
+            ),
+            *("\n".join(_rejects(r.summary)) for r in found.runs_with_rejects if r.summary),
         )
     )
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from cdclog.cql.bindings import Bindings
 from cdclog.cql.lexer import CqlError, Kind, Token, UnfinishedError, excerpt, tokenize
-from cdclog.cql.syntax import Name, QualifiedName
+from cdclog.cql.syntax import Bound, Constant, Name, QualifiedName
 
 T = TypeVar("T")
 
@@ -20,7 +22,8 @@ _RESERVED = frozenset(
 
 
 class Cursor:
-    def __init__(self, statement: str) -> None:
+    def __init__(self, statement: str, bindings: Bindings | None = None) -> None:
+        self._bindings = bindings
         self.tokens = tokenize(statement)
         self._index = 0
         self._depth = 0
@@ -59,6 +62,32 @@ class Cursor:
         if self.token.kind is not kind:
             raise self.unexpected(kind.value)
         return self.advance()
+
+    def bound(self) -> Bound | None:
+        """The value of a bind marker, if one comes next."""
+        at = self.token.at
+        if not (self.sees("?") or self.sees(":")):
+            return None
+        if self._bindings is None:
+            raise CqlError("a bind marker has no value here: write the value itself", at)
+        name = self.name().text if self.advance().text == ":" else None
+        return Bound(self._bindings.take(name, at), at)
+
+    def bound_values(self) -> list[Any]:
+        """Once the statement is parsed."""
+        if self._bindings is None:
+            return []
+        self._bindings.check_all_used()
+        return self._bindings.used
+
+    def constant(self, kind: Kind) -> Constant:
+        """An integer or a string, written out or bound."""
+        if not (bound := self.bound()):
+            return Constant(*self.take(kind))
+        pattern = r"-?[0-9]+" if kind is Kind.INTEGER else r"(?s).*"
+        if not isinstance(bound.node, str) or not re.fullmatch(pattern, bound.node):
+            raise CqlError(f"this bind marker needs {kind.value}", bound.at)
+        return Constant(kind, str(bound.node), bound.at)
 
     def unexpected(self, wanted: str) -> CqlError:
         token = self.token

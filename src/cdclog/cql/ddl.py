@@ -7,7 +7,7 @@ from dataclasses import replace
 from cdclog.cql import definitions, syntax
 from cdclog.cql.differences import table_difference, type_difference, version_difference
 from cdclog.cql.lexer import CqlError, excerpt
-from cdclog.cql.schema import LOG_SUFFIX, Column, Schema, Table, Version, full_name
+from cdclog.cql.schema import LOG_SUFFIX, CdcOptions, Column, Schema, Table, Version, full_name
 from cdclog.cql.terms import field_index
 from cdclog.cql.types import DURATION, NATIVE_NAMES, CqlType, MapType, SetType, UserType, parts, rebuilt
 from cdclog.errors import suggestion
@@ -52,6 +52,8 @@ def declare(
     """
     if isinstance(statement, syntax.Drop | syntax.Truncate):
         raise CqlError("a schema file can be read again, so it must not DROP or TRUNCATE: use an input file")
+    if _describes_a_log(declared, statement, keyspace):
+        return schema, declared
     try:
         declared = apply(declared, statement, keyspace)
     except CqlError:  # It builds on something that the file does not define.
@@ -64,6 +66,29 @@ def declare(
         elif key in declared.tables and _has_been_through(schema.tables[key], declared.tables[key]):
             return schema, declared
     return apply(schema, statement, keyspace), declared
+
+
+def _describes_a_log(declared: Schema, statement: syntax.SchemaChange, keyspace: str | None) -> bool:
+    """DESCRIBE prints a log table's options after its base table, and once printed its whole definition."""
+    if isinstance(statement, syntax.CreateTable):
+        if [name.text for name in statement.partition_key] != ["cdc$stream_id"]:
+            return False
+    elif not (isinstance(statement, syntax.Alter) and statement.options):
+        return False
+    key = full_name(statement.name, keyspace)
+    return (
+        key.endswith(LOG_SUFFIX)
+        and key not in declared.tables
+        and key.removesuffix(LOG_SUFFIX) in declared.tables
+    )
+
+
+def with_cdc(schema: Schema, table: Table, cdc: CdcOptions, has_writes: bool) -> Schema:
+    """As ALTER TABLE does. `has_writes` says whether any may belong to the version that this ends."""
+    ended = replace(
+        table, versions=(*table.versions[:-1], replace(table.current, may_have_writes=has_writes))
+    )
+    return _with_checked(schema, ended.followed_by(replace(table.current, cdc=cdc)), 0)
 
 
 def _has_been_through(stored: Table, declared: Table) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import math
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,18 +29,38 @@ from cdclog.cql.types import (
 )
 from cdclog.errors import suggestion
 
+ScalarReader = Callable[[str, str], Value]  # takes a native type's name, and text
+
 
 class _Number(str):
     """A JSON number, kept as its digits so that none are lost."""
 
 
+class BrokenJsonError(ValueError):
+    def __init__(self, cause: str, at: int = 0) -> None:
+        super().__init__(f"the JSON is broken at character {at + 1}: {cause}")
+        self.cause, self.at = cause, at
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise BrokenJsonError(f"the key {excerpt(key)} is given twice")
+    return members
+
+
+_decode = json.JSONDecoder(
+    parse_int=_Number, parse_float=_Number, parse_constant=_Number, object_pairs_hook=_members
+).decode
+
+
 def load(text: str) -> Any:
     try:
-        return json.loads(text, parse_int=_Number, parse_float=_Number, parse_constant=_Number)
+        return _decode(text)
     except json.JSONDecodeError as error:
-        raise ValueError(f"the JSON is broken at character {error.pos + 1}: {error.msg}") from None
+        raise BrokenJsonError(error.msg, error.pos) from None
     except RecursionError:
-        raise ValueError("the JSON is nested too deeply") from None
+        raise BrokenJsonError("it is nested too deeply") from None
 
 
 def name_of(key: str) -> str:
@@ -47,49 +69,54 @@ def name_of(key: str) -> str:
     return key[1:-1].replace('""', '"') if is_quoted else key.lower()
 
 
-def from_json(node: Any, type_: CqlType) -> Value:
+def are_scalar_text(nodes: list[Any], type_: Native) -> bool:
+    """Whether each node is null, or text that may spell a value of the type."""
+    return set(map(type, nodes)) <= {type(None), str, str if type_.name in ("text", "ascii") else _Number}
+
+
+def from_json(node: Any, type_: CqlType, scalar: ScalarReader = parse_scalar) -> Value:
     """Raises ValueError if the node, from `load`, is no value of the type."""
     if node is None:
         return None
     if isinstance(type_, Native):
-        return _scalar(node, type_)
+        return _scalar(node, type_, scalar)
+
+    def element(item: Any, item_type: CqlType) -> Value:
+        if (value := from_json(item, item_type, scalar)) is None:
+            raise ValueError("a collection cannot hold null")
+        return value
+
     if type(node) is str:  # Map keys hold JSON inside a string.
         node = load(node)
     match type_, node:
         case ListType(), list():
-            return [_element(item, type_.element) for item in node]
+            return [element(item, type_.element) for item in node]
         case VectorType(), list() if len(node) == type_.size:
-            return [_element(item, type_.element) for item in node]
+            return [element(item, type_.element) for item in node]
         case SetType(), list():
-            return sorted_set((_element(item, type_.element) for item in node), type_.element)
+            return sorted_set((element(item, type_.element) for item in node), type_.element)
         case MapType(), dict():
-            entries = ((_element(k, type_.key), _element(v, type_.value)) for k, v in node.items())
+            entries = ((element(k, type_.key), element(v, type_.value)) for k, v in node.items())
             return sorted_map(entries, type_.key)
         case TupleType(), list() if len(node) <= len(type_.items):
-            return {slot(n): from_json(item, type_.items[n]) for n, item in enumerate(node)}
+            return {slot(n): from_json(item, type_.items[n], scalar) for n, item in enumerate(node)}
         case UserType(), dict():
-            fields = {_field_index(key, type_): item for key, item in node.items()}
-            return {slot(n): from_json(item, type_.items[n]) for n, item in fields.items()}
+            fields = {field_index(key, type_): item for key, item in node.items()}
+            return {slot(n): from_json(item, type_.items[n], scalar) for n, item in fields.items()}
     raise ValueError(f"this JSON value is not a {type_}")
 
 
-def _scalar(node: Any, type_: Native) -> Value:
+def _scalar(node: Any, type_: Native, scalar: ScalarReader) -> Value:
     wants_string = type_.name in ("text", "ascii")
     if isinstance(node, list | dict) or (wants_string and type(node) is not str):
         raise ValueError(f"this JSON value is not a {type_}")
     try:
-        return parse_scalar(type_.name, str(node))
+        return scalar(type_.name, str(node))
     except ValueError as error:
         raise ValueError(f"{excerpt(str(node))} is not a valid {type_}: {error}") from None
 
 
-def _element(node: Any, type_: CqlType) -> Value:
-    if node is None:
-        raise ValueError("a collection cannot hold null")
-    return from_json(node, type_)
-
-
-def _field_index(key: str, type_: UserType) -> int:
+def field_index(key: str, type_: UserType) -> int:
     name = key if key in type_.names else name_of(key)
     if name not in type_.names:
         raise ValueError(f"type {type_.name} has no field {excerpt(name)}{suggestion(name, type_.names)}")

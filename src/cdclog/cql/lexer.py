@@ -16,14 +16,12 @@ class CqlError(InputError):
         super().__init__(cause)
         self.at = at
 
-    def locate(self, source: str, statement: str, line: int, column: int) -> str:
-        """The message as `source:line:column: cause`, given where the statement starts."""
+    def place(self, statement: str, line: int, column: int) -> tuple[int, int]:
+        """The fault's line and column, given those of the statement."""
         before = statement[: self.at]
         if breaks := before.count("\n"):
-            line, column = line + breaks, len(before) - before.rindex("\n")
-        else:
-            column += len(before)
-        return f"{source}:{line}:{column}: {self}"
+            return line + breaks, len(before) - before.rindex("\n")
+        return line, column + len(before)
 
 
 class UnfinishedError(CqlError):

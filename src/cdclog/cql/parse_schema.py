@@ -95,7 +95,13 @@ def _field(cursor: Cursor) -> syntax.ColumnDefinition:
 
 
 def _column(cursor: Cursor) -> syntax.ColumnDefinition:
-    return syntax.ColumnDefinition(cursor.name(), type_name(cursor), cursor.accept("static"))
+    definition = syntax.ColumnDefinition(cursor.name(), type_name(cursor), cursor.accept("static"))
+    # Neither ScyllaDB's per-row expiry nor Cassandra's masking changes what a write logs.
+    cursor.accept("ttl")
+    if cursor.accept("masked", "with") and not cursor.accept("default"):
+        cursor.qualified_name()
+        cursor.enclosed("(", term, ")")
+    return definition
 
 
 def _renaming(cursor: Cursor) -> tuple[syntax.Name, syntax.Name]:

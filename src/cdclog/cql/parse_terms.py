@@ -38,8 +38,8 @@ def _compound_term(cursor: Cursor) -> syntax.Term:
         return _braced(cursor, at)
     if cursor.accept("("):
         return _parenthesised(cursor, at)
-    if cursor.sees("?") or cursor.sees(":"):
-        raise CqlError("a bind marker has no value here: write the value itself", at)
+    if bound := cursor.bound():
+        return bound
     sign = "-" if cursor.accept("-") else ""
     kind, text, _ = cursor.token
     if kind is Kind.WORD and (text in _VALUE_WORDS or _ISO_DURATION.fullmatch(text)):

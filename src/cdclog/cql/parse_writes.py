@@ -39,7 +39,7 @@ def _insert(cursor: Cursor) -> syntax.Write:
     table = cursor.qualified_name()
     statement: syntax.Write
     if cursor.accept("json"):
-        document = syntax.Constant(*cursor.take(Kind.STRING))
+        document = cursor.constant(Kind.STRING)
         omitted_are_null = not cursor.accept("default", "unset")
         if omitted_are_null:
             cursor.accept("default", "null")
@@ -82,11 +82,11 @@ def _using(cursor: Cursor) -> syntax.Using:
     more = cursor.accept("using")
     while more:
         if using.timestamp is None and cursor.accept("timestamp"):
-            using.timestamp = syntax.Constant(*cursor.take(Kind.INTEGER))
+            using.timestamp = cursor.constant(Kind.INTEGER)
         elif using.ttl is None and cursor.accept("ttl"):
-            using.ttl = syntax.Constant(*cursor.take(Kind.INTEGER))
+            using.ttl = cursor.constant(Kind.INTEGER)
         elif cursor.accept("timeout"):
-            cursor.take(Kind.DURATION)
+            _ = cursor.bound() or cursor.take(Kind.DURATION)
         else:
             raise cursor.unexpected("TIMESTAMP or TTL, once each")
         more = cursor.accept("and")
@@ -145,14 +145,30 @@ def _relation(cursor: Cursor) -> syntax.Relation:
 
     def option(cursor: Cursor) -> list[syntax.Term]:
         at = cursor.token.at
-        terms = cursor.enclosed("(", term, ")") if is_tuple else [term(cursor)]
+        return checked(_terms(cursor) if is_tuple else [term(cursor)], at)
+
+    def checked(terms: list[syntax.Term], at: int) -> list[syntax.Term]:
         if not terms or len(terms) != len(columns):
             raise CqlError(f"expected {len(columns) or 1} values, found {len(terms)}", at)
         return terms
 
     if columns and cursor.accept("in"):
+        if bound := cursor.bound():
+            options = (_items(item) if is_tuple else [item] for item in _items(bound))
+            return syntax.Relation(columns, "in", [checked(list(terms), bound.at) for terms in options])
         return syntax.Relation(columns, "in", cursor.enclosed("(", option, ")"))
     return syntax.Relation(columns, _operator(cursor, _COMPARISONS), [option(cursor)])
+
+
+def _items(bound: syntax.Bound) -> list[syntax.Bound]:
+    if not isinstance(bound.node, list):
+        raise CqlError("this bind marker needs a list", bound.at)
+    return [syntax.Bound(item, bound.at) for item in bound.node]
+
+
+def _terms(cursor: Cursor) -> list[syntax.Term]:
+    """In parentheses, or bound as one list."""
+    return list(_items(bound)) if (bound := cursor.bound()) else cursor.enclosed("(", term, ")")
 
 
 def _operator(cursor: Cursor, allowed: tuple[str, ...]) -> str:
@@ -172,7 +188,7 @@ def _with_conditions(cursor: Cursor, statement: syntax.Write) -> syntax.Write:
 def _condition(cursor: Cursor) -> syntax.Condition:
     target = _target(cursor)
     if cursor.accept("in"):
-        return syntax.Condition(target, "in", cursor.enclosed("(", term, ")"))
+        return syntax.Condition(target, "in", _terms(cursor))
     if cursor.accept("contains"):
         return syntax.Condition(
             target, "contains key" if cursor.accept("key") else "contains", [term(cursor)]

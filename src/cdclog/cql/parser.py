@@ -15,6 +15,7 @@ SHELL_COMMANDS = (
 )
 _OTHER_VERBS = ("select", "grant", "revoke", "list", "attach", "detach", "copy")
 _SCHEMA_VERBS = ("create", "alter", "drop")
+VERBS = (*WRITE_VERBS, *SHELL_COMMANDS, *_OTHER_VERBS, *_SCHEMA_VERBS, "use", "truncate")
 _OBJECTS = {
     "table": "table",
     "columnfamily": "table",

@@ -10,7 +10,7 @@ from typing import Literal
 from cdclog.cql.lexer import CqlError, excerpt
 from cdclog.cql.syntax import Name, QualifiedName
 from cdclog.cql.types import COUNTER, CqlType, UserType, quoted
-from cdclog.errors import suggestion
+from cdclog.errors import InputError, suggestion
 
 LOG_SUFFIX = "_scylla_cdc_log"
 MAX_TTL = 20 * 365 * 86_400
@@ -56,6 +56,7 @@ class Version:
     default_ttl: int = 0
     compact: bool = False
     epoch: int = 0  # how many times the table has been truncated
+    may_have_writes: bool = field(default=True, compare=False)
 
     @cached_property
     def by_name(self) -> dict[str, Column]:
@@ -141,6 +142,28 @@ class Schema:
             raise CqlError(f"{key} is a CDC log, which only writes to its base table can change", name.at)
         hint = suggestion(key, self.tables) or ": its CREATE TABLE must come first, or be given with --schema"
         raise CqlError(f"unknown table {excerpt(key)}{hint}", name.at)
+
+    def named(self, name: str) -> list[Table]:
+        """By a table's name or its log's. The keyspace and the case matter only between namesakes."""
+        plain = name.replace('"', "")
+        for wanted in (plain, plain.removesuffix(LOG_SUFFIX)):
+            if wanted in self.tables:
+                return [self.tables[wanted]]
+            if found := [
+                t for t in self.tables.values() if wanted.lower() in (t.full_name.lower(), t.name.lower())
+            ]:
+                return found
+        return []
+
+    def find(self, name: str) -> Table:
+        if len(found := self.named(name)) > 1:
+            raise InputError(f"{name} could be {' or '.join(table.full_name for table in found)}")
+        if not found:
+            raise InputError(f"there is no table {name}{suggestion(name, self.tables)}")
+        return found[0]
+
+    def still_has(self, table: Table) -> bool:
+        return table.full_name in self.tables and self.tables[table.full_name].id == table.id
 
     def base_of_log(self, key: str) -> Table | None:
         base = self.tables.get(key.removesuffix(LOG_SUFFIX)) if key.endswith(LOG_SUFFIX) else None

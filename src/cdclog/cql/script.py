@@ -67,7 +67,8 @@ class Place:
 
     def describe(self, source: str, statement: bytes, error: CqlError) -> str:
         """The message for a fault in the statement that starts here."""
-        return error.locate(source, statement.decode(errors="replace"), self.line, self.column)
+        line, column = error.place(statement.decode(errors="replace"), self.line, self.column)
+        return f"{source}:{line}:{column}: {error}"
 
 
 def open_statement(statement: bytes) -> Cursor:

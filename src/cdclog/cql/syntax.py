@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cdclog.cql.lexer import Kind
 
@@ -64,7 +64,14 @@ class Hinted(NamedTuple):
     at: int
 
 
-Term = Constant | Null | Bracketed | MapLiteral | FieldsLiteral | Call | Hinted
+class Bound(NamedTuple):
+    """A bind marker, with its value as a JSON node."""
+
+    node: Any
+    at: int
+
+
+Term = Constant | Bound | Null | Bracketed | MapLiteral | FieldsLiteral | Call | Hinted
 
 
 class Target(NamedTuple):

@@ -82,16 +82,20 @@ def spell_time(nanos: int) -> str:
 
 
 def parse_timestamp(text: str) -> int:
+    return parse_micros(text) // 1000
+
+
+def parse_micros(text: str) -> int:
     if not (found := _TIMESTAMP.fullmatch(text)):
         raise ValueError("write it like '2026-03-01 08:30:00+0000'")
     year, month, day, hours, minutes, seconds, fraction, sign, zone_hours, zone_minutes, zone = found.groups()
     local = (
-        _days(int(year), int(month), int(day)) * DAY_MILLIS
-        + _nanos(hours, minutes, seconds, fraction) // 10**6
+        _days(int(year), int(month), int(day)) * DAY_MILLIS * 1000
+        + _nanos(hours, minutes, seconds, fraction) // 1000
     )
     if zone:
-        return local - _zone_offset(zone, local)
-    offset = _nanos(zone_hours, zone_minutes, None, None) // 10**6
+        return local - _zone_offset(zone, local // 1000) * 1000
+    offset = _nanos(zone_hours, zone_minutes, None, None) // 1000
     return local + offset if sign == "-" else local - offset
 
 
@@ -121,6 +125,20 @@ def parse_duration(text: str) -> dict[str, int]:
     if max(abs(duration["months"]), abs(duration["days"])) >= 2**31 or abs(duration["nanoseconds"]) >= 2**63:
         raise ValueError("it is too long")
     return duration
+
+
+def parse_garbled_duration(text: str) -> dict[str, int]:
+    """One whose amounts were divided and not floored, so that each fraction repeats the smaller units."""
+    amounts = re.findall(r"([0-9]{1,20}\.[0-9]+)([a-z]+)", text)
+    exact, smaller = [], dict.fromkeys(("months", "days", "nanoseconds"), 0)
+    for amount, unit in reversed(amounts):
+        field, size = _UNITS.get(unit, ("days", 1))
+        whole = round(float(amount) - smaller[field] / size)
+        if whole < 0 or (whole * size + smaller[field]) / size != float(amount):
+            raise ValueError("write it like 1y2mo3d4h, in whole numbers")
+        smaller[field] += whole * size
+        exact.append(f"{whole}{unit}")
+    return parse_duration("-" * text.startswith("-") + "".join(reversed(exact)))
 
 
 def spell_duration(duration: dict[str, int]) -> str:

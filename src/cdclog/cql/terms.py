@@ -6,6 +6,7 @@ import hashlib
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from cdclog.cql import json_values, syntax, timeuuids, wire
 from cdclog.cql.lexer import CqlError, Kind, Token, excerpt
@@ -60,6 +61,8 @@ class Evaluator:
 
     tokens: Sequence[Token]
     timestamp: int
+    bound_values: Sequence[Any] = ()
+    read_scalar: json_values.ScalarReader = parse_scalar  # for those
     _generated: int = 0
     _seed: bytes = b""
 
@@ -70,6 +73,11 @@ class Evaluator:
                     return parse_scalar(type_.name, term.text)
                 except ValueError as error:
                     raise CqlError(f"{excerpt(term.text)} is not a valid {type_}: {error}", term.at) from None
+            case syntax.Bound(), _:
+                try:
+                    return json_values.from_json(term.node, type_, self.read_scalar)
+                except ValueError as error:
+                    raise CqlError(f"the value for this bind marker: {error}", term.at) from None
             case syntax.Null(), _:
                 return None
             case syntax.Bracketed(opener="["), ListType():
@@ -176,7 +184,7 @@ class Evaluator:
     def _draw(self) -> bytes:
         if not self._seed:
             words = [token.text for token in self.tokens if token[:2] != (Kind.SYMBOL, ";")]
-            self._seed = hashlib.sha256(ascii(words).encode()).digest()
+            self._seed = hashlib.sha256(ascii([*words, *self.bound_values]).encode()).digest()
         self._generated += 1
         return hashlib.sha256(b"%b %d %d" % (self._seed, self.timestamp, self._generated)).digest()[:16]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cdclog.cql.schema import Role
 from cdclog.log import arrays, public
@@ -13,7 +14,7 @@ from cdclog.log.arrays import NO_INDEXES, Bools, Ints, numbers
 from cdclog.log.cells import Cells, MultiCellColumn
 from cdclog.log.deltas import Deltas
 from cdclog.log.history import History
-from cdclog.log.layout import STREAM, Op, value_field
+from cdclog.log.layout import STREAM, Op, Origin, value_field
 from cdclog.log.outline import Outline, by_version, versions_with
 from cdclog.log.streams import StreamSet
 from cdclog.log.uuids import timeuuids
@@ -55,12 +56,16 @@ def _header(writes: Writes, lines: Outline, streams: StreamSet, generation_start
     is_first = arrays.run_starts(writes.group[lines.row])
     firsts, group = np.flatnonzero(is_first), np.cumsum(is_first) - 1
     rows = lines.row[firsts]
+    ids, op = streams.sorted_ids.take(numbers(writes.rows[STREAM])[rows]), lines.op
+    if writes.is_verbatim.any():
+        ids = pc.coalesce(writes.rows["stream_id"].take(rows), ids)
+        op = np.where((writes.origin[lines.row] == Origin.EXPIRY) & (lines.moment < 0), -op, op)
     return {
-        public.STREAM_ID: streams.sorted_ids.take(numbers(writes.rows[STREAM])[lines.row]),
+        public.STREAM_ID: ids.take(group),
         public.TIME: timeuuids(writes.time[rows], numbers(writes.rows["tiebreak"])[rows]).take(group),
         public.SEQUENCE: pa.array(np.arange(len(lines)) - firsts[group], pa.int32()),
         public.END_OF_BATCH: arrays.flags(np.roll(is_first, -1)),
-        public.OPERATION: pa.array(lines.op, pa.int32()),
+        public.OPERATION: pa.array(op, pa.int32()),
         public.TTL: pa.array(lines.ttl, mask=lines.ttl == 0),
         public.GENERATION: pa.array(np.full(len(lines), generation_start), public.MICROS),
         public.WRITETIME: pa.array(writes.time[lines.row], public.MICROS),

@@ -9,6 +9,7 @@ import numpy as np
 from cdclog.log import arrays
 from cdclog.log.arrays import Bools, Ints
 from cdclog.log.history import Steps
+from cdclog.log.layout import Op
 from cdclog.log.merge import Changes, ColumnChanges
 
 
@@ -64,6 +65,10 @@ def split(changes: Changes, steps: Steps, is_simple: Bools) -> Deltas:
     def choices(rows: Ints, live: Bools | bool, may_join_marker: Bools | bool) -> Ints:
         """A write's changes go to at most four deltas: with its TTL or without, as INSERT or as UPDATE."""
         ttl = writes.ttl[rows] * live
+        if len(changes.verbatim):
+            may_join_marker = np.where(
+                writes.is_verbatim[rows], writes.op[rows] == Op.INSERT, may_join_marker
+            )
         is_insert: Bools = (marker_ttl[steps.of_row[rows]] == ttl) & may_join_marker
         return rows * 4 + (ttl > 0) * 2 + is_insert
 
@@ -77,7 +82,7 @@ def split(changes: Changes, steps: Steps, is_simple: Bools) -> Deltas:
 
     of_cell = [cell_choices(column) for column in changes.columns]
     of_wipe = [choices(column.wipes, False, True) for column in changes.columns]
-    of_marker = choices(changes.markers.row, True, True)
+    of_marker = choices(np.append(changes.markers.row, changes.verbatim), True, True)
 
     used = np.flatnonzero(arrays.marked(4 * len(writes), of_marker, *of_cell, *of_wipe))
     rows, is_insert = used // 4, used & 1 == 1

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdclog.cql.schema import Table
-from cdclog.errors import MAX_FAULTS_SHOWN
 from cdclog.log import arrays
 from cdclog.log.arrays import Bools, Ints, numbers
 from cdclog.log.assemble import log_batches, retractions
@@ -23,12 +23,13 @@ from cdclog.log.merge import Changes
 from cdclog.log.outline import by_version, outline
 from cdclog.log.resolve import resolved
 from cdclog.log.streams import StreamSet
-from cdclog.log.writes import Writes
+from cdclog.log.writes import Writes, is_logged
 from cdclog.times import BEGINNING
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(NamedTuple):
+    """A new write that the database would have answered with an error."""
+
     statement: int
     line: int
     cause: str
@@ -41,19 +42,16 @@ class Tally:
     logged: int = 0
     duplicates: int = 0
     no_ops: int = 0  # a failed condition, or a change of nothing
-    unlogged: int = 0  # kept as state only, because CDC is off
+    unlogged: int = 0  # kept as state only, from a snapshot or with CDC off
     refused: int = 0
     late: int = 0
     new_rows: int = 0
     restated_rows: int = 0
     restated_groups: int = 0
     invalidated: int = 0  # earlier list edits that a late write left out of range, and so out of the log
-    refusals: list[Refusal] = field(default_factory=list)
 
     def __add__(self, other: Tally) -> Tally:
-        total = Tally(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
-        total.refusals = sorted(total.refusals, key=lambda refusal: refusal.statement)[:MAX_FAULTS_SHOWN]
-        return total
+        return Tally(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
 
 @dataclass
@@ -68,6 +66,7 @@ class Emitter:
     open_bounds: bool = False  # whether the open side of a range gets a row
     chunk_rows: int = CHUNK_ROWS
     tally: Tally = field(default_factory=Tally)
+    refusals: list[Refusal] = field(default_factory=list)
 
     def emit(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Takes the whole history of each partition up to the interval's end, sorted by stream and start."""
@@ -113,7 +112,7 @@ class Emitter:
         return np.asarray((numbers(writes.rows["run"]) == self.run) & ~np.asarray(writes.rows["settled"]))
 
     def _has_log(self, writes: Writes) -> Bools:
-        return np.array([self.table.is_logged(n) for n in range(len(self.table.versions))])[writes.version]
+        return is_logged(self.table, writes.rows)
 
     def _is_logged_here(self, writes: Writes) -> Bools:
         return np.asarray(
@@ -149,6 +148,9 @@ class Emitter:
         deletes = (changes.row_deletes, changes.partition_deletes, changes.ranges.row)
         acts = is_ours(writes) & arrays.marked(len(writes), changes.written, *deletes)
         rows = [row for row in refusals if ours[row]]
+        for row in rows:
+            place = given.rows["statement"][row].as_py(), given.rows["line"][row].as_py()
+            self.refusals.append(Refusal(*place, refusals[row]))
         return Tally(
             logged=count(writes, acts & self._has_log(writes)),
             unlogged=count(writes, acts & ~self._has_log(writes)),
@@ -156,12 +158,8 @@ class Emitter:
             duplicates=int(
                 ((numbers(repeats["run"]) == self.run) & self._within(numbers(repeats["start"]))).sum()
             ),
-            late=count(given, ours & (numbers(given.rows["start"]) < self.watermark)),
+            late=count(given, ours & self._has_log(given) & (numbers(given.rows["start"]) < self.watermark)),
             refused=len(rows),
-            refusals=[
-                Refusal(given.rows["statement"][r].as_py(), given.rows["line"][r].as_py(), refusals[r])
-                for r in rows
-            ],
         )
 
 

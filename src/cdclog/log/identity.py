@@ -8,6 +8,7 @@ later. Changing it changes the storage format.
 from __future__ import annotations
 
 import hashlib
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ from cdclog.cql.schema import Column, Table
 from cdclog.cql.types import ListType, is_multi_cell
 from cdclog.log import arrays, uuids
 from cdclog.log.arrays import Ints, Words, numbers, present
-from cdclog.log.layout import deleted_field, removed_field, value_field, writes_schema
+from cdclog.log.layout import deleted_field, removed_field, value_field
 from cdclog.log.tokens import mixed, partition_keys, tokens
 
 # A reader leaves off the last six bytes of the list keys that it makes up.
@@ -26,35 +27,49 @@ UNFINISHED_KEY_LENGTH = 24
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
-def identified(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Fill in token, partition, epoch, start and tiebreak. The batch must hold whole statements."""
+def placed(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Fill in token, partition and epoch."""
     key = table.current.partition_key
     partition = partition_keys([rows[value_field(column)] for column in key], [column.type for column in key])
-    epoch = np.array([version.epoch for version in table.versions])[numbers(rows["version"])]
-    request = arrays.dense_rank(numbers(rows["statement"]), numbers(partition.dictionary_encode().indices))
+    epochs = np.array([version.epoch for version in table.versions], np.int32)
+    return _filled(
+        rows, {"token": tokens(partition), "partition": partition, "epoch": epochs[numbers(rows["version"])]}
+    )
+
+
+def identified(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Fill in token, partition, epoch, start and tiebreak. The batch must hold whole statements."""
+    rows = placed(table, rows)
+    statement = numbers(rows["statement"])
+    if (statement[1:] > statement[:-1]).all():
+        request = np.arange(len(rows))
+    else:
+        request = arrays.dense_rank(statement, numbers(rows["partition"].dictionary_encode().indices))
 
     digest = np.zeros(arrays.count_of(request), np.uint64)
-    np.add.at(digest, request, _row_digests(table, rows, epoch))
+    np.add.at(digest, request, _row_digests(table, rows, numbers(rows["epoch"])))
     # The top two bits become the UUID's variant.
     tiebreak = (mixed(digest) >> np.uint64(2) | np.uint64(1 << 63)).view(np.int64)[request]
 
     filled = {
-        "token": tokens(partition),
-        "partition": partition,
-        "epoch": epoch.astype(np.int32),
         "start": arrays.lowest(len(digest), request, numbers(rows["time"]))[request],
         "tiebreak": tiebreak,
     }
     for column in table.all_columns:
         if isinstance(column.type, ListType) and is_multi_cell(column.type):
             filled[value_field(column)] = _with_finished_keys(rows[value_field(column)], tiebreak)
-    schema = writes_schema(table)
-    return pa.record_batch([filled[name] if name in filled else rows[name] for name in schema.names], schema)
+    return _filled(rows, filled)
+
+
+def _filled(rows: pa.RecordBatch, fields: dict[str, Any]) -> pa.RecordBatch:
+    return pa.record_batch(
+        [fields[name] if name in fields else rows[name] for name in rows.schema.names], rows.schema
+    )
 
 
 def _row_digests(table: Table, rows: pa.RecordBatch, epoch: Ints) -> Words:
     total = mixed(epoch.astype(np.uint64) + _salt(table.full_name))
-    for name in ("time", "op", "ttl", "deferred"):
+    for name in ("time", "op", "ttl", "deferred", "origin"):
         total += _labelled(rows[name], name)
     for column in table.all_columns:
         for label, name in _fields(column).items():

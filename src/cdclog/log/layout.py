@@ -45,13 +45,21 @@ class Op(IntEnum):
     HORIZON = 12  # the partition's history up to `time` has been folded into settled rows
 
 
+class Origin(IntEnum):
+    """Where a write comes from, if not from a statement or a row."""
+
+    LOG = 1  # a real log's delta row, which keeps its stream, its time and its place in its group
+    EXPIRY = 2  # the same, and a delete that per-row expiry made: the log shows its operation as negative
+    SNAPSHOT = 3  # the table's earlier contents, which are state and never logged
+
+
 HEADER = pa.schema(
     {
         "token": pa.int64(),
         "partition": pa.binary(),  # the serialised partition key
         "epoch": pa.int32(),
         "start": pa.int64(),  # the least `time` of the request's rows in this partition
-        "tiebreak": pa.int64(),  # their digest, which orders requests within a microsecond
+        "tiebreak": pa.int64(),  # orders requests within a microsecond: their digest, or a real log's bits
         "run": pa.int32(),
         "statement": pa.int64(),  # the request's number in its run
         "line": pa.int64(),
@@ -62,6 +70,8 @@ HEADER = pa.schema(
         "op": pa.int32(),
         "ttl": pa.int32(),  # 0 for none
         "deferred": pa.string(),
+        "origin": pa.int32(),
+        "stream_id": pa.binary(),  # as a real log gave it
     }
 )
 # Added on the way into the engine: rows with one value of it are computed together.

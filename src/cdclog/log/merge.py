@@ -49,7 +49,12 @@ class Changes:
     def written(self) -> Ints:
         """The rows that are left with a marker, a cell or a collection tombstone."""
         rows = [some for column in self.columns for some in (column.cells.row, column.wipes)]
-        return np.flatnonzero(arrays.marked(len(self.writes), self.markers.row, *rows))
+        return np.flatnonzero(arrays.marked(len(self.writes), self.markers.row, self.verbatim, *rows))
+
+    @cached_property
+    def verbatim(self) -> Ints:
+        """A real log's updates and inserts. They stay even if empty, as after their column was dropped."""
+        return np.flatnonzero(self.writes.is_verbatim & self.writes.writes_cells)
 
     @cached_property
     def tombstones(self) -> Tombstones:

@@ -23,7 +23,7 @@ class _Section(IntEnum):
 
     PRE_IMAGES = 0
     STATIC = 1
-    INSERTS = 2  # and every delta of a simple request
+    INSERTS = 2  # and every delta of a simple request, or of a real log
     UPDATES = 3
     ROW_DELETES = 4
     RANGES = 5
@@ -70,7 +70,11 @@ def outline(history: History, deltas: Deltas, is_simple: Bools, wanted: Bools, o
     one_row = arrays.scattered(arrays.count_of(writes.group), writes.group, np.arange(len(writes)))
     keys = (numbers(writes.rows[name])[one_row] for name in (STREAM, "time", "tiebreak"))
     group_order = arrays.dense_rank(*keys, writes.partition[one_row])[writes.group[lines.row]]
-    place = (group_order * len(_Section) + lines.section) * writes.span + writes.position[lines.key_row]
+    section, within = lines.section, writes.position[lines.key_row]
+    if (is_verbatim := writes.is_verbatim[lines.row] & (lines.moment < 0)).any():
+        section = np.where(is_verbatim, _Section.INSERTS, section)
+        within = np.where(is_verbatim, numbers(writes.rows["ordinal"])[lines.key_row], within)
+    place = (group_order * len(_Section) + section) * arrays.count_of(within) + within
     return lines[arrays.order_by(place, lines.ttl) if lines.ttl.any() else arrays.order_by(place)]
 
 

@@ -10,7 +10,9 @@ import pyarrow as pa
 from cdclog.cql import types
 from cdclog.cql.schema import Table
 from cdclog.cql.types import CqlType, ListType, MapType, Native, SetType, TupleType, UserType, VectorType
+from cdclog.log import arrays
 from cdclog.log.arrays import Ints, nest, numbers, present, struct, unnest
+from cdclog.log.encoding import sort_keys
 from cdclog.log.layout import list_of, plain_type
 
 STREAM_ID, TIME, SEQUENCE = "cdc$stream_id", "cdc$time", "cdc$batch_seq_no"
@@ -44,6 +46,18 @@ def public_schema(columns: dict[str, CqlType]) -> pa.Schema:
 def staged_schema(table: Table) -> pa.Schema:
     extra = pa.schema({GENERATION: MICROS, WRITETIME: MICROS, VERSION: pa.int32()})
     return pa.schema([*public_schema(log_columns(table)), *extra])
+
+
+def time_order(rows: pa.RecordBatch) -> pa.Array:
+    """Bytes that sort log rows by time and sequence number."""
+    return arrays.joined(sort_keys(rows[TIME], types.TIMEUUID), sort_keys(rows[SEQUENCE], types.INT))
+
+
+def stream_order(rows: pa.RecordBatch) -> pa.Array:
+    """Bytes that sort log rows as a full scan returns them."""
+    stream = arrays.raw_bytes(rows[STREAM_ID].fill_null(bytes(16)))[1].reshape(-1, 16).copy()
+    stream[:, 0] ^= np.uint8(0x80)  # An id starts with a signed token.
+    return arrays.joined(arrays.binary(stream), time_order(rows))
 
 
 def public_type(type_: CqlType) -> pa.DataType:

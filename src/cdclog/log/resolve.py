@@ -83,6 +83,8 @@ class _Resolver:
         # A heap of (group, serial number, method, arguments): the changes not yet applied.
         self._pending: list[tuple[int, int, Any, tuple[Any, ...]]] = []
         self._serial = 0
+        # Of a request's changes to one element or one whole list, only the latest is left by the merge.
+        self._latest: dict[tuple[int, int, int, str | None], int] = {}
         self._request_of_group = arrays.scattered(writes.span, writes.group, writes.request)
 
     def run(self) -> None:
@@ -105,6 +107,18 @@ class _Resolver:
         self._serial += 1
         heapq.heappush(self._pending, (group, self._serial, method, arguments))
 
+    def _address(self, row: int, column_id: int, key: str | None) -> tuple[int, int, int, str | None]:
+        return int(self.writes.request[row]), int(self.writes.position[row]), column_id, key
+
+    def _schedule_write(self, column_id: int, version: _Version) -> None:
+        if isinstance(self._columns[column_id].type, ListType) and version.key is not None:
+            address, time = (
+                self._address(version.row, column_id, version.key),
+                int(self.writes.time[version.row]),
+            )
+            self._latest[address] = max(time, self._latest.get(address, time))
+        self._schedule(self.writes.group[version.row], self._write, column_id, version)
+
     def _schedule_changes(self, changes: Changes) -> None:
         writes = self.writes
         is_read = np.isin(writes.position, self._read)
@@ -115,8 +129,9 @@ class _Resolver:
             for row, live, entry in zip(
                 cells.row.tolist(), cells.live.tolist(), column.source.entries(cells), strict=True
             ):
-                self._schedule(writes.group[row], self._write, id_, _Version(row, *entry, live))
+                self._schedule_write(id_, _Version(row, *entry, live))
             for row in column.wipes[is_read[column.wipes]].tolist():
+                self._latest[self._address(row, id_, None)] = int(writes.time[row])
                 self._schedule(writes.group[row], self._wipe, id_, row)
         tombstones, time_of = changes.tombstones, arrays.scattered(writes.span, writes.group, writes.time)
         low, high = np.searchsorted(self._read, tombstones.low), np.searchsorted(self._read, tombstones.high)
@@ -136,6 +151,12 @@ class _Resolver:
 
     def _write(self, column_id: int, new: _Version) -> None:
         column, cells = self._columns.get(column_id), self._base_row(new.row).cells[column_id]
+        if column and isinstance(column.type, ListType) and new.key is not None:
+            rivals = (
+                self._latest.get(self._address(new.row, column_id, key), BEGINNING) for key in (new.key, None)
+            )
+            if self.writes.time[new.row] < max(rivals):
+                return
         key = comparable(new.key, element_key_type(column.type)) if column else None
         old = cells.get(key)
         is_tied = old is not None and self.writes.time[old.row] == self.writes.time[new.row]
@@ -213,7 +234,7 @@ class _Resolver:
 
     def _record(self, row: int, column: Column, versions: list[_Version]) -> None:
         for version in versions:
-            self._schedule(self.writes.group[row], self._write, column.id, version)
+            self._schedule_write(column.id, version)
         edit = self.writes.rows.slice(row, 1).to_pylist()[0]
         edit |= {"op": Op.UPDATE, "deferred": None}
         edit[value_field(column)] = [{"key": v.key, "value": v.value} for v in versions if v.live]

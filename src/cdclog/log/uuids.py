@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
+from cdclog.cql.ordering import UUID_TIME_BYTES
 from cdclog.cql.timeuuids import UNIX_EPOCH_TICKS
 from cdclog.log.arrays import Bytes, Ints, big_endian, binary, raw_bytes
 
@@ -31,10 +32,24 @@ def tail_bytes(tiebreaks: Ints) -> Bytes:
     return big_endian(tiebreaks ^ _SIGN_BITS, 8)
 
 
-def timeuuids(micros: Ints, tiebreaks: Ints) -> pa.Array:
-    ticks = big_endian((micros * 10 + UNIX_EPOCH_TICKS) | 1 << 60, 8)
-    text = np.full((len(micros), 36), ord("-"), np.uint8)
-    text[:, _DIGIT_PLACES] = hex_digits(
-        np.hstack((ticks[:, [4, 5, 6, 7, 2, 3, 0, 1]], tail_bytes(tiebreaks)))
-    )
+def from_bytes(matrix: Bytes) -> pa.Array:
+    text = np.full((len(matrix), 36), ord("-"), np.uint8)
+    text[:, _DIGIT_PLACES] = hex_digits(matrix)
     return binary(text, pa.string())
+
+
+def from_ticks(ticks: Ints, tails: Bytes) -> pa.Array:
+    return from_bytes(np.hstack((big_endian(ticks | 1 << 60, 8)[:, [4, 5, 6, 7, 2, 3, 0, 1]], tails)))
+
+
+def timeuuids(micros: Ints, tiebreaks: Ints) -> pa.Array:
+    return from_ticks(micros * 10 + UNIX_EPOCH_TICKS, tail_bytes(tiebreaks))
+
+
+def ticks_and_tiebreaks(uuids: pa.Array) -> tuple[Ints, Ints]:
+    halves = (
+        np.ascontiguousarray(to_bytes(uuids)[:, [*UUID_TIME_BYTES, *range(8, 16)]])
+        .view(">i8")
+        .astype(np.int64)
+    )
+    return halves[:, 0] & 2**60 - 1, halves[:, 1] ^ _SIGN_BITS

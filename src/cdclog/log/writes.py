@@ -14,7 +14,7 @@ from cdclog.cql.schema import Table
 from cdclog.log import arrays
 from cdclog.log.arrays import Bools, Ints, dense_rank, numbers, present
 from cdclog.log.encoding import inverted, sort_keys
-from cdclog.log.layout import Op, value_field
+from cdclog.log.layout import Op, Origin, value_field
 from cdclog.times import FOREVER, SECOND
 
 BOUNDS_BEFORE = (Op.START_INCLUSIVE, Op.END_EXCLUSIVE)
@@ -77,6 +77,15 @@ class Writes:
         return np.isin(self.op, (Op.UPDATE, Op.INSERT))
 
     @cached_property
+    def origin(self) -> Ints:
+        return numbers(self.rows["origin"])
+
+    @cached_property
+    def is_verbatim(self) -> Bools:
+        """Whether a row is a delta of a real log, which is to be logged as it is."""
+        return present(self.rows["stream_id"])
+
+    @cached_property
     def is_static(self) -> Bools:
         """Whether a row that addresses a base row addresses the static one."""
         if clustering_key := self.table.current.clustering_key:
@@ -86,6 +95,11 @@ class Writes:
     @cached_property
     def expiry(self) -> Ints:
         return np.where(self.ttl > 0, self.time + self.ttl * SECOND, FOREVER)
+
+
+def is_logged(table: Table, rows: pa.RecordBatch) -> Bools:
+    by_version = np.array([table.is_logged(number) for number in range(len(table.versions))])
+    return np.asarray(by_version[numbers(rows["version"])] & (numbers(rows["origin"]) != Origin.SNAPSHOT))
 
 
 def position_keys(table: Table, rows: pa.RecordBatch) -> pa.Array:

@@ -12,7 +12,8 @@ from cdclog.log import public
 from cdclog.log.emit import Tally
 from cdclog.log.generations import Generation
 from cdclog.pipeline.inspection import Target, inspect
-from cdclog.pipeline.run import Run, TableIntake
+from cdclog.pipeline.intake import TableIntake
+from cdclog.pipeline.run import Run
 from cdclog.pipeline.spark import column, read_parquet
 from cdclog.quality.evidence import Evidence
 from cdclog.quality.preload import preload

@@ -10,7 +10,8 @@ from cdclog.log import public
 from cdclog.log.emit import Tally
 from cdclog.log.generations import Generation
 from cdclog.log.layout import writes_schema
-from cdclog.pipeline.run import Intake, Run
+from cdclog.pipeline.intake import Intake
+from cdclog.pipeline.run import Run
 from cdclog.pipeline.spark import column, concurrently, read_parquet, task_count
 from cdclog.store.iceberg import IcebergTable
 from cdclog.store.names import CATALOG, PRIVATE_NAMESPACE, log_identifier, quoted, writes_identifier

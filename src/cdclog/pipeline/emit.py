@@ -8,13 +8,12 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 from pyspark import Accumulator, AccumulatorParam, Broadcast, TaskContext
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.functions import arrow_udf
+from pyspark.sql.pandas.functions import ArrowUDFType, arrow_udf
 from pyspark.sql.types import LongType
 
 from cdclog.cql.schema import Table
-from cdclog.errors import InputError
 from cdclog.locations import for_spark
 from cdclog.log import public
 from cdclog.log.arrays import numbers
@@ -24,12 +23,19 @@ from cdclog.log.layout import STREAM
 from cdclog.log.streams import StreamSet
 from cdclog.pipeline.batches import mended
 from cdclog.pipeline.history import touched_history
-from cdclog.pipeline.run import Emitted, Run, TableIntake
+from cdclog.pipeline.intake import TableIntake
+from cdclog.pipeline.run import Emitted, Run
 from cdclog.pipeline.spark import concurrently, spark_schema, task_count
+from cdclog.sources.faults import Faults
+from cdclog.sources.originals import Originals
+from cdclog.sources.rejects import reject_file
 
 # A guess, for sizing the shuffle: how many stored writes each new one brings in.
 _HISTORY_PER_WRITE = 20
 _ACCUMULATOR_IDS = threading.Lock()
+_ORDER = pa.field("cdc$order", pa.binary())
+
+_Result = tuple[Tally, Faults]
 
 logger = logging.getLogger(__name__)
 
@@ -47,57 +53,77 @@ def emit(run: Run, generation: Generation) -> Emitted:
         ]
         streams = run.spark.sparkContext.broadcast(run.warehouse.streams(generation))
         logger.info("Computing the log of generation %s", generation.label)
-        tallies = concurrently(run.spark, lambda item: _emit_table(run, *item, streams), work)
+        results = concurrently(run.spark, lambda item: _emit_table(run, *item, streams), work)
 
-        total = sum(tallies, Tally())
-        if total.refusals:
-            faults = [f"{run.plan.source_of(r.statement)}:{r.line}: {r.cause}" for r in total.refusals]
-            raise InputError.listing(faults, total.refused)
-        emitted = Emitted({table.id: tally for (table, _, _), tally in zip(work, tallies, strict=True)})
+        faults = sum((faults for _, faults in results), Faults())
+        if not run.plan.options.quarantines:
+            faults.check()
+        tallies = {table.id: tally for (table, _, _), (tally, _) in zip(work, results, strict=True)}
+        emitted = Emitted(tallies, list(map(str, faults.first)))
         run.save(f"emit-{generation.id}", emitted)
         return emitted
 
 
-class _ByTask(AccumulatorParam[dict[int, Tally]]):
-    """A task that Spark runs again replaces its own tally, so nothing is counted twice."""
+class _ByTask(AccumulatorParam[dict[int, _Result]]):
+    """A task that Spark runs again replaces its own result, so nothing is counted twice."""
 
-    def zero(self, value: dict[int, Tally]) -> dict[int, Tally]:
+    def zero(self, value: dict[int, _Result]) -> dict[int, _Result]:
         return {}
 
-    def addInPlace(self, value1: dict[int, Tally], value2: dict[int, Tally]) -> dict[int, Tally]:
+    def addInPlace(self, value1: dict[int, _Result], value2: dict[int, _Result]) -> dict[int, _Result]:
         return value1 | value2
 
 
 def _emit_table(
     run: Run, table: Table, intake: TableIntake, interval: Interval, streams: Broadcast[StreamSet]
-) -> Tally:
+) -> _Result:
     stored, run_id, open_bounds = run.base.stored(table), run.id, run.plan.open_bounds
-    tallies = _new_accumulator(run)
+    results, keeps_own_streams = _new_accumulator(run), run.keeps_own_streams(table, interval.generation)
+    originals, rejects = Originals(run.plan.splits), run.plan.options.quarantines and run.rejects
 
     def compute(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         emitter = Emitter(table, interval, streams.value, run_id, stored.watermark, open_bounds)
-        yield from emitter.emit(mended(batches))
-        task = TaskContext.get()
-        tallies.add({task.partitionId() if task else 0: emitter.tally})
+        rows = emitter.emit(mended(batches))
+        yield from map(_with_order, rows) if keeps_own_streams else rows
+        task = context.partitionId() if (context := TaskContext.get()) else 0
+        with reject_file(rejects or "", f"refused-{table.id}-{interval.generation.id}-{task}") as keep:
+            faults = Faults(keep if rejects else None)
+            for refusal in sorted(emitter.refusals):
+                faults.add(*originals.fault(*refusal))
+        results.add({task: (emitter.tally, faults + Faults())})
 
     history_rows = min(stored.writes.rows if stored.writes else 0, _HISTORY_PER_WRITE * intake.rows)
     tasks = min(task_count(run.spark, intake.rows + history_rows), interval.generation.streams)
     # Each task takes neighbouring streams, which lets a reader skip files by stream id.
     task_of_stream = (F.col(STREAM) * tasks / interval.generation.streams).cast("int")
-    (
+    schema = public.staged_schema(table)
+    log = (
         touched_history(run, table, intake)
         .where(F.col("start") < interval.end)
         .withColumn(STREAM, _stream_of(F.col("token"), streams))
         .repartitionById(tasks, task_of_stream)
         .sortWithinPartitions(STREAM, "start")
-        .mapInArrow(compute, spark_schema(public.staged_schema(table)))
-        .write.mode("overwrite")
-        .parquet(for_spark(run.log_folder(table, interval.generation)))
+        .mapInArrow(compute, spark_schema(schema.append(_ORDER) if keeps_own_streams else schema))
     )
-    return sum(tallies.value.values(), Tally())
+    if keeps_own_streams:
+        log = _by_own_streams(log, tasks)
+    log.write.mode("overwrite").parquet(for_spark(run.log_folder(table, interval.generation)))
+    found = results.value.values()
+    return sum((tally for tally, _ in found), Tally()), sum((faults for _, faults in found), Faults())
 
 
-def _new_accumulator(run: Run) -> Accumulator[dict[int, Tally]]:
+def _with_order(rows: pa.RecordBatch) -> pa.RecordBatch:
+    return rows.append_column(_ORDER, public.stream_order(rows))
+
+
+def _by_own_streams(log: DataFrame, tasks: int) -> DataFrame:
+    """A real log's partitions change streams at times that we do not know, so its rows are sorted again."""
+    leading_bytes = F.conv(F.hex(F.substring(_ORDER.name, 1, 3)), 16, 10).cast("long")
+    task = (leading_bytes * tasks / 2**24).cast("int")
+    return log.repartitionById(tasks, task).sortWithinPartitions(_ORDER.name).drop(_ORDER.name)
+
+
+def _new_accumulator(run: Run) -> Accumulator[dict[int, _Result]]:
     with _ACCUMULATOR_IDS:  # PySpark numbers accumulators without a lock.
         return run.spark.sparkContext.accumulator({}, _ByTask())
 
@@ -106,5 +132,5 @@ def _stream_of(token: Column, streams: Broadcast[StreamSet]) -> Column:
     def locate(tokens: pa.Array) -> pa.Array:
         return pa.array(streams.value.locate(numbers(tokens)))
 
-    stream: Column = arrow_udf(locate, LongType())(token)
+    stream: Column = arrow_udf(locate, LongType(), ArrowUDFType.SCALAR)(token)
     return stream

@@ -108,13 +108,28 @@ class _Upkeep:
 
 
 def _clear_staging(warehouse: Warehouse, dry_run: bool) -> list[int]:
-    system, path = filesystem(warehouse.staging)
-    names = (info.base_name for info in system.get_file_info(fs.FileSelector(path, allow_not_found=True)))
-    runs = Runs(warehouse)
+    names, runs = _names_in(warehouse.staging), Runs(warehouse)
     wanted = {record.id for record in (*runs.in_flight(), runs.unfinished()) if record}
     abandoned = sorted({int(name) for name in names if name.isdecimal()} - wanted)
     for id_ in () if dry_run else abandoned:
         run = Run(warehouse, id_)
         run.forget("plan")
         remove_folder(run.staging)
+        if not ((record := runs.get(id_)) and record.is_decided):
+            remove_folder(run.rejects)
+    if not dry_run:
+        _clear_waiting(warehouse)
     return abandoned
+
+
+def _clear_waiting(warehouse: Warehouse) -> None:
+    """Each run that changes a table's waiting rows writes them anew."""
+    wanted = {stored.waiting.folder for stored in warehouse.published().tables.values() if stored.waiting}
+    for name in _names_in(warehouse.waiting):
+        if (folder := f"{warehouse.waiting}/{name}") not in wanted:
+            remove_folder(folder)
+
+
+def _names_in(folder: str) -> list[str]:
+    system, path = filesystem(folder)
+    return [info.base_name for info in system.get_file_info(fs.FileSelector(path, allow_not_found=True))]

@@ -18,8 +18,10 @@ from cdclog.log.emit import Emitter
 from cdclog.log.generations import Generation, Interval
 from cdclog.log.layout import STREAM
 from cdclog.log.streams import StreamSet, vnode_streams
-from cdclog.sources.cql_plan import Bookmark, Planner
-from cdclog.sources.cql_read import Reader
+from cdclog.sources.faults import Faults
+from cdclog.sources.planner import Planner
+from cdclog.sources.splits import Bookmark, Source
+from cdclog.sources.statements import StatementReader
 
 _SOURCE = "<cql>"
 
@@ -38,19 +40,16 @@ def default_streams() -> StreamSet:
 def read_script(cql: str, clock: int, schema: Schema | None = None, run: int = 1) -> Script:
     # Nothing more can follow, so the last statement needs no semicolon of its own.
     text = cql.encode(errors="surrogatepass") + (b"\n" if cql.rstrip().endswith(";") else b"\n;")
-    planner = Planner(schema or Schema())
-    _, tail = planner.scan(_SOURCE, io.BytesIO(text), Bookmark(), clock)
+    planner, faults = Planner(schema or Schema()), Faults()
+    planner.scan(Source(_SOURCE), io.BytesIO(text), Bookmark(), clock, is_final=True)
     planner.check()
-    if tail:
-        raise InputError(tail.message)
-    reader = Reader(planner.schema, run)
+    reader = StatementReader(planner.schema, run, faults)
     for split in planner.splits:
         reader.read(
             split, text[split.start.offset : split.start.offset + split.size], planner.schemas[split.schema]
         )
-    if reader.faults:
-        raise InputError.listing(reader.faults, reader.fault_count)
-    return Script(planner.schema, {table.full_name: rows for table, rows in reader.writes()})
+    faults.check()
+    return Script(planner.schema, {table.full_name: rows for table, rows in reader.flush()})
 
 
 def by_stream(writes: pa.RecordBatch, streams: Ints) -> list[pa.RecordBatch]:
@@ -69,10 +68,8 @@ def logs(script: Script, open_bounds: bool = False, chunk_rows: int = CHUNK_ROWS
         batches = list(
             emitter.emit(by_stream(writes, streams.locate(numbers(writes["token"]))) if writes else [])
         )
-        if refusals := emitter.tally.refusals:
-            raise InputError.listing(
-                [f"{_SOURCE}:{r.line}: {r.cause}" for r in refusals], emitter.tally.refused
-            )
+        if emitter.refusals:
+            raise InputError.listing([f"{_SOURCE}:{r.line}: {r.cause}" for r in sorted(emitter.refusals)])
         if table.log_version:
             result[name] = _log_table(table, batches)
     return result

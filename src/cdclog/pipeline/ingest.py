@@ -3,30 +3,24 @@
 from __future__ import annotations
 
 import logging
-import uuid
-import zlib
-from collections import Counter
+import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import reduce
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from cdclog.cql.schema import Schema, Table
-from cdclog.errors import MAX_FAULTS_SHOWN, InputError
-from cdclog.locations import filesystem, remove_folder
-from cdclog.log.arrays import numbers
-from cdclog.log.generations import Interval
+from cdclog.errors import InputError
+from cdclog.locations import remove_folder
+from cdclog.pipeline.intake import Intake
 from cdclog.pipeline.plan import split_schemas
-from cdclog.pipeline.run import Intake, Run, TableIntake, merged_spans
-from cdclog.sources.cql_plan import SPLIT_BYTES, Split
-from cdclog.sources.cql_read import Reader
-from cdclog.sources.files import open_input
+from cdclog.pipeline.run import Run
+from cdclog.pipeline.staging import Job, Outcome
+from cdclog.sources import parquet_files, splits
+from cdclog.sources.faults import Faults
+from cdclog.sources.rejects import reject_file
+from cdclog.sources.splits import Split
+from cdclog.store.warehouse import Waiting
 
-# Iceberg prunes files by an IN list only up to this length.
-FEW_TOKENS = 200
+_PARQUET_ROW_BYTES = splits.SPLIT_BYTES // parquet_files.SPLIT_ROWS + 1  # so that its splits weigh as others
+_MAX_PACK_BYTES = 32 * 2**20
+_WANTED_PACKS = 16
 
 logger = logging.getLogger(__name__)
 
@@ -36,150 +30,118 @@ def ingest(run: Run) -> Intake:
         if run.record.is_decided:
             return run.intake()
         run.forget("ingest", "emit-*", "check-*")
-        remove_folder(run.staging)
-        outcome = _read_all(run)
-        if outcome.faults:
-            raise InputError.listing([message for _, message in outcome.faults], outcome.fault_count)
-        _refuse_too_late(run, outcome.tables)
+        for folder in (*(f"{run.staging}/{name}" for name in ("writes", "loose", "cut", "log")), run.rejects):
+            remove_folder(folder)
+        job = _job(run)
+        outcome = _rejected_files(run) + _read_all(run, job)
+        _raise_faults(run, outcome)
+        outcome, waiting = _gathered(run, job, outcome)
+        _refuse_keys_only(run, outcome)
+        outcome += Outcome(faults=_too_late(run, outcome))
+        _raise_faults(run, outcome)
 
         intervals = [
             i for id_, intake in outcome.tables.items() for i in run.intervals(run.tables[id_], intake)
         ]
         generations = sorted({interval.generation for interval in intervals}, key=lambda g: (g.start, g.id))
-        intake = Intake(outcome.tables, dict(outcome.ignored), generations)
+        account, faults = outcome.account, outcome.faults
+        intake = Intake(
+            outcome.tables,
+            dict(account.ignored),
+            generations,
+            account.records,
+            sorted(account.notes),
+            faults.count,
+            list(map(str, faults.first)),
+            waiting,
+        )
         run.save("ingest", intake)
         return intake
 
 
-@dataclass
-class _Outcome:
-    tables: dict[int, TableIntake] = field(default_factory=dict)
-    ignored: Counter[str] = field(default_factory=Counter)
-    faults: list[tuple[tuple[int, int], str]] = field(default_factory=list)  # with their order in the input
-    fault_count: int = 0
-
-    def merge(self, other: _Outcome) -> _Outcome:
-        tables = self.tables | {
-            id_: _merged(self.tables[id_], intake) if id_ in self.tables else intake
-            for id_, intake in other.tables.items()
-        }
-        faults = sorted(self.faults + other.faults)[:MAX_FAULTS_SHOWN]
-        return _Outcome(tables, self.ignored + other.ignored, faults, self.fault_count + other.fault_count)
-
-
-def _merged(one: TableIntake, other: TableIntake) -> TableIntake:
-    tokens = None if one.tokens is None or other.tokens is None else one.tokens | other.tokens
-    return TableIntake(
-        rows=one.rows + other.rows,
-        first_start=min(one.first_start, other.first_start),
-        first_epoch=min(one.first_epoch, other.first_epoch),
-        generations=one.generations | other.generations,
-        spans=merged_spans(one.spans, other.spans),
-        tokens=tokens if tokens and len(tokens) <= FEW_TOKENS else None,
-    )
-
-
-@dataclass(frozen=True)
-class _Job:
-    """What every task needs."""
-
-    run: int
-    final: Schema
-    schemas: list[Schema]
-    timelines: dict[int, list[Interval]]
-    folders: dict[int, str]
-
-    def read(self, pack: list[Split]) -> _Outcome:
-        reader, number = Reader(self.final, self.run), pack[0].first_statement
-        try:
-            for split in pack:
-                reader.read(split, _text_of(split), self.schemas[split.schema])
-        except InputError as error:
-            return _Outcome(faults=[((number, 0), str(error))], fault_count=1)
-        if reader.faults:
-            return _Outcome(
-                faults=[((number, n), f) for n, f in enumerate(reader.faults)], fault_count=reader.fault_count
-            )
-        outcome = _Outcome(ignored=reader.ignored)
-        for table, writes in reader.writes():
-            _write(writes, self.folders[table.id], f"{number}.parquet")
-            outcome.tables[table.id] = _intake(table, writes, self.timelines[table.id])
-        return outcome
-
-
-def _read_all(run: Run) -> _Outcome:
+def _job(run: Run) -> Job:
     plan = run.plan
-    job = _Job(
-        run.id,
-        plan.schema,
-        split_schemas(run.base.schema, plan),
-        {id_: run.warehouse.timeline(table, run.base) for id_, table in run.tables.items()},
-        {id_: run.writes_folder(table) for id_, table in run.tables.items()},
-    )
-    packs = list(_packs(plan.splits))
+    timelines = {id_: run.warehouse.timeline(table, run.base) for id_, table in run.tables.items()}
+    schemas = split_schemas(run.base.schema, plan)
+    return Job(run.id, plan.schema, schemas, plan.options, timelines, run.staging, run.rejects)
+
+
+def _raise_faults(run: Run, outcome: Outcome) -> None:
+    if outcome.error:
+        raise InputError(outcome.error)
+    if not run.plan.options.quarantines:
+        outcome.faults.check()
+
+
+def _rejected_files(run: Run) -> Outcome:
+    with reject_file(run.rejects, "files") as keep:
+        faults = Faults(keep)
+        for fault in run.plan.rejected_files:
+            faults.add(fault, b"")
+    return Outcome(faults=faults)
+
+
+def _read_all(run: Run, job: Job) -> Outcome:
+    packs = list(_packs(run.plan.splits))
     if packs:
-        logger.info("Reading %s write statements", f"{sum(split.writes for split in plan.splits):,}")
-    if len(packs) <= 1:  # Small enough to read here, so a slip in a script is reported before Spark starts.
-        return reduce(_Outcome.merge, map(job.read, packs), _Outcome())
+        logger.info("Reading %s writes", f"{sum(split.writes for split in run.plan.splits):,}")
+    # Little enough to read here, so that a slip in a script is reported before Spark starts.
+    if sum(map(_weight, run.plan.splits)) <= splits.SPLIT_BYTES:
+        return sum(map(job.read, packs), Outcome())
     shared = run.spark.sparkContext.broadcast(job)
     outcomes = run.spark.sparkContext.parallelize(packs, len(packs)).map(lambda pack: shared.value.read(pack))
-    return outcomes.reduce(_Outcome.merge)
+    return outcomes.reduce(operator.add)
 
 
-def _packs(splits: list[Split]) -> Iterator[list[Split]]:
+def _weight(split: Split) -> int:
+    return split.writes * _PARQUET_ROW_BYTES if split.source.layout.format == "parquet" else split.size
+
+
+def _packs(all_splits: list[Split]) -> Iterator[list[Split]]:
     """Each is one task's work, and becomes one file for each of its tables."""
+    limit = min(max(sum(map(_weight, all_splits)) // _WANTED_PACKS, splits.SPLIT_BYTES), _MAX_PACK_BYTES)
     pack: list[Split] = []
     size = 0
-    for split in splits:
-        if pack and size + split.size > SPLIT_BYTES:
+    for split in all_splits:
+        if pack and size + _weight(split) > limit:
             yield pack
             pack, size = [], 0
         pack.append(split)
-        size += split.size
+        size += _weight(split)
     if pack:
         yield pack
 
 
-def _text_of(split: Split) -> bytes:
-    with open_input(split.source) as stream:
-        stream.seek(split.start.offset)
-        text = stream.read(split.size)
-    if zlib.crc32(text) != split.checksum:
-        raise InputError(f"{split.source}:{split.start.line}: the file was rewritten while it was being read")
-    return text
+def _gathered(run: Run, job: Job, outcome: Outcome) -> tuple[Outcome, dict[int, Waiting | None]]:
+    """Joins the loose rows. A table's waiting rows are looked at again whenever more of its log comes."""
+    waiting = {}
+    for id_, table in run.tables.items():
+        has_more = id_ in outcome.tables and outcome.tables[id_].from_log
+        if outcome.loose[id_] or (has_more and run.base.stored(table).waiting):
+            from cdclog.pipeline.gathering import gather
+
+            joined, waiting[id_] = gather(run, job, table, outcome)
+            outcome += joined
+    return outcome, waiting
 
 
-def _write(writes: pa.RecordBatch, folder: str, name: str) -> None:
-    """A retried task writes the same rows under the same name, so no row is staged twice."""
-    system, path = filesystem(folder)
-    system.create_dir(path)
-    partial = f"{path}/.{name}.{uuid.uuid4().hex}"
-    pq.write_table(pa.Table.from_batches([writes]), partial, filesystem=system, store_schema=False)
-    system.move(partial, f"{path}/{name}")
+def _refuse_keys_only(run: Run, outcome: Outcome) -> None:
+    for name in outcome.account.updated - outcome.account.valued:
+        if not run.base.stored(run.plan.schema.tables[name]).from_log:
+            raise InputError(
+                f"the log of {name} has updates, but no value in any row: it seems to be keys-only "
+                "(cdc = {'delta': 'keys'}), and no image can be computed from that"
+            )
 
 
-def _intake(table: Table, writes: pa.RecordBatch, timeline: list[Interval]) -> TableIntake:
-    time = numbers(writes["time"])
-    is_logged = np.array([table.is_logged(n) for n in range(len(table.versions))])[numbers(writes["version"])]
-    interval = np.searchsorted([interval.begin for interval in timeline], time, "right") - 1
-    tokens = np.unique(numbers(writes["token"]))
-    intake = TableIntake(
-        rows=len(writes),
-        first_start=int(time.min()),
-        first_epoch=int(numbers(writes["epoch"]).min()),
-        tokens=set(tokens.tolist()) if len(tokens) <= FEW_TOKENS else None,
-    )
-    for index in np.unique(interval):
-        id_ = timeline[index].generation.id
-        intake.generations.add(id_)
-        if len(logged := time[is_logged & (interval == index)]):
-            intake.spans[id_] = int(logged.min()), int(logged.max())
-    return intake
+def _too_late(run: Run, outcome: Outcome) -> Faults:
+    tables = [
+        (run.tables[id_], intake)
+        for id_, intake in outcome.tables.items()
+        if intake.first_start <= run.base.stored(run.tables[id_]).horizon
+    ]
+    if not tables:
+        return Faults()
+    from cdclog.pipeline.too_late import remove_too_late
 
-
-def _refuse_too_late(run: Run, intakes: dict[int, TableIntake]) -> None:
-    for id_, intake in intakes.items():
-        if intake.first_start <= run.base.stored(run.tables[id_]).horizon:
-            from cdclog.pipeline.history import refuse_too_late
-
-            refuse_too_late(run, run.tables[id_], intake)
+    return remove_too_late(run, tables)

@@ -11,7 +11,8 @@ from dataclasses import replace
 
 from cdclog.errors import QualityError
 from cdclog.locations import remove_folder
-from cdclog.pipeline.run import Run, merged_spans
+from cdclog.pipeline.intake import TableIntake, merged_spans
+from cdclog.pipeline.run import Run
 from cdclog.pipeline.summary import RunSummary, summarise
 from cdclog.quality.verdict import Verdict
 from cdclog.store import documents
@@ -77,10 +78,16 @@ def _commit_tables(run: Run) -> Published:
 
         logger.info("Publishing")
         for table, (writes, log) in zip(changed, commit_all(run, changed, before, renames), strict=True):
-            spans = merged_spans(
-                stored[table.id].spans, intakes[table.id].spans if table.id in intakes else {}
-            )
+            old, new = stored[table.id], intakes.get(table.id, TableIntake())
             stored[table.id] = replace(
-                stored[table.id], writes=writes, log=log, spans=spans, needs_upkeep=True
+                old,
+                writes=writes,
+                log=log,
+                spans=merged_spans(old.spans, new.spans),
+                needs_upkeep=True,
+                from_log=old.from_log or new.from_log,
+                has_snapshot=old.has_snapshot or new.has_snapshot,
             )
+    for id_, waiting in run.intake().waiting.items():
+        stored[id_] = replace(stored[id_], waiting=waiting)
     return Published(run.plan.schema, stored, (*retired, *renames.values()), run.plan.clock)

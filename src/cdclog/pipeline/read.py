@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from cdclog import times
 from cdclog.cql import json_values
 from cdclog.cql.ordering import sort_key
-from cdclog.cql.schema import LOG_SUFFIX, Table
-from cdclog.cql.types import TIMEUUID, Native, Value
+from cdclog.cql.schema import Table
+from cdclog.cql.types import Native, Value, parts
 from cdclog.errors import InputError, suggestion
 from cdclog.log import arrays, public
 from cdclog.log.arrays import Ints, numbers
@@ -66,20 +66,6 @@ def as_arrow(rows: Rows) -> pa.Table:
     return pa.Table.from_batches(batches, public.public_schema(rows.columns))
 
 
-def find_table(published: Published, name: str) -> Table:
-    """By its own name or its log's. The keyspace, and the letter case, matter only between namesakes."""
-    tables, plain = published.schema.tables, name.replace('"', "")
-    for wanted in (plain, plain.removesuffix(LOG_SUFFIX)):
-        if wanted in tables:
-            return tables[wanted]
-        matches = [t for t in tables.values() if wanted.lower() in (t.full_name.lower(), t.name.lower())]
-        if len(matches) == 1:
-            return matches[0]
-        if matches:
-            raise InputError(f"{name} could be {' or '.join(table.full_name for table in matches)}")
-    raise InputError(f"the warehouse has no table {name}{suggestion(plain, tables)}")
-
-
 def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> Rows:
     if not (pin := published.stored(table).log):
         raise InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
@@ -90,14 +76,20 @@ def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: L
     shown = {name: types[name] for name in wanted.columns or types}
     key = _key_values(table, wanted.key)
     needed = {name: types[name] for name in (*shown, *key, public.STREAM_ID, public.TIME, public.SEQUENCE)}
-    where = _pruning(warehouse, published, table, wanted, key)
+    token, where = _token(table, key), _pruning(wanted)
+    if token is not None:
+        where.insert(0, (public.STREAM_ID, "in", _streams_of(warehouse, published, table, token)))
 
     def batches() -> Iterator[pa.RecordBatch]:
         for stored in scan(pin, warehouse.settings.catalog, [*needed, public.GENERATION], where):
             batch = public.plain_batch(stored, needed)
-            batch = batch.append_column(
-                SORT_KEY, _log_order(batch, numbers(stored[public.GENERATION].cast(pa.int64())))
+            generation = _signed_key(numbers(stored[public.GENERATION].cast(pa.int64())))
+            order = (
+                public.time_order(batch)
+                if token is not None
+                else arrays.joined(generation, public.stream_order(batch))
             )
+            batch = batch.append_column(SORT_KEY, order)
             for name, value in key.items():
                 is_equal = pc.equal(sort_keys(batch[name], types[name]), sort_key(value, types[name]))
                 batch = batch.filter(pc.and_(is_equal, batch[name].is_valid()))
@@ -121,9 +113,7 @@ def _key_values(table: Table, given: Mapping[str, str]) -> dict[str, Value]:
     return values
 
 
-def _pruning(
-    warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter, key: dict[str, Value]
-) -> list[Test]:
+def _pruning(wanted: LogFilter) -> list[Test]:
     tests: list[Test] = []
     if wanted.stream is not None:
         tests.append((public.STREAM_ID, "=", wanted.stream))
@@ -131,25 +121,29 @@ def _pruning(
         tests.append((public.WRITETIME, ">=", wanted.since))
     if wanted.until is not None:
         tests.append((public.WRITETIME, "<", wanted.until))
+    return tests
+
+
+def _token(table: Table, key: dict[str, Value]) -> int | None:
     partition_key = table.log_columns[: len(table.current.partition_key)]
     # A decimal key has many spellings, and each has its own token.
-    if all(column.name in key and column.type != Native("decimal") for column in partition_key):
-        values = [pa.array([key[column.name]], plain_type(column.type)) for column in partition_key]
-        token = tokens(partition_keys(values, [column.type for column in partition_key]))
-        sets = (warehouse.streams(interval.generation) for interval in warehouse.timeline(table, published))
-        tests.append((public.STREAM_ID, "in", {s.sorted_ids[s.locate(token)[0]].as_py() for s in sets}))
-    return tests
+    if any(column.name not in key or Native("decimal") in parts(column.type) for column in partition_key):
+        return None
+    values = [pa.array([key[column.name]], plain_type(column.type)) for column in partition_key]
+    return int(tokens(partition_keys(values, [column.type for column in partition_key]))[0])
+
+
+def _streams_of(warehouse: Warehouse, published: Published, table: Table, token: int) -> list[bytes]:
+    sets = (warehouse.streams(interval.generation) for interval in warehouse.timeline(table, published))
+    ids = {streams.sorted_ids[streams.locate(np.array([token]))[0]].as_py() for streams in sets}
+    if (stored := published.stored(table)).from_log and stored.writes:
+        for batch in scan(stored.writes, warehouse.settings.catalog, ["stream_id"], [("token", "=", token)]):
+            ids |= set(batch["stream_id"].drop_null().unique().to_pylist())
+    return sorted(ids)
 
 
 def _signed_key(values: Ints) -> pa.Array:
     return arrays.binary(arrays.big_endian(values ^ times.BEGINNING, 8))
-
-
-def _log_order(batch: pa.RecordBatch, generation: Ints) -> pa.Array:
-    stream = arrays.raw_bytes(batch[public.STREAM_ID])[1].reshape(-1, 16).copy()
-    stream[:, 0] ^= np.uint8(0x80)  # An id starts with a signed token.
-    time, sequence = sort_keys(batch[public.TIME], TIMEUUID), numbers(batch[public.SEQUENCE])
-    return arrays.joined(_signed_key(generation), arrays.binary(stream), time, _signed_key(sequence))
 
 
 def read_state(warehouse: Warehouse, published: Published, table: Table) -> Rows:

@@ -100,8 +100,9 @@ def _report(run: Run) -> Report:
 
     context = [f"Started {moment(record.started)} UTC", duration(_seconds(record))]
     if summary.input.files:
-        statements, files = summary.input.statements, summary.input.files
-        context.append(f"{counted(statements, 'statement')} from {counted(files, 'file')}")
+        amounts = {"row": summary.input.records, "statement": summary.input.statements}
+        read = " and ".join(counted(amount, noun) for noun, amount in amounts.items() if amount)
+        context.append(f"{read or 'Nothing'} from {counted(summary.input.files, 'file')}")
     return Report(
         f"Run {run.id}",
         tone,
@@ -115,7 +116,7 @@ def _report(run: Run) -> Report:
         tables={name: _counters(table) for name, table in summary.tables.items()},
         rejected=summary.rejected,
         rejects=summary.rejects,
-        warnings=summary.warnings,
+        warnings=summary.warnings + summary.notes,
         stages=[Stage(timing.stage, timing.started, timing.seconds) for timing in run.timings()],
         index=INDEX,
     )
@@ -137,7 +138,7 @@ def _counters(table: TableSummary) -> dict[str, int]:
         "Logged": table.logged,
         "Duplicates": table.duplicates,
         "No-ops": table.no_ops,
-        "CDC off": table.unlogged,
+        "State only": table.unlogged,
         "Late": table.late,
         "New rows": table.new_rows,
         "Restated rows": table.restated_rows,

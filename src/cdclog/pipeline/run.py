@@ -9,7 +9,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -18,12 +18,16 @@ from cdclog.cql.schema import Schema, Table
 from cdclog.errors import CdclogError, InputError, PlatformError
 from cdclog.log.emit import Tally
 from cdclog.log.generations import Generation, Interval
+from cdclog.options import RunOptions
 from cdclog.pipeline.failures import explained
-from cdclog.sources.cql_plan import Split
+from cdclog.pipeline.intake import Intake, TableIntake
+from cdclog.sources.faults import Fault
+from cdclog.sources.originals import split_of
+from cdclog.sources.splits import Split
 from cdclog.store import documents
-from cdclog.store.ledger import Prefix
+from cdclog.store.ledger import Prefix, Seen
 from cdclog.store.runs import RunRecord, Runs
-from cdclog.store.warehouse import Published, Warehouse
+from cdclog.store.warehouse import IMPORTED_ORIGIN, Published, Warehouse
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -38,6 +42,7 @@ class InputCounts:
     statements: int = 0
     schema_statements: int = 0
     not_writes: int = 0  # SELECTs, shell commands, grants and the like
+    records: int = 0  # rows of tables and of logs, counted once they are read
 
 
 @dataclass(frozen=True)
@@ -47,47 +52,22 @@ class Plan:
     table_changes: list[dict[str, Table | None]]
     splits: list[Split]
     prefixes: list[Prefix]
-    finished_files: list[tuple[str, int, int]]
+    finished_files: list[Seen]
+    rejected_files: list[Fault]
+    options: RunOptions
     clock: int
     open_bounds: bool
     counts: InputCounts
     warnings: list[str]
 
     def source_of(self, statement: int) -> str:
-        return next(s.source for s in self.splits if 0 <= statement - s.first_statement < s.writes)
-
-
-@dataclass
-class TableIntake:
-    """What a run has read for one table."""
-
-    rows: int = 0
-    first_start: int = 0
-    first_epoch: int = 0
-    generations: set[int] = field(default_factory=set)  # that its rows fall in
-    spans: dict[int, tuple[int, int]] = field(default_factory=dict)  # of its logged rows, by generation
-    tokens: set[int] | None = None  # if they are few
-
-
-def merged_spans(*all_spans: dict[int, tuple[int, int]]) -> dict[int, tuple[int, int]]:
-    merged: dict[int, tuple[int, int]] = {}
-    for spans in all_spans:
-        for id_, span in spans.items():
-            ends = (*span, *merged.get(id_, span))
-            merged[id_] = min(ends), max(ends)
-    return merged
-
-
-@dataclass(frozen=True)
-class Intake:
-    tables: dict[int, TableIntake]
-    ignored: dict[str, int]  # statements, by the reason
-    generations: list[Generation]  # that must be emitted
+        return split_of(self.splits, statement).source.name
 
 
 @dataclass(frozen=True)
 class Emitted:
     tallies: dict[int, Tally]  # by table id
+    rejects: list[str]  # the first few
 
 
 @dataclass(frozen=True)
@@ -101,7 +81,7 @@ class Run:
     def __init__(self, warehouse: Warehouse, id_: int) -> None:
         self.warehouse, self.id = warehouse, id_
         self.folder = warehouse.run_folder(id_)
-        self.staging = f"{warehouse.staging}/{id_}"
+        self.staging, self.rejects = f"{warehouse.staging}/{id_}", warehouse.rejects_folder(id_)
 
     @property
     def record(self) -> RunRecord:
@@ -145,6 +125,12 @@ class Run:
         spans = self.base.stored(table).spans
         changed = intake.generations | {id_ for id_, (_, last) in spans.items() if last >= intake.first_start}
         return [i for i in self.warehouse.timeline(table, self.base) if i.generation.id in changed]
+
+    def keeps_own_streams(self, table: Table, generation: Generation) -> bool:
+        """Whether the table has rows from a real log, whose generation was not imported."""
+        intake = self.intake().tables.get(table.id)
+        from_log = self.base.stored(table).from_log or bool(intake and intake.from_log)
+        return from_log and generation.origin != IMPORTED_ORIGIN
 
     def writes_folder(self, table: Table) -> str:
         return f"{self.staging}/writes/{table.id}"

@@ -22,6 +22,7 @@ class TableStatus:
     log_table: str | None  # its name in Spark SQL
     log_rows: int
     watermark: int | None  # the latest logged write timestamp
+    waiting_groups: int  # of a real log, that an export has cut short
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Status:
     tables: list[TableStatus]
     generations: list[Generation]
     runs: list[RunStatus]  # newest first
+    runs_with_rejects: list[RunStatus]  # the newest, however long ago
 
 
 def status(warehouse: Warehouse) -> Status:
@@ -49,6 +51,7 @@ def status(warehouse: Warehouse) -> Status:
         [_table(table, published.stored(table)) for _, table in sorted(published.schema.tables.items())],
         warehouse.generations(),
         [_run(record) for record in Runs(warehouse).recent(RECENT_RUNS)],
+        [_run(record) for record in Runs(warehouse).with_rejects(RECENT_RUNS)],
     )
 
 
@@ -63,6 +66,7 @@ def _table(table: Table, stored: Stored) -> TableStatus:
         log_table=f"{CATALOG}.{log.identifier}" if log else None,
         log_rows=log.rows if log else 0,
         watermark=stored.watermark if stored.spans else None,
+        waiting_groups=stored.waiting.groups if stored.waiting else 0,
     )
 
 

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, fields, replace
 
+from cdclog.errors import MAX_FAULTS_SHOWN
 from cdclog.log.emit import Tally
+from cdclog.pipeline.intake import Intake
 from cdclog.pipeline.run import InputCounts, Run
+from cdclog.times import to_text
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +23,7 @@ class TableSummary:
     logged: int
     duplicates: int
     no_ops: int
-    unlogged: int
+    unlogged: int  # kept as state only: from a snapshot, or with CDC off
     late: int
     new_rows: int
     restated_rows: int
@@ -39,6 +43,8 @@ class RunSummary:
     report: str | None = None  # the path of its HTML report
     rejected: int = 0  # statements, rows or log groups that were quarantined
     rejects: list[str] = field(default_factory=list)  # the first of them, each with its place and cause
+    rejects_folder: str | None = None  # where they all are, with their text
+    notes: list[str] = field(default_factory=list)  # on what the images of a real log can know
 
 
 def summarise(run: Run) -> RunSummary:
@@ -48,8 +54,9 @@ def summarise(run: Run) -> RunSummary:
         for id_, tally in run.emitted(generation).tallies.items():
             tallies[run.tables[id_].full_name] += tally
     warnings = [
+        *intake.notes,
         *(
-            f"statements not logged, because they {reason}: {count:,}"
+            f"statements or rows not logged, because they {reason}: {count:,}"
             for reason, count in intake.ignored.items()
         ),
         *(
@@ -64,10 +71,31 @@ def summarise(run: Run) -> RunSummary:
         name: TableSummary(*(asdict(tallies[name])[counter.name] for counter in fields(TableSummary)))
         for name in sorted(tallies)
     }
+    rejected = intake.rejected + sum(tally.refused for tally in tallies.values())
+    rejects = intake.rejects + [reject for g in intake.generations for reject in run.emitted(g).rejects]
     return RunSummary(
         run.id,
-        run.plan.counts,
+        replace(run.plan.counts, records=intake.records),
         tables,
         run.plan.warnings + warnings,
         {t.stage: round(t.seconds, 2) for t in run.timings()},
+        rejected=rejected,
+        rejects=rejects[:MAX_FAULTS_SHOWN],
+        rejects_folder=run.rejects if rejected else None,
+        notes=list(_notes(run, intake)),
     )
+
+
+def _notes(run: Run, intake: Intake) -> Iterator[str]:
+    for id_, table in run.tables.items():
+        own = intake.tables.get(id_)
+        if own and own.from_log and not (own.has_snapshot or run.base.stored(table).has_snapshot):
+            yield (
+                f"{table.full_name} has no snapshot, so its images know only what the log shows: "
+                "load the table's earlier contents with --snapshot."
+            )
+        if waiting := intake.waiting.get(id_):
+            yield (
+                f"{table.full_name}: groups cut short, waiting for the rest: {waiting.groups:,}, "
+                f"the oldest at {to_text(waiting.oldest)}."
+            )

@@ -7,23 +7,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cdclog.errors import CdclogError
+from cdclog.options import RunOptions
 from cdclog.pipeline.failures import explained
 from cdclog.pipeline.ingest import ingest
 from cdclog.pipeline.plan import NothingNew, plan
 from cdclog.pipeline.publish import finish_interrupted, publish
 from cdclog.pipeline.run import Run
 from cdclog.pipeline.summary import RunSummary
+from cdclog.quality.preload import preload
 from cdclog.store.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
 
 
-def run_pipeline(warehouse: Warehouse, inputs: Sequence[str], schema_file: str | None) -> RunSummary:
+def run_pipeline(
+    warehouse: Warehouse, inputs: Sequence[str], schema_file: str | None, options: RunOptions
+) -> RunSummary:
     with warehouse.locked(), explained(warehouse):
         try:
             finished = finish_interrupted(warehouse)
             finished = finished and _with_report(warehouse, finished)
-            run = plan(warehouse, inputs, schema_file)
+            run = plan(warehouse, inputs, schema_file, options)
             if isinstance(run, NothingNew):
                 return finished or RunSummary(None, run.counts, warnings=run.warnings)
             return _with_report(warehouse, _stages(run))
@@ -39,6 +43,7 @@ def _stages(run: Run) -> RunSummary:
         from cdclog.pipeline.check import check
         from cdclog.pipeline.emit import emit
 
+        preload()
         emit(run, generation)
         check(run, generation)
     return publish(run)

@@ -29,8 +29,9 @@ from cdclog.log.layout import Op, deleted_field, removed_field, value_field
 Fields = dict[str, Any]
 
 _NO_KEY = timeuuids.from_ticks(0, bytes(8))
-_MAX_LIST_KEYS = 1 << 17
-_PREPEND_MIRROR = 1_262_304_000_000_000  # 2010-01-01: prepended keys run backwards from here
+MAX_LIST_KEYS = 1 << 17
+PREPEND_MIRROR = 1_262_304_000_000_000  # 2010-01-01: prepended keys run backwards from here
+SNAPSHOT_TIME = 0  # of earlier contents that do not say when they were written
 
 
 class Action(Enum):
@@ -137,20 +138,23 @@ def check_compatible(edits: list[Edit]) -> None:
 class ListKeys:
     """Makes up list keys for one request. Their last six bytes are added once its digest is known."""
 
-    def __init__(self) -> None:
-        self._used = 0
+    def __init__(self, is_snapshot: bool) -> None:
+        self._used, self._is_snapshot = 0, is_snapshot
 
     def keyed(self, edit: Edit, timestamp: int) -> list[Value]:
         first, self._used = self._used, self._used + len(edit.value)
-        if self._used > _MAX_LIST_KEYS:
-            raise CqlError(f"one request can add at most {_MAX_LIST_KEYS:,} list elements", edit.at)
+        if self._used > MAX_LIST_KEYS:
+            raise CqlError(f"one request can add at most {MAX_LIST_KEYS:,} list elements", edit.at)
         if edit.action is Action.PREPEND:
-            if not _PREPEND_MIRROR < timestamp <= 2 * _PREPEND_MIRROR - timeuuids.MIN_MICROS:
+            if not PREPEND_MIRROR < timestamp <= 2 * PREPEND_MIRROR - timeuuids.MIN_MICROS:
                 raise CqlError(
                     "prepending to a list needs a timestamp after 2010-01-01, in microseconds", edit.at
                 )
-            timestamp, first = 2 * _PREPEND_MIRROR - timestamp, _MAX_LIST_KEYS - self._used
-        ticks = timeuuids.ticks_of(timestamp)
+            timestamp, first = 2 * PREPEND_MIRROR - timestamp, MAX_LIST_KEYS - self._used
+        # A snapshot's elements lie after those prepended later, and before those appended.
+        ticks = timeuuids.ticks_of(
+            PREPEND_MIRROR if self._is_snapshot and timestamp == SNAPSHOT_TIME else timestamp
+        )
         return [
             {
                 "key": timeuuids.from_ticks(ticks + (n >> 14), (0x8000 | (n & 0x3FFF) ^ 0x80).to_bytes(2)),

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cdclog.cql import json_values, syntax, timeuuids
-from cdclog.cql.lexer import CqlError, Token, excerpt
+from cdclog.cql.lexer import CqlError, excerpt
 from cdclog.cql.ordering import BEFORE, position
 from cdclog.cql.schema import MAX_TTL, Column, Role, Schema, Table
 from cdclog.cql.terms import Evaluator
@@ -21,15 +21,15 @@ from cdclog.sources.restrictions import MAX_ROWS_PER_STATEMENT, Key, Selection, 
 
 def bind_request(
     request: syntax.Write | syntax.Batch,
-    tokens: Sequence[Token],
+    evaluator: Evaluator,
     schema: Schema,
     keyspace: str | None,
-    clock: int,
+    is_snapshot: bool = False,
 ) -> list[tuple[Table, Fields]]:
-    """`clock` is the timestamp for statements that give none."""
+    """The evaluator comes with the timestamp for statements that give none."""
     batch = request if isinstance(request, syntax.Batch) else syntax.Batch(syntax.Using(), [request])
     _check_batch(batch)
-    evaluator, list_keys = Evaluator(tokens, clock), ListKeys()
+    clock, list_keys = evaluator.timestamp, ListKeys(is_snapshot)
     rows: list[tuple[Table, Fields]] = []
     partitions: set[tuple[int, bytes]] = set()
     is_conditional = any(write.is_conditional for write in batch.writes)
@@ -39,6 +39,10 @@ def bind_request(
         evaluator.timestamp = _timestamp(given) if given else clock
         statement = _Statement.of(write, table, evaluator)
         ttl = _ttl(write.using.ttl) if write.using.ttl else table.current.default_ttl
+        if is_snapshot and not given:
+            if write.using.ttl and ttl:
+                raise CqlError("in a snapshot, a TTL needs a timestamp to count from", write.using.ttl.at)
+            ttl = 0
         shared = {
             "time": evaluator.timestamp,
             "op": Op.UPDATE,

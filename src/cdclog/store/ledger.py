@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, NamedTuple
 
 from cdclog.store import documents
 from cdclog.store.warehouse import Warehouse
@@ -19,6 +19,7 @@ class Prefix:
     """A file's bytes up to the end of a statement, and what a reader needs to go on from there."""
 
     digest: str
+    scope: str  # the table that its rows were read for; empty if the file names its own tables
     head: str  # the digest of its first bytes, by which it is looked up; empty if it has too few
     length: int
     line: int
@@ -26,6 +27,13 @@ class Prefix:
     keyspace: str | None
     read_from: int  # where the run that first saw it began to read
     clock: int  # the timestamp given to the statement there
+
+
+class Seen(NamedTuple):
+    location: str
+    size: int
+    modified: int
+    scope: str  # the table that the run named
 
 
 @dataclass(frozen=True)
@@ -37,30 +45,31 @@ class Match:
 @dataclass
 class Ledger:
     warehouse: Warehouse
-    taken: dict[str, Prefix] = field(default_factory=dict)  # by the run that is being planned
+    taken: dict[tuple[str, str], Prefix] = field(default_factory=dict)  # by the run that is being planned
 
-    def is_unchanged(self, location: str, size: int, modified: int) -> bool:
+    def is_unchanged(self, file: Seen) -> bool:
         """Whether the file has been read to its end, as far as can be told without opening it."""
-        return self.warehouse.query("SELECT size, modified FROM files WHERE location = ?", location) == [
-            (size, modified)
-        ]
+        return self.warehouse.query("SELECT * FROM files WHERE location = ?", file.location) == [file]
+
+    def take(self, prefix: Prefix) -> None:
+        self.taken[prefix.digest, prefix.scope] = prefix
 
     def has_seen(self, location: str) -> bool:
         return bool(self.warehouse.value("SELECT size FROM files WHERE location = ?", location))
 
-    def match(self, stream: IO[bytes], size: int) -> Match:
+    def match(self, stream: IO[bytes], size: int, scope: str | None) -> Match:
+        """Without a scope, it does not matter which table the file was read for."""
         head = _head(stream, size)
         sql = "SELECT DISTINCT length FROM prefixes WHERE head IN ('', ?) AND length <= ?"
         lengths = {length for (length,) in self.warehouse.query(sql, head, size)}
         lengths |= {p.length for p in self.taken.values() if p.head in ("", head) and p.length <= size}
         consumed, clock = None, None
         for digest in _digests(stream, sorted(lengths)):
-            if digest in self.taken:
-                consumed, clock = self.taken[digest], None
+            if (digest, scope) in self.taken:
+                consumed, clock = self.taken[digest, scope or ""], None
                 continue
-            for is_consumed, text in self.warehouse.query(
-                "SELECT consumed, prefix FROM prefixes WHERE digest = ?", digest
-            ):
+            sql = "SELECT consumed, prefix FROM prefixes WHERE digest = ? AND scope = coalesce(?, scope)"
+            for is_consumed, text in self.warehouse.query(sql, digest, scope):
                 prefix = documents.loads(Prefix, text)
                 if is_consumed:
                     consumed, clock = prefix, None
@@ -70,12 +79,19 @@ class Ledger:
 
     def record(self, prefixes: Iterable[Prefix], consumed: bool) -> None:
         for prefix in prefixes:
-            row = (prefix.digest, prefix.head, prefix.length, consumed, documents.dumps(prefix).decode())
-            self.warehouse.query("INSERT OR REPLACE INTO prefixes VALUES (?, ?, ?, ?, ?)", *row)
+            row = (
+                prefix.digest,
+                prefix.scope,
+                prefix.head,
+                prefix.length,
+                consumed,
+                documents.dumps(prefix).decode(),
+            )
+            self.warehouse.query("INSERT OR REPLACE INTO prefixes VALUES (?, ?, ?, ?, ?, ?)", *row)
 
-    def record_files(self, files: Iterable[tuple[str, int, int]]) -> None:
+    def record_files(self, files: Iterable[Seen]) -> None:
         for file in files:
-            self.warehouse.query("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", *file)
+            self.warehouse.query("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?)", *file)
 
 
 def fingerprint(stream: IO[bytes], length: int) -> tuple[str, str]:

@@ -51,6 +51,9 @@ class Runs:
     def recent(self, count: int) -> list[RunRecord]:
         return self._select("ORDER BY id DESC LIMIT ?", count)
 
+    def with_rejects(self, count: int) -> list[RunRecord]:
+        return self._select("WHERE json_extract(summary, '$.rejected') > 0 ORDER BY id DESC LIMIT ?", count)
+
     def unfinished(self) -> RunRecord | None:
         return next(iter(self._select("WHERE status = ?", RunStatus.PUBLISHING)), None)
 
@@ -63,6 +66,10 @@ class Runs:
         sql = "SELECT max(id) FROM runs WHERE status = ? AND updated <= ?"
         last: int | None = self._warehouse.value(sql, RunStatus.PUBLISHED, moment)
         return last
+
+    def next_id(self) -> int:
+        """It stays free while the caller holds the lock."""
+        return int(self._warehouse.value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0) + 1
 
     def begin(self, holds_lock: bool) -> int:
         """The caller holds the lock, so any other run that claims to has died."""

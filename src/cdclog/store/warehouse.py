@@ -26,7 +26,7 @@ from cdclog.store import documents
 from cdclog.times import BEGINNING
 
 FORMAT_VERSION = 1
-DEFAULT_ORIGIN = "default"
+DEFAULT_ORIGIN, IMPORTED_ORIGIN = "default", "imported"
 
 logger = logging.getLogger(__name__)
 
@@ -42,10 +42,11 @@ _TABLES = (
         exit_code INTEGER, error TEXT, summary TEXT)""",
     "CREATE INDEX runs_by_status ON runs (status, updated)",
     """CREATE TABLE prefixes (
-        digest TEXT PRIMARY KEY, head TEXT NOT NULL, length INTEGER NOT NULL, consumed INTEGER NOT NULL,
-        prefix TEXT NOT NULL)""",
+        digest TEXT NOT NULL, scope TEXT NOT NULL, head TEXT NOT NULL, length INTEGER NOT NULL,
+        consumed INTEGER NOT NULL, prefix TEXT NOT NULL, PRIMARY KEY (digest, scope))""",
     "CREATE INDEX prefixes_by_head ON prefixes (head, length)",
-    "CREATE TABLE files (location TEXT PRIMARY KEY, size INTEGER NOT NULL, modified INTEGER NOT NULL)",
+    """CREATE TABLE files (
+        location TEXT PRIMARY KEY, size INTEGER NOT NULL, modified INTEGER NOT NULL, scope TEXT NOT NULL)""",
 )
 
 
@@ -59,6 +60,15 @@ class Pin:
 
 
 @dataclass(frozen=True)
+class Waiting:
+    """The groups of a real log that an export has cut short."""
+
+    folder: str
+    groups: int
+    oldest: int
+
+
+@dataclass(frozen=True)
 class Stored:
     """What the warehouse holds of one CQL table."""
 
@@ -68,6 +78,9 @@ class Stored:
     spans: dict[int, tuple[int, int]] = field(default_factory=dict)
     horizon: int = BEGINNING  # no partition's history has been folded past this time
     needs_upkeep: bool = False
+    from_log: bool = False  # whether any of its writes came from a real log, with streams of their own
+    has_snapshot: bool = False
+    waiting: Waiting | None = None
 
     @property
     def watermark(self) -> int:
@@ -214,3 +227,10 @@ class Warehouse:
     @property
     def staging(self) -> str:
         return f"{self.storage}/staging"
+
+    def rejects_folder(self, run: int) -> str:
+        return f"{self.storage}/rejects/{run}"
+
+    @property
+    def waiting(self) -> str:
+        return f"{self.storage}/waiting"

@@ -1,17 +1,19 @@
 """Which input a run takes. A run that only plans is marked as published by hand, so no JVM starts."""
 
+import gzip
 import os
 import subprocess
 import sys
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
 
 from cdclog import InputError
 from cdclog.config import Settings
+from cdclog.options import RunOptions
+from cdclog.pipeline.ingest import ingest
 from cdclog.pipeline.plan import NothingNew, plan
-from cdclog.sources import cql_plan
+from cdclog.sources import splits
 from cdclog.sources.files import find_files
 from cdclog.store.ledger import Ledger
 from cdclog.store.warehouse import FORMAT_VERSION, Published, Warehouse
@@ -30,15 +32,15 @@ def warehouse(tmp_path):
         yield opened
 
 
-def consume(warehouse, *inputs):
+def consume(warehouse, *inputs, **options):
     """The text of the writes that a run would read."""
-    run = plan(warehouse, list(map(str, inputs)))
+    run = plan(warehouse, list(map(str, inputs)), None, RunOptions(**options))
     if isinstance(run, NothingNew):
         return None
     Ledger(warehouse).record(run.plan.prefixes, consumed=True)
     Ledger(warehouse).record_files(run.plan.finished_files)
     warehouse.publish(Published(run.plan.schema, clock=run.plan.clock))
-    texts = (Path(s.source).read_bytes()[s.start.offset :][: s.size] for s in run.plan.splits)
+    texts = (split.text() for split in run.plan.splits)
     return b"".join(texts).decode()
 
 
@@ -69,6 +71,26 @@ def test_a_growing_file_gives_each_statement_once_wherever_it_is_cut(warehouse, 
     assert list(filter(None, taken)) == statements
 
 
+def test_a_growing_csv_file_gives_each_row_once_also_after_it_is_compressed(warehouse, tmp_path):
+    (schema := tmp_path / "schema.cql").write_text(SCHEMA)
+    (file := tmp_path / "rows.csv").write_text('k,v\n1,a\n2,"b')
+    assert consume(warehouse, schema, file) == "1,a\n"
+    file.write_text(text := 'k,v\n1,a\n2,"b\nc"\n')
+    assert consume(warehouse, file) == '2,"b\nc"\n'
+    (packed := tmp_path / "rows.csv.gz").write_bytes(gzip.compress(f"{text}3,d".encode()))
+    assert consume(warehouse, packed) == "3,d"
+    file.write_text(f"{text}3,dd\n")
+    with pytest.raises(InputError, match=r"rows.csv:5:4: this record has grown"):
+        consume(warehouse, file)
+
+
+def test_the_same_rows_are_new_to_another_table(warehouse, tmp_path):
+    (schema := tmp_path / "schema.cql").write_text(SCHEMA + SCHEMA.replace("a.t", "a.u"))
+    (file := tmp_path / "rows.csv").write_text("k,v\n1,a\n")
+    taken = [consume(warehouse, schema, file, table=table) for table in ("a.t", "a.u", "t")]
+    assert taken == ["1,a\n", "1,a\n", None]
+
+
 def test_an_unfinished_statement_is_reported_and_at_last_refused(warehouse, tmp_path):
     (file := tmp_path / "log.cql").write_text(SCHEMA + delete(1)[:-1])
     assert (
@@ -77,11 +99,11 @@ def test_an_unfinished_statement_is_reported_and_at_last_refused(warehouse, tmp_
     )
     os.utime(file, (1, 1))
     with pytest.raises(InputError, match=r"log.cql:3:1: the last statement does not end with ';'$"):
-        plan(warehouse, [str(file)])
+        ingest(plan(warehouse, [str(file)]))
 
 
 def test_timestamps_rise_through_the_input_and_stay_fixed_for_a_retry(warehouse, tmp_path, monkeypatch):
-    monkeypatch.setattr(cql_plan, "SPLIT_BYTES", 64)
+    monkeypatch.setattr(splits, "SPLIT_BYTES", 64)
     files = [tmp_path / "b.cql", tmp_path / "a.cql"]
     files[0].write_text(SCHEMA + "".join(map(delete, range(9))))
     files[1].write_text("USE a;" + delete(9))
@@ -118,7 +140,7 @@ def test_folders_and_patterns_skip_half_written_files(tmp_path):
     ("content", "message"),
     [
         (None, "in.cql: no such file"),
-        (SCHEMA.encode("utf-16"), "in.cql:1:1: this is UTF-16"),
+        (SCHEMA.encode("utf-16-le"), "in.cql:1:1: this is not UTF-8"),
         (SCHEMA.encode() + b"UPDATE t SET v = 'caf\xe9' WHERE k = 1;", "in.cql:3:22: byte 0xe9 is not UTF-8"),
         (
             SCHEMA.replace("\n", "\r\n").encode() + b"\r\n  DELETE FROM t WHERE kk = 1;",

@@ -1,0 +1,113 @@
+"""Pieces of input that can be read anywhere, in any order."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from cdclog.cql.lexer import CqlError
+from cdclog.cql.script import Place
+from cdclog.errors import InputError
+from cdclog.sources.files import open_input
+
+SPLIT_BYTES = 2 * 2**20
+MAX_STATEMENT_BYTES = 16 * 2**20
+# Statements without a timestamp are this far apart, as a collection's delete is logged 1 microsecond late.
+CLOCK_STEP = 2
+
+
+class Content(StrEnum):
+    CQL = "CQL"
+    STATEMENTS = "statement records"
+    ROWS = "rows"
+    LOG = "a CDC log"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a file holds, and how it is written."""
+
+    content: Content = Content.CQL
+    format: str = "cql"  # one of the values of --format
+    table: str | None = None  # None also if each record names its own
+    base64: bool = False  # how blobs are spelled
+    marks_ends: bool = True  # whether a log has cdc$end_of_batch
+    # JSON
+    framing: str = "lines"  # or "objects" that run over lines, or "cqlsh" for its [json] table
+    # CSV
+    columns: tuple[str, ...] = ()  # "" for a column without a name
+    header: str = ""  # as written, to know it when it comes again
+    body: int = 0  # the offset of the first record
+    delimiter: str = ","
+    is_padded: bool = False  # with spaces after each delimiter
+    quotes_nulls: bool = False  # so that "" is null, not empty text
+    is_guess: bool = False  # nothing has shown how it escapes quotes and backslashes
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    layout: Layout = Layout()
+    unpacked: str | None = None  # where its plain UTF-8 copy is, if it is compressed or UTF-16
+
+    @property
+    def location(self) -> str:
+        return self.unpacked or self.name
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    """The end of a complete statement or record, with all that is needed to read on from there."""
+
+    offset: int = 0
+    line: int = 1
+    column: int = 1
+    keyspace: str | None = None
+
+    def after(self, passed: bytes) -> Bookmark:
+        place = Place(self.line, self.column)
+        place.advance(passed)
+        return Bookmark(self.offset + len(passed), place.line, place.column, self.keyspace)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Whole statements or records that see one schema. In Parquet, offset and size count row groups."""
+
+    source: Source
+    start: Bookmark
+    first_statement: int  # numbered through the run
+    clock: int  # the timestamp of its first statement, if that gives none
+    schema: int  # an index into the run's schemas
+    size: int
+    checksum: int
+    writes: int  # no fewer than it holds
+
+    def text(self) -> bytes:
+        with open_input(self.source.location) as stream:
+            stream.seek(self.start.offset)
+            return self.verified(stream.read(self.size))
+
+    def verified(self, data: bytes) -> bytes:
+        if zlib.crc32(data) != self.checksum:
+            place = f"{self.source.name}:{self.start.line}"
+            raise InputError(f"{place}: the file was rewritten while it was being read")
+        return data
+
+
+class Stretch(NamedTuple):
+    begin: int
+    end: int
+    writes: int  # 0 for one statement that is no write, and that the planner must act on
+
+
+class Cutter(Protocol):
+    """Finds the ends of one format's statements or records, without parsing them."""
+
+    def stretches(self, text: bytes) -> list[Stretch]:
+        """The complete ones."""
+
+    def ending(self, rest: bytes) -> Stretch | CqlError | None:
+        """For what is left at the end of the file: a last one, or why it is unfinished, or None if blank."""

@@ -1,0 +1,127 @@
+"""Parses splits of CQL text, or of statement records, into writes."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from cdclog.cql import syntax
+from cdclog.cql.cursor import Cursor
+from cdclog.cql.lexer import CqlError, UnfinishedError
+from cdclog.cql.parser import parse
+from cdclog.cql.schema import Schema, Table
+from cdclog.cql.script import Place, open_statement, skip_gap, spans
+from cdclog.cql.terms import Evaluator
+from cdclog.log.identity import identified
+from cdclog.log.layout import Origin, writes_schema
+from cdclog.sources.cql_text import lacks_its_end
+from cdclog.sources.edits import SNAPSHOT_TIME, Fields
+from cdclog.sources.faults import Fault, Faults
+from cdclog.sources.json_text import JsonCutter
+from cdclog.sources.requests import bind_request
+from cdclog.sources.spellings import Spelling
+from cdclog.sources.splits import CLOCK_STEP, Content, Split
+from cdclog.sources.statement_records import StatementRecord
+
+DROPPED = "write to tables that were then dropped"
+
+
+def statements_in(split: Split, text: bytes) -> Iterator[tuple[int, int, bytes]]:
+    """Each with its line and column. The last may be unfinished."""
+    if split.source.layout.content is Content.STATEMENTS:
+        yield from JsonCutter(split.source.layout).records(split.start, text)
+        return
+    found = [(begin, end) for begin, end, _ in spans(text)]
+    if (last := skip_gap(text, found[-1][1] if found else 0)) < len(text):
+        found.append((last, len(text)))
+    place, passed = Place(split.start.line, split.start.column), 0
+    for begin, end in found:
+        place.advance(text[passed:begin])
+        passed = begin
+        yield place.line, place.column, text[begin:end]
+
+
+@dataclass
+class StatementReader:
+    """Collects the writes of some splits, for the tables as they stand at the end of the run."""
+
+    final: Schema
+    run: int
+    faults: Faults
+    ignored: Counter[str] = field(default_factory=Counter)  # statements, by the reason
+    is_snapshot: bool = False
+    _rows: defaultdict[int, list[Fields]] = field(default_factory=lambda: defaultdict(list))
+    _spelling: Spelling = field(default_factory=Spelling)
+
+    def read(self, split: Split, text: bytes, schema: Schema) -> None:
+        bind = self._record if split.source.layout.content is Content.STATEMENTS else self._statement
+        for number, (line, column, statement) in enumerate(statements_in(split, text)):
+            clock = SNAPSHOT_TIME if self.is_snapshot else split.clock + CLOCK_STEP * number
+            try:
+                rows = bind(statement, schema, split.start.keyspace, clock)
+            except CqlError as error:
+                place = error.place(statement.decode(errors="replace"), line, column)
+                self.faults.add(
+                    Fault(split.first_statement + number, split.source.name, *place, str(error)), statement
+                )
+            else:
+                self._keep(rows, split.first_statement + number, line)
+
+    def _statement(
+        self, text: bytes, schema: Schema, keyspace: str | None, clock: int
+    ) -> list[tuple[Table, Fields]] | None:
+        cursor = open_statement(text)
+        try:
+            rows = self._bind(cursor, schema, keyspace, clock)
+        except UnfinishedError:
+            raise lacks_its_end(text) from None
+        if not text.endswith(b";"):
+            raise lacks_its_end(text)
+        return rows
+
+    def _record(
+        self, text: bytes, schema: Schema, keyspace: str | None, clock: int
+    ) -> list[tuple[Table, Fields]] | None:
+        record = StatementRecord.parse(text)
+        with record.located():
+            timestamp = clock if record.timestamp is None else record.timestamp
+            return self._bind(record.open(), schema, record.keyspace or keyspace, timestamp)
+
+    def _bind(
+        self, cursor: Cursor, schema: Schema, keyspace: str | None, clock: int
+    ) -> list[tuple[Table, Fields]] | None:
+        request = parse(cursor)
+        if isinstance(request, syntax.NotAWrite):
+            return None
+        if not isinstance(request, syntax.Write | syntax.Batch):
+            raise CqlError("a statement about the schema must start its record, with no comment before it")
+        evaluator = Evaluator(cursor.tokens, clock, cursor.bound_values(), self._spelling.scalar)
+        return bind_request(request, evaluator, schema, keyspace, self.is_snapshot)
+
+    def _keep(self, rows: list[tuple[Table, Fields]] | None, statement: int, line: int) -> None:
+        origin = {"run": self.run, "statement": statement, "line": line, "settled": False}
+        if self.is_snapshot:
+            origin["origin"] = Origin.SNAPSHOT
+        reasons = set() if rows else {"are not writes" if rows is None else "address no row"}
+        for ordinal, (table, row) in enumerate(rows or ()):
+            if table.current.has_counters:
+                reasons.add("write to counter tables, which have no CDC")
+            elif not self.final.still_has(table):
+                reasons.add(DROPPED)
+            else:
+                self._rows[table.id].append(
+                    row | origin | {"ordinal": ordinal, "version": len(table.versions) - 1}
+                )
+        self.ignored.update(reasons)
+
+    def flush(self) -> list[tuple[Table, pa.RecordBatch]]:
+        """The writes read since the last time."""
+        rows, self._rows = self._rows, defaultdict(list)
+        return [
+            (table, identified(table, pa.RecordBatch.from_pylist(rows[table.id], writes_schema(table))))
+            for table in self.final.tables.values()
+            if table.id in rows
+        ]

@@ -1,0 +1,82 @@
+"""Exports, rows and rejects through real Spark and Iceberg."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import cdclog
+from cdclog.sources import splits
+from tests.inputs import exports
+from tests.inputs.reading import in_time_order
+from tests.inputs.test_enrich import HEADER, TABLE, line, plain_log, with_cdc
+from tests.support import START, log_rows, micros, project
+
+pytestmark = pytest.mark.spark
+
+
+def of_another_cluster(rows):
+    """Its streams are not ours, and each key changes stream halfway."""
+    for row in rows:
+        yield row | {"cdc$stream_id": bytes([row["pk"] % 3 * 100 + (micros(row) < START + 20), *[1] * 15])}
+
+
+def test_a_real_log_is_enriched_over_runs_that_cut_its_groups(site, monkeypatch):
+    monkeypatch.setattr(splits, "SPLIT_BYTES", 1500)
+    snapshot = "INSERT INTO ks.t (pk, ck, v) VALUES (0, 0, 'old') USING TIMESTAMP 0;"
+    writes = "".join(
+        f"UPDATE ks.t USING TIMESTAMP {START + n} SET v = 'v{n}' WHERE pk = {n % 5} AND ck IN (0, 1, 2);"
+        for n in range(40)
+    )
+    columns, rows = plain_log(TABLE + writes)
+    rows = sorted(of_another_cluster(rows), key=micros)
+    (schema := site.landing.parent / "schema.cql").write_text(TABLE)
+
+    def run(name, content, *options):
+        (site.landing / name).write_bytes(content)
+        images = ("--preimage", "full", "--postimage")
+        code, out, err = site.command(
+            "run", site.landing, "--schema", schema, "--table", "ks.t", *images, *options
+        )
+        assert code == 0, err
+        return out
+
+    out = run("1.csv", exports.cqlsh(columns, rows[30:100][::-1]))
+    assert "know only what the log shows" in out
+    assert "waiting for the rest: 1," in out
+    assert len(site.rows("show")) == 3 * (2 * 23 + 18)
+
+    # The second export ends the group that waits, and starts inside one that is published.
+    (site.landing / "base.csv").write_text("pk,ck,v\n0,0,old\n")
+    out = run("2.jsonl", exports.select_json(columns, rows[:31] + rows[100:]), "--snapshot")
+    assert "know only" not in out
+    assert cdclog.status(warehouse=site.warehouse).tables[0].waiting_groups == 0
+
+    full = log_rows(with_cdc(TABLE, "'preimage': 'full', 'postimage': true") + snapshot + writes)["ks.t"]
+    expected = [
+        row | {"cdc$stream_id": f"0x{row['cdc$stream_id'].hex()}"} for row in of_another_cluster(full)
+    ]
+    expected = in_time_order(row for row in expected if micros(row))
+    assert in_time_order(site.rows("show", "t")) == expected
+    assert site.rows("show", "t", "--key", "pk=0") == [row for row in expected if row["pk"] == 0]
+
+
+def test_a_keys_only_export_is_refused_whatever_the_schema_says(site):
+    (site.landing / "log.csv").write_text(HEADER + line(1, 1, 1))
+    code, _, err = site.command("run", site.drop(TABLE), site.landing / "log.csv")
+    assert (code, "keys-only" in err) == (2, True)
+
+
+def test_quarantine_publishes_the_rest_and_keeps_the_rejects(site):
+    bad = ["UPDATE a.t SET l[3] = 1 WHERE k = 0;", "UPDATE a.t SET m = [] WHERE k = 0;"]
+    site.drop("CREATE TABLE a.t (k int PRIMARY KEY, l list<int>);", *bad)
+    (site.landing / "rows.csv").write_text("k,l\n1,[7]\nx,\n")
+
+    summary = cdclog.run(site.landing, table="t", on_error="quarantine", warehouse=site.warehouse)
+
+    assert project(site.rows("show"), "k") == [(1,)]
+    kept = [json.loads(text) for file in Path(summary.rejects_folder).iterdir() for text in file.open()]
+    assert sorted(reject["text"] for reject in kept) == [*bad, "x,\n"]
+    status = site.command("status")[1]
+    assert all(f"{r['file']}:{r['line']}:{r['column']}: {r['cause']}" in status for r in kept)
+    assert site.run().run is None
