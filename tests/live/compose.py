@@ -18,7 +18,7 @@ from pathlib import Path
 import httpx
 
 from tests.dag.support import clean_environment
-from tests.live.airflow_api import Airflow
+from tests.live.airflow_api import Airflow, task_logs
 from tests.live.servers import HOST, free_port, running, wait_for
 
 CHECKOUT = Path(__file__).parents[2]
@@ -43,7 +43,9 @@ class Stack(ExitStack):
         super().__init__()
         self.folder = folder
         self.services = services(folder)
-        self.ports = {name: free_port() for name in ("postgres", "s3", "spark-master", "spark-ui", "api-server")}
+        self.ports = {
+            name: free_port() for name in ("postgres", "s3", "spark-master", "spark-ui", "api-server")
+        }
         self.processes = {}
         self.workers = []
 
@@ -101,6 +103,9 @@ class Stack(ExitStack):
         self.callback(self.airflow.client.close)
         wait_for("both workers", lambda: self.spark_status()["aliveworkers"] == 2)
         self.start("scheduler")
+
+    def task_logs(self):
+        return task_logs(self.folder / "airflow")
 
     def spark_status(self):
         return httpx.get(f"http://{HOST}:{self.ports['spark-ui']}/json/", timeout=60, trust_env=False).json()

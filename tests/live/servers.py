@@ -39,6 +39,13 @@ def family(process):
     return []
 
 
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def kill(processes):
     for process in processes:
         with suppress(psutil.NoSuchProcess):
@@ -50,7 +57,7 @@ def listening_addresses(process):
     for member in family(process):
         with suppress(psutil.NoSuchProcess):
             listeners = [c for c in member.net_connections() if c.status == psutil.CONN_LISTEN]
-            found |= {connection.laddr.ip.removeprefix("::ffff:") for connection in listeners}
+            found |= {(c.laddr.ip.removeprefix("::ffff:"), c.laddr.port) for c in listeners}
     return found
 
 

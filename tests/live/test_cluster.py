@@ -31,7 +31,7 @@ def first_run(stack):
     """The scheduled run, during which a worker and its executor are killed in the middle of a task."""
     run = stack.airflow.run_with_input()
     kill(family(wait_for("a task on a worker", lambda: busy_worker(stack), pause=0.05)))
-    assert stack.airflow.final_state(run) == "success", task_logs(stack)[-8000:]
+    assert stack.airflow.final_state(run) == "success", stack.task_logs()[-8000:]
     return run
 
 
@@ -44,18 +44,13 @@ def busy_worker(stack):
     return None
 
 
-def task_logs(stack):
-    files = sorted((stack.folder / "airflow" / "logs").glob("dag_id=*/**/*.log"), key=lambda f: f.stat().st_mtime)
-    return "".join(file.read_text() for file in files)
-
-
 def on_cluster(stack, *arguments):
     return cdclog(stack.folder, *arguments, env=stack.environment("scheduler"))
 
 
 def test_the_run_survives_a_killed_worker_without_a_retry(stack, first_run):
     assert stack.spark_status()["aliveworkers"] == 1
-    assert "Lost executor" in task_logs(stack)
+    assert "Lost executor" in stack.task_logs()
     assert {task["try_number"] for task in stack.airflow.tasks(first_run).values()} == {1}
 
 
@@ -85,15 +80,15 @@ def test_maintenance_starts_paused_and_keeps_the_log(stack, first_run):
     airflow.pause("cdc_maintenance", False)
     run = wait_for("its schedule", lambda: airflow.runs("cdc_maintenance"))[0]
 
-    assert airflow.final_state(run) == "success", task_logs(stack)[-8000:]
-    assert "Tidying ks.t" in task_logs(stack)
+    assert airflow.final_state(run) == "success", stack.task_logs()[-8000:]
+    assert "Tidying ks.t" in stack.task_logs()
     assert on_cluster(stack, "show", "--format", "jsonl") == before
 
 
 def test_no_secret_reaches_a_log_an_xcom_or_a_rendered_field(stack, first_run):
     tables = ("xcom", "rendered_task_instance_fields", "serialized_dag")
     stored = stack.sql("airflow", *(f"--command=TABLE {table}" for table in tables)).stdout
-    exposed = task_logs(stack) + stored
+    exposed = stack.task_logs() + stored
     assert "spark-submit --master spark://" in exposed
     assert "cdclog_run" in stored
     environment = stack.environment("scheduler")
@@ -102,4 +97,5 @@ def test_no_secret_reaches_a_log_an_xcom_or_a_rendered_field(stack, first_run):
 
 
 def test_everything_listens_on_loopback(stack, first_run):
-    assert set().union(*map(listening_addresses, stack.processes.values())) == {HOST}
+    hosts = {host for process in stack.processes.values() for host, _ in listening_addresses(process)}
+    assert hosts == {HOST}

@@ -11,7 +11,9 @@ def test_it_refuses_to_start_without_secrets(tmp_path):
 
 def test_ports_are_published_on_loopback_only(tmp_path):
     services = compose.services(tmp_path)
-    published = {name: [port["host_ip"] for port in s["ports"]] for name, s in services.items() if "ports" in s}
+    published = {
+        name: [port["host_ip"] for port in s["ports"]] for name, s in services.items() if "ports" in s
+    }
     assert published == {"api-server": ["127.0.0.1"], "spark-master": ["127.0.0.1"]}
 
 
