@@ -5,6 +5,7 @@ The names in `__all__`, here and in `cdclog.airflow`, are public. Every other mo
 
 from cdclog.api import (
     add_generation,
+    audit,
     expire,
     import_generations,
     list_generations,
@@ -22,6 +23,7 @@ __all__ = [
     "PlatformError",
     "QualityError",
     "add_generation",
+    "audit",
     "expire",
     "import_generations",
     "list_generations",

@@ -14,12 +14,14 @@ from typing import TYPE_CHECKING
 from cdclog import times
 from cdclog.config import StrPath, load_settings
 from cdclog.errors import InputError
+from cdclog.options import RunOptions
 from cdclog.times import Moment
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from cdclog.log.generations import Generation
+    from cdclog.pipeline.audit import AuditSummary
     from cdclog.pipeline.expire import ExpireSummary
     from cdclog.pipeline.status import Status
     from cdclog.pipeline.summary import RunSummary
@@ -90,6 +92,31 @@ def run(
         raise InputError("there is no input: name a file or folder, or set inputs in cdclog.toml")
     with open_warehouse(warehouse, config, create=True) as opened:
         return run_pipeline(opened, paths, schema_file, options)
+
+
+def audit(
+    inputs: Paths,
+    *,
+    schema: StrPath | None = None,
+    table: str | None = None,
+    format: str | None = None,
+    preimage: bool | str | None = None,
+    postimage: bool | None = None,
+    null_marker: str | None = None,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> AuditSummary:
+    """Check an export of a ScyllaDB log, and write a report. A violation raises nothing: see `passed`."""
+    from cdclog.pipeline.audit import audit
+
+    settings = load_settings(warehouse, config)
+    # The settings' images are those that cdclog adds, which say nothing of the cluster's.
+    own = settings.options
+    options = RunOptions(own.table, own.format, null_marker=own.null_marker).overridden(
+        table=table, format=format, preimage=preimage, postimage=postimage, null_marker=null_marker
+    )
+    with open_warehouse(warehouse, config, create=True) as opened:
+        return audit(opened, _paths(inputs), os.fspath(schema) if schema else settings.schema, options)
 
 
 def show(

@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cdclog.sources.cql_plan import SPLIT_BYTES
+from cdclog.sources.splits import SPLIT_BYTES
 from tests.dag.support import TABLE, cdclog, insert
 from tests.live.compose import Stack
 from tests.live.servers import HOST, family, kill, listening_addresses, wait_for

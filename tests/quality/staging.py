@@ -51,13 +51,17 @@ def stage(cql, published="", begin=BEGINNING, end=FOREVER, open_bounds=False):
     """Each table's staged files, for a run of `cql` that follows a run of `published`."""
     earlier = in_memory.read_script(published, START)
     script = in_memory.read_script(cql, START + 2 * published.count("\n"), earlier.schema, run=2)
+    return stage_script(script, earlier.writes, begin, end, open_bounds)
+
+
+def stage_script(script, earlier, begin=BEGINNING, end=FOREVER, open_bounds=False, run=2):
     staged = {}
     for name, new in script.writes.items():
-        table, old = script.schema.tables[name], earlier.writes.get(name)
+        table, old = script.schema.tables[name], earlier.get(name)
         history = new if old is None else pa.concat_batches([_widened(old, writes_schema(table)), new])
         history = history.filter(numbers(history["start"]) < end)
         interval = Interval(Generation(1, 0, None, "default", len(STREAMS)), begin, end)
-        emitter = Emitter(table, interval, STREAMS, run=2, open_bounds=open_bounds)
+        emitter = Emitter(table, interval, STREAMS, run, open_bounds=open_bounds)
         batches = in_memory.by_stream(history, STREAMS.locate(numbers(history["token"])))
         log = pa.Table.from_batches(emitter.emit(batches), public.staged_schema(table))
 

@@ -32,7 +32,7 @@ def test_a_valid_log_passes_quietly_and_each_suite_leaves_its_result(tmp_path, c
     assert verdict.passed
     assert unusual(verdict) == {}
     assert capfd.readouterr() == ("", "")
-    assert {file.stem for file in bundled("expectations").glob("*.json")} == set(BUILT_IN)
+    assert {file.stem for file in bundled("expectations").glob("*.json")} == {*BUILT_IN, "concurrency"}
     for name in BUILT_IN:
         result = json.loads((tmp_path / f"{name}.json").read_text())
         assert (result["suite_name"], result["success"]) == (name, True)

@@ -4,12 +4,13 @@ import json
 
 import pytest
 
+from cdclog.quality.suites import BUILT_IN
 from cdclog.resources import bundled
 from tests.quality.faults import DELETE, FAULTS, OPERATIONS, changed, rearranged, valid
 
 SUITE_RULES = [
     expectation["kwargs"]["column"]
-    for file in bundled("expectations").glob("*.json")
+    for file in (bundled("expectations") / f"{name}.json" for name in BUILT_IN)
     for expectation in json.loads(file.read_text(encoding="utf-8"))["expectations"]
 ]
 

@@ -1,12 +1,16 @@
 """No rule may object to a valid log, since a false alarm stops a user's pipeline."""
 
 import os
+from dataclasses import replace
 from random import Random
 
 import pytest
 
+from tests.inputs import exports
+from tests.inputs.reading import read
+from tests.inputs.test_enrich import IMAGES, random_logs
 from tests.model import SECOND, START, random_scenario
-from tests.quality.staging import stage
+from tests.quality.staging import stage, stage_script
 
 SEEDS = range(int(os.environ.get("CDCLOG_TEST_EXAMPLES", "15")))
 OPTIONS = [
@@ -66,6 +70,15 @@ def test_schema_changes_between_the_writes(seed):
         requests.insert(rng.randrange(len(requests)), change)
     cut = rng.choice([0, rng.randrange(len(requests))])
     assert_clean(stage("".join(requests[cut:]), "".join(schema + requests[:cut])), rng)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_enriched_log_from_overlapping_exports(seed):
+    schema, (columns, rows), _ = random_logs(seed)
+    files = {"1.json": exports.dsbulk_json(columns, rows), "2.json": exports.dsbulk_json(columns, rows[::-1])}
+    [staged] = stage_script(read(schema, files, **IMAGES).script, {}, run=1).values()
+    subject = replace(staged.subject, ring=staged.subject.ring if seed % 2 else None, from_log=True)
+    assert_clean({"ks.t": replace(staged, subject=subject)}, Random(seed))
 
 
 def test_a_field_of_one_step_is_not_taken_for_another_field_of_the_next():

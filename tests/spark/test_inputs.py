@@ -1,5 +1,6 @@
 """Exports, rows and rejects through real Spark and Iceberg."""
 
+import gzip
 import json
 from pathlib import Path
 
@@ -80,3 +81,23 @@ def test_quarantine_publishes_the_rest_and_keeps_the_rejects(site):
     status = site.command("status")[1]
     assert all(f"{r['file']}:{r['line']}:{r['column']}: {r['cause']}" in status for r in kept)
     assert site.run().run is None
+
+
+def test_a_large_export_is_audited_on_spark_as_a_small_one_is_without(site, monkeypatch):
+    schema = with_cdc(TABLE, "'preimage': true")
+    writes = "".join(f"UPDATE ks.t SET v = 'v{n}' WHERE pk = {n % 9} AND ck = 0;" for n in range(90))
+    columns, rows = plain_log(schema + writes)
+    [stale] = (row for row in rows if (row["cdc$operation"], row["v"]) == (0, "v50"))
+    stale["v"] = "v41"
+    (site.landing / "1.csv.gz").write_bytes(gzip.compress(exports.cqlsh(columns, rows[:100][::-1])))
+    (site.landing / "2.parquet").write_bytes(exports.parquet(columns, rows[80:]))
+    (file := site.landing.parent / "schema.cql").write_text(schema)
+
+    small = cdclog.audit(site.landing, schema=file, warehouse=site.warehouse)
+    monkeypatch.setattr(splits, "SPLIT_BYTES", 1500)
+    large = cdclog.audit(site.landing, schema=file, warehouse=site.warehouse)
+
+    assert (large.rows, large.violations) == (90 + 81, {"no_stale_pre_image": 1})
+    assert "has v = v41; it should be v50" in large.findings["no_stale_pre_image"][0]
+    assert large.findings == small.findings
+    assert not [path for path in (site.warehouse / "staging").rglob("*") if path.is_file()]

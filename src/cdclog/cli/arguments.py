@@ -25,6 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
     _verb(verbs, "demo", commands.demo, "run a bundled shop's writes, and show some of their log")
 
     _add_run(verbs)
+    _add_audit(verbs)
 
     show = _verb(verbs, "show", commands.show, "print the published log")
     _add_output(show)
@@ -89,6 +90,16 @@ def _add_run(verbs: Any) -> None:
         action=argparse.BooleanOptionalAction,
         help="a null in a row deletes the cell; by default it leaves it alone",
     )
+
+
+def _add_audit(verbs: Any) -> None:
+    audit = _verb(verbs, "audit", commands.audit, "check an export of a ScyllaDB log, and write a report")
+    audit.add_argument("inputs", nargs="+", metavar="INPUT", help="files, folders, patterns or URIs")
+    _add_reading(audit)
+    audit.add_argument(
+        "--preimage", choices=CHOICES["preimage"], help="the log's cdc option, if it is not the schema's"
+    )
+    audit.add_argument("--postimage", action=argparse.BooleanOptionalAction, help="likewise")
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:

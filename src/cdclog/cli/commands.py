@@ -10,7 +10,7 @@ from typing import Any
 
 from cdclog import api
 from cdclog.config import load_settings
-from cdclog.errors import InputError
+from cdclog.errors import InputError, QualityError
 from cdclog.options import RunOptions
 
 
@@ -29,6 +29,17 @@ def run(arguments: Namespace) -> None:
 
     options = {option.name: getattr(arguments, option.name) for option in fields(RunOptions)}
     print(describe.run(api.run(arguments.inputs, schema=arguments.schema, **options, **_place(arguments))))
+
+
+def audit(arguments: Namespace) -> int:
+    from cdclog.cli import describe
+
+    names = ("schema", "table", "format", "preimage", "postimage", "null_marker")
+    summary = api.audit(
+        arguments.inputs, **{name: getattr(arguments, name) for name in names}, **_place(arguments)
+    )
+    print(describe.audit(summary))
+    return 0 if summary.passed else QualityError.exit_code
 
 
 def show(arguments: Namespace) -> None:

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from dataclasses import astuple
 from typing import TYPE_CHECKING
 
+from cdclog.errors import MAX_FAULTS_SHOWN
 from cdclog.sinks.text import grid, printable
 from cdclog.times import SECOND, to_text
 
 if TYPE_CHECKING:
     from cdclog.log.generations import Generation
+    from cdclog.pipeline.audit import AuditSummary
     from cdclog.pipeline.expire import ExpireSummary
     from cdclog.pipeline.status import RunStatus, Status
     from cdclog.pipeline.summary import RunSummary
@@ -72,6 +74,19 @@ def _rejects(summary: RunSummary) -> list[str]:
         *(f"  {printable(reject)}" for reject in summary.rejects),
         *([f"  ... and {hidden:,} more"] * bool(hidden)),
     ]
+
+
+def audit(summary: AuditSummary) -> str:
+    total = _count(sum(summary.violations.values()), "violation") if summary.violations else "no violation"
+    lines = [f"Audited {_count(summary.rows, 'row')} of the log of {summary.table}: {total}."]
+    for rule, count in summary.violations.items():
+        shown = summary.findings[rule][:MAX_FAULTS_SHOWN]
+        lines += ["", f"{rule}: {count:,}", *(f"  {printable(finding)}" for finding in shown)]
+        lines += [f"  ... and {count - len(shown):,} more"] * (count > len(shown))
+    lines += ["", "Not checked:"]
+    for reason in dict.fromkeys(summary.not_checked.values()):
+        lines.append(f"  {', '.join(r for r, why in summary.not_checked.items() if why == reason)}: {reason}")
+    return "\n".join([*lines, "", f"Report: {summary.report}"])
 
 
 def generations(found: list[Generation]) -> str:

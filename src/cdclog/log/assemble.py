@@ -39,10 +39,11 @@ def log_batches(
         yield pa.record_batch([filled[name] for name in schema.names], schema)
 
 
-def retractions(writes: Writes, rows: Ints) -> pa.RecordBatch:
-    """A row with only `cdc$time` for each group that the log is about to state again, or to lose."""
+def retractions(writes: Writes, rows: Ints, streams: StreamSet) -> pa.RecordBatch:
+    """A row with only the stream and time of each group that the log is about to state again, or to lose."""
     rows = rows[np.unique(writes.group[rows], return_index=True)[1]]
     filled = {
+        public.STREAM_ID: _stream_ids(writes, rows, streams),
         public.TIME: timeuuids(writes.time[rows], numbers(writes.rows["tiebreak"])[rows]),
         public.WRITETIME: pa.array(writes.time[rows], public.MICROS),
     }
@@ -52,16 +53,20 @@ def retractions(writes: Writes, rows: Ints) -> pa.RecordBatch:
     )
 
 
+def _stream_ids(writes: Writes, rows: Ints, streams: StreamSet) -> pa.Array:
+    own = streams.sorted_ids.take(numbers(writes.rows[STREAM])[rows])
+    return pc.coalesce(writes.rows["stream_id"].take(rows), own) if writes.is_verbatim.any() else own
+
+
 def _header(writes: Writes, lines: Outline, streams: StreamSet, generation_start: int) -> dict[str, pa.Array]:
     is_first = arrays.run_starts(writes.group[lines.row])
     firsts, group = np.flatnonzero(is_first), np.cumsum(is_first) - 1
     rows = lines.row[firsts]
-    ids, op = streams.sorted_ids.take(numbers(writes.rows[STREAM])[rows]), lines.op
+    op = lines.op
     if writes.is_verbatim.any():
-        ids = pc.coalesce(writes.rows["stream_id"].take(rows), ids)
         op = np.where((writes.origin[lines.row] == Origin.EXPIRY) & (lines.moment < 0), -op, op)
     return {
-        public.STREAM_ID: ids.take(group),
+        public.STREAM_ID: _stream_ids(writes, rows, streams).take(group),
         public.TIME: timeuuids(writes.time[rows], numbers(writes.rows["tiebreak"])[rows]).take(group),
         public.SEQUENCE: pa.array(np.arange(len(lines)) - firsts[group], pa.int32()),
         public.END_OF_BATCH: arrays.flags(np.roll(is_first, -1)),

@@ -97,7 +97,7 @@ class Emitter:
         lines = outline(history, deltas, is_simple, is_wanted, self.open_bounds)
         yield from log_batches(history, deltas, lines, self.streams, self.interval.generation.start)
         if is_restated.any():
-            yield (retracted := retractions(given, np.flatnonzero(is_restated)))
+            yield (retracted := retractions(given, np.flatnonzero(is_restated), self.streams))
             self.tally.restated_groups += len(retracted)
 
         new_rows = int(is_new[lines.row].sum())

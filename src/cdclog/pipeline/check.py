@@ -17,10 +17,11 @@ from cdclog.pipeline.run import Run
 from cdclog.pipeline.spark import column, read_parquet
 from cdclog.quality.evidence import Evidence
 from cdclog.quality.preload import preload
-from cdclog.quality.ring import Ring
+from cdclog.quality.ring import NO_RING, RING_RULES, Ring
 from cdclog.quality.rules.completeness import Account
 from cdclog.quality.subject import Subject
 from cdclog.quality.verdict import Status, Verdict
+from cdclog.times import FOREVER
 
 logger = logging.getLogger(__name__)
 
@@ -36,11 +37,13 @@ def check(run: Run, generation: Generation) -> Verdict:
         logger.info("Checking the log of generation %s", generation.label)
 
         importing = preload()
-        evidence = _evidence(run, generation)
+        targets = _targets(run, generation)
+        evidence = _evidence(run, generation, targets)
         importing.join()
         from cdclog.quality.gate import judge
 
-        verdict = judge(evidence, results)
+        has_ring = any(target.subject.ring for target in targets)
+        verdict = judge(evidence, results, not_checked={} if has_ring else dict.fromkeys(RING_RULES, NO_RING))
         if folder := run.warehouse.settings.suites:
             verdict += _user_verdict(run, generation, folder, evidence, results)
         run.save(name, verdict)
@@ -51,12 +54,12 @@ def check(run: Run, generation: Generation) -> Verdict:
         return verdict
 
 
-def _evidence(run: Run, generation: Generation) -> dict[str, Evidence]:
+def _targets(run: Run, generation: Generation) -> list[Target]:
     streams, intakes = run.warehouse.streams(generation), run.intake().tables
     ring = Ring(streams.range_ends, streams.shard_counts, streams.ids, streams.ignore_msb)
     tallies = run.emitted(generation).tallies
     tables = sorted((run.tables[id_] for id_ in tallies), key=lambda table: table.full_name)
-    targets = [
+    return [
         Target(
             _subject(run, table, intakes[table.id], generation, ring),
             run.log_folder(table, generation),
@@ -65,6 +68,10 @@ def _evidence(run: Run, generation: Generation) -> dict[str, Evidence]:
         )
         for table in tables
     ]
+
+
+def _evidence(run: Run, generation: Generation, targets: list[Target]) -> dict[str, Evidence]:
+    tallies, tables = run.emitted(generation).tallies, [target.subject.table for target in targets]
     return {
         table.full_name: found.concluded(_account(tallies[table.id]), run.plan.source_of)
         for table, found in zip(tables, inspect(lambda: run.spark, targets), strict=True)
@@ -74,15 +81,28 @@ def _evidence(run: Run, generation: Generation) -> dict[str, Evidence]:
 def _subject(run: Run, table: Table, intake: TableIntake, generation: Generation, ring: Ring) -> Subject:
     stored = run.base.stored(table)
     [interval] = (i for i in run.intervals(table, intake) if i.generation == generation)
+    provenance, keeps_own_streams = (
+        run.provenance(table, intake),
+        run.keeps_own_streams(table, intake, generation),
+    )
+    first_logged = min(
+        (first for first, _ in (*stored.spans.values(), *intake.spans.values())), default=FOREVER
+    )
+    snapshot_until = provenance.snapshot_until
     return Subject(
         table,
-        ring,
+        None if keeps_own_streams else ring,
         generation.start,
         interval.begin,
         interval.end,
         open_bounds=run.plan.open_bounds,
         published_until=max(stored.watermark, stored.horizon) if stored.writes else None,
-        starts_empty=not stored.writes and intake.first_start >= interval.begin,
+        starts_empty=not (stored.writes or keeps_own_streams)
+        and snapshot_until is None
+        and intake.first_start >= interval.begin,
+        has_hidden_writes=(keeps_own_streams and provenance.from_others)
+        or (snapshot_until is not None and snapshot_until >= first_logged),
+        from_log=provenance.from_log,
     )
 
 

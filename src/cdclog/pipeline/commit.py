@@ -62,7 +62,9 @@ def _commit_log(run: Run, table: Table, before: Table | None, tallies: dict[Gene
         run.spark, public.staged_schema(table), *(run.log_folder(table, g) for g in tallies)
     )
     total, is_retraction = sum(tallies.values(), Tally()), column(public.OPERATION).isNull()
-    retracted = staged.where(is_retraction).select(column(public.WRITETIME), column(public.TIME))
+    retracted = staged.where(is_retraction).select(
+        *map(column, (public.STREAM_ID, public.WRITETIME, public.TIME))
+    )
     log = IcebergTable(run.spark, log_identifier(table))
     log.commit(
         _as_stored(staged.where(~is_retraction), table),

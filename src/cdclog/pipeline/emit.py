@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyspark import Accumulator, AccumulatorParam, Broadcast, TaskContext
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.functions import ArrowUDFType, arrow_udf
+from pyspark.sql.pandas.functions import arrow_udf
 from pyspark.sql.types import LongType
 
 from cdclog.cql.schema import Table
@@ -78,7 +78,10 @@ def _emit_table(
     run: Run, table: Table, intake: TableIntake, interval: Interval, streams: Broadcast[StreamSet]
 ) -> _Result:
     stored, run_id, open_bounds = run.base.stored(table), run.id, run.plan.open_bounds
-    results, keeps_own_streams = _new_accumulator(run), run.keeps_own_streams(table, interval.generation)
+    results, keeps_own_streams = (
+        _new_accumulator(run),
+        run.keeps_own_streams(table, intake, interval.generation),
+    )
     originals, rejects = Originals(run.plan.splits), run.plan.options.quarantines and run.rejects
 
     def compute(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -132,5 +135,5 @@ def _stream_of(token: Column, streams: Broadcast[StreamSet]) -> Column:
     def locate(tokens: pa.Array) -> pa.Array:
         return pa.array(streams.value.locate(numbers(tokens)))
 
-    stream: Column = arrow_udf(locate, LongType(), ArrowUDFType.SCALAR)(token)
+    stream: Column = arrow_udf(locate, LongType())(token)  # type: ignore[call-overload]
     return stream

@@ -24,6 +24,8 @@ from cdclog.store.warehouse import Warehouse
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+_LONGEST_AUDIT = 86_400 * times.SECOND
+
 logger = logging.getLogger(__name__)
 
 
@@ -119,6 +121,9 @@ def _clear_staging(warehouse: Warehouse, dry_run: bool) -> list[int]:
             remove_folder(run.rejects)
     if not dry_run:
         _clear_waiting(warehouse)
+        for started in filter(str.isdecimal, _names_in(warehouse.audit_staging)):
+            if int(started) < times.now() - _LONGEST_AUDIT:
+                remove_folder(f"{warehouse.audit_staging}/{started}")
     return abandoned
 
 

@@ -4,23 +4,17 @@ from __future__ import annotations
 
 import logging
 import operator
-from collections.abc import Iterator
 
 from cdclog.errors import InputError
 from cdclog.locations import remove_folder
 from cdclog.pipeline.intake import Intake
+from cdclog.pipeline.packs import is_little, packs
 from cdclog.pipeline.plan import split_schemas
 from cdclog.pipeline.run import Run
 from cdclog.pipeline.staging import Job, Outcome
-from cdclog.sources import parquet_files, splits
 from cdclog.sources.faults import Faults
 from cdclog.sources.rejects import reject_file
-from cdclog.sources.splits import Split
 from cdclog.store.warehouse import Waiting
-
-_PARQUET_ROW_BYTES = splits.SPLIT_BYTES // parquet_files.SPLIT_ROWS + 1  # so that its splits weigh as others
-_MAX_PACK_BYTES = 32 * 2**20
-_WANTED_PACKS = 16
 
 logger = logging.getLogger(__name__)
 
@@ -82,41 +76,21 @@ def _rejected_files(run: Run) -> Outcome:
 
 
 def _read_all(run: Run, job: Job) -> Outcome:
-    packs = list(_packs(run.plan.splits))
-    if packs:
+    work = list(packs(run.plan.splits))
+    if work:
         logger.info("Reading %s writes", f"{sum(split.writes for split in run.plan.splits):,}")
-    # Little enough to read here, so that a slip in a script is reported before Spark starts.
-    if sum(map(_weight, run.plan.splits)) <= splits.SPLIT_BYTES:
-        return sum(map(job.read, packs), Outcome())
+    if is_little(run.plan.splits):
+        return sum(map(job.read, work), Outcome())
     shared = run.spark.sparkContext.broadcast(job)
-    outcomes = run.spark.sparkContext.parallelize(packs, len(packs)).map(lambda pack: shared.value.read(pack))
+    outcomes = run.spark.sparkContext.parallelize(work, len(work)).map(lambda pack: shared.value.read(pack))
     return outcomes.reduce(operator.add)
-
-
-def _weight(split: Split) -> int:
-    return split.writes * _PARQUET_ROW_BYTES if split.source.layout.format == "parquet" else split.size
-
-
-def _packs(all_splits: list[Split]) -> Iterator[list[Split]]:
-    """Each is one task's work, and becomes one file for each of its tables."""
-    limit = min(max(sum(map(_weight, all_splits)) // _WANTED_PACKS, splits.SPLIT_BYTES), _MAX_PACK_BYTES)
-    pack: list[Split] = []
-    size = 0
-    for split in all_splits:
-        if pack and size + _weight(split) > limit:
-            yield pack
-            pack, size = [], 0
-        pack.append(split)
-        size += _weight(split)
-    if pack:
-        yield pack
 
 
 def _gathered(run: Run, job: Job, outcome: Outcome) -> tuple[Outcome, dict[int, Waiting | None]]:
     """Joins the loose rows. A table's waiting rows are looked at again whenever more of its log comes."""
     waiting = {}
     for id_, table in run.tables.items():
-        has_more = id_ in outcome.tables and outcome.tables[id_].from_log
+        has_more = id_ in outcome.tables and outcome.tables[id_].provenance.from_log
         if outcome.loose[id_] or (has_more and run.base.stored(table).waiting):
             from cdclog.pipeline.gathering import gather
 
@@ -127,7 +101,7 @@ def _gathered(run: Run, job: Job, outcome: Outcome) -> tuple[Outcome, dict[int, 
 
 def _refuse_keys_only(run: Run, outcome: Outcome) -> None:
     for name in outcome.account.updated - outcome.account.valued:
-        if not run.base.stored(run.plan.schema.tables[name]).from_log:
+        if not run.base.stored(run.plan.schema.tables[name]).provenance.from_log:
             raise InputError(
                 f"the log of {name} has updates, but no value in any row: it seems to be keys-only "
                 "(cdc = {'delta': 'keys'}), and no image can be computed from that"

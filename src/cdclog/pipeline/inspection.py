@@ -7,6 +7,7 @@ Only receipts are shuffled, 33 bytes for each write and each group, and only cou
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -129,12 +130,12 @@ def _packs(parts: list[_Part], limit: int) -> Iterator[list[_Part]]:
 
 def _read(target: Target, part: _Part) -> Iterator[tuple[Key, Found]]:
     if not part.is_log:
-        # A statement's rows may lie anywhere in their file, which one task has held whole before.
-        if batches := list(_batches(part.files)):
-            yield from _bucketed(target, part, [write_receipts(target.subject, pa.concat_batches(batches))])
+        # Each row group holds whole statements.
+        groups = (pa.concat_batches(list(batches)) for batches in _row_groups(part.files))
+        yield from _bucketed(target, part, [write_receipts(target.subject, rows) for rows in groups])
         return
     inspector, held, count = Inspector(target.subject), [], 0
-    for receipts in inspector.read(_batches(part.files)):
+    for receipts in inspector.read(itertools.chain.from_iterable(_row_groups(part.files))):
         held.append(receipts)
         count += len(receipts)
         if count >= RECEIPTS_PER_BUCKET:
@@ -144,13 +145,13 @@ def _read(target: Target, part: _Part) -> Iterator[tuple[Key, Found]]:
     yield (part.target, 0), inspector.result()
 
 
-def _batches(files: list[str]) -> Iterator[pa.RecordBatch]:
+def _row_groups(files: list[str]) -> Iterator[Iterator[pa.RecordBatch]]:
     for file in files:
         system, path = filesystem(file)
         with system.open_input_file(path) as stream:
             parquet = pq.ParquetFile(stream)
             for group in range(parquet.num_row_groups):  # One at a time, so that wide rows stay bounded.
-                yield from parquet.iter_batches(CHUNK_ROWS, [group], use_threads=False)
+                yield parquet.iter_batches(CHUNK_ROWS, [group], use_threads=False)
 
 
 def _bucketed(target: Target, part: _Part, receipts: list[Receipts]) -> Iterator[tuple[Key, Found]]:

@@ -12,7 +12,7 @@ from cdclog.log.arrays import numbers
 from cdclog.log.generations import Generation, Interval
 from cdclog.log.layout import Origin
 from cdclog.log.writes import is_logged
-from cdclog.store.warehouse import Waiting
+from cdclog.store.warehouse import Provenance, Waiting
 
 # Iceberg prunes files by an IN list only up to this length.
 FEW_TOKENS = 200
@@ -30,21 +30,24 @@ class TableIntake:
     generations: set[int] = field(default_factory=set)  # that its rows fall in
     spans: Spans = field(default_factory=dict)  # of its logged rows, by generation
     tokens: set[int] | None = None  # if they are few
-    from_log: bool = False
-    has_snapshot: bool = False
+    provenance: Provenance = field(default_factory=Provenance)
 
     @classmethod
     def of(cls, table: Table, writes: pa.RecordBatch, timeline: list[Interval]) -> TableIntake:
         time, has_log = numbers(writes["time"]), is_logged(table, writes)
         interval = np.searchsorted([interval.begin for interval in timeline], time, "right") - 1
-        tokens = writes["token"].unique()
+        tokens, origin = writes["token"].unique(), numbers(writes["origin"])
+        in_snapshot = time[origin == Origin.SNAPSHOT]
         intake = cls(
             rows=len(writes),
             first_start=int(time.min()),
             first_epoch=int(numbers(writes["epoch"]).min()),
             tokens=set(tokens.to_pylist()) if len(tokens) <= FEW_TOKENS else None,
-            from_log=writes["stream_id"].null_count < len(writes),
-            has_snapshot=bool((numbers(writes["origin"]) == Origin.SNAPSHOT).any()),
+            provenance=Provenance(
+                from_log=writes["stream_id"].null_count < len(writes),
+                from_others=bool((has_log & (origin == 0)).any()),
+                snapshot_until=int(in_snapshot.max()) if len(in_snapshot) else None,
+            ),
         )
         for index in np.flatnonzero(np.bincount(interval)):
             id_ = timeline[index].generation.id
@@ -62,8 +65,7 @@ class TableIntake:
             generations=self.generations | other.generations,
             spans=merged_spans(self.spans, other.spans),
             tokens=tokens if tokens and len(tokens) <= FEW_TOKENS else None,
-            from_log=self.from_log or other.from_log,
-            has_snapshot=self.has_snapshot or other.has_snapshot,
+            provenance=self.provenance | other.provenance,
         )
 
 

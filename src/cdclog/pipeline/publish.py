@@ -85,8 +85,7 @@ def _commit_tables(run: Run) -> Published:
                 log=log,
                 spans=merged_spans(old.spans, new.spans),
                 needs_upkeep=True,
-                from_log=old.from_log or new.from_log,
-                has_snapshot=old.has_snapshot or new.has_snapshot,
+                provenance=old.provenance | new.provenance,
             )
     for id_, waiting in run.intake().waiting.items():
         stored[id_] = replace(stored[id_], waiting=waiting)

@@ -136,7 +136,7 @@ def _token(table: Table, key: dict[str, Value]) -> int | None:
 def _streams_of(warehouse: Warehouse, published: Published, table: Table, token: int) -> list[bytes]:
     sets = (warehouse.streams(interval.generation) for interval in warehouse.timeline(table, published))
     ids = {streams.sorted_ids[streams.locate(np.array([token]))[0]].as_py() for streams in sets}
-    if (stored := published.stored(table)).from_log and stored.writes:
+    if (stored := published.stored(table)).provenance.from_log and stored.writes:
         for batch in scan(stored.writes, warehouse.settings.catalog, ["stream_id"], [("token", "=", token)]):
             ids |= set(batch["stream_id"].drop_null().unique().to_pylist())
     return sorted(ids)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.functions import ArrowUDFType, arrow_udf
+from pyspark.sql.pandas.functions import arrow_udf
 from pyspark.sql.types import StringType
 
 from cdclog.cql.schema import Table
@@ -105,5 +105,5 @@ def _timeuuid(micros: Column, tiebreak: Column) -> Column:
     def build(times: pa.Array, tiebreaks: pa.Array) -> pa.Array:
         return timeuuids(numbers(times), numbers(tiebreaks))
 
-    text: Column = arrow_udf(build, StringType(), ArrowUDFType.SCALAR)(micros, tiebreak)
+    text: Column = arrow_udf(build, StringType())(micros, tiebreak)  # type: ignore[call-overload]
     return text

@@ -27,7 +27,7 @@ from cdclog.sources.splits import Split
 from cdclog.store import documents
 from cdclog.store.ledger import Prefix, Seen
 from cdclog.store.runs import RunRecord, Runs
-from cdclog.store.warehouse import IMPORTED_ORIGIN, Published, Warehouse
+from cdclog.store.warehouse import IMPORTED_ORIGIN, Provenance, Published, Warehouse
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -126,11 +126,12 @@ class Run:
         changed = intake.generations | {id_ for id_, (_, last) in spans.items() if last >= intake.first_start}
         return [i for i in self.warehouse.timeline(table, self.base) if i.generation.id in changed]
 
-    def keeps_own_streams(self, table: Table, generation: Generation) -> bool:
+    def provenance(self, table: Table, intake: TableIntake) -> Provenance:
+        return self.base.stored(table).provenance | intake.provenance
+
+    def keeps_own_streams(self, table: Table, intake: TableIntake, generation: Generation) -> bool:
         """Whether the table has rows from a real log, whose generation was not imported."""
-        intake = self.intake().tables.get(table.id)
-        from_log = self.base.stored(table).from_log or bool(intake and intake.from_log)
-        return from_log and generation.origin != IMPORTED_ORIGIN
+        return self.provenance(table, intake).from_log and generation.origin != IMPORTED_ORIGIN
 
     def writes_folder(self, table: Table) -> str:
         return f"{self.staging}/writes/{table.id}"

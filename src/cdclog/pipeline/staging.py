@@ -78,7 +78,7 @@ class Job:
                 if location not in files:
                     sink = stack.enter_context(written_whole(location))
                     files[location] = stack.enter_context(staged_writer(sink, rows.schema))
-                files[location].write_batch(rows)
+                files[location].write_batch(rows, row_group_size=len(rows))
                 if is_loose:
                     outcome.loose[table.id] += len(rows)
                 else:

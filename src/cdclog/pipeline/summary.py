@@ -89,7 +89,7 @@ def summarise(run: Run) -> RunSummary:
 def _notes(run: Run, intake: Intake) -> Iterator[str]:
     for id_, table in run.tables.items():
         own = intake.tables.get(id_)
-        if own and own.from_log and not (own.has_snapshot or run.base.stored(table).has_snapshot):
+        if own and own.provenance.from_log and run.provenance(table, own).snapshot_until is None:
             yield (
                 f"{table.full_name} has no snapshot, so its images know only what the log shows: "
                 "load the table's earlier contents with --snapshot."

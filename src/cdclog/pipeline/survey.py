@@ -29,6 +29,7 @@ class Survey:
     planner: Planner
     published_clock: int
     copies: str  # the folder for unpacked files
+    is_patient: bool = True  # whether a file that ends too soon may be left for a later run
     clock: int = 0  # later than the timestamps given so far in this run
     files: int = 0
     already_consumed: int = 0
@@ -56,7 +57,7 @@ class Survey:
             self.already_consumed += 1
             return
         is_schema = self.planner.declared is not None
-        is_final = is_schema or times.now() - file.modified // 1000 > PATIENCE
+        is_final = is_schema or not self.is_patient or times.now() - file.modified // 1000 > PATIENCE
         try:
             unfinished = self._read(file, unpacked(file, copy), is_final)
         except FileError as error:

@@ -80,4 +80,4 @@ def _without(location: str, statements: list[int]) -> None:
             for group in range(file.num_row_groups):
                 rows = file.read_row_group(group)
                 if len(rows := rows.filter(pc.invert(pc.is_in(rows["statement"], pa.array(statements))))):
-                    writer.write_table(rows)
+                    writer.write_table(rows, row_group_size=len(rows))

@@ -8,6 +8,7 @@ from itertools import accumulate
 from operator import mul
 
 MAX_SAMPLES = 3
+MAX_AUDIT_SAMPLES = 100  # as they are what an audit is for
 MAX_BINS = 120
 BUSIEST_STREAMS = 40
 
@@ -36,10 +37,12 @@ class Count:
     checked: int = 0
     violations: int = 0
     samples: list[Sample] = field(default_factory=list)
+    most_samples: int = MAX_SAMPLES
 
     def __add__(self, other: Count) -> Count:
-        samples = (self.samples + other.samples)[:MAX_SAMPLES]
-        return Count(self.checked + other.checked, self.violations + other.violations, samples)
+        most = max(self.most_samples, other.most_samples)
+        samples = (self.samples + other.samples)[:most]
+        return Count(self.checked + other.checked, self.violations + other.violations, samples, most)
 
 
 def bin_width(first: int, last: int, at_least: int = 1) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from cdclog.quality.bounds import Bounds
+from cdclog.quality.chronicle import Chronicle
 from cdclog.quality.columns import OPERATION, STREAM_ID, TIME, Op
 from cdclog.quality.evidence import Activity, Evidence, StreamLoad, bin_width
 from cdclog.quality.memory import Memory
@@ -51,7 +52,7 @@ class Inspector:
     def __init__(self, subject: Subject, chunk_rows: int = CHUNK_ROWS) -> None:
         self._subject, self._chunk_rows = subject, chunk_rows
         self._has_images = (subject.has_pre_images | subject.has_post_images).any()
-        self._evidence, self._memory = Evidence(), Memory()
+        self._evidence, self._memory, self._chronicle = Evidence(), Memory(), Chronicle()
         self._stream_sizes: Counter[str] = Counter()
         self._extent: tuple[GroupKey, GroupKey] | None = None
 
@@ -83,19 +84,24 @@ class Inspector:
         ttl.check(rows, sheet)
         shape.check(rows, sheet)
         if self._has_images:
-            steps = Steps(rows, bounds)
-            shape.check_images(steps, sheet)
-            images.check(replay := Replay(steps, self._memory), sheet)
-            if goes_on:
-                replay.remember()
-            else:
-                self._memory = Memory()
+            self._check_images(Steps(rows, bounds), sheet, goes_on)
 
         self._evidence += Evidence(sheet.counts(), _activity(rows))
         starts = np.flatnonzero(changes(groups.stream))
         for group, size in zip(starts, np.diff(groups.first[starts], append=len(rows)).tolist(), strict=True):
             self._stream_sizes[groups.stream_id(int(group))] += size
         return log_receipts(groups.times, Kind.GROUP)
+
+    def _check_images(self, steps: Steps, sheet: Sheet, goes_on: bool) -> None:
+        shape.check_images(steps, sheet)
+        if self._subject.is_export:
+            self._chronicle.check(steps, sheet)
+            return
+        images.check(replay := Replay(steps, self._memory), sheet)
+        if goes_on:
+            replay.remember()
+        else:
+            self._memory = Memory()
 
 
 def _activity(rows: Rows) -> Activity:

@@ -16,6 +16,9 @@ from cdclog.cql.wire import serialize
 from cdclog.quality.values import as_python
 from cdclog.quality.vectors import Bools, Bytes, Ints, Words, bytes_of, integers, uuid_bytes
 
+RING_RULES = ("stream_in_generation", "stream_matches_token")
+NO_RING = "the cluster's generation was not imported: see `cdclog generations import`"
+
 StreamIds = NDArray[np.bytes_]
 
 _C1, _C2 = np.uint64(0x87C37B91114253D5), np.uint64(0x4CF5AD432745937F)

@@ -42,7 +42,8 @@ class Times:
 
     def __init__(self, texts: pa.Array) -> None:
         raw, is_uuid = uuid_bytes(texts)
-        self.is_timeuuid: Bools = is_uuid & (raw[:, 6] >> 4 == 1) & (raw[:, 8] >> 6 == 0b10)
+        self.is_timeuuid: Bools = is_uuid & (raw[:, 6] >> 4 == 1)
+        self.has_variant: Bools = raw[:, 8] >> 6 == 0b10
         head = raw.take([6, 7, 4, 5, 0, 1, 2, 3], axis=1).view(">i8")[:, 0]
         self.ticks: Ints = (head & 2**60 - 1) - UNIX_EPOCH_TICKS
         self.micros: Ints = self.ticks // 10
@@ -78,6 +79,8 @@ class Rows:
     def __init__(self, subject: Subject, batch: pa.RecordBatch) -> None:
         self.subject, self.batch = subject, batch
         self.op = integers(batch[OPERATION])
+        if subject.from_log:  # A cluster shows the deletes of per-row expiry as negative.
+            self.op = np.where(np.isin(-self.op, (Op.ROW_DELETE, Op.PARTITION_DELETE)), -self.op, self.op)
         self.sequence = integers(batch[SEQUENCE], null=-1)
         self.ttl, self.has_ttl = integers(batch[TTL]), is_set(batch[TTL])
         self.stated_version = integers(batch[VERSION], null=-1)
@@ -130,9 +133,12 @@ class Rows:
 
     @cached_property
     def partition(self) -> Words:
-        """A digest of the partition key. After a TRUNCATE, the same key is another partition."""
-        keys = (digests(self.batch[column.name]) for column in self.subject.partition_key)
-        return combined(self.subject.epochs[self.version], *keys)
+        """A digest of the partition key. After a TRUNCATE, the same key is another partition.
+
+        So it is in each of a cluster's unknown streams, as those are not stored in the order of their times.
+        """
+        names = [column.name for column in self.subject.partition_key] + [STREAM_ID] * (not self.subject.ring)
+        return combined(self.subject.epochs[self.version], *(digests(self.batch[name]) for name in names))
 
     @cached_property
     def address(self) -> Words:

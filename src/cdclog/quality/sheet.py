@@ -10,7 +10,7 @@ import numpy as np
 from cdclog.cql import types
 from cdclog.cql.types import CqlType
 from cdclog.quality.columns import DELETED, DELETED_ELEMENTS, END_OF_BATCH, OPERATION, SEQUENCE, TIME, TTL
-from cdclog.quality.evidence import MAX_SAMPLES, Count, Sample
+from cdclog.quality.evidence import MAX_AUDIT_SAMPLES, MAX_SAMPLES, Count, Sample
 from cdclog.quality.rows import Rows
 from cdclog.quality.values import shortened, shown
 from cdclog.quality.vectors import Bools, Ints
@@ -32,7 +32,7 @@ class Sheet:
     """A rule may be marked many times, say for each column. A row still counts once."""
 
     def __init__(self, rows: Rows) -> None:
-        self._rows = rows
+        self._rows, self._most = rows, MAX_AUDIT_SAMPLES if rows.subject.is_export else MAX_SAMPLES
         self._marks: dict[str, _Marks] = {}
 
     def mark(
@@ -49,18 +49,20 @@ class Sheet:
         entries = np.flatnonzero(broken if among is None else broken & among)
         rows = entries if at is None else at[entries]
         marks.broken[rows] = True
-        for entry, row in zip(entries[:MAX_SAMPLES].tolist(), rows[:MAX_SAMPLES].tolist(), strict=True):
+        for entry, row in zip(entries[: self._most].tolist(), rows[: self._most].tolist(), strict=True):
             marks.notes.setdefault(row, note if isinstance(note, str) else note(entry))
 
     def counts(self) -> dict[str, Count]:
         return {
-            rule: Count(int(marks.checked.sum()), int(marks.broken.sum()), self._samples(marks.notes))
+            rule: Count(
+                int(marks.checked.sum()), int(marks.broken.sum()), self._samples(marks.notes), self._most
+            )
             for rule, marks in self._marks.items()
         }
 
     def _samples(self, notes: dict[int, str]) -> list[Sample]:
         one_a_group = {self._rows.group[row]: row for row in sorted(notes, reverse=True)}
-        return [_sample(self._rows, row, notes[row]) for row in sorted(one_a_group.values())[:MAX_SAMPLES]]
+        return [_sample(self._rows, row, notes[row]) for row in sorted(one_a_group.values())[: self._most]]
 
 
 def _sample(rows: Rows, row: int, note: str) -> Sample:

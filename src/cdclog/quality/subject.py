@@ -19,13 +19,16 @@ class Subject:
     """The array properties have an entry for each version of the table."""
 
     table: Table
-    ring: Ring
+    ring: Ring | None  # None if the rows are in a real cluster's streams, which were not imported
     generation_start: int
     begin: int = BEGINNING  # the timestamps that the generation takes, up to but excluding `end`
     end: int = FOREVER
-    open_bounds: bool = False  # whether the open side of a range has a row
+    open_bounds: bool | None = False  # whether the open side of a range has a row; None allows both
     published_until: int | None = None  # the latest timestamp that earlier runs logged, if there were any
     starts_empty: bool = True  # no write to the table comes before these rows
+    has_hidden_writes: bool = False  # which lie among these in time, but in a snapshot or in other streams
+    from_log: bool = False  # some deltas are a real cluster's, kept as they were
+    is_export: bool = False  # its images are, too
 
     @cached_property
     def partition_key(self) -> list[Column]:
@@ -90,7 +93,7 @@ class Subject:
         That takes a version with CDC off or with hidden keys; or one without images, whose published
         groups a later run does not restate. TRUNCATE ends its influence.
         """
-        is_silent = ~self.is_logged | ~self.shows_keys
+        is_silent = ~self.is_logged | ~self.shows_keys | self.has_hidden_writes
         if self.published_until is not None:
             is_silent |= ~(self.has_pre_images | self.has_post_images)
         return np.isin(self.epochs, self.epochs[is_silent])

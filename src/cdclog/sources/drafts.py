@@ -66,6 +66,11 @@ class Draft:
         self.sheet.refuse(~present(values), name, f"{name} cannot be null")
         return values
 
+    def stream_ids(self) -> pa.Array:
+        ids = self.required(public.STREAM_ID, types.BLOB)
+        self.sheet.refuse(numbers(pc.binary_length(ids)) != 16, public.STREAM_ID, "a stream id has 16 bytes")
+        return ids
+
     def ttl(self, default: int) -> Ints:
         values = self.read(public.TTL, types.BIGINT)
         ttl = np.where(present(values), numbers(values), default)
@@ -112,20 +117,22 @@ class Draft:
             depth += (depth == place) & present(self.fields[value_field(column)])
         return depth
 
+    def restore_empty_keys(self, needs_row: Bools) -> None:
+        """cqlsh writes empty text like null, and a key cannot be null."""
+        for column in self.version.columns if self.spelling.is_cqlsh else ():
+            if column.is_key and str(column.type) in ("text", "ascii"):
+                values, is_needed = (
+                    self.fields[value_field(column)],
+                    needs_row | (column.role is Role.PARTITION),
+                )
+                self.fields[value_field(column)] = pc.if_else(is_needed, values.fill_null(""), values)
+
     def check_keys(self, op: Ints, needs_row: Bools) -> None:
+        self.restore_empty_keys(needs_row)
         refuse, key = self.sheet.refuse, self.version.clustering_key
         for column in (*self.version.partition_key, *key):
             is_needed = needs_row | (column.role is Role.PARTITION)
             values = self.fields[value_field(column)]
-            if (
-                self.spelling.is_cqlsh
-                and values.type == pa.string()
-                and str(column.type) in ("text", "ascii")
-            ):
-                # cqlsh writes empty text like null, and a key cannot be null.
-                values = self.fields[value_field(column)] = pc.if_else(
-                    is_needed, values.fill_null(""), values
-                )
             refuse(is_needed & ~present(values), column.name, f"the key column {column.name} cannot be null")
             if not pa.types.is_primitive(values.type):
                 size = numbers(pc.binary_length(serialized(values, column.type))) * present(values)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from cdclog.cql import timeuuids, types
 from cdclog.cql.schema import Role
@@ -21,8 +20,7 @@ _MAX_SEQUENCE = 2**29
 def log_rows(draft: Draft, run: int, schema: pa.Schema, faults: Faults) -> pa.RecordBatch:
     """The sound rows. Images are among them, without their cells, as they count towards a whole group."""
     sheet, version = draft.sheet, draft.version
-    stream = draft.required(public.STREAM_ID, types.BLOB)
-    sheet.refuse(numbers(pc.binary_length(stream)) != 16, public.STREAM_ID, "a stream id has 16 bytes")
+    stream = draft.stream_ids()
     time, tiebreak = _times(draft)
     sequence = numbers(draft.required(public.SEQUENCE, types.INT))
     sheet.refuse(

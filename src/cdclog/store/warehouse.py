@@ -69,6 +69,21 @@ class Waiting:
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """Where a table's writes have come from."""
+
+    from_log: bool = False  # a real log, with streams of its own
+    from_others: bool = False  # statements or rows that are logged
+    snapshot_until: int | None = None  # the latest timestamp in a snapshot
+
+    def __or__(self, other: Provenance) -> Provenance:
+        ends = [end for end in (self.snapshot_until, other.snapshot_until) if end is not None]
+        return Provenance(
+            self.from_log or other.from_log, self.from_others or other.from_others, max(ends, default=None)
+        )
+
+
+@dataclass(frozen=True)
 class Stored:
     """What the warehouse holds of one CQL table."""
 
@@ -78,8 +93,7 @@ class Stored:
     spans: dict[int, tuple[int, int]] = field(default_factory=dict)
     horizon: int = BEGINNING  # no partition's history has been folded past this time
     needs_upkeep: bool = False
-    from_log: bool = False  # whether any of its writes came from a real log, with streams of their own
-    has_snapshot: bool = False
+    provenance: Provenance = Provenance()
     waiting: Waiting | None = None
 
     @property
@@ -227,6 +241,11 @@ class Warehouse:
     @property
     def staging(self) -> str:
         return f"{self.storage}/staging"
+
+    @property
+    def audit_staging(self) -> str:
+        """It has a folder for each audit's unpacked files, named by when it started."""
+        return f"{self.staging}/audits"
 
     def rejects_folder(self, run: int) -> str:
         return f"{self.storage}/rejects/{run}"

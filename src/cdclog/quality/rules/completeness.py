@@ -26,7 +26,11 @@ from cdclog.quality.vectors import Bools, Words, changes, integers, is_set, item
 from cdclog.times import to_text
 
 Receipts = NDArray[np.void]
-RECEIPT = np.dtype([("kind", "u1"), ("tail", "i8"), ("micros", "i8"), ("statement", "i8"), ("line", "i8")])
+RECEIPT = np.dtype(
+    [("kind", "u1"), ("tail", "i8"), ("micros", "i8"), ("statement", "i8"), ("line", "u4"), ("token", "u4")]
+)
+
+_SNAPSHOT = 3  # as a write's origin
 
 
 class Kind(IntEnum):
@@ -92,6 +96,7 @@ def write_receipts(subject: Subject, writes: pa.RecordBatch) -> Receipts:
     receipts, row = np.zeros(len(moments), RECEIPT), order[moments]
     receipts["tail"], receipts["micros"] = tail[moments], micros[moments]
     receipts["statement"], receipts["line"] = statement[moments], integers(writes["line"])[row]
+    receipts["token"] = integers(writes["token"])[row]
 
     version, start = integers(writes["version"])[row], micros[opens][delivery[moments]]
     is_here, starts_here = ((t >= subject.begin) & (t < subject.end) for t in (micros[moments], start))
@@ -100,9 +105,10 @@ def write_receipts(subject: Subject, writes: pa.RecordBatch) -> Receipts:
     may_be_known = subject.may_be_published(start) | (
         subject.has_blind_spots[version] & (subject.published_until is not None)
     )
+    is_state = np.asarray(writes["settled"]) | (integers(writes["origin"]) == _SNAPSHOT)
     kinds = {
         Kind.FURTHER_TIME: ~(is_newest & starts_here),
-        Kind.UNLOGGED: ~subject.is_logged[version] | np.asarray(writes["settled"])[row],
+        Kind.UNLOGGED: ~subject.is_logged[version] | is_state[row],
         Kind.UNCERTAIN: reads_state[delivery[moments]] | ~acts | ~is_here,
         Kind.DUE_UNLESS_PUBLISHED: may_be_known,
     }
@@ -111,8 +117,8 @@ def write_receipts(subject: Subject, writes: pa.RecordBatch) -> Receipts:
 
 
 def _acts(subject: Subject, writes: pa.RecordBatch) -> Bools:
-    """An update may be empty, as `s = s + {}` is. Every other write changes something."""
-    acts = integers(writes["op"]) != Op.UPDATE
+    """An update may be empty, as `s = s + {}` is. Every other write, and a real log's, is logged."""
+    acts = (integers(writes["op"]) != Op.UPDATE) | is_set(writes["stream_id"])
     for column in subject.table.all_columns:
         if not column.is_key:
             value = writes[f"value_{column.id}"]
@@ -162,10 +168,12 @@ def reconcile(receipts: Receipts) -> Balance:
     is_missing, is_excusable = is_due & ~shared_with(Kind.GROUP), shared_with(Kind.DUE_UNLESS_PUBLISHED)
     is_unexplained = of(Kind.GROUP) & ~shared_with(*(kind for kind in Kind if kind is not Kind.GROUP))
     missing = receipts[is_missing]
+    # In a real log, nothing but chance keeps two partitions from sharing a cdc$time.
+    delivered = ids[is_delivery] + receipts["token"][is_delivery]
     first_missing = np.lexsort((missing["statement"], is_excusable[is_missing]))[:MAX_SAMPLES]
     return Balance(
         deliveries=int(is_delivery.sum()),
-        repeats=int(is_delivery.sum()) - distinct(is_delivery),
+        repeats=len(delivered) - len(np.unique(delivered)),
         due=distinct(is_due),
         found=distinct(is_due & ~is_missing & ~shared_with(Kind.RETRACTION)),
         missing=distinct(is_missing & ~is_excusable),

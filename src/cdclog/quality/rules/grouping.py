@@ -53,7 +53,7 @@ def _check_bounds(rows: Rows, sheet: Sheet, bounds: Bounds) -> None:
     is_alone = np.where(is_start, closes, opens)
     if rows.subject.open_bounds:
         faults["The other side of this range has no row."] = is_alone
-    else:
+    elif rows.subject.open_bounds is not None:
         other_is_open = np.where(is_start, np.roll(is_open_side, -1), np.roll(is_open_side, 1))
         faults["An open side has a row only if both sides are open."] = is_open_side & (
             is_alone | ~other_is_open

@@ -15,7 +15,7 @@ from cdclog.quality.sheet import Sheet
 from cdclog.quality.values import digests, shown
 from cdclog.quality.vectors import Bools, Ints
 
-_PRE_RULE, _POST_RULE = "pre_image_continues_history", "post_image_is_pre_image_plus_delta"
+PRE_RULE, POST_RULE = "pre_image_continues_history", "post_image_is_pre_image_plus_delta"
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ def check(replay: Replay, sheet: Sheet) -> None:
     is_judged = steps.rows.subject.has_pre_images[steps.version] & ~replay.is_blind
     has_pre = steps.pre >= 0
     note = "An earlier INSERT keeps this row alive, so it needs a pre-image."
-    sheet.mark(_PRE_RULE, ~has_pre, note, among=is_judged & is_marked, at=steps.row)
+    sheet.mark(PRE_RULE, ~has_pre, note, among=is_judged & is_marked, at=steps.row)
     note = "The row did not exist, so it has no pre-image."
-    sheet.mark(_PRE_RULE, has_pre, note, among=is_judged & is_absent, at=steps.row)
+    sheet.mark(PRE_RULE, has_pre, note, among=is_judged & is_absent, at=steps.row)
     for column in steps.rows.subject.data_columns:
         _check_column(replay, sheet, column)
 
@@ -63,10 +63,10 @@ def _check_column(replay: Replay, sheet: Sheet, column: Column) -> None:
             return f"{found}, which is not what the delta leaves."
         return f"{found}, but it was {text(before.value[step])} and the delta does not change it."
 
-    sheet.mark(_PRE_RULE, pre_is_wrong, pre_note, among=is_stated & (trace.expected != UNKNOWN), at=steps.row)
+    sheet.mark(PRE_RULE, pre_is_wrong, pre_note, among=is_stated & (trace.expected != UNKNOWN), at=steps.row)
     is_judged = (steps.post >= 0) & steps.concern(column) & steps.has_full_deltas
     is_judged &= steps.touch(column) | (before.value != UNKNOWN)
-    sheet.mark(_POST_RULE, post_is_wrong, post_note, among=is_judged, at=steps.post)
+    sheet.mark(POST_RULE, post_is_wrong, post_note, among=is_judged, at=steps.post)
 
 
 def _compare_values(replay: Replay, column: Column, trace: Trace, before: _Before) -> tuple[Bools, Bools]:

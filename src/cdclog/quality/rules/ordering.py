@@ -24,7 +24,8 @@ def check(rows: Rows, sheet: Sheet, previous: GroupKey | None) -> None:
     )
     sheet.mark("unique_key", _repeats(rows, follows), "Another row has this stream, time and number.")
 
-    is_timeuuid = times.is_timeuuid[rows.group]
+    # ScyllaDB fills the last eight bytes with random bits, the variant's among them.
+    is_timeuuid = (times.is_timeuuid & (times.has_variant | rows.subject.from_log))[rows.group]
     sheet.mark("time_is_timeuuid", ~is_timeuuid, "cdc$time is not a version 1 UUID.")
     sheet.mark(
         "writetime_matches_time",

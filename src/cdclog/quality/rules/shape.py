@@ -30,7 +30,8 @@ def check(rows: Rows, sheet: Sheet) -> None:
         is_empty &= ~np.logical_or.reduce(rows.marks(column.name, is_multi_cell(column.type)))
     shown = {column.id for column in subject.table.log_columns}
     shows_all = subject.has_full_deltas & subject.versions_where(lambda v: {c.id for c in v.columns} <= shown)
-    is_idle = is_empty & rows.is_op(Op.UPDATE) & shows_all[rows.version]
+    # An export leaves such an update where it loses a value, or where a column was dropped.
+    is_idle = is_empty & rows.is_op(Op.UPDATE) & shows_all[rows.version] & (not subject.from_log)
     sheet.mark("cells_fit_operation", is_idle, "This update changes nothing.")
 
 

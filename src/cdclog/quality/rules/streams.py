@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cdclog.quality.columns import GENERATION
-from cdclog.quality.ring import tokens_of
+from cdclog.quality.ring import Ring, tokens_of
 from cdclog.quality.rows import Rows
 from cdclog.quality.sheet import Sheet
 from cdclog.quality.vectors import integers
@@ -26,17 +26,18 @@ def check(rows: Rows, sheet: Sheet) -> None:
         ~rows.has(GENERATION) | (integers(rows.batch[GENERATION]) != subject.generation_start),
         f"cdc$generation should be {to_text(subject.generation_start)}.",
     )
-    is_known = groups.has_stream & subject.ring.holds(groups.stream)
-    sheet.mark("stream_in_generation", ~is_known[rows.group], "The generation has no such stream.")
-    _check_tokens(rows, sheet)
+    if subject.ring:
+        is_known = groups.has_stream & subject.ring.holds(groups.stream)
+        sheet.mark("stream_in_generation", ~is_known[rows.group], "The generation has no such stream.")
+        _check_tokens(rows, sheet, subject.ring)
 
 
-def _check_tokens(rows: Rows, sheet: Sheet) -> None:
+def _check_tokens(rows: Rows, sheet: Sheet, ring: Ring) -> None:
     key = rows.subject.partition_key
     keyed = np.flatnonzero(rows.has_partition_key)
     _, once, partition = np.unique(rows.partition[keyed], return_index=True, return_inverse=True)
     tokens = tokens_of([rows.batch[c.name].take(keyed[once]) for c in key], [c.type for c in key])
-    streams = rows.subject.ring.streams_of(tokens)
+    streams = ring.streams_of(tokens)
 
     def note(entry: int) -> str:
         n = partition[entry]
