@@ -7,9 +7,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from cdclog.config import Settings
+from cdclog.cql.schema import Schema
 from cdclog.options import RunOptions
 from cdclog.pipeline import in_memory
-from cdclog.pipeline.plan import plan, split_schemas
+from cdclog.pipeline.plan import NothingNew, plan, split_schemas
 from cdclog.sources import loose
 from cdclog.sources.faults import Faults
 from cdclog.sources.reader import Reader
@@ -51,6 +52,8 @@ def read(schema, files, **options):
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
         with Warehouse(Settings(warehouse=Path(folder, "warehouse")), create=True) as warehouse:
             run = plan(warehouse, list(map(str, paths[1:])), str(paths[0]), RunOptions(**options))
+            if isinstance(run, NothingNew):
+                return Reading(in_memory.Script(Schema(), {}), 0, [], run.warnings, {})
             return _read(run.plan, split_schemas(run.base.schema, run.plan))
 
 
