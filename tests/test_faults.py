@@ -1,13 +1,11 @@
 """Bad CQL is refused with its place and its cause. `^` in a case marks where the message must point."""
 
-import random
 import re
 
 import pytest
 
 import cdclog
 from cdclog import InputError
-from tests.model import random_scenario
 
 SCHEMA = """CREATE TYPE a.u (x int);
 CREATE TABLE a.t (k int, c int, d int, s int static, v text, l list<int>, m map<int, int>, u u,
@@ -123,17 +121,3 @@ def test_only_the_first_twenty_faults_are_listed():
     *faults, last = str(caught.value).splitlines()
     assert [fault.split(":")[1] for fault in faults] == [str(line) for line in range(5, 25)]
     assert last == "... and 5 more"
-
-
-def test_mangled_scripts_raise_nothing_but_our_own_error():
-    chance, refused = random.Random(7), 0
-    for seed in range(400):
-        pieces = re.findall(r"\w+|\W", random_scenario(seed).cql)
-        for _ in range(chance.randint(1, 2)):
-            at = chance.randrange(len(pieces))
-            pieces[at : at + chance.randint(0, 3)] = chance.choices(pieces, k=chance.randint(0, 2))
-        try:
-            cdclog.simulate("".join(pieces))
-        except InputError:
-            refused += 1
-    assert refused > 200

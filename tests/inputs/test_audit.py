@@ -1,6 +1,7 @@
 """An audit finds no fault in a right log, and names the wrong images of concurrent writes."""
 
 import json
+import re
 from random import Random
 
 import pytest
@@ -42,7 +43,7 @@ def updates(*pairs):
 
 def findings(summary):
     return {
-        rule: [text.partition("Z: ")[2].partition(".")[0] for text in found]
+        rule: [re.search(r"Z: (?:stale: |from the future: )?([^.]*)", text)[1] for text in found]
         for rule, found in summary.findings.items()
     }
 

@@ -128,7 +128,9 @@ class Chronicle:
         }
         for offence in chunk.offences:
             rule, note = _named(offence)
-            notes[rule][offence.row] = f"{notes[rule].get(offence.row, '')} {note}".strip()
+            notes[rule][offence.row] = (
+                f"{notes[rule].get(offence.row, f'{chunk.place(offence.row)}:')} {note}."
+            )
         judged = np.zeros(len(rows), bool)
         judged[np.where(steps.pre >= 0, steps.pre, steps.row)] = rows.subject.has_pre_images[steps.version]
         for rule, by_row in notes.items():
@@ -225,15 +227,13 @@ class _Chunk:
                 shown = values.cells(row) if row >= 0 else {}
                 if wrong := _disagreements(base, values.column, shown, micros):
                     text = f"{opening} {values.column.name}{f' = {values.text(shown)}' * (row >= 0)}"
-                    text = self._text(at, f"{text}; it should be {values.text(_put_right(shown, wrong))}")
+                    text += f"; it should be {values.text(_put_right(shown, wrong))}"
                     cells = {key: shown.get(key) for key in wrong}
                     self.offences.append(_Offence(at, text, base, len(base.changes), values.column.id, cells))
         if len(self.offences) == found and row >= 0 and base.is_absent:
-            self.offences.append(
-                _Offence(at, self._text(at, "the row did not exist, but has a pre-image"), base)
-            )
+            self.offences.append(_Offence(at, "the row did not exist, but has a pre-image", base))
         elif len(self.offences) == found and row < 0 and micros < (base.marked_before or micros):
-            text = self._text(at, "an earlier INSERT keeps the row alive, but it has no pre-image")
+            text = "an earlier INSERT keeps the row alive, but it has no pre-image"
             self.offences.append(_Offence(at, text, base, cells={}))
 
     def _post_image(self, base: _BaseRow, step: int, micros: int) -> None:
@@ -243,12 +243,12 @@ class _Chunk:
             if values.concerns[step] and (wrong := _disagreements(base, values.column, shown, micros)):
                 right = values.text(_put_right(shown, wrong))
                 text = f"the post-image has {values.column.name} = {values.text(shown)}; it should be {right}"
-                self.offences.append(_Offence(row, self._text(row, text)))
+                self.offences.append(_Offence(row, text))
 
-    def _text(self, row: int, finding: str) -> str:
+    def place(self, row: int) -> str:
         pairs = ((column, values[row]) for column, values in zip(self._key, self._keys, strict=True))
         key = ", ".join(f"{c.name} = {shortened(to_text(v, c.type))}" for c, v in pairs if v is not None)
-        return f"{key} at {time_text(int(self._rows.groups.times.micros[self._rows.group[row]]))}: {finding}."
+        return f"{key} at {time_text(int(self._rows.groups.times.micros[self._rows.group[row]]))}"
 
 
 class _ColumnValues:
@@ -321,7 +321,7 @@ def _named(offence: _Offence) -> tuple[str, str]:
     if offence.base is None:
         return POST_RULE, offence.text
     if not offence.cells:
-        return (PRE_RULE, offence.text) if offence.cells is None else (STALE_RULE, f"Stale: {offence.text}")
+        return (PRE_RULE, offence.text) if offence.cells is None else (STALE_RULE, f"stale: {offence.text}")
     changes, at = offence.base.changes, offence.before
     earlier, later = changes[max(0, at - _NEARBY_CHANGES) : at][::-1], changes[at : at + _NEARBY_CHANGES]
     is_stale = False
@@ -336,7 +336,7 @@ def _named(offence: _Offence) -> tuple[str, str]:
             for some, otherwise in ((back, len(back) if value is None else None), (ahead, None))
         )
         if until is not None and (since is None or until < since):
-            source = f"It shows the write at {time_text(ahead[until].micros)}."
-            return FUTURE_RULE, f"From the future: {offence.text} {source}"
+            source = f"It shows the write at {time_text(ahead[until].micros)}"
+            return FUTURE_RULE, f"from the future: {offence.text}. {source}"
         is_stale |= since is not None
-    return (STALE_RULE, f"Stale: {offence.text}") if is_stale else (PRE_RULE, offence.text)
+    return (STALE_RULE, f"stale: {offence.text}") if is_stale else (PRE_RULE, offence.text)
