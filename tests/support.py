@@ -14,6 +14,7 @@ from cdclog.log import public, state, uuids
 from cdclog.log.arrays import numbers
 from cdclog.log.chunks import CHUNK_ROWS
 from cdclog.pipeline import in_memory
+from cdclog.sinks.cql_script import CqlScript
 from cdclog.sinks.text import Rows, write_jsonl
 
 # The n-th statement of a script, if it gives no timestamp, gets START + 2n.
@@ -44,12 +45,24 @@ def log_rows(cql, open_bounds="omitted", chunk_rows=None):
     return {name: spelled_log(script.schema.tables[name], log.to_batches()) for name, log in logs.items()}
 
 
-def selected(table, writes, now, chunk_rows=None):
+def by_token(table, writes):
     writes = writes.filter(pc.equal(writes["epoch"], table.current.epoch))
-    batches = in_memory.by_stream(writes, numbers(writes["token"]))
-    return spelled(
-        state.state_columns(table), state.select_all(table, batches, now, chunk_rows or CHUNK_ROWS)
-    )
+    return in_memory.by_stream(writes, numbers(writes["token"]))
+
+
+def queried(table, writes, query, chunk_rows=None):
+    rows = state.select_all(table, by_token(table, writes), query, chunk_rows or CHUNK_ROWS)
+    return spelled(state.state_columns(table, query), rows)
+
+
+def selected(table, writes, now, chunk_rows=None):
+    return queried(table, writes, state.Query(now), chunk_rows)
+
+
+def exported(table, writes, chunk_rows=None, **options):
+    """The comments and requests of the table's script."""
+    script = CqlScript(table, **options)
+    return [*script.opening(), *script.requests(by_token(table, writes), chunk_rows or CHUNK_ROWS)]
 
 
 def state_rows(cql, now, chunk_rows=None):

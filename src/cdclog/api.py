@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from cdclog import times
 from cdclog.config import StrPath, load_settings
@@ -19,10 +20,12 @@ from cdclog.times import Moment
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from pyspark.sql import DataFrame
 
     from cdclog.log.generations import Generation
     from cdclog.pipeline.audit import AuditSummary
     from cdclog.pipeline.expire import ExpireSummary
+    from cdclog.pipeline.export import ExportSummary
     from cdclog.pipeline.status import Status
     from cdclog.pipeline.summary import RunSummary
     from cdclog.store.warehouse import Warehouse
@@ -140,13 +143,93 @@ def show(
         return read.as_arrow(read.read_log(opened, published, published.schema.find(table), wanted))
 
 
-def state(table: str, *, warehouse: StrPath | None = None, config: StrPath | None = None) -> pa.Table:
-    """The base table, as `SELECT *` would show it now. Needs no JVM."""
+def state(
+    table: str,
+    *,
+    as_of: Moment | None = None,
+    writetime: bool = False,
+    ttl: bool = False,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> pa.Table:
+    """The base table, as `SELECT *` would show it now or at a time. Needs no JVM.
+
+    `writetime` and `ttl` add the columns `writetime(c)` and `ttl(c)` for each column c outside the key.
+    """
     from cdclog.pipeline import read
 
+    query = read.state_query(as_of, writetime, ttl)
     with open_warehouse(warehouse, config) as opened:
         published = opened.published()
-        return read.as_arrow(read.read_state(opened, published, published.schema.find(table)))
+        return read.as_arrow(read.read_state(opened, published, published.schema.find(table), query))
+
+
+def log_dataframe(
+    table: str,
+    *,
+    key: Mapping[str, object] | None = None,
+    stream: bytes | str | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> DataFrame:
+    """The rows of `show`, in no particular order, as a Spark DataFrame. Starts Spark if need be."""
+    from cdclog.pipeline import frames, read
+
+    wanted = read.LogFilter.of(key or {}, stream, since, until, (), None)
+    with open_warehouse(warehouse, config) as opened:
+        published = opened.published()
+        return frames.log_frame(
+            opened, read.LogScan.of(opened, published, published.schema.find(table), wanted)
+        )
+
+
+def state_dataframe(
+    table: str,
+    *,
+    as_of: Moment | None = None,
+    writetime: bool = False,
+    ttl: bool = False,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> DataFrame:
+    """The rows of `state`, in no particular order, as a Spark DataFrame. Starts Spark if need be."""
+    from cdclog.pipeline import frames, read
+    from cdclog.pipeline.past import Past
+
+    query = read.state_query(as_of, writetime, ttl)
+    with open_warehouse(warehouse, config) as opened:
+        return frames.state_frame(Past.of(opened, table, query.until), query)
+
+
+def export(
+    table: str,
+    *,
+    to: str = "cql",
+    dialect: str = "scylla",
+    ttl: str | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    output: StrPath | TextIO | None = None,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> ExportSummary:
+    """Write a script that rebuilds the table: to a folder, to an open text file, or to stdout.
+
+    `ttl` is "original" for a script that cdclog is to read, and "remaining" for a server. It defaults to
+    "remaining" for the dialect "cassandra". Only a large export to a folder needs a JVM.
+    """
+    from cdclog.pipeline.export import export
+    from cdclog.pipeline.failures import explained
+    from cdclog.pipeline.past import Past
+
+    begin = times.BEGINNING if since is None else times.to_micros(since)
+    end = times.FOREVER if until is None else times.to_micros(until)
+    with open_warehouse(warehouse, config) as opened, explained(opened):
+        return export(
+            Past.of(opened, table, end), to, dialect, ttl, begin, sys.stdout if output is None else output
+        )
 
 
 def status(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> Status:

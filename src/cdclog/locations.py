@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 from functools import cache
+from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
 
-from cdclog.config import is_uri
+from cdclog.config import StrPath, is_uri
 from cdclog.errors import InputError
 
 
@@ -28,6 +29,11 @@ def filesystem(location: str) -> tuple[fs.FileSystem, str]:
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"cannot open {location}: {error}") from None
     return system, root.rstrip("/") + slash + path
+
+
+def absolute(location: StrPath) -> str:
+    text = os.fspath(location)
+    return text.rstrip("/") if is_uri(text) else str(Path(text).absolute())
 
 
 def remove_folder(location: str) -> None:

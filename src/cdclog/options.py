@@ -12,6 +12,7 @@ CHOICES = {
     "preimage": ("false", "true", "full"),
     "on_error": ("fail", "quarantine"),
 }
+EXPORT_CHOICES = {"to": ("cql",), "dialect": ("scylla", "cassandra"), "ttl": ("original", "remaining")}
 
 
 @dataclass(frozen=True)

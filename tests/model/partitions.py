@@ -78,9 +78,9 @@ class Partition:
         values = self.key if row == STATIC else self.key + row
         return dict.fromkeys(names) | dict(zip(names, values, strict=False))
 
-    def rows(self, now):
-        """The partition's rows in SELECT *, after every write."""
-        final = self._snapshot(lambda group: True, now)
+    def rows(self, now, as_of=None):
+        """The partition's rows in SELECT *, after every write or after those up to a timestamp."""
+        final = self._snapshot(lambda group: as_of is None or group.timestamp <= as_of, now)
         rows = rows_of(self.table, final.live)
         # The static row shows on its own only when there is no other row to carry it.
         shown = [row for row in rows if row != STATIC] or rows

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from cdclog.cli import commands
-from cdclog.options import CHOICES
+from cdclog.options import CHOICES, EXPORT_CHOICES
 
 _EXIT_CODES = "Exit codes: 0 done, 1 a quality check failed, 2 bad input or usage, 3 the environment failed."
 _TIME = "ISO 8601 (UTC unless it names a zone) or microseconds"
@@ -35,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
         default=[],
         type=_key,
         metavar="COLUMN=VALUE",
-        help="only rows with this key value; repeatable",
+        help="only rows with this key value, and the deletes that cover them; repeatable",
     )
     show.add_argument("--stream", metavar="ID", help="only this stream")
     show.add_argument("--since", metavar="TIME", help=f"only writes at or after this time: {_TIME}")
@@ -43,7 +43,13 @@ def build_parser() -> argparse.ArgumentParser:
     show.add_argument("--columns", default=(), type=_names, metavar="A,B", help="only these columns")
     show.add_argument("--limit", type=int, metavar="N", help="only the first N rows of each table")
 
-    _add_output(_verb(verbs, "state", commands.state, "print the base table, as SELECT * would"))
+    state = _verb(verbs, "state", commands.state, "print the base table, as SELECT * would")
+    _add_output(state)
+    state.add_argument("--as-of", metavar="TIME", help=f"the table as it was at this time: {_TIME}")
+    state.add_argument("--writetime", action="store_true", help="add each column's write timestamp")
+    state.add_argument("--ttl", action="store_true", help="add the seconds that each column has left")
+
+    _add_export(verbs)
     _add_generations(verbs)
 
     status = _verb(verbs, "status", commands.status, "print tables, watermarks, generations and recent runs")
@@ -100,6 +106,23 @@ def _add_audit(verbs: Any) -> None:
         "--preimage", choices=CHOICES["preimage"], help="the log's cdc option, if it is not the schema's"
     )
     audit.add_argument("--postimage", action=argparse.BooleanOptionalAction, help="likewise")
+
+
+def _add_export(verbs: Any) -> None:
+    export = _verb(verbs, "export", commands.export, "write a script that rebuilds a table")
+    export.add_argument("table", metavar="KS.T")
+    export.add_argument("--to", choices=EXPORT_CHOICES["to"], default="cql", help="default: cql")
+    export.add_argument(
+        "--dialect", choices=EXPORT_CHOICES["dialect"], default="scylla", help="default: scylla"
+    )
+    export.add_argument(
+        "--ttl",
+        choices=EXPORT_CHOICES["ttl"],
+        help="original for cdclog to read, remaining for a server; default: original, except for cassandra",
+    )
+    export.add_argument("--since", metavar="TIME", help=f"only writes at or after this time: {_TIME}")
+    export.add_argument("--until", metavar="TIME", help="only writes before this time")
+    export.add_argument("--output", metavar="FOLDER", help="a new or empty folder or URI; default: stdout")
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:
@@ -167,7 +190,12 @@ def _add_shared(parser: argparse.ArgumentParser, default: str | None) -> None:
 
 def _add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("table", nargs="?", metavar="KS.T", help="default: every table")
-    parser.add_argument("--format", choices=("table", "jsonl", "csv"), default="table")
+    parser.add_argument(
+        "--format",
+        choices=("table", "jsonl", "csv", "parquet"),
+        help="default: by the file's ending, or table",
+    )
+    parser.add_argument("--output", metavar="FILE", help="a file or URI; default: stdout")
 
 
 def _key(text: str) -> tuple[str, str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from argparse import Namespace
 from dataclasses import asdict, fields
 from typing import Any
@@ -43,9 +42,9 @@ def audit(arguments: Namespace) -> int:
 
 
 def show(arguments: Namespace) -> None:
+    from cdclog.cli.output import write_rows
     from cdclog.pipeline import read
     from cdclog.pipeline.failures import explained
-    from cdclog.sinks.text import FORMATS
 
     wanted = read.LogFilter.of(
         dict(arguments.key),
@@ -63,20 +62,32 @@ def show(arguments: Namespace) -> None:
             tables = [table for _, table in sorted(published.schema.tables.items()) if table.log_version]
             if wanted.key and len(tables) > 1:
                 raise InputError("--key needs a table: name one")
-        for rows in [read.read_log(warehouse, published, table, wanted) for table in tables]:
-            FORMATS[arguments.format](rows, sys.stdout, not arguments.table)
+        logs = [read.read_log(warehouse, published, table, wanted) for table in tables]
+        write_rows(logs, arguments.format, arguments.output, with_names=not arguments.table)
 
 
 def state(arguments: Namespace) -> None:
+    from cdclog.cli.output import write_rows
     from cdclog.pipeline import read
     from cdclog.pipeline.failures import explained
-    from cdclog.sinks.text import FORMATS
 
+    query = read.state_query(arguments.as_of, arguments.writetime, arguments.ttl)
     with api.open_warehouse(**_place(arguments)) as warehouse, explained(warehouse):
         published = warehouse.published()
-        for name in [arguments.table] if arguments.table else sorted(published.schema.tables):
-            rows = read.read_state(warehouse, published, published.schema.find(name))
-            FORMATS[arguments.format](rows, sys.stdout, not arguments.table)
+        names = [arguments.table] if arguments.table else sorted(published.schema.tables)
+        tables = [read.read_state(warehouse, published, published.schema.find(name), query) for name in names]
+        write_rows(tables, arguments.format, arguments.output, with_names=not arguments.table)
+
+
+def export(arguments: Namespace) -> None:
+    options = {
+        name: getattr(arguments, name) for name in ("to", "dialect", "ttl", "since", "until", "output")
+    }
+    summary = api.export(arguments.table, **options, **_place(arguments))
+    if arguments.output:
+        print(
+            f"{summary.table}: {summary.requests:,} requests in {summary.files} files in {arguments.output}"
+        )
 
 
 def status(arguments: Namespace) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from typing import NamedTuple
 
 from cdclog.cql.schema import Column
 from cdclog.cql.types import (
@@ -31,6 +32,15 @@ UUID_TIME_BYTES = (6, 7, 4, 5, 0, 1, 2, 3)
 
 _INVERTED = bytes(range(255, -1, -1))
 _SIGN_FLIPPED = bytes(byte ^ 0x80 for byte in range(256))
+
+Key = tuple[Value, ...]
+
+
+class Bound(NamedTuple):
+    """Just before or just after the rows that begin with a prefix."""
+
+    prefix: Key
+    side: bytes
 
 
 def sort_key(value: Value, type_: CqlType) -> bytes:

@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from cdclog import times
 from cdclog.cql import json_values
-from cdclog.cql.ordering import sort_key
 from cdclog.cql.schema import Table
-from cdclog.cql.types import Native, Value, parts
+from cdclog.cql.types import CqlType, Native, Value, parts
 from cdclog.errors import InputError, suggestion
 from cdclog.log import arrays, public
-from cdclog.log.arrays import Ints, numbers
-from cdclog.log.encoding import sort_keys
-from cdclog.log.layout import STREAM, Op, plain_type, writes_schema
-from cdclog.log.state import select_all, state_columns
+from cdclog.log.arrays import numbers
+from cdclog.log.key_history import KeyHistory
+from cdclog.log.layout import plain_type
+from cdclog.log.state import Query, select_all, state_columns
 from cdclog.log.tokens import partition_keys, tokens
+from cdclog.pipeline.past import Past
 from cdclog.sinks.text import Rows
 from cdclog.store.scan import Test, scan
-from cdclog.store.sorting import SORT_KEY, sorted_batches
-from cdclog.store.warehouse import Published, Warehouse
+from cdclog.store.sorting import SORT_KEY, first_rows, signed_key, sorted_batches
+from cdclog.store.warehouse import Pin, Published, Warehouse
 
 
 @dataclass(frozen=True)
@@ -66,36 +65,54 @@ def as_arrow(rows: Rows) -> pa.Table:
     return pa.Table.from_batches(batches, public.public_schema(rows.columns))
 
 
+@dataclass(frozen=True)
+class LogScan:
+    """How to find the log rows that a filter asks for."""
+
+    pin: Pin
+    shown: dict[str, CqlType]
+    tests: list[Test]
+    key: KeyHistory
+    is_one_partition: bool
+
+    @classmethod
+    def of(cls, warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> LogScan:
+        if not (pin := published.stored(table).log):
+            raise InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
+        types = public.log_columns(table)
+        for name in wanted.columns:
+            if name not in types:
+                raise InputError(
+                    f"the log of {table.full_name} has no column {name}{suggestion(name, types)}"
+                )
+        key = _key_values(table, wanted.key)
+        token, tests = _token(table, key), _pruning(wanted)
+        if token is not None:
+            tests.insert(0, (public.STREAM_ID, "in", _streams_of(warehouse, published, table, token)))
+        shown = {name: types[name] for name in wanted.columns or types}
+        return cls(pin, shown, tests, KeyHistory(table, key), token is not None)
+
+
 def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> Rows:
-    if not (pin := published.stored(table).log):
-        raise InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
-    types = public.log_columns(table)
-    for name in wanted.columns:
-        if name not in types:
-            raise InputError(f"the log of {table.full_name} has no column {name}{suggestion(name, types)}")
-    shown = {name: types[name] for name in wanted.columns or types}
-    key = _key_values(table, wanted.key)
-    needed = {name: types[name] for name in (*shown, *key, public.STREAM_ID, public.TIME, public.SEQUENCE)}
-    token, where = _token(table, key), _pruning(wanted)
-    if token is not None:
-        where.insert(0, (public.STREAM_ID, "in", _streams_of(warehouse, published, table, token)))
+    plan, types = LogScan.of(warehouse, published, table, wanted), public.log_columns(table)
+    kept = plan.shown | (plan.key.columns if wanted.key else {})
+    needed = kept | {name: types[name] for name in (public.STREAM_ID, public.TIME, public.SEQUENCE)}
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        for stored in scan(pin, warehouse.settings.catalog, [*needed, public.GENERATION], where):
-            batch = public.plain_batch(stored, needed)
-            generation = _signed_key(numbers(stored[public.GENERATION].cast(pa.int64())))
-            order = (
-                public.time_order(batch)
-                if token is not None
-                else arrays.joined(generation, public.stream_order(batch))
-            )
-            batch = batch.append_column(SORT_KEY, order)
-            for name, value in key.items():
-                is_equal = pc.equal(sort_keys(batch[name], types[name]), sort_key(value, types[name]))
-                batch = batch.filter(pc.and_(is_equal, batch[name].is_valid()))
-            yield batch.select([*shown, SORT_KEY])
+    def keyed(stored: pa.RecordBatch) -> pa.RecordBatch:
+        batch = public.plain_batch(stored, needed)
+        if plan.is_one_partition:
+            order = public.time_order(batch)
+        else:
+            generation = signed_key(numbers(stored[public.GENERATION].cast(pa.int64())))
+            order = arrays.joined(generation, public.stream_order(batch))
+        batch = batch.select(list(kept)).append_column(SORT_KEY, order)
+        return batch.filter(plan.key.candidates(batch)) if wanted.key else batch
 
-    return Rows(table.full_name, shown, sorted_batches(batches(), wanted.limit))
+    found = map(keyed, scan(plan.pin, warehouse.settings.catalog, [*needed, public.GENERATION], plan.tests))
+    if not wanted.key:
+        return Rows(table.full_name, plan.shown, sorted_batches(found, wanted.limit))
+    history = plan.key.without_other_ranges(sorted_batches(found))
+    return Rows(table.full_name, plan.shown, first_rows(history, wanted.limit))
 
 
 def _key_values(table: Table, given: Mapping[str, str]) -> dict[str, Value]:
@@ -142,20 +159,14 @@ def _streams_of(warehouse: Warehouse, published: Published, table: Table, token:
     return sorted(ids)
 
 
-def _signed_key(values: Ints) -> pa.Array:
-    return arrays.binary(arrays.big_endian(values ^ times.BEGINNING, 8))
+def state_query(as_of: times.Moment | None, writetime: bool = False, ttl: bool = False) -> Query:
+    """Without a time, writes that are dated in the future count too, as they do in a SELECT."""
+    if as_of is None:
+        return Query(times.now(), times.FOREVER, writetime, ttl)
+    moment = min(times.to_micros(as_of), times.FOREVER - 2)
+    return Query(moment, moment + 1, writetime, ttl)
 
 
-def read_state(warehouse: Warehouse, published: Published, table: Table) -> Rows:
-    pin, schema = published.stored(table).writes, writes_schema(table)
-    where = [("epoch", "=", table.current.epoch), ("op", "!=", Op.HORIZON.value)]
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        for stored in scan(pin, warehouse.settings.catalog, schema.names, where) if pin else ():
-            batch = stored.select(schema.names).cast(schema)
-            order = arrays.joined(_signed_key(numbers(batch["token"])), _signed_key(numbers(batch["start"])))
-            yield batch.append_column(STREAM, batch["token"]).append_column(SORT_KEY, order)
-
-    return Rows(
-        table.full_name, state_columns(table), select_all(table, sorted_batches(batches()), times.now())
-    )
+def read_state(warehouse: Warehouse, published: Published, table: Table, query: Query) -> Rows:
+    writes = Past(warehouse, table, published.stored(table), query.until).writes()
+    return Rows(table.full_name, state_columns(table, query), select_all(table, writes, query))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cdclog.cql import json_values, syntax, timeuuids
 from cdclog.cql.lexer import CqlError, excerpt
-from cdclog.cql.ordering import BEFORE, position
+from cdclog.cql.ordering import BEFORE, Key, position
 from cdclog.cql.schema import MAX_TTL, Column, Role, Schema, Table
 from cdclog.cql.terms import Evaluator
 from cdclog.cql.types import Value
@@ -16,7 +16,7 @@ from cdclog.log.layout import Op, value_field
 from cdclog.sources import edits
 from cdclog.sources.conditions import bind_condition
 from cdclog.sources.edits import Action, Edit, Fields, ListKeys, RowBuilder
-from cdclog.sources.restrictions import MAX_ROWS_PER_STATEMENT, Key, Selection, key_value, select
+from cdclog.sources.restrictions import MAX_ROWS_PER_STATEMENT, Selection, key_value, select
 
 
 def bind_request(

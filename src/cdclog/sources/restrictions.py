@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cdclog.cql import syntax
 from cdclog.cql.lexer import CqlError
-from cdclog.cql.ordering import AFTER, BEFORE, position, sort_key
+from cdclog.cql.ordering import AFTER, BEFORE, Bound, Key, position, sort_key
 from cdclog.cql.schema import Column, Role, Table
 from cdclog.cql.terms import Evaluator
 from cdclog.cql.types import Native, Value
@@ -18,15 +18,6 @@ from cdclog.cql.wire import serialize
 
 MAX_ROWS_PER_STATEMENT = 100_000
 MAX_KEY_BYTES = 65_535
-
-Key = tuple[Value, ...]
-
-
-class Bound(NamedTuple):
-    """Just before or just after the rows that begin with a prefix."""
-
-    prefix: Key
-    side: bytes
 
 
 class _Restriction(NamedTuple):

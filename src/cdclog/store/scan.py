@@ -38,14 +38,22 @@ def scan(
     pin: Pin, properties: dict[str, str], columns: Sequence[str], where: Iterable[Test]
 ) -> Iterator[pa.RecordBatch]:
     """The rows in no particular order. `properties` are the catalog's, for reaching its storage."""
-    io = {"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"}
-    table = StaticTable.from_metadata(pin.metadata, s3_iceberg_properties() | properties | io)
+    table = _open(pin, properties)
     plan, tests, schema = table.scan(), list(where), schema_to_pyarrow(table.schema())
     for column, operator, value in tests:
         plan = plan.filter(_OPERATORS[operator][0](column, value))
     wanted = [schema.field(name) for name in columns]
     for task in plan.plan_files():
         yield from _read(table.io, task, wanted, [(schema.field(name), *rest) for name, *rest in tests])
+
+
+def snapshot_id(pin: Pin, properties: dict[str, str]) -> int | None:
+    return _open(pin, properties).metadata.current_snapshot_id
+
+
+def _open(pin: Pin, properties: dict[str, str]) -> StaticTable:
+    io = {"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"}
+    return StaticTable.from_metadata(pin.metadata, s3_iceberg_properties() | properties | io)
 
 
 def _read(
@@ -64,6 +72,11 @@ def _read(
             is_kept = ~np.isin(
                 np.arange(first, first := first + file.metadata.row_group(group).num_rows), deleted
             )
+            statistics = _statistics(file.metadata.row_group(group))
+            if any(
+                _lacks(statistics.get(names.get(_id(f), "")), value) for f, op, value in tests if op == "in"
+            ):
+                continue
             # The tested columns come first, so that a row group without a match costs little.
             for field, operator, value in tests:
                 if is_kept.any():
@@ -74,6 +87,17 @@ def _read(
                 if own.any():
                     batch = batch if own.all() else batch.filter(own)
                     yield pa.record_batch({field.name: _column(batch, field) for field in wanted})
+
+
+def _statistics(group: pq.RowGroupMetaData) -> dict[str, pq.Statistics | None]:
+    chunks = map(group.column, range(group.num_columns))
+    return {chunk.path_in_schema: chunk.statistics for chunk in chunks}
+
+
+def _lacks(statistics: pq.Statistics | None, values: Iterable[Any]) -> bool:
+    if statistics is None or not statistics.has_min_max:
+        return False
+    return not any(statistics.min <= value <= statistics.max for value in values)
 
 
 def _deleted_positions(io: FileIO, task: FileScanTask) -> Ints:

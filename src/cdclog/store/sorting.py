@@ -9,20 +9,31 @@ from contextlib import ExitStack
 
 import pyarrow as pa
 
+from cdclog.log import arrays
+
 SORT_KEY = "cdc$sort_key"
 
 _MEMORY_BYTES = 128 * 2**20
 _PIECES_PER_RUN = 256
 
 
+def signed_key(values: arrays.Ints) -> pa.Array:
+    """Bytes that sort as the integers do."""
+    return arrays.binary(arrays.big_endian(values ^ -(2**63), 8))
+
+
 def sorted_batches(
     batches: Iterable[pa.RecordBatch], limit: int | None = None, memory: int = _MEMORY_BYTES
 ) -> Iterator[pa.RecordBatch]:
     """The first `limit` rows by the binary column `SORT_KEY`, without that column."""
+    return (batch.drop_columns(SORT_KEY) for batch in first_rows(_merged(batches, limit, memory), limit))
+
+
+def first_rows(batches: Iterable[pa.RecordBatch], limit: int | None) -> Iterator[pa.RecordBatch]:
     left = limit
-    for batch in _merged(batches, limit, memory):
+    for batch in batches:
         if len(batch := batch[:left]):
-            yield batch.drop_columns(SORT_KEY)
+            yield batch
         if left is not None and not (left := left - len(batch)):
             return
 

@@ -1,0 +1,35 @@
+"""Sends the rows of `show` and `state` to stdout or to a file."""
+
+from __future__ import annotations
+
+import codecs
+import sys
+from typing import TextIO, cast
+
+from pyarrow import fs
+
+from cdclog.errors import InputError
+from cdclog.locations import absolute, filesystem
+from cdclog.sinks.parquet import write_parquet
+from cdclog.sinks.text import FORMATS, Rows
+from cdclog.sources.files import written_whole
+
+
+def write_rows(tables: list[Rows], format_: str | None, output: str | None, with_names: bool) -> None:
+    ending = (output or "").rpartition(".")[2].lower()
+    format_ = format_ or (ending if ending in (*FORMATS, "parquet") else "table")
+    if format_ == "parquet" and not (output and len(tables) == 1):
+        raise InputError("Parquet needs one table and a file: name the table, and give --output")
+    if not output:
+        for rows in tables:
+            FORMATS[format_](rows, sys.stdout, with_names)
+        return
+    system, path = filesystem(location := absolute(output))
+    if system.get_file_info(path).type == fs.FileType.Directory:
+        raise InputError(f"{output} is a folder: give --output the name of a file")
+    with written_whole(location) as file:
+        for rows in tables:
+            if format_ == "parquet":
+                write_parquet(rows, file)
+            else:
+                FORMATS[format_](rows, cast(TextIO, codecs.getwriter("utf-8")(file)), with_names)
