@@ -11,6 +11,7 @@ from cdclog.cql.script import open_statement, skip_gap, spans
 from cdclog.sources.splits import Stretch
 
 CHANGES_SCHEMA = re.compile(rb"(?:create|alter|drop|truncate|use)\b", re.IGNORECASE)
+_LOOKAHEAD_WORDS = 4
 
 
 class CqlCutter:
@@ -38,10 +39,18 @@ class CqlCutter:
                 return None
         except CqlError as error:
             awaits_batch_end = isinstance(error, UnfinishedError) and "never closed" not in str(error)
-            is_wrong = last.endswith(b"\n") and not isinstance(error, UnfinishedError)
+            is_wrong = not isinstance(error, UnfinishedError) and (
+                last.endswith(b"\n") or _is_past_mending(last, error)
+            )
             if is_wrong or (looks_finished and not awaits_batch_end):
                 return Stretch(begin, len(rest), 0)
         return CqlError(str(lacks_its_end(last)), len(rest[:begin].decode(errors="replace")))
+
+
+def _is_past_mending(statement: bytes, error: CqlError) -> bool:
+    """Whether the fault lies further from the end than the parser looks ahead."""
+    words = statement.decode(errors="replace")[error.at :].split()
+    return len(words) > (_LOOKAHEAD_WORDS if error.at else 1)
 
 
 def lacks_its_end(statement: bytes) -> CqlError:

@@ -19,6 +19,7 @@ from cdclog.sources.splits import Content, Layout
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
+_QUOTED = rb'"(?:[^"\\]|\\.)*"'
 _HEX_ID, _BASE64_ID = r"0[xX][0-9a-fA-F]{32}", r"[A-Za-z0-9+/]{22}=="
 # cqlsh's formatter escapes text, and its CSV writer then does again, except on Python 3.9.
 _TWO_LAYERS = re.compile(rb'(?:[^\\]++|\\"|\\\\(?:\\\\|[nrt]|x[0-9a-f]{2}))*+')
@@ -56,7 +57,7 @@ def csv_layout(name: str, head: bytes, table: Table, options: RunOptions) -> tup
 def _first_lines(head: bytes) -> Iterator[_Line]:
     begin = 3 if head.startswith(b"\xef\xbb\xbf") else 0
     for number, text in enumerate(head[begin:].splitlines(keepends=True)[:_TITLE_LINES], 1):
-        outside = re.sub(rb'"(?:[^"\\]|\\.)*"', b"", text).decode(errors="replace")
+        outside = re.sub(_QUOTED, b"", text).decode(errors="replace")
         delimiter = max(_DELIMITERS, key=outside.count)
         fields = CsvCutter(Layout(format="dsbulk", delimiter=delimiter, is_padded=True)).fields(text)
         cells = [_unquoted(field[1].decode(errors="replace")) for field in fields]
@@ -92,9 +93,6 @@ def _with_header(header: _Line, head: bytes, table: Table, options: RunOptions) 
     except ValueError as error:
         raise FileError(str(error), header.number) from None
     delimiter, first_record = header.delimiter.encode(), b"".join(head[header.end :].split(b"\n", 1)[:1])
-    is_padded = all(
-        0 < some.count(delimiter) == some.count(delimiter + b" ") for some in (text, first_record)
-    )
     return Layout(
         vocabulary.content,
         table=table.full_name,
@@ -103,14 +101,22 @@ def _with_header(header: _Line, head: bytes, table: Table, options: RunOptions) 
         header=text.rstrip(b"\r\n").decode(errors="replace"),
         body=header.end,
         delimiter=header.delimiter,
-        is_padded=is_padded,
+        is_padded=all(_is_padded(some, delimiter) for some in (text, first_record)),
         quotes_nulls=_quotes_everything(head[header.end :], delimiter),
     ), warnings
 
 
+def _is_padded(line: bytes, delimiter: bytes) -> bool:
+    """Whether a space follows every delimiter, except perhaps before a quote."""
+    _, *others = re.sub(_QUOTED, b'"', line).split(delimiter)
+    return any(field.startswith(b" ") for field in others) and all(
+        field.startswith((b" ", b'"')) for field in others
+    )
+
+
 def _quotes_everything(body: bytes, delimiter: bytes) -> bool:
     whole_lines = body[: body.rfind(b"\n") + 1] or body
-    return not re.sub(rb'"(?:[^"\\]|\\.)*"', b"", whole_lines, flags=re.DOTALL).strip(delimiter + b" \r\n")
+    return not re.sub(_QUOTED, b"", whole_lines, flags=re.DOTALL).strip(delimiter + b" \r\n")
 
 
 def _without_header(first: _Line, table: Table, options: RunOptions) -> Layout:

@@ -73,7 +73,7 @@ def _text(name: str, head: bytes, schema: Schema, options: RunOptions) -> tuple[
     suffixes = set(PurePosixPath(name.lower()).suffixes)
     if options.format == "cql" or not head.removeprefix(b"\xef\xbb\xbf").strip(b' \t\r\n,;"'):
         return Layout(), []
-    framing = framing_of(head)
+    framing = framing_of(head) or ("lines" if suffixes & {".jsonl", ".ndjson"} else None)
     if options.format in ("json", "statements") or (framing and not options.format):
         return _json(name, head, framing or "lines", schema, options)
 

@@ -72,7 +72,7 @@ class Spelling:
             return parse_scalar(name, text)
         text = text.strip()
         if name in INTEGER_BYTES or name == "varint":
-            return parse_scalar(name, re.sub(r"(?<=\d)\.0+$", "", text) if len(text) < 18 else text)
+            return parse_scalar(name, without_point(text))
         readers: dict[str, Callable[[str], Value]] = {
             "boolean": _boolean,
             "blob": self._blob,
@@ -116,6 +116,12 @@ class Spelling:
         if not re.fullmatch(r"(0?0:00(:00(\.0*)?)?)?", rest):
             raise ValueError("a date has no time of day")
         return parse_scalar("date", day)
+
+
+def without_point(number: str) -> str:
+    """A spreadsheet writes 5 as 5.0. From 2^53 on, it may have lost digits, so the point stays as a fault."""
+    found = re.fullmatch(r"([+-]?\d{1,16})\.0+", number, re.ASCII)
+    return found[1] if found and abs(int(found[1])) < 2**53 else number
 
 
 def micros_of(text: str) -> int:

@@ -15,7 +15,7 @@ from cdclog.cql.cursor import Cursor
 from cdclog.cql.lexer import CqlError, excerpt
 from cdclog.errors import suggestion
 from cdclog.sources.json_text import load_object
-from cdclog.sources.spellings import micros_of
+from cdclog.sources.spellings import micros_of, without_point
 
 _FIELDS = ("cql", "values", "timestamp", "keyspace")
 
@@ -49,7 +49,11 @@ class StatementRecord:
         try:
             f"{cql}{keyspace}".encode()
             return cls(
-                text, cql, values or [], None if timestamp is None else _micros(str(timestamp)), keyspace
+                text,
+                cql,
+                values or [],
+                None if timestamp is None else _micros(without_point(str(timestamp))),
+                keyspace,
             )
         except UnicodeEncodeError:
             raise fault("cql", "an escape spells half a character") from None
