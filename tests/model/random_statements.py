@@ -80,7 +80,9 @@ class RandomStatements:
         edits = []
         for column in self._some_columns(1):
             if column.multicell and self.rng.random() < 0.75:
-                edits += [self._element_edit(column) for _ in range(self.rng.choice([1, 1, 2]))]
+                own = [self._element_edit(column) for _ in range(self.rng.choice([1, 1, 2]))]
+                # A field may be set only once.
+                edits += {edit.key: edit for edit in own}.values() if isinstance(column.type, Udt) else own
             else:
                 edits.append(self._assignment(column))
         self.rng.shuffle(edits)

@@ -1,0 +1,141 @@
+"""Runs one scenario through Cassandra and through cdclog, and lists where they differ."""
+
+import re
+from collections import Counter
+
+from cdclog.log.state import Query
+from tests.live.oracle import images, rows
+from tests.live.oracle.client import Refused
+from tests.live.oracle.ours import Ours
+from tests.live.oracle.workloads import SECONDS
+from tests.model import SECOND
+
+
+def start_afresh(node, ddl):
+    replication = "{'class': 'SimpleStrategy', 'replication_factor': 1}"
+    node.execute("DROP KEYSPACE IF EXISTS ks", 0)
+    node.execute(f"CREATE KEYSPACE ks WITH replication = {replication} AND durable_writes = false", 0)
+    for statement in ddl:
+        node.execute(statement, 0)
+
+
+def without_cdc(ddl):
+    """Cassandra's option of that name is a flag."""
+    return re.sub(r"cdc = \{.*?\}", "cdc = false", ddl).splitlines()
+
+
+def _end_of(second):
+    return (second + 1) * SECOND - 1
+
+
+class Trial:
+    def __init__(self, node, scenario, ours=None):
+        self._node, self._scenario, self._ours = node, scenario, ours or Ours(scenario)
+        [self._table] = scenario.tables
+        # Without timestamps of their own, Cassandra's writes have those of its clock.
+        self._is_timed = all(request.is_timestamped for request in scenario.requests)
+        self._groups, self._applied = self._ours.groups(), set()
+        self.counts, self.differences = Counter(), []
+
+    def run(self):
+        start_afresh(self._node, without_cdc(self._scenario.ddl))
+        by_second = {second: [] for second in SECONDS}
+        for timestamp, _, line in sorted(self._order()):
+            by_second[timestamp // SECOND].append(line)
+        for second, lines in by_second.items():
+            for line in lines:
+                self._write(line, second)
+            self._compare_state(second, until=_end_of(second) + 1)
+        self._compare_tokens()
+        self._compare_export()
+        return self
+
+    def _order(self):
+        places = self._ours.places()
+        for line, request in self._scenario.lines.items():
+            if self._is_timed:
+                yield *places.get(line, (min(s.timestamp for s in request.statements), 0)), line
+            else:
+                yield SECONDS[0] * SECOND, 0, line
+
+    def _select(self, second, with_times=False):
+        return rows.select(self._node, self._table, second, with_times)
+
+    def _compare(self, kind, where, ours, theirs):
+        self.counts[f"{kind} rows"] += len(theirs)
+        if ours != theirs:
+            one, other = next(
+                pair for pair in zip([*ours, None], [*theirs, None], strict=False) if pair[0] != pair[1]
+            )
+            if isinstance(one, dict) and isinstance(other, dict):
+                one, other = (
+                    {k: v for k, v in row.items() if one.get(k) != other.get(k)} for row in (one, other)
+                )
+            self.differences.append((kind, f"{where}: cdclog has {one}, Cassandra {other}"))
+
+    def _write(self, line, second):
+        request, before = self._scenario.lines[line], self._select(second)
+        self.counts.update(requests=1, statements=len(request.statements))
+        try:
+            self._node.execute(request.cql, second)
+        except Refused as error:
+            self.counts["refused requests"] += 1
+            if line not in self._ours.refused:
+                self.differences.append(("refusal", f"only Cassandra refuses {request.cql} {error}"))
+            return
+        if line in self._ours.refused:
+            self.differences.append(("refusal", f"only cdclog refuses {request.cql}"))
+        self._compare_images(images.PRE_IMAGE, line, before)
+        self._applied.add(line)
+        self._compare_images(images.POST_IMAGE, line, self._select(second))
+
+    def _compare_images(self, kind, line, selected):
+        """A SELECT sees what an image does if Cassandra has had exactly the groups that the image follows."""
+        for key, groups in self._groups.items():
+            done = [bool(lines & self._applied) for lines, _, _ in groups]
+            edge = sum(done) - (kind == images.POST_IMAGE)
+            if (
+                done != sorted(done, reverse=True)
+                or not 0 <= edge < len(groups)
+                or line not in groups[edge][0]
+            ):
+                continue
+            group = groups[edge][2]
+            partition = [row for row in selected if self._partition_of(row) == key]
+            self.counts["pre-images" if kind == images.PRE_IMAGE else "post-images"] += sum(
+                images.operation(row) == kind for row in group
+            )
+            for problem in images.differences(self._table, group, partition, kind):
+                self.differences.append(("image", f"op {kind} of line {line}: {problem}"))
+
+    def _partition_of(self, row):
+        return tuple(row[column.name] for column in self._table.partition_key)
+
+    def _compare_state(self, second, until):
+        query = Query(_end_of(second), until, self._is_timed, self._is_timed)
+        self._compare("state", f"at {second}", self._ours.state(query), self._select(second, self._is_timed))
+
+    def _compare_tokens(self):
+        key, tokens = ", ".join(column.name for column in self._table.partition_key), self._ours.tokens()
+        found = self._node.select(f"SELECT token({key}) AS t FROM ks.t", SECONDS[0])
+        theirs = {
+            self._partition_of(row): own["t"]
+            for row, own in zip(self._select(SECONDS[0]), found, strict=True)
+        }
+        self._compare("token", "tokens", [tokens.get(key) for key in theirs], list(theirs.values()))
+
+    def _compare_export(self):
+        """From a second after the script has run, when the markers that it could not delete are gone."""
+        now, later = SECONDS[-1], [SECONDS[-1] + wait for wait in (1, 4, 200)]
+        originals = [self._select(second, self._is_timed) for second in later]
+        for second in later:
+            self._compare_state(second, until=_end_of(second))
+        start_afresh(self._node, [])
+        for request in self._ours.export(_end_of(now)):
+            self.counts["exported requests"] += 1
+            try:
+                self._node.execute(request, now)
+            except Refused as error:
+                self.differences.append(("export", f"Cassandra refuses {request} {error}"))
+        for second, original in zip(later, originals, strict=True):
+            self._compare("export", f"at {second}", self._select(second, self._is_timed), original)
