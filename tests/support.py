@@ -3,8 +3,9 @@
 import io
 import json
 import uuid
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from decimal import Decimal
+from unittest import mock
 
 import pyarrow.compute as pc
 from hypothesis import HealthCheck, settings
@@ -94,6 +95,16 @@ def project(rows, *columns):
 
 def micros(row):
     return (uuid.UUID(row["cdc$time"]).time - 0x01B21DD213814000) // 10
+
+
+@contextmanager
+def in_bulk(is_on=True):
+    """Read all the CQL that can be in bulk, however little there is of it; or none."""
+    with (
+        mock.patch("cdclog.sources.statements.WRITES_WORTH_BULK", 1 if is_on else 2**62),
+        mock.patch("cdclog.sources.bulk.reader.USES_WORTH_PREPARING", 1),
+    ):
+        yield
 
 
 def seeded(examples):

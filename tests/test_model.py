@@ -118,6 +118,13 @@ def test_log_matches_the_model_in_tiny_chunks_with_explicit_bounds(scenario):
 
 
 @seeded
+@given(scenarios())
+def test_log_matches_the_model_when_read_in_bulk(scenario):
+    with support.in_bulk():
+        check(assert_log_matches, scenario)
+
+
+@seeded
 @given(scenarios(), st.integers(0, 4), st.integers(0, 30), st.sampled_from([None, 3]))
 def test_table_matches_the_model(scenario, seconds, microseconds, chunk_rows):
     check(assert_table_matches, scenario, now=START + seconds * SECOND + microseconds, chunk_rows=chunk_rows)

@@ -23,6 +23,7 @@ from tests.inputs.reading import read
 from tests.inputs.test_described_schemas import SCYLLA
 from tests.inputs.test_enrich import random_logs
 from tests.model import random_scenario
+from tests.support import in_bulk
 
 LONGEST_SECONDS = 10
 SEEDS = 40
@@ -117,7 +118,8 @@ def is_refused(parser, case):
                 Path(file.name).write_bytes(text)
                 read_generations([file.name], 12)
             return False
-        reading = read(schema, {f"input.{parser}": text}, on_error=rng.choice(["fail", "quarantine"]))
+        with in_bulk(rng.random() < 0.5):
+            reading = read(schema, {f"input.{parser}": text}, on_error=rng.choice(["fail", "quarantine"]))
         for name in reading.script.writes:
             reading.state(name)
     except InputError:

@@ -25,6 +25,7 @@ _STATEMENT = re.compile(rb"%b(%b|(?:(begin\b)|(%b))?%b)" % (_GAP, _COMMAND, _WRI
 _NEXT_PIECE = re.compile(_BODY, _FLAGS)
 _LEADING_GAP = re.compile(_GAP, _FLAGS)
 _ANY_OPAQUE = re.compile(_OPAQUE, _FLAGS)
+OPAQUE_OR_UNCLOSED = re.compile(_OPAQUE + rb"""|(?:['"]|\$\$|/\*).*""", _FLAGS)
 _BATCH_END = re.compile(rb"\bapply\s+batch\b", _FLAGS)
 
 

@@ -262,6 +262,13 @@ def _fields(cells: pa.Array, type_: TupleType | UserType, spelling: Spelling) ->
     )
 
 
+def key_order(owners: Ints, keys: pa.Array, type_: SetType | MapType) -> tuple[Ints, Bools]:
+    """The order of the elements of some sets or maps, and which in that order is the last with its key."""
+    rank = arrays.rank_of(sort_keys(keys, type_.key if isinstance(type_, MapType) else type_.element))
+    order = arrays.order_by(owners * (len(keys) + 1) + rank)
+    return order, arrays.run_ends(owners[order], rank[order])
+
+
 def _collection(cells: pa.Array, type_: CqlType, spelling: Spelling) -> Converted:
     assert not isinstance(type_, Native | TupleType | UserType)
     if pa.types.is_fixed_size_list(cells.type):
@@ -292,11 +299,8 @@ def _collection(cells: pa.Array, type_: CqlType, spelling: Spelling) -> Converte
     is_valid = present(cells) & ~arrays.marked(len(cells), np.array(list(faults), np.int64))
     kept = np.flatnonzero(is_valid[owners])
     if isinstance(type_, SetType | MapType):
-        rank = arrays.rank_of(
-            sort_keys(parts[0].values.take(kept), type_.key if isinstance(type_, MapType) else type_.element)
-        )
-        order = arrays.order_by(owners[kept], rank)
-        kept = kept[order][arrays.run_ends(owners[kept][order], rank[order])]
+        order, is_last = key_order(owners[kept], parts[0].values.take(kept), type_)
+        kept = kept[order][is_last]
 
     target, taken = plain_type(type_), [part.values.take(kept) for part in parts]
     elements = (

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 
+import numpy as np
+
 from cdclog.cql import syntax
 from cdclog.cql.lexer import CqlError, UnfinishedError
 from cdclog.cql.parser import parse
-from cdclog.cql.script import open_statement, skip_gap, spans
+from cdclog.cql.script import open_statement, skip_gap
+from cdclog.sources.bulk.scan import Scan
 from cdclog.sources.splits import Stretch
 
 CHANGES_SCHEMA = re.compile(rb"(?:create|alter|drop|truncate|use)\b", re.IGNORECASE)
@@ -16,17 +19,12 @@ _LOOKAHEAD_WORDS = 4
 
 class CqlCutter:
     def stretches(self, text: bytes) -> list[Stretch]:
-        found: list[Stretch] = []
-        first = last = count = 0
-        for begin, end, is_write in spans(text):
-            if is_write:
-                first, last, count = first if count else begin, end, count + 1
-                continue
-            if count:
-                found.append(Stretch(first, last, count))
-            found.append(Stretch(begin, end, 0))
-            count = 0
-        return [*found, Stretch(first, last, count)] if count else found
+        scan = Scan(text)
+        opens = ~(scan.is_write & np.roll(scan.is_write, 1))
+        opens[:1] = True
+        firsts, lasts = np.flatnonzero(opens), np.flatnonzero(np.roll(opens, -1))
+        writes = (lasts - firsts + 1) * scan.is_write[firsts]
+        return list(map(Stretch, scan.begins[firsts].tolist(), scan.ends[lasts].tolist(), writes.tolist()))
 
     def ending(self, rest: bytes) -> Stretch | CqlError | None:
         begin = skip_gap(rest, 0)

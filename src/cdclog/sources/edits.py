@@ -138,19 +138,21 @@ def check_compatible(edits: list[Edit]) -> None:
 class ListKeys:
     """Makes up list keys for one request. Their last six bytes are added once its digest is known."""
 
-    def __init__(self, is_snapshot: bool) -> None:
-        self._used, self._is_snapshot = 0, is_snapshot
+    def __init__(self, is_snapshot: bool = False) -> None:
+        self.used, self._is_snapshot = 0, is_snapshot
 
     def keyed(self, edit: Edit, timestamp: int) -> list[Value]:
-        first, self._used = self._used, self._used + len(edit.value)
-        if self._used > MAX_LIST_KEYS:
+        if edit.action is Action.ADD_KEYED:
+            return list(edit.value)
+        first, self.used = self.used, self.used + len(edit.value)
+        if self.used > MAX_LIST_KEYS:
             raise CqlError(f"one request can add at most {MAX_LIST_KEYS:,} list elements", edit.at)
         if edit.action is Action.PREPEND:
             if not PREPEND_MIRROR < timestamp <= 2 * PREPEND_MIRROR - timeuuids.MIN_MICROS:
                 raise CqlError(
                     "prepending to a list needs a timestamp after 2010-01-01, in microseconds", edit.at
                 )
-            timestamp, first = 2 * PREPEND_MIRROR - timestamp, MAX_LIST_KEYS - self._used
+            timestamp, first = 2 * PREPEND_MIRROR - timestamp, MAX_LIST_KEYS - self.used
         # A snapshot's elements lie after those prepended later, and before those appended.
         ticks = timeuuids.ticks_of(
             PREPEND_MIRROR if self._is_snapshot and timestamp == SNAPSHOT_TIME else timestamp
@@ -203,7 +205,7 @@ class RowBuilder:
             else:
                 self.main[name] = self.main.get(name, {}) | value
             return
-        if isinstance(edit.column.type, ListType) and edit.action is not Action.ADD_KEYED:
+        if isinstance(edit.column.type, ListType):
             value = self.list_keys.keyed(edit, self.timestamp)
         self.main[name] = self.main.get(name, []) + value
 

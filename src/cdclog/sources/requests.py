@@ -25,11 +25,12 @@ def bind_request(
     schema: Schema,
     keyspace: str | None,
     is_snapshot: bool = False,
+    list_keys: ListKeys | None = None,
 ) -> list[tuple[Table, Fields]]:
     """The evaluator comes with the timestamp for statements that give none."""
     batch = request if isinstance(request, syntax.Batch) else syntax.Batch(syntax.Using(), [request])
     _check_batch(batch)
-    clock, list_keys = evaluator.timestamp, ListKeys(is_snapshot)
+    clock, list_keys = evaluator.timestamp, list_keys or ListKeys(is_snapshot)
     rows: list[tuple[Table, Fields]] = []
     partitions: set[tuple[int, bytes]] = set()
     is_conditional = any(write.is_conditional for write in batch.writes)

@@ -188,11 +188,16 @@ class _ListKeys:
         counts, items = arrays.unnest(lists)
         owners, nth = arrays.expand(counts)
         number, self.used = self.used[owners] + nth, self.used + counts
-        sequence = arrays.big_endian((0x8000 | (number & 0x3FFF) ^ 0x80) << 48, 8)
-        keys = uuids.from_ticks(
-            self._time[owners] * 10 + timeuuids.UNIX_EPOCH_TICKS + (number >> 14), sequence
-        )
-        entries = [pc.utf8_slice_codeunits(keys, 0, UNFINISHED_KEY_LENGTH), items]
-        return arrays.nest(
-            counts, arrays.struct(entries, np.ones(len(items), bool), type_.value_type), present(lists), type_
-        )
+        return keyed_lists(counts, items, self._time[owners], number, present(lists), type_)
+
+
+def keyed_lists(
+    counts: Ints, items: pa.Array, time: Ints, number: Ints, valid: Bools, type_: pa.DataType
+) -> pa.Array:
+    """Lists as maps. Each item comes with its write's timestamp, and its number in its request."""
+    sequence = arrays.big_endian((0x8000 | (number & 0x3FFF) ^ 0x80) << 48, 8)
+    keys = uuids.from_ticks(time * 10 + timeuuids.UNIX_EPOCH_TICKS + (number >> 14), sequence)
+    entries = [pc.utf8_slice_codeunits(keys, 0, UNFINISHED_KEY_LENGTH), items]
+    return arrays.nest(
+        counts, arrays.struct(entries, np.ones(len(items), bool), type_.value_type), valid, type_
+    )

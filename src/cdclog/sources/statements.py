@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 
 from cdclog.cql import syntax
@@ -15,8 +16,11 @@ from cdclog.cql.parser import parse
 from cdclog.cql.schema import Schema, Table
 from cdclog.cql.script import Place, open_statement, skip_gap, spans
 from cdclog.cql.terms import Evaluator
+from cdclog.log.arrays import one_batch
 from cdclog.log.identity import identified
 from cdclog.log.layout import Origin, writes_schema
+from cdclog.sources.bulk.reader import BulkReader
+from cdclog.sources.bulk.scan import Scan
 from cdclog.sources.cql_text import lacks_its_end
 from cdclog.sources.edits import SNAPSHOT_TIME, Fields
 from cdclog.sources.faults import Fault, Faults
@@ -27,6 +31,7 @@ from cdclog.sources.splits import CLOCK_STEP, Content, Split
 from cdclog.sources.statement_records import StatementRecord
 
 DROPPED = "write to tables that were then dropped"
+WRITES_WORTH_BULK = 64
 
 
 def statements_in(split: Split, text: bytes) -> Iterator[tuple[int, int, bytes]]:
@@ -37,6 +42,10 @@ def statements_in(split: Split, text: bytes) -> Iterator[tuple[int, int, bytes]]
     found = [(begin, end) for begin, end, _ in spans(text)]
     if (last := skip_gap(text, found[-1][1] if found else 0)) < len(text):
         found.append((last, len(text)))
+    yield from _placed(split, text, found)
+
+
+def _placed(split: Split, text: bytes, found: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int, bytes]]:
     place, passed = Place(split.start.line, split.start.column), 0
     for begin, end in found:
         place.advance(text[passed:begin])
@@ -54,11 +63,13 @@ class StatementReader:
     ignored: Counter[str] = field(default_factory=Counter)  # statements, by the reason
     is_snapshot: bool = False
     _rows: defaultdict[int, list[Fields]] = field(default_factory=lambda: defaultdict(list))
+    _batches: defaultdict[int, list[pa.RecordBatch]] = field(default_factory=lambda: defaultdict(list))
     _spelling: Spelling = field(default_factory=Spelling)
+    _bulk: BulkReader | None = None
 
     def read(self, split: Split, text: bytes, schema: Schema) -> None:
         bind = self._record if split.source.layout.content is Content.STATEMENTS else self._statement
-        for number, (line, column, statement) in enumerate(statements_in(split, text)):
+        for number, (line, column, statement) in self._after_bulk(split, text, schema):
             clock = SNAPSHOT_TIME if self.is_snapshot else split.clock + CLOCK_STEP * number
             try:
                 rows = bind(statement, schema, split.start.keyspace, clock)
@@ -69,6 +80,22 @@ class StatementReader:
                 )
             else:
                 self._keep(rows, split.first_statement + number, line)
+
+    def _after_bulk(
+        self, split: Split, text: bytes, schema: Schema
+    ) -> Iterator[tuple[int, tuple[int, int, bytes]]]:
+        """Reads what can be read in bulk. Returns the other statements, each with its number."""
+        is_plain_cql = split.source.layout.content is Content.CQL and not self.is_snapshot
+        if not (is_plain_cql and split.writes >= WRITES_WORTH_BULK and (scan := Scan(text)).is_regular):
+            return enumerate(statements_in(split, text))
+        bulk, keyspace = self._bulk, split.start.keyspace
+        if not bulk or bulk.is_full or bulk.schema is not schema or bulk.keyspace != keyspace:
+            bulk = self._bulk = BulkReader(schema, keyspace, self.final, self.run)
+        found, is_left = bulk.read(split, scan)
+        for table, rows in found:
+            self._batches[table.id] += [rows] if len(rows) else []
+        left = zip(scan.begins[is_left].tolist(), scan.ends[is_left].tolist(), strict=True)
+        return zip(np.flatnonzero(is_left).tolist(), _placed(split, text, left), strict=True)
 
     def _statement(
         self, text: bytes, schema: Schema, keyspace: str | None, clock: int
@@ -119,9 +146,11 @@ class StatementReader:
 
     def flush(self) -> list[tuple[Table, pa.RecordBatch]]:
         """The writes read since the last time."""
-        rows, self._rows = self._rows, defaultdict(list)
-        return [
-            (table, identified(table, pa.RecordBatch.from_pylist(rows[table.id], writes_schema(table))))
-            for table in self.final.tables.values()
-            if table.id in rows
-        ]
+        found = []
+        for table in self.final.tables.values():
+            batches = self._batches.pop(table.id, [])
+            if rows := self._rows.pop(table.id, None):
+                batches.append(pa.RecordBatch.from_pylist(rows, writes_schema(table)))
+            if batches:
+                found.append((table, identified(table, one_batch(batches))))
+        return found
