@@ -29,9 +29,11 @@ class Settings:
     open_bounds: str = "omitted"
     suites: str | None = None  # a folder of the user's own expectation suites
     catalog: dict[str, str] = field(default_factory=dict, repr=False)
+    cluster: dict[str, str] = field(default_factory=dict, repr=False)  # checked when one is read
     spark_master: str = "local[*]"
     spark_conf: dict[str, str] = field(default_factory=dict, repr=False)
     airflow_connection: str = "spark_default"
+    airflow_cluster_connection: str | None = None
     airflow_schedule: str | None = None  # by default, it depends on whether there are inputs
     airflow_maintenance_schedule: str = "@daily"
     airflow_retries: int = 2
@@ -50,9 +52,11 @@ _KEYS: dict[str, type] = {
     "open_bounds": str,
     "suites": str,
     "catalog": dict,
+    "cluster": dict,
     "spark.master": str,
     "spark.conf": dict,
     "airflow.connection": str,
+    "airflow.cluster_connection": str,
     "airflow.schedule": str,
     "airflow.maintenance_schedule": str,
     "airflow.retries": int,
@@ -162,6 +166,8 @@ def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, s
     for name, value in table.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{name}.")
+        elif isinstance(value, list):
+            yield prefix + name, ",".join(map(str, value))
         else:
             yield prefix + name, str(value).lower() if isinstance(value, bool) else str(value)
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from cdclog.errors import InputError
 
-SECOND = 1_000_000
+MILLISECOND, SECOND = 1000, 1_000_000
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 BEGINNING = -(2**63)
 FOREVER = 2**63 - 1

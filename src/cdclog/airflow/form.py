@@ -32,7 +32,8 @@ def form(configured: RunOptions) -> dict[str, Param]:
             items={"type": "string"},
             title="Inputs",
             description="Files, folders, patterns or URIs, one a line: CQL text, statement records, rows or "
-            "ScyllaDB log exports. What has already been consumed is passed over. "
+            "ScyllaDB log exports. Or a cluster's table, as scylla:///keyspace.table. "
+            "What has already been consumed is passed over. "
             "Leave empty for the inputs in cdclog.toml.",
         ),
         "schema": Param(

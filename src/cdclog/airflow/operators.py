@@ -63,6 +63,7 @@ class PlanOperator(WarehouseOperator):
     operator_extra_links = (ReportLink(),)
 
     def execute(self, context: Context) -> int:
+        from cdclog.airflow.cluster import cluster_connection
         from cdclog.pipeline.failures import explained
         from cdclog.pipeline.plan import NothingNew, plan
 
@@ -75,7 +76,7 @@ class PlanOperator(WarehouseOperator):
                     "There is no input: give the run some, or set inputs in cdclog.toml"
                 )
             try:
-                with explained(warehouse):
+                with explained(warehouse), cluster_connection(settings):
                     run = plan(warehouse, inputs, schema, chosen_options(settings.options, params))
             except CdclogError as error:
                 context["ti"].xcom_push(RUN_KEY, error.run or _record_failure(warehouse, error))
@@ -85,7 +86,7 @@ class PlanOperator(WarehouseOperator):
                     f"Nothing new; files already consumed: {run.counts.files_already_consumed:,}"
                 )
             context["ti"].xcom_push(RUN_KEY, run.id)
-            self.log.info("Planned run %d; files with new input: %d", run.id, run.plan.counts.files)
+            self.log.info("Planned run %d; new input from %s", run.id, run.plan.counts.origin)
             return run.id
 
 

@@ -22,7 +22,7 @@ _SECRET_IN_VALUE = re.compile(rf"://[^/:@\s]*:([^/@\s]+)@|{_SECRET_WORD}=([^&;\s
 
 def secrets_in(settings: Settings) -> set[str]:
     found = set()
-    for key, value in (*settings.catalog.items(), *settings.spark_conf.items()):
+    for key, value in (*settings.catalog.items(), *settings.spark_conf.items(), *settings.cluster.items()):
         if _SECRET_KEY.search(key) and value not in ("", "true", "false"):
             found.add(value)
         found |= {in_uri or assigned for in_uri, assigned in _SECRET_IN_VALUE.findall(value)}

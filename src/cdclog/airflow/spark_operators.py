@@ -120,9 +120,10 @@ class StageOperator(SparkAppOperator):
         self.run: Any = run
 
     def execute(self, context: Context) -> None:
+        from cdclog.airflow.cluster import cluster_connection
         from cdclog.pipeline.run import Run
 
-        with self.opened() as warehouse:
+        with self.opened() as warehouse, cluster_connection(warehouse.settings):
             self.submit_stage(context, Run(warehouse, self.run))
 
 

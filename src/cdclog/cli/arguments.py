@@ -71,7 +71,8 @@ def _add_run(verbs: Any) -> None:
         "inputs",
         nargs="*",
         metavar="INPUT",
-        help="files, folders, patterns or URIs: CQL, statement records, rows or CDC log exports",
+        help="files, folders, patterns or URIs of CQL, statement records, rows or CDC log exports; "
+        "or a cluster's table, as scylla://HOST:9042/KEYSPACE.TABLE",
     )
     _add_reading(run)
     run.add_argument(

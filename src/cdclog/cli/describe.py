@@ -40,7 +40,7 @@ def run(summary: RunSummary) -> str:
     )
     read = [_count(counts.records, "row")] * bool(counts.records) + [statements] * bool(counts.statements)
     lines = [
-        f"Run {summary.run} published {' and '.join(read) or 'nothing'} from {_count(counts.files, 'file')}"
+        f"Run {summary.run} published {' and '.join(read) or 'nothing'} from {counts.origin}"
         + (f"; {consumed}." if counts.files_already_consumed else ".")
     ]
     if summary.tables:
@@ -109,6 +109,11 @@ def status(found: Status) -> str:
                 f"{t.name}: {_count(t.waiting_groups, 'group')} cut short, waiting for the rest"
                 for t in found.tables
                 if t.waiting_groups
+            ),
+            *(
+                f"{t.name}: read from its cluster up to {to_text(t.read_until)}"
+                for t in found.tables
+                if t.read_until
             ),
             *("\n".join(_rejects(r.summary)) for r in found.runs_with_rejects if r.summary),
         )

@@ -42,5 +42,7 @@ def _cause(error: Exception) -> str:
         return f"storage failed: {error}"
     # Java and Python traces both put the root cause on the last line that names an exception.
     named = re.findall(r"(?m)^(?:Caused by: |: )?((?:\w+\.)*\w+(?:Error|Exception): .*)", str(error))
+    if own := re.findall(r"(?m)^cdclog\.errors\.PlatformError: (.*)", str(error)):  # raised in a task
+        return str(own[-1])
     cause = named[-1] if named else f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
     return f"the run failed with {cause[:400]}"

@@ -12,6 +12,7 @@ from cdclog.pipeline.packs import is_little, packs
 from cdclog.pipeline.plan import split_schemas
 from cdclog.pipeline.run import Run
 from cdclog.pipeline.staging import Job, Outcome
+from cdclog.sources.cluster.settings import ClusterSettings
 from cdclog.sources.faults import Faults
 from cdclog.sources.rejects import reject_file
 from cdclog.store.warehouse import Waiting
@@ -57,7 +58,9 @@ def _job(run: Run) -> Job:
     plan = run.plan
     timelines = {id_: run.warehouse.timeline(table, run.base) for id_, table in run.tables.items()}
     schemas = split_schemas(run.base.schema, plan)
-    return Job(run.id, plan.schema, schemas, plan.options, timelines, run.staging, run.rejects)
+    scans = sum(split.scan is not None for split in plan.splits)
+    cluster = ClusterSettings.of(run.warehouse.settings).shared_by(scans) if scans else None
+    return Job(run.id, plan.schema, schemas, plan.options, timelines, run.staging, run.rejects, cluster)
 
 
 def _raise_faults(run: Run, outcome: Outcome) -> None:
@@ -77,8 +80,8 @@ def _rejected_files(run: Run) -> Outcome:
 
 def _read_all(run: Run, job: Job) -> Outcome:
     work = list(packs(run.plan.splits))
-    if work:
-        logger.info("Reading %s writes", f"{sum(split.writes for split in run.plan.splits):,}")
+    if writes := sum(split.writes for split in run.plan.splits if not split.scan):
+        logger.info("Reading %s writes", f"{writes:,}")
     if is_little(run.plan.splits):
         return sum(map(job.read, work), Outcome())
     shared = run.spark.sparkContext.broadcast(job)

@@ -13,6 +13,8 @@ _WANTED_PACKS = 16
 
 
 def _weight(split: Split) -> int:
+    if split.scan:  # Its size is unknown, so it gets a task to itself.
+        return _MAX_PACK_BYTES + 1
     return split.writes * _PARQUET_ROW_BYTES if split.source.layout.format == "parquet" else split.size
 
 

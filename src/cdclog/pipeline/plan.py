@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from cdclog.cql.schema import Schema, Table
 from cdclog.errors import PlatformError
 from cdclog.locations import remove_folder
 from cdclog.options import RunOptions
+from cdclog.pipeline.cluster_survey import ClusterSurvey
 from cdclog.pipeline.run import InputCounts, Plan, Run
 from cdclog.pipeline.survey import Survey
+from cdclog.sources.cluster.address import is_cluster
+from cdclog.sources.cluster.progress import Progress
 from cdclog.sources.files import find_files
 from cdclog.sources.planner import Planner
 from cdclog.store.ledger import Ledger
@@ -39,13 +42,15 @@ def plan(
                 f"run {unfinished.id} was interrupted while publishing, and must be finished first"
             )
         schema_files = find_files([schema_file] if schema_file else [], warehouse.root)
-        files = [file for file in find_files(inputs, warehouse.root) if file not in schema_files]
+        paths = [given for given in inputs if not is_cluster(given)]
+        files = [file for file in find_files(paths, warehouse.root) if file not in schema_files]
         published = warehouse.published()
         staging = f"{warehouse.staging}/{runs.next_id()}"
         planner = Planner(published.schema, options or warehouse.settings.options)
         survey = Survey(Ledger(warehouse), planner, published.clock, f"{staging}/input")
-        fault = survey.read_all(schema_files, files)
-        if not fault and not survey.ledger.taken and not survey.rejected:
+        clusters = ClusterSurvey(warehouse, planner, f"{staging}/input/streams")
+        fault = survey.read_all(schema_files, files, lambda: clusters.visit_all(filter(is_cluster, inputs)))
+        if not (fault or survey.ledger.taken or survey.rejected or clusters.progress):
             remove_folder(staging)
             with warehouse.transaction():
                 survey.ledger.record_files(survey.finished)
@@ -58,7 +63,8 @@ def plan(
         with run.stage("plan"):
             if fault:
                 raise fault
-            run.save("plan", _plan(survey, published.schema, warehouse.settings.open_bounds == "explicit"))
+            open_bounds = warehouse.settings.open_bounds == "explicit"
+            run.save("plan", _plan(survey, clusters.progress, published.schema, open_bounds))
         return run
 
 
@@ -69,7 +75,7 @@ def _counts(survey: Survey) -> InputCounts:
     )
 
 
-def _plan(survey: Survey, base: Schema, open_bounds: bool) -> Plan:
+def _plan(survey: Survey, progress: dict[int, Progress], base: Schema, open_bounds: bool) -> Plan:
     return Plan(
         schema=survey.planner.schema,
         table_changes=list(_changes([base, *survey.planner.schemas])),
@@ -80,8 +86,9 @@ def _plan(survey: Survey, base: Schema, open_bounds: bool) -> Plan:
         options=survey.planner.options,
         clock=max(survey.clock, survey.published_clock),
         open_bounds=open_bounds,
-        counts=_counts(survey),
+        counts=replace(_counts(survey), cluster_tables=len(progress)),
         warnings=survey.warnings,
+        progress=progress,
     )
 
 

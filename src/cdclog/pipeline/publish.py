@@ -37,6 +37,7 @@ def publish(run: Run) -> RunSummary:
                 ledger = Ledger(warehouse)
                 ledger.record(run.plan.prefixes, consumed=True)
                 ledger.record_files(run.plan.finished_files)
+                ledger.record_progress(run.plan.progress)
                 runs.mark(run.id, RunStatus.PUBLISHED, documents.dumps(summarise(run)).decode())
         remove_folder(run.staging)
         run.forget("plan")

@@ -99,10 +99,10 @@ def _report(run: Run) -> Report:
         explanation = f"All {len(judged)} rules passed." if judged else "There were no log rows to check."
 
     context = [f"Started {moment(record.started)} UTC", duration(_seconds(record))]
-    if summary.input.files:
+    if summary.input.files or summary.input.cluster_tables:
         amounts = {"row": summary.input.records, "statement": summary.input.statements}
         read = " and ".join(counted(amount, noun) for noun, amount in amounts.items() if amount)
-        context.append(f"{read or 'Nothing'} from {counted(summary.input.files, 'file')}")
+        context.append(f"{read or 'Nothing'} from {summary.input.origin}")
     return Report(
         f"Run {run.id}",
         tone,

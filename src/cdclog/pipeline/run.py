@@ -21,6 +21,7 @@ from cdclog.log.generations import Generation, Interval
 from cdclog.options import RunOptions
 from cdclog.pipeline.failures import explained
 from cdclog.pipeline.intake import Intake, TableIntake
+from cdclog.sources.cluster.progress import Progress
 from cdclog.sources.faults import Fault
 from cdclog.sources.originals import split_of
 from cdclog.sources.splits import Split
@@ -43,6 +44,13 @@ class InputCounts:
     schema_statements: int = 0
     not_writes: int = 0  # SELECTs, shell commands, grants and the like
     records: int = 0  # rows of tables and of logs, counted once they are read
+    cluster_tables: int = 0
+
+    @property
+    def origin(self) -> str:
+        amounts = {"file": self.files, "cluster table": self.cluster_tables}
+        named = (f"{amount:,} {noun}{'s' * (amount != 1)}" for noun, amount in amounts.items() if amount)
+        return " and ".join(named) or "0 files"
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,7 @@ class Plan:
     open_bounds: bool
     counts: InputCounts
     warnings: list[str]
+    progress: dict[int, Progress]  # through the logs of a cluster, by table
 
     def source_of(self, statement: int) -> str:
         return split_of(self.splits, statement).source.name

@@ -15,6 +15,7 @@ from cdclog.errors import InputError
 from cdclog.log.generations import Interval
 from cdclog.options import RunOptions
 from cdclog.pipeline.intake import TableIntake
+from cdclog.sources.cluster.settings import ClusterSettings
 from cdclog.sources.faults import Faults
 from cdclog.sources.files import written_whole
 from cdclog.sources.reader import Account, Piece, Reader
@@ -53,12 +54,13 @@ class Job:
     timelines: dict[int, list[Interval]]
     staging: str
     rejects: str
+    cluster: ClusterSettings | None = None
 
     def read(self, pack: list[Split]) -> Outcome:
         name = str(pack[0].first_statement)
         with reject_file(self.rejects, name) as keep:
             faults = Faults(keep if self.options.quarantines else None)
-            reader = Reader(self.final, self.schemas, self.run, self.options, faults)
+            reader = Reader(self.final, self.schemas, self.run, self.options, faults, cluster=self.cluster)
             try:
                 outcome = self.stage(reader.read(pack), name)
             except InputError as error:

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from cdclog.cql.schema import Table
 from cdclog.log.generations import Generation
 from cdclog.pipeline.summary import RunSummary
+from cdclog.sources.cluster.progress import Progress
 from cdclog.store import documents
+from cdclog.store.ledger import Ledger
 from cdclog.store.names import CATALOG
 from cdclog.store.runs import RunRecord, Runs
 from cdclog.store.warehouse import Stored, Warehouse
@@ -23,6 +25,7 @@ class TableStatus:
     log_rows: int
     watermark: int | None  # the latest logged write timestamp
     waiting_groups: int  # of a real log, that an export has cut short
+    read_until: int | None  # how far its log has been read from a cluster
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,17 @@ class Status:
 def status(warehouse: Warehouse) -> Status:
     published = warehouse.published()
     return Status(
-        [_table(table, published.stored(table)) for _, table in sorted(published.schema.tables.items())],
+        [
+            _table(table, published.stored(table), Ledger(warehouse).progress(table.id, Progress))
+            for _, table in sorted(published.schema.tables.items())
+        ],
         warehouse.generations(),
         [_run(record) for record in Runs(warehouse).recent(RECENT_RUNS)],
         [_run(record) for record in Runs(warehouse).with_rejects(RECENT_RUNS)],
     )
 
 
-def _table(table: Table, stored: Stored) -> TableStatus:
+def _table(table: Table, stored: Stored, progress: Progress | None) -> TableStatus:
     cdc, log = table.current.cdc, stored.log
     options = (
         f"preimage={cdc.preimage} postimage={str(cdc.postimage).lower()} delta={cdc.delta} ttl={cdc.ttl}"
@@ -67,6 +73,7 @@ def _table(table: Table, stored: Stored) -> TableStatus:
         log_rows=log.rows if log else 0,
         watermark=stored.watermark if stored.spans else None,
         waiting_groups=stored.waiting.groups if stored.waiting else 0,
+        read_until=progress.position.until if progress else None,
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -37,11 +38,19 @@ class Survey:
     rejected: list[Fault] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def read_all(self, schema_files: list[InputFile], files: list[InputFile]) -> InputError | None:
+    def read_all(
+        self, schema_files: list[InputFile], files: list[InputFile], between: Callable[[], None] | None = None
+    ) -> InputError | None:
+        """`between` plans other input, which builds on the schema files and may define the files' tables."""
         planner = self.planner
         try:
-            for number, file in enumerate([*schema_files, *files]):
-                planner.declared = (planner.declared or Schema()) if number < len(schema_files) else None
+            planner.declared = Schema()
+            for number, file in enumerate(schema_files):
+                self._visit(file, f"{self.copies}/{number}")
+            planner.declared = None
+            if between and not planner.faults:
+                between()
+            for number, file in enumerate(files, len(schema_files)):
                 self._visit(file, f"{self.copies}/{number}")
             planner.check()
             planner.apply_options()

@@ -50,6 +50,21 @@ def read_generations(locations: Iterable[str], ignore_msb: int) -> list[Imported
                 exports.add(record)
             except ValueError as error:
                 raise InputError(f"{location}:{line}: {error}") from None
+    return _assembled(exports, ignore_msb)
+
+
+def generations_in(records: Iterable[Record], ignore_msb: int) -> list[Imported]:
+    """From rows that were read from the cluster itself."""
+    exports = _Exports()
+    try:
+        for record in records:
+            exports.add(record)
+    except ValueError as error:
+        raise InputError(f"the cluster's generations cannot be understood: {error}") from None
+    return _assembled(exports, ignore_msb)
+
+
+def _assembled(exports: _Exports, ignore_msb: int) -> list[Imported]:
     found = []
     for table, start in sorted({*exports.announced, *exports.ranges}, key=lambda key: (key[1], key[0] or "")):
         try:

@@ -22,6 +22,8 @@ class Originals:
 
     def fault(self, statement: int, line: int, cause: str) -> tuple[Fault, bytes]:
         split = split_of(self.splits, statement)
+        if split.scan:  # A cluster may no longer give the same rows.
+            return Fault(statement, split.source.name, line, 1, cause), b""
         if not self._held or self._held[0] is not split:
             self._held = split, _texts(split)
         column, text = self._held[1][statement - split.first_statement]

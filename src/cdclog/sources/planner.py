@@ -17,11 +17,15 @@ from cdclog.cql.script import Place, open_statement, skip_gap
 from cdclog.errors import MAX_FAULTS_SHOWN, InputError
 from cdclog.options import RunOptions
 from cdclog.sources import parquet_files, splits
+from cdclog.sources.cluster.scans import Scan
 from cdclog.sources.cql_text import CHANGES_SCHEMA, CqlCutter, lacks_its_end
 from cdclog.sources.csv_text import CsvCutter
 from cdclog.sources.json_text import JsonCutter
 from cdclog.sources.splits import CLOCK_STEP, Bookmark, Content, Cutter, Layout, Source, Split, Stretch
 from cdclog.sources.statement_records import StatementRecord
+
+# Nobody knows how many rows a scan will give, so scans share half of a run's statement numbers.
+_NUMBERS_FOR_SCANS, _MAX_SCAN_ROWS = 2**35, 2**31
 
 
 @dataclass
@@ -71,6 +75,13 @@ class Planner:
             is_cql = source.layout.content is Content.CQL
             ending = Stretch(skip_gap(text, 0) if is_cql else 0, len(text), 0 if is_cql else 1)
         return self._take(source, text, [ending] if ending else [], mark, clock), None
+
+    def add_scans(self, scans: list[tuple[Source, Scan]]) -> None:
+        """All those of the run, at once."""
+        for source, scan in scans:
+            rows = min(_NUMBERS_FOR_SCANS // len(scans), _MAX_SCAN_ROWS)
+            self._add_split(source, Bookmark(), 0, 0, 0, rows)
+            self.splits[-1] = replace(self.splits[-1], scan=scan)
 
     def check(self) -> None:
         if self.faults:
@@ -136,12 +147,16 @@ class Planner:
             row += rows
         return Bookmark(stream.seek(0, 2), row)
 
-    def _add_split(self, source: Source, start: Bookmark, clock: int, *extent: int) -> None:
+    def _add_split(
+        self, source: Source, start: Bookmark, clock: int, size: int, checksum: int, writes: int
+    ) -> None:
         if not self.schemas or self.schemas[-1] is not self.schema:
             self.apply_options()
             self.schemas.append(self.schema)
         first_clock = clock + CLOCK_STEP * self.numbered
-        self.splits.append(Split(source, start, self.numbered, first_clock, len(self.schemas) - 1, *extent))
+        self.splits.append(
+            Split(source, start, self.numbered, first_clock, len(self.schemas) - 1, size, checksum, writes)
+        )
         self.numbered += self.splits[-1].writes
 
     def _apply(self, layout: Layout, text: bytes, in_use: str | None) -> str | None:

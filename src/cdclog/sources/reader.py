@@ -18,6 +18,8 @@ from cdclog.log.identity import identified, placed
 from cdclog.log.layout import Op, writes_schema
 from cdclog.options import RunOptions
 from cdclog.sources import loose, parquet_files, splits
+from cdclog.sources.cluster import reading
+from cdclog.sources.cluster.settings import ClusterSettings
 from cdclog.sources.csv_text import CsvCutter
 from cdclog.sources.detection import check_table
 from cdclog.sources.drafts import BOUNDS, Draft
@@ -62,6 +64,7 @@ class Reader:
     options: RunOptions = field(default_factory=RunOptions)
     faults: Faults = field(default_factory=Faults)
     account: Account = field(default_factory=Account)
+    cluster: ClusterSettings | None = None
 
     def read(self, pack: Iterable[Split]) -> Iterator[Piece]:
         statements = StatementReader(
@@ -98,6 +101,8 @@ class Reader:
                 return None
             return vocabulary(named or layout.table)
 
+        if split.scan:
+            return reading.sheets(split, vocabulary(layout.table).table, self.cluster)
         if layout.format == "parquet":
             return parquet_files.sheets(split, vocabulary(layout.table))
         if layout.format == "json":

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from cdclog.cql.lexer import CqlError
 from cdclog.cql.script import Place
 from cdclog.errors import InputError
+from cdclog.sources.cluster.scans import Scan
 from cdclog.sources.files import open_input
 
 SPLIT_BYTES = 2 * 2**20
@@ -30,7 +31,7 @@ class Layout:
     """What a file holds, and how it is written."""
 
     content: Content = Content.CQL
-    format: str = "cql"  # one of the values of --format
+    format: str = "cql"  # one of the values of --format, or "cluster"
     table: str | None = None  # None also if each record names its own
     base64: bool = False  # how blobs are spelled
     marks_ends: bool = True  # whether a log has cdc$end_of_batch
@@ -84,6 +85,7 @@ class Split:
     size: int
     checksum: int
     writes: int  # no fewer than it holds
+    scan: Scan | None = None  # what to ask a cluster for, in place of reading a file
 
     def text(self) -> bytes:
         with open_input(self.source.location) as stream:

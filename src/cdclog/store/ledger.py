@@ -1,14 +1,16 @@
-"""Remembers how much of each input has been consumed. It goes by content, so names do not matter."""
+"""Remembers how much of each input has been consumed. Files go by content, so names do not matter."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
 
 from cdclog.store import documents
 from cdclog.store.warehouse import Warehouse
+
+T = TypeVar("T")
 
 _HEAD_BYTES = 4096
 _BLOCK_BYTES = 2**20
@@ -92,6 +94,16 @@ class Ledger:
     def record_files(self, files: Iterable[Seen]) -> None:
         for file in files:
             self.warehouse.query("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?)", *file)
+
+    def progress(self, table: int, kind: type[T]) -> T | None:
+        """How far the table's log has been read from a cluster."""
+        text = self.warehouse.value("SELECT progress FROM progress WHERE table_id = ?", table)
+        return documents.loads(kind, text) if text else None
+
+    def record_progress(self, by_table: Mapping[int, object]) -> None:
+        for table, progress in by_table.items():
+            text = documents.dumps(progress).decode()
+            self.warehouse.query("INSERT OR REPLACE INTO progress VALUES (?, ?)", table, text)
 
 
 def fingerprint(stream: IO[bytes], length: int) -> tuple[str, str]:

@@ -47,6 +47,7 @@ _TABLES = (
     "CREATE INDEX prefixes_by_head ON prefixes (head, length)",
     """CREATE TABLE files (
         location TEXT PRIMARY KEY, size INTEGER NOT NULL, modified INTEGER NOT NULL, scope TEXT NOT NULL)""",
+    "CREATE TABLE progress (table_id INTEGER PRIMARY KEY, progress TEXT NOT NULL)",
 )
 
 

@@ -1,0 +1,22 @@
+"""How far a cluster's log has been read. It is committed with the run that read it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Position:
+    """One for all streams, as a run reads every one of them, idle or not."""
+
+    until: int  # every earlier time has been read
+    floor: int  # no overlap reaches before this
+    generation: int  # the start of the last generation that was known to operate before `until`
+    ttl: int  # of the log's rows, in seconds, when it was read; 0 for ever
+
+
+@dataclass(frozen=True)
+class Progress:
+    log_id: str  # the cluster's id of the log table
+    epoch: int  # of the warehouse's table
+    position: Position
