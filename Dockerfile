@@ -7,7 +7,7 @@ RUN apt-get update \
 
 WORKDIR /opt/cdclog
 COPY . .
-RUN pip install --no-cache-dir --constraint requirements.lock ".[postgres]"
+RUN pip install --no-cache-dir --constraint requirements.lock ".[postgres,scylla]"
 
 # A new volume takes the owner of the folder that it is mounted on.
 RUN useradd --create-home --uid 50000 cdclog \

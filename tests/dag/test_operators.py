@@ -11,6 +11,8 @@ import pytest
 import cdclog
 from cdclog.airflow import pipeline_dag
 from cdclog.pipeline import java
+from cdclog.sources.cluster import connection
+from tests.cluster.fake import FakeCluster
 from tests.dag.support import TABLE, insert
 
 # What follows --deploy-mode client is the application with its arguments.
@@ -152,3 +154,33 @@ def test_a_secret_that_must_be_on_the_command_line_is_refused(errors, configure)
         planned().execute("ingest", run=1)
     assert "hidden" not in str(raised.value)
     assert not Path("command-line").exists()
+
+
+def test_a_cluster_s_connection_reaches_spark_through_the_environment_alone(
+    configure, spark_submit, monkeypatch
+):
+    from airflow.sdk._shared.secrets_masker import redact
+
+    cluster = FakeCluster()
+    monkeypatch.setattr(connection, "open_session", cluster.open)
+    # For YARN, the provider puts the operator's own variables on the command line.
+    monkeypatch.setenv("AIRFLOW_CONN_SPARK_DEFAULT", '{"conn_type": "spark", "host": "yarn"}')
+    monkeypatch.setenv("AIRFLOW_CONN_SCYLLA", "generic://me:hidden-in-connection@127.0.0.1:19042?tasks=3")
+    configure("airflow.cluster_connection = 'scylla'")
+    spark_submit("env > environment")
+
+    run = DagRun(inputs=["scylla:///ks.t"])
+    run.execute("ingest", run=run.execute("plan"))
+
+    given = {line for line in Path("environment").read_text().splitlines() if "CDCLOG_CLUSTER_" in line}
+    expected = ["HOSTS=127.0.0.1", "PORT=19042", "USERNAME=me", "PASSWORD=hidden-in-connection", "TASKS=3"]
+    assert given == {f"CDCLOG_CLUSTER_{setting}" for setting in expected}
+    assert "hidden" not in Path("command-line").read_text()
+    assert "CDCLOG_CLUSTER_PASSWORD" not in os.environ
+    assert redact("hidden-in-connection") == "***"
+
+
+def test_a_missing_cluster_connection_is_not_retried(errors, configure):
+    configure("airflow.cluster_connection = 'absent'")
+    with pytest.raises(errors.AirflowFailException, match="no connection absent"):
+        DagRun(inputs=["scylla:///ks.t"]).execute("plan")

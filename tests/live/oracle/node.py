@@ -2,7 +2,8 @@
 
 import json
 import os
-from contextlib import closing, contextmanager
+import socket
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from tests.live.oracle.client import Client
@@ -50,38 +51,59 @@ def _settings(port):
     }
 
 
+def jars():
+    folder = Path(os.environ.get("LIVE_TOOLS", ".live-tools")).absolute() / "cassandra"
+    assert folder.is_dir(), f"{folder} is missing: run `make test-live`"
+    return folder
+
+
+class Node:
+    """Its files are in the folder, which is on its class path too. A restart keeps them, and its port."""
+
+    def __init__(self, folder, settings=None, properties=None):
+        self.folder, self.port, self._running = folder, free_port(), ExitStack()
+        (folder / "cassandra.yaml").write_text(json.dumps(_settings(self.port) | (settings or {})))
+        (folder / "logback.xml").write_text(_LOGGING)
+        (folder / "triggers").mkdir()
+        self._properties = {
+            "cassandra.config": (folder / "cassandra.yaml").as_uri(),
+            "cassandra.storagedir": folder,
+            "cassandra.triggers_dir": folder / "triggers",
+            "cassandra-foreground": "yes",
+            "cassandra.skip_wait_for_gossip_to_settle": 0,
+            "cassandra.test.flush_local_schema_changes": "false",
+            "cassandra.unsafesystem": "true",
+            "logback.configurationFile": folder / "logback.xml",
+            "user.timezone": "UTC",
+        } | (properties or {})
+
+    def start(self):
+        command = [
+            *("java", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
+            f"-javaagent:{next(jars().glob('jamm-*.jar'))}",
+            *(f"--add-opens={package}=ALL-UNNAMED" for package in _INTERNALS),
+            *(f"-D{name}={value}" for name, value in self._properties.items()),
+            *("-cp", f"{jars() / '*'}:{self.folder}", "org.apache.cassandra.service.CassandraDaemon"),
+        ]
+        log = self.folder / "cassandra.log"
+        process = self._running.enter_context(running(command, log, cwd=self.folder))
+
+        def is_listening():
+            assert process.poll() is None, log.read_text()
+            with socket.create_connection((HOST, self.port)):
+                return True
+
+        wait_for("Cassandra", is_listening, seconds=300, pause=0.5)
+        assert {host for host, _ in listening_addresses(process)} == {HOST}
+
+    def close(self):
+        self._running.close()
+
+
 @contextmanager
 def cassandra(folder):
     """A client of a new node, whose files are in the folder."""
-    jars, port = Path(os.environ.get("LIVE_TOOLS", ".live-tools")).absolute() / "cassandra", free_port()
-    assert jars.is_dir(), f"{jars} is missing: run `make test-live`"
-    (folder / "cassandra.yaml").write_text(json.dumps(_settings(port)))
-    (folder / "logback.xml").write_text(_LOGGING)
-    (folder / "triggers").mkdir()
-    properties = {
-        "cassandra.config": (folder / "cassandra.yaml").as_uri(),
-        "cassandra.storagedir": folder,
-        "cassandra.triggers_dir": folder / "triggers",
-        "cassandra-foreground": "yes",
-        "cassandra.skip_wait_for_gossip_to_settle": 0,
-        "cassandra.test.flush_local_schema_changes": "false",
-        "cassandra.unsafesystem": "true",
-        "logback.configurationFile": folder / "logback.xml",
-        "user.timezone": "UTC",
-    }
-    command = [
-        *("java", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
-        f"-javaagent:{next(jars.glob('jamm-*.jar'))}",
-        *(f"--add-opens={package}=ALL-UNNAMED" for package in _INTERNALS),
-        *(f"-D{name}={value}" for name, value in properties.items()),
-        *("-cp", jars / "*", "org.apache.cassandra.service.CassandraDaemon"),
-    ]
-    with running(command, folder / "cassandra.log", cwd=folder) as process:
-
-        def connect():
-            assert process.poll() is None, (folder / "cassandra.log").read_text()
-            return Client(HOST, port)
-
-        with closing(wait_for("Cassandra", connect, seconds=300, pause=0.5)) as client:
-            assert {host for host, _ in listening_addresses(process)} == {HOST}
+    with closing(Node(folder)) as node:
+        node.start()
+        with closing(Client(HOST, node.port)) as client:
             yield client

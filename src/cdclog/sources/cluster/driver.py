@@ -12,7 +12,7 @@ from cassandra import protocol
 from cassandra.auth import PlainTextAuthProvider
 from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile, NoHostAvailable
 from cassandra.connection import ConnectionException
-from cassandra.policies import DCAwareRoundRobinPolicy, FallthroughRetryPolicy, TokenAwarePolicy
+from cassandra.policies import DCAwareRoundRobinPolicy, FallthroughRetryPolicy
 from cassandra.query import SimpleStatement, tuple_factory
 
 from cdclog.errors import InputError
@@ -109,7 +109,7 @@ class DriverSession:
 
 def _cluster(settings: ClusterSettings) -> Cluster:
     profile = ExecutionProfile(
-        load_balancing_policy=TokenAwarePolicy(DCAwareRoundRobinPolicy(settings.datacenter)),
+        load_balancing_policy=DCAwareRoundRobinPolicy(settings.datacenter),
         retry_policy=FallthroughRetryPolicy(),  # Ours waits between attempts, and keeps to the rate limit.
         request_timeout=settings.timeout,
         row_factory=tuple_factory,
