@@ -3,6 +3,7 @@
 import operator
 
 from tests.model.changes import STATIC
+from tests.model.datatypes import Udt
 
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
@@ -24,7 +25,7 @@ def _holds(condition, row, snapshot):
     found = snapshot.value(STATIC if column.static else row, column)
     if condition.key is not None:
         found = None if found is None else dict(found.elements).get(condition.key)
-    elif column.multicell:
+    elif column.multicell and not isinstance(column.type, Udt):
         # A non-frozen collection without elements is null.
         operands = [value if value is not None and value.elements else None for value in operands]
     match condition.operator:

@@ -165,8 +165,9 @@ def _edits_by_row(statement):
         named = [edit.column for edit in edits]
         edits += [Edit(Action.ASSIGN, column) for column in statement.table.columns if column not in named]
     rows = _combinations(statement.clustering)
-    static = [(STATIC, edit) for edit in edits if edit.column.static]
-    return static + [(row, edit) for row in rows for edit in edits if not edit.column.static]
+    # The statement runs whole for each row, so a static list grows once for each.
+    edits.sort(key=lambda edit: not edit.column.static)
+    return [(STATIC if edit.column.static else row, edit) for row in rows for edit in edits]
 
 
 def _list_keys_used(edit):

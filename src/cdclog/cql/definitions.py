@@ -93,11 +93,13 @@ def with_field(type_: UserType, field: syntax.ColumnDefinition, schema: Schema) 
     name, at = field.name
     if name in type_.names:
         raise CqlError(f"type {type_.name} already has a field {excerpt(name)}", at)
-    item = frozen(resolve_type(field.type, schema, type_.keyspace))
-    if item == COUNTER:
+    declared = resolve_type(field.type, schema, type_.keyspace)
+    if (item := frozen(declared)) == COUNTER:
         raise CqlError("a counter cannot be inside another type", at)
     if any(isinstance(part, UserType) and part.name == type_.name for part in parts(item)):
         raise CqlError(f"type {type_.name} cannot contain itself", at)
+    if isinstance(declared, UserType) and not declared.frozen:
+        raise CqlError(f"inside another type, {declared} must be written frozen<{declared}>", at)
     return replace(type_, names=(*type_.names, name), items=(*type_.items, item))
 
 
@@ -201,6 +203,8 @@ def table_fault(table: Table) -> str | None:
         return f"Cannot create CDC log for table {table.full_name}. Counter support not implemented."
     if version.has_counters and any(column.type != COUNTER for column in data):
         return "a table cannot mix counters with other columns"
+    if version.has_counters and version.default_ttl:
+        return "counters do not expire, so their table cannot have a default_time_to_live"
     if version.compact and (has_static or any(is_multi_cell(column.type) for column in data)):
         return "a COMPACT STORAGE table cannot have static columns, or collections that are not frozen"
     if version.compact and version.clustering_key and len(data) > 1:

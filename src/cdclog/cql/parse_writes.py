@@ -155,9 +155,9 @@ def _relation(cursor: Cursor) -> syntax.Relation:
     if columns and cursor.accept("in"):
         if bound := cursor.bound():
             options = (_items(item) if is_tuple else [item] for item in _items(bound))
-            return syntax.Relation(columns, "in", [checked(list(terms), bound.at) for terms in options])
-        return syntax.Relation(columns, "in", cursor.enclosed("(", option, ")"))
-    return syntax.Relation(columns, _operator(cursor, _COMPARISONS), [option(cursor)])
+            return syntax.Relation(columns, "in", [checked(list(t), bound.at) for t in options], is_tuple)
+        return syntax.Relation(columns, "in", cursor.enclosed("(", option, ")"), is_tuple)
+    return syntax.Relation(columns, _operator(cursor, _COMPARISONS), [option(cursor)], is_tuple)
 
 
 def _items(bound: syntax.Bound) -> list[syntax.Bound]:

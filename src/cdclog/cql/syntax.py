@@ -94,6 +94,7 @@ class Relation(NamedTuple):
     columns: list[Name]
     operator: str
     options: list[list[Term]]
+    is_tuple: bool = False
 
 
 class Condition(NamedTuple):

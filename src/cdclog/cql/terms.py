@@ -49,6 +49,13 @@ _FROM_BLOB = {f"blobas{name}": type_ for name, type_ in _BLOB_TYPES.items() if n
 _FUNCTIONS = (*_FROM_MILLIS, *_GENERATORS, *_TO_BLOB, *_FROM_BLOB, "fromjson")
 # A result of the first type may be stored in a column of the second.
 _ASSIGNABLE = {("timeuuid", "uuid"), ("ascii", "text"), ("timestamp", "bigint"), ("bigint", "timestamp")}
+# Here too, where its bytes are read as the second type.
+_READ_AS = {
+    *((name, "varint") for name in ("int", "bigint", "timestamp")),
+    *((name, "blob") for name in _BLOB_TYPES),
+    ("bigint", "time"),
+    ("int", "date"),
+}
 
 
 @dataclass
@@ -131,6 +138,8 @@ class Evaluator:
     def _call(self, call: syntax.Call, wanted: CqlType) -> Value:
         try:
             value, type_ = self._result(call, wanted)
+            if value is not None and isinstance(wanted, Native) and (str(type_), wanted.name) in _READ_AS:
+                value = wire.deserialize(wire.serialize(value, type_), wanted)
         except ValueError as error:
             raise CqlError(f"{call.function}() failed: {error}", call.at) from None
         if type_ != wanted and not _is_assignable(str(type_), str(wanted)):
@@ -154,7 +163,7 @@ class Evaluator:
             return None if millis is None else _from_millis(name, millis), _FROM_MILLIS[name]
         argument = self.value(call.arguments[0], BLOB if name in _FROM_BLOB else _TO_BLOB.get(name, TEXT))
         if argument is None:
-            return None, wanted
+            return None, BLOB if name in _TO_BLOB else _FROM_BLOB.get(name, wanted)
         if name in _TO_BLOB:
             return wire.serialize(argument, _TO_BLOB[name]), BLOB
         if name in _FROM_BLOB:
@@ -211,4 +220,4 @@ def _hinted_name(term: syntax.Hinted) -> str:
 
 
 def _is_assignable(given: str, wanted: str) -> bool:
-    return given == wanted or (given, wanted) in _ASSIGNABLE
+    return given == wanted or (given, wanted) in _ASSIGNABLE or (given, wanted) in _READ_AS

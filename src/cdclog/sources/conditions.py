@@ -33,11 +33,9 @@ def bind_condition(table: Table, condition: syntax.Condition, evaluator: Evaluat
         type_ = _member_type(type_, operator, at)
 
     values = [evaluator.value(term, type_) for term in terms]
-    if is_multi_cell(type_):  # which is null when it is empty
-        values = [
-            v if v and (isinstance(v, list) or any(f is not None for f in v.values())) else None
-            for v in values
-        ]
+    # An empty collection stands for null. A user type's value does not, even if all its fields are null.
+    if is_multi_cell(type_) and not isinstance(type_, UserType):
+        values = [value or None for value in values]
     if operator not in ("=", "!=", "in") and values[0] is None:
         raise CqlError(f"{operator.upper()} cannot compare with null", at)
     if operator[0] in "<>" and DURATION in parts(type_):

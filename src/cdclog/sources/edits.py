@@ -135,6 +135,11 @@ def check_compatible(edits: list[Edit]) -> None:
             raise CqlError(f"{edit.column.name} is set more than once", edit.at)
 
 
+def makes_list_keys(edit: Edit) -> bool:
+    is_list = isinstance(edit.column.type, ListType) and is_multi_cell(edit.column.type)
+    return is_list and edit.action in (Action.ASSIGN, Action.ADD, Action.PREPEND) and bool(edit.value)
+
+
 class ListKeys:
     """Makes up list keys for one request. Their last six bytes are added once its digest is known."""
 

@@ -36,7 +36,8 @@ def bind_request(
     is_conditional = any(write.is_conditional for write in batch.writes)
     for write in batch.writes:
         table = schema.table(write.table, keyspace)
-        given = write.using.timestamp or batch.using.timestamp
+        # A conditional batch has one timestamp, which overrides those of its plain statements.
+        given = None if is_conditional else write.using.timestamp or batch.using.timestamp
         evaluator.timestamp = _timestamp(given) if given else clock
         statement = _Statement.of(write, table, evaluator)
         ttl = _ttl(write.using.ttl) if write.using.ttl else table.current.default_ttl
@@ -72,9 +73,9 @@ def _check_batch(batch: syntax.Batch) -> None:
     own = [write.using.timestamp for write in batch.writes if write.using.timestamp]
     if own and batch.using.timestamp:
         raise CqlError("the timestamp must be set on the batch or on its statements, not on both", own[0].at)
-    given = batch.using.timestamp or next(iter(own), None)
-    if given and any(write.is_conditional for write in batch.writes):
-        raise CqlError("a conditional write cannot have USING TIMESTAMP", given.at)
+    for write in batch.writes:
+        if write.is_conditional and (given := batch.using.timestamp or write.using.timestamp):
+            raise CqlError("a conditional write cannot have USING TIMESTAMP", given.at)
 
 
 def _timestamp(given: syntax.Constant) -> int:
@@ -139,12 +140,14 @@ class _Statement:
         version, selection, at = self.table.current, self.selection, self.write.table.at
         restricts_clustering = bool(selection.depth or selection.slices)
         reads_row = any(not is_static for is_static, _ in self.tests)
-        is_static_only = bool(self.static) and not self.regular and not reads_row
+        tests_row = reads_row and self.write.must_exist is None
+        is_static_only = bool(self.static) and not self.regular and not tests_row
         if self.write.is_conditional and selection.uses_in:
             raise CqlError("a conditional write cannot use IN in its WHERE clause", at)
         if is_static_only and restricts_clustering and not self.is_insert:
             raise CqlError("this changes only static columns, so it must not restrict the clustering key", at)
-        needs_row = reads_row or not (self.deletes_rows or (is_static_only and not restricts_clustering))
+        may_span = self.deletes_rows and not self.write.is_conditional
+        needs_row = reads_row or not (may_span or (is_static_only and not restricts_clustering))
         if needs_row and not self.names_rows:
             missing = version.clustering_key[selection.depth].name
             raise CqlError(f"the clustering column {missing} must be given, with = or IN", at)
@@ -169,10 +172,12 @@ class _Statement:
             if self.deletes_rows:
                 yield from (static_key | row for row in self._deletes())
                 continue
-            if self.static and keys:
-                yield from _written(static_key, self.static, False, RowBuilder(timestamp, list_keys))
-            for key in keys if self.names_rows and (self.regular or has_marker) else ():
-                yield from _written(key, self.regular, has_marker, RowBuilder(timestamp, list_keys))
+            for number, key in enumerate(keys):
+                # A server runs the whole statement for each row of an IN, which shows in a static list.
+                if static := [e for e in self.static if not number or edits.makes_list_keys(e)]:
+                    yield from _written(static_key, static, False, RowBuilder(timestamp, list_keys))
+                if self.names_rows and (self.regular or has_marker):
+                    yield from _written(key, self.regular, has_marker, RowBuilder(timestamp, list_keys))
 
     def _deletes(self) -> Iterator[Fields]:
         selection, key = self.selection, self.table.current.clustering_key

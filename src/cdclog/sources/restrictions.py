@@ -33,7 +33,7 @@ class Selection:
     prefixes: list[Key]  # of the clustering key, fixed by = and IN
     depth: int  # the length of each prefix
     slices: list[_Restriction]  # comparisons on what follows the prefix
-    uses_in: bool
+    uses_in: bool  # with other than one value, which is the same as =
 
     def ranges(self, key: Sequence[Column]) -> list[tuple[Bound, Bound]]:
         """The selected intervals of a partition, in storage order, none of them empty."""
@@ -93,7 +93,7 @@ def select(table: Table, where: list[syntax.Relation], evaluator: Evaluator, at:
             raise CqlError(f"{column.name} is restricted more than once", comparison.at)
     if math.prod(len(r.options) for r in (*partitions, *prefixes)) > MAX_ROWS_PER_STATEMENT:
         raise CqlError(f"the IN lists multiply out to more than {MAX_ROWS_PER_STATEMENT:,} rows", at)
-    uses_in = any(restriction.operator == "in" for restriction in restrictions)
+    uses_in = any(len(relation.options) != 1 for relation in where)
     return Selection(_product(partitions), _product(prefixes), depth, slices, uses_in)
 
 
@@ -101,7 +101,7 @@ def _restriction(table: Table, relation: syntax.Relation, evaluator: Evaluator) 
     columns, at = [table.column(name) for name in relation.columns], relation.columns[0].at
     if not columns[0].is_key:
         raise CqlError(f"{columns[0].name} is not in the primary key, so a write cannot restrict it", at)
-    if len(columns) > 1:
+    if relation.is_tuple:
         key = table.current.clustering_key
         if columns[0] not in key or columns != key[key.index(columns[0]) :][: len(columns)]:
             raise CqlError("a tuple must list clustering columns that follow each other, in key order", at)

@@ -7,7 +7,7 @@ import struct
 from cassandra.segment import SegmentCodec
 
 _ERROR, _STARTUP, _READY, _QUERY = 0, 1, 2, 7
-_SYNTAX, _INVALID, _CONFIGURATION, _EXISTS = 0x2000, 0x2200, 0x2300, 0x2400
+_FUNCTION, _SYNTAX, _INVALID, _CONFIGURATION, _EXISTS = 0x1400, 0x2000, 0x2200, 0x2300, 0x2400
 _TEXT, _LIST = 0x0D, 0x20
 _ONE, _WITH_CLOCK = 1, 0x100
 
@@ -78,7 +78,7 @@ class Client:
         for _ in range(_read(answer, ">H") if has_warnings else 0):
             _read_string(answer)
         if frame[4] == _ERROR:
-            is_refusal = _read(answer, ">i") in (_SYNTAX, _INVALID, _CONFIGURATION, _EXISTS)
+            is_refusal = _read(answer, ">i") in (_FUNCTION, _SYNTAX, _INVALID, _CONFIGURATION, _EXISTS)
             raise (Refused if is_refusal else ServerFault)(_read_string(answer))
         return answer
 

@@ -17,12 +17,15 @@ def key_of(line, columns):
 
 def _logged(line, column):
     node = line[column.name]
-    if column.multicell and node is not None:
-        if isinstance(column.type, ListOf):
-            node = list(node.values())
-        if isinstance(column.type, Udt) and all(field is None for field in node.values()):
-            node = None
-    return rows.value(node, column.type)
+    if column.multicell and isinstance(column.type, ListOf) and node is not None:
+        node = list(node.values())
+    return _unless_cleared(rows.value(node, column.type), column)
+
+
+def _unless_cleared(value, column):
+    """A post-image shows a user type that its write has cleared as one whose fields are all null."""
+    is_fields = column.multicell and isinstance(column.type, Udt)
+    return None if is_fields and all(field is None for _, field in value or ()) else value
 
 
 def differences(table, group, selected, kind):
@@ -63,5 +66,6 @@ def _cell_differences(table, columns, image, row, group):
         is_changed = any(line.get(name) is not None for name in names for line in deltas)
         is_whole = operation(image) == POST_IMAGE or table.preimage == "full"
         is_shown = image[column.name] is not None or image[f"cdc$deleted_{column.name}"]
-        if (is_whole or is_changed or is_shown) and _logged(image, column) != row.get(column.name):
-            yield f"{column.name} of row {key} is {_logged(image, column)}, not {row.get(column.name)}"
+        logged, selected = _logged(image, column), _unless_cleared(row.get(column.name), column)
+        if (is_whole or is_changed or is_shown) and logged != selected:
+            yield f"{column.name} of row {key} is {logged}, not {selected}"

@@ -3,6 +3,8 @@
 import io
 import re
 from collections import defaultdict
+from functools import cache
+from unittest import mock
 
 from cdclog.errors import InputError
 from cdclog.log import public, state, uuids
@@ -19,27 +21,54 @@ def _lines(columns, batches):
     return out.getvalue().splitlines()
 
 
+def _selected(table, writes, query):
+    return _lines(state.state_columns(table, query), state.select_all(table, by_token(table, writes), query))
+
+
+def refusal(ddl, cql):
+    """Why a statement is refused, if it is."""
+    try:
+        in_memory.read_script(cql, START, _schema(ddl))
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def row_after(ddl, cql):
+    """As SELECT JSON spells the one row that a statement writes."""
+    script = in_memory.read_script(cql, START, _schema(ddl))
+    [text] = _selected(script.schema.tables["ks.t"], script.writes["ks.t"], state.Query(START))
+    return text
+
+
+@cache
+def _schema(ddl):
+    return in_memory.read_script(ddl, START).schema
+
+
 class Ours:
     def __init__(self, scenario):
         [self._model] = scenario.tables
         self.refused = set()
-        lines = scenario.cql.split("\n")
+        lines, requests = scenario.cql.split("\n"), scenario.lines
         while True:
             try:
                 script = in_memory.read_script("\n".join(lines), START)
-                self._log = in_memory.logs(script)["ks.t"]
+                with mock.patch("cdclog.errors.MAX_FAULTS_SHOWN", len(lines)):
+                    self._log = in_memory.logs(script)["ks.t"]
                 break
             except InputError as error:
-                for line in map(int, re.findall(r"(?m)^<cql>:(\d+)", str(error))):
+                named = {int(line) for line in re.findall(r"(?m)^<cql>:(\d+)", str(error))}
+                # A request that is refused in one partition still acts in others, until it is taken out.
+                for line in sorted(named, key=lambda n: (requests[n].statements[0].timestamp or 0, n)):
                     self.refused.add(line)
                     lines[line - 1] = ""
+                    if requests[line].batch or " IN " in requests[line].cql:
+                        break
         self._table, self._writes = script.schema.tables["ks.t"], script.writes["ks.t"]
 
     def state(self, query):
-        found = state.select_all(self._table, by_token(self._table, self._writes), query)
-        return [
-            rows.row(text, self._model) for text in _lines(state.state_columns(self._table, query), found)
-        ]
+        return [rows.row(text, self._model) for text in _selected(self._table, self._writes, query)]
 
     def export(self, received):
         texts = exported(self._table, self._writes, dialect="cassandra", received=received)

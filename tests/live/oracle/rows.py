@@ -24,8 +24,18 @@ class Number(str):
     __hash__ = str.__hash__
 
 
+def _members(pairs):
+    """A map's keys can repeat, as NaN and the infinities are all null. Blanks keep them apart."""
+    members = {}
+    for name, node in pairs:
+        while name in members:
+            name += " "
+        members[name] = node
+    return members
+
+
 def load(text):
-    return json.loads(text, parse_int=Number, parse_float=Number, parse_constant=Number)
+    return json.loads(text, parse_int=Number, parse_float=Number, object_pairs_hook=_members)
 
 
 def value(node, datatype):
@@ -51,7 +61,7 @@ def value(node, datatype):
 
 
 def _map_key(text, datatype):
-    if isinstance(datatype, Scalar) and datatype.name in ("float", "double") and text in _NOT_FINITE:
+    if isinstance(datatype, Scalar) and datatype.name in ("float", "double") and text.strip() in _NOT_FINITE:
         return None
     return value(text if isinstance(datatype, Scalar) else load(text), datatype)
 

@@ -28,10 +28,16 @@ def _end_of(second):
     return (second + 1) * SECOND - 1
 
 
+def _has_json_keys(request):
+    """JSON spells NaN and the infinities as null, so an image with such a key cannot be paired with a row."""
+    relations = (relation for statement in request.statements for relation in statement.clustering)
+    return all(value.finite for relation in relations for row in relation.operands for value in row)
+
+
 class Trial:
     def __init__(self, node, scenario, ours=None):
         self._node, self._scenario, self._ours = node, scenario, ours or Ours(scenario)
-        [self._table] = scenario.tables
+        [self._table], self._requests = scenario.tables, scenario.lines
         # Without timestamps of their own, Cassandra's writes have those of its clock.
         self._is_timed = all(request.is_timestamped for request in scenario.requests)
         self._groups, self._applied = self._ours.groups(), set()
@@ -43,16 +49,17 @@ class Trial:
         for timestamp, _, line in sorted(self._order()):
             by_second[timestamp // SECOND].append(line)
         for second, lines in by_second.items():
+            selected = self._select(second)
             for line in lines:
-                self._write(line, second)
+                selected = self._write(line, second, selected)
             self._compare_state(second, until=_end_of(second) + 1)
-        self._compare_tokens()
+            self._compare_tokens(second)
         self._compare_export()
         return self
 
     def _order(self):
         places = self._ours.places()
-        for line, request in self._scenario.lines.items():
+        for line, request in self._requests.items():
             if self._is_timed:
                 yield *places.get(line, (min(s.timestamp for s in request.statements), 0)), line
             else:
@@ -73,8 +80,9 @@ class Trial:
                 )
             self.differences.append((kind, f"{where}: cdclog has {one}, Cassandra {other}"))
 
-    def _write(self, line, second):
-        request, before = self._scenario.lines[line], self._select(second)
+    def _write(self, line, second, before):
+        """Returns the table's rows after the request."""
+        request = self._requests[line]
         self.counts.update(requests=1, statements=len(request.statements))
         try:
             self._node.execute(request.cql, second)
@@ -82,12 +90,13 @@ class Trial:
             self.counts["refused requests"] += 1
             if line not in self._ours.refused:
                 self.differences.append(("refusal", f"only Cassandra refuses {request.cql} {error}"))
-            return
+            return before
         if line in self._ours.refused:
             self.differences.append(("refusal", f"only cdclog refuses {request.cql}"))
         self._compare_images(images.PRE_IMAGE, line, before)
         self._applied.add(line)
-        self._compare_images(images.POST_IMAGE, line, self._select(second))
+        self._compare_images(images.POST_IMAGE, line, after := self._select(second))
+        return after
 
     def _compare_images(self, kind, line, selected):
         """A SELECT sees what an image does if Cassandra has had exactly the groups that the image follows."""
@@ -100,7 +109,9 @@ class Trial:
                 or line not in groups[edge][0]
             ):
                 continue
-            group = groups[edge][2]
+            lines, _, group = groups[edge]
+            if not all(_has_json_keys(self._requests[own]) for own in lines):
+                continue
             partition = [row for row in selected if self._partition_of(row) == key]
             self.counts["pre-images" if kind == images.PRE_IMAGE else "post-images"] += sum(
                 images.operation(row) == kind for row in group
@@ -115,12 +126,11 @@ class Trial:
         query = Query(_end_of(second), until, self._is_timed, self._is_timed)
         self._compare("state", f"at {second}", self._ours.state(query), self._select(second, self._is_timed))
 
-    def _compare_tokens(self):
+    def _compare_tokens(self, second):
         key, tokens = ", ".join(column.name for column in self._table.partition_key), self._ours.tokens()
-        found = self._node.select(f"SELECT token({key}) AS t FROM ks.t", SECONDS[0])
+        found = self._node.select(f"SELECT token({key}) AS t FROM ks.t", second)
         theirs = {
-            self._partition_of(row): own["t"]
-            for row, own in zip(self._select(SECONDS[0]), found, strict=True)
+            self._partition_of(row): own["t"] for row, own in zip(self._select(second), found, strict=True)
         }
         self._compare("token", "tokens", [tokens.get(key) for key in theirs], list(theirs.values()))
 

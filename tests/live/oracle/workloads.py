@@ -9,10 +9,9 @@ from random import Random
 
 from tests.live.oracle import differences
 from tests.model import SECOND, START, Scenario
-from tests.model.datatypes import ListOf
 from tests.model.random_schemas import RandomSchemas
 from tests.model.random_statements import RandomStatements
-from tests.model.statements import Action, Request
+from tests.model.statements import Request
 
 SECONDS = range(START // SECOND, START // SECOND + 12, 2)
 _TIES = range(4)  # the microseconds that most writes share
@@ -23,7 +22,7 @@ class Statements(RandomStatements):
         return self.rng.choice([0, 1, 3, 5, 15, 101]) if self.rng.random() < 0.35 else None
 
 
-def random_table(seed):
+def random_table(seed, by_index=True):
     rng = Random(seed)
     schemas = RandomSchemas(rng)
     table = replace(
@@ -33,15 +32,15 @@ def random_table(seed):
         delta="full",
         default_ttl=rng.choice([0, 0, 0, 0, 3]),
     )
-    return Statements(schemas, table, by_index=True)
+    return Statements(schemas, table, by_index)
 
 
-def workload(seed, size, conditional):
+def workload(seed, statements, conditional):
     """Conditions rule out USING TIMESTAMP, so a workload with them leaves all timing to the database."""
     maker = random_table(seed)
     make = _conditional if conditional else _Timed(maker.rng).request
     requests = {}
-    while len(requests) < size:
+    while sum(len(request.statements) for request in requests.values()) < statements:
         request = make(maker)
         if not differences.of_request(request):
             requests[request.cql] = request
@@ -71,15 +70,10 @@ class _Timed:
         rng = self._rng
         statements = [maker.statement() for _ in range(rng.choice([1, 1, 1, 1, 2, 2, 3, 5]))]
         second = rng.choice(SECONDS) * SECOND
-        actions = {
-            edit.action
-            for statement in statements
-            for edit in statement.edits
-            if edit.column.multicell and isinstance(edit.column.type, ListOf)
-        }
+        actions = {edit.action for statement in statements for edit in differences.list_edits(statement)}
         shared = second + rng.choice(_TIES)
         # Cassandra orders a list by arrival, and edits it as it stands on arrival.
-        if actions & {Action.PUT_AT, Action.REMOVE_VALUES} or shared in self._extended or rng.random() < 0.3:
+        if actions.intersection(differences.READS_THE_LIST) or shared in self._extended or rng.random() < 0.3:
             self._alone += 4
             shared = second + self._alone
         if actions:
