@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LIVE_TOOLS ?= .live-tools
 
-.PHONY: setup demo test test-quick test-live lint lock
+.PHONY: setup demo test test-quick test-live bench lint lock
 
 setup: $(READY)
 
@@ -29,6 +29,9 @@ test-live: setup
 	@tests/live/install-tools $(LIVE_TOOLS)
 	@$(BIN)/uv pip install --quiet --python $(BIN)/python --group live
 	PATH="$(abspath $(LIVE_TOOLS))/bin:$$PATH" $(BIN)/pytest tests/live $(ARGS)
+
+bench: setup
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
@@ -42,9 +43,34 @@ def remove_folder(location: str) -> None:
         system.delete_dir(path)
 
 
+def files_in(folder: str) -> dict[str, int]:
+    """The size of each finished file, by its name, in the order of their numbers."""
+    system, path = filesystem(folder)
+    found = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
+    visible = [info for info in found if info.is_file and not info.base_name.startswith((".", "_"))]
+    visible.sort(key=lambda info: (len(info.base_name), info.base_name))
+    return {info.base_name: info.size for info in visible}
+
+
+def move_files(targets: dict[str, str]) -> None:
+    """Takes each file's new location by its old one. An object store copies them, several at a time."""
+
+    def move(source: str, target: str) -> None:
+        system, path = filesystem(target)
+        system.create_dir(path.rpartition("/")[0])
+        system.move(filesystem(source)[1], path)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(move, targets, targets.values()))
+
+
 def for_spark(location: str) -> str:
     """Hadoop knows S3 by another scheme, and would look for a bare path on its default file system."""
     return re.sub(r"^s3://", "s3a://", location) if is_uri(location) else f"file:{location}"
+
+
+def from_spark(location: str) -> str:
+    return location.removeprefix("file:")
 
 
 def as_spark_glob(location: str) -> str:

@@ -31,13 +31,6 @@ def test_a_valid_log_passes_with_its_receipts_in_many_buckets(tmp_path, monkeypa
     assert violations(tmp_path, staged, {"part-00000-id-c000": staged.log}) == {}
 
 
-def test_a_task_may_go_on_in_another_file_even_within_a_group(tmp_path):
-    log = valid().log
-    assert (
-        violations(tmp_path, valid(), {"part-00000-id-c999": log[:3], "part-00000-id-c1000": log[3:]}) == {}
-    )
-
-
 def test_two_tasks_may_not_share_a_stream(tmp_path):
     log = valid().log
     found = violations(tmp_path, valid(), {"part-00000-id-c000": log[:8], "part-00001-id-c000": log[8:]})

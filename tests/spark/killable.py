@@ -6,6 +6,7 @@ import sys
 
 from cdclog.cli.main import execute
 from cdclog.pipeline import publish
+from cdclog.store import iceberg
 from cdclog.store.iceberg import IcebergTable
 from cdclog.store.runs import Runs, RunStatus
 
@@ -26,6 +27,7 @@ def die_after(owner, name, when=lambda *_, **__: True):
 POINTS = {
     "checks passed": (publish, "_require_checks"),
     "decision recorded": (Runs, "mark", lambda _, run, status, *__: status is RunStatus.PUBLISHING),
+    "files moved": (iceberg, "move_files"),
     "writes committed": (IcebergTable, "commit", lambda table, *_, **__: "writes_" in table.name),
     "old rows retracted on the branch": (IcebergTable, "delete"),
     "log committed": (IcebergTable, "commit", lambda table, *_, **__: "_cdc_log" in table.name),

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyiceberg.types import StringType
 
 import cdclog
 from cdclog import PlatformError, QualityError
@@ -43,7 +44,6 @@ def test_a_failed_check_exits_1_publishes_nothing_and_loses_nothing(site, monkey
             rows = pq.read_table(file)
             ttl = rows.schema.get_field_index("cdc$ttl")
             pq.write_table(rows.set_column(ttl, "cdc$ttl", pa.array([-1] * len(rows), pa.int64())), file)
-            file.with_name(f".{file.name}.crc").unlink()
         checked.append(run.id)
         return real_check(run, generation)
 
@@ -136,3 +136,12 @@ def test_the_manuals_suite_blocks_and_warns_and_a_broken_check_blocks(site, tmp_
     assert "orders.insert_has_total" in err
     assert "Run 2: published, with warnings" in report_of(site, 2)
     assert "<td>&lt;script&gt;lost&lt;/script&gt;</td>" in report_of(site, 2)
+
+
+def test_a_log_that_another_engine_has_altered_is_not_written_to(site):
+    site.run(TABLE, WRITE)
+    with site.catalog().load_table("a.t_scylla_cdc_log").update_schema() as update:
+        update.add_column("note", StringType())
+    code, _, err = site.command("run", site.drop(WRITE))
+    assert (code, "has been altered or dropped by something other than this warehouse" in err) == (3, True)
+    assert cdclog.status(warehouse=site.warehouse).runs[0].status == "failed"

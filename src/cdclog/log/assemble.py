@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,16 @@ from cdclog.log.writes import Writes
 
 # Images repeat values, so a chunk's log can be far larger than its writes.
 IMAGE_BYTES_PER_BATCH = 64 * 2**20
+
+
+class _Images(NamedTuple):
+    """The lines that are images, in the order of their moments."""
+
+    line: Ints
+    moment: Ints
+    version: Ints
+    is_static: Bools
+    is_post: Bools
 
 
 def log_batches(
@@ -95,6 +106,13 @@ def _values(history: History, deltas: Deltas, lines: Outline) -> dict[str, pa.Ar
     line_of_delta = arrays.scattered(len(deltas.row), lines.delta[shown], shown)
     images = np.flatnonzero(lines.moment >= 0)
     images = images[arrays.order_by(lines.moment[images])]
+    imaged = _Images(
+        images,
+        lines.moment[images],
+        version[images],
+        writes.is_static[lines.row[images]],
+        lines.op[images] == Op.POST_IMAGE,
+    )
 
     index_of = {column.source.column.id: n for n, column in enumerate(history.changes.columns)}
     values = {}
@@ -104,13 +122,13 @@ def _values(history: History, deltas: Deltas, lines: Outline) -> dict[str, pa.Ar
             rows = np.where(version >= column.named_since, lines.key_row, -1)
             values[column.name] = arrays.take(writes.rows[value_field(column)], rows)
         else:
-            filled = _data_column(history, deltas, index_of[column.id], lines, line_of_delta, images)
+            filled = _data_column(history, deltas, index_of[column.id], lines, line_of_delta, imaged)
             values |= {prefix + column.name: array for prefix, array in filled.items()}
     return values
 
 
 def _data_column(
-    history: History, deltas: Deltas, index: int, lines: Outline, line_of_delta: Ints, images: Ints
+    history: History, deltas: Deltas, index: int, lines: Outline, line_of_delta: Ints, images: _Images
 ) -> dict[str, pa.Array]:
     """One base column's log columns, by the prefix of their names."""
     changes, size = history.changes.columns[index], len(lines)
@@ -120,7 +138,7 @@ def _data_column(
     wiped = line_of_delta[deltas.of_wipe[index]]
     wiped = wiped[wiped >= 0]
 
-    covered = images[_covers(history, index, lines[images])]
+    covered = images.line[_covers(history, index, images)]
     seen, seen_on = cells[NO_INDEXES], NO_INDEXES
     if len(covered):
         seen, nth = history.columns[index][1].seen_at(lines.moment[covered])
@@ -138,15 +156,13 @@ def _data_column(
     }
 
 
-def _covers(history: History, index: int, images: Outline) -> Bools:
+def _covers(history: History, index: int, images: _Images) -> Bools:
     """Whether each image speaks of the column."""
     writes, steps, changes = history.writes, history.steps, history.changes.columns[index]
-    column, version = changes.source.column, writes.version[images.row]
+    column, version = changes.source.column, images.version
     has_column = versions_with(writes.table, column)[version]
-    has_column &= writes.is_static[images.row] == (column.role is Role.STATIC)
-    is_full = by_version(writes.table, lambda v: v.cdc.preimage == "full")[version] | (
-        images.op == Op.POST_IMAGE
-    )
+    has_column &= images.is_static == (column.role is Role.STATIC)
+    is_full = by_version(writes.table, lambda v: v.cdc.preimage == "full")[version] | images.is_post
     is_changed = (steps.having(changes.cells.row, changes.wipes) | steps.is_deleted)[images.moment // 2]
     return np.asarray(has_column & (is_full | is_changed))
 

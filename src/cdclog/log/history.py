@@ -101,7 +101,8 @@ class History:
 
     @cached_property
     def _distinct_times(self) -> Ints:
-        return np.unique(np.append(self.writes.time, BEGINNING))
+        times = np.sort(self._time_of_group)  # np.unique hashes, which is ten times slower here.
+        return times[arrays.run_starts(times)]
 
     def _clock(self, positions: Ints, times: Ints) -> Ints:
         """Keys that sort by base row and then by time. A time between two writes counts as the later."""

@@ -65,7 +65,8 @@ def outline(history: History, deltas: Deltas, is_simple: Bools, wanted: Bools, o
     lines = Outline(
         *(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Outline))
     )
-    lines = lines[wanted[lines.row]]
+    if not wanted.all():
+        lines = lines[wanted[lines.row]]
 
     one_row = arrays.scattered(arrays.count_of(writes.group), writes.group, np.arange(len(writes)))
     keys = (numbers(writes.rows[name])[one_row] for name in (STREAM, "time", "tiebreak"))

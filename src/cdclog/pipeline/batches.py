@@ -18,7 +18,7 @@ def _mended(array: pa.Array) -> pa.Array:
         return pa.array([], array.type)
     if isinstance(array, pa.StructArray):
         children = [array.field(n) for n in range(array.type.num_fields)]
-    elif isinstance(array, pa.ListArray):
+    elif isinstance(array, pa.ListArray):  # or a map
         children = [array.values]
     else:
         return array

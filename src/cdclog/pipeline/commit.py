@@ -1,21 +1,26 @@
-"""Moves a run's staged rows into Iceberg. Each step may be repeated without harm."""
+"""Adds a run's staged files to Iceberg. Each step may be repeated without harm."""
 
 from __future__ import annotations
 
-from pyspark.sql import DataFrame
-
 from cdclog.cql.schema import LOG_SUFFIX, Table
-from cdclog.locations import for_spark
+from cdclog.locations import files_in, for_spark
 from cdclog.log import public
-from cdclog.log.emit import Tally
 from cdclog.log.generations import Generation
-from cdclog.log.layout import writes_schema
-from cdclog.pipeline.intake import Intake
-from cdclog.pipeline.run import Run
-from cdclog.pipeline.spark import column, concurrently, read_parquet, task_count
-from cdclog.store.iceberg import IcebergTable
-from cdclog.store.names import CATALOG, PRIVATE_NAMESPACE, log_identifier, quoted, writes_identifier
+from cdclog.pipeline.run import RETRACTIONS, Run
+from cdclog.pipeline.spark import column, concurrently, read_parquet
+from cdclog.store.data_files import log_fields, writes_fields
+from cdclog.store.iceberg import Change, IcebergTable
+from cdclog.store.names import PRIVATE_NAMESPACE, log_identifier, writes_identifier
 from cdclog.store.warehouse import Pin
+
+
+def require_unchanged(run: Run, tables: list[Table], renames: dict[str, str]) -> None:
+    """The staged files hold field ids, which fit only the tables that the run was planned against."""
+    for table in tables:
+        stored = run.base.stored(table)
+        IcebergTable(run.spark, writes_identifier(table)).require(stored.writes)
+        if table.log_version and log_identifier(table) not in renames:
+            IcebergTable(run.spark, log_identifier(table)).require(stored.log)
 
 
 def commit_all(
@@ -23,18 +28,22 @@ def commit_all(
 ) -> list[tuple[Pin | None, Pin | None]]:
     """Returns where each table's writes and its log now stand."""
     spark, intake = run.spark, run.intake()
-    keyspaces = {table.keyspace for table in tables if table.log_version and not run.base.stored(table).log}
-    for namespace in (PRIVATE_NAMESPACE, *sorted(keyspaces)):
-        spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {CATALOG}.{quoted(namespace)}")
+    for table in tables:
+        IcebergTable(spark, writes_identifier(table)).create_namespace()
+        if table.log_version:
+            IcebergTable(spark, log_identifier(table)).create_namespace()
     for old, new in renames.items():
+        IcebergTable(spark, new).create_namespace()
         IcebergTable(spark, old).rename(new)
     emitted = {generation: run.emitted(generation).tallies for generation in intake.generations}
 
     def commit(table: Table) -> tuple[Pin | None, Pin | None]:
-        tallies = {
-            generation: by_table[table.id] for generation, by_table in emitted.items() if table.id in by_table
-        }
-        return _commit_writes(run, table, intake), _commit_log(run, table, before.get(table.id), tallies)
+        generations = [generation for generation, tallies in emitted.items() if table.id in tallies]
+        has_writes = table.id in intake.tables or run.base.stored(table).writes
+        return (
+            _commit_writes(run, table) if has_writes else None,
+            _commit_log(run, table, before.get(table.id), generations) if table.log_version else None,
+        )
 
     return concurrently(spark, commit, tables)
 
@@ -44,47 +53,28 @@ def _location(run: Run, table: Table, namespace: str, name: str) -> str:
     return for_spark(f"{run.warehouse.storage}/tables/{namespace}/{name}-{table.id}-{run.id}")
 
 
-def _commit_writes(run: Run, table: Table, intake: Intake) -> Pin | None:
-    new = intake.tables.get(table.id)
-    if not new and not run.base.stored(table).writes:
-        return None
-    rows = read_parquet(run.spark, writes_schema(table), *([run.writes_folder(table)] if new else []))
-    rows = rows.coalesce(task_count(run.spark, new.rows if new else 0)).sortWithinPartitions("token")
+def _commit_writes(run: Run, table: Table) -> Pin:
+    files = {name: f"{run.writes_folder(table)}/{name}" for name in files_in(run.writes_folder(table))}
     stored = IcebergTable(run.spark, writes_identifier(table))
-    stored.commit(rows, run.id, _location(run, table, PRIVATE_NAMESPACE, "writes"))
+    change = Change(run.id, writes_fields(table, run.base.stored(table)), files)
+    stored.commit(change, _location(run, table, PRIVATE_NAMESPACE, "writes"))
     return stored.pin()
 
 
-def _commit_log(run: Run, table: Table, before: Table | None, tallies: dict[Generation, Tally]) -> Pin | None:
-    if not table.log_version:
-        return None
-    staged = read_parquet(
-        run.spark, public.staged_schema(table), *(run.log_folder(table, g) for g in tallies)
-    )
-    total, is_retraction = sum(tallies.values(), Tally()), column(public.OPERATION).isNull()
-    retracted = staged.where(is_retraction).select(
-        *map(column, (public.STREAM_ID, public.WRITETIME, public.TIME))
-    )
+def _commit_log(run: Run, table: Table, before: Table | None, generations: list[Generation]) -> Pin:
+    files, retractions = {}, []
+    for generation in generations:
+        for name in files_in(folder := run.log_folder(table, generation)):
+            if name.startswith(RETRACTIONS):
+                retractions.append(f"{folder}/{name}")
+            else:
+                files[f"{generation.id}-{name}"] = f"{folder}/{name}"
+    retracted = None
+    if retractions:
+        groups = map(column, (public.STREAM_ID, public.WRITETIME, public.TIME))
+        retracted = read_parquet(run.spark, public.staged_schema(table), *retractions).select(*groups)
+    is_restarted = before is not None and before.log_since != table.log_since
+    change = Change(run.id, log_fields(table, run.base.stored(table)), files, is_restarted, retracted)
     log = IcebergTable(run.spark, log_identifier(table))
-    log.commit(
-        _as_stored(staged.where(~is_retraction), table),
-        run.id,
-        _location(run, table, table.keyspace, table.name + LOG_SUFFIX),
-        replace_all=before is not None and before.log_since != table.log_since,
-        retracted=retracted if total.restated_groups else None,
-    )
+    log.commit(change, _location(run, table, table.keyspace, table.name + LOG_SUFFIX))
     return log.pin()
-
-
-def _as_stored(staged: DataFrame, table: Table) -> DataFrame:
-    """A column's comment gives its CQL type, and tells it from a dropped column of the same name."""
-    owners = {
-        prefix + base.name: f" (base column {base.id}, since version {base.named_since})"
-        for base in table.log_columns
-        for prefix in ("", public.DELETED, public.DELETED_ELEMENTS)
-    }
-    described = [
-        column(name).alias(name, metadata={"comment": f"CQL {type_}{owners.get(name, '')}"})
-        for name, type_ in public.log_columns(table).items()
-    ]
-    return staged.select(*described, column(public.GENERATION), column(public.WRITETIME))

@@ -14,7 +14,7 @@ from pyspark.sql.pandas.functions import arrow_udf
 from pyspark.sql.types import LongType
 
 from cdclog.cql.schema import Table
-from cdclog.locations import for_spark
+from cdclog.locations import remove_folder
 from cdclog.log import public
 from cdclog.log.arrays import numbers
 from cdclog.log.emit import Emitter, Tally
@@ -24,16 +24,20 @@ from cdclog.log.streams import StreamSet
 from cdclog.pipeline.batches import mended
 from cdclog.pipeline.history import touched_history
 from cdclog.pipeline.intake import TableIntake
+from cdclog.pipeline.log_files import LogFiles
 from cdclog.pipeline.run import Emitted, Run
 from cdclog.pipeline.spark import concurrently, spark_schema, task_count
 from cdclog.sources.faults import Faults
 from cdclog.sources.originals import Originals
 from cdclog.sources.rejects import reject_file
+from cdclog.store.data_files import log_file_schema
 
 # A guess, for sizing the shuffle: how many stored writes each new one brings in.
 _HISTORY_PER_WRITE = 20
 _ACCUMULATOR_IDS = threading.Lock()
 _ORDER = pa.field("cdc$order", pa.binary())
+
+_NO_ROWS = "nothing int"
 
 _Result = tuple[Tally, Faults]
 
@@ -99,18 +103,22 @@ def _emit_table(
     tasks = min(task_count(run.spark, intake.rows + history_rows), interval.generation.streams)
     # Each task takes neighbouring streams, which lets a reader skip files by stream id.
     task_of_stream = (F.col(STREAM) * tasks / interval.generation.streams).cast("int")
-    schema = public.staged_schema(table)
-    log = (
+    by_stream = (
         touched_history(run, table, intake)
         .where(F.col("start") < interval.end)
         .withColumn(STREAM, _stream_of(F.col("token"), streams))
         .repartitionById(tasks, task_of_stream)
         .sortWithinPartitions(STREAM, "start")
-        .mapInArrow(compute, spark_schema(schema.append(_ORDER) if keeps_own_streams else schema))
     )
+    files = LogFiles(table, log_file_schema(table, stored), run.log_folder(table, interval.generation))
+    remove_folder(files.folder)
+    # Rows go from the engine to Parquet as columns. Through the JVM, they would be converted one by one.
     if keeps_own_streams:
-        log = _by_own_streams(log, tasks)
-    log.write.mode("overwrite").parquet(for_spark(run.log_folder(table, interval.generation)))
+        schema = spark_schema(public.staged_schema(table).append(_ORDER))
+        log = _by_own_streams(by_stream.mapInArrow(compute, schema), tasks)
+        log.mapInArrow(lambda rows: files.write(mended(rows)), _NO_ROWS).collect()
+    else:
+        by_stream.mapInArrow(lambda writes: files.write(compute(writes)), _NO_ROWS).collect()
     found = results.value.values()
     return sum((tally for tally, _ in found), Tally()), sum((faults for _, faults in found), Faults())
 

@@ -15,6 +15,7 @@ from cdclog.pipeline.staging import Job, Outcome
 from cdclog.sources.cluster.settings import ClusterSettings
 from cdclog.sources.faults import Faults
 from cdclog.sources.rejects import reject_file
+from cdclog.store.data_files import writes_fields
 from cdclog.store.warehouse import Waiting
 
 logger = logging.getLogger(__name__)
@@ -60,7 +61,8 @@ def _job(run: Run) -> Job:
     schemas = split_schemas(run.base.schema, plan)
     scans = sum(split.scan is not None for split in plan.splits)
     cluster = ClusterSettings.of(run.warehouse.settings).shared_by(scans) if scans else None
-    return Job(run.id, plan.schema, schemas, plan.options, timelines, run.staging, run.rejects, cluster)
+    files = {id_: writes_fields(table, run.base.stored(table)).arrow for id_, table in run.tables.items()}
+    return Job(run.id, plan.schema, schemas, plan.options, timelines, files, run.staging, run.rejects, cluster)
 
 
 def _raise_faults(run: Run, outcome: Outcome) -> None:

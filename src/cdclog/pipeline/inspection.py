@@ -8,7 +8,6 @@ Only receipts are shuffled, 33 bytes for each write and each group, and only cou
 from __future__ import annotations
 
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,9 +16,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyarrow import fs
 
-from cdclog.locations import filesystem
+from cdclog.locations import files_in, filesystem
 from cdclog.quality.inspection import CHUNK_ROWS, Inspector, Partial
 from cdclog.quality.rules.completeness import RECEIPT, Receipts, into_buckets, reconcile, write_receipts
 from cdclog.quality.subject import Subject
@@ -40,7 +38,7 @@ Found = Partial | bytes  # what a part of a log shows, or some receipts
 
 @dataclass(frozen=True)
 class Target:
-    """One table's staged files. Each part of the log must hold whole streams."""
+    """One table's staged files. Each file of the log must hold whole streams."""
 
     subject: Subject
     log_folder: str
@@ -54,11 +52,9 @@ class Target:
 
 @dataclass(frozen=True)
 class _Part:
-    """Files that one task must read, in this order."""
-
     target: int
     is_log: bool
-    files: list[str]
+    file: str
     size: int
 
 
@@ -94,24 +90,9 @@ def _on_spark(
 
 
 def _parts(number: int, target: Target) -> Iterator[_Part]:
-    # With spark.sql.files.maxRecordsPerFile, one task's rows go on in files that end in c001, c002 and so on.
-    by_task = defaultdict(list)
-    for name, size in _listing(target.log_folder):
-        by_task[re.sub(r"[-.]c\d+\..*", "", name)].append((f"{target.log_folder}/{name}", size))
-    for files in by_task.values():
-        yield _Part(number, True, [file for file, _ in files], sum(size for _, size in files))
-    if target.writes_folder:
-        for name, size in _listing(target.writes_folder):
-            yield _Part(number, False, [f"{target.writes_folder}/{name}"], size)
-
-
-def _listing(folder: str) -> list[tuple[str, int]]:
-    """The files that Spark would read, in the order that they were written."""
-    system, path = filesystem(folder)
-    found = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
-    visible = [info for info in found if info.is_file and not info.base_name.startswith((".", "_"))]
-    visible.sort(key=lambda info: (len(info.base_name), info.base_name))
-    return [(info.base_name, info.size + _BYTES_PER_OPEN) for info in visible]
+    for folder in filter(None, (target.log_folder, target.writes_folder)):
+        for name, size in files_in(folder).items():
+            yield _Part(number, folder == target.log_folder, f"{folder}/{name}", size + _BYTES_PER_OPEN)
 
 
 def _packs(parts: list[_Part], limit: int) -> Iterator[list[_Part]]:
@@ -131,11 +112,11 @@ def _packs(parts: list[_Part], limit: int) -> Iterator[list[_Part]]:
 def _read(target: Target, part: _Part) -> Iterator[tuple[Key, Found]]:
     if not part.is_log:
         # Each row group holds whole statements.
-        groups = (pa.concat_batches(list(batches)) for batches in _row_groups(part.files))
+        groups = (pa.concat_batches(list(batches)) for batches in _row_groups(part.file))
         yield from _bucketed(target, part, [write_receipts(target.subject, rows) for rows in groups])
         return
     inspector, held, count = Inspector(target.subject), [], 0
-    for receipts in inspector.read(itertools.chain.from_iterable(_row_groups(part.files))):
+    for receipts in inspector.read(itertools.chain.from_iterable(_row_groups(part.file))):
         held.append(receipts)
         count += len(receipts)
         if count >= RECEIPTS_PER_BUCKET:
@@ -145,13 +126,12 @@ def _read(target: Target, part: _Part) -> Iterator[tuple[Key, Found]]:
     yield (part.target, 0), inspector.result()
 
 
-def _row_groups(files: list[str]) -> Iterator[Iterator[pa.RecordBatch]]:
-    for file in files:
-        system, path = filesystem(file)
-        with system.open_input_file(path) as stream:
-            parquet = pq.ParquetFile(stream)
-            for group in range(parquet.num_row_groups):  # One at a time, so that wide rows stay bounded.
-                yield parquet.iter_batches(CHUNK_ROWS, [group], use_threads=False)
+def _row_groups(file: str) -> Iterator[Iterator[pa.RecordBatch]]:
+    system, path = filesystem(file)
+    with system.open_input_file(path) as stream:
+        parquet = pq.ParquetFile(stream)
+        for group in range(parquet.num_row_groups):  # One at a time, so that wide rows stay bounded.
+            yield parquet.iter_batches(CHUNK_ROWS, [group], use_threads=False)
 
 
 def _bucketed(target: Target, part: _Part, receipts: list[Receipts]) -> Iterator[tuple[Key, Found]]:

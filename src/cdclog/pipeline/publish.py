@@ -30,7 +30,6 @@ def publish(run: Run) -> RunSummary:
         if run.record.status is not RunStatus.PUBLISHED:
             with run.stage("publish"):
                 _require_checks(run)
-                runs.mark(run.id, RunStatus.PUBLISHING)
                 published = _commit_tables(run)
             with warehouse.transaction():
                 warehouse.publish(published)
@@ -75,9 +74,12 @@ def _commit_tables(run: Run) -> Published:
 
     changed = [table for id_, table in run.tables.items() if id_ in intakes or table != before.get(id_)]
     if changed or renames:
-        from cdclog.pipeline.commit import commit_all
+        from cdclog.pipeline.commit import commit_all, require_unchanged
 
         logger.info("Publishing")
+        if not run.record.is_decided:
+            require_unchanged(run, changed, renames)
+        Runs(run.warehouse).mark(run.id, RunStatus.PUBLISHING)
         for table, (writes, log) in zip(changed, commit_all(run, changed, before, renames), strict=True):
             old, new = stored[table.id], intakes.get(table.id, TableIntake())
             stored[table.id] = replace(

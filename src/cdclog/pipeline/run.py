@@ -35,6 +35,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# How the name of a staged log file starts if its rows are not published, but remove published groups.
+RETRACTIONS = "retractions"
+
 
 @dataclass(frozen=True)
 class InputCounts:

@@ -21,9 +21,7 @@ from cdclog.sources.files import written_whole
 from cdclog.sources.reader import Account, Piece, Reader
 from cdclog.sources.rejects import reject_file
 from cdclog.sources.splits import Split
-
-# Staged writes are read a few times within minutes, so encoding them small is not worth its time.
-_DELTA_ENCODED = ("statement", "line", "start", "time")
+from cdclog.store.data_files import writes_writer
 
 
 @dataclass
@@ -52,6 +50,7 @@ class Job:
     schemas: list[Schema]
     options: RunOptions
     timelines: dict[int, list[Interval]]
+    file_schemas: dict[int, pa.Schema]
     staging: str
     rejects: str
     cluster: ClusterSettings | None = None
@@ -78,24 +77,12 @@ class Job:
                     f"{self.staging}/{loose_folder if is_loose else 'writes'}/{table.id}/{name}.parquet"
                 )
                 if location not in files:
+                    schema = rows.schema if is_loose else self.file_schemas[table.id]
                     sink = stack.enter_context(written_whole(location))
-                    files[location] = stack.enter_context(staged_writer(sink, rows.schema))
+                    files[location] = stack.enter_context(writes_writer(sink, schema))
                 files[location].write_batch(rows, row_group_size=len(rows))
                 if is_loose:
                     outcome.loose[table.id] += len(rows)
                 else:
                     outcome += Outcome({table.id: TableIntake.of(table, rows, self.timelines[table.id])})
         return outcome
-
-
-def staged_writer(sink: object, schema: pa.Schema) -> pq.ParquetWriter:
-    return pq.ParquetWriter(
-        sink,
-        schema,
-        compression="zstd",
-        compression_level=1,
-        store_schema=False,
-        use_dictionary=["run", "version", "op", "ttl", "epoch", "ordinal", "origin"],
-        column_encoding=dict.fromkeys(_DELTA_ENCODED, "DELTA_BINARY_PACKED"),
-        write_statistics=["token", "start"],
-    )

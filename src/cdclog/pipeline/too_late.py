@@ -19,11 +19,11 @@ from cdclog.log.layout import Op
 from cdclog.pipeline.history import PARTITION, new_writes, stored_writes
 from cdclog.pipeline.intake import TableIntake
 from cdclog.pipeline.run import Run
-from cdclog.pipeline.staging import staged_writer
 from cdclog.sources.faults import Faults
 from cdclog.sources.files import written_whole
 from cdclog.sources.originals import Originals
 from cdclog.sources.rejects import reject_file
+from cdclog.store.data_files import writes_writer
 from cdclog.times import to_text
 
 
@@ -76,7 +76,7 @@ def _without(location: str, statements: list[int]) -> None:
         return
     with system.open_input_file(path) as stream, written_whole(location) as sink:
         file = pq.ParquetFile(stream)
-        with staged_writer(sink, file.schema_arrow) as writer:
+        with writes_writer(sink, file.schema_arrow) as writer:
             for group in range(file.num_row_groups):
                 rows = file.read_row_group(group)
                 if len(rows := rows.filter(pc.invert(pc.is_in(rows["statement"], pa.array(statements))))):

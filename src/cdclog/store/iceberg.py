@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructType
 
+from cdclog.errors import PlatformError
+from cdclog.locations import files_in, from_spark, move_files
+from cdclog.store.field_ids import Numbered
 from cdclog.store.names import CATALOG, quoted
 from cdclog.store.warehouse import Pin
 
@@ -29,6 +34,18 @@ _PROPERTIES = {
 
 
 @dataclass(frozen=True)
+class Change:
+    """What one run does to one table."""
+
+    run: int
+    fields: Numbered
+    files: dict[str, str]  # where each is staged, by the name that it gets in the table
+    replace_all: bool = False
+    # Has some of the table's columns. Rows equal to one of its own in those are removed.
+    retracted: DataFrame | None = None
+
+
+@dataclass(frozen=True)
 class IcebergTable:
     spark: SparkSession
     identifier: str  # quoted, without the catalog
@@ -37,70 +54,113 @@ class IcebergTable:
     def name(self) -> str:
         return f"{CATALOG}.{self.identifier}"
 
-    def _java(self) -> Any:
-        """Iceberg's own table object, for what its SQL cannot say, or can only with a Spark job."""
+    @property
+    def _api(self) -> Any:
+        """Iceberg's Java API, for what its SQL cannot say, or can only with a Spark job."""
+        jvm: Any = self.spark._jvm
+        return jvm.org.apache.iceberg
+
+    @contextmanager
+    def _in_session(self) -> Iterator[Any]:
+        """Iceberg looks the catalog up in the thread's active session, whichever one it is given."""
         jvm: Any = self.spark._jvm
         sessions = jvm.org.apache.spark.sql.SparkSession
-        # Iceberg looks the catalog up in the thread's active session, whichever one it is given.
         active = sessions.getActiveSession()
         sessions.setActiveSession(self.spark._jsparkSession)
         try:
-            return jvm.org.apache.iceberg.spark.Spark3Util.loadIcebergTable(
-                self.spark._jsparkSession, self.name
-            )
+            yield self.spark._jsparkSession
         finally:
             sessions.setActiveSession(active.get() if active.isDefined() else None)
 
+    @cached_property
+    def _address(self) -> tuple[Any, Any]:
+        """Iceberg's own catalog object, and the table's identifier in it."""
+        with self._in_session() as session:
+            util = self._api.spark.Spark3Util
+            found = util.catalogAndIdentifier(session, self.name)
+            return found.catalog().icebergCatalog(), util.identifierToTableIdentifier(found.identifier())
+
+    def _java(self) -> Any:
+        catalog, identifier = self._address
+        return catalog.loadTable(identifier)
+
     def exists(self) -> bool:
-        return self.spark.catalog.tableExists(self.name)
+        catalog, identifier = self._address
+        return bool(catalog.tableExists(identifier))
+
+    def create_namespace(self) -> None:
+        catalog, identifier = self._address
+        if not catalog.namespaceExists(identifier.namespace()):
+            catalog.createNamespace(identifier.namespace())
 
     def read(self) -> DataFrame:
         return self.spark.table(self.name)
 
-    def summary(self) -> dict[str, str]:
-        snapshot = self._java().currentSnapshot()
-        return dict(snapshot.summary()) if snapshot else {}
-
     def pin(self) -> Pin:
-        summary = self.summary()
-        rows = int(summary.get("total-records", 0)) - int(summary.get("total-position-deletes", 0))
-        return Pin(self.identifier, self._java().operations().current().metadataFileLocation(), rows)
+        table = self._java()
+        snapshot, metadata = table.currentSnapshot(), table.operations().current()
+        summary = snapshot.summary() if snapshot else {}
+        rows = int(summary.get("total-records") or 0) - int(summary.get("total-position-deletes") or 0)
+        schema = json.loads(self._api.SchemaParser.toJson(table.schema()))
+        fields = json.dumps({"type": "struct", "fields": schema["fields"]})
+        return Pin(self.identifier, metadata.metadataFileLocation(), rows, fields, metadata.lastColumnId())
 
-    def commit(
-        self,
-        rows: DataFrame,
-        run: int,
-        location: str,
-        replace_all: bool = False,
-        retracted: DataFrame | None = None,
-    ) -> None:
-        """Make a run's change visible in one step, unless an earlier attempt already has.
+    def require(self, published: Pin | None) -> None:
+        """Raises unless the table has the columns it was published with, or never was and is absent."""
+        found = self.pin() if self.exists() else None
+        if len({pin and (pin.schema, pin.last_column_id) for pin in (found, published)}) > 1:
+            problem = "has been altered or dropped" if published else "already exists, and was made"
+            raise PlatformError(
+                f"the Iceberg table {self.identifier} {problem} by something other than this warehouse"
+            )
 
-        `retracted` has some of the table's columns; rows equal to one of its own in those are removed.
-        """
-
-        def writer(name: str) -> Any:
-            return rows.writeTo(name).option(f"snapshot-property.{RUN_PROPERTY}", str(run))
-
+    def commit(self, change: Change, location: str) -> None:
+        """Make a run's change visible in one step, unless an earlier attempt already has."""
+        schema = self._api.SchemaParser.fromJson(change.fields.iceberg)
         if not self.exists():
-            creation = writer(self.name).using("iceberg").tableProperty("location", location)
-            for key, value in _PROPERTIES.items():
-                creation = creation.tableProperty(key, value)
-            creation.create()
+            catalog, identifier = self._address
+            builder = catalog.buildTable(identifier, schema).withLocation(location)
+            creation = builder.withProperties(_PROPERTIES).createTransaction()
+            self._append(creation.table(), change, schema)
+            creation.commitTransaction()
             return
-        if self.summary().get(RUN_PROPERTY) != str(run):
-            self._evolve(rows.schema)
-            if replace_all:
-                writer(self.name).overwrite(F.lit(True))
-            elif retracted is None:
-                writer(self.name).append()
+        table = self._java()
+        if not (snapshot := table.currentSnapshot()) or snapshot.summary().get(RUN_PROPERTY) != str(
+            change.run
+        ):
+            self._evolve(table, schema, change.fields.last_id)
+            if change.replace_all or change.retracted is None:
+                self._append(table, change, schema)
             else:
-                self.spark.sql(f"ALTER TABLE {self.name} CREATE OR REPLACE BRANCH {_BRANCH}")
-                self.delete(retracted, f"{self.name}.branch_{_BRANCH}")
-                writer(f"{self.name}.branch_{_BRANCH}").append()
-                self._java().manageSnapshots().fastForwardBranch("main", _BRANCH).commit()
-        if retracted is not None:
-            self.spark.sql(f"ALTER TABLE {self.name} DROP BRANCH IF EXISTS {_BRANCH}")
+                table.manageSnapshots().replaceBranch(_BRANCH, "main").commit()
+                self.delete(change.retracted, f"{self.name}.branch_{_BRANCH}")
+                table.refresh()
+                self._append(table, change, schema, _BRANCH)
+                table.manageSnapshots().fastForwardBranch("main", _BRANCH).removeBranch(_BRANCH).commit()
+
+    def _evolve(self, table: Any, schema: Any, last_id: int) -> None:
+        if not table.schema().sameSchema(schema):
+            operations = table.operations()
+            base = operations.current()
+            builder = self._api.TableMetadata.buildFrom(base).setCurrentSchema(schema, last_id)
+            operations.commit(base, builder.build())
+
+    def _append(self, table: Any, change: Change, schema: Any, branch: str = "main") -> None:
+        if not table.schema().sameSchema(schema):
+            raise PlatformError(f"the catalog gave {self.identifier} other field ids than it was asked to")
+        api, folder = self._api, f"{table.location()}/data/run-{change.run}"
+        move_files({source: f"{from_spark(folder)}/{name}" for name, source in change.files.items()})
+        update = table.newOverwrite() if change.replace_all else table.newAppend()
+        if change.replace_all:
+            update.overwriteByRowFilter(api.expressions.Expressions.alwaysTrue())
+        measure, wanted = api.parquet.ParquetUtil.fileMetrics, api.MetricsConfig.forTable(table)
+        # An earlier attempt may have moved some of them.
+        for name in files_in(from_spark(folder)):
+            file = table.io().newInputFile(f"{folder}/{name}")
+            if (metrics := measure(file, wanted)).recordCount():
+                entry = api.DataFiles.builder(table.spec()).withInputFile(file).withMetrics(metrics).build()
+                (update.addFile if change.replace_all else update.appendFile)(entry)
+        update.set(RUN_PROPERTY, str(change.run)).toBranch(branch).commit()
 
     def delete(self, keys: DataFrame, target: str | None = None) -> None:
         matches = " AND ".join(f"stored.{quoted(name)} = doomed.{quoted(name)}" for name in keys.columns)
@@ -109,23 +169,6 @@ class IcebergTable:
             f"ON {matches} WHEN MATCHED THEN DELETE",
             keys=keys,
         )
-
-    def _evolve(self, wanted: StructType) -> None:
-        """Columns with the same name but another comment are different columns."""
-        stored = {(field.name, _comment(field)): field for field in self.read().schema}
-        keys = [(field.name, _comment(field)) for field in wanted]
-        changes = [f"DROP COLUMN {quoted(name)}" for name, comment in stored if (name, comment) not in keys]
-        for number, (key, field) in enumerate(zip(keys, wanted, strict=True)):
-            if key in stored:
-                changes += _nested_changes(quoted(field.name), stored[key].dataType, field.dataType)
-            else:
-                comment = f" COMMENT {_literal(key[1])}" if key[1] else ""
-                after = quoted(wanted[number - 1].name)
-                changes.append(
-                    f"ADD COLUMN {quoted(field.name)} {_ddl(field.dataType)}{comment} AFTER {after}"
-                )
-        for change in changes:
-            self.spark.sql(f"ALTER TABLE {self.name} {change}")
 
     def rename(self, identifier: str) -> None:
         """Does nothing if an earlier attempt has, though another table may since have taken the old name."""
@@ -172,48 +215,5 @@ class IcebergTable:
         ).take(1)
 
 
-def _comment(field: StructField) -> str:
-    return str(field.metadata.get("comment", ""))
-
-
 def _literal(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
-
-
-def _ddl(type_: DataType) -> str:
-    match type_:
-        case StructType():
-            return f"struct<{', '.join(f'{quoted(field.name)}: {_ddl(field.dataType)}' for field in type_)}>"
-        case ArrayType():
-            return f"array<{_ddl(type_.elementType)}>"
-        case MapType():
-            return f"map<{_ddl(type_.keyType)}, {_ddl(type_.valueType)}>"
-    return type_.simpleString()
-
-
-def _nested_changes(path: str, old: DataType, new: DataType) -> Iterator[str]:
-    """User types gain fields at the end and have them renamed; fields never move."""
-    if isinstance(old, ArrayType) and isinstance(new, ArrayType):
-        yield from _nested_changes(f"{path}.element", old.elementType, new.elementType)
-    elif isinstance(old, MapType) and isinstance(new, MapType):
-        yield from _nested_changes(f"{path}.value", old.valueType, new.valueType)
-    elif isinstance(old, StructType) and isinstance(new, StructType):
-        pairs = list(zip(old, new, strict=False))
-        renamed = [
-            (was.name, f"cdc$renaming_{n}", now.name)
-            for n, (was, now) in enumerate(pairs)
-            if was.name != now.name
-        ]
-        # By way of a spare name, as two fields may have swapped theirs.
-        yield from (
-            f"RENAME COLUMN {path}.{quoted(was)} TO {quoted(spare)}"
-            for was, spare, _ in renamed
-            if was != spare
-        )
-        yield from (f"RENAME COLUMN {path}.{quoted(spare)} TO {quoted(now)}" for _, spare, now in renamed)
-        for was, now in pairs:
-            yield from _nested_changes(f"{path}.{quoted(now.name)}", was.dataType, now.dataType)
-        yield from (
-            f"ADD COLUMN {path}.{quoted(field.name)} {_ddl(field.dataType)}"
-            for field in new.fields[len(old) :]
-        )

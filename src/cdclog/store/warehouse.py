@@ -58,6 +58,8 @@ class Pin:
     identifier: str
     metadata: str
     rows: int
+    schema: str  # Iceberg's JSON
+    last_column_id: int
 
 
 @dataclass(frozen=True)

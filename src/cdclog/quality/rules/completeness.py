@@ -173,7 +173,7 @@ def reconcile(receipts: Receipts) -> Balance:
     first_missing = np.lexsort((missing["statement"], is_excusable[is_missing]))[:MAX_SAMPLES]
     return Balance(
         deliveries=int(is_delivery.sum()),
-        repeats=len(delivered) - len(np.unique(delivered)),
+        repeats=int((~changes(np.sort(delivered))).sum()),
         due=distinct(is_due),
         found=distinct(is_due & ~is_missing & ~shared_with(Kind.RETRACTION)),
         missing=distinct(is_missing & ~is_excusable),

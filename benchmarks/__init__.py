@@ -1,0 +1,1 @@
+"""Times cdclog beside reference jobs. See docs/performance.md."""

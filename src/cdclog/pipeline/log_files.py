@@ -1,0 +1,48 @@
+"""The last step of an emit task: stages its log rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark import TaskContext
+
+from cdclog.cql.schema import Table
+from cdclog.log.public import OPERATION
+from cdclog.pipeline.run import RETRACTIONS
+from cdclog.sources.files import written_whole
+from cdclog.store.data_files import log_writer
+
+
+@dataclass(frozen=True)
+class LogFiles:
+    """A task that Spark runs again writes the same rows under the same names."""
+
+    table: Table
+    schema: pa.Schema
+    folder: str
+
+    def write(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Has the shape of a function for `mapInArrow`, and gives Spark no row."""
+        task = context.partitionId() if (context := TaskContext.get()) else 0
+        keys = [column.name for column in self.table.log_columns if column.is_key]
+        with ExitStack() as stack:
+            files: dict[str, pq.ParquetWriter] = {}
+            for kind, rows in _by_kind(batches):
+                if kind not in files:
+                    sink = stack.enter_context(written_whole(f"{self.folder}/{kind}-{task:05}.parquet"))
+                    files[kind] = stack.enter_context(log_writer(sink, self.schema, keys))
+                files[kind].write_batch(rows)
+        return iter(())
+
+
+def _by_kind(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[str, pa.RecordBatch]]:
+    for rows in batches:
+        if rows[OPERATION].null_count:
+            yield RETRACTIONS, rows.filter(rows[OPERATION].is_null())
+            rows = rows.filter(rows[OPERATION].is_valid())
+        if len(rows):
+            yield "rows", rows

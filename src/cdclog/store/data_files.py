@@ -1,0 +1,71 @@
+"""The Parquet files that tasks stage. Publication adds them to Iceberg as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cdclog.cql.schema import Table
+from cdclog.log import public
+from cdclog.log.layout import writes_schema
+from cdclog.store.field_ids import Numbered, numbered
+from cdclog.store.warehouse import Stored
+
+_RISING = ("statement", "line", "start", "time")
+_REPETITIVE = ("run", "version", "op", "ttl", "epoch", "ordinal", "origin")
+_PRUNED_BY = ("token", "start", "time", "run", "op", "epoch")
+_LOG_REPETITIVE = (public.STREAM_ID, public.SEQUENCE, public.OPERATION, public.TTL, public.GENERATION)
+
+
+def writes_fields(table: Table, stored: Stored) -> Numbered:
+    return numbered(writes_schema(table), {}, stored.writes)
+
+
+def log_fields(table: Table, stored: Stored) -> Numbered:
+    """A column's doc gives its CQL type, and tells it from a dropped column of the same name."""
+    owners = {
+        prefix + base.name: f" (base column {base.id}, since version {base.named_since})"
+        for base in table.log_columns
+        for prefix in ("", public.DELETED, public.DELETED_ELEMENTS)
+    }
+    docs = {name: f"CQL {type_}{owners.get(name, '')}" for name, type_ in public.log_columns(table).items()}
+    staged = public.staged_schema(table)
+    return numbered(staged.remove(staged.get_field_index(public.VERSION)), docs, stored.log)
+
+
+def log_file_schema(table: Table, stored: Stored) -> pa.Schema:
+    """The checks need each row's version, which the table does not show."""
+    return log_fields(table, stored).with_spare(public.staged_schema(table).field(public.VERSION))
+
+
+def writes_writer(sink: object, schema: pa.Schema) -> pq.ParquetWriter:
+    return _writer(sink, schema, _REPETITIVE, _PRUNED_BY, _RISING)
+
+
+def log_writer(sink: object, schema: pa.Schema, keys: Iterable[str]) -> pq.ParquetWriter:
+    pruned_by = (public.STREAM_ID, public.GENERATION, public.WRITETIME, public.OPERATION, *keys)
+    return _writer(sink, schema, (*_LOG_REPETITIVE, public.VERSION), pruned_by)
+
+
+def _writer(
+    sink: object,
+    schema: pa.Schema,
+    repetitive: Iterable[str],
+    pruned_by: Iterable[str],
+    rising: Iterable[str] = (),
+) -> pq.ParquetWriter:
+    """Dictionaries and statistics cost more than compression does, so only some columns get them."""
+    # Iceberg's vectorised reader does not know Arrow's own encoding of booleans.
+    encodings = {field.name: "PLAIN" for field in schema if field.type == pa.bool_()}
+    return pq.ParquetWriter(
+        sink,
+        schema,
+        compression="zstd",
+        compression_level=1,
+        store_schema=False,
+        use_dictionary=list(repetitive),
+        write_statistics=list(pruned_by),
+        column_encoding=encodings | dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+    )
