@@ -62,7 +62,9 @@ def _job(run: Run) -> Job:
     scans = sum(split.scan is not None for split in plan.splits)
     cluster = ClusterSettings.of(run.warehouse.settings).shared_by(scans) if scans else None
     files = {id_: writes_fields(table, run.base.stored(table)).arrow for id_, table in run.tables.items()}
-    return Job(run.id, plan.schema, schemas, plan.options, timelines, files, run.staging, run.rejects, cluster)
+    return Job(
+        run.id, plan.schema, schemas, plan.options, timelines, files, run.staging, run.rejects, cluster
+    )
 
 
 def _raise_faults(run: Run, outcome: Outcome) -> None:
