@@ -165,7 +165,7 @@ def test_a_cluster_s_connection_reaches_spark_through_the_environment_alone(
     monkeypatch.setattr(connection, "open_session", cluster.open)
     # For YARN, the provider puts the operator's own variables on the command line.
     monkeypatch.setenv("AIRFLOW_CONN_SPARK_DEFAULT", '{"conn_type": "spark", "host": "yarn"}')
-    monkeypatch.setenv("AIRFLOW_CONN_SCYLLA", "generic://me:hidden-in-connection@127.0.0.1:19042?tasks=3")
+    monkeypatch.setenv("AIRFLOW_CONN_SCYLLA", "generic://me:covert-in-connection@127.0.0.1:19042?tasks=3")
     configure("airflow.cluster_connection = 'scylla'")
     spark_submit("env > environment")
 
@@ -173,11 +173,11 @@ def test_a_cluster_s_connection_reaches_spark_through_the_environment_alone(
     run.execute("ingest", run=run.execute("plan"))
 
     given = {line for line in Path("environment").read_text().splitlines() if "CDCLOG_CLUSTER_" in line}
-    expected = ["HOSTS=127.0.0.1", "PORT=19042", "USERNAME=me", "PASSWORD=hidden-in-connection", "TASKS=3"]
+    expected = ["HOSTS=127.0.0.1", "PORT=19042", "USERNAME=me", "PASSWORD=covert-in-connection", "TASKS=3"]
     assert given == {f"CDCLOG_CLUSTER_{setting}" for setting in expected}
-    assert "hidden" not in Path("command-line").read_text()
+    assert "covert" not in Path("command-line").read_text()
     assert "CDCLOG_CLUSTER_PASSWORD" not in os.environ
-    assert redact("hidden-in-connection") == "***"
+    assert redact("covert-in-connection") == "***"
 
 
 def test_a_missing_cluster_connection_is_not_retried(errors, configure):

@@ -52,6 +52,11 @@ def test_a_role_that_may_not_read_the_log(cluster, site, configure, table):
     assert "no SELECT permission" in message
 
 
+def test_a_datacenter_that_the_cluster_lacks(site, configure, table):
+    configure(datacenter="nowhere")
+    assert refusal(site, table) == (2, "the cluster has no datacenter nowhere, only datacenter1")
+
+
 def test_tls_with_a_certificate_on_each_side(cluster, site, configure):
     cluster.create("private")
     cluster.log("private", now(), 1, (2, {"ck": 0, "v": "'sealed'"}))

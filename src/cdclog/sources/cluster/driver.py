@@ -50,6 +50,7 @@ class DriverSession:
                 self._session = self._cluster.connect()
             except BaseException:
                 self._cluster.shutdown()
+                self._check_datacenter()
                 raise
         self._session.client_protocol_handler = _RawProtocol
 
@@ -83,7 +84,8 @@ class DriverSession:
         try:
             yield
         except NoHostAvailable as error:
-            causes = list(error.errors.values())
+            # If a node answered at first and none took a session, the driver lists hosts without causes.
+            causes = list(error.errors.values()) if isinstance(error.errors, dict) else []
             for cause in causes:
                 if isinstance(cause, cassandra.AuthenticationFailed):
                     raise InputError(f"{place} {self._login_fault()}") from None
@@ -100,6 +102,11 @@ class DriverSession:
             raise InputError(f"{place} refused a read: {_told(error)}") from None
         except (cassandra.DriverException, protocol.ErrorMessage) as error:
             raise TransientError(_told(error)) from None
+
+    def _check_datacenter(self) -> None:
+        known = sorted({host.datacenter for host in self._cluster.metadata.all_hosts() if host.datacenter})
+        if known and (wanted := self._settings.datacenter) and wanted not in known:
+            raise InputError(f"the cluster has no datacenter {wanted}, only {', '.join(known)}") from None
 
     def _login_fault(self) -> str:
         if name := self._settings.username:
