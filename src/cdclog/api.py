@@ -10,6 +10,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, TextIO
 
 from cdclog import times
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
     from cdclog.log.generations import Generation
     from cdclog.pipeline.audit import AuditSummary
+    from cdclog.pipeline.events.export import EventSummary
     from cdclog.pipeline.expire import ExpireSummary
     from cdclog.pipeline.export import ExportSummary
     from cdclog.pipeline.status import Status
@@ -207,29 +209,49 @@ def export(
     table: str,
     *,
     to: str = "cql",
-    dialect: str = "scylla",
+    dialect: str | None = None,
     ttl: str | None = None,
     since: Moment | None = None,
     until: Moment | None = None,
     output: StrPath | TextIO | None = None,
+    kafka: bool = False,
+    brokers: str | None = None,
+    prefix: str | None = None,
     warehouse: StrPath | None = None,
     config: StrPath | None = None,
-) -> ExportSummary:
-    """Write a script that rebuilds the table: to a folder, to an open text file, or to stdout.
+) -> ExportSummary | EventSummary:
+    """Write a script that rebuilds the table, or its change events: to a folder, an open text file or stdout.
 
-    `ttl` is "original" for a script that cdclog is to read, and "remaining" for a server. It defaults to
-    "remaining" for the dialect "cassandra". Only a large export to a folder needs a JVM.
+    For "cql", `ttl` is "original" for a script that cdclog is to read, and "remaining" for a server. It
+    defaults to "remaining" for the dialect "cassandra". For "debezium", `brokers` sends the events to Kafka,
+    as `kafka` does to the brokers in the settings. Only Kafka and a large export to a folder need a JVM.
     """
+    from cdclog.pipeline.events.export import export_events
     from cdclog.pipeline.export import export
     from cdclog.pipeline.failures import explained
     from cdclog.pipeline.past import Past
+    from cdclog.store.warehouse import Warehouse
 
+    kafka = kafka or brokers is not None
+    if to == "debezium" and (dialect or ttl):
+        raise InputError("dialect and ttl are for an export to cql")
+    if to != "debezium" and (kafka or prefix is not None):
+        raise InputError("kafka, brokers and prefix are for an export to debezium")
+    if kafka and output is not None:
+        raise InputError("give either an output or Kafka, not both")
     begin = times.BEGINNING if since is None else times.to_micros(since)
     end = times.FOREVER if until is None else times.to_micros(until)
-    with open_warehouse(warehouse, config) as opened, explained(opened):
-        return export(
-            Past.of(opened, table, end), to, dialect, ttl, begin, sys.stdout if output is None else output
-        )
+    settings, output = load_settings(warehouse, config), sys.stdout if output is None else output
+    settings = replace(
+        settings,
+        kafka_brokers=settings.kafka_brokers if brokers is None else brokers,
+        kafka_prefix=settings.kafka_prefix if prefix is None else prefix,
+    )
+    with Warehouse(settings) as opened, explained(opened):
+        past = Past.of(opened, table, end)
+        if to == "debezium":
+            return export_events(past, begin, None if kafka else output)
+        return export(past, to, dialect or "scylla", ttl, begin, output)
 
 
 def status(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> Status:

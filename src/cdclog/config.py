@@ -32,6 +32,10 @@ class Settings:
     cluster: dict[str, str] = field(default_factory=dict, repr=False)  # checked when one is read
     spark_master: str = "local[*]"
     spark_conf: dict[str, str] = field(default_factory=dict, repr=False)
+    kafka_brokers: str | None = None
+    kafka_prefix: str = "cdclog"
+    kafka_tables: tuple[str, ...] = ()  # that the DAG exports; by default, every one with a log
+    kafka_client: dict[str, str] = field(default_factory=dict, repr=False)
     airflow_connection: str = "spark_default"
     airflow_cluster_connection: str | None = None
     airflow_schedule: str | None = None  # by default, it depends on whether there are inputs
@@ -55,6 +59,10 @@ _KEYS: dict[str, type] = {
     "cluster": dict,
     "spark.master": str,
     "spark.conf": dict,
+    "kafka.brokers": str,
+    "kafka.prefix": str,
+    "kafka.tables": list,
+    "kafka.client": dict,
     "airflow.connection": str,
     "airflow.cluster_connection": str,
     "airflow.schedule": str,

@@ -12,7 +12,11 @@ CHOICES = {
     "preimage": ("false", "true", "full"),
     "on_error": ("fail", "quarantine"),
 }
-EXPORT_CHOICES = {"to": ("cql",), "dialect": ("scylla", "cassandra"), "ttl": ("original", "remaining")}
+EXPORT_CHOICES = {
+    "to": ("cql", "debezium"),
+    "dialect": ("scylla", "cassandra"),
+    "ttl": ("original", "remaining"),
+}
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,14 @@ def test_nothing_is_published_before_it_is_checked():
     }
 
 
+def test_with_brokers_the_export_follows_publication_even_if_that_was_skipped(configure):
+    configure(
+        "[kafka]\nbrokers = '127.0.0.1:1'\nclient.sasl.jaas.config = '${NOT_SET_WHERE_DAGS_ARE_PARSED}'"
+    )
+    export = pipeline_dag().get_task("export")
+    assert (export.upstream_task_ids, export.trigger_rule) == ({"publish"}, "none_failed")
+
+
 def test_the_report_cannot_turn_a_failed_run_green():
     report = pipeline_dag().get_task("report")
     assert report.is_teardown

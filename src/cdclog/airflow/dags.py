@@ -13,6 +13,7 @@ from cdclog.airflow.links import PLAN_TASK, TAG
 from cdclog.airflow.operators import GenerationsOperator, PlanOperator, ReportOperator
 from cdclog.airflow.spark_operators import (
     ExpireOperator,
+    ExportOperator,
     GenerationOperator,
     PublishOperator,
     RecoverOperator,
@@ -36,6 +37,7 @@ Reads what is new in the inputs, computes its CDC log, checks it, and publishes 
 | `generation.emit` | Computes and stages one generation's log rows. |
 | `generation.check` | Judges them with the quality suites. |
 | `publish` | Commits every table, and emits an asset event for each log that changed. |
+| `export` | With `kafka.brokers` set, sends each topic the change events that it lacks. |
 | `report` | Writes the page under the **CDC report** tab, however the run ended. |
 
 Any task can be cleared. After mending an input file, clear `plan` with its downstream, or trigger a new run.
@@ -84,6 +86,8 @@ def pipeline(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
         checks >> publish >> report
         # One failed check settles `publish` at once, but the report must wait for the other generations.
         checks >> report
+        if settings.kafka_brokers is not None:
+            publish >> ExportOperator(task_id="export", trigger_rule=TriggerRule.NONE_FAILED, **spark)
     return dag
 
 

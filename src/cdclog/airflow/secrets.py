@@ -18,6 +18,8 @@ _SECRET_WORD = (
 _SECRET_KEY = re.compile(_SECRET_WORD, re.IGNORECASE)
 # As in scheme://user:secret@host, ?password=secret and -Dstore.password=secret.
 _SECRET_IN_VALUE = re.compile(rf"://[^/:@\s]*:([^/@\s]+)@|{_SECRET_WORD}=([^&;\s]+)", re.IGNORECASE)
+_KAFKA_SECRET_KEY = re.compile(r"(password|secret|jaas\.config|keystore\.key)$")
+_JAAS_SECRET = re.compile(rf"""{_SECRET_WORD}\s*=\s*["']?((?<=")[^"]*|(?<=')[^']*|[^\s;]*)""", re.IGNORECASE)
 
 
 def secrets_in(settings: Settings) -> set[str]:
@@ -26,6 +28,9 @@ def secrets_in(settings: Settings) -> set[str]:
         if _SECRET_KEY.search(key) and value not in ("", "true", "false"):
             found.add(value)
         found |= {in_uri or assigned for in_uri, assigned in _SECRET_IN_VALUE.findall(value)}
+    for key, value in settings.kafka_client.items():
+        if _KAFKA_SECRET_KEY.search(key) and value:
+            found |= {value, *filter(None, _JAAS_SECRET.findall(value))}
     return found
 
 

@@ -204,6 +204,21 @@ class RecoverOperator(_Publisher):
             write_report(run)
 
 
+class ExportOperator(SparkAppOperator):
+    """Sends Kafka whatever it lacks, which includes what an earlier DAG run failed to send."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(app="export", **kwargs)
+
+    def execute(self, context: Context) -> None:
+        from cdclog.pipeline.events.export import tables_behind
+
+        with self.opened() as warehouse:
+            if not tables_behind(warehouse):
+                raise AirflowSkipException("Every topic is up to date")
+            self.submit(context, warehouse.settings)
+
+
 class ExpireOperator(SparkAppOperator):
     """Retention and compaction."""
 

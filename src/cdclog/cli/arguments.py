@@ -110,12 +110,10 @@ def _add_audit(verbs: Any) -> None:
 
 
 def _add_export(verbs: Any) -> None:
-    export = _verb(verbs, "export", commands.export, "write a script that rebuilds a table")
+    export = _verb(verbs, "export", commands.export, "write a table as a CQL script, or as change events")
     export.add_argument("table", metavar="KS.T")
     export.add_argument("--to", choices=EXPORT_CHOICES["to"], default="cql", help="default: cql")
-    export.add_argument(
-        "--dialect", choices=EXPORT_CHOICES["dialect"], default="scylla", help="default: scylla"
-    )
+    export.add_argument("--dialect", choices=EXPORT_CHOICES["dialect"], help="for cql; default: scylla")
     export.add_argument(
         "--ttl",
         choices=EXPORT_CHOICES["ttl"],
@@ -123,7 +121,14 @@ def _add_export(verbs: Any) -> None:
     )
     export.add_argument("--since", metavar="TIME", help=f"only writes at or after this time: {_TIME}")
     export.add_argument("--until", metavar="TIME", help="only writes before this time")
-    export.add_argument("--output", metavar="FOLDER", help="a new or empty folder or URI; default: stdout")
+    export.add_argument(
+        "--output",
+        metavar="FOLDER",
+        help="a new or empty folder or URI, or for debezium one to go on with; default: stdout",
+    )
+    export.add_argument("--brokers", metavar="HOST:PORT,...", help="for debezium: send the events to Kafka")
+    export.add_argument("--kafka", action="store_true", help="likewise, to the brokers in cdclog.toml")
+    export.add_argument("--prefix", help="of the topic PREFIX.KEYSPACE.TABLE; default: cdclog")
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:

@@ -80,11 +80,15 @@ def state(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    options = {
-        name: getattr(arguments, name) for name in ("to", "dialect", "ttl", "since", "until", "output")
-    }
+    from cdclog.pipeline.events.export import EventSummary
+
+    names = ("to", "dialect", "ttl", "since", "until", "output", "kafka", "brokers", "prefix")
+    options = {name: getattr(arguments, name) for name in names}
     summary = api.export(arguments.table, **options, **_place(arguments))
-    if arguments.output:
+    if isinstance(summary, EventSummary):
+        if summary.destination:
+            print(f"{summary.table}: {summary.events:,} events to {summary.destination}")
+    elif arguments.output:
         print(
             f"{summary.table}: {summary.requests:,} requests in {summary.files} files in {arguments.output}"
         )

@@ -19,7 +19,7 @@ from cdclog.log.writes import BOUNDS_AFTER, BOUNDS_BEFORE, position_keys
 CHUNK_ROWS = 65_536
 CHUNK_BYTES = 64 * 2**20
 
-_WIDE_DELETES = (Op.PARTITION_DELETE, *BOUNDS_BEFORE, *BOUNDS_AFTER)
+WIDE_DELETES = (Op.PARTITION_DELETE, *BOUNDS_BEFORE, *BOUNDS_AFTER)
 
 
 def chunks(
@@ -79,7 +79,7 @@ class Carry:
     def keep(self, history: History) -> None:
         writes, settled = history.writes, settled_rows(history)
         self._rows = [*(part for part in self._rows if len(part[1])), (self._addresses(settled), settled)]
-        deletes = writes.rows.take(writes.with_op(*_WIDE_DELETES))
+        deletes = writes.rows.take(writes.with_op(*WIDE_DELETES))
         flag = deletes.schema.get_field_index("settled")
         self._deletes = [deletes.set_column(flag, "settled", pa.array(np.ones(len(deletes), bool)))]
 

@@ -133,14 +133,14 @@ def _select(history: History, query: Query) -> pa.RecordBatch:
         column = source.column
         owner = writes.partition if column.role is Role.STATIC else writes.position
         gathered = source.gather(cells, owner[cells.row], writes.span).take(owner[rows])
-        values[column.name] = _as_selected(gathered, column)
+        values[column.name] = as_selected(gathered, column)
         for name, of_write in functions.items():
             by_owner = _by_owner(of_write.take(cells.row), owner[cells.row], writes.span, column)
             values[f"{name}({column.name})"] = by_owner.take(owner[rows])
     return pa.record_batch({name: values[name] for name in state_columns(writes.table, query)})
 
 
-def _as_selected(values: pa.Array, column: Column) -> pa.Array:
+def as_selected(values: pa.Array, column: Column) -> pa.Array:
     if not (isinstance(column.type, ListType) and is_multi_cell(column.type)):
         return values
     counts, entries = arrays.unnest(values)

@@ -51,6 +51,13 @@ def expire_main() -> None:
         logger.info("%s", documents.dumps(expire(warehouse, arguments.dry_run)).decode())
 
 
+def export_main() -> None:
+    from cdclog.pipeline.events.export import export_to_topics
+
+    with _application(_parser("cdclog's export of change events to Kafka").parse_args()) as warehouse:
+        export_to_topics(warehouse)
+
+
 def _parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--warehouse")

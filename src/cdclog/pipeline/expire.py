@@ -15,7 +15,9 @@ from pyarrow import fs
 from cdclog import times
 from cdclog.cql.schema import Table
 from cdclog.locations import filesystem, remove_folder
+from cdclog.pipeline.events.holds import last_foldable_run
 from cdclog.pipeline.failures import explained
+from cdclog.pipeline.past import Past
 from cdclog.pipeline.publish import finish_interrupted
 from cdclog.pipeline.run import Run
 from cdclog.store.runs import Runs
@@ -92,6 +94,8 @@ class _Upkeep:
         )
         cutoff = self.now - ttl * times.SECOND
         last_run = Runs(self.warehouse).last_published_by(cutoff) if ttl and stored.writes else None
+        if last_run is not None:
+            last_run = last_foldable_run(Past(self.warehouse, table, stored), last_run)
         if last_run is None and not stored.needs_upkeep:
             return TableUpkeep()
         from cdclog.pipeline.table_upkeep import TableKeeper

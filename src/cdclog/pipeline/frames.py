@@ -11,6 +11,7 @@ from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from cdclog.cql.schema import Table
 from cdclog.log import public
 from cdclog.log.layout import STREAM, writes_schema
 from cdclog.log.state import Query, select_all, state_columns
@@ -34,7 +35,7 @@ _OPERATORS: dict[str, Callable[[Column, Any], Column]] = {
 def log_frame(warehouse: Warehouse, plan: LogScan) -> DataFrame:
     columns, key = plan.shown, plan.key
     schema = spark_schema(public.public_schema(columns))
-    rows = _published(session(warehouse), warehouse, plan.pin, plan.tests).to(schema)
+    rows = published_rows(session(warehouse), warehouse, plan.pin, plan.tests).to(schema)
     rows = rows.select(*(column(name).alias(name, metadata={}) for name in columns))
     if not key.key:
         return rows
@@ -76,16 +77,20 @@ def _writes(past: Past) -> DataFrame:
     """As `Past.writes`, within each task."""
     tests, pin, schema = past.tests, past.stored.writes, writes_schema(past.table)
     spark = session(past.warehouse)
-    rows = _published(spark, past.warehouse, pin, tests) if pin else read_parquet(spark, schema)
+    rows = published_rows(spark, past.warehouse, pin, tests) if pin else read_parquet(spark, schema)
+    return by_token(rows, past.table, task_count(spark, pin.rows if pin else 0))
+
+
+def by_token(writes: DataFrame, table: Table, tasks: int) -> DataFrame:
     return (
-        rows.to(spark_schema(schema))
+        writes.to(spark_schema(writes_schema(table)))
         .withColumn(STREAM, F.col("token"))
-        .repartition(task_count(spark, pin.rows if pin else 0), STREAM)
+        .repartition(tasks, STREAM)
         .sortWithinPartitions(STREAM, "start")
     )
 
 
-def _published(spark: SparkSession, warehouse: Warehouse, pin: Pin, tests: Sequence[Test]) -> DataFrame:
+def published_rows(spark: SparkSession, warehouse: Warehouse, pin: Pin, tests: Sequence[Test]) -> DataFrame:
     """The pinned snapshot, which stays the same while later runs publish."""
     reader = spark.read
     if (snapshot := snapshot_id(pin, warehouse.settings.catalog)) is not None:

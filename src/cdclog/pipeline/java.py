@@ -13,6 +13,14 @@ from cdclog.errors import PlatformError
 from cdclog.locations import is_s3, s3_spark_conf
 
 ICEBERG_RUNTIME = "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0"
+# An earlier patch release than Spark's, as the token provider that 4.1.3 depends on could not be fetched.
+KAFKA_CONNECTOR = "org.apache.spark:spark-sql-kafka-0-10_2.13:4.1.1"
+# The connector asks for these, and Spark has them.
+_IN_SPARK = [
+    "org.apache.hadoop:hadoop-client-runtime",
+    "org.slf4j:slf4j-api",
+    "org.xerial.snappy:snappy-java",
+]
 _JDBC_DRIVERS = {
     "jdbc:sqlite:": "org.xerial:sqlite-jdbc:3.54.1.0",
     "jdbc:postgresql:": "org.postgresql:postgresql:42.7.7",
@@ -54,6 +62,8 @@ def launch_conf(settings: Settings) -> dict[str, str]:
     uri = settings.catalog.get("uri", "") if settings.catalog else "jdbc:sqlite:"
     drivers = [driver for prefix, driver in _JDBC_DRIVERS.items() if uri.startswith(prefix)]
     own = [ICEBERG_RUNTIME, *drivers, *(_S3_PACKAGES if uses_s3 else ())]
+    uses_kafka = settings.kafka_brokers is not None
+    own += [KAFKA_CONNECTOR] * uses_kafka
     # Whoever names the jars themselves has no way to fetch them.
     packages = [] if "iceberg-spark-runtime" in settings.spark_conf.get("spark.jars", "") else own
     extensions = ["org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"]
@@ -62,7 +72,7 @@ def launch_conf(settings: Settings) -> dict[str, str]:
     conf |= (s3_spark_conf() if uses_s3 else {}) | settings.spark_conf
     lists = {
         "spark.jars.packages": packages,
-        "spark.jars.excludes": [_S3_BUNDLE] if uses_s3 else [],
+        "spark.jars.excludes": [_S3_BUNDLE] * uses_s3 + _IN_SPARK * uses_kafka,
         "spark.sql.extensions": extensions,
     }
     for key, ours in lists.items():
@@ -74,7 +84,7 @@ def launch_conf(settings: Settings) -> dict[str, str]:
 def launch_failure(output: str, log: Path) -> PlatformError:
     if "unresolved dependency" in output or "download failed" in output:
         return PlatformError(
-            f"Spark could not fetch its Iceberg jars from Maven Central (details in {log}): "
+            f"Spark could not fetch its jars from Maven Central (details in {log}): "
             "check the network, or set spark.jars.repositories under [spark.conf] in cdclog.toml"
         )
     return PlatformError(f"Spark did not start: see {log}")

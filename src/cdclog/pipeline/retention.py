@@ -66,6 +66,9 @@ class Retention:
         joined = self.writes.join(horizons, PARTITION, "inner")
         return joined.where((F.col("start") <= F.col("horizon")) & (F.col("op") != Op.HORIZON.value))
 
+    def last_folded_run(self, horizons: DataFrame) -> int:
+        return self._folded(horizons).agg(F.max("run")).collect()[0][0] or 0
+
     def expired_groups(self, horizons: DataFrame) -> DataFrame:
         groups = self._folded(horizons).select("time", "tiebreak").distinct()
         return groups.select(

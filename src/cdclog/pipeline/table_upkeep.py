@@ -39,7 +39,12 @@ class TableKeeper:
         expired = self._log.read().join(groups, [public.WRITETIME, public.TIME], "left_semi").count()
         if not self._dry_run:
             # The writes go last: they are how a second attempt finds the log rows.
-            self._record(horizon=max(self._stored.horizon, cutoff), needs_upkeep=True)
+            self._record(
+                horizon=max(self._stored.horizon, cutoff),
+                folded_run=max(self._stored.folded_run, retention.last_folded_run(horizons)),
+                folded_epoch=self._table.current.epoch,
+                needs_upkeep=True,
+            )
             self._log.delete(groups)
             remaining = retention.remaining_writes(
                 horizons, task_count(self._spark, self._stored.writes.rows)

@@ -95,6 +95,8 @@ class Stored:
     # The first and last logged timestamp in each generation, by its id.
     spans: dict[int, tuple[int, int]] = field(default_factory=dict)
     horizon: int = BEGINNING  # no partition's history has been folded past this time
+    folded_run: int = 0  # nor any write of a later run
+    folded_epoch: int = 0  # nor has anything been removed for a TRUNCATE that ended this epoch or a later one
     needs_upkeep: bool = False
     provenance: Provenance = Provenance()
     waiting: Waiting | None = None

@@ -1,0 +1,1 @@
+"""Exports change events: to a stream, to a folder or to Kafka."""
