@@ -138,6 +138,8 @@ def test_secrets_stay_off_the_command_line_and_are_masked(configure):
         catalog.jdbc.password = 'hidden-in-catalog'
         spark.conf.spark.hadoop.fs.s3a.secret.key = 'hidden-in-conf'
         spark.conf.spark.driver.memory = '3g'
+        kafka.client.sasl.jaas.config = 'Module required username="me" password="hidden in jaas";'
+        kafka.client.ssl.key.password = 'hidden-in-kafka'
     """)
 
     planned().execute("ingest", run=1)
@@ -146,6 +148,7 @@ def test_secrets_stay_off_the_command_line_and_are_masked(configure):
     assert "spark.driver.memory=3g" in command_line
     assert "hidden" not in command_line
     assert redact("hidden-in-uri hidden-in-catalog hidden-in-conf") == "*** *** ***"
+    assert redact("hidden in jaas, hidden-in-kafka") == "***, ***"
 
 
 def test_a_secret_that_must_be_on_the_command_line_is_refused(errors, configure):

@@ -40,7 +40,7 @@ class MemorySite:
                 parts += [pa.table(script.writes[name])] if name in script.writes else []
                 rows = pa.concat_tables(parts, promote_options="permissive")
                 self.writes[str(table.id)] = [rows]
-                pin = Pin(str(table.id), "", len(rows)) if len(rows) else None
+                pin = Pin(str(table.id), "", len(rows), "", 0) if len(rows) else None
                 published = published.with_stored(table, replace(published.stored(table), writes=pin))
             warehouse.publish(published)
             runs.mark(run, RunStatus.PUBLISHED)

@@ -1,8 +1,10 @@
 """What the events of a script look like."""
 
+import pyarrow as pa
 import pytest
 
 from cdclog import times
+from cdclog.log.layout import Origin
 from tests.events.consumer import brief, compacted, folded, parse
 
 CDC = "WITH cdc = {'enabled': true};"
@@ -123,6 +125,16 @@ def test_the_static_row_has_a_key_of_its_own(site):
         {"p": 0, "c": 1, "s": 5, "v": 10},
         {"p": 1, "c": None, "s": 5, "v": None},
     ]
+
+
+def test_a_snapshot_gives_one_read_of_each_row(site):
+    site.run(TABLE, insert(1, 10, 1), "UPDATE ks.t USING TIMESTAMP 2 SET v = 20 WHERE p = 0 AND c = 1;")
+    [(id_, [rows])] = site.writes.items()
+    origin = pa.array([Origin.SNAPSHOT] * len(rows), pa.int32())
+    site.writes[id_] = [rows.set_column(rows.schema.get_field_index("origin"), "origin", origin)]
+    site.run(insert(1, 30, 3))
+    assert brief(events := site.events(), "v") == [("r", 2, None, (20,)), ("c", 3, (20,), (30,))]
+    assert [value["source"]["snapshot"] for _, value in events] == ["true", "false"]
 
 
 def test_equal_decimals_are_one_clustering_key_but_two_partition_keys(site):
