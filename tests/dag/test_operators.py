@@ -183,6 +183,14 @@ def test_a_cluster_s_connection_reaches_spark_through_the_environment_alone(
     assert redact("covert-in-connection") == "***"
 
 
+def test_the_form_cannot_send_the_password_to_another_server(errors, configure, monkeypatch):
+    monkeypatch.setattr(connection, "open_session", opened := Mock())
+    configure("cluster.username = 'me'\ncluster.password = 'not-for-them'")
+    with pytest.raises(errors.AirflowFailException, match="cannot name the hosts"):
+        DagRun(inputs=["scylla://127.0.0.1:19042/ks.t"]).execute("plan")
+    opened.assert_not_called()
+
+
 def test_a_missing_cluster_connection_is_not_retried(errors, configure):
     configure("airflow.cluster_connection = 'absent'")
     with pytest.raises(errors.AirflowFailException, match="no connection absent"):

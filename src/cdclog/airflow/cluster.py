@@ -7,7 +7,7 @@ not do: for YARN and Kubernetes, the provider puts them on the command line.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from airflow.sdk import Connection
@@ -16,7 +16,8 @@ from airflow.sdk.log import mask_secret
 
 from cdclog.config import Settings
 from cdclog.errors import InputError, suggestion
-from cdclog.sources.cluster.settings import KEYS, VARIABLE_PREFIX
+from cdclog.sources.cluster.address import Address, is_cluster
+from cdclog.sources.cluster.settings import KEYS, VARIABLE_PREFIX, ClusterSettings
 
 
 @contextmanager
@@ -34,6 +35,16 @@ def cluster_connection(settings: Settings) -> Iterator[None]:
         for name in variables:
             del os.environ[name]
         os.environ.update(before)
+
+
+def require_configured_hosts(settings: Settings, inputs: Iterable[str]) -> None:
+    """Whoever may trigger the DAG must not be able to have the password sent to a server of their own."""
+    for address in (Address.parse(i) for i in inputs if is_cluster(i) and i not in settings.inputs):
+        cluster = ClusterSettings.of(settings)
+        if address.hosts and cluster.password and not cluster.hosts:
+            raise InputError(
+                f"a DAG run cannot name the hosts in {address}: set cluster.hosts in cdclog.toml"
+            )
 
 
 def _variables(id_: str) -> dict[str, str]:

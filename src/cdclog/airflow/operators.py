@@ -63,7 +63,7 @@ class PlanOperator(WarehouseOperator):
     operator_extra_links = (ReportLink(),)
 
     def execute(self, context: Context) -> int:
-        from cdclog.airflow.cluster import cluster_connection
+        from cdclog.airflow.cluster import cluster_connection, require_configured_hosts
         from cdclog.pipeline.failures import explained
         from cdclog.pipeline.plan import NothingNew, plan
 
@@ -77,6 +77,7 @@ class PlanOperator(WarehouseOperator):
                 )
             try:
                 with explained(warehouse), cluster_connection(settings):
+                    require_configured_hosts(settings, inputs)
                     run = plan(warehouse, inputs, schema, chosen_options(settings.options, params))
             except CdclogError as error:
                 context["ti"].xcom_push(RUN_KEY, error.run or _record_failure(warehouse, error))
