@@ -58,6 +58,12 @@ def test_expiry(site, monkeypatch):
     assert site.rows("state") == state
     assert not files(site, "a/doomed*")
 
+    for words in (("state", "t", "--as-of", 21), ("export", "t", "--since", 22)):
+        code, out, err = site.command(*words)
+        assert (code, out) == (2, "")
+        assert "has expired up to 1970-01-01T00:00:00.000022Z" in err
+    assert sorted(project(site.rows("state", "t", "--as-of", 30), "k", "v")) == [(0, 1), (1, 3)]
+
     too_late = site.drop(put(3, 5, "v = 0"), put(0, 22, "v = 2"))
     code, _, err = site.command("run", site.landing)
     assert code == 2

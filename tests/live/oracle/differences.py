@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 
-from tests.model.datatypes import ListOf, Scalar
+from tests.model.datatypes import ListOf, MapOf, Scalar
 from tests.model.statements import Action
 
 READS_THE_LIST = (Action.PUT_AT, Action.REMOVE_VALUES)
+_BYTEWISE = ("ascii", "text", "blob", "inet", "date", "time")
 
 
 def list_edits(statement):
@@ -42,14 +43,16 @@ def mixes_conditions_on_a_row(request):
 
 
 def deletes_and_writes_on_a_condition(request):
-    def deletes_cells(s):
+    def is_dated_early(s):
         is_whole = (edit.action is Action.DELETE and edit.column.multicell for edit in s.edits)
-        return s.verb == "DELETE" and (not s.edits or any(is_whole))
+        depth = sum(len(relation.columns) for relation in s.clustering if not relation.is_slice)
+        is_one_row = 0 < depth == len(s.table.clustering_key)
+        return s.verb == "DELETE" and (any(is_whole) if s.edits else not is_one_row)
 
     statements = request.statements
     return (
         any(map(_is_conditional, statements))
-        and any(map(deletes_cells, statements))
+        and any(map(is_dated_early, statements))
         and any(s.verb != "DELETE" for s in statements)
     )
 
@@ -64,12 +67,25 @@ def trips_on_a_hidden_column(request):
     return any(
         s.table.compact
         and not s.table.clustering_key
-        and (s.json_default == "NULL" or (s.verb == "DELETE" and not s.edits and _is_conditional(s)))
+        and (s.json_default or (s.verb == "DELETE" and not s.edits and _is_conditional(s)))
         for s in request.statements
     )
 
 
+def compares_a_map_value_as_a_key(request):
+    """Cassandra compares a map's value by the key's type, which is right only by luck."""
+    return any(
+        isinstance(datatype := condition.column.type, MapOf)
+        and condition.key is not None
+        and datatype.key != datatype.item
+        and (condition.operator[0] in "<>" or datatype.key.name not in _BYTEWISE)
+        for statement in request.statements
+        for condition in statement.conditions
+    )
+
+
 _TESTS = [
+    compares_a_map_value_as_a_key,
     addresses_a_list_key,
     reads_a_list_that_it_has_edited,
     mixes_conditions_on_a_row,

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import pytest
 
-from tests.live.oracle import images
+from tests.live.oracle import images, verdicts
 from tests.live.oracle.ours import Ours
 from tests.live.oracle.trial import Trial
 from tests.live.oracle.workloads import workload
 
-SCENARIO = workload(0, statements=150, conditional=False)
+SCENARIO = workload(1, statements=150, conditional=False)
 
 
 class LateWriteTimes(Ours):
     def state(self, query):
         return [
-            row | {"writetime(v1)": (time := row["writetime(v1)"]) and time + 1}
+            row | {"writetime(v0)": (time := row["writetime(v0)"]) and time + 1}
             for row in super().state(query)
         ]
 
@@ -84,3 +84,14 @@ class RefusesTheFirstRequest(Ours):
 def test_a_planted_fault_is_noticed(node, faulty, noticed_by):
     trial = Trial(node, SCENARIO, faulty(SCENARIO)).run()
     assert {kind for kind, _ in trial.differences} == {noticed_by}
+
+
+def test_a_planted_verdict_is_noticed(node, monkeypatch):
+    monkeypatch.setattr("tests.live.oracle.ours.refusal", lambda ddl, cql: "no" if "k = 1" in cql else None)
+    found = verdicts.Verdicts(node, "CREATE TABLE ks.t (k int PRIMARY KEY);")
+    for key in ("0", "1", "'a'"):
+        found.both_accept(f"DELETE FROM ks.t WHERE k = {key};", key)
+    assert {key: text.split()[1] for key, text in found.differences.items()} == {
+        "1": "cdclog",
+        "'a'": "Cassandra",
+    }
