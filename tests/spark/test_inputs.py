@@ -62,6 +62,23 @@ def test_a_real_log_is_enriched_over_runs_that_cut_its_groups(site, monkeypatch)
     assert site.rows("show", "t", "--key", "pk=0") == [row for row in expected if row["pk"] == 0]
 
 
+def test_a_real_log_whose_partitions_keep_their_streams(site, monkeypatch):
+    monkeypatch.setattr("cdclog.pipeline.emit.task_count", lambda *_: 3)
+    writes = "".join(f"UPDATE ks.t SET v = 'v{n}' WHERE pk = {n % 9} AND ck = 0;" for n in range(40))
+
+    def stream(row):  # on both sides of the sign, and some alike in their first bytes
+        return bytes([row["pk"] % 4 * 80, *[1] * 14, row["pk"] % 8])
+
+    columns, rows = plain_log(TABLE + writes)
+    export = exports.select_json(columns, [row | {"cdc$stream_id": stream(row)} for row in rows])
+    (file := site.landing.parent / "log.jsonl").write_bytes(export)
+    cdclog.run(file, schema=site.drop(TABLE), table="ks.t", preimage="full", warehouse=site.warehouse)
+
+    full = log_rows(with_cdc(TABLE, "'preimage': 'full'") + writes)["ks.t"]
+    expected = [row | {"cdc$stream_id": f"0x{stream(row).hex()}"} for row in full]
+    assert in_time_order(site.rows("show", "t")) == in_time_order(expected)
+
+
 def test_a_keys_only_export_is_refused_whatever_the_schema_says(site):
     (site.landing / "log.csv").write_text(HEADER + line(1, 1, 1))
     code, _, err = site.command("run", site.drop(TABLE), site.landing / "log.csv")

@@ -65,7 +65,9 @@ def retractions(writes: Writes, rows: Ints, streams: StreamSet) -> pa.RecordBatc
 
 
 def _stream_ids(writes: Writes, rows: Ints, streams: StreamSet) -> pa.Array:
-    own = streams.sorted_ids.take(numbers(writes.rows[STREAM])[rows])
+    own = arrays.take(
+        streams.sorted_ids, np.where(writes.is_verbatim, -1, numbers(writes.rows[STREAM]))[rows]
+    )
     return pc.coalesce(writes.rows["stream_id"].take(rows), own) if writes.is_verbatim.any() else own
 
 

@@ -8,19 +8,14 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 from pyspark import Accumulator, AccumulatorParam, Broadcast, TaskContext
-from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.functions import arrow_udf
-from pyspark.sql.types import LongType
 
 from cdclog.cql.schema import Table
-from cdclog.locations import remove_folder
 from cdclog.log import public
-from cdclog.log.arrays import numbers
 from cdclog.log.emit import Emitter, Tally
 from cdclog.log.generations import Generation, Interval
-from cdclog.log.layout import STREAM
 from cdclog.log.streams import StreamSet
+from cdclog.pipeline import shuffles
 from cdclog.pipeline.batches import mended
 from cdclog.pipeline.history import touched_history
 from cdclog.pipeline.intake import TableIntake
@@ -35,9 +30,7 @@ from cdclog.store.data_files import log_file_schema
 # A guess, for sizing the shuffle: how many stored writes each new one brings in.
 _HISTORY_PER_WRITE = 20
 _ACCUMULATOR_IDS = threading.Lock()
-_ORDER = pa.field("cdc$order", pa.binary())
 
-_NO_ROWS = "nothing int"
 
 _Result = tuple[Tally, Faults]
 
@@ -81,67 +74,41 @@ class _ByTask(AccumulatorParam[dict[int, _Result]]):
 def _emit_table(
     run: Run, table: Table, intake: TableIntake, interval: Interval, streams: Broadcast[StreamSet]
 ) -> _Result:
-    stored, run_id, open_bounds = run.base.stored(table), run.id, run.plan.open_bounds
-    results, keeps_own_streams = (
-        _new_accumulator(run),
-        run.keeps_own_streams(table, intake, interval.generation),
-    )
+    stored, generation, results = run.base.stored(table), interval.generation, _new_accumulator(run)
+    run_id, open_bounds = run.id, run.plan.open_bounds
     originals, rejects = Originals(run.plan.splits), run.plan.options.quarantines and run.rejects
 
     def compute(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         emitter = Emitter(table, interval, streams.value, run_id, stored.watermark, open_bounds)
-        rows = emitter.emit(mended(batches))
-        yield from map(_with_order, rows) if keeps_own_streams else rows
+        yield from emitter.emit(batches)
         task = context.partitionId() if (context := TaskContext.get()) else 0
-        with reject_file(rejects or "", f"refused-{table.id}-{interval.generation.id}-{task}") as keep:
+        with reject_file(rejects or "", f"refused-{table.id}-{generation.id}-{task}") as keep:
             faults = Faults(keep if rejects else None)
             for refusal in sorted(emitter.refusals):
                 faults.add(*originals.fault(*refusal))
         results.add({task: (emitter.tally, faults + Faults())})
 
     history_rows = min(stored.writes.rows if stored.writes else 0, _HISTORY_PER_WRITE * intake.rows)
-    tasks = min(task_count(run.spark, intake.rows + history_rows), interval.generation.streams)
-    # Each task takes neighbouring streams, which lets a reader skip files by stream id.
-    task_of_stream = (F.col(STREAM) * tasks / interval.generation.streams).cast("int")
-    by_stream = (
-        touched_history(run, table, intake)
-        .where(F.col("start") < interval.end)
-        .withColumn(STREAM, _stream_of(F.col("token"), streams))
-        .repartitionById(tasks, task_of_stream)
-        .sortWithinPartitions(STREAM, "start")
-    )
-    files = LogFiles(table, log_file_schema(table, stored), run.log_folder(table, interval.generation))
-    remove_folder(files.folder)
-    # Rows go from the engine to Parquet as columns. Through the JVM, they would be converted one by one.
-    if keeps_own_streams:
-        schema = spark_schema(public.staged_schema(table).append(_ORDER))
-        log = _by_own_streams(by_stream.mapInArrow(compute, schema), tasks)
-        log.mapInArrow(lambda rows: files.write(mended(rows)), _NO_ROWS).collect()
+    tasks = min(task_count(run.spark, intake.rows + history_rows), generation.streams)
+    writes = touched_history(run, table, intake).where(F.col("start") < interval.end)
+    files = LogFiles(table, log_file_schema(table, stored), run.log_folder(table, generation))
+    if not run.keeps_own_streams(table, intake, generation):
+        files.write(shuffles.by_stream(writes, streams, generation.streams, tasks), compute)
+    elif not stored.writes and shuffles.stay_in_their_streams(writes):
+        by_id = shuffles.by_stream_id(writes, "stream_id", "start", tasks)
+        files.write(by_id, lambda batches: compute(shuffles.with_stream_numbers(batches)))
     else:
-        by_stream.mapInArrow(lambda writes: files.write(compute(writes)), _NO_ROWS).collect()
+        # A real log's partitions change streams at times that we do not know, so its rows are sorted again.
+        log = shuffles.by_stream(writes, streams, generation.streams, tasks).mapInArrow(
+            lambda batches: map(shuffles.with_time_order, compute(mended(batches))),
+            spark_schema(public.staged_schema(table).append(shuffles.TIME_ORDER)),
+        )
+        order = shuffles.TIME_ORDER.name
+        files.write(shuffles.by_stream_id(log, public.STREAM_ID, order, tasks).drop(order), iter)
     found = results.value.values()
     return sum((tally for tally, _ in found), Tally()), sum((faults for _, faults in found), Faults())
-
-
-def _with_order(rows: pa.RecordBatch) -> pa.RecordBatch:
-    return rows.append_column(_ORDER, public.stream_order(rows))
-
-
-def _by_own_streams(log: DataFrame, tasks: int) -> DataFrame:
-    """A real log's partitions change streams at times that we do not know, so its rows are sorted again."""
-    leading_bytes = F.conv(F.hex(F.substring(_ORDER.name, 1, 3)), 16, 10).cast("long")
-    task = (leading_bytes * tasks / 2**24).cast("int")
-    return log.repartitionById(tasks, task).sortWithinPartitions(_ORDER.name).drop(_ORDER.name)
 
 
 def _new_accumulator(run: Run) -> Accumulator[dict[int, _Result]]:
     with _ACCUMULATOR_IDS:  # PySpark numbers accumulators without a lock.
         return run.spark.sparkContext.accumulator({}, _ByTask())
-
-
-def _stream_of(token: Column, streams: Broadcast[StreamSet]) -> Column:
-    def locate(tokens: pa.Array) -> pa.Array:
-        return pa.array(streams.value.locate(numbers(tokens)))
-
-    stream: Column = arrow_udf(locate, LongType())(token)  # type: ignore[call-overload]
-    return stream

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark import TaskContext
+from pyspark.sql import DataFrame
 
 from cdclog.cql.schema import Table
+from cdclog.locations import remove_folder
 from cdclog.log.public import OPERATION
+from cdclog.pipeline.batches import mended
 from cdclog.pipeline.run import RETRACTIONS
 from cdclog.sources.files import written_whole
 from cdclog.store.data_files import log_writer
+
+Batches = Iterable[pa.RecordBatch]
 
 
 @dataclass(frozen=True)
@@ -25,8 +30,12 @@ class LogFiles:
     schema: pa.Schema
     folder: str
 
-    def write(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Has the shape of a function for `mapInArrow`, and gives Spark no row."""
+    def write(self, rows: DataFrame, to_log: Callable[[Batches], Batches]) -> None:
+        """The log goes to Parquet as columns. Back in the JVM, it would be converted a row at a time."""
+        remove_folder(self.folder)
+        rows.mapInArrow(lambda batches: self._write_task(to_log(mended(batches))), "no_rows int").collect()
+
+    def _write_task(self, batches: Batches) -> Batches:
         task = context.partitionId() if (context := TaskContext.get()) else 0
         keys = [column.name for column in self.table.log_columns if column.is_key]
         with ExitStack() as stack:
@@ -39,7 +48,7 @@ class LogFiles:
         return iter(())
 
 
-def _by_kind(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[str, pa.RecordBatch]]:
+def _by_kind(batches: Batches) -> Iterator[tuple[str, pa.RecordBatch]]:
     for rows in batches:
         if rows[OPERATION].null_count:
             yield RETRACTIONS, rows.filter(rows[OPERATION].is_null())
