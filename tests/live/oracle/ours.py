@@ -71,7 +71,9 @@ class Ours:
         return [rows.row(text, self._model) for text in _selected(self._table, self._writes, query)]
 
     def export(self, received):
-        texts = exported(self._table, self._writes, dialect="cassandra", received=received)
+        texts = exported(
+            self._table, self._writes, dialect="cassandra", until=received + 1, received=received
+        )
         return [text for text in texts if not text.startswith("--")]
 
     def _partitions(self):

@@ -25,6 +25,7 @@ def test_random_mistakes(node, totals, seed):
     found = verdicts.of_scenario(node, mistakes(seed, size=100))
     totals.update(found.counts)
     assert found.differences == {}
+    assert found.counts["verdicts"] >= 95
     assert found.counts["refused by both"] > 50
 
 

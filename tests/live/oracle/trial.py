@@ -10,6 +10,9 @@ from tests.live.oracle.ours import Ours
 from tests.live.oracle.workloads import SECONDS
 from tests.model import SECOND
 
+# Seconds after a replay. The markers that a script cannot delete live for one.
+_WAITS = (1, 4, 200)
+
 
 def start_afresh(node, ddl):
     replication = "{'class': 'SimpleStrategy', 'replication_factor': 1}"
@@ -48,13 +51,20 @@ class Trial:
         by_second = {second: [] for second in SECONDS}
         for timestamp, _, line in sorted(self._order()):
             by_second[timestamp // SECOND].append(line)
+        # Later deletes hide much, so the export is compared along the way too.
+        originals = {second: {} for second in (SECONDS[1::2] if self._is_timed else SECONDS[-1:])}
         for second, lines in by_second.items():
             selected = self._select(second)
             for line in lines:
                 selected = self._write(line, second, selected)
             self._compare_state(second, until=_end_of(second) + 1)
             self._compare_tokens(second)
-        self._compare_export()
+            if second in originals:
+                originals[second] = {second + n: self._select(second + n, self._is_timed) for n in _WAITS}
+        for wait in _WAITS:
+            self._compare_state(SECONDS[-1] + wait, until=_end_of(SECONDS[-1] + wait))
+        for second, selected in originals.items():
+            self._compare_export(second, selected)
         return self
 
     def _order(self):
@@ -134,12 +144,7 @@ class Trial:
         }
         self._compare("token", "tokens", [tokens.get(key) for key in theirs], list(theirs.values()))
 
-    def _compare_export(self):
-        """From a second after the script has run, when the markers that it could not delete are gone."""
-        now, later = SECONDS[-1], [SECONDS[-1] + wait for wait in (1, 4, 200)]
-        originals = [self._select(second, self._is_timed) for second in later]
-        for second in later:
-            self._compare_state(second, until=_end_of(second))
+    def _compare_export(self, now, originals):
         start_afresh(self._node, [])
         for request in self._ours.export(_end_of(now)):
             self.counts["exported requests"] += 1
@@ -147,5 +152,5 @@ class Trial:
                 self._node.execute(request, now)
             except Refused as error:
                 self.differences.append(("export", f"Cassandra refuses {request} {error}"))
-        for second, original in zip(later, originals, strict=True):
+        for second, original in originals.items():
             self._compare("export", f"at {second}", self._select(second, self._is_timed), original)

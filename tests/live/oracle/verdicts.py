@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from tests.live.oracle import constants, definitions, ours, rows
-from tests.live.oracle.client import Refused
+from tests.live.oracle.client import Refused, ServerFault
 from tests.live.oracle.trial import start_afresh, without_cdc
 from tests.model import SECOND, START
 from tests.model.datatypes import Scalar
@@ -24,6 +24,9 @@ class Verdicts:
             self._node.execute(cql, _NOW)
         except Refused as error:
             theirs = str(error) or "refused"
+        except ServerFault:
+            self.counts["statements on which Cassandra failed inside"] += 1
+            return False
         self.counts.update({"verdicts": 1, "refused by both": bool(own and theirs)})
         if bool(own) != bool(theirs):
             self.differences[label or cql] = (
