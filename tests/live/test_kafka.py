@@ -233,18 +233,26 @@ def test_a_broker_that_is_down_fails_the_export_in_a_way_that_may_be_retried(sho
     assert (code, "Kafka did not answer" in said.splitlines()[-1]) == (3, True), said
 
 
-def test_sparks_own_logs_hold_no_secret(shop):
+def test_sparks_own_logs_hold_no_secret_even_when_a_task_fails(shop):
     (events := shop.folder / "spark-events").mkdir()
+    (logging := shop.folder / "log4j2.properties").write_text(
+        "rootLogger.level = info\nrootLogger.appenderRef.out.ref = out\n"
+        "appender.out.type = File\nappender.out.name = out\nappender.out.fileName = loud.log\n"
+    )
     conf = {
-        "log.level": "INFO",
+        "driver.extraJavaOptions": f"-Dlog4j2.configurationFile={logging}",
         "eventLog.enabled": "true",
         "eventLog.compress": "false",
         "eventLog.dir": events,
     }
     lines = "".join(f'spark.{key} = "{value}"\n' for key, value in conf.items())
-    (shop.folder / "loud.toml").write_text(f"{CONFIG % shop.broker.guarded_address}\n[spark.conf]\n{lines}")
+    config = f"{CONFIG % shop.broker.guarded_address}\n[spark.conf]\n{lines}"
+    (shop.folder / "loud.toml").write_text(config.replace("[airflow]", "max.request.size = 100\n[airflow]"))
 
-    shop.command(*EXPORT, "--kafka", "--prefix", "loud", "--config", "loud.toml")
+    code, said = shop.attempt(*EXPORT, "--kafka", "--prefix", "loud", "--config", "loud.toml")
 
-    assert {file.parent.name for file in shop.files_with("sasl.jaas.config")} > {shop.folder.name, "logs"}
+    assert (code, "max.request.size" in said.splitlines()[-1]) == (3, True), said
+    mentions = shop.files_with("sasl.jaas.config")
+    assert shop.folder / "loud.log" in mentions
+    assert any(events in file.parents for file in mentions)
     assert shop.files_with(PASSWORD) == []
