@@ -100,6 +100,23 @@ def test_quarantine_publishes_the_rest_and_keeps_the_rejects(site):
     assert site.run().run is None
 
 
+def test_a_batch_with_an_index_out_of_range_is_quarantined_whole(site):
+    batch = (
+        "BEGIN BATCH UPDATE a.t SET l[3] = 1 WHERE k = 0; UPDATE a.t SET l = [5] WHERE k = 1; APPLY BATCH;"
+    )
+    needs_the_batch = "UPDATE a.t SET l[0] = 6 WHERE k IN (1, 2);"
+    sound = "UPDATE a.t SET l[0] = 8 WHERE k IN (2, 3);"
+    table = "CREATE TABLE a.t (k int PRIMARY KEY, l list<int>) WITH cdc = {'enabled': true};"
+    site.drop(table, "UPDATE a.t SET l = [7] WHERE k IN (2, 3);", batch, needs_the_batch, sound)
+
+    summary = cdclog.run(site.landing, on_error="quarantine", warehouse=site.warehouse)
+
+    kept = [json.loads(text) for file in Path(summary.rejects_folder).iterdir() for text in file.open()]
+    assert sorted(reject["text"] for reject in kept) == [batch, needs_the_batch]
+    assert sorted(project(site.rows("show"), "k")) == [(2,), (2,), (3,), (3,)]
+    assert sorted(project(site.rows("state", "t"), "k", "l")) == [(2, [8]), (3, [8])]
+
+
 def test_a_large_export_is_audited_on_spark_as_a_small_one_is_without(site, monkeypatch):
     schema = with_cdc(TABLE, "'preimage': true")
     writes = "".join(f"UPDATE ks.t SET v = 'v{n}' WHERE pk = {n % 9} AND ck = 0;" for n in range(90))

@@ -33,7 +33,7 @@ def ingest(run: Run) -> Intake:
         _raise_faults(run, outcome)
         outcome, waiting = _gathered(run, job, outcome)
         _refuse_keys_only(run, outcome)
-        outcome += Outcome(faults=_too_late(run, outcome))
+        outcome += Outcome(faults=_too_late(run, outcome) + _refused_edits(run, outcome))
         _raise_faults(run, outcome)
 
         intervals = [
@@ -126,3 +126,12 @@ def _too_late(run: Run, outcome: Outcome) -> Faults:
     from cdclog.pipeline.too_late import remove_too_late
 
     return remove_too_late(run, tables)
+
+
+def _refused_edits(run: Run, outcome: Outcome) -> Faults:
+    ids = sorted(outcome.account.shared_edits & set(outcome.tables))
+    if not (ids and run.plan.options.quarantines):
+        return Faults()
+    from cdclog.pipeline.refused_edits import remove_refused
+
+    return remove_refused(run, [(run.tables[id_], outcome.tables[id_]) for id_ in ids])

@@ -48,10 +48,16 @@ class Account:
     # The tables whose log exports had an update, and those whose exports had any value.
     updated: set[str] = field(default_factory=set)
     valued: set[str] = field(default_factory=set)
+    shared_edits: set[int] = field(default_factory=set)  # as `StatementReader` finds them
 
     def __add__(self, other: Account) -> Account:
         sets = (self.notes | other.notes, self.updated | other.updated, self.valued | other.valued)
-        return Account(self.records + other.records, self.ignored + other.ignored, *sets)
+        return Account(
+            self.records + other.records,
+            self.ignored + other.ignored,
+            *sets,
+            self.shared_edits | other.shared_edits,
+        )
 
 
 @dataclass
@@ -68,7 +74,12 @@ class Reader:
 
     def read(self, pack: Iterable[Split]) -> Iterator[Piece]:
         statements = StatementReader(
-            self.final, self.run, self.faults, self.account.ignored, self.options.snapshot
+            self.final,
+            self.run,
+            self.faults,
+            self.account.ignored,
+            self.options.snapshot,
+            self.account.shared_edits,
         )
         held = 0
         for split in pack:

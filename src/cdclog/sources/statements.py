@@ -18,7 +18,7 @@ from cdclog.cql.script import Place, open_statement, skip_gap, spans
 from cdclog.cql.terms import Evaluator
 from cdclog.log.arrays import one_batch
 from cdclog.log.identity import identified
-from cdclog.log.layout import Origin, writes_schema
+from cdclog.log.layout import Op, Origin, writes_schema
 from cdclog.sources.bulk.reader import BulkReader
 from cdclog.sources.bulk.scan import Scan
 from cdclog.sources.cql_text import lacks_its_end
@@ -62,6 +62,8 @@ class StatementReader:
     faults: Faults
     ignored: Counter[str] = field(default_factory=Counter)  # statements, by the reason
     is_snapshot: bool = False
+    # The ids of tables with a list edit in a request that may write to other partitions too.
+    shared_edits: set[int] = field(default_factory=set)
     _rows: defaultdict[int, list[Fields]] = field(default_factory=lambda: defaultdict(list))
     _batches: defaultdict[int, list[pa.RecordBatch]] = field(default_factory=lambda: defaultdict(list))
     _spelling: Spelling = field(default_factory=Spelling)
@@ -143,6 +145,8 @@ class StatementReader:
                     row | origin | {"ordinal": ordinal, "version": len(table.versions) - 1}
                 )
         self.ignored.update(reasons)
+        if rows and len(rows) > 1:
+            self.shared_edits.update(table.id for table, row in rows if row["op"] == Op.LIST_EDIT)
 
     def flush(self) -> list[tuple[Table, pa.RecordBatch]]:
         """The writes read since the last time."""

@@ -1,0 +1,58 @@
+"""Quarantines whole the requests with a list index out of range.
+
+The engine sees one partition at a time, so on its own it would log such a request's other partitions.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import reduce
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from cdclog.cql.schema import Table
+from cdclog.log.emit import Emitter, Refusal
+from cdclog.log.generations import Interval
+from cdclog.log.layout import Op
+from cdclog.pipeline.batches import mended
+from cdclog.pipeline.history import new_writes, touched_history
+from cdclog.pipeline.intake import TableIntake
+from cdclog.pipeline.run import Run
+from cdclog.pipeline.shuffles import by_stream
+from cdclog.pipeline.spark import spark_schema, task_count
+from cdclog.pipeline.withdrawal import with_files, withdraw
+from cdclog.sources.faults import Faults
+
+_REFUSAL = pa.schema(zip(Refusal._fields, (pa.int64(), pa.int64(), pa.string()), strict=True))
+
+
+def remove_refused(run: Run, tables: list[tuple[Table, TableIntake]]) -> Faults:
+    """A request that is taken out may have added the element that another one needs, so this repeats."""
+    faults = Faults()
+    for round_ in itertools.count():
+        refused = reduce(DataFrame.union, (_refused(run, *table) for table in tables))
+        if not (found := withdraw(run, refused, operator.attrgetter("cause"), f"edits-{round_}")).count:
+            break
+        faults += found
+    return faults
+
+
+def _refused(run: Run, table: Table, intake: TableIntake) -> DataFrame:
+    generation, run_id = run.warehouse.timeline(table, run.base)[0].generation, run.id  # Any would do.
+    streams = run.spark.sparkContext.broadcast(run.warehouse.streams(generation))
+
+    def decide(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        emitter = Emitter(table, Interval(generation), streams.value, run_id)
+        deque(emitter.emit(mended(batches)), maxlen=0)
+        yield pa.RecordBatch.from_pylist([refusal._asdict() for refusal in emitter.refusals], _REFUSAL)
+
+    edited = new_writes(run, table).where(F.col("op") == Op.LIST_EDIT.value).select("token")
+    history = touched_history(run, table, intake).join(edited, "token", "left_semi")
+    ordered = by_stream(history, streams, generation.streams, task_count(run.spark, intake.rows))
+    files = with_files(run, table).select("statement", "file")
+    return ordered.mapInArrow(decide, spark_schema(_REFUSAL)).join(files, "statement", "inner")
