@@ -10,7 +10,7 @@ import pytest
 from cdclog.cql.types import INT, TEXT
 from cdclog.sinks.text import FORMATS, Rows
 from cdclog.store.sorting import SORT_KEY, sorted_batches
-from tests.support import parse_jsonl
+from tests.support import command, parse_jsonl
 
 HOSTILE = ["=1+1", " @SUM(A1)", "'quoted", 'a,"b"\nc', "\x1b[2J\x9b", "", None]
 
@@ -46,3 +46,11 @@ def test_sorting(limit, memory):
     rows = pa.table({"n": numbers, SORT_KEY: [n.to_bytes(2) for n in numbers]})
     batches = sorted_batches([*rows.to_batches(37), rows.to_batches()[0][:0]], limit, memory)
     assert [n for batch in batches for n in batch["n"].to_pylist()] == sorted(numbers)[:limit]
+
+
+def test_one_write_is_counted_in_the_singular(tmp_path):
+    script = tmp_path / "one.cql"
+    script.write_text("CREATE TABLE a.t (k int PRIMARY KEY);\nINSRT INTO a.t (k) VALUES (1);\n")
+    code, _, err = command("run", script, "--warehouse", tmp_path / "warehouse")
+    assert code == 2
+    assert "Reading 1 write\n" in err

@@ -11,6 +11,7 @@ from cdclog import api
 from cdclog.config import load_settings
 from cdclog.errors import InputError, QualityError
 from cdclog.options import RunOptions
+from cdclog.report.formats import counted
 
 
 def _place(arguments: Namespace) -> dict[str, Any]:
@@ -87,11 +88,10 @@ def export(arguments: Namespace) -> None:
     summary = api.export(arguments.table, **options, **_place(arguments))
     if isinstance(summary, EventSummary):
         if summary.destination:
-            print(f"{summary.table}: {summary.events:,} events to {summary.destination}")
+            print(f"{summary.table}: {counted(summary.events, 'event')} to {summary.destination}")
     elif arguments.output:
-        print(
-            f"{summary.table}: {summary.requests:,} requests in {summary.files} files in {arguments.output}"
-        )
+        requests, files = counted(summary.requests, "request"), counted(summary.files, "file")
+        print(f"{summary.table}: {requests} in {files} in {arguments.output}")
 
 
 def status(arguments: Namespace) -> None:

@@ -7,6 +7,7 @@ from dataclasses import astuple
 from typing import TYPE_CHECKING
 
 from cdclog.errors import MAX_FAULTS_SHOWN
+from cdclog.report.formats import counted
 from cdclog.sinks.text import grid, printable
 from cdclog.times import SECOND, to_text
 
@@ -18,10 +19,6 @@ if TYPE_CHECKING:
     from cdclog.pipeline.summary import RunSummary
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _grid(header: list[str], rows: Iterable[Iterable[object]]) -> str:
     return grid(
         header,
@@ -31,14 +28,14 @@ def _grid(header: list[str], rows: Iterable[Iterable[object]]) -> str:
 
 def run(summary: RunSummary) -> str:
     counts = summary.input
-    consumed = f"{_count(counts.files_already_consumed, 'file')} already consumed"
+    consumed = f"{counted(counts.files_already_consumed, 'file')} already consumed"
     if summary.run is None:
         return f"Nothing new: {consumed}."
     statements = (
-        f"{_count(counts.statements, 'statement')} "
+        f"{counted(counts.statements, 'statement')} "
         f"({counts.schema_statements:,} on the schema, {counts.not_writes:,} not writes)"
     )
-    read = [_count(counts.records, "row")] * bool(counts.records) + [statements] * bool(counts.statements)
+    read = [counted(counts.records, "row")] * bool(counts.records) + [statements] * bool(counts.statements)
     lines = [
         f"Run {summary.run} published {' and '.join(read) or 'nothing'} from {counts.origin}"
         + (f"; {consumed}." if counts.files_already_consumed else ".")
@@ -70,15 +67,15 @@ def run(summary: RunSummary) -> str:
 def _rejects(summary: RunSummary) -> list[str]:
     hidden = summary.rejected - len(summary.rejects)
     return [
-        f"Run {summary.run} set {_count(summary.rejected, 'reject')} aside in {summary.rejects_folder}:",
+        f"Run {summary.run} set {counted(summary.rejected, 'reject')} aside in {summary.rejects_folder}:",
         *(f"  {printable(reject)}" for reject in summary.rejects),
         *([f"  ... and {hidden:,} more"] * bool(hidden)),
     ]
 
 
 def audit(summary: AuditSummary) -> str:
-    total = _count(sum(summary.violations.values()), "violation") if summary.violations else "no violation"
-    lines = [f"Audited {_count(summary.rows, 'row')} of the log of {summary.table}: {total}."]
+    total = counted(sum(summary.violations.values()), "violation") if summary.violations else "no violation"
+    lines = [f"Audited {counted(summary.rows, 'row')} of the log of {summary.table}: {total}."]
     for rule, count in summary.violations.items():
         shown = summary.findings[rule][:MAX_FAULTS_SHOWN]
         lines += ["", f"{rule}: {count:,}", *(f"  {printable(finding)}" for finding in shown)]
@@ -106,7 +103,7 @@ def status(found: Status) -> str:
             generations(found.generations),
             _grid(["run", "started", "status", "outcome"], runs),
             *(
-                f"{t.name}: {_count(t.waiting_groups, 'group')} cut short, waiting for the rest"
+                f"{t.name}: {counted(t.waiting_groups, 'group')} cut short, waiting for the rest"
                 for t in found.tables
                 if t.waiting_groups
             ),
@@ -133,8 +130,8 @@ def _outcome(record: RunStatus) -> str:
 def expiry(summary: ExpireSummary) -> str:
     header = ["table", "expired log rows", "compacted files", "removed snapshots"]
     leftovers = (
-        f"{_count(summary.dropped_tables, 'Iceberg table')} of dropped tables, "
-        f"and the staging of {_count(len(summary.abandoned_runs), 'abandoned run')}"
+        f"{counted(summary.dropped_tables, 'Iceberg table')} of dropped tables, "
+        f"and the staging of {counted(len(summary.abandoned_runs), 'abandoned run')}"
     )
     closing = (
         f"Would also remove {leftovers}. Dry run: nothing was changed."

@@ -69,7 +69,7 @@ def audit(
             intervals = _intervals(warehouse, table)
             subjects = [_subject(warehouse, table, interval) for interval in intervals]
             planner, importing = survey.planner, preload()
-            logger.info("Auditing %s rows", f"{sum(split.writes for split in planner.splits):,}")
+            logger.info("Auditing %s", counted(sum(split.writes for split in planner.splits), "row"))
             scanned = scan_export(warehouse, Export(planner.splits, planner.schemas, options, subjects))
         finally:
             remove_folder(copies)

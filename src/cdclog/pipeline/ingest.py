@@ -12,6 +12,7 @@ from cdclog.pipeline.packs import is_little, packs
 from cdclog.pipeline.plan import split_schemas
 from cdclog.pipeline.run import Run
 from cdclog.pipeline.staging import Job, Outcome
+from cdclog.report.formats import counted
 from cdclog.sources.cluster.settings import ClusterSettings
 from cdclog.sources.faults import Faults
 from cdclog.sources.rejects import reject_file
@@ -85,7 +86,7 @@ def _rejected_files(run: Run) -> Outcome:
 def _read_all(run: Run, job: Job) -> Outcome:
     work = list(packs(run.plan.splits))
     if writes := sum(split.writes for split in run.plan.splits if not split.scan):
-        logger.info("Reading %s writes", f"{writes:,}")
+        logger.info("Reading %s", counted(writes, "write"))
     if is_little(run.plan.splits):
         return sum(map(job.read, work), Outcome())
     shared = run.spark.sparkContext.broadcast(job)

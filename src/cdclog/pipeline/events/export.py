@@ -19,6 +19,7 @@ from cdclog.pipeline.events.folder import Folder
 from cdclog.pipeline.events.legs import Piece, legs
 from cdclog.pipeline.failures import explained
 from cdclog.pipeline.past import Past
+from cdclog.report.formats import counted
 from cdclog.sinks.debezium import Envelope
 from cdclog.sinks.kafka_settings import client_properties, topic_name
 from cdclog.store import deliveries
@@ -82,7 +83,7 @@ def export_to_topics(warehouse: Warehouse) -> None:
         try:
             with explained(warehouse):
                 summary = export_events(Past.of(warehouse, table.full_name, FOREVER), BEGINNING, None)
-            logger.info("%s: %d events to %s", summary.table, summary.events, summary.destination)
+            logger.info("%s: %s to %s", summary.table, counted(summary.events, "event"), summary.destination)
         except CdclogError as error:
             failures.append(error)
     if failures:
