@@ -83,9 +83,12 @@ def _describes_a_log(declared: Schema, statement: syntax.SchemaChange, keyspace:
     )
 
 
-def with_cdc(schema: Schema, table: Table, cdc: CdcOptions) -> Schema:
-    """As ALTER TABLE does."""
-    return _with_checked(schema, table.followed_by(replace(table.current, cdc=cdc)), 0)
+def with_cdc(schema: Schema, table: Table, cdc: CdcOptions, has_writes: bool) -> Schema:
+    """As ALTER TABLE does. `has_writes` says whether any may belong to the version that this ends."""
+    ended = replace(
+        table, versions=(*table.versions[:-1], replace(table.current, may_have_writes=has_writes))
+    )
+    return _with_checked(schema, ended.followed_by(replace(table.current, cdc=cdc)), 0)
 
 
 def _has_been_through(stored: Table, declared: Table) -> bool:

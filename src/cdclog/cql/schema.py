@@ -56,6 +56,7 @@ class Version:
     default_ttl: int = 0
     compact: bool = False
     epoch: int = 0  # how many times the table has been truncated
+    may_have_writes: bool = field(default=True, compare=False)
 
     @cached_property
     def by_name(self) -> dict[str, Column]:

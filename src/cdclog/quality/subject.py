@@ -93,9 +93,11 @@ class Subject:
         That takes a version with CDC off or with hidden keys; or one without images, whose published
         groups a later run does not restate. TRUNCATE ends its influence.
         """
-        is_silent = ~self.is_logged | ~self.shows_keys | self.has_hidden_writes
+        is_silent = ~self.is_logged | ~self.shows_keys
         if self.published_until is not None:
             is_silent |= ~(self.has_pre_images | self.has_post_images)
+        # A run's options start a new version, often before the old one has had a write.
+        is_silent = is_silent & self.versions_where(lambda v: v.may_have_writes) | self.has_hidden_writes
         return np.isin(self.epochs, self.epochs[is_silent])
 
     def may_be_published(self, micros: Ints) -> Bools:

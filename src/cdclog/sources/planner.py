@@ -12,7 +12,7 @@ from typing import IO
 from cdclog.cql import ddl, syntax
 from cdclog.cql.lexer import CqlError
 from cdclog.cql.parser import parse
-from cdclog.cql.schema import Schema
+from cdclog.cql.schema import Schema, Table
 from cdclog.cql.script import Place, open_statement, skip_gap
 from cdclog.errors import MAX_FAULTS_SHOWN, InputError
 from cdclog.options import RunOptions
@@ -40,6 +40,9 @@ class Planner:
     schema_changes: int = 0
     not_writes: int = 0
     declared: Schema | None = None  # set while a schema file is read
+
+    def __post_init__(self) -> None:
+        self._base = self.schema
 
     def scan(
         self, source: Source, stream: IO[bytes], mark: Bookmark, clock: int, is_final: bool
@@ -102,7 +105,13 @@ class Planner:
             cdc = replace(table.current.cdc, **wanted)  # type: ignore[arg-type]
             cdc = replace(cdc, enabled=cdc.enabled or bool(wanted) or not table.log_version)
             if cdc != table.current.cdc:
-                self.schema = ddl.with_cdc(self.schema, table, cdc)
+                self.schema = ddl.with_cdc(self.schema, table, cdc, self._may_have_writes(table))
+
+    def _may_have_writes(self, table: Table) -> bool:
+        seen = (schema.tables.get(table.full_name) for schema in (self._base, *self.schemas[-1:]))
+        return any(
+            other and (other.id, len(other.versions)) == (table.id, len(table.versions)) for other in seen
+        )
 
     def _take(
         self, source: Source, text: bytes, stretches: list[Stretch], mark: Bookmark, clock: int
