@@ -90,4 +90,4 @@ def test_jars_that_cannot_be_fetched_give_one_line(site, tmp_path):
     done = subprocess.run([*CDCLOG, *words], cwd=tmp_path, capture_output=True, text=True, check=False)
     [complaint] = [line for line in done.stderr.splitlines() if not line.startswith("[")]
     assert done.returncode == 3
-    assert complaint.startswith("cdclog: Spark could not fetch its Iceberg jars")
+    assert complaint.startswith("cdclog: Spark could not fetch its jars")
