@@ -4,6 +4,7 @@ import gzip
 import os
 import subprocess
 import sys
+import time
 from itertools import pairwise
 
 import pytest
@@ -13,6 +14,7 @@ from cdclog.config import Settings
 from cdclog.options import RunOptions
 from cdclog.pipeline.ingest import ingest
 from cdclog.pipeline.plan import NothingNew, plan
+from cdclog.pipeline.survey import Survey
 from cdclog.sources import splits
 from cdclog.sources.files import find_files
 from cdclog.store.ledger import Ledger
@@ -179,3 +181,12 @@ def test_a_warehouse_of_a_newer_format_is_refused(warehouse):
 def test_reading_a_missing_warehouse_creates_nothing(tmp_path):
     assert command("show", "--warehouse", tmp_path / "typo")[0] == 2
     assert not (tmp_path / "typo").exists()
+
+
+def test_the_plan_stage_is_timed_from_before_it_reads_the_files(tmp_path, monkeypatch):
+    reading_at, read_all = [], Survey.read_all
+    monkeypatch.setattr(Survey, "read_all", lambda *given: reading_at.append(time.time()) or read_all(*given))
+    (tmp_path / "a.cql").write_text("CREATE TABLE ks.t (k int PRIMARY KEY);")
+    with Warehouse(Settings(warehouse=tmp_path / "warehouse"), create=True) as warehouse:
+        [timing] = plan(warehouse, [str(tmp_path / "a.cql")]).timings()
+    assert timing.started <= reading_at[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -36,7 +37,7 @@ def plan(
 ) -> Run | NothingNew:
     holds_lock = warehouse.is_locked_here
     with warehouse.locked():
-        runs = Runs(warehouse)
+        runs, started = Runs(warehouse), time.time()
         if unfinished := runs.unfinished():
             raise PlatformError(
                 f"run {unfinished.id} was interrupted while publishing, and must be finished first"
@@ -60,7 +61,7 @@ def plan(
             # Whatever becomes of the run, the timestamps given to these statements stand.
             survey.ledger.record(survey.ledger.taken.values(), consumed=False)
             run = Run(warehouse, runs.begin(holds_lock))
-        with run.stage("plan"):
+        with run.stage("plan", since=started):
             if fault:
                 raise fault
             open_bounds = warehouse.settings.open_bounds == "explicit"

@@ -176,9 +176,9 @@ class Run:
         return sorted(found, key=lambda timing: timing.started)
 
     @contextmanager
-    def stage(self, name: str, generation: Generation | None = None) -> Iterator[None]:
+    def stage(self, name: str, generation: Generation | None = None, since: float = 0) -> Iterator[None]:
         """Times a stage, refuses to go on with a stale run, and records a failure for `status` to show."""
-        runs, started = Runs(self.warehouse), time.time()
+        runs, started = Runs(self.warehouse), since or time.time()
         try:
             with explained(self.warehouse):
                 record = self.record
