@@ -21,6 +21,8 @@ from cdclog.store.data_files import log_writer
 
 Batches = Iterable[pa.RecordBatch]
 
+_ROW_GROUP_BYTES = 16 * 2**20  # at least, in memory
+
 
 @dataclass(frozen=True)
 class LogFiles:
@@ -44,14 +46,25 @@ class LogFiles:
                 if kind not in files:
                     sink = stack.enter_context(written_whole(f"{self.folder}/{kind}-{task:05}.parquet"))
                     files[kind] = stack.enter_context(log_writer(sink, self.schema, keys))
-                files[kind].write_batch(rows)
+                files[kind].write_table(rows)
         return iter(())
 
 
-def _by_kind(batches: Batches) -> Iterator[tuple[str, pa.RecordBatch]]:
-    for rows in batches:
+def _by_kind(batches: Batches) -> Iterator[tuple[str, pa.Table]]:
+    for rows in _row_groups(batches):
         if rows[OPERATION].null_count:
             yield RETRACTIONS, rows.filter(rows[OPERATION].is_null())
             rows = rows.filter(rows[OPERATION].is_valid())
         if len(rows):
             yield "rows", rows
+
+
+def _row_groups(batches: Batches) -> Iterator[pa.Table]:
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        if (size := size + batch.nbytes) >= _ROW_GROUP_BYTES:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)

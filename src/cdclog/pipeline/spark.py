@@ -29,6 +29,9 @@ R = TypeVar("R")
 
 ROWS_PER_TASK = 1_000_000
 _ROWS_WORTH_A_TASK = 20_000
+# Spark sizes an Arrow batch after each row, and walks back over a list column's nulls to do so. With a
+# collection that is seldom written, a batch's cost grows with the square of this.
+_ARROW_BATCH_ROWS = "2048"
 _MAX_LOG_BYTES = 10 * 2**20
 
 logger = logging.getLogger(__name__)
@@ -94,7 +97,10 @@ def _application(warehouse: Warehouse) -> SparkSession:
 
 
 def _build(warehouse: Warehouse, master: str) -> SparkSession:
-    conf = {"spark.ui.showConsoleProgress": "false", "spark.sql.execution.arrow.maxRecordsPerBatch": "65536"}
+    conf = {
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.execution.arrow.maxRecordsPerBatch": _ARROW_BATCH_ROWS,
+    }
     if master.startswith("local"):
         conf |= {
             "spark.ui.enabled": "false",
