@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
-from pyspark import Accumulator, AccumulatorParam, Broadcast, TaskContext
+from pyspark import Accumulator, AccumulatorParam, Broadcast
 from pyspark.sql import functions as F
 
 from cdclog.cql.schema import Table
@@ -21,7 +21,7 @@ from cdclog.pipeline.history import touched_history
 from cdclog.pipeline.intake import TableIntake
 from cdclog.pipeline.log_files import LogFiles
 from cdclog.pipeline.run import Emitted, Run
-from cdclog.pipeline.spark import concurrently, spark_schema, task_count
+from cdclog.pipeline.spark import concurrently, spark_schema, task_count, task_number
 from cdclog.sources.faults import Faults
 from cdclog.sources.originals import Originals
 from cdclog.sources.rejects import reject_file
@@ -81,7 +81,7 @@ def _emit_table(
     def compute(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         emitter = Emitter(table, interval, streams.value, run_id, stored.watermark, open_bounds)
         yield from emitter.emit(batches)
-        task = context.partitionId() if (context := TaskContext.get()) else 0
+        task = task_number()
         with reject_file(rejects or "", f"refused-{table.id}-{generation.id}-{task}") as keep:
             faults = Faults(keep if rejects else None)
             for refusal in sorted(emitter.refusals):

@@ -6,7 +6,6 @@ import pickle
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
-from pyspark import TaskContext
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -17,7 +16,7 @@ from cdclog.log.layout import STREAM
 from cdclog.pipeline.batches import mended
 from cdclog.pipeline.history import new_writes
 from cdclog.pipeline.run import Run
-from cdclog.pipeline.spark import read_parquet, task_count
+from cdclog.pipeline.spark import read_parquet, task_count, task_number
 from cdclog.pipeline.staging import Job, Outcome
 from cdclog.sources.loose import joined, loose_schema
 from cdclog.sources.reader import Piece
@@ -40,8 +39,7 @@ def gather(run: Run, job: Job, table: Table, so_far: Outcome) -> tuple[Outcome, 
             yield from (Piece(table, writes), Piece(table, rest, is_loose=True))
 
     def stage(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        task = TaskContext.get()
-        outcome = job.stage(pieces(batches), f"gathered-{task.partitionId() if task else 0}", "cut")
+        outcome = job.stage(pieces(batches), f"gathered-{task_number()}", "cut")
         yield pa.record_batch({"outcome": [pickle.dumps(outcome)]})
 
     results = (

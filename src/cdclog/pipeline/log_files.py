@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
 from cdclog.cql.schema import Table
@@ -16,6 +15,7 @@ from cdclog.locations import remove_folder
 from cdclog.log.public import OPERATION
 from cdclog.pipeline.batches import mended
 from cdclog.pipeline.run import RETRACTIONS
+from cdclog.pipeline.spark import task_number
 from cdclog.sources.files import written_whole
 from cdclog.store.data_files import log_writer
 
@@ -38,7 +38,7 @@ class LogFiles:
         rows.mapInArrow(lambda batches: self._write_task(to_log(mended(batches))), "no_rows int").collect()
 
     def _write_task(self, batches: Batches) -> Batches:
-        task = context.partitionId() if (context := TaskContext.get()) else 0
+        task = task_number()
         keys = [column.name for column in self.table.log_columns if column.is_key]
         with ExitStack() as stack:
             files: dict[str, pq.ParquetWriter] = {}

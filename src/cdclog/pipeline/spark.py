@@ -13,7 +13,7 @@ from typing import TypeVar
 from urllib.parse import quote
 
 import pyarrow as pa
-from pyspark import SparkConf, SparkContext
+from pyspark import SparkConf, SparkContext, TaskContext
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
@@ -150,6 +150,11 @@ def task_count(spark: SparkSession, rows: int) -> int:
     if rows < cores * _ROWS_WORTH_A_TASK:
         return rows // _ROWS_WORTH_A_TASK or 1
     return -(-rows // (cores * ROWS_PER_TASK)) * cores
+
+
+def task_number() -> int:
+    """The same for every attempt at the running task."""
+    return context.partitionId() if (context := TaskContext.get()) else 0
 
 
 def spark_schema(schema: pa.Schema) -> StructType:
