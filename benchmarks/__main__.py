@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import results
 from benchmarks.agreement import require_same_rows
 from benchmarks.cases import Bench
-from benchmarks.measure import Sample, measured, typical
+from benchmarks.measure import Sample, measured
 
 
 def main() -> None:
@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="a factor for every size")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--once", nargs="+", choices=names, default=[], metavar="CASE", help="not repeated")
-    parser.add_argument("--output", type=Path, default=Path("bench-results"), help="for the tables and chart")
+    parser.add_argument("--output", type=Path, default=Path("bench-results"), help="for the results")
     arguments = parser.parse_args()
     if "show" in arguments.cases and "base" not in arguments.cases:
         parser.error("the case show reads the log of the case base")
@@ -41,9 +41,7 @@ def main() -> None:
                 if name in arguments.cases and not (round_ and name in arguments.once):
                     samples[name].append(sample := case())
                     print(f"{name}: {sample.seconds:.1f} s {sample.stages or ''}", file=sys.stderr)
-                    medians = {name: typical(own) for name, own in samples.items()}
-                    (arguments.output / "results.md").write_text(results.tables(medians))
-                    (arguments.output / "stages.svg").write_text(results.chart(medians))
+                    results.write(samples, arguments.output)
             if not round_ and {"window", "base"} <= set(samples):
                 rows = require_same_rows(bench.folder / "out" / "window", bench.folder / "out" / "base")
                 print(f"The window job and cdclog give the same {rows:,} rows.", file=sys.stderr)

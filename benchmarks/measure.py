@@ -22,6 +22,7 @@ class Sample:
     writes: int = 0
     stages: dict[str, float] = field(default_factory=dict)
     megabytes: dict[str, float] = field(default_factory=dict)  # the peak of each kind of process
+    cores: float = 0  # how many were busy, on average
     output: str = ""
 
 
@@ -32,7 +33,7 @@ def measured(*arguments: object) -> Sample:
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started = time.monotonic()
         process = subprocess.Popen(command, stdout=out, stderr=err)
-        family, looks = set(), 0
+        family, looks, cpu_seconds = set(), 0, {}
         while process.poll() is None:
             with suppress(psutil.Error):
                 if not looks % 4:  # Finding children is the costly part.
@@ -42,6 +43,7 @@ def measured(*arguments: object) -> Sample:
                     kind = "driver" if member.pid == process.pid else "worker"
                     kind = "JVM" if member.name() == "java" else kind
                     peaks[kind] = max(peaks[kind], member.memory_info().rss / 2**20)
+                    cpu_seconds[member.pid] = (times := member.cpu_times()).user + times.system
             looks += 1
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_PAUSE if looks > 20 else _PAUSE / 10)
@@ -51,7 +53,9 @@ def measured(*arguments: object) -> Sample:
         err.seek(0)
         if process.returncode:
             sys.exit(f"{' '.join(command)} failed:\n{err.read()}")
-        return Sample(seconds, megabytes=dict(peaks), output=out.read())
+        return Sample(
+            seconds, megabytes=dict(peaks), cores=sum(cpu_seconds.values()) / seconds, output=out.read()
+        )
 
 
 def typical(samples: list[Sample]) -> Sample:
@@ -62,4 +66,5 @@ def typical(samples: list[Sample]) -> Sample:
         first.writes,
         {name: statistics.median(sample.stages[name] for sample in samples) for name in first.stages},
         {kind: max(sample.megabytes.get(kind, 0) for sample in samples) for kind in first.megabytes},
+        statistics.median(sample.cores for sample in samples),
     )

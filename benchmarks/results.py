@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from html import escape
+from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.measure import Sample
+from benchmarks.measure import Sample, typical
 
 _STAGES = ("plan", "ingest", "emit", "check", "publish")
 _PROCESSES = ("JVM", "worker", "driver")
@@ -19,8 +22,7 @@ class Ratio(NamedTuple):
     aim: float | None
     stage: str | None = None  # None compares whole processes
 
-    def of(self, samples: dict[str, Sample]) -> float:
-        ours, theirs = samples[self.case], samples[self.reference]
+    def of(self, ours: Sample, theirs: Sample) -> float:
         return (
             ours.stages[self.stage] / theirs.stages[self.stage]
             if self.stage
@@ -47,27 +49,42 @@ RATIOS = [
 ]
 
 
-def _known(samples: dict[str, Sample]) -> list[tuple[Ratio, float]]:
-    return [(ratio, ratio.of(samples)) for ratio in RATIOS if {ratio.case, ratio.reference} <= set(samples)]
+def write(rounds: dict[str, list[Sample]], folder: Path) -> None:
+    medians = {name: typical(samples) for name, samples in rounds.items()}
+    (folder / "results.md").write_text("\n".join([*_ratios(rounds), "", *_cases(medians), ""]))
+    (folder / "stages.svg").write_text(_chart(medians))
+    (folder / "samples.json").write_text(json.dumps(rounds, default=asdict, indent=1))
 
 
-def tables(samples: dict[str, Sample]) -> str:
-    ratios = [
-        (r.label, f"{value:.2f}" + " (missed)" * (value > (r.aim or value)), f"{r.aim:g}" if r.aim else "")
-        for r, value in _known(samples)
-    ]
+def _ratios(rounds: dict[str, list[Sample]]) -> Iterator[str]:
+    def row(ratio: Ratio) -> tuple[str, ...]:
+        ours, theirs = rounds[ratio.case], rounds[ratio.reference]
+        value = ratio.of(typical(ours), typical(theirs))
+        return (
+            ratio.label,
+            f"{value:.2f}" + " (missed)" * (value > (ratio.aim or value)),
+            f"{ratio.aim:g}" if ratio.aim else "",
+            ", ".join(f"{own:.2f}" for own in map(ratio.of, ours, theirs)),
+        )
+
+    known = (ratio for ratio in RATIOS if {ratio.case, ratio.reference} <= set(rounds))
+    return _table(("Ratio of times", "Of the medians", "Aim", "In each round"), map(row, known))
+
+
+def _cases(samples: dict[str, Sample]) -> Iterator[str]:
     cases = [
         (
             name,
             f"{sample.seconds:.1f}",
             f"{round(sample.writes / sample.seconds, -2):,.0f}" if sample.writes >= 10_000 else "",
             *(f"{sample.stages[stage]:.1f}" if stage in sample.stages else "" for stage in _STAGES),
+            f"{sample.cores:.1f}",
             *(f"{sample.megabytes[kind]:,.0f}" if kind in sample.megabytes else "" for kind in _PROCESSES),
         )
         for name, sample in samples.items()
     ]
-    header = ("Case", "Seconds", "Writes a second", *_STAGES, *(f"{kind}, MB" for kind in _PROCESSES))
-    return "\n".join([*_table(("Ratio of times", "Measured", "Aim"), ratios), "", *_table(header, cases), ""])
+    header = ("Case", "Seconds", "Writes a second", *_STAGES, "Cores busy")
+    return _table((*header, *(f"{kind}, MB" for kind in _PROCESSES)), cases)
 
 
 def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> Iterator[str]:
@@ -75,7 +92,7 @@ def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> Iterator
         yield f"| {' | '.join(cells)} |"
 
 
-def chart(samples: dict[str, Sample]) -> str:
+def _chart(samples: dict[str, Sample]) -> str:
     """The cases of the base size, each as a bar of its stages."""
     shown = {
         name: samples[name]
