@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
@@ -18,7 +17,7 @@ from cdclog.log.state import Query, select_all, state_columns
 from cdclog.pipeline.batches import mended
 from cdclog.pipeline.past import Past
 from cdclog.pipeline.read import LogScan
-from cdclog.pipeline.spark import column, read_parquet, session, spark_schema, task_count
+from cdclog.pipeline.spark import column, read_parquet, session, spark_schema, task_count, task_number
 from cdclog.store.iceberg import IcebergTable
 from cdclog.store.scan import Test, snapshot_id
 from cdclog.store.warehouse import Pin, Warehouse
@@ -66,9 +65,7 @@ def for_each_part(past: Past, work: Callable[[int, Iterable[pa.RecordBatch]], in
     """Gives each task's number and its share of the partitions to `work`, and returns what that returns."""
 
     def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        context = TaskContext.get()
-        assert context
-        yield pa.record_batch({"result": [work(context.partitionId(), mended(batches))]})
+        yield pa.record_batch({"result": [work(task_number(), mended(batches))]})
 
     return [row.result for row in _writes(past).mapInArrow(task, "result long").collect()]
 

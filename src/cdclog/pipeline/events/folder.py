@@ -52,15 +52,11 @@ class Folder:
         if not piece.stored.writes or piece.stored.writes.rows < WRITES_WORTH_SPARK:
             return self._write(attempt, 0, piece.leg.events(piece.writes()))
 
-        from pyspark import TaskContext
-
         from cdclog.pipeline.events.tasks import from_events
-        from cdclog.pipeline.spark import session
+        from cdclog.pipeline.spark import session, task_number
 
         def write_part(events: Iterator[RowEvents]) -> Iterator[pa.RecordBatch]:
-            context = TaskContext.get()
-            assert context
-            yield pa.record_batch({"events": [self._write(attempt, context.partitionId(), events)]})
+            yield pa.record_batch({"events": [self._write(attempt, task_number(), events)]})
 
         counts = from_events(session(piece.warehouse), piece, write_part, "events long")
         return sum(row.events for row in counts.collect())
