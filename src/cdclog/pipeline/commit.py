@@ -28,12 +28,11 @@ def commit_all(
 ) -> list[tuple[Pin | None, Pin | None]]:
     """Returns where each table's writes and its log now stand."""
     spark, intake = run.spark, run.intake()
-    for table in tables:
-        IcebergTable(spark, writes_identifier(table)).create_namespace()
-        if table.log_version:
-            IcebergTable(spark, log_identifier(table)).create_namespace()
+    one_per_keyspace = {table.keyspace: log_identifier(table) for table in tables if table.log_version}
+    private = [*map(writes_identifier, tables), *renames.values()]
+    for identifier in (*private[:1], *one_per_keyspace.values()):
+        IcebergTable(spark, identifier).create_namespace()
     for old, new in renames.items():
-        IcebergTable(spark, new).create_namespace()
         IcebergTable(spark, old).rename(new)
     emitted = {generation: run.emitted(generation).tallies for generation in intake.generations}
 
