@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from cdclog.cql import syntax, timeuuids
 from cdclog.cql.lexer import CqlError
@@ -23,10 +23,12 @@ from cdclog.cql.types import (
     is_multi_cell,
     slot,
 )
+from cdclog.log.arrays import Ints
 from cdclog.log.deferred import ListEdit
 from cdclog.log.layout import Op, deleted_field, removed_field, value_field
 
 Fields = dict[str, Any]
+_Number = TypeVar("_Number", int, Ints)
 
 _NO_KEY = timeuuids.from_ticks(0, bytes(8))
 MAX_LIST_KEYS = 1 << 17
@@ -140,6 +142,11 @@ def makes_list_keys(edit: Edit) -> bool:
     return is_list and edit.action in (Action.ASSIGN, Action.ADD, Action.PREPEND) and bool(edit.value)
 
 
+def list_key_parts(number: _Number) -> tuple[_Number, _Number]:
+    """The ticks to add and the clock sequence that make a request's elements sort by their numbers."""
+    return number >> 14, 0x8000 | (number & 0x3FFF) ^ 0x80  # A timeuuid's last bytes compare as signed.
+
+
 class ListKeys:
     """Makes up list keys for one request. Their last six bytes are added once its digest is known."""
 
@@ -162,12 +169,10 @@ class ListKeys:
         ticks = timeuuids.ticks_of(
             PREPEND_MIRROR if self._is_snapshot and timestamp == SNAPSHOT_TIME else timestamp
         )
+        parts = map(list_key_parts, range(first, first + len(edit.value)))
         return [
-            {
-                "key": timeuuids.from_ticks(ticks + (n >> 14), (0x8000 | (n & 0x3FFF) ^ 0x80).to_bytes(2)),
-                "value": item,
-            }
-            for n, item in enumerate(edit.value, first)
+            {"key": timeuuids.from_ticks(ticks + extra, sequence.to_bytes(2)), "value": item}
+            for (extra, sequence), item in zip(parts, edit.value, strict=True)
         ]
 
 

@@ -22,7 +22,7 @@ from cdclog.options import RunOptions
 from cdclog.sources import columns
 from cdclog.sources.columns import Converted
 from cdclog.sources.drafts import BOUNDS, WRITES, Draft, as_batch, without_empties
-from cdclog.sources.edits import MAX_LIST_KEYS, PREPEND_MIRROR, SNAPSHOT_TIME
+from cdclog.sources.edits import MAX_LIST_KEYS, PREPEND_MIRROR, SNAPSHOT_TIME, list_key_parts
 from cdclog.sources.faults import Faults
 from cdclog.sources.sheets import Cells, folded
 from cdclog.sources.spellings import micros_of
@@ -195,8 +195,10 @@ def keyed_lists(
     counts: Ints, items: pa.Array, time: Ints, number: Ints, valid: Bools, type_: pa.DataType
 ) -> pa.Array:
     """Lists as maps. Each item comes with its write's timestamp, and its number in its request."""
-    sequence = arrays.big_endian((0x8000 | (number & 0x3FFF) ^ 0x80) << 48, 8)
-    keys = uuids.from_ticks(time * 10 + timeuuids.UNIX_EPOCH_TICKS + (number >> 14), sequence)
+    extra, sequence = list_key_parts(number)
+    keys = uuids.from_ticks(
+        time * 10 + timeuuids.UNIX_EPOCH_TICKS + extra, arrays.big_endian(sequence << 48, 8)
+    )
     entries = [pc.utf8_slice_codeunits(keys, 0, UNFINISHED_KEY_LENGTH), items]
     return arrays.nest(
         counts, arrays.struct(entries, np.ones(len(items), bool), type_.value_type), valid, type_
