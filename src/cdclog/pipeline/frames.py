@@ -89,10 +89,7 @@ def by_token(writes: DataFrame, table: Table, tasks: int) -> DataFrame:
 
 def published_rows(spark: SparkSession, warehouse: Warehouse, pin: Pin, tests: Sequence[Test]) -> DataFrame:
     """The pinned snapshot, which stays the same while later runs publish."""
-    reader = spark.read
-    if (snapshot := snapshot_id(pin, warehouse.settings.catalog)) is not None:
-        reader = reader.option("versionAsOf", snapshot)
-    rows = reader.table(IcebergTable(spark, pin.identifier).name)
+    rows = IcebergTable(spark, pin.identifier).read(snapshot_id(pin, warehouse.settings.catalog))
     for name, symbol, value in tests:
         operand = F.timestamp_micros(F.lit(value)) if name == public.WRITETIME else value
         rows = rows.where(_OPERATORS[symbol](column(name), operand))

@@ -22,6 +22,9 @@ RUN_PROPERTY = "cdclog.run"
 
 _BRANCH = "cdclog_publishing"
 _FILE_BYTES = 64 * 2**20
+# The least that a file weighs when a scan is divided. Each run leaves a small file, and Iceberg's 4 MB would
+# start a task for every four of them, which costs far more in Python than reading them does.
+_FILE_OPEN_BYTES = 512 * 2**10
 _PROPERTIES = {
     "format-version": "2",
     # Rows arrive in the order that they should be stored in.
@@ -93,8 +96,9 @@ class IcebergTable:
         if not catalog.namespaceExists(identifier.namespace()):
             catalog.createNamespace(identifier.namespace())
 
-    def read(self) -> DataFrame:
-        return self.spark.table(self.name)
+    def read(self, snapshot: int | None = None) -> DataFrame:
+        reader = self.spark.read.option("file-open-cost", _FILE_OPEN_BYTES)
+        return (reader if snapshot is None else reader.option("versionAsOf", snapshot)).table(self.name)
 
     def pin(self) -> Pin:
         table = self._java()
