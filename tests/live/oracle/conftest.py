@@ -1,10 +1,10 @@
-from collections import Counter
+from collections import Counter, defaultdict
 
 import pytest
 
 from tests.live.oracle.node import cassandra
 
-_TOTALS = Counter()
+_TOTALS = defaultdict(Counter)
 
 
 @pytest.fixture(scope="package")
@@ -15,12 +15,12 @@ def node(tmp_path_factory):
 
 @pytest.fixture
 def totals():
-    """What has been compared, for the end of the output."""
+    """What has been compared through each reader, for the end of the output."""
     return _TOTALS
 
 
 def pytest_terminal_summary(terminalreporter):
-    if _TOTALS:
-        terminalreporter.section("compared with Cassandra")
-        for name, count in sorted(_TOTALS.items()):
+    for reader, counts in _TOTALS.items():
+        terminalreporter.section(f"compared with Cassandra, through {reader}")
+        for name, count in sorted((+counts).items()):
             terminalreporter.line(f"{count:>8,} {name}")

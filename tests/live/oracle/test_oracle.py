@@ -1,42 +1,80 @@
 """cdclog and Apache Cassandra agree, but for what docs/replay.md lists."""
 
 import os
+from unittest import mock
 
 import pytest
 
+from cdclog.sources.bulk.reader import BulkReader
 from tests.live.oracle import constants, differences, verdicts
 from tests.live.oracle.mistakes import mistakes
 from tests.live.oracle.trial import Trial
 from tests.live.oracle.workloads import workload
+from tests.support import in_bulk
 
 SEEDS = range(int(os.environ.get("CDCLOG_TEST_EXAMPLES", 60)))
 
 
+@pytest.fixture(params=[False, True], ids=["grammar", "bulk"])
+def is_bulk(request):
+    """Each reader of CQL in turn."""
+    with in_bulk(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def counts(totals, is_bulk):
+    return totals["the bulk reader" if is_bulk else "the grammar"]
+
+
+@pytest.fixture
+def taken_in_bulk():
+    """For each text that the bulk reader sees, how many statements it does not leave to the grammar."""
+    read, taken = BulkReader.read, []
+
+    def counting(*arguments):
+        found, is_left = read(*arguments)
+        taken.append(int((~is_left).sum()))
+        return found, is_left
+
+    with mock.patch.object(BulkReader, "read", counting):
+        yield taken
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_writes(node, totals, seed):
+def test_random_writes(node, counts, is_bulk, taken_in_bulk, seed):
     trial = Trial(node, workload(seed, statements=400, conditional=seed % 4 == 3)).run()
-    totals.update(trial.counts, schemas=1)
+    counts.update(trial.counts, schemas=1)
+    counts["requests read in bulk"] += max(taken_in_bulk, default=0)
     assert trial.differences == []
     assert trial.counts["post-images"] > 0
+    assert bool(taken_in_bulk) == is_bulk
+
+
+def test_the_bulk_reader_takes_a_share(node, taken_in_bulk):
+    """Not of every workload: it leaves all the writes to a table with some kinds of key."""
+    with in_bulk():
+        Trial(node, workload(0, statements=400, conditional=False)).run()
+    assert max(taken_in_bulk) >= 20
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_mistakes(node, totals, seed):
+def test_random_mistakes(node, counts, seed):
     found = verdicts.of_scenario(node, mistakes(seed, size=100))
-    totals.update(found.counts)
+    counts.update(found.counts)
     assert found.differences == {}
     assert found.counts["verdicts"] >= 95
     assert found.counts["refused by both"] > 50
 
 
 @pytest.mark.parametrize("type_name", constants.TYPES)
-def test_constants(node, totals, type_name):
+def test_constants(node, counts, type_name):
     found = verdicts.of_constants(node, type_name)
-    totals.update(found.counts)
+    counts.update(found.counts)
     assert set(found.differences) == differences.OF_CONSTANTS.get(type_name, set()), found.differences
 
 
 def test_schema_statements(node, totals):
     found = verdicts.of_definitions(node)
-    totals.update(found.counts)
+    totals["the grammar"].update(found.counts)
     assert set(found.differences) == differences.OF_DEFINITIONS, found.differences
