@@ -52,7 +52,7 @@ def test_random_writes(node, counts, is_bulk, taken_in_bulk, seed):
 
 
 def test_the_bulk_reader_takes_a_share(node, taken_in_bulk):
-    """Not of every workload: it leaves all the writes to a table with some kinds of key."""
+    """Not of every workload: some have a set with a repeated element in every key, which it leaves."""
     with in_bulk():
         Trial(node, workload(0, statements=400, conditional=False)).run()
     assert max(taken_in_bulk) >= 20
