@@ -16,6 +16,7 @@ from benchmarks import workloads as w
 from benchmarks.measure import Sample, measured
 
 BASE, SMALL_RUN, TABLES = 5_000_000, 50_000, 60
+RUNS_A_DAY = 288  # The DAGs' default is a run every five minutes, and `expire` once a day.
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Bench:
             "60 tables": partial(self.tables, TABLES),
             "run 2": partial(self.after_small_runs, 1),
             "run 200": partial(self.after_small_runs, 199),
+            "unexpired": partial(self.after_small_runs, 199, RUNS_A_DAY),
         }
 
     def scaled(self, count: int) -> int:
@@ -139,9 +141,9 @@ class Bench:
         schema = self.schema(f"{count} tables", "".join(map(w.schema, names)))
         return self.run(self.fresh("other"), source, schema=schema)
 
-    def after_small_runs(self, runs: int) -> Sample:
+    def after_small_runs(self, runs: int, runs_per_expire: int = 50) -> Sample:
         runs, schema = self.scaled(runs), self.schema("base", w.schema())
-        earlier = partial(measured, "-m", "benchmarks.small_runs", runs, schema)
-        warehouse = self.restored(f"after {runs}", earlier)
+        earlier = partial(measured, "-m", "benchmarks.small_runs", runs, runs_per_expire, schema)
+        warehouse = self.restored(f"after {runs} by {runs_per_expire}", earlier)
         source = self.made(f"run {runs}.cql", partial(w.write_text, w.small_run(runs)))
         return self.run(warehouse, source)

@@ -42,6 +42,7 @@ RATIOS = [
     Ratio("50,000 writes on 10M / on 1M", "on 10M", "on 1M", 1.5),
     Ratio("The same, 1% late", "late on 10M", "late on 1M", 1.5),
     Ratio("200th small run / 2nd", "run 200", "run 2", 1.5),
+    Ratio("The same, with no `expire`", "unexpired", "run 2", None),
     Ratio("60 tables / one", "60 tables", "1 table", 5),
     Ratio("Demo / empty Spark application", "demo", "empty", 4),
     Ratio("--help / empty Spark application", "help", "empty", 0.1),
