@@ -8,7 +8,7 @@ from pyiceberg.schema import Schema, assign_fresh_schema_ids
 from cdclog.pipeline.in_memory import read_script
 from cdclog.store.data_files import log_fields, writes_fields
 from cdclog.store.field_ids import numbered
-from cdclog.store.warehouse import Pin, Stored
+from cdclog.store.published import Pin, Stored
 from tests.model import random_scenario
 
 

@@ -11,7 +11,8 @@ import cdclog
 from cdclog import InputError
 from cdclog.config import Settings
 from cdclog.pipeline.in_memory import read_script
-from cdclog.store.warehouse import Published, Stored, Warehouse
+from cdclog.store.published import Published, Stored
+from cdclog.store.warehouse import Warehouse
 from cdclog.times import BEGINNING, to_micros
 from tests.support import START, command
 

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from cdclog.pipeline.events.export import EventSummary
     from cdclog.pipeline.expire import ExpireSummary
     from cdclog.pipeline.export import ExportSummary
+    from cdclog.pipeline.relocate import RelocateSummary
+    from cdclog.pipeline.repair import RepairSummary
     from cdclog.pipeline.status import Status
     from cdclog.pipeline.summary import RunSummary
     from cdclog.store.warehouse import Warehouse
@@ -272,6 +274,23 @@ def expire(
         return expire(opened, dry_run)
 
 
+def repair(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> RepairSummary:
+    """Put the Iceberg tables back as they were published, after something else has changed them."""
+    from cdclog.pipeline.repair import repair
+
+    with open_warehouse(warehouse, config) as opened:
+        return repair(opened)
+
+
+def relocate(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> RelocateSummary:
+    """Adopt a warehouse that was moved, copied or restored to where the arguments and settings now point."""
+    from cdclog.pipeline.relocate import relocate
+    from cdclog.store.warehouse import Warehouse
+
+    with Warehouse(load_settings(warehouse, config), is_relocating=True) as opened:
+        return relocate(opened)
+
+
 def list_generations(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> list[Generation]:
     """The generations, oldest first."""
     with open_warehouse(warehouse, config, create=True) as opened:
@@ -292,6 +311,7 @@ def add_generation(
     """Start a generation, by default now: for the cluster from its topology, or for one table's tablets."""
     from cdclog.log import streams
     from cdclog.pipeline.generations import add_generations
+    from cdclog.pipeline.whole import restate
     from cdclog.sources.generation_exports import Imported
 
     # ScyllaDB keeps a generation's start in milliseconds.
@@ -311,6 +331,7 @@ def add_generation(
         origin, made = f"{tablets} tablets", streams.tablet_streams(micros, table, tablets)
     with open_warehouse(warehouse, config, create=True) as opened:
         add_generations(opened, [Imported(micros, table, made)], origin)
+        restate(opened)
         return next(g for g in opened.generations() if (g.start, g.table) == (micros, table))
 
 
@@ -319,6 +340,7 @@ def import_generations(
 ) -> list[Generation]:
     """Take generations from CSV or JSON exports of a cluster's tables. Returns those that were new."""
     from cdclog.pipeline.generations import add_generations
+    from cdclog.pipeline.whole import restate
     from cdclog.sources.files import find_files
     from cdclog.sources.generation_exports import read_generations
     from cdclog.store.warehouse import IMPORTED_ORIGIN
@@ -327,4 +349,6 @@ def import_generations(
         found = read_generations(
             (file.location for file in find_files(_paths(files), opened.root)), ignore_msb
         )
-        return add_generations(opened, found, IMPORTED_ORIGIN, replace_default=True)
+        added = add_generations(opened, found, IMPORTED_ORIGIN, replace_default=True)
+        restate(opened)
+        return added

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from cdclog import times
 from cdclog.errors import InputError, suggestion
 from cdclog.options import CHOICES, RunOptions
 
@@ -27,6 +28,7 @@ class Settings:
     schema: str | None = None
     options: RunOptions = field(default_factory=RunOptions)
     open_bounds: str = "omitted"
+    max_future: int | None = None  # microseconds; a write dated further ahead is bad input
     suites: str | None = None  # a folder of the user's own expectation suites
     catalog: dict[str, str] = field(default_factory=dict, repr=False)
     cluster: dict[str, str] = field(default_factory=dict, repr=False)  # checked when one is read
@@ -44,6 +46,10 @@ class Settings:
     airflow_parallelism: int = 2
     airflow_port: int = 8080
 
+    @property
+    def storage_location(self) -> str:
+        return (self.storage or str(self.warehouse)).rstrip("/")
+
 
 # Each key's type. A dict takes any keys; its values are passed on as text.
 _KEYS: dict[str, type] = {
@@ -54,6 +60,7 @@ _KEYS: dict[str, type] = {
     **dict.fromkeys(("table", "format", "preimage", "on_error", "timestamp_column", "null_marker"), str),
     **dict.fromkeys(("postimage", "null_deletes"), bool),
     "open_bounds": str,
+    "max_future": str,
     "suites": str,
     "catalog": dict,
     "cluster": dict,
@@ -162,6 +169,11 @@ def _checked(key: str, value: Any, folder: Path) -> Any:
         item = _expanded(item, key)
         return str(folder / Path(item).expanduser()) if key in _LOCATIONS and not is_uri(item) else item
 
+    if key == "max_future":
+        try:
+            return times.duration(text(value))
+        except ValueError as error:
+            raise ValueError(f"{key} {error}") from None
     if isinstance(value, dict):
         return {name: text(item) for name, item in _flattened(value)}
     if isinstance(value, list):

@@ -40,6 +40,18 @@ class PlatformError(CdclogError):
     exit_code = 3
 
 
+class StaleRunError(PlatformError):
+    """This run can no longer publish. Retrying a stage will not help, but a new run will."""
+
+
+class LostFilesError(StaleRunError):
+    """Something that the run wrote is gone or changed."""
+
+
+class DivergedError(PlatformError):
+    """An Iceberg table is not as the warehouse published it."""
+
+
 def suggestion(wrong: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """The end of a message about an unknown name."""
     by_lower_case = {name.lower(): name for name in known}

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import IO
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -17,9 +21,7 @@ from cdclog.errors import InputError
 
 
 def filesystem(location: str) -> tuple[fs.FileSystem, str]:
-    if location.startswith("file://"):
-        location = unquote(location.removeprefix("file://"))
-    if not is_uri(location):
+    if not is_uri(location := without_file_scheme(location)):
         return fs.LocalFileSystem(), location
     scheme, _, rest = location.partition("://")
     if is_s3(location) and (region := _s3_region()):
@@ -30,6 +32,16 @@ def filesystem(location: str) -> tuple[fs.FileSystem, str]:
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"cannot open {location}: {error}") from None
     return system, root.rstrip("/") + slash + path
+
+
+def without_file_scheme(location: str) -> str:
+    return unquote(location.removeprefix("file://")) if location.startswith("file://") else location
+
+
+def is_same_place(one: str, other: str) -> bool:
+    """However each is spelled, and through any symbolic link."""
+    plain = map(without_file_scheme, (one, other))
+    return len({for_spark(place) if is_uri(place) else os.path.realpath(place) for place in plain}) == 1
 
 
 def absolute(location: StrPath) -> str:
@@ -43,25 +55,46 @@ def remove_folder(location: str) -> None:
         system.delete_dir(path)
 
 
-def files_in(folder: str) -> dict[str, int]:
-    """The size of each finished file, by its name, in the order of their numbers."""
+def remove_file(location: str) -> None:
+    system, path = filesystem(location)
+    if system.get_file_info(path).is_file:
+        system.delete_file(path)
+
+
+def size_of(location: str) -> int | None:
+    """None if there is no such file."""
+    system, path = filesystem(location)
+    info = system.get_file_info(path)
+    return int(info.size) if info.is_file else None
+
+
+def exists(location: str) -> bool:
+    return size_of(location) is not None
+
+
+def names_in(folder: str) -> list[str]:
+    """Of its files and folders, but for hidden ones."""
     system, path = filesystem(folder)
     found = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
-    visible = [info for info in found if info.is_file and not info.base_name.startswith((".", "_"))]
-    visible.sort(key=lambda info: (len(info.base_name), info.base_name))
-    return {info.base_name: info.size for info in visible}
+    return sorted(info.base_name for info in found if not info.base_name.startswith((".", "_")))
 
 
-def move_files(targets: dict[str, str]) -> None:
-    """Takes each file's new location by its old one. An object store copies them, several at a time."""
+@contextmanager
+def written_whole(location: str) -> Iterator[IO[bytes]]:
+    """A file that appears, or is replaced, only once it is complete."""
+    system, path = filesystem(location)
+    folder, _, name = path.rpartition("/")
+    system.create_dir(folder)
+    partial = f"{folder}/.{name}.{uuid.uuid4().hex}"
+    with system.open_output_stream(partial, compression=None) as stream:
+        yield stream
+    system.move(partial, path)
 
-    def move(source: str, target: str) -> None:
-        system, path = filesystem(target)
-        system.create_dir(path.rpartition("/")[0])
-        system.move(filesystem(source)[1], path)
 
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(move, targets, targets.values()))
+def copy_file(source: str, target: str) -> None:
+    system, path = filesystem(source)
+    with system.open_input_stream(path, compression=None) as stream, written_whole(target) as copy:
+        shutil.copyfileobj(stream, copy, 2**23)
 
 
 def for_spark(location: str) -> str:
@@ -70,7 +103,7 @@ def for_spark(location: str) -> str:
 
 
 def from_spark(location: str) -> str:
-    return location.removeprefix("file:")
+    return re.sub(r"^file:/+", "/", location)
 
 
 def as_spark_glob(location: str) -> str:

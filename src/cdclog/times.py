@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from cdclog.errors import InputError
 
@@ -13,11 +14,30 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 BEGINNING = -(2**63)
 FOREVER = 2**63 - 1
 
+# A write dated further ahead of the clock than this is taken for a mistake.
+PLAUSIBLE_SKEW = 3600 * SECOND
+# So is one before the year 2000, where seconds and milliseconds land. Smaller numbers are counters.
+PLAUSIBLE_SINCE, _COUNTERS_UNTIL = 946_684_800 * SECOND, 10**9
+
+_UNITS = {"s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND, "d": 86_400 * SECOND}
+
 Moment = int | str | datetime
 
 
 def now() -> int:
     return time.time_ns() // 1000
+
+
+def is_implausibly_old(micros: Any) -> Any:
+    """Takes a number or an array."""
+    return (micros >= _COUNTERS_UNTIL) & (micros < PLAUSIBLE_SINCE)
+
+
+def duration(text: str) -> int:
+    """Microseconds, from text such as 90s, 15m, 1h or 7d."""
+    if not (found := re.fullmatch(r"([0-9]{1,7}) ?([smhd])", text.strip())):
+        raise ValueError(f"must be a number and one of the units s, m, h and d, such as '1h', not {text!r}")
+    return int(found[1]) * _UNITS[found[2]]
 
 
 def to_micros(moment: Moment) -> int:

@@ -14,7 +14,8 @@ from cdclog.sources.cluster.requests import Page
 from cdclog.sources.cluster.settings import ClusterSettings
 from cdclog.sources.reader import Reader
 from cdclog.store.ledger import Ledger
-from cdclog.store.warehouse import Published, Warehouse
+from cdclog.store.published import Published
+from cdclog.store.warehouse import Warehouse
 from tests.cluster.ring import Ring, timeuuid
 
 SECOND, DAY = 1_000_000, 86_400_000_000

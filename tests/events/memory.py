@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 from cdclog.config import Settings
 from cdclog.log.layout import writes_schema
 from cdclog.pipeline.in_memory import read_script
+from cdclog.store.published import Pin
 from cdclog.store.runs import Runs, RunStatus
-from cdclog.store.warehouse import Pin, Warehouse
+from cdclog.store.warehouse import Warehouse
 from tests.events.consumer import from_lines
 from tests.support import START, command, parse_jsonl
 

@@ -18,7 +18,8 @@ from cdclog.pipeline.survey import Survey
 from cdclog.sources import splits
 from cdclog.sources.files import find_files
 from cdclog.store.ledger import Ledger
-from cdclog.store.warehouse import FORMAT_VERSION, Published, Warehouse
+from cdclog.store.published import Published
+from cdclog.store.warehouse import FORMAT_VERSION, Warehouse
 from tests.support import command
 
 SCHEMA = "CREATE TABLE a.t (k int PRIMARY KEY, v text);\nUSE a;\n"
@@ -41,6 +42,7 @@ def consume(warehouse, *inputs, **options):
         return None
     Ledger(warehouse).record(run.plan.prefixes, consumed=True)
     Ledger(warehouse).record_files(run.plan.finished_files)
+    Ledger(warehouse).record_marks(run.plan.marks)
     warehouse.publish(Published(run.plan.schema, clock=run.plan.clock))
     texts = (split.text() for split in run.plan.splits)
     return b"".join(texts).decode()
@@ -55,7 +57,8 @@ def test_a_file_is_consumed_once_whatever_its_name(warehouse, tmp_path, padding)
     assert consume(warehouse, landing) == delete(1)
     (landing / "one.cql").rename(landing / "renamed.cql")
     assert consume(warehouse, landing) is None
-    (landing / "grown.cql").write_text(padding + SCHEMA + delete(1) + delete(2))
+    (landing / "twin.cql").unlink()
+    (landing / "renamed.cql").write_text(padding + SCHEMA + delete(1) + delete(2))
     assert consume(warehouse, landing) == delete(2)
 
 
@@ -80,7 +83,9 @@ def test_a_growing_csv_file_gives_each_row_once_also_after_it_is_compressed(ware
     file.write_text(text := 'k,v\n1,a\n2,"b\nc"\n')
     assert consume(warehouse, file) == '2,"b\nc"\n'
     (packed := tmp_path / "rows.csv.gz").write_bytes(gzip.compress(f"{text}3,d".encode()))
+    file.unlink()
     assert consume(warehouse, packed) == "3,d"
+    packed.unlink()
     file.write_text(f"{text}3,dd\n")
     with pytest.raises(InputError, match=r"rows.csv:5:4: this record has grown"):
         consume(warehouse, file)

@@ -6,19 +6,18 @@ import pytest
 
 from cdclog.pipeline import inspection
 from cdclog.pipeline.inspection import Target, inspect
+from cdclog.store.manifests import described
 from tests.model import random_scenario
 from tests.quality.faults import valid
 from tests.quality.staging import stage
 
 
 def violations(folder, staged, files):
-    for name in ("log", "writes"):
-        (folder / name).mkdir()
     for name, rows in files.items():
-        pq.write_table(rows, folder / "log" / f"{name}.snappy.parquet", row_group_size=3)
-    (folder / "log" / "_SUCCESS").touch()
-    pq.write_table(pa.Table.from_batches([staged.writes]), folder / "writes" / "0.parquet")
-    target = Target(staged.subject, f"{folder}/log", f"{folder}/writes", len(staged.writes))
+        pq.write_table(rows, folder / name, row_group_size=3)
+    pq.write_table(pa.Table.from_batches([staged.writes]), folder / "writes")
+    log = [described(str(folder / name)) for name in files]
+    target = Target(staged.subject, log, [described(str(folder / "writes"))], len(staged.writes))
     [found] = inspect(lambda: pytest.fail("so little needs no Spark"), [target])
     counts = found.concluded(staged.account, str).counts
     return {rule: count.violations for rule, count in counts.items() if count.violations}

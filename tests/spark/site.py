@@ -1,6 +1,7 @@
 """A landing folder and its warehouse."""
 
 import sys
+from urllib.parse import quote
 
 from pyiceberg.catalog.sql import SqlCatalog
 
@@ -40,4 +41,7 @@ class Site:
 
     def catalog(self):
         """The embedded catalog, as any other engine sees it."""
-        return SqlCatalog("cdclog", uri=f"sqlite:///{self.warehouse}/catalog.db")
+        literal = {"py-io-impl": "cdclog.store.scan.LiteralFileIO"}
+        return SqlCatalog(
+            "cdclog", uri=f"sqlite:///file:{quote(quote(str(self.warehouse)))}/catalog.db?uri=true", **literal
+        )

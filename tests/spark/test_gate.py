@@ -19,6 +19,7 @@ from cdclog.pipeline.plan import plan
 from cdclog.pipeline.publish import publish
 from cdclog.pipeline.run import Run
 from cdclog.quality.verdict import Status, Verdict
+from cdclog.store.manifests import described
 from tests.support import project
 
 pytestmark = pytest.mark.spark
@@ -40,10 +41,16 @@ def test_a_failed_check_exits_1_publishes_nothing_and_loses_nothing(site, monkey
     real_check, checked = check_stage.check, []
 
     def spoil_then_check(run, generation):
-        for file in (site.warehouse / "staging").glob("*/log/*/*/*.parquet"):
-            rows = pq.read_table(file)
-            ttl = rows.schema.get_field_index("cdc$ttl")
-            pq.write_table(rows.set_column(ttl, "cdc$ttl", pa.array([-1] * len(rows), pa.int64())), file)
+        """As an engine with a fault would have written it."""
+        emitted = run.emitted(generation)
+        [file] = emitted.logs[1].rows
+        with Path(file.location).open("rb") as stream:
+            rows = pq.read_table(stream)
+        ttl = rows.schema.get_field_index("cdc$ttl")
+        with Path(file.location).open("wb") as stream:
+            pq.write_table(rows.set_column(ttl, "cdc$ttl", pa.array([-1] * len(rows), pa.int64())), stream)
+        emitted.logs[1].rows[0] = described(file.location)
+        run.save(f"emit-{generation.id}", emitted)
         checked.append(run.id)
         return real_check(run, generation)
 
@@ -61,7 +68,8 @@ def test_a_failed_check_exits_1_publishes_nothing_and_loses_nothing(site, monkey
     assert project(site.rows("show"), "v", "ttl") == [(1, 500)]
     assert "Run 2: published" in report_of(site, 2)
     assert cdclog.expire(warehouse=site.warehouse).abandoned_runs == checked
-    assert not list((site.warehouse / "staging").iterdir())
+    assert not list((site.warehouse / "staging").glob("*"))
+    assert not list((site.warehouse / "tables").glob("*/*-1-1-*"))
 
 
 def test_a_staged_run_cannot_publish_unchecked_or_after_it_was_overtaken(site):

@@ -58,7 +58,7 @@ def test_shuffled_and_repeated_runs_give_the_log_of_one(site, monkeypatch):
         assert is_second == sorted(is_second)
     for name, expected in state_rows(cql, times.now()).items():
         assert site.rows("state", name) == expected
-    assert not list((site.warehouse / "staging").iterdir())
+    assert not list((site.warehouse / "staging").glob("*"))
     assert site.run().run is None
 
 

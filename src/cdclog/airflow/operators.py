@@ -17,7 +17,7 @@ from cdclog.airflow.form import chosen_options
 from cdclog.airflow.links import PLAN_TASK, RUN_KEY, ReportLink
 from cdclog.airflow.secrets import secrets_in
 from cdclog.config import load_settings
-from cdclog.errors import CdclogError, InputError, PlatformError, QualityError
+from cdclog.errors import CdclogError, InputError, PlatformError, QualityError, StaleRunError
 
 if TYPE_CHECKING:
     from cdclog.store.warehouse import Warehouse
@@ -41,17 +41,26 @@ class WarehouseOperator(BaseOperator):
         self.warehouse = warehouse
         self.config = config
 
+    def has_warehouse(self) -> bool:
+        from cdclog.store.warehouse import DATABASE
+
+        return (load_settings(self.warehouse, self.config, secrets=False).warehouse / DATABASE).exists()
+
     @contextmanager
-    def opened(self) -> Iterator[Warehouse]:
+    def opened(self, create: bool = False) -> Iterator[Warehouse]:
         """The warehouse. Errors that a retry cannot mend fail the task for good."""
-        from cdclog.pipeline.run import StaleRunError
         from cdclog.store.warehouse import Warehouse
 
         try:
             settings = load_settings(self.warehouse, self.config)
             for secret in secrets_in(settings):
                 mask_secret(secret)
-            with Warehouse(settings, create=True) as warehouse:
+            if not (create or self.has_warehouse()):  # A retry may go to another worker.
+                raise PlatformError(
+                    f"this worker has no warehouse at {self.warehouse}: mount that folder on every worker. "
+                    "If it has moved, run `cdclog relocate`. To start a new one there, use `cdclog run` once"
+                )
+            with Warehouse(settings, create) as warehouse:
                 yield warehouse
         except (InputError, QualityError, StaleRunError) as error:
             raise AirflowFailException(str(error)) from None
@@ -67,7 +76,8 @@ class PlanOperator(WarehouseOperator):
         from cdclog.pipeline.failures import explained
         from cdclog.pipeline.plan import NothingNew, plan
 
-        with self.opened() as warehouse:
+        # Once a DAG run has succeeded there is a warehouse, so a worker that finds none lacks its folder.
+        with self.opened(create=not context.get("prev_start_date_success")) as warehouse:
             settings, params = warehouse.settings, context["params"]
             inputs = [line for line in params.get("inputs") or () if line.strip()] or settings.inputs
             schema = params.get("schema") or settings.schema

@@ -23,7 +23,7 @@ from cdclog.airflow.links import GenerationReportLink, ReportLink
 from cdclog.airflow.operators import GenerationRef, WarehouseOperator
 from cdclog.airflow.secrets import command_line_conf
 from cdclog.config import Settings
-from cdclog.errors import InputError, PlatformError, QualityError
+from cdclog.errors import InputError, PlatformError, QualityError, StaleRunError
 from cdclog.resources import bundled
 
 if TYPE_CHECKING:
@@ -97,12 +97,11 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
 def _refuse_stale(run: Run) -> None:
     record = run.record
     if not record.is_decided and record.revision != run.warehouse.revision:
-        from cdclog.pipeline.run import StaleRunError
         from cdclog.store.runs import Runs
 
         error = StaleRunError(
-            f"the warehouse has changed since run {run.id} was planned, so that run cannot publish. "
-            "Nothing is lost: clear the task plan with its downstream, or wait for the next DAG run"
+            f"run {run.id} cannot publish, as the warehouse has changed since it was planned, or its files "
+            "are gone. Nothing is lost: clear the task plan with its downstream, or wait for the next DAG run"
         )
         if record.error is None:
             Runs(run.warehouse).fail(run.id, error)
@@ -190,6 +189,8 @@ class RecoverOperator(_Publisher):
         from cdclog.pipeline.run import Run
         from cdclog.store.runs import Runs
 
+        if not self.has_warehouse():
+            raise AirflowSkipException("There is no warehouse here: the task plan starts one, or refuses to")
         with self.opened() as warehouse:
             # With the lock, a run that is still marked as publishing has no living publisher.
             with warehouse.locked():
@@ -200,7 +201,10 @@ class RecoverOperator(_Publisher):
             from cdclog.pipeline.report import write_report
 
             run = Run(warehouse, record.id)
-            self.publish(context, run)
+            try:
+                self.publish(context, run)
+            except StaleRunError:
+                self.log.warning("%s", run.record.error)  # It was rolled back, so the DAG run can go on.
             write_report(run)
 
 

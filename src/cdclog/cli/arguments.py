@@ -60,6 +60,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     expire.add_argument("--dry-run", action="store_true", help="only say what would be done")
 
+    _verb(verbs, "repair", commands.repair, "put the Iceberg tables back as they were published")
+    _verb(verbs, "relocate", commands.relocate, "adopt a warehouse that was moved, copied or restored")
+
     airflow = _verb(verbs, "airflow", commands.airflow, "start a local Airflow with the DAGs loaded")
     airflow.add_argument("args", nargs="*", metavar="-- ARGS", help="run Airflow's own command line instead")
     return parser

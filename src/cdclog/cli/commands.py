@@ -107,6 +107,20 @@ def expire(arguments: Namespace) -> None:
     print(describe.expiry(api.expire(dry_run=arguments.dry_run, **_place(arguments))))
 
 
+def repair(arguments: Namespace) -> None:
+    summary = api.repair(**_place(arguments))
+    lines = [f"Restored {name}." for name in summary.restored] + [
+        f"Rebuilt {name}." for name in summary.rebuilt
+    ]
+    print("\n".join(lines) or "Every table is as it was published.")
+
+
+def relocate(arguments: Namespace) -> None:
+    summary = api.relocate(**_place(arguments))
+    outcome = "now lives here" if summary.changed else "was in its place already"
+    print(f"The warehouse {outcome}. Its tables are in {summary.storage}.")
+
+
 def list_generations(arguments: Namespace) -> None:
     from cdclog.cli import describe
 

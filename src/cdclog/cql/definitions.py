@@ -35,7 +35,6 @@ _CDC_CHOICES: dict[str, dict[str, Any]] = {
     "postimage": _BOOLEANS,
     "delta": {"full": "full", "keys": "keys"},
 }
-_ICEBERG_NAMES = {"_file", "_pos", "_spec_id", "_partition", "_deleted", "_row_id", "_metadata"}
 
 
 def check_object_name(name: str, at: int) -> None:
@@ -214,7 +213,7 @@ def table_fault(table: Table) -> str | None:
 
 def _name_fault(version: Version) -> str | None:
     for name in version.by_name:
-        is_reserved = name.startswith("cdc$") or name in _ICEBERG_NAMES
+        is_reserved = name.startswith("cdc$")
         is_path = any(
             name.startswith(f"{c.name}.") for c in version.columns if not isinstance(c.type, Native)
         )

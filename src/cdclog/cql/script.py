@@ -25,6 +25,7 @@ _STATEMENT = re.compile(rb"%b(%b|(?:(begin\b)|(%b))?%b)" % (_GAP, _COMMAND, _WRI
 _NEXT_PIECE = re.compile(_BODY, _FLAGS)
 _LEADING_GAP = re.compile(_GAP, _FLAGS)
 _ANY_OPAQUE = re.compile(_OPAQUE, _FLAGS)
+_AROUND_OPAQUE = re.compile(b"(%b)" % _OPAQUE, _FLAGS)
 OPAQUE_OR_UNCLOSED = re.compile(_OPAQUE + rb"""|(?:['"]|\$\$|/\*).*""", _FLAGS)
 _BATCH_END = re.compile(rb"\bapply\s+batch\b", _FLAGS)
 
@@ -44,6 +45,14 @@ def spans(script: bytes, start: int = 0) -> Iterator[tuple[int, int, bool]]:
 
 def _closes_batch(piece: bytes) -> bool:
     return b"apply" in piece.lower() and _BATCH_END.search(_ANY_OPAQUE.sub(b" ", piece)) is not None
+
+
+def canonical(statement: bytes) -> bytes:
+    """The same whatever the statement's comments, spacing and case."""
+    parts = _AROUND_OPAQUE.split(statement)
+    parts[::2] = [code.lower().translate(None, b" \t\r\n") for code in parts[::2]]
+    parts[1::2] = [opaque if opaque[0] in b"'\"$" else b"" for opaque in parts[1::2]]
+    return b"".join(parts)
 
 
 def skip_gap(script: bytes, start: int) -> int:

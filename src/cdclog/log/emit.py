@@ -65,6 +65,7 @@ class Emitter:
     watermark: int = BEGINNING  # the latest timestamp published before this run
     open_bounds: bool = False  # whether the open side of a range gets a row
     chunk_rows: int = CHUNK_ROWS
+    restate_from: int | None = None  # every published group from this time on is stated again
     tally: Tally = field(default_factory=Tally)
     refusals: list[Refusal] = field(default_factory=list)
 
@@ -128,12 +129,10 @@ class Emitter:
             follows |= np.asarray(pc.is_in(_partitions(given), changed_earlier))
         has_images = by_version(self.table, lambda v: v.cdc.postimage or v.cdc.preimage != "false")
         reads = arrays.marked(given.span, given.request[given.with_op(Op.CONDITION, Op.LIST_EDIT)])
-        return np.asarray(
-            follows
-            & ~is_new
-            & self._is_logged_here(given)
-            & (has_images[given.version] | reads[given.request])
-        )
+        is_affected = follows & (has_images[given.version] | reads[given.request])
+        if self.restate_from is not None:
+            is_affected |= given.time >= self.restate_from
+        return np.asarray(is_affected & ~is_new & self._is_logged_here(given))
 
     def _outcomes(self, given: Writes, changes: Changes, refusals: dict[int, str]) -> Tally:
         """Counts the run's requests that start in the interval, so that each is counted by one generation."""

@@ -12,8 +12,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from filelock import FileLock
-
 from cdclog.config import load_settings
 from cdclog.errors import CdclogError, PlatformError
 from cdclog.pipeline.run import Run
@@ -35,9 +33,7 @@ def main(stage: Callable[..., Any], per_generation: bool = False) -> None:
         run = Run(warehouse, arguments.run)
         generations = [run.generation(arguments.generation)] if per_generation else []
         _in_background(_keep_alive, warehouse, run.record.id)
-        # An attempt that Airflow has lost track of may still be writing where its retry will.
-        with FileLock(run.folder / f"stage-{generations[0].id if generations else 'all'}.lock"):
-            stage(run, *generations)
+        stage(run, *generations)
 
 
 def expire_main() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from cdclog.cql.schema import Table
@@ -12,16 +13,17 @@ from cdclog.log import public
 from cdclog.log.emit import Tally
 from cdclog.log.generations import Generation
 from cdclog.pipeline.inspection import Target, inspect
-from cdclog.pipeline.intake import TableIntake
-from cdclog.pipeline.run import Run
-from cdclog.pipeline.spark import column, read_parquet
+from cdclog.pipeline.intake import Intake, TableIntake
+from cdclog.pipeline.run import Emitted, Run
+from cdclog.pipeline.spark import read_files
 from cdclog.quality.evidence import Evidence
 from cdclog.quality.preload import preload
 from cdclog.quality.ring import NO_RING, RING_RULES, Ring
 from cdclog.quality.rules.completeness import Account
 from cdclog.quality.subject import Subject
 from cdclog.quality.verdict import Status, Verdict
-from cdclog.times import FOREVER
+from cdclog.store import manifests
+from cdclog.times import BEGINNING, FOREVER, PLAUSIBLE_SINCE
 
 logger = logging.getLogger(__name__)
 
@@ -37,16 +39,18 @@ def check(run: Run, generation: Generation) -> Verdict:
         logger.info("Checking the log of generation %s", generation.label)
 
         importing = preload()
-        targets = _targets(run, generation)
-        evidence = _evidence(run, generation, targets)
+        intake, emitted = run.intake(), run.emitted(generation)
+        run.verify(files := [*intake.files, *emitted.files])
+        targets = _targets(run, generation, intake, emitted)
+        evidence = _evidence(run, emitted, targets)
         importing.join()
         from cdclog.quality.gate import judge
 
         has_ring = any(target.subject.ring for target in targets)
         verdict = judge(evidence, results, not_checked={} if has_ring else dict.fromkeys(RING_RULES, NO_RING))
         if folder := run.warehouse.settings.suites:
-            verdict += _user_verdict(run, generation, folder, evidence, results)
-        run.save(name, verdict)
+            verdict += _user_verdict(run, emitted, folder, evidence, results)
+        run.save(name, verdict := replace(verdict, manifest=manifests.digest(files)))
         for line in verdict.lines(Status.WARNED, Status.NOT_CHECKED):
             logger.warning(line)
         if not verdict.passed:
@@ -54,24 +58,23 @@ def check(run: Run, generation: Generation) -> Verdict:
         return verdict
 
 
-def _targets(run: Run, generation: Generation) -> list[Target]:
-    streams, intakes = run.warehouse.streams(generation), run.intake().tables
+def _targets(run: Run, generation: Generation, intake: Intake, emitted: Emitted) -> list[Target]:
+    streams = run.warehouse.streams(generation)
     ring = Ring(streams.range_ends, streams.shard_counts, streams.ids, streams.ignore_msb)
-    tallies = run.emitted(generation).tallies
-    tables = sorted((run.tables[id_] for id_ in tallies), key=lambda table: table.full_name)
+    tables = sorted((run.tables[id_] for id_ in emitted.tallies), key=lambda table: table.full_name)
     return [
         Target(
-            _subject(run, table, intakes[table.id], generation, ring),
-            run.log_folder(table, generation),
-            run.writes_folder(table),
-            intakes[table.id].rows,
+            _subject(run, table, intake.tables[table.id], generation, ring),
+            [*emitted.logs[table.id].rows, *emitted.logs[table.id].retractions],
+            intake.tables[table.id].files,
+            intake.tables[table.id].rows,
         )
         for table in tables
     ]
 
 
-def _evidence(run: Run, generation: Generation, targets: list[Target]) -> dict[str, Evidence]:
-    tallies, tables = run.emitted(generation).tallies, [target.subject.table for target in targets]
+def _evidence(run: Run, emitted: Emitted, targets: list[Target]) -> dict[str, Evidence]:
+    tallies, tables = emitted.tallies, [target.subject.table for target in targets]
     return {
         table.full_name: found.concluded(_account(tallies[table.id]), run.plan.source_of)
         for table, found in zip(tables, inspect(lambda: run.spark, targets), strict=True)
@@ -89,6 +92,9 @@ def _subject(run: Run, table: Table, intake: TableIntake, generation: Generation
         (first for first, _ in (*stored.spans.values(), *intake.spans.values())), default=FOREVER
     )
     snapshot_until = provenance.snapshot_until
+    last_logged = max((last for _, last in stored.spans.values()), default=BEGINNING)
+    # The watermark leaves out implausible timestamps, which were published all the same.
+    published_until = max(min(last_logged, max(stored.watermark, PLAUSIBLE_SINCE)), stored.horizon)
     return Subject(
         table,
         None if keeps_own_streams else ring,
@@ -96,7 +102,8 @@ def _subject(run: Run, table: Table, intake: TableIntake, generation: Generation
         interval.begin,
         interval.end,
         open_bounds=run.plan.open_bounds,
-        published_until=max(stored.watermark, stored.horizon) if stored.writes else None,
+        published_until=published_until if stored.writes else None,
+        published_ahead=stored.future,
         starts_empty=not (stored.writes or keeps_own_streams)
         and snapshot_until is None
         and intake.first_start >= interval.begin,
@@ -117,7 +124,7 @@ def _account(tally: Tally) -> Account:
 
 
 def _user_verdict(
-    run: Run, generation: Generation, folder: str, evidence: dict[str, Evidence], results: Path
+    run: Run, emitted: Emitted, folder: str, evidence: dict[str, Evidence], results: Path
 ) -> Verdict:
     from cdclog.quality.suites import user_suites
     from cdclog.quality.user_checks import run_suite, without_table
@@ -128,8 +135,7 @@ def _user_verdict(
         if not (table := tables.get(user.table)):
             verdict += without_table(user, list(tables))
         elif user.table in evidence and evidence[user.table].load.rows:
-            staged = read_parquet(run.spark, public.staged_schema(table), run.log_folder(table, generation))
-            # A row without an operation only retracts a published group.
-            rows = staged.where(column(public.OPERATION).isNotNull()).drop(public.VERSION)
+            rows = read_files(run.spark, public.staged_schema(table), emitted.logs[table.id].rows)
+            rows = rows.drop(public.VERSION)
             verdict += run_suite(user, rows, [c.name for c in table.log_columns if c.is_key], results)
     return verdict

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from cdclog.cql.schema import Table
 from cdclog.errors import InputError
+from cdclog.locations import written_whole
 from cdclog.pipeline.generations import add_generations
 from cdclog.sources.cluster.address import Address
 from cdclog.sources.cluster.catalog import describe
@@ -19,7 +20,6 @@ from cdclog.sources.cluster.settings import ClusterSettings
 from cdclog.sources.cluster.topology import Topology
 from cdclog.sources.cluster.windows import Calendar, Window
 from cdclog.sources.detection import check_table
-from cdclog.sources.files import written_whole
 from cdclog.sources.planner import Planner
 from cdclog.sources.splits import Content, Layout, Source
 from cdclog.store.ledger import Ledger

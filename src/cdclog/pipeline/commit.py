@@ -1,79 +1,93 @@
-"""Adds a run's staged files to Iceberg. Each step may be repeated without harm."""
+"""Adds a run's checked files to Iceberg, where they already lie. Each step may be repeated without harm."""
 
 from __future__ import annotations
 
-from cdclog.cql.schema import LOG_SUFFIX, Table
-from cdclog.locations import files_in, for_spark
-from cdclog.log import public
-from cdclog.log.generations import Generation
-from cdclog.pipeline.run import RETRACTIONS, Run
-from cdclog.pipeline.spark import column, concurrently, read_parquet
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cdclog.cql.schema import Table
+from cdclog.pipeline.deletes import by_location
+from cdclog.pipeline.run import Checked, Run
+from cdclog.pipeline.spark import concurrently
 from cdclog.store.data_files import log_fields, writes_fields
-from cdclog.store.iceberg import Change, IcebergTable
-from cdclog.store.names import PRIVATE_NAMESPACE, log_identifier, writes_identifier
-from cdclog.store.warehouse import Pin
+from cdclog.store.iceberg import NONCE_PROPERTY, RUN_PROPERTY, Change, IcebergTable, Parent
+from cdclog.store.names import log_identifier, writes_identifier
+from cdclog.store.published import Pin
 
 
-def require_unchanged(run: Run, tables: list[Table], renames: dict[str, str]) -> None:
-    """The staged files hold field ids, which fit only the tables that the run was planned against."""
-    for table in tables:
-        stored = run.base.stored(table)
-        IcebergTable(run.spark, writes_identifier(table)).require(stored.writes)
-        if table.log_version and log_identifier(table) not in renames:
-            IcebergTable(run.spark, log_identifier(table)).require(stored.log)
+@dataclass(frozen=True)
+class _Target:
+    table: IcebergTable
+    change: Change
+    parent: Parent
+    location: str  # if it is yet to be made
+
+    def commit(self) -> Pin:
+        return self.table.commit(self.change, self.parent, self.location)
 
 
-def commit_all(
-    run: Run, tables: list[Table], before: dict[int, Table], renames: dict[str, str]
-) -> list[tuple[Pin | None, Pin | None]]:
-    """Returns where each table's writes and its log now stand."""
-    spark, intake = run.spark, run.intake()
-    one_per_keyspace = {table.keyspace: log_identifier(table) for table in tables if table.log_version}
-    private = [*map(writes_identifier, tables), *renames.values()]
-    for identifier in (*private[:1], *one_per_keyspace.values()):
-        IcebergTable(spark, identifier).create_namespace()
-    for old, new in renames.items():
-        IcebergTable(spark, old).rename(new)
-    emitted = {generation: run.emitted(generation).tallies for generation in intake.generations}
+class Commit:
+    """`renames` retires the logs that the run drops."""
 
-    def commit(table: Table) -> tuple[Pin | None, Pin | None]:
-        generations = [generation for generation, tallies in emitted.items() if table.id in tallies]
-        has_writes = table.id in intake.tables or run.base.stored(table).writes
-        return (
-            _commit_writes(run, table) if has_writes else None,
-            _commit_log(run, table, before.get(table.id), generations) if table.log_version else None,
+    def __init__(self, run: Run, checked: Checked, tables: list[Table], renames: dict[Pin, str]) -> None:
+        self._run, self._checked, self._renames = run, checked, renames
+        self._summary = {RUN_PROPERTY: str(run.id), NONCE_PROPERTY: run.plan.nonce}
+        self._targets = [(self._writes(table), self._log(table)) for table in tables]
+
+    def require_parents(self) -> None:
+        """Each commit asserts its parent too. This refuses before the run has decided anything."""
+        freed = {pin.identifier for pin in self._renames}
+        for target in self._all():
+            if target.table.identifier not in freed:
+                target.table.require(target.parent)
+
+    def apply(self) -> list[tuple[Pin | None, Pin | None]]:
+        """Returns where each table's writes and its log now stand."""
+        spark, storage = self._run.spark, self._run.warehouse.storage
+        retired = {pin: IcebergTable(spark, name) for pin, name in self._renames.items()}
+        new = [*retired.values(), *(target.table for target in self._all() if not target.parent.pin)]
+        for table in {table.identifier.partition(".")[0]: table for table in new}.values():
+            table.create_namespace()
+        for pin, name in retired.items():
+            # After an earlier attempt, another table may have taken the old name.
+            if (table := IcebergTable(spark, pin.identifier)).folder_in(storage) == pin.folder:
+                table.rename(name)
+
+        def commit(pair: tuple[_Target | None, _Target | None]) -> tuple[Pin | None, Pin | None]:
+            writes, log = pair
+            return writes.commit() if writes else None, log.commit() if log else None
+
+        return concurrently(spark, commit, self._targets)
+
+    def _all(self) -> Iterator[_Target]:
+        return (target for pair in self._targets for target in pair if target)
+
+    def _writes(self, table: Table) -> _Target | None:
+        stored, intake = self._run.base.stored(table), self._checked.intake.tables.get(table.id)
+        if not (intake or stored.writes):
+            return None
+        files = [file.location for file in intake.files] if intake else []
+        change = Change(writes_fields(table, stored), files, summary=self._summary)
+        folder = self._run.plan.folders[table.id].writes
+        return self._target(table, writes_identifier(table), stored.writes, change, folder)
+
+    def _log(self, table: Table) -> _Target | None:
+        if not table.log_version:
+            return None
+        stored = self._run.base.stored(table)
+        logs = [e.logs[table.id] for e in self._checked.emitted.values() if table.id in e.logs]
+        change = Change(
+            log_fields(table, stored),
+            [file.location for log in logs for file in log.rows],
+            by_location(entry for log in logs for entry in log.deletes),
+            self._run.restarts_log(table),
+            self._summary,
+        )
+        return self._target(
+            table, log_identifier(table), stored.log, change, self._run.plan.folders[table.id].log
         )
 
-    return concurrently(spark, commit, tables)
-
-
-def _location(run: Run, table: Table, namespace: str, name: str) -> str:
-    """A folder that no earlier table of the same name can have used."""
-    return for_spark(f"{run.warehouse.storage}/tables/{namespace}/{name}-{table.id}-{run.id}")
-
-
-def _commit_writes(run: Run, table: Table) -> Pin:
-    files = {name: f"{run.writes_folder(table)}/{name}" for name in files_in(run.writes_folder(table))}
-    stored = IcebergTable(run.spark, writes_identifier(table))
-    change = Change(run.id, writes_fields(table, run.base.stored(table)), files)
-    stored.commit(change, _location(run, table, PRIVATE_NAMESPACE, "writes"))
-    return stored.pin()
-
-
-def _commit_log(run: Run, table: Table, before: Table | None, generations: list[Generation]) -> Pin:
-    files, retractions = {}, []
-    for generation in generations:
-        for name in files_in(folder := run.log_folder(table, generation)):
-            if name.startswith(RETRACTIONS):
-                retractions.append(f"{folder}/{name}")
-            else:
-                files[f"{generation.id}-{name}"] = f"{folder}/{name}"
-    retracted = None
-    if retractions:
-        groups = map(column, (public.STREAM_ID, public.WRITETIME, public.TIME))
-        retracted = read_parquet(run.spark, public.staged_schema(table), *retractions).select(*groups)
-    is_restarted = before is not None and before.log_since != table.log_since
-    change = Change(run.id, log_fields(table, run.base.stored(table)), files, is_restarted, retracted)
-    log = IcebergTable(run.spark, log_identifier(table))
-    log.commit(change, _location(run, table, table.keyspace, table.name + LOG_SUFFIX))
-    return log.pin()
+    def _target(self, table: Table, identifier: str, pin: Pin | None, change: Change, folder: str) -> _Target:
+        run, warehouse = self._run, self._run.warehouse
+        parent = Parent(warehouse.identity.id, pin, run.base.stored(table).in_upkeep)
+        return _Target(IcebergTable(run.spark, identifier), change, parent, f"{warehouse.storage}/{folder}")

@@ -19,13 +19,14 @@ from cdclog.pipeline import shuffles
 from cdclog.pipeline.batches import mended
 from cdclog.pipeline.history import touched_history
 from cdclog.pipeline.intake import TableIntake
-from cdclog.pipeline.log_files import LogFiles
-from cdclog.pipeline.run import Emitted, Run
+from cdclog.pipeline.log_files import LogFiles, superseded
+from cdclog.pipeline.run import Emitted, LogManifest, Run
 from cdclog.pipeline.spark import concurrently, spark_schema, task_count, task_number
 from cdclog.sources.faults import Faults
 from cdclog.sources.originals import Originals
 from cdclog.sources.rejects import reject_file
 from cdclog.store.data_files import log_file_schema
+from cdclog.times import BEGINNING
 
 # A guess, for sizing the shuffle: how many stored writes each new one brings in.
 _HISTORY_PER_WRITE = 20
@@ -42,6 +43,7 @@ def emit(run: Run, generation: Generation) -> Emitted:
         if run.record.is_decided:
             return run.emitted(generation)
         run.forget(f"emit-{generation.id}", f"check-{generation.id}")
+        run.verify(run.intake().files)
         work = [
             (run.tables[id_], intake, interval)
             for id_, intake in run.intake().tables.items()
@@ -52,11 +54,15 @@ def emit(run: Run, generation: Generation) -> Emitted:
         logger.info("Computing the log of generation %s", generation.label)
         results = concurrently(run.spark, lambda item: _emit_table(run, *item, streams), work)
 
-        faults = sum((faults for _, faults in results), Faults())
+        faults = sum((faults for _, faults, _ in results), Faults())
         if not run.plan.options.quarantines:
             faults.check()
-        tallies = {table.id: tally for (table, _, _), (tally, _) in zip(work, results, strict=True)}
-        emitted = Emitted(tallies, list(map(str, faults.first)))
+        by_table = {table.id: result for (table, _, _), result in zip(work, results, strict=True)}
+        emitted = Emitted(
+            {id_: tally for id_, (tally, _, _) in by_table.items()},
+            list(map(str, faults.first)),
+            {id_: log for id_, (_, _, log) in by_table.items()},
+        )
         run.save(f"emit-{generation.id}", emitted)
         return emitted
 
@@ -73,13 +79,21 @@ class _ByTask(AccumulatorParam[dict[int, _Result]]):
 
 def _emit_table(
     run: Run, table: Table, intake: TableIntake, interval: Interval, streams: Broadcast[StreamSet]
-) -> _Result:
+) -> tuple[Tally, Faults, LogManifest]:
     stored, generation, results = run.base.stored(table), interval.generation, _new_accumulator(run)
     run_id, open_bounds = run.id, run.plan.open_bounds
     originals, rejects = Originals(run.plan.splits), run.plan.options.quarantines and run.rejects
 
     def compute(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        emitter = Emitter(table, interval, streams.value, run_id, stored.watermark, open_bounds)
+        emitter = Emitter(
+            table,
+            interval,
+            streams.value,
+            run_id,
+            stored.watermark,
+            open_bounds,
+            restate_from=stored.restate_from,
+        )
         yield from emitter.emit(batches)
         task = task_number()
         with reject_file(rejects or "", f"refused-{table.id}-{generation.id}-{task}") as keep:
@@ -88,15 +102,19 @@ def _emit_table(
                 faults.add(*originals.fault(*refusal))
         results.add({task: (emitter.tally, faults + Faults())})
 
-    history_rows = min(stored.writes.rows if stored.writes else 0, _HISTORY_PER_WRITE * intake.rows)
+    history_rows = stored.writes.rows if stored.writes else 0
+    if stored.restate_from != BEGINNING:
+        history_rows = min(history_rows, _HISTORY_PER_WRITE * intake.rows)
     tasks = min(task_count(run.spark, intake.rows + history_rows), generation.streams)
     writes = touched_history(run, table, intake).where(F.col("start") < interval.end)
-    files = LogFiles(table, log_file_schema(table, stored), run.log_folder(table, generation))
+    files = LogFiles(table, log_file_schema(table, stored), run.log_folder(table), run.staging)
     if not run.keeps_own_streams(table, intake, generation):
-        files.write(shuffles.by_stream(writes, streams, generation.streams, tasks), compute)
+        rows, retractions = files.write(
+            shuffles.by_stream(writes, streams, generation.streams, tasks), compute
+        )
     elif not stored.writes and shuffles.stay_in_their_streams(writes):
         by_id = shuffles.by_stream_id(writes, "stream_id", "start", tasks)
-        files.write(by_id, lambda batches: compute(shuffles.with_stream_numbers(batches)))
+        rows, retractions = files.write(by_id, lambda batches: compute(shuffles.with_stream_numbers(batches)))
     else:
         # A real log's partitions change streams at times that we do not know, so its rows are sorted again.
         log = shuffles.by_stream(writes, streams, generation.streams, tasks).mapInArrow(
@@ -104,9 +122,12 @@ def _emit_table(
             spark_schema(public.staged_schema(table).append(shuffles.TIME_ORDER)),
         )
         order = shuffles.TIME_ORDER.name
-        files.write(shuffles.by_stream_id(log, public.STREAM_ID, order, tasks).drop(order), iter)
-    found = results.value.values()
-    return sum((tally for tally, _ in found), Tally()), sum((faults for _, faults in found), Faults())
+        rows, retractions = files.write(
+            shuffles.by_stream_id(log, public.STREAM_ID, order, tasks).drop(order), iter
+        )
+    tallies, faults = zip(*results.value.values(), (Tally(), Faults()), strict=True)
+    manifest = LogManifest(rows, retractions, superseded(run, table, interval, retractions))
+    return sum(tallies, Tally()), sum(faults, Faults()), manifest
 
 
 def _new_accumulator(run: Run) -> Accumulator[dict[int, _Result]]:

@@ -10,16 +10,17 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pyarrow import fs
-
 from cdclog import times
 from cdclog.cql.schema import Table
-from cdclog.locations import filesystem, remove_folder
+from cdclog.errors import CdclogError, PlatformError, StaleRunError
+from cdclog.locations import names_in, remove_folder
+from cdclog.pipeline.cleanup import abandoned_runs, clean_up
 from cdclog.pipeline.events.holds import last_foldable_run
 from cdclog.pipeline.failures import explained
 from cdclog.pipeline.past import Past
-from cdclog.pipeline.publish import finish_interrupted
 from cdclog.pipeline.run import Run
+from cdclog.pipeline.whole import recover
+from cdclog.report.formats import counted
 from cdclog.store.runs import Runs
 from cdclog.store.warehouse import Warehouse
 
@@ -49,15 +50,31 @@ class ExpireSummary:
 
 
 def expire(warehouse: Warehouse, dry_run: bool) -> ExpireSummary:
+    """One table that fails does not hold up the others."""
     with _alone(warehouse, dry_run), explained(warehouse):
         if not dry_run:
-            finish_interrupted(warehouse)
-        upkeep = _Upkeep(warehouse, dry_run, times.now())
-        published = warehouse.published()
-        tables = {name: upkeep.table(table) for name, table in sorted(published.schema.tables.items())}
-        if published.retired and not dry_run:
-            upkeep.purge(published.retired)
-        return ExpireSummary(dry_run, tables, len(published.retired), _clear_staging(warehouse, dry_run))
+            recover(warehouse)
+        upkeep, published = _Upkeep(warehouse, dry_run, times.now()), warehouse.published()
+        tables, failures = {}, []
+        for name, table in sorted(published.schema.tables.items()):
+            try:
+                with explained(warehouse):
+                    tables[name] = upkeep.table(table)
+            except StaleRunError:
+                raise
+            except CdclogError as error:
+                failures.append(f"{name}: {error}")
+        abandoned = abandoned_runs(warehouse)
+        if not dry_run:
+            for id_ in abandoned:
+                clean_up(Run(warehouse, id_))
+            if published.retired:
+                upkeep.purge(published.retired)
+            # A table that differs may mean that this database is an old copy, which knows too little.
+            _clear_leftovers(warehouse, is_current=not failures)
+        if failures:
+            raise PlatformError("\n".join([*failures, f"{counted(len(tables), 'other table')} did not fail"]))
+        return ExpireSummary(dry_run, tables, len(published.retired), abandoned)
 
 
 @contextmanager
@@ -96,7 +113,8 @@ class _Upkeep:
         last_run = Runs(self.warehouse).last_published_by(cutoff) if ttl and stored.writes else None
         if last_run is not None:
             last_run = last_foldable_run(Past(self.warehouse, table, stored), last_run)
-        if last_run is None and not stored.needs_upkeep:
+        # A log that awaits a restatement is left to the next run first.
+        if stored.restate_from is not None or (last_run is None and not stored.needs_upkeep):
             return TableUpkeep()
         from cdclog.pipeline.table_upkeep import TableKeeper
 
@@ -108,37 +126,22 @@ class _Upkeep:
     def purge(self, identifiers: tuple[str, ...]) -> None:
         from cdclog.store.iceberg import IcebergTable
 
-        for identifier in identifiers:
-            IcebergTable(self.spark, identifier).purge()
-        self.warehouse.publish(replace(self.warehouse.published(), retired=()))
+        warehouse = self.warehouse
+        for table in (IcebergTable(self.spark, identifier) for identifier in identifiers):
+            if folder := table.folder_in(warehouse.storage):
+                remove_folder(f"{warehouse.storage}/{folder}")
+            table.unregister()
+        with warehouse.transaction():
+            warehouse.publish(replace(warehouse.published(), retired=()))
 
 
-def _clear_staging(warehouse: Warehouse, dry_run: bool) -> list[int]:
-    names, runs = _names_in(warehouse.staging), Runs(warehouse)
-    wanted = {record.id for record in (*runs.in_flight(), runs.unfinished()) if record}
-    abandoned = sorted({int(name) for name in names if name.isdecimal()} - wanted)
-    for id_ in () if dry_run else abandoned:
-        run = Run(warehouse, id_)
-        run.forget("plan")
-        remove_folder(run.staging)
-        if not ((record := runs.get(id_)) and record.is_decided):
-            remove_folder(run.rejects)
-    if not dry_run:
-        _clear_waiting(warehouse)
-        for started in filter(str.isdecimal, _names_in(warehouse.audit_staging)):
-            if int(started) < times.now() - _LONGEST_AUDIT:
-                remove_folder(f"{warehouse.audit_staging}/{started}")
-    return abandoned
-
-
-def _clear_waiting(warehouse: Warehouse) -> None:
-    """Each run that changes a table's waiting rows writes them anew."""
+def _clear_leftovers(warehouse: Warehouse, is_current: bool) -> None:
+    for started in filter(str.isdecimal, names_in(warehouse.audit_staging)):
+        if int(started) < times.now() - _LONGEST_AUDIT:
+            remove_folder(f"{warehouse.audit_staging}/{started}")
+    # Each run that changes a table's waiting rows writes them anew.
+    found = names_in(warehouse.waiting) if is_current else []
     wanted = {stored.waiting.folder for stored in warehouse.published().tables.values() if stored.waiting}
-    for name in _names_in(warehouse.waiting):
-        if (folder := f"{warehouse.waiting}/{name}") not in wanted:
-            remove_folder(folder)
-
-
-def _names_in(folder: str) -> list[str]:
-    system, path = filesystem(folder)
-    return [info.base_name for info in system.get_file_info(fs.FileSelector(path, allow_not_found=True))]
+    warehouse.require_unchanged()
+    for name in set(found) - {folder.rpartition("/")[2] for folder in wanted}:
+        remove_folder(f"{warehouse.waiting}/{name}")

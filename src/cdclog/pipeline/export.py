@@ -15,12 +15,11 @@ from pyarrow import fs
 from cdclog import times
 from cdclog.config import StrPath
 from cdclog.errors import InputError
-from cdclog.locations import absolute, filesystem
+from cdclog.locations import absolute, filesystem, written_whole
 from cdclog.options import EXPORT_CHOICES
 from cdclog.pipeline.past import Past
 from cdclog.sinks.cql_script import CqlScript
 from cdclog.sinks.text import PAGE_ROWS
-from cdclog.sources.files import written_whole
 from cdclog.times import BEGINNING
 
 # One core exports about this many stored writes in the time that Spark takes to start.

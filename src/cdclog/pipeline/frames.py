@@ -17,10 +17,20 @@ from cdclog.log.state import Query, select_all, state_columns
 from cdclog.pipeline.batches import mended
 from cdclog.pipeline.past import Past
 from cdclog.pipeline.read import LogScan
-from cdclog.pipeline.spark import column, read_parquet, session, spark_schema, task_count, task_number
+from cdclog.pipeline.spark import (
+    collected,
+    column,
+    read_parquet,
+    session,
+    spark_schema,
+    task_count,
+    task_number,
+)
 from cdclog.store.iceberg import IcebergTable
-from cdclog.store.scan import Test, snapshot_id
-from cdclog.store.warehouse import Pin, Warehouse
+from cdclog.store.names import stored_name
+from cdclog.store.published import Pin
+from cdclog.store.scan import Test
+from cdclog.store.warehouse import Warehouse
 
 _OPERATORS: dict[str, Callable[[Column, Any], Column]] = {
     "=": operator.eq,
@@ -34,7 +44,8 @@ _OPERATORS: dict[str, Callable[[Column, Any], Column]] = {
 def log_frame(warehouse: Warehouse, plan: LogScan) -> DataFrame:
     columns, key = plan.shown, plan.key
     schema = spark_schema(public.public_schema(columns))
-    rows = published_rows(session(warehouse), warehouse, plan.pin, plan.tests).to(schema)
+    rows = published_rows(session(warehouse), plan.pin, plan.tests)
+    rows = rows.select(*(column(stored_name(name)).alias(name) for name in columns)).to(schema)
     rows = rows.select(*(column(name).alias(name, metadata={}) for name in columns))
     if not key.key:
         return rows
@@ -63,18 +74,14 @@ def state_frame(past: Past, query: Query) -> DataFrame:
 
 def for_each_part(past: Past, work: Callable[[int, Iterable[pa.RecordBatch]], int]) -> list[int]:
     """Gives each task's number and its share of the partitions to `work`, and returns what that returns."""
-
-    def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        yield pa.record_batch({"result": [work(task_number(), mended(batches))]})
-
-    return [row.result for row in _writes(past).mapInArrow(task, "result long").collect()]
+    return collected(_writes(past), lambda batches: [work(task_number(), mended(batches))])
 
 
 def _writes(past: Past) -> DataFrame:
     """As `Past.writes`, within each task."""
     tests, pin, schema = past.tests, past.stored.writes, writes_schema(past.table)
     spark = session(past.warehouse)
-    rows = published_rows(spark, past.warehouse, pin, tests) if pin else read_parquet(spark, schema)
+    rows = published_rows(spark, pin, tests) if pin else read_parquet(spark, schema)
     return by_token(rows, past.table, task_count(spark, pin.rows if pin else 0))
 
 
@@ -87,9 +94,8 @@ def by_token(writes: DataFrame, table: Table, tasks: int) -> DataFrame:
     )
 
 
-def published_rows(spark: SparkSession, warehouse: Warehouse, pin: Pin, tests: Sequence[Test]) -> DataFrame:
-    """The pinned snapshot, which stays the same while later runs publish."""
-    rows = IcebergTable(spark, pin.identifier).read(snapshot_id(pin, warehouse.settings.catalog))
+def published_rows(spark: SparkSession, pin: Pin, tests: Sequence[Test]) -> DataFrame:
+    rows = IcebergTable(spark, pin.identifier).read(pin)
     for name, symbol, value in tests:
         operand = F.timestamp_micros(F.lit(value)) if name == public.WRITETIME else value
         rows = rows.where(_OPERATORS[symbol](column(name), operand))

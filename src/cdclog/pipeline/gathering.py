@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import pickle
+import uuid
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
@@ -10,63 +10,56 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from cdclog.cql.schema import Table
-from cdclog.locations import for_spark
+from cdclog.errors import DivergedError
+from cdclog.locations import for_spark, names_in
 from cdclog.log.chunks import chunks
 from cdclog.log.layout import STREAM
 from cdclog.pipeline.batches import mended
-from cdclog.pipeline.history import new_writes
+from cdclog.pipeline.history import compacted, new_writes, published_writes
 from cdclog.pipeline.run import Run
-from cdclog.pipeline.spark import read_parquet, task_count, task_number
+from cdclog.pipeline.spark import collected, read_files, read_parquet, task_count, task_number
 from cdclog.pipeline.staging import Job, Outcome
 from cdclog.sources.loose import joined, loose_schema
 from cdclog.sources.reader import Piece
-from cdclog.store.iceberg import IcebergTable
-from cdclog.store.names import writes_identifier
-from cdclog.store.warehouse import Waiting
+from cdclog.store.published import Waiting
 
 _GROUP = ["token", "time", "tiebreak"]
 
 
 def gather(run: Run, job: Job, table: Table, so_far: Outcome) -> tuple[Outcome, Waiting | None]:
     schema, before = loose_schema(table), run.base.stored(table).waiting
-    folders = [f"{run.staging}/loose/{table.id}"] * bool(so_far.loose[table.id]) + (
-        [before.folder] if before else []
-    )
+    locations = [*(file.location for file in so_far.loose_of(table)), *([before.folder] if before else [])]
+    if before and not names_in(before.folder):
+        raise DivergedError(f"{before.folder} is gone: run `cdclog repair` to go on without its rows")
 
     def pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[Piece]:
         for chunk, _ in chunks(mended(batches)):
             writes, rest = joined(table, chunk.drop_columns(STREAM).cast(schema))
             yield from (Piece(table, writes), Piece(table, rest, is_loose=True))
 
-    def stage(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        outcome = job.stage(pieces(batches), f"gathered-{task_number()}", "cut")
-        yield pa.record_batch({"outcome": [pickle.dumps(outcome)]})
-
-    results = (
-        read_parquet(run.spark, schema, *folders)
+    rows = (
+        read_parquet(run.spark, schema, *locations)
         .withColumn(STREAM, F.col("token"))
         .repartition(task_count(run.spark, 4 * so_far.loose[table.id]), STREAM)
         .sortWithinPartitions(STREAM, "start")
-        .mapInArrow(stage, "outcome binary")
-        .collect()
     )
-    outcome = sum((pickle.loads(row.outcome) for row in results), Outcome())
+    outcomes = collected(rows, lambda batches: [job.stage(pieces(batches), f"gathered-{task_number()}")])
+    outcome = sum(outcomes, Outcome())
     if not outcome.loose[table.id]:
         return outcome, None
-    cut = read_parquet(run.spark, schema, f"{run.staging}/cut/{table.id}")
-    known = [new_writes(run, table)] if table.id in so_far.tables else []
-    if run.base.stored(table).writes:
-        known.append(IcebergTable(run.spark, writes_identifier(table)).read())
-    return outcome, _keep_waiting(run, table, cut, known)
+    return outcome, _keep_waiting(run, table, read_files(run.spark, schema, outcome.loose_of(table)), so_far)
 
 
-def _keep_waiting(run: Run, table: Table, cut: DataFrame, known: list[DataFrame]) -> Waiting | None:
-    """Part of a group that another export gave whole waits for nothing."""
-    first, last = cut.agg(F.min("time"), F.max("time")).first() or (0, 0)
+def _keep_waiting(run: Run, table: Table, cut: DataFrame, so_far: Outcome) -> Waiting | None:
+    """Part of a group that another export gave whole, or that `expire` may have folded, waits for nothing."""
+    stored, (first, last) = run.base.stored(table), cut.agg(F.min("time"), F.max("time")).first() or (0, 0)
+    known = [new_writes(run, table, so_far.tables[table.id])] if table.id in so_far.tables else []
+    known += [published_writes(run, table)] if stored.writes else []
+    known += [compacted(run, table, cut)] if first <= stored.horizon else []
     for writes in known:
         cut = cut.join(writes.where(F.col("time").between(first, last)).select(*_GROUP), _GROUP, "left_anti")
-    folder = f"{run.warehouse.waiting}/{run.id}-{table.id}"
-    cut.write.mode("overwrite").parquet(for_spark(folder))
+    folder = f"{run.warehouse.waiting}/{run.id}-{table.id}-{uuid.uuid4().hex}"
+    cut.write.parquet(for_spark(folder))
     groups = read_parquet(run.spark, loose_schema(table), folder).select(*_GROUP).distinct()
     count, oldest = groups.agg(F.count("*"), F.min("time")).first() or (0, 0)
     return Waiting(folder, count, oldest) if count else None

@@ -1,22 +1,29 @@
-"""Adds generations to a warehouse, unless that would move rows that are already published."""
+"""Adds generations to a warehouse. Of the published rows, only those dated in the future may move to them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from cdclog import times
 from cdclog.cql.timeuuids import MAX_MICROS
 from cdclog.errors import InputError
-from cdclog.log.generations import Generation
+from cdclog.log.arrays import numbers, present
+from cdclog.log.generations import Generation, Interval
+from cdclog.log.writes import is_logged
+from cdclog.pipeline.intake import Spans, merged_spans
+from cdclog.pipeline.past import Past
 from cdclog.pipeline.publish import finish_interrupted
 from cdclog.sources.generation_exports import Imported
-from cdclog.store.warehouse import DEFAULT_ORIGIN, Warehouse
+from cdclog.store.ledger import Ledger
+from cdclog.store.warehouse import DEFAULT_ORIGIN, IMPORTED_ORIGIN, Warehouse
 from cdclog.times import to_text
 
 
 def add_generations(
     warehouse: Warehouse, given: Sequence[Imported], origin: str, replace_default: bool = False
 ) -> list[Generation]:
-    """Adds all of them or none, and returns those that were new."""
+    """Adds all of them or none, and returns those that were new. The next run restates the rows that move."""
     with warehouse.locked():
         finish_interrupted(warehouse)
         with warehouse.transaction():
@@ -33,7 +40,7 @@ def add_generations(
                     raise InputError(f"a generation with other streams already starts at {twin.label}")
             if replace_default and any(generation.table is None for generation in added):
                 _drop_unused_default(warehouse)
-            _refuse_moving_rows(warehouse)
+            _move_spans(warehouse)
         return added
 
 
@@ -45,15 +52,40 @@ def _drop_unused_default(warehouse: Warehouse) -> None:
             warehouse.remove_generation(generation)
 
 
-def _refuse_moving_rows(warehouse: Warehouse) -> None:
-    published = warehouse.published()
-    for table in published.schema.tables.values():
-        timeline = warehouse.timeline(table, published)
-        for id_, (first, last) in published.stored(table).spans.items():
-            for interval in timeline:
-                if interval.generation.id != id_ and interval.begin <= last and first < interval.end:
-                    raise InputError(
-                        f"a generation that starts at {interval.generation.label} would move rows of "
-                        f"{table.full_name} to other streams: they are already published from "
-                        f"{to_text(first)} to {to_text(last)}. Start it later, or use a new warehouse"
-                    )
+def _move_spans(warehouse: Warehouse) -> None:
+    published = before = warehouse.published()
+    for table in before.schema.tables.values():
+        stored, spans = before.stored(table), Spans()
+        starts = [] if stored.restate_from is None else [stored.restate_from]
+        for interval in warehouse.timeline(table, before):
+            for id_, (first, last) in stored.spans.items():
+                if interval.begin <= last and first < interval.end:
+                    span = max(first, interval.begin), min(last, interval.end - 1)
+                    spans = merged_spans(spans, {interval.generation.id: span})
+                    if id_ != interval.generation.id:
+                        _refuse_moving_the_past(Past(warehouse, table, stored), interval, *span)
+                        starts.append(span[0])
+        if spans != stored.spans:
+            published = published.with_stored(table, replace(stored, spans=spans, restate_from=min(starts)))
+    if published is not before:
+        warehouse.publish(published)
+
+
+def _refuse_moving_the_past(past: Past, interval: Interval, first: int, last: int) -> None:
+    """Consumers may have read those rows. Nor can a real log's rows take the ids of other streams."""
+    table, present_time = past.table, min(times.now(), max(past.stored.watermark, times.PLAUSIBLE_SINCE))
+    columns, latest = ["time", "run", "statement", "line", "version", "origin", "stream_id"], None
+    for rows in past.scan(columns, ("time", ">=", first), ("time", "<", last + 1)):
+        is_fixed = numbers(rows["time"]) <= present_time
+        is_fixed |= present(rows["stream_id"]) & (interval.generation.origin == IMPORTED_ORIGIN)
+        if len(rows := rows.filter(is_fixed & (is_logged(table, rows) | ~present(rows["version"])))):
+            [row] = rows.slice(int(numbers(rows["time"]).argmax()), 1).to_pylist()
+            latest = row if not latest or row["time"] > latest["time"] else latest
+    if latest:
+        source = latest["line"] and Ledger(past.warehouse).input_of(latest["run"], latest["statement"])
+        place = f"{source.location}:{latest['line']}" if source else f"run {latest['run']}"
+        raise InputError(
+            f"a generation that starts at {interval.generation.label} would move rows of {table.full_name} "
+            f"to other streams: they are published up to {to_text(latest['time'])} ({place}). Give "
+            "`cdclog generations add` a later --start, or use a new warehouse"
+        )

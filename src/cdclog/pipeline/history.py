@@ -9,31 +9,46 @@ from cdclog.cql.schema import Table
 from cdclog.log.layout import Op, writes_schema
 from cdclog.pipeline.intake import TableIntake
 from cdclog.pipeline.run import Run
-from cdclog.pipeline.spark import read_parquet, spark_schema
+from cdclog.pipeline.spark import read_files, spark_schema
 from cdclog.store.iceberg import IcebergTable
-from cdclog.store.names import writes_identifier
 
 PARTITION = ["token", "partition", "epoch"]
 
 
-def new_writes(run: Run, table: Table) -> DataFrame:
-    return read_parquet(run.spark, writes_schema(table), run.writes_folder(table))
+def new_writes(run: Run, table: Table, intake: TableIntake) -> DataFrame:
+    return read_files(run.spark, writes_schema(table), intake.files)
 
 
-def stored_writes(run: Run, table: Table, intake: TableIntake) -> DataFrame:
-    stored = (
-        IcebergTable(run.spark, writes_identifier(table)).read().where(F.col("epoch") >= intake.first_epoch)
-    )
+def published_writes(run: Run, table: Table) -> DataFrame:
+    """As they were when the run was planned."""
+    pin = run.base.stored(table).writes
+    assert pin
+    return IcebergTable(run.spark, pin.identifier).read(pin)
+
+
+def touched_writes(run: Run, table: Table, intake: TableIntake) -> DataFrame:
+    stored = published_writes(run, table).where(F.col("epoch") >= intake.first_epoch)
     if intake.tokens:
         touched = stored.where(F.col("token").isin(sorted(intake.tokens)))
     else:
-        touched = stored.join(new_writes(run, table).select("token").distinct(), "token", "left_semi")
+        tokens = new_writes(run, table, intake).select("token")
+        if (since := run.base.stored(table).restate_from) is not None:
+            tokens = tokens.union(stored.where(F.col("time") >= since).select("token"))
+        touched = stored.join(tokens.distinct(), "token", "left_semi")
     # Columns and fields that this run adds are not stored yet.
     return touched.to(spark_schema(writes_schema(table)))
 
 
 def touched_history(run: Run, table: Table, intake: TableIntake) -> DataFrame:
-    writes = new_writes(run, table)
+    writes = new_writes(run, table, intake)
     if not run.base.stored(table).writes:
         return writes
-    return writes.unionByName(stored_writes(run, table, intake).where(F.col("op") != Op.HORIZON.value))
+    return writes.unionByName(touched_writes(run, table, intake).where(F.col("op") != Op.HORIZON.value))
+
+
+def compacted(run: Run, table: Table, rows: DataFrame) -> DataFrame:
+    """Those of a real log's rows that lie in history which `expire` has folded, in any epoch."""
+    marks = published_writes(run, table).where(F.col("op") == Op.HORIZON.value)
+    horizons = marks.groupBy("token", "partition").agg(F.max("time").alias("horizon"))
+    horizon = F.greatest("horizon", F.lit(run.base.stored(table).truncated_until))
+    return rows.join(horizons, ["token", "partition"], "left").where(F.col("time") <= horizon).drop("horizon")

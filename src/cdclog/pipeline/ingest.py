@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import logging
 import operator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
+from cdclog.cql.schema import Table
 from cdclog.errors import InputError
-from cdclog.locations import remove_folder
-from cdclog.pipeline.intake import Intake
+from cdclog.locations import names_in, remove_folder
+from cdclog.pipeline.intake import Intake, TableIntake
 from cdclog.pipeline.packs import is_little, packs
 from cdclog.pipeline.plan import split_schemas
 from cdclog.pipeline.run import Run
 from cdclog.pipeline.staging import Job, Outcome
+from cdclog.pipeline.timestamps import TOO_NEW, TOO_OLD
 from cdclog.report.formats import counted
 from cdclog.sources.cluster.settings import ClusterSettings
 from cdclog.sources.faults import Faults
 from cdclog.sources.rejects import reject_file
 from cdclog.store.data_files import writes_fields
-from cdclog.store.warehouse import Waiting
+from cdclog.store.manifests import described
+from cdclog.store.published import Waiting
 
 logger = logging.getLogger(__name__)
 
@@ -27,15 +32,16 @@ def ingest(run: Run) -> Intake:
         if run.record.is_decided:
             return run.intake()
         run.forget("ingest", "emit-*", "check-*")
-        for folder in (*(f"{run.staging}/{name}" for name in ("writes", "loose", "cut", "log")), run.rejects):
-            remove_folder(folder)
+        remove_folder(run.rejects)
         job = _job(run)
         outcome = _rejected_files(run) + _read_all(run, job)
         _raise_faults(run, outcome)
         outcome, waiting = _gathered(run, job, outcome)
         _refuse_keys_only(run, outcome)
-        outcome += Outcome(faults=_too_late(run, outcome) + _refused_edits(run, outcome))
+        outcome, repeats = _screened(run, outcome)
         _raise_faults(run, outcome)
+        notes = [*sorted(outcome.account.notes), *_timestamp_warnings(run, outcome)]
+        outcome += _restatements(run)
 
         intervals = [
             i for id_, intake in outcome.tables.items() for i in run.intervals(run.tables[id_], intake)
@@ -47,10 +53,12 @@ def ingest(run: Run) -> Intake:
             dict(account.ignored),
             generations,
             account.records,
-            sorted(account.notes),
+            notes,
             faults.count,
             list(map(str, faults.first)),
             waiting,
+            [described(f"{w.folder}/{name}") for w in waiting.values() if w for name in names_in(w.folder)],
+            repeats,
         )
         run.save("ingest", intake)
         return intake
@@ -63,9 +71,9 @@ def _job(run: Run) -> Job:
     scans = sum(split.scan is not None for split in plan.splits)
     cluster = ClusterSettings.of(run.warehouse.settings).shared_by(scans) if scans else None
     files = {id_: writes_fields(table, run.base.stored(table)).arrow for id_, table in run.tables.items()}
-    return Job(
-        run.id, plan.schema, schemas, plan.options, timelines, files, run.staging, run.rejects, cluster
-    )
+    folders = {id_: run.writes_folder(table) for id_, table in run.tables.items()}
+    places = folders, plan.limits, f"{run.staging}/loose", run.rejects
+    return Job(run.id, plan.schema, schemas, plan.options, timelines, files, *places, cluster)
 
 
 def _raise_faults(run: Run, outcome: Outcome) -> None:
@@ -116,23 +124,60 @@ def _refuse_keys_only(run: Run, outcome: Outcome) -> None:
             )
 
 
-def _too_late(run: Run, outcome: Outcome) -> Faults:
-    tables = [
-        (run.tables[id_], intake)
-        for id_, intake in outcome.tables.items()
-        if intake.first_start <= run.base.stored(run.tables[id_]).horizon
-    ]
-    if not tables:
-        return Faults()
-    from cdclog.pipeline.too_late import remove_too_late
+def _screened(run: Run, outcome: Outcome) -> tuple[Outcome, dict[int, int]]:
+    """Without the writes that must not be logged. Also counts those that are duplicates, by table."""
 
-    return remove_too_late(run, tables)
+    def is_compacted(table: Table, intake: TableIntake) -> bool:
+        return intake.first_start <= run.base.stored(table).horizon
+
+    def may_repeat(table: Table, intake: TableIntake) -> bool:
+        return intake.provenance.from_log and (table.current.epoch > 0 or is_compacted(table, intake))
+
+    def is_ahead(_: Table, intake: TableIntake) -> bool:
+        return intake.last_time > run.plan.limits.allowed
+
+    def has_shared_edits(table: Table, _: TableIntake) -> bool:
+        return run.plan.options.quarantines and table.id in outcome.account.shared_edits
+
+    def tables(intakes: dict[int, TableIntake], test: Callable[[Table, TableIntake], bool]) -> list[Table]:
+        return [run.tables[id_] for id_, intake in sorted(intakes.items()) if test(run.tables[id_], intake)]
+
+    if not any(
+        tables(outcome.tables, test) for test in (may_repeat, is_compacted, is_ahead, has_shared_edits)
+    ):
+        return outcome, {}
+    from cdclog.pipeline import screening
+    from cdclog.pipeline.refused_edits import reject_refused
+    from cdclog.pipeline.withdrawal import StagedWrites
+
+    staged, repeats, found = StagedWrites(run, outcome.tables), {}, Outcome()
+    for table in tables(staged.tables, may_repeat):
+        truncated, compacted = screening.remove_repeats(staged, table)
+        repeats[table.id] = truncated + compacted
+        if compacted:
+            found.account.notes.add(
+                f"{table.full_name}: log groups in history that has expired cannot be told from repeats, "
+                f"so they count as duplicates: {compacted:,}"
+            )
+    for test, reject in (
+        (is_ahead, screening.reject_too_early),
+        (is_compacted, screening.reject_too_late),
+        (has_shared_edits, reject_refused),
+    ):
+        if chosen := tables(staged.tables, test):
+            found.faults += reject(staged, chosen)
+    return replace(outcome, tables=staged.tables) + found, repeats
 
 
-def _refused_edits(run: Run, outcome: Outcome) -> Faults:
-    ids = sorted(outcome.account.shared_edits & set(outcome.tables))
-    if not (ids and run.plan.options.quarantines):
-        return Faults()
-    from cdclog.pipeline.refused_edits import remove_refused
+def _timestamp_warnings(run: Run, outcome: Outcome) -> Iterator[str]:
+    for id_, intake in sorted(outcome.tables.items()):
+        for outliers, problem in ((intake.too_new, TOO_NEW), (intake.too_old, TOO_OLD)):
+            yield from outliers.warnings(run.tables[id_].full_name, problem, run.plan.source_of)
 
-    return remove_refused(run, [(run.tables[id_], outcome.tables[id_]) for id_ in ids])
+
+def _restatements(run: Run) -> Outcome:
+    """A log that must be computed again from some time on is treated as if a write had come then."""
+    starts = {id_: run.base.stored(table).restate_from for id_, table in run.tables.items()}
+    return Outcome(
+        {id_: TableIntake(first_start=start) for id_, start in starts.items() if start is not None}
+    )

@@ -17,10 +17,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cdclog.locations import files_in, filesystem
+from cdclog.locations import filesystem
 from cdclog.quality.inspection import CHUNK_ROWS, Inspector, Partial
 from cdclog.quality.rules.completeness import RECEIPT, Receipts, into_buckets, reconcile, write_receipts
 from cdclog.quality.subject import Subject
+from cdclog.store.manifests import Manifest
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -41,9 +42,9 @@ class Target:
     """One table's staged files. Each file of the log must hold whole streams."""
 
     subject: Subject
-    log_folder: str
-    writes_folder: str | None = None  # without it, nothing is reconciled
-    writes: int = 0  # roughly how many rows are there, for sizing the shuffle
+    log_files: Manifest
+    writes_files: Manifest
+    writes: int  # roughly how many rows are there, for sizing the shuffle
 
     @property
     def buckets(self) -> int:
@@ -90,9 +91,9 @@ def _on_spark(
 
 
 def _parts(number: int, target: Target) -> Iterator[_Part]:
-    for folder in filter(None, (target.log_folder, target.writes_folder)):
-        for name, size in files_in(folder).items():
-            yield _Part(number, folder == target.log_folder, f"{folder}/{name}", size + _BYTES_PER_OPEN)
+    for is_log, files in ((True, target.log_files), (False, target.writes_files)):
+        for file in files:
+            yield _Part(number, is_log, file.location, file.size + _BYTES_PER_OPEN)
 
 
 def _packs(parts: list[_Part], limit: int) -> Iterator[list[_Part]]:
@@ -135,7 +136,7 @@ def _row_groups(file: str) -> Iterator[Iterator[pa.RecordBatch]]:
 
 
 def _bucketed(target: Target, part: _Part, receipts: list[Receipts]) -> Iterator[tuple[Key, Found]]:
-    if target.writes_folder and receipts:
+    if receipts:
         for bucket, some in into_buckets(np.concatenate(receipts), target.buckets):
             yield (part.target, bucket), some.tobytes()
 

@@ -8,16 +8,19 @@ import numpy as np
 import pyarrow as pa
 
 from cdclog.cql.schema import Table
-from cdclog.log.arrays import numbers
+from cdclog.log.arrays import Ints, numbers
 from cdclog.log.generations import Generation, Interval
 from cdclog.log.layout import Origin
 from cdclog.log.writes import is_logged
-from cdclog.store.warehouse import Provenance, Waiting
+from cdclog.pipeline.timestamps import Limits, Outliers
+from cdclog.store.manifests import DataFile
+from cdclog.store.published import Provenance, Span, Waiting
+from cdclog.times import BEGINNING, is_implausibly_old
 
 # Iceberg prunes files by an IN list only up to this length.
 FEW_TOKENS = 200
 
-Spans = dict[int, tuple[int, int]]
+Spans = dict[int, Span]
 
 
 @dataclass
@@ -31,10 +34,20 @@ class TableIntake:
     spans: Spans = field(default_factory=dict)  # of its logged rows, by generation
     tokens: set[int] | None = None  # if they are few
     provenance: Provenance = field(default_factory=Provenance)
+    last_time: int = BEGINNING
+    watermark: int = BEGINNING  # these two are as in `Stored`
+    future: Span | None = None
+    too_old: Outliers = field(default_factory=Outliers)
+    too_new: Outliers = field(default_factory=Outliers)
+    files: list[DataFile] = field(default_factory=list)
 
     @classmethod
-    def of(cls, table: Table, writes: pa.RecordBatch, timeline: list[Interval]) -> TableIntake:
-        time, has_log = numbers(writes["time"]), is_logged(table, writes)
+    def of(
+        cls, table: Table, writes: pa.RecordBatch, timeline: list[Interval], limits: Limits
+    ) -> TableIntake:
+        time = numbers(writes["time"])
+        is_allowed, is_old = time <= limits.allowed, is_implausibly_old(time)
+        has_log, is_ahead = is_logged(table, writes) & is_allowed, (time > limits.plausible) & is_allowed
         interval = np.searchsorted([interval.begin for interval in timeline], time, "right") - 1
         tokens, origin = writes["token"].unique(), numbers(writes["origin"])
         in_snapshot = time[origin == Origin.SNAPSHOT]
@@ -48,12 +61,17 @@ class TableIntake:
                 from_others=bool((has_log & (origin == 0)).any()),
                 snapshot_until=int(in_snapshot.max()) if len(in_snapshot) else None,
             ),
+            last_time=int(time.max()),
+            watermark=int(time.max(where=has_log & ~is_old & ~is_ahead, initial=BEGINNING)),
+            future=_span(time[has_log & is_ahead]),
+            too_old=Outliers.among(writes, is_old),
+            too_new=Outliers.among(writes, is_ahead),
         )
         for index in np.flatnonzero(np.bincount(interval)):
             id_ = timeline[index].generation.id
             intake.generations.add(id_)
-            if len(logged := time[has_log & (interval == index)]):
-                intake.spans[id_] = int(logged.min()), int(logged.max())
+            if span := _span(time[has_log & (interval == index)]):
+                intake.spans[id_] = span
         return intake
 
     def __add__(self, other: TableIntake) -> TableIntake:
@@ -66,15 +84,28 @@ class TableIntake:
             spans=merged_spans(self.spans, other.spans),
             tokens=tokens if tokens and len(tokens) <= FEW_TOKENS else None,
             provenance=self.provenance | other.provenance,
+            last_time=max(self.last_time, other.last_time),
+            watermark=max(self.watermark, other.watermark),
+            future=span_around(self.future, other.future),
+            too_old=self.too_old + other.too_old,
+            too_new=self.too_new + other.too_new,
+            files=self.files + other.files,
         )
+
+
+def _span(times: Ints) -> Span | None:
+    return (int(times.min()), int(times.max())) if len(times) else None
+
+
+def span_around(*spans: Span | None) -> Span | None:
+    return _span(np.array([end for span in spans for end in span or ()]))
 
 
 def merged_spans(*all_spans: Spans) -> Spans:
     merged: Spans = {}
     for spans in all_spans:
         for id_, span in spans.items():
-            ends = (*span, *merged.get(id_, span))
-            merged[id_] = min(ends), max(ends)
+            merged[id_] = span_around(span, merged.get(id_)) or span
     return merged
 
 
@@ -88,3 +119,9 @@ class Intake:
     rejected: int = 0
     rejects: list[str] = field(default_factory=list)  # the first few
     waiting: dict[int, Waiting | None] = field(default_factory=dict)  # for the tables where that changes
+    waiting_files: list[DataFile] = field(default_factory=list)
+    repeats: dict[int, int] = field(default_factory=dict)  # duplicates that were taken out, by table
+
+    @property
+    def files(self) -> list[DataFile]:
+        return [*(file for intake in self.tables.values() for file in intake.files), *self.waiting_files]

@@ -1,4 +1,4 @@
-"""The last step of an emit task: stages its log rows."""
+"""The last step of emitting: writes the log's rows, and the deletes of the rows that they replace."""
 
 from __future__ import annotations
 
@@ -9,54 +9,78 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from cdclog.cql.schema import Table
-from cdclog.locations import remove_folder
-from cdclog.log.public import OPERATION
+from cdclog.log import public
+from cdclog.log.generations import Interval
 from cdclog.pipeline.batches import mended
-from cdclog.pipeline.run import RETRACTIONS
-from cdclog.pipeline.spark import task_number
-from cdclog.sources.files import written_whole
+from cdclog.pipeline.deletes import POSITION, write_deletes
+from cdclog.pipeline.run import Run
+from cdclog.pipeline.spark import collected, column, read_files, task_number
 from cdclog.store.data_files import log_writer
+from cdclog.store.iceberg import IcebergTable
+from cdclog.store.manifests import DataFile, DeleteFile, Manifest, NewFile
 
 Batches = Iterable[pa.RecordBatch]
 
 _ROW_GROUP_BYTES = 16 * 2**20  # at least, in memory
+_ROWS, _RETRACTIONS = "rows", "retractions"
+_GROUP = [public.STREAM_ID, public.WRITETIME, public.TIME]
 
 
 @dataclass(frozen=True)
 class LogFiles:
-    """A task that Spark runs again writes the same rows under the same names."""
-
     table: Table
     schema: pa.Schema
     folder: str
+    staging: str  # for the retractions, which only name the published groups that go
 
-    def write(self, rows: DataFrame, to_log: Callable[[Batches], Batches]) -> None:
-        """The log goes to Parquet as columns. Back in the JVM, it would be converted a row at a time."""
-        remove_folder(self.folder)
-        rows.mapInArrow(lambda batches: self._write_task(to_log(mended(batches))), "no_rows int").collect()
+    def write(self, rows: DataFrame, to_log: Callable[[Batches], Batches]) -> tuple[list[DataFile], ...]:
+        """Returns the files of rows and of retractions. In the JVM, a log would go a row at a time."""
+        found = collected(rows, lambda batches: self._write_task(to_log(mended(batches))))
+        return tuple([file for own, file in found if own == kind] for kind in (_ROWS, _RETRACTIONS))
 
-    def _write_task(self, batches: Batches) -> Batches:
-        task = task_number()
+    def _write_task(self, batches: Batches) -> list[tuple[str, DataFile]]:
         keys = [column.name for column in self.table.log_columns if column.is_key]
+        sinks: dict[str, NewFile] = {}
         with ExitStack() as stack:
             files: dict[str, pq.ParquetWriter] = {}
             for kind, rows in _by_kind(batches):
                 if kind not in files:
-                    sink = stack.enter_context(written_whole(f"{self.folder}/{kind}-{task:05}.parquet"))
-                    files[kind] = stack.enter_context(log_writer(sink, self.schema, keys))
+                    folder = self.folder if kind == _ROWS else self.staging
+                    sinks[kind] = stack.enter_context(NewFile(folder, f"{kind}-{task_number():05}"))
+                    files[kind] = stack.enter_context(log_writer(sinks[kind], self.schema, keys))
                 files[kind].write_table(rows)
-        return iter(())
+        return [(kind, sink.written) for kind, sink in sinks.items()]
+
+
+def superseded(run: Run, table: Table, interval: Interval, retractions: Manifest) -> list[DeleteFile]:
+    """Deletes the published rows that are retracted, and those that a restatement moves to other streams."""
+    stored = run.base.stored(table)
+    if not stored.log or run.restarts_log(table) or (not retractions and stored.restate_from is None):
+        return []
+    log = (
+        IcebergTable(run.spark, stored.log.identifier)
+        .read(stored.log)
+        .select(*map(column, _GROUP), *POSITION)
+    )
+    groups = read_files(run.spark, public.staged_schema(table), retractions).select(*map(column, _GROUP))
+    doomed = log.join(groups, _GROUP, "left_semi")
+    if stored.restate_from is not None:
+        time = F.unix_micros(column(public.WRITETIME))
+        moved = log.where((time >= max(stored.restate_from, interval.begin)) & (time < interval.end))
+        doomed = doomed.where(time < stored.restate_from).unionByName(moved)
+    return write_deletes(doomed, run.log_folder(table))
 
 
 def _by_kind(batches: Batches) -> Iterator[tuple[str, pa.Table]]:
     for rows in _row_groups(batches):
-        if rows[OPERATION].null_count:
-            yield RETRACTIONS, rows.filter(rows[OPERATION].is_null())
-            rows = rows.filter(rows[OPERATION].is_valid())
+        if (operation := rows[public.OPERATION]).null_count:
+            yield _RETRACTIONS, rows.filter(operation.is_null())
+            rows = rows.filter(operation.is_valid())
         if len(rows):
-            yield "rows", rows
+            yield _ROWS, rows
 
 
 def _row_groups(batches: Batches) -> Iterator[pa.Table]:

@@ -15,9 +15,10 @@ from cdclog.errors import InputError
 from cdclog.log import arrays
 from cdclog.log.arrays import numbers
 from cdclog.log.layout import STREAM, Op, writes_schema
+from cdclog.store.published import Stored
 from cdclog.store.scan import Test, scan
 from cdclog.store.sorting import SORT_KEY, signed_key, sorted_batches
-from cdclog.store.warehouse import Stored, Warehouse
+from cdclog.store.warehouse import Warehouse
 from cdclog.times import BEGINNING, FOREVER, to_text
 
 logger = logging.getLogger(__name__)

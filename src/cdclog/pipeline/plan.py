@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import secrets
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from cdclog import times
 from cdclog.cql.schema import Schema, Table
 from cdclog.errors import PlatformError
-from cdclog.locations import remove_folder
+from cdclog.locations import absolute, remove_folder
 from cdclog.options import RunOptions
+from cdclog.pipeline.cleanup import clean_up
 from cdclog.pipeline.cluster_survey import ClusterSurvey
-from cdclog.pipeline.run import InputCounts, Plan, Run
+from cdclog.pipeline.run import InputCounts, Plan, Run, run_label, table_folders, unpacked_folder
 from cdclog.pipeline.survey import Survey
+from cdclog.pipeline.timestamps import Limits
 from cdclog.sources.cluster.address import is_cluster
 from cdclog.sources.cluster.progress import Progress
 from cdclog.sources.files import find_files
@@ -40,32 +45,39 @@ def plan(
         runs, started = Runs(warehouse), time.time()
         if unfinished := runs.unfinished():
             raise PlatformError(
-                f"run {unfinished.id} was interrupted while publishing, and must be finished first"
+                f"run {unfinished.id} was interrupted while publishing: `cdclog run` finishes it, "
+                "as does the task recover"
             )
+        # The latest failure's files stay, to be looked at or to go on from.
+        for id_ in runs.with_leftovers()[:-1]:
+            clean_up(Run(warehouse, id_))
         schema_files = find_files([schema_file] if schema_file else [], warehouse.root)
         paths = [given for given in inputs if not is_cluster(given)]
         files = [file for file in find_files(paths, warehouse.root) if file not in schema_files]
-        published = warehouse.published()
-        staging = f"{warehouse.staging}/{runs.next_id()}"
+        published, next_run = warehouse.published(), Run(warehouse, runs.next_id())
+        copies = unpacked_folder(warehouse, next_run.id)
         planner = Planner(published.schema, options or warehouse.settings.options)
-        survey = Survey(Ledger(warehouse), planner, published.clock, f"{staging}/input")
-        clusters = ClusterSurvey(warehouse, planner, f"{staging}/input/streams")
-        fault = survey.read_all(schema_files, files, lambda: clusters.visit_all(filter(is_cluster, inputs)))
-        if not (fault or survey.ledger.taken or survey.rejected or clusters.progress):
-            remove_folder(staging)
+        survey = Survey(Ledger(warehouse), planner, published.clock, copies)
+        clusters = ClusterSurvey(warehouse, planner, f"{copies}/streams")
+        with ExitStack() as unless_begun:
+            remove_folder(next_run.staging)
+            unless_begun.callback(remove_folder, next_run.staging)
+            fault = survey.read_all(
+                schema_files, files, lambda: clusters.visit_all(filter(is_cluster, inputs))
+            )
+            has_input = fault or survey.ledger.taken or survey.rejected or clusters.progress
             with warehouse.transaction():
-                survey.ledger.record_files(survey.finished)
-            return NothingNew(_counts(survey), survey.warnings)
-
-        with warehouse.transaction():
-            # Whatever becomes of the run, the timestamps given to these statements stand.
-            survey.ledger.record(survey.ledger.taken.values(), consumed=False)
-            run = Run(warehouse, runs.begin(holds_lock))
+                if not (has_input or warehouse.published().awaits_restatement):
+                    survey.ledger.record_files(survey.visited)
+                    return NothingNew(_counts(survey), survey.warnings)
+                # Whatever becomes of the run, the timestamps given to these statements stand.
+                survey.ledger.record(survey.ledger.taken.values(), consumed=False)
+                run = Run(warehouse, runs.begin(holds_lock))
+            unless_begun.pop_all()
         with run.stage("plan", since=started):
             if fault:
                 raise fault
-            open_bounds = warehouse.settings.open_bounds == "explicit"
-            run.save("plan", _plan(survey, clusters.progress, published.schema, open_bounds))
+            run.save("plan", _plan(run, survey, clusters.progress, schema_file))
         return run
 
 
@@ -76,20 +88,31 @@ def _counts(survey: Survey) -> InputCounts:
     )
 
 
-def _plan(survey: Survey, progress: dict[int, Progress], base: Schema, open_bounds: bool) -> Plan:
+def _plan(run: Run, survey: Survey, progress: dict[int, Progress], schema_file: str | None) -> Plan:
+    settings, nonce = run.warehouse.settings, secrets.token_hex(6)
+    clock = max(survey.clock, survey.published_clock)
+    now = max(times.now(), clock)  # A timestamp that cdclog gave is never a mistake.
     return Plan(
         schema=survey.planner.schema,
-        table_changes=list(_changes([base, *survey.planner.schemas])),
+        table_changes=list(_changes([run.base.schema, *survey.planner.schemas])),
         splits=survey.planner.splits,
         prefixes=list(survey.ledger.taken.values()),
-        finished_files=survey.finished,
+        finished_files=survey.visited,
         rejected_files=survey.rejected,
         options=survey.planner.options,
-        clock=max(survey.clock, survey.published_clock),
-        open_bounds=open_bounds,
+        clock=clock,
+        open_bounds=settings.open_bounds == "explicit",
         counts=replace(_counts(survey), cluster_tables=len(progress)),
         warnings=survey.warnings,
         progress=progress,
+        nonce=nonce,
+        folders=table_folders(survey.planner.schema, run.base, run_label(run.id, nonce)),
+        marks=list(survey.ledger.marks.values()),
+        limits=Limits(
+            now + times.PLAUSIBLE_SKEW,
+            times.FOREVER if settings.max_future is None else now + settings.max_future,
+        ),
+        schema_file=schema_file and absolute(schema_file),
     )
 
 

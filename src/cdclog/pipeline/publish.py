@@ -1,7 +1,7 @@
-"""The publish stage: commits a checked run to Iceberg, and then to the control database.
+"""The publish stage: verifies what the checks judged, commits it to Iceberg, and swaps the revision.
 
-Once a run is marked as publishing there is no way back. Every step can be repeated, so whoever finds
-such a run, after a crash or a full disk, finishes it from its staged rows.
+Once a run is marked as publishing, whoever finds it finishes it, as every step can be repeated. If its
+files are lost by then, the tables are put back instead, and its input stays unconsumed.
 """
 
 from __future__ import annotations
@@ -9,17 +9,20 @@ from __future__ import annotations
 import logging
 from dataclasses import replace
 
-from cdclog.errors import QualityError
-from cdclog.locations import remove_folder
-from cdclog.pipeline.intake import TableIntake, merged_spans
-from cdclog.pipeline.run import Run
+from cdclog.errors import CdclogError, LostFilesError, PlatformError, QualityError
+from cdclog.pipeline.cleanup import clean_up
+from cdclog.pipeline.failures import explained
+from cdclog.pipeline.intake import TableIntake, merged_spans, span_around
+from cdclog.pipeline.run import Checked, Run
 from cdclog.pipeline.summary import RunSummary, summarise
 from cdclog.quality.verdict import Verdict
-from cdclog.store import documents
+from cdclog.store import documents, manifests
 from cdclog.store.ledger import Ledger
 from cdclog.store.names import retired_identifier
+from cdclog.store.published import Pin, Published, Stored
 from cdclog.store.runs import Runs, RunStatus
-from cdclog.store.warehouse import Published, Warehouse
+from cdclog.store.warehouse import Warehouse
+from cdclog.times import BEGINNING
 
 logger = logging.getLogger(__name__)
 
@@ -29,67 +32,120 @@ def publish(run: Run) -> RunSummary:
     with warehouse.locked():
         if run.record.status is not RunStatus.PUBLISHED:
             with run.stage("publish"):
-                _require_checks(run)
-                published = _commit_tables(run)
+                try:
+                    published = _commit(run)
+                except LostFilesError as error:
+                    if run.record.status is RunStatus.PUBLISHING:
+                        roll_back(run, error)
+                    raise
             with warehouse.transaction():
                 warehouse.publish(published)
-                ledger = Ledger(warehouse)
-                ledger.record(run.plan.prefixes, consumed=True)
-                ledger.record_files(run.plan.finished_files)
-                ledger.record_progress(run.plan.progress)
+                _consume(run)
                 runs.mark(run.id, RunStatus.PUBLISHED, documents.dumps(summarise(run)).decode())
-        remove_folder(run.staging)
-        run.forget("plan")
+        clean_up(run)
     return documents.loads(RunSummary, run.record.summary or "")
 
 
 def finish_interrupted(warehouse: Warehouse) -> RunSummary | None:
+    """None if there is no such run, or if it had to be rolled back."""
     with warehouse.locked():
         if not (record := Runs(warehouse).unfinished()):
             return None
         logger.info("Finishing run %d, which was interrupted while publishing", record.id)
-        return publish(Run(warehouse, record.id))
+        try:
+            return publish(Run(warehouse, record.id))
+        except LostFilesError as error:
+            logger.warning(str(error))
+            return None
 
 
-def _require_checks(run: Run) -> None:
-    for generation in run.intake().generations:
+def roll_back(run: Run, cause: CdclogError) -> None:
+    """Undo whatever a run that has decided to publish has committed."""
+    from cdclog.pipeline.restoring import restore_tables
+
+    warehouse, runs = run.warehouse, Runs(run.warehouse)
+    with explained(warehouse):
+        runs.decide(run.id)
+        restored = restore_tables(run.spark, warehouse)
+        with warehouse.transaction():
+            warehouse.publish(restored.published)
+            runs.mark(run.id, RunStatus.FAILED)
+            runs.fail(run.id, cause)
+
+
+def _consume(run: Run) -> None:
+    ledger, plan = Ledger(run.warehouse), run.plan
+    ledger.record(plan.prefixes, consumed=True)
+    ledger.record_files(plan.finished_files)
+    ledger.record_marks(plan.marks)
+    ledger.record_inputs(run.id, plan.inputs())
+    ledger.record_progress(plan.progress)
+
+
+def _checked(run: Run) -> Checked:
+    """Read once, as a stage's attempt that was given up for dead may yet replace its result."""
+    is_decided = run.record.is_decided
+    if is_decided and not run.plan.nonce:
+        from cdclog.pipeline.format_1 import adopt
+
+        adopt(run)
+    intake = run.intake()
+    checked = Checked(intake, {generation: run.emitted(generation) for generation in intake.generations})
+    for generation, emitted in checked.emitted.items():
         if not (verdict := run.load(Verdict, f"check-{generation.id}")).passed:
             raise QualityError(f"generation {generation.label} failed its checks:\n{verdict.describe()}")
+        if verdict.manifest != manifests.digest([*intake.files, *emitted.files]):
+            problem = f"the check of generation {generation.label} judged other files than are staged"
+            raise run.lost(problem) if is_decided else PlatformError(f"{problem}: run that stage again")
+    return checked
 
 
-def _commit_tables(run: Run) -> Published:
-    base, intakes = run.base, run.intake().tables
+def _commit(run: Run) -> Published:
+    checked, base = _checked(run), run.base
     before = {table.id: table for table in base.schema.tables.values()}
     stored = {id_: base.stored(table) for id_, table in run.tables.items()}
 
-    retired, renames = list(base.retired), {}
+    retired, renames = list(base.retired), dict[Pin, str]()
     for id_, table in before.items():
         old, survivor = base.stored(table), run.tables.get(id_)
         if old.log and not (survivor and survivor.log_version):
-            renames[old.log.identifier] = retired_identifier(table, run.id)
+            renames[old.log] = retired_identifier(table, run.id)
         if old.writes and not survivor:
             retired.append(old.writes.identifier)
         if survivor and survivor.log_since != table.log_since:
-            stored[id_] = replace(old, spans={}, log=old.log if survivor.log_version else None)
+            log = old.log if survivor.log_version else None
+            stored[id_] = replace(old, spans={}, watermark=BEGINNING, future=None, log=log)
 
+    intakes = checked.intake.tables
     changed = [table for id_, table in run.tables.items() if id_ in intakes or table != before.get(id_)]
+    run.verify(checked.files, read=True)
     if changed or renames:
-        from cdclog.pipeline.commit import commit_all, require_unchanged
+        from cdclog.pipeline.commit import Commit
 
         logger.info("Publishing")
+        commit = Commit(run, checked, changed, renames)
         if not run.record.is_decided:
-            require_unchanged(run, changed, renames)
-        Runs(run.warehouse).mark(run.id, RunStatus.PUBLISHING)
-        for table, (writes, log) in zip(changed, commit_all(run, changed, before, renames), strict=True):
-            old, new = stored[table.id], intakes.get(table.id, TableIntake())
-            stored[table.id] = replace(
-                old,
-                writes=writes,
-                log=log,
-                spans=merged_spans(old.spans, new.spans),
-                needs_upkeep=True,
-                provenance=old.provenance | new.provenance,
-            )
-    for id_, waiting in run.intake().waiting.items():
+            commit.require_parents()
+        Runs(run.warehouse).decide(run.id)
+        for table, (writes, log) in zip(changed, commit.apply(), strict=True):
+            grown = _with_intake(stored[table.id], intakes.get(table.id, TableIntake()))
+            stored[table.id] = replace(grown, writes=writes, log=log)
+        run.verify(checked.files)
+    else:
+        Runs(run.warehouse).decide(run.id)
+    for id_, waiting in checked.intake.waiting.items():
         stored[id_] = replace(stored[id_], waiting=waiting)
     return Published(run.plan.schema, stored, (*retired, *renames.values()), run.plan.clock)
+
+
+def _with_intake(old: Stored, new: TableIntake) -> Stored:
+    return replace(
+        old,
+        spans=merged_spans(old.spans, new.spans),
+        watermark=max(old.watermark, new.watermark),
+        future=span_around(old.future, new.future),
+        restate_from=None,
+        needs_upkeep=True,
+        in_upkeep=False,
+        provenance=old.provenance | new.provenance,
+    )

@@ -22,9 +22,10 @@ from cdclog.log.state import Query, select_all, state_columns
 from cdclog.log.tokens import partition_keys, tokens
 from cdclog.pipeline.past import Past
 from cdclog.sinks.text import Rows
+from cdclog.store.published import Pin, Published
 from cdclog.store.scan import Test, scan
 from cdclog.store.sorting import SORT_KEY, first_rows, signed_key, sorted_batches
-from cdclog.store.warehouse import Pin, Published, Warehouse
+from cdclog.store.warehouse import Warehouse
 
 
 @dataclass(frozen=True)

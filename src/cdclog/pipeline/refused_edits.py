@@ -21,28 +21,31 @@ from cdclog.log.generations import Interval
 from cdclog.log.layout import Op
 from cdclog.pipeline.batches import mended
 from cdclog.pipeline.history import new_writes, touched_history
-from cdclog.pipeline.intake import TableIntake
-from cdclog.pipeline.run import Run
 from cdclog.pipeline.shuffles import by_stream
 from cdclog.pipeline.spark import spark_schema, task_count
-from cdclog.pipeline.withdrawal import with_files, withdraw
+from cdclog.pipeline.withdrawal import StagedWrites
 from cdclog.sources.faults import Faults
 
 _REFUSAL = pa.schema(zip(Refusal._fields, (pa.int64(), pa.int64(), pa.string()), strict=True))
 
 
-def remove_refused(run: Run, tables: list[tuple[Table, TableIntake]]) -> Faults:
+def reject_refused(staged: StagedWrites, tables: list[Table]) -> Faults:
     """A request that is taken out may have added the element that another one needs, so this repeats."""
     faults = Faults()
     for round_ in itertools.count():
-        refused = reduce(DataFrame.union, (_refused(run, *table) for table in tables))
-        if not (found := withdraw(run, refused, operator.attrgetter("cause"), f"edits-{round_}")).count:
+        if not (refused := [_refused(staged, table) for table in tables if table.id in staged.tables]):
+            break
+        found = staged.reject(
+            reduce(DataFrame.union, refused), operator.attrgetter("cause"), f"edits-{round_}"
+        )
+        if not found.count:
             break
         faults += found
     return faults
 
 
-def _refused(run: Run, table: Table, intake: TableIntake) -> DataFrame:
+def _refused(staged: StagedWrites, table: Table) -> DataFrame:
+    run, intake = staged.run, staged.tables[table.id]
     generation, run_id = run.warehouse.timeline(table, run.base)[0].generation, run.id  # Any would do.
     streams = run.spark.sparkContext.broadcast(run.warehouse.streams(generation))
 
@@ -51,8 +54,8 @@ def _refused(run: Run, table: Table, intake: TableIntake) -> DataFrame:
         deque(emitter.emit(mended(batches)), maxlen=0)
         yield pa.RecordBatch.from_pylist([refusal._asdict() for refusal in emitter.refusals], _REFUSAL)
 
-    edited = new_writes(run, table).where(F.col("op") == Op.LIST_EDIT.value).select("token")
+    edited = new_writes(run, table, intake).where(F.col("op") == Op.LIST_EDIT.value).select("token")
     history = touched_history(run, table, intake).join(edited, "token", "left_semi")
     ordered = by_stream(history, streams, generation.streams, task_count(run.spark, intake.rows))
-    files = with_files(run, table).select("statement", "file")
-    return ordered.mapInArrow(decide, spark_schema(_REFUSAL)).join(files, "statement", "inner")
+    tasks = staged.frame(table).select("statement", "task")
+    return ordered.mapInArrow(decide, spark_schema(_REFUSAL)).join(tasks, "statement", "inner")

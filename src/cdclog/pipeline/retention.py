@@ -20,6 +20,7 @@ from cdclog.log.uuids import timeuuids
 from cdclog.pipeline.batches import mended
 from cdclog.pipeline.history import PARTITION
 from cdclog.pipeline.spark import spark_schema
+from cdclog.times import BEGINNING
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,11 @@ class Retention:
 
     def last_folded_run(self, horizons: DataFrame) -> int:
         return self._folded(horizons).agg(F.max("run")).collect()[0][0] or 0
+
+    def last_truncated(self, horizons: DataFrame) -> int:
+        """The latest write that goes without leaving a horizon."""
+        last = horizons.where("obsolete").agg(F.max("horizon")).collect()[0][0]
+        return BEGINNING if last is None else int(last)
 
     def expired_groups(self, horizons: DataFrame) -> DataFrame:
         groups = self._folded(horizons).select("time", "tiebreak").distinct()

@@ -1,6 +1,7 @@
 """What the stages of one run share: its plan, their results, and where they stage rows.
 
-Stages talk only through these files, so they can run in one process or in many, and be run again.
+Stages talk only through these results, so they can run in one process or in many, and be run again.
+Each names the files that it wrote, and no stage reads a file by listing a folder.
 """
 
 from __future__ import annotations
@@ -9,34 +10,41 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from cdclog.cql.schema import Schema, Table
-from cdclog.errors import CdclogError, InputError, PlatformError
+from pydantic import ValidationError
+
+from cdclog.cql.schema import LOG_SUFFIX, Schema, Table
+from cdclog.errors import CdclogError, InputError, LostFilesError, PlatformError
+from cdclog.locations import remove_folder
 from cdclog.log.emit import Tally
 from cdclog.log.generations import Generation, Interval
 from cdclog.options import RunOptions
 from cdclog.pipeline.failures import explained
 from cdclog.pipeline.intake import Intake, TableIntake
+from cdclog.pipeline.timestamps import Limits
 from cdclog.sources.cluster.progress import Progress
 from cdclog.sources.faults import Fault
 from cdclog.sources.originals import split_of
 from cdclog.sources.splits import Split
-from cdclog.store import documents
-from cdclog.store.ledger import Prefix, Seen
-from cdclog.store.runs import RunRecord, Runs
-from cdclog.store.warehouse import IMPORTED_ORIGIN, Provenance, Published, Warehouse
+from cdclog.store import documents, manifests
+from cdclog.store.ledger import Input, Prefix, ScriptMark, Seen
+from cdclog.store.manifests import DataFile, DeleteFile, Manifest
+from cdclog.store.names import PRIVATE_NAMESPACE
+from cdclog.store.published import Provenance, Published
+from cdclog.store.runs import RunRecord, Runs, RunStatus, stale
+from cdclog.store.warehouse import IMPORTED_ORIGIN, Warehouse
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 T = TypeVar("T")
 
-# How the name of a staged log file starts if its rows are not published, but remove published groups.
-RETRACTIONS = "retractions"
+_BYTES_VERIFIED_ON_DRIVER = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,25 @@ class InputCounts:
         return " and ".join(named) or "0 files"
 
 
+class Folders(NamedTuple):
+    """Of a table's Iceberg tables. Relative to the storage, so that a copy never reaches the original."""
+
+    writes: str
+    log: str
+
+
+def table_folders(schema: Schema, base: Published, label: str) -> dict[int, Folders]:
+    """A new Iceberg table gets a folder that is named after the run, so nothing else can have used it."""
+    found = {}
+    for table in schema.tables.values():
+        stored, ending = base.stored(table), f"{table.id}-{label}"
+        found[table.id] = Folders(
+            stored.writes.folder if stored.writes else f"tables/{PRIVATE_NAMESPACE}/writes-{ending}",
+            stored.log.folder if stored.log else f"tables/{table.keyspace}/{table.name}{LOG_SUFFIX}-{ending}",
+        )
+    return found
+
+
 @dataclass(frozen=True)
 class Plan:
     schema: Schema  # as the run leaves it
@@ -71,15 +98,56 @@ class Plan:
     counts: InputCounts
     warnings: list[str]
     progress: dict[int, Progress]  # through the logs of a cluster, by table
+    # A plan of format 1 has none of the rest.
+    nonce: str = ""  # tells this run from one of the same number in a copy of the warehouse
+    folders: dict[int, Folders] = field(default_factory=dict)
+    marks: list[ScriptMark] = field(default_factory=list)
+    limits: Limits = field(default_factory=Limits)
+    schema_file: str | None = None
 
     def source_of(self, statement: int) -> str:
         return split_of(self.splits, statement).source.name
+
+    def inputs(self) -> Iterator[Input]:
+        digests = {prefix.location: prefix.digest for prefix in self.prefixes}
+        for name, splits in groupby(self.splits, lambda split: split.source.name):
+            yield Input(next(splits).first_statement, name, digests.get(name, ""))
+
+
+@dataclass(frozen=True)
+class LogManifest:
+    """What a run has written for one table's log in one generation."""
+
+    rows: list[DataFile]
+    retractions: list[DataFile]  # which name the published groups that go, and are not published themselves
+    deletes: list[DeleteFile]
 
 
 @dataclass(frozen=True)
 class Emitted:
     tallies: dict[int, Tally]  # by table id
     rejects: list[str]  # the first few
+    logs: dict[int, LogManifest] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[DataFile]:
+        return [*self.to_publish, *(file for log in self.logs.values() for file in log.retractions)]
+
+    @property
+    def to_publish(self) -> list[DataFile]:
+        return [file for log in self.logs.values() for file in (*log.rows, *(d.file for d in log.deletes))]
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The results that a run's checks have passed."""
+
+    intake: Intake
+    emitted: dict[Generation, Emitted]
+
+    @property
+    def files(self) -> list[DataFile]:
+        return [*self.intake.files, *(file for one in self.emitted.values() for file in one.to_publish)]
 
 
 @dataclass(frozen=True)
@@ -145,11 +213,43 @@ class Run:
         """Whether the table has rows from a real log, whose generation was not imported."""
         return self.provenance(table, intake).from_log and generation.origin != IMPORTED_ORIGIN
 
-    def writes_folder(self, table: Table) -> str:
-        return f"{self.staging}/writes/{table.id}"
+    def restarts_log(self, table: Table) -> bool:
+        before = self.base.schema.tables.get(table.full_name)
+        return before is not None and before.id == table.id and before.log_since != table.log_since
 
-    def log_folder(self, table: Table, generation: Generation) -> str:
-        return f"{self.staging}/log/{table.id}/{generation.id}"
+    @property
+    def label(self) -> str:
+        return run_label(self.id, self.plan.nonce)
+
+    def writes_folder(self, table: Table) -> str:
+        return self._data_folder(self.plan.folders[table.id].writes)
+
+    def log_folder(self, table: Table) -> str:
+        return self._data_folder(self.plan.folders[table.id].log)
+
+    def _data_folder(self, table_folder: str) -> str:
+        return f"{self.warehouse.storage}/{table_folder}/data/run-{self.label}"
+
+    def own_folders(self) -> Iterator[str]:
+        """Those under `tables/` that hold nothing but this run's files."""
+        for folder in (folder for both in self.plan.folders.values() for folder in both):
+            is_new = self.plan.nonce and folder.endswith(self.label)
+            yield f"{self.warehouse.storage}/{folder}" if is_new else self._data_folder(folder)
+
+    def verify(self, files: Manifest, read: bool = False) -> None:
+        """Raises unless the files have their sizes and, if they are `read`, their checksums."""
+        damage = partial(manifests.damage, read=read)
+        if read and sum(file.size for file in files) > _BYTES_VERIFIED_ON_DRIVER:
+            found = self.spark.sparkContext.parallelize(files).map(damage).collect()
+        else:
+            found = list(map(damage, files))
+        if problem := next(filter(None, found), None):
+            raise self.lost(problem)
+
+    def lost(self, problem: str) -> LostFilesError:
+        return LostFilesError(
+            f"run {self.id} cannot publish, as {problem}. Nothing is lost: `cdclog run` takes its input again"
+        )
 
     def path(self, name: str) -> Path:
         return self.folder / f"{name}.json"
@@ -160,7 +260,9 @@ class Run:
     def load(self, kind: type[T], name: str) -> T:
         try:
             return documents.loads(kind, self.path(name).read_bytes())
-        except FileNotFoundError:
+        except (FileNotFoundError, ValidationError):
+            if (record := Runs(self.warehouse).get(self.id)) and record.status is RunStatus.PUBLISHING:
+                raise self.lost(f"{self.path(name)} is missing or damaged") from None
             raise PlatformError(
                 f"run {self.id} has no result from its {name} stage: run that stage first"
             ) from None
@@ -181,14 +283,11 @@ class Run:
         runs, started = Runs(self.warehouse), since or time.time()
         try:
             with explained(self.warehouse):
-                record = self.record
-                if not record.is_decided:
-                    if record.revision != self.warehouse.revision or runs.unfinished():
-                        raise StaleRunError(
-                            f"the warehouse has changed since run {self.id} was planned, so that run cannot "
-                            "publish. Nothing is lost: a new run takes what is left of its input"
-                        )
-                    runs.touch(self.id)
+                self.warehouse.require_storage()
+                (revision, self.base), record = self.warehouse.head(), self.record
+                if record.status is not RunStatus.PUBLISHED and record.revision != revision:
+                    raise stale(self.id)
+                runs.touch(self.id)
                 yield
                 label = f"{name} {generation.label}" if generation else name
                 self.save(
@@ -197,10 +296,18 @@ class Run:
                 )
         except CdclogError as error:
             error.run = self.id
-            with suppress(OSError, sqlite3.Error):  # The disk may be full.
+            with suppress(OSError, sqlite3.Error, InputError):  # The disk may be full.
                 runs.fail(self.id, error)
+                if isinstance(error, LostFilesError):
+                    runs.give_up(self.id)
+                if isinstance(error, InputError) or self.record.holds_lock:  # So no retry will read it.
+                    remove_folder(unpacked_folder(self.warehouse, self.id))
             raise
 
 
-class StaleRunError(PlatformError):
-    """Another run published first. Retrying a stage will not help, but a new run will."""
+def run_label(run: int, nonce: str) -> str:
+    return f"{run}-{nonce}" if nonce else str(run)
+
+
+def unpacked_folder(warehouse: Warehouse, run: int) -> str:
+    return f"{warehouse.staging}/{run}/input"

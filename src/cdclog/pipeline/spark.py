@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from pyspark.sql.types import StructType
 
 from cdclog.locations import as_spark_glob, for_spark
 from cdclog.pipeline import java
+from cdclog.store.manifests import Manifest
 from cdclog.store.names import CATALOG, quoted
 from cdclog.store.warehouse import Warehouse
 
@@ -161,12 +163,26 @@ def spark_schema(schema: pa.Schema) -> StructType:
     return from_arrow_schema(schema)
 
 
-def read_parquet(spark: SparkSession, schema: pa.Schema, *folders: str) -> DataFrame:
-    if not folders:
+def read_parquet(spark: SparkSession, schema: pa.Schema, *locations: str) -> DataFrame:
+    if not locations:
         return spark.range(0).select(
             *(F.lit(None).cast(f.dataType).alias(f.name) for f in spark_schema(schema))
         )
-    return spark.read.schema(spark_schema(schema)).parquet(*map(as_spark_glob, folders))
+    return spark.read.schema(spark_schema(schema)).parquet(*map(as_spark_glob, locations))
+
+
+def read_files(spark: SparkSession, schema: pa.Schema, files: Manifest) -> DataFrame:
+    return read_parquet(spark, schema, *(file.location for file in files))
+
+
+def collected(rows: DataFrame, work: Callable[[Iterable[pa.RecordBatch]], Iterable[R]]) -> list[R]:
+    """What `work` makes of each partition. Only the attempt that Spark accepts is heard from."""
+
+    def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        yield pa.record_batch({"results": [pickle.dumps(list(work(batches)))]})
+
+    found = rows.mapInArrow(task, "results binary").collect()
+    return [result for row in found for result in pickle.loads(row.results)]
 
 
 def column(name: str) -> Column:

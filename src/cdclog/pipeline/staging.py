@@ -10,24 +10,26 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cdclog.cql.schema import Schema
+from cdclog.cql.schema import Schema, Table
 from cdclog.errors import InputError
 from cdclog.log.generations import Interval
 from cdclog.options import RunOptions
 from cdclog.pipeline.intake import TableIntake
+from cdclog.pipeline.timestamps import Limits
 from cdclog.sources.cluster.settings import ClusterSettings
 from cdclog.sources.faults import Faults
-from cdclog.sources.files import written_whole
 from cdclog.sources.reader import Account, Piece, Reader
 from cdclog.sources.rejects import reject_file
 from cdclog.sources.splits import Split
 from cdclog.store.data_files import writes_writer
+from cdclog.store.manifests import DataFile, NewFile
 
 
 @dataclass
 class Outcome:
     tables: dict[int, TableIntake] = field(default_factory=dict)
     loose: Counter[int] = field(default_factory=Counter)  # rows, by table
+    loose_files: list[tuple[int, DataFile]] = field(default_factory=list)  # each with its table
     account: Account = field(default_factory=Account)
     faults: Faults = field(default_factory=Faults)
     error: str | None = None  # which not even quarantine can get past
@@ -37,13 +39,17 @@ class Outcome:
             id_: self.tables[id_] + intake if id_ in self.tables else intake
             for id_, intake in other.tables.items()
         }
-        sums = (self.loose + other.loose, self.account + other.account, self.faults + other.faults)
-        return Outcome(tables, *sums, self.error or other.error)
+        loose = self.loose + other.loose, self.loose_files + other.loose_files
+        sums = self.account + other.account, self.faults + other.faults
+        return Outcome(tables, *loose, *sums, self.error or other.error)
+
+    def loose_of(self, table: Table) -> list[DataFile]:
+        return [file for id_, file in self.loose_files if id_ == table.id]
 
 
 @dataclass(frozen=True)
 class Job:
-    """What every task needs. A retried task writes the same rows under the same names."""
+    """What every task needs."""
 
     run: int
     final: Schema
@@ -51,7 +57,9 @@ class Job:
     options: RunOptions
     timelines: dict[int, list[Interval]]
     file_schemas: dict[int, pa.Schema]
-    staging: str
+    folders: dict[int, str]  # for each table's writes
+    limits: Limits
+    staging: str  # for loose rows
     rejects: str
     cluster: ClusterSettings | None = None
 
@@ -66,23 +74,27 @@ class Job:
                 return Outcome(error=str(error))
         return outcome + Outcome(account=reader.account, faults=faults)
 
-    def stage(self, pieces: Iterable[Piece], name: str, loose_folder: str = "loose") -> Outcome:
-        outcome = Outcome()
+    def stage(self, pieces: Iterable[Piece], name: str) -> Outcome:
+        outcome, sinks = Outcome(), dict[tuple[int, bool], NewFile]()
         with ExitStack() as stack:
-            files: dict[str, pq.ParquetWriter] = {}
+            files: dict[tuple[int, bool], pq.ParquetWriter] = {}
             for table, rows, is_loose in pieces:
                 if not len(rows):
                     continue
-                location = (
-                    f"{self.staging}/{loose_folder if is_loose else 'writes'}/{table.id}/{name}.parquet"
-                )
-                if location not in files:
+                if (key := (table.id, is_loose)) not in files:
                     schema = rows.schema if is_loose else self.file_schemas[table.id]
-                    sink = stack.enter_context(written_whole(location))
-                    files[location] = stack.enter_context(writes_writer(sink, schema))
-                files[location].write_batch(rows, row_group_size=len(rows))
+                    folder = self.staging if is_loose else self.folders[table.id]
+                    sinks[key] = stack.enter_context(NewFile(folder, name))
+                    files[key] = stack.enter_context(writes_writer(sinks[key], schema))
+                files[key].write_batch(rows, row_group_size=len(rows))
                 if is_loose:
                     outcome.loose[table.id] += len(rows)
                 else:
-                    outcome += Outcome({table.id: TableIntake.of(table, rows, self.timelines[table.id])})
+                    intake = TableIntake.of(table, rows, self.timelines[table.id], self.limits)
+                    outcome += Outcome({table.id: intake})
+        for (id_, is_loose), sink in sinks.items():
+            if is_loose:
+                outcome.loose_files.append((id_, sink.written))
+            else:
+                outcome.tables[id_].files.append(sink.written)
         return outcome

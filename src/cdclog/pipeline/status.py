@@ -11,8 +11,10 @@ from cdclog.sources.cluster.progress import Progress
 from cdclog.store import documents
 from cdclog.store.ledger import Ledger
 from cdclog.store.names import CATALOG
+from cdclog.store.published import Stored
 from cdclog.store.runs import RunRecord, Runs
-from cdclog.store.warehouse import Stored, Warehouse
+from cdclog.store.warehouse import Warehouse
+from cdclog.times import BEGINNING
 
 RECENT_RUNS = 10
 
@@ -23,7 +25,7 @@ class TableStatus:
     cdc: str
     log_table: str | None  # its name in Spark SQL
     log_rows: int
-    watermark: int | None  # the latest logged write timestamp
+    watermark: int | None  # the latest logged write timestamp that is plausible
     waiting_groups: int  # of a real log, that an export has cut short
     read_until: int | None  # how far its log has been read from a cluster
 
@@ -71,7 +73,7 @@ def _table(table: Table, stored: Stored, progress: Progress | None) -> TableStat
         cdc=options if cdc.enabled else "off",
         log_table=f"{CATALOG}.{log.identifier}" if log else None,
         log_rows=log.rows if log else 0,
-        watermark=stored.watermark if stored.spans else None,
+        watermark=stored.watermark if stored.watermark > BEGINNING else None,
         waiting_groups=stored.waiting.groups if stored.waiting else 0,
         read_until=progress.position.until if progress else None,
     )

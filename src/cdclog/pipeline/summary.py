@@ -53,6 +53,8 @@ def summarise(run: Run) -> RunSummary:
     for generation in intake.generations:
         for id_, tally in run.emitted(generation).tallies.items():
             tallies[run.tables[id_].full_name] += tally
+    for id_, count in intake.repeats.items():
+        tallies[run.tables[id_].full_name] += Tally(duplicates=count)
     warnings = [
         *intake.notes,
         *(

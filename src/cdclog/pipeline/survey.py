@@ -10,13 +10,16 @@ from typing import IO
 from cdclog import times
 from cdclog.cql.schema import Schema
 from cdclog.errors import InputError
+from cdclog.pipeline.file_matching import FileMatcher, has_more
+from cdclog.report.formats import counted
+from cdclog.sources import resets
 from cdclog.sources.detection import check_is_text, detect
 from cdclog.sources.faults import Fault, FileError
 from cdclog.sources.files import InputFile
 from cdclog.sources.planner import Planner
-from cdclog.sources.splits import CLOCK_STEP, Bookmark, Layout, Source
-from cdclog.sources.unpacking import CutShortError, unpacked
-from cdclog.store.ledger import Ledger, Prefix, Seen, fingerprint
+from cdclog.sources.splits import CLOCK_STEP, Bookmark, Content, Layout, Source
+from cdclog.sources.unpacking import CutShortError, is_packed, open_plain, unpack
+from cdclog.store.ledger import Ledger, Prefix, ScriptMark, Seen, fingerprint
 
 # An unfinished statement is waited for until its file has been still for this long.
 PATIENCE = 3600 * times.SECOND
@@ -34,24 +37,28 @@ class Survey:
     clock: int = 0  # later than the timestamps given so far in this run
     files: int = 0
     already_consumed: int = 0
-    finished: list[Seen] = field(default_factory=list)
+    visited: list[Seen] = field(default_factory=list)
     rejected: list[Fault] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    _warnings: dict[str, None] = field(default_factory=dict)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._warnings)
 
     def read_all(
         self, schema_files: list[InputFile], files: list[InputFile], between: Callable[[], None] | None = None
     ) -> InputError | None:
         """`between` plans other input, which builds on the schema files and may define the files' tables."""
-        planner = self.planner
+        planner, matcher = self.planner, FileMatcher(self.ledger, files)
         try:
             planner.declared = Schema()
             for number, file in enumerate(schema_files):
-                self._visit(file, f"{self.copies}/{number}")
+                self._visit(file, matcher, f"{self.copies}/{number}")
             planner.declared = None
             if between and not planner.faults:
                 between()
             for number, file in enumerate(files, len(schema_files)):
-                self._visit(file, f"{self.copies}/{number}")
+                self._visit(file, matcher, f"{self.copies}/{number}")
             planner.check()
             planner.apply_options()
             if planner.options.table:
@@ -60,63 +67,97 @@ class Survey:
             return InputError.listing(planner.faults) if planner.faults else error
         return None
 
-    def _visit(self, file: InputFile, copy: str) -> None:
+    def _visit(self, file: InputFile, matcher: FileMatcher, copy: str) -> None:
         seen = Seen(file.location, file.size, file.modified, self.planner.options.table or "")
-        if self.ledger.is_unchanged(seen):
+        if (before := self.ledger.seen(file.location)) and before._replace(digest=None) == seen:
             self.already_consumed += 1
             return
-        is_schema = self.planner.declared is not None
+        is_schema, undo = self.planner.declared is not None, self.planner.savepoint()
         is_final = is_schema or not self.is_patient or times.now() - file.modified // 1000 > PATIENCE
+        digest: str | None
         try:
-            unfinished = self._read(file, unpacked(file, copy), is_final)
+            with open_plain(file.location) as stream:
+                digest, unfinished = self._read(file, stream, matcher, copy, is_final)
         except FileError as error:
+            undo()  # Damage may show only at the end of a packed file.
             fault = Fault(self.planner.numbered, file.location, error.line, error.column, str(error))
             unfinished = str(fault) if isinstance(error, CutShortError) and not is_final else None
+            digest = before.digest if before else ""
             if not unfinished and self.planner.options.quarantines and not is_schema:
                 self.rejected.append(fault)
             elif not unfinished:
                 self.planner.fail(str(fault))
         if unfinished:
             self._warn(f"{unfinished}; it is left for a later run, in case the file is still being written")
-        else:
-            self.finished.append(seen)
+        if digest or not unfinished:
+            self.visited.append(seen._replace(modified=-1 if unfinished else file.modified, digest=digest))
 
-    def _read(self, file: InputFile, plain: InputFile, is_final: bool) -> str | None:
-        """Returns why the file's end is left for later, if it is."""
-        with plain.open() as stream:
-            try:
-                layout, warnings = self._layout(file, stream)
-            except InputError:
-                # Its table may have changed since it was consumed under another name.
-                done = self.ledger.match(stream, plain.size, None).consumed
-                if not done or (stream.seek(done.length) and stream.read(4096).strip()):
-                    raise
-                self.already_consumed += 1
-                return None
-            match = self.ledger.match(stream, plain.size, scope := layout.table or "")
-            done = match.consumed
-            start = Bookmark(done.length, done.line, done.column, done.keyspace) if done else Bookmark()
-            if not done and self.planner.declared is None and self.ledger.has_seen(file.location):
-                warnings.append(
-                    f"{file.location} has changed since it was consumed, so it is read as a new file"
-                )
-            _refuse_torn_record(layout, stream, start)
+    def _read(
+        self, file: InputFile, stream: IO[bytes], matcher: FileMatcher, copy: str, is_final: bool
+    ) -> tuple[str, str | None]:
+        """Returns the digest of what is consumed, and why the file's end is left for later, if it is."""
+        try:
+            layout, warnings = self._layout(file, stream)
+        except InputError:
+            # Its table may have changed since it was consumed under another name.
+            consumed = self.ledger.match(stream, None).consumed
+            if not consumed or has_more(stream, consumed[-1].length, Content.ROWS):
+                raise
+            self.already_consumed += 1
+            return consumed[-1].digest, None
+        match = self.ledger.match(stream, scope := layout.table or "")
+        done, doubt = matcher.resume(file.location, stream, layout.content, match.consumed)
+        if doubt and self.planner.declared is None:
+            self._warn(doubt)
+        start = Bookmark(done.length, done.line, done.column, done.keyspace) if done else Bookmark()
+        _refuse_torn_record(layout, stream, start)
 
-            clock = max(match.clock or max(times.now(), self.published_clock), self.clock)
-            before = self.planner.numbered
-            source = Source(file.location, layout, None if plain is file else plain.location)
-            end, unfinished = self.planner.scan(source, stream, start, clock, is_final)
-            if end.offset > start.offset:
-                self.files += 1
-                self.clock = clock + CLOCK_STEP * (self.planner.numbered - before)
-                digest, head = fingerprint(stream, end.offset)
-                place = (end.offset, end.line, end.column, end.keyspace)
-                self.ledger.take(Prefix(digest, scope, head, *place, start.offset, clock))
-                for warning in warnings:
-                    self._warn(warning)
-            elif done:
-                self.already_consumed += 1
-        return unfinished
+        clock = max(match.clock(start.offset) or max(times.now(), self.published_clock), self.clock)
+        numbered, splits = self.planner.numbered, len(self.planner.splits)
+        source = Source(file.location, layout, copy if is_packed(stream) else None)
+        first, end, unfinished = self._scan(source, stream, start, clock, is_final)
+        if end.offset == first.offset:
+            self.already_consumed += bool(first.offset)
+            return done.digest if done else "", unfinished
+        if source.unpacked and len(self.planner.splits) > splits and not self.planner.faults:
+            unpack(file.location, copy)
+        self.files += 1
+        self.clock = clock + CLOCK_STEP * (self.planner.numbered - numbered)
+        digest, head = fingerprint(stream, end.offset)
+        place = (end.offset, end.line, end.column, end.keyspace)
+        self.ledger.take(Prefix(digest, scope, head, *place, start.offset, clock, file.location))
+        for warning in warnings:
+            self._warn(warning)
+        return digest, unfinished
+
+    def _scan(
+        self, source: Source, stream: IO[bytes], start: Bookmark, clock: int, is_final: bool
+    ) -> tuple[Bookmark, Bookmark, str | None]:
+        """As the planner does, but never repeats a TRUNCATE or a DROP. Also returns where it began."""
+        undo, resets_before = self.planner.savepoint(), self.planner.resets
+        end, unfinished = self.planner.scan(source, stream, start, clock, is_final)
+        if self.planner.resets == resets_before:
+            return start, end, unfinished
+        repeated, marks = None, []
+        for position in resets.positions(source.layout, stream, end.offset):
+            is_candidate = position.offset > start.offset and self.ledger.has_marks_at(position.statements)
+            if is_candidate and (origin := self.ledger.marked_script(position.digest.hex())):
+                repeated = position, origin
+            if position.is_distinctive:
+                marks.append(ScriptMark(position.digest.hex(), position.statements, source.name))
+        for mark in marks:
+            self.ledger.take_mark(mark)
+        if not repeated:
+            return start, end, unfinished
+        position, origin = repeated
+        undo()
+        self._warn(
+            f"{source.name} starts with {counted(position.statements, 'statement')} consumed from {origin}, "
+            "which are skipped, so that no TRUNCATE or DROP is done twice. To do one again, give it a file "
+            "of its own"
+        )
+        start = resets.bookmark(stream, position)
+        return start, *self.planner.scan(source, stream, start, clock, is_final)
 
     def _layout(self, file: InputFile, stream: IO[bytes]) -> tuple[Layout, list[str]]:
         if self.planner.declared is None:
@@ -126,9 +167,9 @@ class Survey:
         return Layout(), []
 
     def _warn(self, message: str) -> None:
-        if message not in self.warnings:
+        if message not in self._warnings:
             logger.warning(message)
-            self.warnings.append(message)
+            self._warnings[message] = None
 
 
 def _refuse_torn_record(layout: Layout, stream: IO[bytes], start: Bookmark) -> None:

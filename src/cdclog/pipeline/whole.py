@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from cdclog.errors import CdclogError
@@ -15,6 +16,7 @@ from cdclog.pipeline.publish import finish_interrupted, publish
 from cdclog.pipeline.run import Run
 from cdclog.pipeline.summary import RunSummary
 from cdclog.quality.preload import preload
+from cdclog.store.runs import Runs
 from cdclog.store.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
@@ -24,17 +26,58 @@ def run_pipeline(
     warehouse: Warehouse, inputs: Sequence[str], schema_file: str | None, options: RunOptions
 ) -> RunSummary:
     with warehouse.locked(), explained(warehouse):
-        try:
-            finished = finish_interrupted(warehouse)
-            finished = finished and _with_report(warehouse, finished)
-            run = plan(warehouse, inputs, schema_file, options)
-            if isinstance(run, NothingNew):
-                return finished or RunSummary(None, run.counts, warnings=run.warnings)
-            return _with_report(warehouse, _stages(run))
-        except CdclogError as error:
-            if error.run is not None and (report := _report(Run(warehouse, error.run))):
-                logger.info("Report: %s", report)
+        finished = recover(warehouse)
+        summary = _run(warehouse, inputs, schema_file, options)
+        return finished if finished and summary.run is None else summary
+
+
+def recover(warehouse: Warehouse) -> RunSummary | None:
+    """Finish a run that was interrupted while publishing: from its files, or else from its input."""
+    if not (record := Runs(warehouse).unfinished()):
+        return None
+    with _reported(warehouse):
+        finished = finish_interrupted(warehouse)
+    return _with_report(warehouse, finished) if finished else redo(Run(warehouse, record.id))
+
+
+def redo(run: Run) -> RunSummary | None:
+    """Take the files of a run that was rolled back, which the next run may not be given."""
+    try:
+        lost = run.plan
+        files = [prefix.location for prefix in lost.prefixes if prefix.location]
+        return _run(run.warehouse, files, lost.schema_file, lost.options) if files else None
+    except CdclogError as error:
+        if error.run is not None:
             raise
+        logger.warning("give the input of run %d to `cdclog run` again: %s", run.id, error)
+        return None
+
+
+def restate(warehouse: Warehouse) -> None:
+    """Compute again what a new generation or a repair has left to the next run."""
+    with warehouse.locked():
+        if warehouse.published().awaits_restatement:
+            run_pipeline(warehouse, [], None, RunOptions())
+
+
+def _run(
+    warehouse: Warehouse, inputs: Sequence[str], schema_file: str | None, options: RunOptions
+) -> RunSummary:
+    with _reported(warehouse):
+        run = plan(warehouse, inputs, schema_file, options)
+        if isinstance(run, NothingNew):
+            return RunSummary(None, run.counts, warnings=run.warnings)
+        return _with_report(warehouse, _stages(run))
+
+
+@contextmanager
+def _reported(warehouse: Warehouse) -> Iterator[None]:
+    try:
+        yield
+    except CdclogError as error:
+        if error.run is not None and (report := _report(Run(warehouse, error.run))):
+            logger.info("Report: %s", report)
+        raise
 
 
 def _stages(run: Run) -> RunSummary:

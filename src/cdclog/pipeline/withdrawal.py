@@ -1,65 +1,92 @@
-"""Takes requests out of a run's staged writes again, for faults that only stored history can show."""
+"""Takes requests out of a run's staged writes again, for reasons that no single task can see."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyarrow import fs
 from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
 from cdclog.cql.schema import Table
-from cdclog.locations import filesystem
+from cdclog.locations import filesystem, remove_file
 from cdclog.pipeline.history import new_writes
+from cdclog.pipeline.intake import TableIntake
 from cdclog.pipeline.run import Run
 from cdclog.sources.faults import Faults
-from cdclog.sources.files import written_whole
 from cdclog.sources.originals import Originals
 from cdclog.sources.rejects import reject_file
 from cdclog.store.data_files import writes_writer
+from cdclog.store.manifests import DataFile, NewFile, task_of
+
+_Replaced = dict[DataFile, DataFile | None]  # None if nothing is left of it
 
 
-def with_files(run: Run, table: Table) -> DataFrame:
-    return new_writes(run, table).withColumn("file", F.col("_metadata.file_name"))
+@dataclass
+class StagedWrites:
+    """A request is removed whole. One task has staged its writes to every table."""
+
+    run: Run
+    tables: dict[int, TableIntake]  # those that still have writes
+
+    def frame(self, table: Table) -> DataFrame:
+        task = F.substring_index(F.col("_metadata.file_name"), ".", 1)
+        return new_writes(self.run, table, self.tables[table.id]).withColumn("task", task)
+
+    def reject(self, faulty: DataFrame, cause_of: Callable[[Row], str], label: str) -> Faults:
+        """Takes rows with `task`, `statement` and `line`. Without quarantine, they are only reported."""
+        plan, rejects = self.run.plan, self.run.rejects
+        quarantines, originals = plan.options.quarantines, Originals(plan.splits)
+
+        def keep_all(task: str, rows: Iterable[Row]) -> Faults:
+            with reject_file(rejects, f"{label}-{task}") as keep:
+                faults = Faults(keep if quarantines else None)
+                for statement, row in sorted({row.statement: row for row in rows}.items()):
+                    faults.add(*originals.fault(statement, row.line, cause_of(row)))
+            return faults + Faults()
+
+        faulty = faulty.localCheckpoint()
+        if faulty.isEmpty():
+            return Faults()
+        by_task = faulty.rdd.groupBy(operator.attrgetter("task"))
+        found = by_task.map(lambda pair: keep_all(*pair)).fold(Faults(), operator.add)
+        if quarantines:
+            self.remove(faulty)
+        return found
+
+    def remove(self, requests: DataFrame) -> None:
+        """Takes rows with `task` and `statement`."""
+        files = [file for intake in self.tables.values() for file in intake.files]
+
+        def rewrite(task: str, statements: list[int]) -> _Replaced:
+            return {file: _without(file, statements) for file in files if task_of(file.location) == task}
+
+        by_task = requests.groupBy("task").agg(F.collect_set("statement"))
+        replaced: _Replaced = by_task.rdd.map(lambda row: rewrite(*row)).fold({}, operator.or_)
+        self.tables = {
+            id_: replace(intake, files=left)
+            for id_, intake in self.tables.items()
+            if (left := [new for file in intake.files if (new := replaced.get(file, file))])
+        }
+        for file in replaced:
+            remove_file(file.location)
 
 
-def withdraw(run: Run, faulty: DataFrame, cause_of: Callable[[Row], str], label: str) -> Faults:
-    """Takes rows with `file`, `statement` and `line`. Without quarantine, they are only reported.
-
-    A request is removed whole. Its writes to every table are staged in files of one name.
-    """
-    quarantines, rejects, originals = run.plan.options.quarantines, run.rejects, Originals(run.plan.splits)
-    folders = [run.writes_folder(table) for table in run.tables.values()]
-
-    def remove(file: str, rows: Iterable[Row]) -> Faults:
-        found = {row.statement: row for row in rows}
-        with reject_file(rejects, f"{label}-{file.removesuffix('.parquet')}") as keep:
-            faults = Faults(keep if quarantines else None)
-            for statement, row in sorted(found.items()):
-                faults.add(*originals.fault(statement, row.line, cause_of(row)))
-        for folder in folders if quarantines else ():
-            _without(f"{folder}/{file}", list(found))
-        return faults
-
-    faulty = faulty.localCheckpoint()
-    if faulty.isEmpty():
-        return Faults()
-    by_file = faulty.rdd.groupBy(operator.attrgetter("file"))
-    return by_file.map(lambda pair: remove(*pair)).fold(Faults(), operator.add)
-
-
-def _without(location: str, statements: list[int]) -> None:
-    system, path = filesystem(location)
-    if system.get_file_info(path).type == fs.FileType.NotFound:
-        return
-    with system.open_input_file(path) as stream, written_whole(location) as sink:
-        file = pq.ParquetFile(stream)
-        with writes_writer(sink, file.schema_arrow) as writer:
-            for group in range(file.num_row_groups):
-                rows = file.read_row_group(group)
+def _without(file: DataFile, statements: list[int]) -> DataFile | None:
+    system, path = filesystem(file.location)
+    folder, kept = file.location.rpartition("/")[0], 0
+    with system.open_input_file(path) as stream, NewFile(folder, task_of(file.location)) as sink:
+        source = pq.ParquetFile(stream)
+        with writes_writer(sink, source.schema_arrow) as writer:
+            for group in range(source.num_row_groups):
+                rows = source.read_row_group(group)
                 if len(rows := rows.filter(pc.invert(pc.is_in(rows["statement"], pa.array(statements))))):
                     writer.write_table(rows, row_group_size=len(rows))
+                    kept += len(rows)
+    if not kept:
+        remove_file(sink.written.location)
+    return sink.written if kept else None

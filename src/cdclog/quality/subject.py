@@ -24,11 +24,14 @@ class Subject:
     begin: int = BEGINNING  # the timestamps that the generation takes, up to but excluding `end`
     end: int = FOREVER
     open_bounds: bool | None = False  # whether the open side of a range has a row; None allows both
-    published_until: int | None = None  # the latest timestamp that earlier runs logged, if there were any
+    published_until: int | None = None  # the latest ordinary timestamp of earlier runs, if there were any
     starts_empty: bool = True  # no write to the table comes before these rows
     has_hidden_writes: bool = False  # which lie among these in time, but in a snapshot or in other streams
     from_log: bool = False  # some deltas are a real cluster's, kept as they were
     is_export: bool = False  # its images are, too
+    published_ahead: tuple[int, int] | None = (
+        None  # the first and last of earlier runs' far-future timestamps
+    )
 
     @cached_property
     def partition_key(self) -> list[Column]:
@@ -103,4 +106,5 @@ class Subject:
     def may_be_published(self, micros: Ints) -> Bools:
         if self.published_until is None:
             return np.zeros(len(micros), bool)
-        return micros <= self.published_until
+        first, last = self.published_ahead or (FOREVER, BEGINNING)
+        return (micros <= self.published_until) | ((micros >= first) & (micros <= last))

@@ -66,6 +66,7 @@ class Profile:
 class Verdict:
     outcomes: list[Outcome] = field(default_factory=list)
     profiles: dict[str, Profile] = field(default_factory=dict)  # by table
+    manifest: str = ""  # the digest of the files that were judged
 
     def __add__(self, other: Verdict) -> Verdict:
         return Verdict(self.outcomes + other.outcomes, self.profiles | other.profiles)

@@ -6,9 +6,7 @@ import fnmatch
 import glob
 import os
 import re
-import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -29,9 +27,6 @@ class InputFile:
     size: int
     modified: int  # nanoseconds
 
-    def open(self) -> IO[bytes]:
-        return open_input(self.location)
-
 
 def open_input(location: str) -> IO[bytes]:
     system, path = filesystem(location)
@@ -40,18 +35,6 @@ def open_input(location: str) -> IO[bytes]:
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"{location}: {os.strerror(error.errno or 0)}") from None
     return stream
-
-
-@contextmanager
-def written_whole(location: str) -> Iterator[IO[bytes]]:
-    """A file that appears, or is replaced, only once it is complete."""
-    system, path = filesystem(location)
-    folder, _, name = path.rpartition("/")
-    system.create_dir(folder)
-    partial = f"{folder}/.{name}.{uuid.uuid4().hex}"
-    with system.open_output_stream(partial, compression=None) as stream:
-        yield stream
-    system.move(partial, path)
 
 
 def find_files(inputs: Iterable[str], ignored: Path) -> list[InputFile]:

@@ -72,7 +72,7 @@ class JsonCutter:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
 
-    def _spans(self, text: bytes) -> Iterator[tuple[int, int]]:
+    def spans(self, text: bytes) -> Iterator[tuple[int, int]]:
         record, at = _RECORDS[self._layout.framing], 0
         while found := record.match(text, at):
             yield found.span(1)
@@ -82,7 +82,7 @@ class JsonCutter:
         has_ddl = self._layout.content is Content.STATEMENTS and _CHANGES_SCHEMA.search(text)
         found: list[Stretch] = []
         first = last = count = 0
-        for begin, end in self._spans(text):
+        for begin, end in self.spans(text):
             if has_ddl and _CHANGES_SCHEMA.search(text, begin, end):
                 found += [Stretch(first, last, count)] * bool(count) + [Stretch(begin, end, 0)]
                 count = 0
@@ -116,7 +116,7 @@ class JsonCutter:
     def records(self, start: Bookmark, text: bytes) -> Iterator[tuple[int, int, bytes]]:
         """Each with its line and column."""
         line, column, passed = start.line, start.column, 0
-        spans = list(self._spans(text))
+        spans = list(self.spans(text))
         if (last := self._gap(text, spans[-1][1] if spans else 0)) < len(text):
             spans.append((last, len(text)))
         for begin, end in spans:

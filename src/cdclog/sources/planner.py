@@ -6,6 +6,7 @@ It is sequential but light, as it parses no write.
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import IO
 
@@ -39,10 +40,23 @@ class Planner:
     statements: int = 0
     schema_changes: int = 0
     not_writes: int = 0
+    resets: int = 0  # TRUNCATE and DROP statements
     declared: Schema | None = None  # set while a schema file is read
 
     def __post_init__(self) -> None:
         self._base = self.schema
+
+    def savepoint(self) -> Callable[[], None]:
+        """A function that undoes whatever is planned from now on."""
+        saved = dict(vars(self))
+        lengths = [(held, len(held)) for held in saved.values() if isinstance(held, list)]
+
+        def undo() -> None:
+            vars(self).update(saved)
+            for held, length in lengths:
+                del held[length:]
+
+        return undo
 
     def scan(
         self, source: Source, stream: IO[bytes], mark: Bookmark, clock: int, is_final: bool
@@ -178,6 +192,7 @@ class Planner:
         if not isinstance(statement, syntax.SchemaChange):
             self.not_writes += 1
             return None
+        self.resets += isinstance(statement, syntax.Truncate | syntax.Drop)
         if self.declared is None:
             self.schema = ddl.apply(self.schema, statement, keyspace)
         else:

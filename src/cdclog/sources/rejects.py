@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO
 
+from cdclog.locations import written_whole
 from cdclog.sources.faults import Fault
-from cdclog.sources.files import written_whole
 
 
 @contextmanager

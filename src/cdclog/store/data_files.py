@@ -1,4 +1,4 @@
-"""The Parquet files that tasks stage. Publication adds them to Iceberg as they are."""
+"""The Parquet files that tasks write. Publication adds them to Iceberg as they are."""
 
 from __future__ import annotations
 
@@ -11,12 +11,18 @@ from cdclog.cql.schema import Table
 from cdclog.log import public
 from cdclog.log.layout import writes_schema
 from cdclog.store.field_ids import Numbered, numbered
-from cdclog.store.warehouse import Stored
+from cdclog.store.published import Stored
 
 _RISING = ("statement", "line", "start", "time")
 _REPETITIVE = ("run", "version", "op", "ttl", "epoch", "ordinal", "origin")
 _PRUNED_BY = ("token", "start", "time", "run", "op", "epoch")
 _LOG_REPETITIVE = (public.STREAM_ID, public.SEQUENCE, public.OPERATION, public.TTL, public.GENERATION)
+
+# As Iceberg's specification has them.
+POSITION_DELETES = pa.schema(
+    pa.field(name, type_, nullable=False, metadata={"PARQUET:field_id": str(id_)})
+    for name, type_, id_ in (("file_path", pa.string(), 2147483546), ("pos", pa.int64(), 2147483545))
+)
 
 
 def writes_fields(table: Table, stored: Stored) -> Numbered:
@@ -47,6 +53,10 @@ def writes_writer(sink: object, schema: pa.Schema) -> pq.ParquetWriter:
 def log_writer(sink: object, schema: pa.Schema, keys: Iterable[str]) -> pq.ParquetWriter:
     pruned_by = (public.STREAM_ID, public.GENERATION, public.WRITETIME, public.OPERATION, *keys)
     return _writer(sink, schema, (*_LOG_REPETITIVE, public.VERSION), pruned_by)
+
+
+def deletes_writer(sink: object) -> pq.ParquetWriter:
+    return _writer(sink, POSITION_DELETES, ["file_path"], POSITION_DELETES.names)
 
 
 def _writer(

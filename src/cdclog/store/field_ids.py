@@ -10,7 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from cdclog.store.warehouse import Pin
+from cdclog.store.names import stored_name
+from cdclog.store.published import Pin
 
 _FIELD_ID = "PARQUET:field_id"
 # For a column that files carry and the table does not. Iceberg reserves the ids above this.
@@ -44,12 +45,14 @@ def numbered(schema: pa.Schema, docs: dict[str, str], before: Pin | None) -> Num
 
     New ids are given in the order that Iceberg gives them to a new table.
     """
-    known = {(f["name"], f.get("doc")): f for f in json.loads(before.schema)["fields"]} if before else {}
+    stored = json.loads(before.schema)["fields"] if before else []
+    known = {(stored_name(entry["name"]), entry.get("doc")): entry for entry in stored}
     ids = itertools.count((before.last_column_id if before else 0) + 1)
-    olds = [known.get((name, docs.get(name)), {}) for name in schema.names]
+    olds = [known.get((stored_name(name), docs.get(name)), {}) for name in schema.names]
     fields, described = _members(list(schema), olds, ids)
     for entry in described:
         entry |= {"doc": docs[entry["name"]]} if entry["name"] in docs else {}
+        entry["name"] = stored_name(entry["name"])  # Files keep the CQL name: Iceberg goes by id.
     return Numbered(pa.schema(fields), json.dumps({"type": "struct", "fields": described}), next(ids) - 1)
 
 

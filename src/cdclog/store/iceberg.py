@@ -1,27 +1,29 @@
-"""Iceberg tables, through Spark."""
+"""Iceberg tables, through Spark. Each change is one compare-and-swap on the table's metadata."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
-from cdclog.errors import PlatformError
-from cdclog.locations import files_in, from_spark, move_files
+from cdclog.cql.schema import LOG_SUFFIX
+from cdclog.errors import DivergedError, PlatformError
+from cdclog.locations import for_spark, from_spark
 from cdclog.store.field_ids import Numbered
-from cdclog.store.names import CATALOG, quoted
-from cdclog.store.warehouse import Pin
+from cdclog.store.names import CATALOG, PRIVATE_NAMESPACE, quoted
+from cdclog.store.published import Pin
 
-RUN_PROPERTY = "cdclog.run"
+WAREHOUSE_PROPERTY = "cdclog.warehouse"  # of a table
+RUN_PROPERTY, NONCE_PROPERTY = "cdclog.run", "cdclog.nonce"  # of a snapshot
+FILE_BYTES = 64 * 2**20
 
-_BRANCH = "cdclog_publishing"
-_FILE_BYTES = 64 * 2**20
+_FORMAT_1_BRANCH = "cdclog_publishing"
 # The least that a file weighs when a scan is divided. Each run leaves a small file, and Iceberg's 4 MB would
 # start a task for every four of them, which costs far more in Python than reading them does.
 _FILE_OPEN_BYTES = 512 * 2**10
@@ -29,23 +31,29 @@ _PROPERTIES = {
     "format-version": "2",
     # Rows arrive in the order that they should be stored in.
     "write.distribution-mode": "none",
-    "write.target-file-size-bytes": str(_FILE_BYTES),
-    # A late write replaces a few rows of many files.
-    "write.merge.mode": "merge-on-read",
+    "write.target-file-size-bytes": str(FILE_BYTES),
     "write.metadata.delete-after-commit.enabled": "true",
 }
 
 
 @dataclass(frozen=True)
-class Change:
-    """What one run does to one table."""
+class Parent:
+    """What a table must be for a warehouse to write to it."""
 
-    run: int
+    warehouse: str  # its id
+    pin: Pin | None  # None if there must be no table yet
+    in_upkeep: bool = False  # snapshots of an interrupted `expire` may follow the pin's, and are undone
+
+
+@dataclass(frozen=True)
+class Change:
+    """One snapshot."""
+
     fields: Numbered
-    files: dict[str, str]  # where each is staged, by the name that it gets in the table
+    files: Sequence[str] = ()
+    deletes: Mapping[str, str] = field(default_factory=dict)  # each position delete file's data file
     replace_all: bool = False
-    # Has some of the table's columns. Rows equal to one of its own in those are removed.
-    retracted: DataFrame | None = None
+    summary: Mapping[str, str] = field(default_factory=dict)  # by which a second attempt knows the snapshot
 
 
 @dataclass(frozen=True)
@@ -83,141 +91,209 @@ class IcebergTable:
             found = util.catalogAndIdentifier(session, self.name)
             return found.catalog().icebergCatalog(), util.identifierToTableIdentifier(found.identifier())
 
-    def _java(self) -> Any:
+    def load(self) -> Any:
+        """The Java table. None if the catalog has no such entry, or the entry's metadata file is gone."""
         catalog, identifier = self._address
-        return catalog.loadTable(identifier)
+        try:
+            return catalog.loadTable(identifier)
+        except Py4JJavaError as error:
+            if error.java_exception.getClass().getSimpleName() in (
+                "NoSuchTableException",
+                "NotFoundException",
+            ):
+                return None
+            raise
 
-    def exists(self) -> bool:
-        catalog, identifier = self._address
-        return bool(catalog.tableExists(identifier))
+    def folder_in(self, storage: str) -> str | None:
+        """Relative to the storage, if the table lies there."""
+        location = for_spark(from_spark(table.location())) if (table := self.load()) else ""
+        folder = location.removeprefix(f"{for_spark(storage)}/")
+        return folder if folder.startswith("tables/") else None
 
     def create_namespace(self) -> None:
         catalog, identifier = self._address
         if not catalog.namespaceExists(identifier.namespace()):
             catalog.createNamespace(identifier.namespace())
 
-    def read(self, snapshot: int | None = None) -> DataFrame:
+    def read(self, pin: Pin | None = None) -> DataFrame:
+        """The pinned snapshot stays the same, whatever is committed meanwhile."""
         reader = self.spark.read.option("file-open-cost", _FILE_OPEN_BYTES)
-        return (reader if snapshot is None else reader.option("versionAsOf", snapshot)).table(self.name)
+        if pin:
+            if not (table := self.load()) or not table.snapshot(snapshot := self._snapshot_of(pin, table)):
+                raise self._diverged("has been altered or dropped")
+            reader = reader.option("versionAsOf", snapshot)
+        return reader.table(self.name)
 
     def pin(self) -> Pin:
-        table = self._java()
-        snapshot, metadata = table.currentSnapshot(), table.operations().current()
+        return self._pin(self.load().operations().current())
+
+    def _pin(self, metadata: Any) -> Pin:
+        snapshot = metadata.currentSnapshot()
         summary = snapshot.summary() if snapshot else {}
         rows = int(summary.get("total-records") or 0) - int(summary.get("total-position-deletes") or 0)
-        schema = json.loads(self._api.SchemaParser.toJson(table.schema()))
+        schema = json.loads(self._api.SchemaParser.toJson(metadata.schema()))
         fields = json.dumps({"type": "struct", "fields": schema["fields"]})
-        return Pin(self.identifier, metadata.metadataFileLocation(), rows, fields, metadata.lastColumnId())
+        ids = metadata.lastColumnId(), snapshot.snapshotId() if snapshot else None
+        return Pin(self.identifier, metadata.metadataFileLocation(), rows, fields, *ids)
 
-    def require(self, published: Pin | None) -> None:
-        """Raises unless the table has the columns it was published with, or never was and is absent."""
-        found = self.pin() if self.exists() else None
-        if len({pin and (pin.schema, pin.last_column_id) for pin in (found, published)}) > 1:
-            problem = "has been altered or dropped" if published else "already exists, and was made"
-            raise PlatformError(
-                f"the Iceberg table {self.identifier} {problem} by something other than this warehouse"
-            )
+    def _snapshot_of(self, pin: Pin, table: Any) -> int:
+        parse = self._api.TableMetadataParser.read
+        return pin.snapshot or int(parse(table.io(), pin.metadata).currentSnapshot().snapshotId())
 
-    def commit(self, change: Change, location: str) -> None:
-        """Make a run's change visible in one step, unless an earlier attempt already has."""
-        schema = self._api.SchemaParser.fromJson(change.fields.iceberg)
-        if not self.exists():
-            catalog, identifier = self._address
-            builder = catalog.buildTable(identifier, schema).withLocation(location)
-            creation = builder.withProperties(_PROPERTIES).createTransaction()
-            self._append(creation.table(), change, schema)
-            creation.commitTransaction()
+    def require(self, parent: Parent) -> None:
+        self._require(self.load(), parent)
+
+    def _require(self, table: Any, parent: Parent, coming: Numbered | None = None) -> None:
+        """An earlier attempt may have left the columns that are `coming`, or only their ids."""
+        if not (pin := parent.pin):
+            if table:
+                raise self._diverged("already exists, and was made")
             return
-        table = self._java()
-        if not (snapshot := table.currentSnapshot()) or snapshot.summary().get(RUN_PROPERTY) != str(
-            change.run
-        ):
-            self._evolve(table, schema, change.fields.last_id)
-            if change.replace_all or change.retracted is None:
-                self._append(table, change, schema)
-            else:
-                table.manageSnapshots().replaceBranch(_BRANCH, "main").commit()
-                self.delete(change.retracted, f"{self.name}.branch_{_BRANCH}")
-                table.refresh()
-                self._append(table, change, schema, _BRANCH)
-                table.manageSnapshots().fastForwardBranch("main", _BRANCH).removeBranch(_BRANCH).commit()
+        if not table:
+            raise self._diverged("has been altered or dropped")
+        metadata = table.operations().current()
+        if metadata.property(WAREHOUSE_PROPERTY, parent.warehouse) != parent.warehouse:
+            raise self._diverged("has been taken over")
+        found, wanted, snapshot = self._pin(metadata), self._snapshot_of(pin, table), table.currentSnapshot()
+        has_columns = found.schema == pin.schema or parent.in_upkeep
+        has_columns |= bool(coming and json.loads(found.schema) == json.loads(coming.iceberg))
+        if not has_columns or found.last_column_id > (coming.last_id if coming else pin.last_column_id):
+            raise self._diverged("has been altered or dropped")
+        while parent.in_upkeep and snapshot and snapshot.snapshotId() != wanted:
+            is_upkeep = snapshot.parentId() and not snapshot.summary().containsKey(RUN_PROPERTY)
+            snapshot = metadata.snapshot(snapshot.parentId()) if is_upkeep else None
+        if not snapshot or snapshot.snapshotId() != wanted:
+            raise self._diverged("has been rolled back or written to")
 
-    def _evolve(self, table: Any, schema: Any, last_id: int) -> None:
-        if not table.schema().sameSchema(schema):
-            operations = table.operations()
-            base = operations.current()
-            builder = self._api.TableMetadata.buildFrom(base).setCurrentSchema(schema, last_id)
-            operations.commit(base, builder.build())
-
-    def _append(self, table: Any, change: Change, schema: Any, branch: str = "main") -> None:
-        if not table.schema().sameSchema(schema):
-            raise PlatformError(f"the catalog gave {self.identifier} other field ids than it was asked to")
-        api, folder = self._api, f"{table.location()}/data/run-{change.run}"
-        move_files({source: f"{from_spark(folder)}/{name}" for name, source in change.files.items()})
-        update = table.newOverwrite() if change.replace_all else table.newAppend()
-        if change.replace_all:
-            update.overwriteByRowFilter(api.expressions.Expressions.alwaysTrue())
-        measure, wanted = api.parquet.ParquetUtil.fileMetrics, api.MetricsConfig.forTable(table)
-        # An earlier attempt may have moved some of them.
-        for name in files_in(from_spark(folder)):
-            file = table.io().newInputFile(f"{folder}/{name}")
-            if (metrics := measure(file, wanted)).recordCount():
-                entry = api.DataFiles.builder(table.spec()).withInputFile(file).withMetrics(metrics).build()
-                (update.addFile if change.replace_all else update.appendFile)(entry)
-        update.set(RUN_PROPERTY, str(change.run)).toBranch(branch).commit()
-
-    def delete(self, keys: DataFrame, target: str | None = None) -> None:
-        matches = " AND ".join(f"stored.{quoted(name)} = doomed.{quoted(name)}" for name in keys.columns)
-        self.spark.sql(
-            f"MERGE INTO {target or self.name} stored USING {{keys}} doomed "
-            f"ON {matches} WHEN MATCHED THEN DELETE",
-            keys=keys,
+    def _diverged(self, problem: str) -> DivergedError:
+        return DivergedError(
+            f"the Iceberg table {self.identifier} {problem} by something other than this warehouse: "
+            "run `cdclog repair` to put the tables back as they were published"
         )
 
-    def rename(self, identifier: str) -> None:
-        """Does nothing if an earlier attempt has, though another table may since have taken the old name."""
-        if not IcebergTable(self.spark, identifier).exists():
-            self.spark.sql(f"ALTER TABLE {self.name} RENAME TO {identifier}")
+    def commit(self, change: Change, parent: Parent, location: str) -> Pin:
+        """Make the change visible in one step, on top of the parent, unless an earlier attempt has."""
+        table, schema = self.load(), self._api.SchemaParser.fromJson(change.fields.iceberg)
+        if table and change.summary and (snapshot := table.currentSnapshot()):
+            summary = snapshot.summary()
+            if all(summary.getOrDefault(key, "") == value for key, value in change.summary.items()):
+                return self._pin(table.operations().current())
+        if not (table and parent.pin):
+            self._require(table, parent)
+            catalog, identifier = self._address
+            builder = catalog.buildTable(identifier, schema).withLocation(for_spark(location))
+            properties = _PROPERTIES | {WAREHOUSE_PROPERTY: parent.warehouse}
+            creation = builder.withProperties(properties).createTransaction()
+            if not creation.table().schema().sameSchema(schema):
+                raise PlatformError(
+                    f"the catalog gave {self.identifier} other field ids than it was asked to"
+                )
+            self._add(creation.table(), change.files, change.deletes, change.replace_all, change.summary)
+            creation.commitTransaction()
+            return self.pin()
+        draft, operations = table.newTransaction(), table.operations()
+        self._require(draft.table(), parent, change.fields)
+        base = draft.startMetadata()
+        snapshot = self._snapshot_of(parent.pin, table)
+        start = self._reset(base, snapshot, schema, change.fields.last_id, parent.warehouse)
+        draft.table().operations().commit(base, start)
+        self._add(draft.table(), change.files, change.deletes, change.replace_all, change.summary)
+        # The transaction's own commit would carry the change over to a newer parent.
+        operations.commit(base, draft.currentMetadata())
+        return self._pin(operations.current())
 
-    def purge(self) -> None:
-        self.spark.sql(f"DROP TABLE IF EXISTS {self.name} PURGE")
+    def _reset(self, base: Any, snapshot: int, schema: Any, last_id: int, warehouse: str) -> Any:
+        """Metadata with this snapshot and these columns. A column's id is never given out again."""
+        builder = self._api.TableMetadata.buildFrom(base).setBranchSnapshot(snapshot, "main")
+        builder.setCurrentSchema(schema, max(last_id, base.lastColumnId()))
+        return builder.removeRef(_FORMAT_1_BRANCH).setProperties({WAREHOUSE_PROPERTY: warehouse}).build()
 
-    def compact(self, order: list[str]) -> int:
-        """Rewrite small files and those with deleted rows. Returns how many files were replaced."""
-        options = (
-            "map('min-input-files', '2', 'delete-file-threshold', '1', 'remove-dangling-deletes', 'true')"
-        )
-        sort_order = _literal(", ".join(map(quoted, order)))
-        return int(
-            self._call(
-                "rewrite_data_files", f"strategy => 'sort', sort_order => {sort_order}, options => {options}"
-            )[0][0]
-        )
+    def _add(
+        self,
+        table: Any,
+        files: Sequence[str],
+        deletes: Mapping[str, str],
+        replace_all: bool = False,
+        summary: Mapping[str, str] | None = None,
+    ) -> None:
+        api = self._api
+        if replace_all:
+            update = table.newOverwrite().overwriteByRowFilter(api.expressions.Expressions.alwaysTrue())
+            add = update.addFile
+        elif deletes:
+            update = table.newRowDelta()
+            add = update.addRows
+        else:
+            update = table.newAppend()
+            add = update.appendFile
 
-    def small_files(self) -> int:
-        """About how many files `compact` would replace."""
-        small = self.spark.table(f"{self.name}.data_files").where(
-            F.col("file_size_in_bytes") < _FILE_BYTES * 3 // 4
-        )
-        return count if (count := small.count()) > 1 else 0
+        def measured(builder: Any, location: str, wanted: Any) -> Any:
+            file = table.io().newInputFile(for_spark(location))
+            return builder.withInputFile(file).withMetrics(api.parquet.ParquetUtil.fileMetrics(file, wanted))
 
-    def snapshot_times(self) -> list[int]:
-        """When each snapshot was made, in milliseconds, oldest first."""
-        snapshots = self._java().snapshots().iterator()
-        return sorted(snapshot.timestampMillis() for snapshot in snapshots)
+        for location in files:
+            add(
+                measured(
+                    api.DataFiles.builder(table.spec()), location, api.MetricsConfig.forTable(table)
+                ).build()
+            )
+        for location, data_file in deletes.items():
+            builder = api.FileMetadata.deleteFileBuilder(table.spec()).ofPositionDeletes()
+            builder = measured(builder, location, api.MetricsConfig.forPositionDelete())
+            update.addDeletes(builder.withReferencedDataFile(data_file).build())
+        for key, value in (summary or {}).items():
+            update.set(key, value)
+        update.commit()
 
-    def expire_snapshots(self, before_millis: int) -> None:
-        self._call(
-            "expire_snapshots", f"older_than => timestamp_millis({before_millis}), stream_results => true"
-        )
-        # By default this spares recent files, which a writer that we do not know of could be about to commit.
-        self._call("remove_orphan_files", "stream_results => true")
+    def fill(self, files: Sequence[str], deletes: Mapping[str, str]) -> Pin:
+        """The first snapshot of a table that was registered empty."""
+        self._add(self.load(), files, deletes)
+        return self.pin()
 
-    def _call(self, procedure: str, arguments: str) -> list[Any]:
-        return self.spark.sql(
-            f"CALL {CATALOG}.system.{procedure}(table => {_literal(self.name)}, {arguments})"
-        ).take(1)
+    def restore(self, pin: Pin, warehouse: str) -> Pin:
+        """Make the pinned snapshot and columns current again. Their files must all be there."""
+        table = self.load()
+        if not (table and table.snapshot(self._snapshot_of(pin, table))):
+            self.register(pin.metadata)
+            table = self.load()
+        operations, schema = table.operations(), self._api.SchemaParser.fromJson(pin.schema)
+        base, snapshot = operations.current(), self._snapshot_of(pin, table)
+        operations.commit(base, self._reset(base, snapshot, schema, pin.last_column_id, warehouse))
+        return self._pin(operations.current())
+
+    def is_only_compacted(self, pin: Pin) -> bool:
+        """Whether another engine has rewritten the pinned rows into other files, as far as can be told."""
+        if not ((table := self.load()) and (snapshot := table.currentSnapshot())):
+            return False
+        found = self._pin(table.operations().current())
+        return snapshot.operation() == "replace" and (found.rows, found.schema) == (pin.rows, pin.schema)
+
+    def register(self, metadata: str) -> None:
+        """Point the catalog's entry at a metadata file."""
+        catalog, identifier = self._address
+        self.create_namespace()
+        self.unregister()
+        catalog.registerTable(identifier, metadata)
+
+    def unregister(self) -> None:
+        """Its files stay."""
+        catalog, identifier = self._address
+        catalog.dropTable(identifier, False)
+
+    def rename(self, other: IcebergTable) -> None:
+        catalog, identifier = self._address
+        catalog.renameTable(identifier, other._address[1])
 
 
-def _literal(text: str) -> str:
-    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+def catalog_tables(spark: SparkSession) -> list[IcebergTable]:
+    """Those whose names a warehouse could have given."""
+    catalog, _ = IcebergTable(spark, f"{PRIVATE_NAMESPACE}.any")._address
+    found = []
+    for namespace in catalog.listNamespaces():
+        keyspace = namespace.level(0)
+        for name in (identifier.name() for identifier in catalog.listTables(namespace)):
+            if keyspace == PRIVATE_NAMESPACE:
+                found.append(IcebergTable(spark, f"{keyspace}.{name}"))
+            elif name.endswith(LOG_SUFFIX):
+                found.append(IcebergTable(spark, f"{quoted(keyspace)}.{quoted(name)}"))
+    return found

@@ -7,6 +7,17 @@ from cdclog.cql.schema import LOG_SUFFIX, Table
 CATALOG = "cdclog"
 PRIVATE_NAMESPACE = "cdclog_private"
 
+# Iceberg's metadata columns, and Spark's.
+_RESERVED = frozenset(
+    {"_file", "_pos", "_deleted", "_spec_id", "_partition", "_row_id", "_last_updated_sequence_number"}
+    | {"_change_type", "_change_ordinal", "_commit_snapshot_id", "_metadata"}
+)
+
+
+def stored_name(column: str) -> str:
+    """A log column's name in Iceberg. No base column starts with `cdc$`, so this one is free."""
+    return f"cdc${column}" if column in _RESERVED else column
+
 
 def quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from cdclog import times
-from cdclog.errors import CdclogError
+from cdclog.errors import CdclogError, StaleRunError
 from cdclog.store.warehouse import Warehouse
 
 # A run whose stages are separate processes is taken for dead after this long without a sign of life.
 SILENCE_LIMIT = 3600 * times.SECOND
+_NO_REVISION = -1  # of a run that must never publish
 
 
 class RunStatus(StrEnum):
@@ -24,17 +25,25 @@ class RunStatus(StrEnum):
 class RunRecord:
     id: int
     status: RunStatus
-    revision: int  # of the warehouse that it was planned against
+    revision: int  # the warehouse's, when the run was planned or last began to publish
     holds_lock: bool  # throughout, as one process; if not, its stages come and go
     started: int
     updated: int
     exit_code: int | None
     error: str | None
     summary: str | None  # JSON
+    has_leftovers: bool  # files that nothing will need once the run is over
 
     @property
     def is_decided(self) -> bool:
         return self.status in (RunStatus.PUBLISHING, RunStatus.PUBLISHED)
+
+
+def stale(run: int) -> StaleRunError:
+    return StaleRunError(
+        f"the warehouse has changed since run {run} was planned, so that run cannot publish. "
+        "Nothing is lost: the next `cdclog run` takes what is left of its input"
+    )
 
 
 class Runs:
@@ -62,6 +71,12 @@ class Runs:
         clause = "WHERE status = ? AND NOT holds_lock AND revision = ? AND updated > ?"
         return self._select(clause, RunStatus.RUNNING, self._warehouse.revision, times.now() - SILENCE_LIMIT)
 
+    def with_leftovers(self) -> list[int]:
+        """Runs that are over, oldest first."""
+        wanted = {record.id for record in (*self.in_flight(), self.unfinished()) if record}
+        found = self._warehouse.query("SELECT id FROM runs WHERE has_leftovers ORDER BY id")
+        return [id_ for (id_,) in found if id_ not in wanted]
+
     def last_published_by(self, moment: int) -> int | None:
         sql = "SELECT max(id) FROM runs WHERE status = ? AND updated <= ?"
         last: int | None = self._warehouse.value(sql, RunStatus.PUBLISHED, moment)
@@ -79,10 +94,37 @@ class Runs:
             *(RunStatus.FAILED, CdclogError.exit_code, RunStatus.RUNNING),
         )
         warehouse.query(
-            "INSERT INTO runs (status, revision, holds_lock, started, updated) VALUES (?, ?, ?, ?, ?)",
-            *(RunStatus.RUNNING, warehouse.revision, holds_lock, now, now),
+            "INSERT INTO runs (status, revision, holds_lock, started, updated, has_leftovers) "
+            "VALUES (?, ?, ?, ?, ?, 1)",
+            *(RunStatus.RUNNING, warehouse.require_unchanged(), holds_lock, now, now),
         )
         return int(warehouse.value("SELECT last_insert_rowid()"))
+
+    def decide(self, run: int) -> None:
+        """Record that the run will publish. Each attempt does, and so fences the earlier ones out."""
+        warehouse = self._warehouse
+        with warehouse.transaction():
+            if not (record := self.get(run)) or record.revision != warehouse.require_unchanged():
+                raise stale(run)
+            warehouse.query("UPDATE runs SET revision = ? WHERE id = ?", warehouse.advance(), run)
+            self.mark(run, RunStatus.PUBLISHING)
+
+    def give_up(self, run: int) -> None:
+        """Make sure that the run never publishes, unless it has begun to."""
+        self._warehouse.query(
+            "UPDATE runs SET revision = ? WHERE id = ? AND status IN (?, ?)",
+            *(_NO_REVISION, run, RunStatus.RUNNING, RunStatus.FAILED),
+        )
+
+    def note_cleaned(self, run: int) -> None:
+        self._warehouse.query("UPDATE runs SET has_leftovers = 0 WHERE id = ?", run)
+
+    def move_rejects(self, storage: str) -> None:
+        self._warehouse.query(
+            "UPDATE runs SET summary = json_set(summary, '$.rejects_folder', ? || '/rejects/' || id) "
+            "WHERE json_extract(summary, '$.rejects_folder') IS NOT NULL",
+            storage,
+        )
 
     def mark(self, run: int, status: RunStatus, summary: str | None = None) -> None:
         changes = "status = ?, updated = ?, exit_code = NULL, error = NULL, summary = ?"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+from urllib.parse import quote, unquote
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +16,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyiceberg import expressions
 from pyiceberg.io import FileIO
-from pyiceberg.io.pyarrow import schema_to_pyarrow
+from pyiceberg.io.pyarrow import PyArrowFileIO, schema_to_pyarrow
 from pyiceberg.table import FileScanTask, StaticTable
+from pyiceberg.typedef import EMPTY_DICT, Properties
 
 from cdclog.locations import s3_iceberg_properties
 from cdclog.log import arrays
 from cdclog.log.arrays import NO_INDEXES, Ints, numbers, present
-from cdclog.store.warehouse import Pin
+from cdclog.store.names import stored_name
+from cdclog.store.published import Pin
 
 Test = tuple[str, str, Any]  # a column, an operator and a value
 
@@ -38,28 +41,34 @@ def scan(
     pin: Pin, properties: dict[str, str], columns: Sequence[str], where: Iterable[Test]
 ) -> Iterator[pa.RecordBatch]:
     """The rows in no particular order. `properties` are the catalog's, for reaching its storage."""
-    table = _open(pin, properties)
+    table = open_table(pin, properties)
     plan, tests, schema = table.scan(), list(where), schema_to_pyarrow(table.schema())
     for column, operator, value in tests:
         plan = plan.filter(_OPERATORS[operator][0](column, value))
-    wanted = [schema.field(name) for name in columns]
+    fields = {stored_name(field.name): field for field in schema}
+    wanted = [fields[stored_name(name)].with_name(name) for name in columns]
     for task in plan.plan_files():
         yield from _read(table.io, task, wanted, [(schema.field(name), *rest) for name, *rest in tests])
 
 
-def snapshot_id(pin: Pin, properties: dict[str, str]) -> int | None:
-    return _open(pin, properties).metadata.current_snapshot_id
+class LiteralFileIO(PyArrowFileIO):
+    """PyIceberg reads a location as a URL, and so loses what follows a `#` or a `?`. Hadoop escapes none."""
+
+    @staticmethod
+    def parse_location(location: str, properties: Properties = EMPTY_DICT) -> tuple[str, str, str]:
+        scheme, netloc, path = PyArrowFileIO.parse_location(quote(location, safe="/:@"), properties)
+        return scheme, netloc, unquote(path)
 
 
-def _open(pin: Pin, properties: dict[str, str]) -> StaticTable:
-    io = {"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"}
+def open_table(pin: Pin, properties: dict[str, str]) -> StaticTable:
+    io = {"py-io-impl": f"{__name__}.{LiteralFileIO.__name__}"}
     return StaticTable.from_metadata(pin.metadata, s3_iceberg_properties() | properties | io)
 
 
 def _read(
     io: FileIO, task: FileScanTask, wanted: list[pa.Field], tests: list[Any]
 ) -> Iterator[pa.RecordBatch]:
-    deleted = _deleted_positions(io, task)
+    deleted = deleted_positions(io, task)
     with io.new_input(task.file.file_path).open() as stream:
         file, first = pq.ParquetFile(stream), 0
         names = {_id(field): field.name for field in file.schema_arrow}
@@ -100,13 +109,13 @@ def _lacks(statistics: pq.Statistics | None, values: Iterable[Any]) -> bool:
     return not any(statistics.min <= value <= statistics.max for value in values)
 
 
-def _deleted_positions(io: FileIO, task: FileScanTask) -> Ints:
+def deleted_positions(io: FileIO, task: FileScanTask) -> Ints:
     found = [NO_INDEXES]
     for deletes in task.delete_files:
         with io.new_input(deletes.file_path).open() as stream:
             for batch in pq.ParquetFile(stream).iter_batches(columns=["file_path", "pos"]):
                 found.append(numbers(batch["pos"].filter(pc.equal(batch["file_path"], task.file.file_path))))
-    return np.concatenate(found)
+    return np.unique(np.concatenate(found))
 
 
 def _holds(values: pa.Array, operator: str, value: Any) -> arrays.Bools:

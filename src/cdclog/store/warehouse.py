@@ -1,140 +1,62 @@
 """A warehouse's folder, lock and control database.
 
-The control database is the one place that says what has been published. Iceberg commits one table at a
-time, so a run first records here that it will publish, and last records the result in one transaction.
+The control database is the one place that says what has been published. Every change to it is a
+compare-and-swap on its revision, so the lock only saves a second writer from wasted work.
 """
 
 from __future__ import annotations
 
 import logging
 import sqlite3
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
 from cdclog.config import Settings
-from cdclog.cql.schema import Schema, Table
-from cdclog.errors import InputError
+from cdclog.cql.schema import Table
+from cdclog.errors import InputError, StaleRunError
+from cdclog.locations import is_same_place, without_file_scheme
 from cdclog.log import generations
 from cdclog.log.generations import Generation, Interval
 from cdclog.log.streams import StreamSet, vnode_streams
-from cdclog.store import documents
-from cdclog.times import BEGINNING
+from cdclog.store import documents, identity
+from cdclog.store.identity import Identity
+from cdclog.store.migrations import MIGRATIONS
+from cdclog.store.published import Published
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = len(MIGRATIONS)
+DATABASE = "cdclog.db"
 DEFAULT_ORIGIN, IMPORTED_ORIGIN = "default", "imported"
 
 logger = logging.getLogger(__name__)
 
-_TABLES = (
-    "CREATE TABLE head (revision INTEGER NOT NULL, location TEXT NOT NULL, published TEXT NOT NULL)",
-    """CREATE TABLE generations (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, start INTEGER NOT NULL, table_name TEXT, origin TEXT NOT NULL,
-        range_ends BLOB NOT NULL, shard_counts BLOB NOT NULL, ids BLOB NOT NULL,
-        ignore_msb INTEGER NOT NULL)""",
-    """CREATE TABLE runs (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, status TEXT NOT NULL, revision INTEGER NOT NULL,
-        holds_lock INTEGER NOT NULL, started INTEGER NOT NULL, updated INTEGER NOT NULL,
-        exit_code INTEGER, error TEXT, summary TEXT)""",
-    "CREATE INDEX runs_by_status ON runs (status, updated)",
-    """CREATE TABLE prefixes (
-        digest TEXT NOT NULL, scope TEXT NOT NULL, head TEXT NOT NULL, length INTEGER NOT NULL,
-        consumed INTEGER NOT NULL, prefix TEXT NOT NULL, PRIMARY KEY (digest, scope))""",
-    "CREATE INDEX prefixes_by_head ON prefixes (head, length)",
-    """CREATE TABLE files (
-        location TEXT PRIMARY KEY, size INTEGER NOT NULL, modified INTEGER NOT NULL, scope TEXT NOT NULL)""",
-    "CREATE TABLE progress (table_id INTEGER PRIMARY KEY, progress TEXT NOT NULL)",
-)
-
-
-@dataclass(frozen=True)
-class Pin:
-    """An Iceberg table as it stood when it was last published."""
-
-    identifier: str
-    metadata: str
-    rows: int
-    schema: str  # Iceberg's JSON
-    last_column_id: int
-
-
-@dataclass(frozen=True)
-class Waiting:
-    """The groups of a real log that an export has cut short."""
-
-    folder: str
-    groups: int
-    oldest: int
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """Where a table's writes have come from."""
-
-    from_log: bool = False  # a real log, with streams of its own
-    from_others: bool = False  # statements or rows that are logged
-    snapshot_until: int | None = None  # the latest timestamp in a snapshot
-
-    def __or__(self, other: Provenance) -> Provenance:
-        ends = [end for end in (self.snapshot_until, other.snapshot_until) if end is not None]
-        return Provenance(
-            self.from_log or other.from_log, self.from_others or other.from_others, max(ends, default=None)
-        )
-
-
-@dataclass(frozen=True)
-class Stored:
-    """What the warehouse holds of one CQL table."""
-
-    writes: Pin | None = None
-    log: Pin | None = None
-    # The first and last logged timestamp in each generation, by its id.
-    spans: dict[int, tuple[int, int]] = field(default_factory=dict)
-    horizon: int = BEGINNING  # no partition's history has been folded past this time
-    folded_run: int = 0  # nor any write of a later run
-    folded_epoch: int = 0  # nor has anything been removed for a TRUNCATE that ended this epoch or a later one
-    needs_upkeep: bool = False
-    provenance: Provenance = Provenance()
-    waiting: Waiting | None = None
-
-    @property
-    def watermark(self) -> int:
-        return max((last for _, last in self.spans.values()), default=BEGINNING)
-
-
-@dataclass(frozen=True)
-class Published:
-    schema: Schema = field(default_factory=Schema)
-    tables: dict[int, Stored] = field(default_factory=dict)
-    retired: tuple[str, ...] = ()  # the Iceberg tables of dropped CQL tables, kept until `expire`
-    clock: int = 0  # later than any timestamp given to a statement that had none
-
-    def stored(self, table: Table) -> Stored:
-        return self.tables.get(table.id, Stored())
-
-    def with_stored(self, table: Table, stored: Stored) -> Published:
-        return replace(self, tables={**self.tables, table.id: stored})
-
 
 class Warehouse:
-    def __init__(self, settings: Settings, create: bool = False) -> None:
-        self.settings = settings
-        self.root = settings.warehouse
-        self.storage = (settings.storage or str(self.root)).rstrip("/")
-        file = self.root / "cdclog.db"
-        if not create and not file.exists():
-            raise InputError(f"{self.root} is no warehouse: give --warehouse, or start one with `cdclog run`")
-        if self.root.is_file():
-            raise InputError(f"{self.root} is a file, so it cannot be the warehouse")
-        self.root.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(self.root / "lock")
+    """Opens only where it was made or last relocated, unless it `is_relocating`."""
+
+    def __init__(self, settings: Settings, create: bool = False, is_relocating: bool = False) -> None:
+        self.settings, self.root, self._is_relocating = settings, settings.warehouse, is_relocating
+        if not (file := self.root / DATABASE).exists():
+            if not create:
+                raise InputError(
+                    f"{self.root} is no warehouse: give --warehouse, or start one with `cdclog run`"
+                )
+            if self.root.is_file():
+                raise InputError(f"{self.root} is a file, so it cannot be the warehouse")
+            identity.require_unused(settings.storage_location)
+            self.root.mkdir(parents=True, exist_ok=True)
+        self._lock, self._expected = FileLock(self.root / "lock"), 0
         self._db = sqlite3.connect(file, timeout=60, isolation_level=None)
         try:
-            self._open()
+            self._migrate()
+            self._expected = self.revision
+            self._read_binding()
+            if not (is_relocating or self.is_in_place):
+                self._rebind_if_empty()
         except BaseException:
             self._db.close()
             raise
@@ -145,29 +67,69 @@ class Warehouse:
     def __exit__(self, *_: object) -> None:
         self._db.close()
 
-    def _open(self) -> None:
-        if self.value("PRAGMA user_version") == 0:
-            with self.transaction():
-                if self.value("PRAGMA user_version") == 0:
-                    self._initialise()
-        if (version := self.value("PRAGMA user_version")) > FORMAT_VERSION:
-            raise InputError(
-                f"{self.root} has format version {version}, and this cdclog knows only "
-                f"up to {FORMAT_VERSION}: upgrade cdclog"
-            )
-        location = self.value("SELECT location FROM head")
-        if location != self.storage and any(s.writes or s.log for s in self.published().tables.values()):
-            raise InputError(
-                f"this warehouse's tables were written at {location}, not at {self.storage}. "
-                "Iceberg records absolute paths, so they cannot be moved or copied: put them back"
-            )
+    def _migrate(self) -> None:
+        if self.value("PRAGMA user_version") == FORMAT_VERSION:
+            return
+        with self.transaction():
+            if (version := self.value("PRAGMA user_version")) > FORMAT_VERSION:
+                raise InputError(
+                    f"{self.root} has format version {version}, and this cdclog knows only "
+                    f"up to {FORMAT_VERSION}: upgrade cdclog"
+                )
+            for migration in MIGRATIONS[version:]:
+                migration(self._db, self.settings)
+            if not version:
+                self.add_generation(0, None, DEFAULT_ORIGIN, vnode_streams(start=0))
+            self.query(f"PRAGMA user_version = {FORMAT_VERSION}")
 
-    def _initialise(self) -> None:
-        for statement in _TABLES:
-            self.query(statement)
-        self.query("INSERT INTO head VALUES (0, ?, ?)", self.storage, documents.dumps(Published()).decode())
-        self.add_generation(0, None, DEFAULT_ORIGIN, vnode_streams(start=0))
-        self.query(f"PRAGMA user_version = {FORMAT_VERSION}")
+    def _read_binding(self) -> None:
+        [(id_, root, setting, location)] = self.query("SELECT id, root, storage, location FROM head")
+        self.identity = Identity(id_, root)
+        self.storage_setting: str = setting
+        # As it was spelled then, which Iceberg's paths repeat. A copy's may lie inside the setting's.
+        self.storage: str = location
+
+    @property
+    def is_in_place(self) -> bool:
+        return is_same_place(self.identity.root, str(self.root)) and is_same_place(
+            self.storage_setting, self.settings.storage_location
+        )
+
+    def _rebind_if_empty(self) -> None:
+        """Until a table is published, nothing holds an absolute path."""
+        storage = self.settings.storage_location
+        is_publishing = self.value("SELECT id FROM runs WHERE status = 'publishing'")
+        if self.published().pins or is_publishing or identity.owner(storage):
+            was = self.identity.root if is_same_place(self.storage_setting, storage) else self.storage
+            raise InputError(
+                f"the warehouse {self.root}, with the storage {storage}, was written at {was}. If it was "
+                "moved, copied or restored, run `cdclog relocate`; if not, check --warehouse and --config"
+            )
+        if self.settings.storage:
+            identity.require_unused(storage)
+        with self.transaction():
+            self.advance()
+            self.bind(str(uuid.uuid4()), without_file_scheme(storage))
+
+    def bind(self, id_: str, storage: str) -> None:
+        """Record that the warehouse lives where the settings now say."""
+        self.query(
+            "UPDATE head SET id = ?, root = ?, storage = ?, location = ?",
+            *(id_, str(self.root), self.settings.storage_location, storage),
+        )
+        self._read_binding()
+
+    def require_storage(self) -> None:
+        """Call this before writing there. Storage that is not yet marked becomes this warehouse's."""
+        if self._is_relocating or is_same_place(self.storage, str(self.root)):
+            return
+        if not (owner := identity.owner(self.storage)):
+            identity.claim(self.storage, self.identity)
+        elif owner != self.identity:
+            raise InputError(
+                f"the storage {self.storage} belongs to the warehouse {owner.root} ({owner.id}), not to "
+                f"{self.root}. To go on with this one as a copy, run `cdclog relocate`"
+            )
 
     def query(self, sql: str, *parameters: Any) -> list[Any]:
         return self._db.execute(sql, parameters).fetchall()
@@ -179,18 +141,31 @@ class Warehouse:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         self._db.execute("BEGIN IMMEDIATE")
-        with self._db:
-            yield
+        expected = self._expected
+        try:
+            with self._db:
+                yield
+        except BaseException:
+            self._expected = expected
+            raise
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other writers out. The operating system frees the lock when its holder dies."""
+        """Keeps other writers out. The operating system frees the lock when its holder dies.
+
+        Should one get in all the same, the holder's next change to the warehouse fails.
+        """
+        is_outermost = not self._lock.is_locked
         try:
             self._lock.acquire(timeout=0)
         except Timeout:
             logger.info("Waiting for another cdclog process that is using %s", self.root)
             self._lock.acquire(poll_interval=0.2)
         try:
+            if is_outermost:
+                self._expected = self.revision
+                self._read_binding()
+                self.require_storage()
             yield
         finally:
             self._lock.release()
@@ -204,12 +179,37 @@ class Warehouse:
         """Rises with every change that makes a planned run stale."""
         return int(self.value("SELECT revision FROM head"))
 
+    def require_unchanged(self) -> int:
+        """The revision, unless another process has changed it since this one took the lock."""
+        if self.revision != self._expected:
+            raise self._overtaken()
+        return self._expected
+
+    def advance(self) -> int:
+        """Swap the revision that this process knows for the next, which fences every other writer out."""
+        self.query("UPDATE head SET revision = revision + 1 WHERE revision = ?", self._expected)
+        if not self.value("SELECT changes()"):
+            raise self._overtaken()
+        self._expected += 1
+        return self._expected
+
+    def _overtaken(self) -> StaleRunError:
+        return StaleRunError(
+            f"another process has changed {self.root} meanwhile. Nothing is lost: run this command again"
+        )
+
+    def head(self) -> tuple[int, Published]:
+        """The revision, and what was published at it."""
+        [(revision, text)] = self.query("SELECT revision, published FROM head")
+        return revision, documents.loads(Published, text)
+
     def published(self) -> Published:
-        return documents.loads(Published, self.value("SELECT published FROM head"))
+        return self.head()[1]
 
     def publish(self, published: Published) -> None:
-        text = documents.dumps(published).decode()
-        self.query("UPDATE head SET revision = revision + 1, location = ?, published = ?", self.storage, text)
+        """Call this in a transaction."""
+        self.advance()
+        self.query("UPDATE head SET published = ?", documents.dumps(published).decode())
 
     def generations(self) -> list[Generation]:
         sql = "SELECT id, start, table_name, origin, length(ids) / 16 FROM generations ORDER BY start, id"
@@ -234,7 +234,7 @@ class Warehouse:
         )
         self.query("INSERT INTO generations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", *row)
         id_ = self.value("SELECT last_insert_rowid()")
-        self.query("UPDATE head SET revision = revision + 1")
+        self.advance()
         return Generation(id_, start, table, origin, len(streams))
 
     def remove_generation(self, generation: Generation) -> None:

@@ -10,12 +10,11 @@ import pyarrow as pa
 from pyarrow import fs
 
 from cdclog.errors import InputError
-from cdclog.locations import filesystem
+from cdclog.locations import filesystem, written_whole
 from cdclog.log.row_events import RowEvents
 from cdclog.pipeline.events.legs import Piece
 from cdclog.pipeline.export import WRITES_WORTH_SPARK
 from cdclog.sinks.debezium import Envelope
-from cdclog.sources.files import written_whole
 
 _RECORD = "_progress.json"
 

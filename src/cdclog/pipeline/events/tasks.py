@@ -25,7 +25,7 @@ def from_events(
     """What `work` makes of each task's events."""
     leg, pin = piece.leg, piece.stored.writes
     assert pin, "a table without writes has no pieces"
-    rows = published_rows(spark, piece.warehouse, pin, piece.tests)
+    rows = published_rows(spark, pin, piece.tests)
     if not leg.reads_everything and not piece.few_tokens:
         rows = rows.join(rows.where(F.col("run") > leg.sent).select("token").distinct(), "token", "left_semi")
     tasks = task_count(spark, 0 if piece.few_tokens else pin.rows // piece.count)

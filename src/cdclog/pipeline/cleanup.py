@@ -1,0 +1,34 @@
+"""Removes the files of runs that are over, but for what they published."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from cdclog.errors import PlatformError
+from cdclog.locations import names_in, remove_folder
+from cdclog.pipeline.run import Run
+from cdclog.store.runs import Runs, RunStatus
+from cdclog.store.warehouse import Warehouse
+
+
+def clean_up(run: Run) -> None:
+    runs = Runs(run.warehouse)
+    runs.give_up(run.id)
+    record = runs.get(run.id)
+    if record and record.status is RunStatus.PUBLISHING:
+        return
+    if not (record and record.is_decided):
+        remove_folder(run.rejects)
+        with suppress(PlatformError):  # It may have ended before it had a plan.
+            for folder in run.own_folders():
+                remove_folder(folder)
+    remove_folder(run.staging)
+    run.forget("plan")
+    runs.note_cleaned(run.id)
+
+
+def abandoned_runs(warehouse: Warehouse) -> list[int]:
+    runs = Runs(warehouse)
+    wanted = {record.id for record in (*runs.in_flight(), runs.unfinished()) if record}
+    staged = {int(name) for name in names_in(warehouse.staging) if name.isdecimal()}
+    return sorted((staged - wanted) | set(runs.with_leftovers()))

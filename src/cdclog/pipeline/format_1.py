@@ -1,0 +1,74 @@
+"""Gives manifests to a run that format 1 left in mid-publication, so that it is finished as any other.
+
+That format staged files under `staging/` and moved them into their tables one by one. It kept no list of
+them, so only their row counts can show that none is lost.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import pyarrow.parquet as pq
+
+from cdclog import times
+from cdclog.cql.schema import Table
+from cdclog.locations import copy_file, filesystem, names_in
+from cdclog.log.generations import Generation
+from cdclog.pipeline.intake import TableIntake
+from cdclog.pipeline.log_files import superseded
+from cdclog.pipeline.run import LogManifest, Run, table_folders
+from cdclog.quality.verdict import Verdict
+from cdclog.store import manifests
+from cdclog.store.manifests import DataFile
+
+
+def adopt(run: Run) -> None:
+    if run.plan.folders:
+        return
+    run.plan = replace(run.plan, folders=table_folders(run.plan.schema, run.base, str(run.id)))
+    intake = run.intake()
+    tables = {id_: _writes(run, run.tables[id_], own, intake.rejected) for id_, own in intake.tables.items()}
+    run.save("ingest", intake := replace(intake, tables=tables))
+    for generation in intake.generations:
+        emitted = run.emitted(generation)
+        logs = {id_: _log(run, run.tables[id_], generation) for id_ in emitted.tallies}
+        run.save(f"emit-{generation.id}", emitted := replace(emitted, logs=logs))
+        verdict = run.load(Verdict, name := f"check-{generation.id}")
+        run.save(name, replace(verdict, manifest=manifests.digest([*intake.files, *emitted.files])))
+    run.save("plan", run.plan)  # Last, as it says that the rest is done.
+
+
+def _writes(run: Run, table: Table, intake: TableIntake, rejected: int) -> TableIntake:
+    files = _gathered(f"{run.staging}/writes/{table.id}", run.writes_folder(table))
+    # Rejected writes were taken out after they had been counted, which leaves the count without proof.
+    if _rows(files) != intake.rows and not (rejected and files and names_in(f"{run.staging}/writes")):
+        raise run.lost(f"staged writes of {table.full_name} are missing")
+    limit, ends = times.now() + times.PLAUSIBLE_SKEW, [end for span in intake.spans.values() for end in span]
+    plausible = [end for end in ends if end <= limit and not times.is_implausibly_old(end)]
+    watermark = max(plausible, default=times.BEGINNING)
+    future = (watermark + 1, max(ends)) if ends and max(ends) > limit else None
+    return replace(intake, files=files, watermark=watermark, future=future)
+
+
+def _log(run: Run, table: Table, generation: Generation) -> LogManifest:
+    staged, tally = f"{run.staging}/log/{table.id}/{generation.id}", run.emitted(generation).tallies[table.id]
+    rows = _gathered(staged, run.log_folder(table), "rows", f"{generation.id}-")
+    names = [name for name in names_in(staged) if name.startswith("retractions")]
+    retractions = [manifests.described(f"{staged}/{name}") for name in names]
+    if (_rows(rows), _rows(retractions)) != (tally.new_rows + tally.restated_rows, tally.restated_groups):
+        raise run.lost(f"staged log rows of {table.full_name} are missing")
+    [interval] = (i for i in run.warehouse.timeline(table, run.base) if i.generation == generation)
+    return LogManifest(rows, retractions, superseded(run, table, interval, retractions))
+
+
+def _gathered(staged: str, folder: str, kind: str = "", prefix: str = "") -> list[DataFile]:
+    """The files of a kind, once those that were not yet moved to the table's folder are there too."""
+    for name in names_in(staged):
+        if name.startswith(kind):
+            copy_file(f"{staged}/{name}", f"{folder}/{prefix}{name}")
+    return [manifests.described(f"{folder}/{n}") for n in names_in(folder) if n.startswith(prefix + kind)]
+
+
+def _rows(files: list[DataFile]) -> int:
+    places = (filesystem(file.location) for file in files)
+    return sum(pq.read_metadata(path, filesystem=system).num_rows for system, path in places)
