@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+# These JVMs are too short-lived for the optimising compiler to earn its cost.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
 
 
 @pytest.fixture(autouse=True)

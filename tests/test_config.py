@@ -42,6 +42,10 @@ def test_no_file_is_needed(folder):
         ("on_error = 'skip'", "on_error must be 'fail' or 'quarantine', not 'skip'"),
         ("airflow.port = 0", "airflow.port must be from 1 to 65535, not 0"),
         ("open_bounds = 'both'", "open_bounds must be 'omitted' or 'explicit', not 'both'"),
+        (
+            "max_future = '1'",
+            "max_future must be a number and one of the units s, m, h and d, such as '1h', not '1'",
+        ),
         ("schema = '${NOT_SET}'", "schema uses the environment variable NOT_SET, which is not set"),
     ],
 )

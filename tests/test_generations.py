@@ -3,6 +3,7 @@
 import base64
 import json
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,9 +12,9 @@ import cdclog
 from cdclog import InputError
 from cdclog.config import Settings
 from cdclog.pipeline.in_memory import read_script
-from cdclog.store.published import Published, Stored
 from cdclog.store.warehouse import Warehouse
 from cdclog.times import BEGINNING, to_micros
+from tests.events.memory import MemorySite
 from tests.support import START, command
 
 SCHEMA = read_script("CREATE TABLE a.t (k int PRIMARY KEY);", START).schema
@@ -98,9 +99,18 @@ def stream_of(warehouse, token, at=WHEN):
     return streams.sorted_ids[streams.locate(np.array([token]))[0]].as_py().hex()
 
 
-def publish_rows(warehouse, first, last):
-    [interval] = warehouse.timeline(TABLE, warehouse.published())
-    warehouse.publish(Published(SCHEMA, {TABLE.id: Stored(spans={interval.generation.id: (first, last)})}))
+@pytest.fixture
+def published(warehouse, monkeypatch):
+    """Two writes, at 100 and 200."""
+    site = MemorySite(warehouse.root)
+    monkeypatch.setattr("cdclog.pipeline.past.scan", site.scan)
+    site.run(
+        "CREATE TABLE a.t (k int PRIMARY KEY) WITH cdc = {'enabled': true};",
+        *(f"DELETE FROM a.t USING TIMESTAMP {at} WHERE k = 0;" for at in (100, 200)),
+    )
+    with warehouse.locked():
+        found = warehouse.published()
+        warehouse.publish(found.with_stored(TABLE, replace(found.stored(TABLE), spans={1: (100, 200)})))
 
 
 @pytest.mark.parametrize(
@@ -163,8 +173,7 @@ def test_an_incomplete_export_is_refused_with_the_reason(warehouse, texts, reaso
 
 
 @pytest.mark.parametrize("topology", [["--nodes", 4], ["--table", "a.t", "--tablets", 4]])
-def test_a_generation_may_not_move_published_rows(warehouse, topology):
-    publish_rows(warehouse, 100, 200)
+def test_a_generation_may_not_move_published_rows(warehouse, published, topology):
     add = ("generations", "add", *topology, "--warehouse", warehouse.root, "--start")
     code, _, err = command(*add, 200)
     assert code == 2
@@ -173,8 +182,7 @@ def test_a_generation_may_not_move_published_rows(warehouse, topology):
     assert [i.begin for i in warehouse.timeline(TABLE, warehouse.published())] == [BEGINNING, 201]
 
 
-def test_the_default_generation_stays_under_rows_that_it_holds(warehouse):
-    publish_rows(warehouse, 100, 200)
+def test_the_default_generation_stays_under_rows_that_it_holds(warehouse, published):
     load(warehouse, cqlsh(ring()))
     assert [generation.origin for generation in warehouse.generations()] == ["default", "imported"]
 

@@ -3,13 +3,14 @@
 import os
 import shlex
 import sys
+from datetime import datetime
 from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 
 import cdclog
-from cdclog.airflow import pipeline_dag
+from cdclog.airflow import maintenance_dag, pipeline_dag
 from cdclog.pipeline import java
 from cdclog.sources.cluster import connection
 from tests.cluster.fake import FakeCluster
@@ -81,6 +82,18 @@ def test_with_nothing_new_the_tasks_skip_and_submit_nothing(errors):
         with pytest.raises(errors.AirflowSkipException):
             run.execute(task_id)
     assert not Path("command-line").exists()
+
+
+@pytest.mark.parametrize("task_id", ["plan", "ingest", "generations", "generation.emit", "publish", "expire"])
+def test_a_worker_without_the_warehouse_does_not_start_one(errors, task_id):
+    run = DagRun(inputs=["landing"])
+    run.context["prev_start_date_success"] = datetime(2026, 1, 1)
+    with pytest.raises(errors.AirflowSkipException):
+        run.execute("recover")
+    run.dag = maintenance_dag() if task_id == "expire" else run.dag
+    with pytest.raises(cdclog.PlatformError, match="this worker has no warehouse"):
+        run.execute(task_id)
+    assert not Path("warehouse").exists()
 
 
 def test_a_missing_input_is_not_retried_and_leaves_a_report(errors):

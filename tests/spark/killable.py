@@ -5,8 +5,6 @@ import signal
 import sys
 
 from cdclog.cli.main import execute
-from cdclog.pipeline import publish
-from cdclog.store import iceberg
 from cdclog.store.iceberg import IcebergTable
 from cdclog.store.runs import Runs, RunStatus
 
@@ -23,16 +21,12 @@ def die_after(owner, name, when=lambda *_, **__: True):
     setattr(owner, name, fatal)
 
 
-# Every commit boundary of a run, in order.
+# In order. The fault campaign covers the steps between them.
 POINTS = {
-    "checks passed": (publish, "_require_checks"),
-    "decision recorded": (Runs, "mark", lambda _, run, status, *__: status is RunStatus.PUBLISHING),
-    "files moved": (iceberg, "move_files"),
     "writes committed": (IcebergTable, "commit", lambda table, *_, **__: "writes_" in table.name),
-    "old rows retracted on the branch": (IcebergTable, "delete"),
     "log committed": (IcebergTable, "commit", lambda table, *_, **__: "_cdc_log" in table.name),
     "inside the last transaction": (Runs, "mark", lambda _, run, status, *__: status is RunStatus.PUBLISHED),
-    "published": (publish, "remove_folder"),
+    "published": (Runs, "note_cleaned"),
 }
 
 if __name__ == "__main__":

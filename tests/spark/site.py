@@ -8,9 +8,18 @@ from pyiceberg.catalog.sql import SqlCatalog
 import cdclog
 from cdclog.config import Settings
 from cdclog.store.warehouse import Warehouse
-from tests.support import command, parse_jsonl
+from tests.support import command, parse_jsonl, project
 
 CDCLOG = [sys.executable, "-m", "cdclog"]
+TABLE = "CREATE TABLE a.t (k int PRIMARY KEY, v int) WITH cdc = {'enabled': true, 'preimage': true};"
+
+
+def put(at, change=None, key=0):
+    return f"UPDATE a.t USING TIMESTAMP {at} SET {change or f'v = {at}'} WHERE k = {key};"
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file() and file.suffix != ".log"}
 
 
 class Site:
@@ -45,3 +54,7 @@ class Site:
         return SqlCatalog(
             "cdclog", uri=f"sqlite:///file:{quote(quote(str(self.warehouse)))}/catalog.db?uri=true", **literal
         )
+
+    def seen_by_other_engines(self):
+        rows = self.catalog().load_table("a.t_scylla_cdc_log").scan().to_arrow().to_pylist()
+        return sorted(project(rows, "cdc$time", "seq", "v"))

@@ -9,24 +9,13 @@ import pytest
 
 import cdclog
 from tests.spark.killable import POINTS
-from tests.spark.site import CDCLOG
+from tests.spark.site import CDCLOG, TABLE, put
 from tests.support import log_rows, project
 
 pytestmark = pytest.mark.spark
 
-TABLE = "CREATE TABLE a.t (k int PRIMARY KEY, v int) WITH cdc = {'enabled': true, 'preimage': true};"
 
-
-def put(at):
-    return f"UPDATE a.t USING TIMESTAMP {at} SET v = {at} WHERE k = 0;"
-
-
-def seen_by_other_engines(site):
-    rows = site.catalog().load_table("a.t_scylla_cdc_log").scan().to_arrow().to_pylist()
-    return sorted(project(rows, "cdc$time", "seq", "v"))
-
-
-def test_a_run_killed_at_each_commit_boundary_loses_and_doubles_nothing(site):
+def test_a_run_killed_at_each_commit_loses_and_doubles_nothing(site):
     first, second = [TABLE, put(10), put(30)], [put(20), put(40)]
     before, after = log_rows("".join(first))["a.t"], log_rows("".join(first + second))["a.t"]
     site.run(*first)
@@ -46,7 +35,7 @@ def test_a_run_killed_at_each_commit_boundary_loses_and_doubles_nothing(site):
         assert killed.returncode == -signal.SIGKILL, f"{point}: {killed.stderr}"
         has_log |= point == "log committed"
         assert site.rows("show", "t") == (after if point == "published" else before), point
-        assert seen_by_other_engines(site) == sorted(
+        assert site.seen_by_other_engines() == sorted(
             project(after if has_log else before, "cdc$time", "seq", "v")
         )
 
@@ -55,7 +44,6 @@ def test_a_run_killed_at_each_commit_boundary_loses_and_doubles_nothing(site):
     assert site.catalog().load_table("cdclog_private.writes_1").scan().count() == 4
     assert [run.status for run in cdclog.status(warehouse=site.warehouse).runs] == [
         "published",
-        "failed",
         "published",
     ]
 

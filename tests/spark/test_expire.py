@@ -1,5 +1,7 @@
 """Retention counts from publication, and never changes what comes later."""
 
+import os
+
 import pytest
 
 import cdclog
@@ -79,8 +81,14 @@ def test_expiry(site, monkeypatch):
     ]
 
     let_pass(3)
+    # Old enough for Iceberg to remove them, should it misread their paths and take them for orphans.
+    (orphan := files(site, "a/t_*")[0].with_name("orphan.parquet")).parent.mkdir(parents=True, exist_ok=True)
+    orphan.touch()
+    for file in (site.warehouse / "tables").rglob("*"):
+        os.utime(file, (1, 1))
     cdclog.expire(warehouse=site.warehouse)
     assert project(site.rows("show", "t"), "k") == [(2,), (2,)]
+    assert not orphan.exists()
     assert sorted(project(site.rows("state", "t"), "k", "c", "v", "s")) == [
         (0, 0, 1, [2, 3]),
         (0, 1, 4, None),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from cdclog import times
 from cdclog.cql.schema import Table
-from cdclog.errors import CdclogError, PlatformError, StaleRunError
+from cdclog.errors import CdclogError, PlatformError
 from cdclog.locations import names_in, remove_folder
 from cdclog.pipeline.cleanup import abandoned_runs, clean_up
 from cdclog.pipeline.events.holds import last_foldable_run
@@ -60,9 +60,8 @@ def expire(warehouse: Warehouse, dry_run: bool) -> ExpireSummary:
             try:
                 with explained(warehouse):
                     tables[name] = upkeep.table(table)
-            except StaleRunError:
-                raise
             except CdclogError as error:
+                warehouse.require_unchanged()
                 failures.append(f"{name}: {error}")
         abandoned = abandoned_runs(warehouse)
         if not dry_run:

@@ -34,8 +34,9 @@ def publish(run: Run) -> RunSummary:
             with run.stage("publish"):
                 try:
                     published = _commit(run)
-                except LostFilesError as error:
-                    if run.record.status is RunStatus.PUBLISHING:
+                except Exception as error:
+                    warehouse.require_unchanged()  # Being overtaken explains any failure.
+                    if isinstance(error, LostFilesError) and run.record.status is RunStatus.PUBLISHING:
                         roll_back(run, error)
                     raise
             with warehouse.transaction():

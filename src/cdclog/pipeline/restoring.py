@@ -29,7 +29,7 @@ def restore_tables(spark: SparkSession, warehouse: Warehouse) -> Restored:
     result = Restored(published := warehouse.published())
     wanted = {*published.retired, *(pin.identifier for pin in published.pins)}
     for stray in catalog_tables(spark):
-        if stray.identifier not in wanted and stray.folder_in(warehouse.storage):
+        if stray.identifier not in wanted and stray.is_debris(warehouse.storage):
             warehouse.require_unchanged()
             stray.unregister()
             result.restored.append(stray.identifier)

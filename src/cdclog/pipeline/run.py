@@ -264,7 +264,7 @@ class Run:
             if (record := Runs(self.warehouse).get(self.id)) and record.status is RunStatus.PUBLISHING:
                 raise self.lost(f"{self.path(name)} is missing or damaged") from None
             raise PlatformError(
-                f"run {self.id} has no result from its {name} stage: run that stage first"
+                f"run {self.id} has no result from its {name} stage: run that stage first, or `cdclog run`"
             ) from None
 
     def forget(self, *patterns: str) -> None:

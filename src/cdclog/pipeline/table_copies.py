@@ -80,15 +80,12 @@ class TableCopies:
             self._fetch_folder(f"rejects/{run}")
         names, folders = {pin.identifier for pin in published.pins}, {pin.folder for pin in published.pins}
         for table in catalog_tables(self._spark):
-            if table.identifier not in names and self._was_ours(table):
+            if table.identifier not in names and table.is_debris(self.warehouse.storage, self.storage):
                 table.unregister()
         for namespace in names_in(f"{self.storage}/tables"):
             for name in names_in(f"{self.storage}/tables/{namespace}"):
                 if (folder := f"tables/{namespace}/{name}") not in folders:
                     locations.remove_folder(f"{self.storage}/{folder}")
-
-    def _was_ours(self, table: IcebergTable) -> bool:
-        return not table.load() or any(map(table.folder_in, (self.warehouse.storage, self.storage)))
 
     def _table(self, pin: Pin) -> Pin:
         folder, deletes, files = f"{self.storage}/{pin.folder}", {}, []

@@ -91,16 +91,16 @@ class IcebergTable:
             found = util.catalogAndIdentifier(session, self.name)
             return found.catalog().icebergCatalog(), util.identifierToTableIdentifier(found.identifier())
 
-    def load(self) -> Any:
-        """The Java table. None if the catalog has no such entry, or the entry's metadata file is gone."""
+    def load(self, strict: bool = False) -> Any:
+        """The Java table, or None. An entry whose metadata file is gone counts as none, unless `strict`."""
         catalog, identifier = self._address
         try:
             return catalog.loadTable(identifier)
         except Py4JJavaError as error:
-            if error.java_exception.getClass().getSimpleName() in (
-                "NoSuchTableException",
-                "NotFoundException",
-            ):
+            kind = error.java_exception.getClass().getSimpleName()
+            if kind == "NotFoundException" and strict:
+                raise self._diverged("has had its files removed") from None
+            if kind in ("NoSuchTableException", "NotFoundException"):
                 return None
             raise
 
@@ -109,6 +109,10 @@ class IcebergTable:
         location = for_spark(from_spark(table.location())) if (table := self.load()) else ""
         folder = location.removeprefix(f"{for_spark(storage)}/")
         return folder if folder.startswith("tables/") else None
+
+    def is_debris(self, *storages: str) -> bool:
+        """For a table that is not published: whether it lies in one of these storages, or nowhere."""
+        return not self.load() or any(map(self.folder_in, storages))
 
     def create_namespace(self) -> None:
         catalog, identifier = self._address
@@ -141,7 +145,7 @@ class IcebergTable:
         return pin.snapshot or int(parse(table.io(), pin.metadata).currentSnapshot().snapshotId())
 
     def require(self, parent: Parent) -> None:
-        self._require(self.load(), parent)
+        self._require(self.load(strict=True), parent)
 
     def _require(self, table: Any, parent: Parent, coming: Numbered | None = None) -> None:
         """An earlier attempt may have left the columns that are `coming`, or only their ids."""
@@ -173,7 +177,7 @@ class IcebergTable:
 
     def commit(self, change: Change, parent: Parent, location: str) -> Pin:
         """Make the change visible in one step, on top of the parent, unless an earlier attempt has."""
-        table, schema = self.load(), self._api.SchemaParser.fromJson(change.fields.iceberg)
+        table, schema = self.load(strict=True), self._api.SchemaParser.fromJson(change.fields.iceberg)
         if table and change.summary and (snapshot := table.currentSnapshot()):
             summary = snapshot.summary()
             if all(summary.getOrDefault(key, "") == value for key, value in change.summary.items()):
