@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+JARS := .venv/.jars
 LIVE_TOOLS ?= .live-tools
 
 .PHONY: setup demo test test-quick test-live bench lint lock
@@ -19,11 +20,16 @@ $(READY): pyproject.toml requirements.lock
 demo: setup
 	@$(BIN)/cdclog demo
 
-test: setup
-	$(BIN)/pytest
+# Two JVMs that fetch the same jars at once can spoil each other's download.
+$(JARS): $(READY)
+	@$(BIN)/python -m tests.spark.fetch_jars
+	@touch $@
+
+test: $(JARS)
+	$(BIN)/pytest -n 2 --dist loadfile
 
 test-quick: setup
-	$(BIN)/pytest -m "not spark"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not spark"
 
 test-live: setup
 	@tests/live/install-tools $(LIVE_TOOLS)

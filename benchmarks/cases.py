@@ -46,6 +46,8 @@ class Bench:
             "late on 10M": partial(self.increment, 10_000_000, 0.01),
             "1 table": partial(self.tables, 1),
             "60 tables": partial(self.tables, TABLES),
+            "2,000 files": partial(self.tiny_files, 2_000),
+            "20,000 files": partial(self.tiny_files, 20_000),
             "run 2": partial(self.after_small_runs, 1),
             "run 200": partial(self.after_small_runs, 199),
             "unexpired": partial(self.after_small_runs, 199, RUNS_A_DAY),
@@ -118,7 +120,7 @@ class Bench:
         )
 
     def restored(self, name: str, build: Callable[[Path], object]) -> Path:
-        """A warehouse as `build` left it. It cannot be moved, so a copy is put back in its place."""
+        """A warehouse as `build` left it. A copy is put back in its place, as `relocate` would start Spark."""
         warehouse = self.fresh(name)
 
         def back_up(copy: Path) -> None:
@@ -140,6 +142,15 @@ class Bench:
         source = self.made(f"{count} tables.cql", partial(w.write_text, lines))
         schema = self.schema(f"{count} tables", "".join(map(w.schema, names)))
         return self.run(self.fresh("other"), source, schema=schema)
+
+    def tiny_files(self, count: int) -> Sample:
+        def write(folder: Path) -> None:
+            folder.mkdir()
+            lines = (line for some in w.as_cql(w.updates(self.scaled(count))) for line in some.to_pylist())
+            for number, line in enumerate(lines):
+                (folder / f"{number}.cql").write_text(line)
+
+        return self.run(self.fresh("other"), self.made(f"{count} files", write))
 
     def after_small_runs(self, runs: int, runs_per_expire: int = 50) -> Sample:
         runs, schema = self.scaled(runs), self.schema("base", w.schema())

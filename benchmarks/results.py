@@ -44,6 +44,7 @@ RATIOS = [
     Ratio("200th small run / 2nd", "run 200", "run 2", 1.5),
     Ratio("The same, with no `expire`", "unexpired", "run 2", None),
     Ratio("60 tables / one", "60 tables", "1 table", 5),
+    Ratio("Planning 20,000 files / 2,000", "20,000 files", "2,000 files", None, "plan"),
     Ratio("Demo / empty Spark application", "demo", "empty", 4),
     Ratio("--help / empty Spark application", "help", "empty", 0.1),
     Ratio("show, one key / empty Spark application", "show", "empty", 0.3),

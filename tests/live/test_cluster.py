@@ -73,6 +73,20 @@ def test_the_log_is_the_same_as_in_local_mode_after_a_late_write(stack, first_ru
     assert log == cdclog(tmp_path, "show", "--format", "jsonl").splitlines()
 
 
+def test_a_copy_needs_a_catalog_of_its_own_and_then_goes_its_own_way(stack, first_run):
+    before, env = on_cluster(stack, "show", "--format", "jsonl"), stack.environment("scheduler")
+    shutil.copytree(stack.folder / "warehouse", stack.folder / "copy")
+    cdclog(stack.folder, "relocate", "--warehouse", "copy", code=2, env=env)
+
+    (stack.folder / "copy.toml").write_text('warehouse = "copy"\nstorage = "s3://cdclog/warehouse"')
+    (stack.folder / "more.cql").write_text(insert(1000, "only in the copy"))
+    assert "s3://cdclog/warehouse/copies/" in on_cluster(stack, "relocate", "--config", "copy.toml")
+    assert on_cluster(stack, "show", "--format", "jsonl", "--config", "copy.toml") == before
+    on_cluster(stack, "run", "more.cql", "--config", "copy.toml")
+    assert "only in the copy" in on_cluster(stack, "state", "--config", "copy.toml")
+    assert on_cluster(stack, "show", "--format", "jsonl") == before
+
+
 def test_maintenance_starts_paused_and_keeps_the_log(stack, first_run):
     airflow, before = stack.airflow, on_cluster(stack, "show", "--format", "jsonl")
     assert airflow.call("GET", "/dags/cdc_maintenance")["is_paused"]

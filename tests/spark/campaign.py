@@ -164,18 +164,17 @@ class Game:
         while self.counts["faults"] < goal:
             with self.site.open() as warehouse:
                 is_pending = Runs(warehouse).unfinished()
-            if self.seen == len(self.files) and self.chance.random() < 0.2:
-                self.attempt(["expire"], EXPIRE_STEPS, [kind for kind in KINDS if "lost" not in kind])
+            kind = KINDS[self.counts["faults"] % len(KINDS)]
+            if self.seen == len(self.files) and "lost" not in kind and self.chance.random() < 0.35:
+                self.attempt(["expire"], EXPIRE_STEPS, kind)
                 continue
             if self.seen == len(self.files) or self.chance.random() < 0.15:
                 self.deliver()
-            self.attempt(
-                ["run", self.site.landing], RUN_STEPS | (ROLLBACK_STEPS if is_pending else {}), KINDS
-            )
+            self.attempt(["run", self.site.landing], RUN_STEPS | (ROLLBACK_STEPS if is_pending else {}), kind)
         self.finish()
 
-    def attempt(self, words, steps, kinds):
-        fault, due, code = Fault(self, self.chance.choice(kinds), steps), len(self.files), None
+    def attempt(self, words, steps, kind):
+        fault, due, code = Fault(self, kind, steps), len(self.files), None
         try:
             with fault.armed():
                 code, _, err = self.site.command(*words)

@@ -160,4 +160,4 @@ def test_files_without_timestamps_and_a_script_that_comes_again(site):
 
 
 def test_a_few_faults_of_the_campaign(tmp_path):
-    assert set(campaign.play(tmp_path, seed=0, faults=6)) >= {"kill", "second publisher"}
+    assert set(campaign.play(tmp_path, seed=0, faults=len(campaign.KINDS))) > set(campaign.KINDS)

@@ -44,7 +44,7 @@ Any task can be cleared. After mending an input file, clear `plan` with its down
 """
 _MAINTENANCE_DOC = """\
 Runs `cdclog expire`: **deletes log rows that are older than their table's CDC `ttl`**, compacts small files,
-and removes old snapshots, dropped tables and abandoned staging. It waits for a run that is under way.
+and removes old snapshots, dropped tables and failed runs' files. It waits for a run that is under way.
 """
 
 

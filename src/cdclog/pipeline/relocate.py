@@ -27,7 +27,6 @@ logger = logging.getLogger(__name__)
 class RelocateSummary:
     changed: bool  # False if the warehouse was in its place already
     storage: str  # where its tables now are
-    tables: int = 0  # Iceberg tables whose paths were rewritten
 
 
 def relocate(warehouse: Warehouse) -> RelocateSummary:
@@ -40,14 +39,13 @@ def relocate(warehouse: Warehouse) -> RelocateSummary:
             is_shared = _has_other_owner(warehouse)
             storage = f"{warehouse.storage}/copies/{new_id}" if is_shared else warehouse.storage
         if storage != warehouse.storage:
-            summary = RelocateSummary(True, storage, _move_tables(warehouse, storage, new_id))
-        else:
-            summary = RelocateSummary(old.root != root, storage)
-            _claim(warehouse, storage, old.id)
-            with warehouse.transaction():
-                warehouse.require_unchanged()
-                warehouse.bind(old.id, storage)
-        return summary
+            _move_tables(warehouse, storage, new_id)
+            return RelocateSummary(True, storage)
+        _claim(warehouse, storage, old.id)
+        with warehouse.transaction():
+            warehouse.require_unchanged()
+            warehouse.bind(old.id, storage)
+        return RelocateSummary(old.root != root, storage)
 
 
 def _has_other_owner(warehouse: Warehouse) -> bool:
@@ -64,7 +62,7 @@ def _claim(warehouse: Warehouse, storage: str, id_: str) -> None:
         identity.claim(storage, Identity(id_, str(warehouse.root)))
 
 
-def _move_tables(warehouse: Warehouse, storage: str, new_id: str) -> int:
+def _move_tables(warehouse: Warehouse, storage: str, new_id: str) -> None:
     from cdclog.pipeline.table_copies import TableCopies
 
     runs, before = Runs(warehouse), warehouse.published()
@@ -84,7 +82,6 @@ def _move_tables(warehouse: Warehouse, storage: str, new_id: str) -> int:
             runs.fail(record.id, PlatformError(cause))
         runs.move_rejects(storage)
         warehouse.bind(new_id, storage)
-    return len(after.pins)
 
 
 def _move_airflow_home(old: Path, new: Path) -> None:
