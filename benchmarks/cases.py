@@ -120,7 +120,7 @@ class Bench:
         )
 
     def restored(self, name: str, build: Callable[[Path], object]) -> Path:
-        """A warehouse as `build` left it. A copy is put back in its place, as `relocate` would start Spark."""
+        """A warehouse as `build` left it. A copy is put back in its place, so it needs no `relocate`."""
         warehouse = self.fresh(name)
 
         def back_up(copy: Path) -> None:

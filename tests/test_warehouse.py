@@ -77,6 +77,15 @@ def test_storage_has_one_warehouse(tmp_path):
     assert not (tmp_path / "three").exists()
 
 
+def test_relocate_leaves_the_tables_of_another_warehouse_alone(tmp_path):
+    (theirs := tmp_path / "other" / "tables" / "a" / "t").mkdir(parents=True)
+    (config := tmp_path / "cdclog.toml").write_text('storage = "other"')
+    cdclog.list_generations(warehouse=tmp_path / "w")
+    with pytest.raises(InputError, match="belongs to another warehouse"):
+        cdclog.relocate(warehouse=tmp_path / "w", config=config)
+    assert theirs.exists()
+
+
 def test_a_copy_of_an_empty_warehouse_just_gets_its_own_identity(tmp_path):
     with opened(tmp_path / "one") as one:
         shutil.copytree(one.root, tmp_path / "two")

@@ -3,7 +3,6 @@
 import os
 import shlex
 import sys
-from datetime import datetime
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -87,7 +86,8 @@ def test_with_nothing_new_the_tasks_skip_and_submit_nothing(errors):
 @pytest.mark.parametrize("task_id", ["plan", "ingest", "generations", "generation.emit", "publish", "expire"])
 def test_a_worker_without_the_warehouse_does_not_start_one(errors, task_id):
     run = DagRun(inputs=["landing"])
-    run.context["prev_start_date_success"] = datetime(2026, 1, 1)
+    run.context["dag_run"] = Mock(dag_id=run.dag.dag_id)
+    run.context["ti"].get_dr_count = lambda dag_id, states: int(states == ["success"])
     with pytest.raises(errors.AirflowSkipException):
         run.execute("recover")
     run.dag = maintenance_dag() if task_id == "expire" else run.dag

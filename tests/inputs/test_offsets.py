@@ -59,6 +59,38 @@ def test_a_file_grows_in_place_though_a_copy_of_it_stays(deliver):
     assert deliver(f=ON + MORE) == MORE
 
 
+def test_a_file_that_takes_the_name_of_a_renamed_one_is_new(deliver, tmp_path, caplog):
+    deliver(f=ON)
+    (tmp_path / "in" / "f").rename(tmp_path / "in" / "f.1")
+    assert (deliver(f=ON + MORE), "f.1" in caplog.text) == (ON + MORE, True)
+
+
+def test_rotated_logs_give_each_write_once(deliver):
+    deliver(log1=ON, log=OFF)
+    assert deliver(log2=ON, log1=OFF + MORE, log="") == MORE
+
+
+@pytest.mark.parametrize("then", [None, ON + OFF + OFF])
+def test_a_failed_run_lends_its_timestamps_to_no_other_file(deliver, warehouse, tmp_path, then):  # noqa: F811
+    (tmp_path / "in" / "f1").write_text(ON)
+    plan(warehouse, [str(tmp_path / "in")])
+    deliver(f1=then, f2=OFF)
+    (file := tmp_path / "in" / ("f1" if then else "f3")).write_text(ON + MORE)
+    assert plan(warehouse, [str(file)]).plan.splits[0].clock >= warehouse.published().clock
+
+
+def test_a_script_that_was_consumed_as_it_grew_is_known_again(deliver, warehouse):  # noqa: F811
+    deliver(f1="USE a; TRUNCATE t;")
+    deliver(f1=f"USE a; TRUNCATE t; {AFTER}")
+    assert (deliver(f2=f"-- again\nUSE a; TRUNCATE t; {AFTER}"), epoch(warehouse)) == (None, 1)
+
+
+def test_a_script_without_marks_is_known_by_its_bytes(deliver, warehouse):  # noqa: F811
+    deliver(f1=(script := f"USE a; {BEFORE} TRUNCATE t; {AFTER}"))
+    warehouse.query("DELETE FROM scripts")  # as after format 1
+    assert (deliver(f2=script + MORE), epoch(warehouse)) == (MORE, 1)
+
+
 def test_a_copy_with_a_closing_comment_is_no_new_file(deliver):
     deliver(f1=ON)
     assert deliver(f2=f"{ON}\n-- done") is None

@@ -35,7 +35,10 @@ def test_a_copy_cannot_touch_the_storage_of_its_original(site, tmp_path, monkeyp
 
     code, _, err = copy.command("run", copy.drop(put(30)))
     assert (code, "`cdclog relocate`" in err) == (2, True)
-    assert copy.command("relocate")[0] == 0
+    # Format 1 left no mark, and a copy that is migrated first takes its own folder for the original's.
+    marker = (tmp_path / "shared #1" / "cdclog-warehouse.json").rename(tmp_path / "marker")
+    assert "/copies/" in cdclog.relocate(warehouse=copy.warehouse).storage
+    marker.rename(tmp_path / "shared #1" / "cdclog-warehouse.json")
     copy.run()
     assert contents(tmp_path / "shared #1" / "tables") == before
     assert (site.rows("show", "t"), copy.rows("show", "t")) == (logged(10, 20), logged(10, 30))
@@ -47,6 +50,12 @@ def test_a_copy_cannot_touch_the_storage_of_its_original(site, tmp_path, monkeyp
     code, _, err = site.command("run", site.landing)
     assert (code, f"belongs to the warehouse {moved.warehouse}" in err) == (2, True)
     assert not site.warehouse.exists()
+
+    # A copy of the moved one, after which the storage loses a file of the log.
+    shutil.copytree(moved.warehouse, site.warehouse)
+    next((tmp_path / "shared #1" / "tables" / "a").rglob("rows-*")).unlink()
+    assert "/copies/" in cdclog.relocate(warehouse=site.warehouse).storage
+    assert site.rows("show", "t") == logged(10, 20)
 
 
 def test_the_manuals_backup_and_a_move_that_is_killed(site, tmp_path):

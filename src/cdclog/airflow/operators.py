@@ -77,7 +77,7 @@ class PlanOperator(WarehouseOperator):
         from cdclog.pipeline.plan import NothingNew, plan
 
         # Once a DAG run has succeeded there is a warehouse, so a worker that finds none lacks its folder.
-        with self.opened(create=not context.get("prev_start_date_success")) as warehouse:
+        with self.opened(create=not (self.has_warehouse() or _has_ever_succeeded(context))) as warehouse:
             settings, params = warehouse.settings, context["params"]
             inputs = [line for line in params.get("inputs") or () if line.strip()] or settings.inputs
             schema = params.get("schema") or settings.schema
@@ -99,6 +99,12 @@ class PlanOperator(WarehouseOperator):
             context["ti"].xcom_push(RUN_KEY, run.id)
             self.log.info("Planned run %d; new input from %s", run.id, run.plan.counts.origin)
             return run.id
+
+
+def _has_ever_succeeded(context: Context) -> bool:
+    """Unlike `prev_start_date_success`, this also sees runs that have no logical date."""
+    dag_run = context.get("dag_run")
+    return bool(dag_run and context["ti"].get_dr_count(dag_run.dag_id, states=["success"]))
 
 
 def _record_failure(warehouse: Warehouse, error: CdclogError) -> int:

@@ -12,7 +12,7 @@ from cdclog.locations import exists
 from cdclog.sources.files import InputFile
 from cdclog.sources.splits import Content
 from cdclog.sources.unpacking import open_plain
-from cdclog.store.ledger import Ledger, Prefix, fingerprint
+from cdclog.store.ledger import Ledger, Prefix, Seen, fingerprint
 
 _LOOKAHEAD_BYTES = 2**16
 _LINE_END_BYTES = 4  # that a file may have after its last statement, and still be found by its size
@@ -29,7 +29,9 @@ class FileMatcher:
         """`files` are the run's own, among which a consumed file may lie under a new name."""
         self._ledger = ledger
         self._by_size: defaultdict[int, list[str]] = defaultdict(list)
+        self._by_stat: dict[tuple[int, int], str] = {}
         for file in files:
+            self._by_stat[file.size, file.modified] = file.location
             self._by_size[file.size].append(file.location)
         self._holders: dict[str, str | None] = {}  # by the prefix's digest
         self._digests: dict[tuple[str, int], str] = {}  # of files that end at a length
@@ -42,7 +44,8 @@ class FileMatcher:
             return Resumption(None, changed if seen and seen.digest != "" else None)
         longest, origin = consumed[-1], consumed[-1].location or "a file that was consumed earlier"
         own = next((prefix for prefix in consumed if seen and prefix.digest == seen.digest), None)
-        is_replaced = bool(seen and not own and self._ledger.is_whole_file(seen.digest))
+        # The name has held another file since this prefix was consumed under it.
+        is_replaced = bool(origin == name and seen and not own and self._ledger.is_whole_file(seen.digest))
 
         if not has_more(stream, longest.length, content):
             # A real log's rows all have their times, so its twin can only be a repeat.
@@ -50,11 +53,8 @@ class FileMatcher:
             if is_replaced or (is_twin and self._digest(origin, longest.length, content) == longest.digest):
                 return Resumption(longest, f"{name} is skipped, as it repeats {origin}. {_TO_READ_ANEW}")
             return Resumption(longest)
-        if own and own.location in (name, ""):
-            # A copy may have delivered more of it.
-            return Resumption(
-                [p for p in consumed if p is own or (p.length > own.length and p.read_from)][-1]
-            )
+        if seen and own and own.location in (name, ""):
+            return self._resume_own(seen, own, content, consumed)
         is_from_format_1 = seen is not None and seen.digest is None
         if is_replaced or (not is_from_format_1 and self._holder(longest, content)):
             return Resumption(None, changed if is_replaced else None)
@@ -64,6 +64,24 @@ class FileMatcher:
             f"taken for that file, grown, and read from line {longest.line} on. {_TO_READ_ANEW}"
         )
         return Resumption(longest, None if had_it else doubt)
+
+    def _resume_own(self, seen: Seen, own: Prefix, content: Content, consumed: list[Prefix]) -> Resumption:
+        """The file starts with what its name last held."""
+        name = seen.location
+        self._digests[name, own.length] = ""
+        # Renaming keeps a file's modification time, and copying seldom does.
+        moved = self._by_stat.get((seen.size, seen.modified))
+        if moved and not self._ledger.seen(moved) and self._digest(moved, own.length, content) == own.digest:
+            return Resumption(None, f"{name} seems to have become {moved}, so it is now read as a new file")
+        # A copy may have delivered more of it.
+        done = [p for p in consumed if p is own or (p.length > own.length and p.read_from)][-1]
+        if not (holder := self._holder(own, content)):
+            return Resumption(done)
+        return Resumption(
+            done,
+            f"{name} starts with what {holder} holds, and held that itself. So it is taken to have grown, "
+            f"and read from line {done.line} on. {_TO_READ_ANEW}",
+        )
 
     def _holder(self, prefix: Prefix, content: Content) -> str | None:
         """A file that holds the prefix and no more."""

@@ -14,6 +14,7 @@ from pathlib import Path
 from cdclog.errors import PlatformError
 from cdclog.locations import exists, is_same_place, without_file_scheme
 from cdclog.pipeline.failures import explained
+from cdclog.pipeline.whole import restate
 from cdclog.store import identity
 from cdclog.store.identity import Identity
 from cdclog.store.published import Published
@@ -36,10 +37,11 @@ def relocate(warehouse: Warehouse) -> RelocateSummary:
         new_id = str(uuid.uuid5(uuid.UUID(old.id), f"{warehouse.revision} {root}"))
         storage = without_file_scheme(warehouse.settings.storage_location)
         if storage != root and is_same_place(storage, warehouse.storage_setting):
-            is_shared = _has_other_owner(warehouse)
-            storage = f"{warehouse.storage}/copies/{new_id}" if is_shared else warehouse.storage
+            storage += warehouse.storage.removeprefix(without_file_scheme(warehouse.storage_setting))
+            storage += f"/copies/{new_id}" if _has_other_owner(warehouse, new_id) else ""
         if storage != warehouse.storage:
             _move_tables(warehouse, storage, new_id)
+            restate(warehouse)
             return RelocateSummary(True, storage)
         _claim(warehouse, storage, old.id)
         with warehouse.transaction():
@@ -48,10 +50,13 @@ def relocate(warehouse: Warehouse) -> RelocateSummary:
         return RelocateSummary(old.root != root, storage)
 
 
-def _has_other_owner(warehouse: Warehouse) -> bool:
-    """Whether the original still uses the storage, or another copy has taken it over."""
+def _has_other_owner(warehouse: Warehouse, new_id: str) -> bool:
+    """Whether the original may still use the storage, or another copy has taken it over."""
     old, here = warehouse.identity, replace(warehouse.identity, root=str(warehouse.root))
-    if (owner := identity.owner(warehouse.storage) or old) == here:
+    if not (owner := identity.owner(warehouse.storage)):
+        # Format 1 did not record its folder, so there is no telling where the original is.
+        return bool(warehouse.published().pins)
+    if owner == here or owner.id == new_id:
         return False
     return owner != old or (exists(f"{old.root}/{DATABASE}") and not is_same_place(old.root, here.root))
 

@@ -112,10 +112,21 @@ class Survey:
         start = Bookmark(done.length, done.line, done.column, done.keyspace) if done else Bookmark()
         _refuse_torn_record(layout, stream, start)
 
-        clock = max(match.clock(start.offset) or max(times.now(), self.published_clock), self.clock)
-        numbered, splits = self.planner.numbered, len(self.planner.splits)
+        def is_same_file(attempt: Prefix) -> bool:
+            return attempt.location in (file.location, "") or not has_more(
+                stream, attempt.length, layout.content
+            )
+
+        clock = match.clock(start.offset, is_same_file) or max(times.now(), self.published_clock)
+        clock, planner = max(clock, self.clock), self.planner
+        numbered, splits, resets_before = planner.numbered, len(planner.splits), planner.resets
+        undo = planner.savepoint()
         source = Source(file.location, layout, copy if is_packed(stream) else None)
-        first, end, unfinished = self._scan(source, stream, start, clock, is_final)
+        first, (end, unfinished) = start, planner.scan(source, stream, start, clock, is_final)
+        has_reset = planner.resets > resets_before or bool(done and done.has_reset)
+        if has_reset and (after := self._after_repeat(source, stream, start, end, match.consumed)):
+            undo()
+            first, (end, unfinished) = after, planner.scan(source, stream, after, clock, is_final)
         if end.offset == first.offset:
             self.already_consumed += bool(first.offset)
             return done.digest if done else "", unfinished
@@ -125,39 +136,41 @@ class Survey:
         self.clock = clock + CLOCK_STEP * (self.planner.numbered - numbered)
         digest, head = fingerprint(stream, end.offset)
         place = (end.offset, end.line, end.column, end.keyspace)
-        self.ledger.take(Prefix(digest, scope, head, *place, start.offset, clock, file.location))
+        self.ledger.take(Prefix(digest, scope, head, *place, start.offset, clock, file.location, has_reset))
         for warning in warnings:
             self._warn(warning)
         return digest, unfinished
 
-    def _scan(
-        self, source: Source, stream: IO[bytes], start: Bookmark, clock: int, is_final: bool
-    ) -> tuple[Bookmark, Bookmark, str | None]:
-        """As the planner does, but never repeats a TRUNCATE or a DROP. Also returns where it began."""
-        undo, resets_before = self.planner.savepoint(), self.planner.resets
-        end, unfinished = self.planner.scan(source, stream, start, clock, is_final)
-        if self.planner.resets == resets_before:
-            return start, end, unfinished
+    def _after_repeat(
+        self, source: Source, stream: IO[bytes], start: Bookmark, end: Bookmark, consumed: list[Prefix]
+    ) -> Bookmark | None:
+        """Where to go on, if the script repeats one whose TRUNCATE or DROP has been done. Marks it too."""
+        if end.offset == start.offset or not resets.has_timestamp(stream):
+            return None
+        # These stand in for marks, which format 1 did not make.
+        origins = {prefix.length: prefix.location or "an earlier file" for prefix in consumed}
         repeated, marks = None, []
         for position in resets.positions(source.layout, stream, end.offset):
-            is_candidate = position.offset > start.offset and self.ledger.has_marks_at(position.statements)
-            if is_candidate and (origin := self.ledger.marked_script(position.digest.hex())):
+            if not position.is_distinctive:
+                continue
+            origin = origins.get(position.offset)
+            if not origin and self.ledger.has_marks_at(position.statements):
+                origin = self.ledger.marked_script(position.digest.hex())
+            if origin and position.offset > start.offset:
                 repeated = position, origin
-            if position.is_distinctive:
+            if position.is_reset or position.offset == end.offset:
                 marks.append(ScriptMark(position.digest.hex(), position.statements, source.name))
         for mark in marks:
             self.ledger.take_mark(mark)
         if not repeated:
-            return start, end, unfinished
+            return None
         position, origin = repeated
-        undo()
         self._warn(
             f"{source.name} starts with {counted(position.statements, 'statement')} consumed from {origin}, "
             "which are skipped, so that no TRUNCATE or DROP is done twice. To do one again, give it a file "
             "of its own"
         )
-        start = resets.bookmark(stream, position)
-        return start, *self.planner.scan(source, stream, start, clock, is_final)
+        return resets.bookmark(stream, position)
 
     def _layout(self, file: InputFile, stream: IO[bytes]) -> tuple[Layout, list[str]]:
         if self.planner.declared is None:

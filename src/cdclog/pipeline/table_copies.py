@@ -6,6 +6,7 @@ Iceberg's own `rewrite_table_path` must read the table at its old place, which a
 from __future__ import annotations
 
 import json
+import logging
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,9 +30,12 @@ from cdclog.store.names import PRIVATE_NAMESPACE
 from cdclog.store.published import Pin, Published, Stored
 from cdclog.store.scan import LiteralFileIO, deleted_positions, open_table
 from cdclog.store.warehouse import DATABASE, Warehouse
+from cdclog.times import BEGINNING
 
 _DRAFT = f"{PRIVATE_NAMESPACE}.relocating"
 _HISTORY = ("snapshots", "snapshot-log", "metadata-log", "statistics", "partition-statistics")
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -47,27 +51,39 @@ class TableCopies:
     def require_own_places(self, published: Published) -> None:
         """Refuses storage or a catalog that another warehouse uses."""
         warehouse, old = self.warehouse, self.warehouse.storage
-        owner = identity.owner(self.storage)
-        if owner and owner.id not in (warehouse.identity.id, self.id):
+        if owner := identity.owner(self.storage):
+            is_free = owner.id in (warehouse.identity.id, self.id)
+        else:  # Any tables there must be a copy of this warehouse's.
+            is_free = (
+                is_same_place(self.storage, str(warehouse.root))
+                or not names_in(f"{self.storage}/tables")
+                or any(exists(f"{self.storage}/{_relative(pin, pin.metadata)}") for pin in published.pins)
+            )
+        if not is_free:
             raise InputError(
-                f"the storage {self.storage} belongs to the warehouse {owner.root}: set storage to an empty "
-                "place, or to a copy of this warehouse's, and run `cdclog relocate` again"
+                f"the storage {self.storage} belongs to another warehouse: set storage to an empty place, "
+                "or to a copy of this warehouse's, and run `cdclog relocate` again"
             )
         is_same_folder = is_same_place(warehouse.identity.root, str(warehouse.root))
         other = identity.owner(old) or (
             replace(warehouse.identity, root=old) if exists(f"{old}/{DATABASE}") else None
         )
         is_own = is_same_folder and (not other or is_same_place(other.root, str(warehouse.root)))
-        if warehouse.settings.catalog and not is_own and not is_same_place(old, self.storage):
-            for pin in published.pins:
-                if IcebergTable(self._spark, pin.identifier).folder_in(old):
-                    raise InputError(
-                        f"the catalog's table {pin.identifier} is the original's, in {old}: give this copy "
-                        "an empty catalog under [catalog], and run `cdclog relocate` again"
-                    )
+        own = [self.storage, *([old] if is_own or is_same_place(old, self.storage) else [])]
+        for pin in published.pins if warehouse.settings.catalog else ():
+            if not IcebergTable(self._spark, pin.identifier).is_debris(*own):
+                raise InputError(
+                    f"the catalog's table {pin.identifier} is the original's, or another warehouse's: give "
+                    "this one an empty catalog under [catalog], and run `cdclog relocate` again"
+                )
 
     def of(self, stored: Stored) -> Stored:
-        writes, log = (pin and self._table(pin) for pin in (stored.writes, stored.log))
+        writes = stored.writes and self._table(stored.writes)
+        try:
+            log = stored.log and self._table(stored.log)
+        except InputError:
+            logger.warning("%s lacks files, so it is computed again", stored.log and stored.log.identifier)
+            log, stored = None, replace(stored, restate_from=BEGINNING)
         if waiting := stored.waiting:
             folder = "/".join(waiting.folder.split("/")[-2:])
             self._fetch_folder(folder)
@@ -96,18 +112,16 @@ class TableCopies:
         for task in source.scan().plan_files():
             files.append(self._fetch(_relative(pin, task.file.file_path), task.file.file_size_in_bytes))
             if len(positions := deleted_positions(source.io, task)):
-                deletes[_write_deletes(f"{folder}/data", for_spark(files[-1]), positions)] = for_spark(
-                    files[-1]
-                )
+                data_file = for_spark(files[-1])
+                deletes[_write_deletes(f"{folder}/data", data_file, positions)] = data_file
 
         with source.io.new_input(pin.metadata).open() as stream:
             metadata = json.loads(stream.read())
         metadata |= {name: [] for name in _HISTORY} | {"refs": {}, "current-snapshot-id": None}
         metadata |= {"table-uuid": str(uuid.uuid4()), "location": for_spark(folder)}
         metadata["properties"][WAREHOUSE_PROPERTY] = self.id
-        with locations.written_whole(
-            empty := f"{folder}/metadata/00000-{uuid.uuid4()}.metadata.json"
-        ) as file:
+        empty = f"{folder}/metadata/00000-{uuid.uuid4()}.metadata.json"
+        with locations.written_whole(empty) as file:
             file.write(json.dumps(metadata).encode())
         # Under its own name, other engines would see the table empty for a moment.
         draft = IcebergTable(self._spark, _DRAFT)

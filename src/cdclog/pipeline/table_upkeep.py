@@ -47,11 +47,11 @@ class TableKeeper:
         self._record()  # fences out a publisher, whose commit this could otherwise undo
         for pin in self._stored.pins:
             IcebergTable(self._spark, pin.identifier).restore(pin, self._warehouse.identity.id)
-        if self._log and (pin := self._stored.log):
+        if self._log and (log := self._stored.log):
             # Format 1 may have kept a column under a name that Iceberg reserves, and so cannot read.
             fields = log_fields(self._table, self._stored)
-            if json.loads(fields.iceberg) != json.loads(pin.schema):
-                self._log.commit(Change(fields), self._parent(pin), "")
+            if json.loads(fields.iceberg) != json.loads(log.schema):
+                self._log.commit(Change(fields), self._parent(log), "")
         self._record_pins()
 
     def apply_retention(self, last_run: int, cutoff: int) -> int:

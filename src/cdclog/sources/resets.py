@@ -31,21 +31,32 @@ class Position(NamedTuple):
     offset: int
     keyspace: str | None
     digest: bytes  # of all the statements so far
-    # Whether only a repeat would come the same way: past a timestamped write, to a reset or to the end.
+    # Whether a timestamped write and a reset have come, so that only a repeat would have come the same way.
     is_distinctive: bool
+    is_reset: bool
+
+
+def has_timestamp(stream: IO[bytes]) -> bool:
+    """Far quicker than `positions`, none of which is distinctive without one."""
+    stream.seek(0)
+    text = b""
+    while block := stream.read(splits.SPLIT_BYTES):
+        if b"timestamp" in (text := text[-64:] + block.lower()) and _TIMESTAMP.search(text):
+            return True
+    return False
 
 
 def positions(layout: Layout, stream: IO[bytes], end: int) -> Iterator[Position]:
     resets, uses = _RESETS[layout.content], _USES[layout.content]
-    digest, keyspace, has_timestamp = b"", None, False
+    digest, keyspace, is_timed, has_reset = b"", None, False, False
     for count, (offset, statement) in enumerate(_statements(layout, stream, end), 1):
         text = canonical(statement) if layout.content is Content.CQL else statement.strip()
         digest = hashlib.sha256(digest + text).digest()
-        has_timestamp = has_timestamp or bool(_TIMESTAMP.search(statement))
+        is_timed = is_timed or bool(_TIMESTAMP.search(statement))
+        has_reset |= (is_reset := bool(resets.match(statement)))
         if use := uses.match(statement):
             keyspace = use[2].decode() if use[1] else use[2].decode().lower()
-        is_distinctive = has_timestamp and (offset == end or bool(resets.match(statement)))
-        yield Position(count, offset, keyspace, digest, is_distinctive)
+        yield Position(count, offset, keyspace, digest, is_timed and has_reset, is_reset)
 
 
 def bookmark(stream: IO[bytes], position: Position) -> Bookmark:

@@ -111,7 +111,7 @@ class IcebergTable:
         return folder if folder.startswith("tables/") else None
 
     def is_debris(self, *storages: str) -> bool:
-        """For a table that is not published: whether it lies in one of these storages, or nowhere."""
+        """Whether the table lies in one of these storages, or nowhere."""
         return not self.load() or any(map(self.folder_in, storages))
 
     def create_namespace(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, NamedTuple, TypeVar
@@ -32,6 +32,7 @@ class Prefix:
     read_from: int  # where the run that first saw it began to read
     clock: int  # the timestamp given to the statement there
     location: str = ""  # of the file that it was read from; format 1 did not say
+    has_reset: bool = False  # a TRUNCATE or a DROP
 
 
 class Seen(NamedTuple):
@@ -65,9 +66,10 @@ class Match:
     consumed: list[Prefix]
     attempted: list[Prefix]  # by runs that failed
 
-    def clock(self, offset: int) -> int | None:
+    def clock(self, offset: int, is_same_file: Callable[[Prefix], bool]) -> int | None:
         """What a run that failed gave to the statement at this offset."""
-        return next((prefix.clock for prefix in self.attempted[::-1] if prefix.read_from == offset), None)
+        found = (p.clock for p in self.attempted[::-1] if p.read_from == offset and is_same_file(p))
+        return next(found, None)
 
 
 @dataclass
@@ -134,7 +136,13 @@ class Ledger:
         found: str | None = self.warehouse.value("SELECT location FROM scripts WHERE digest = ?", digest)
         return found or (self.marks[digest].location if digest in self.marks else None)
 
-    def record(self, prefixes: Iterable[Prefix], consumed: bool) -> None:
+    def record(self, prefixes: Collection[Prefix], consumed: bool) -> None:
+        if consumed:  # Earlier attempts at these files must not lend their timestamps to another.
+            self.warehouse.query(
+                "DELETE FROM prefixes WHERE NOT consumed "
+                "AND json_extract(prefix, '$.location') IN (SELECT value FROM json_each(?))",
+                json.dumps([prefix.location for prefix in prefixes]),
+            )
         for prefix in prefixes:
             self.warehouse.query(
                 "INSERT INTO prefixes VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (digest, scope) DO UPDATE "

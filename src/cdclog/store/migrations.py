@@ -50,6 +50,7 @@ def _add_identity_and_inputs(db: sqlite3.Connection, settings: Settings) -> None
         "ALTER TABLE runs ADD has_leftovers INTEGER NOT NULL DEFAULT 0",
         "CREATE INDEX runs_with_leftovers ON runs (id) WHERE has_leftovers",
         "ALTER TABLE files ADD digest TEXT",
+        "CREATE INDEX attempted_prefixes ON prefixes (digest) WHERE NOT consumed",
         "CREATE INDEX files_by_size ON files (size)",
         "CREATE INDEX files_by_digest ON files (digest)",
         "CREATE TABLE scripts (digest TEXT PRIMARY KEY, statements INTEGER NOT NULL, location TEXT NOT NULL)",

@@ -124,6 +124,12 @@ class Warehouse:
         if self._is_relocating or is_same_place(self.storage, str(self.root)):
             return
         if not (owner := identity.owner(self.storage)):
+            if self.published().pins:
+                logger.warning(
+                    "the storage %s had no owner on record, and now belongs to this warehouse: any copy "
+                    "of it needs `cdclog relocate`",
+                    self.storage,
+                )
             identity.claim(self.storage, self.identity)
         elif owner != self.identity:
             raise InputError(
