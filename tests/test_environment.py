@@ -1,11 +1,13 @@
 """When the machine is at fault, one line says what to do."""
 
 import errno
+from unittest.mock import Mock
 
 import pytest
 
 from cdclog import PlatformError
 from cdclog.pipeline import staging
+from cdclog.pipeline.failures import explained
 from cdclog.pipeline.java import check_java
 from tests.support import command
 
@@ -39,3 +41,12 @@ def test_a_full_disk(tmp_path, monkeypatch):
     assert code == 3
     assert err.splitlines()[-1].startswith("cdclog: the disk is full")
     assert "the disk is full" in command("status", "--warehouse", tmp_path / "w")[1]
+
+
+def test_metadata_that_a_power_cut_left_empty(tmp_path):
+    said = (
+        "RuntimeIOException: Failed to read file: file:/w/tables/a/t/metadata/00001-3a.metadata.json\n"
+        "Caused by: MismatchedInputException: No content to map due to end-of-input"
+    )
+    with pytest.raises(PlatformError, match="`cdclog repair`"), explained(Mock(root=tmp_path)):
+        raise RuntimeError(said)

@@ -7,8 +7,9 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import IO
 from urllib.parse import unquote
@@ -95,6 +96,22 @@ def copy_file(source: str, target: str) -> None:
     system, path = filesystem(source)
     with system.open_input_stream(path, compression=None) as stream, written_whole(target) as copy:
         shutil.copyfileobj(stream, copy, 2**23)
+
+
+def flush(location: str, since: str | None = None) -> None:
+    """Put on the disk what a local folder has gained, in all or since a file was written."""
+    if is_uri(location):  # A remote file is stored once it is closed.
+        return
+    top, start = Path(location), Path(since).stat().st_mtime_ns if since and exists(since) else 0
+    for path in chain(top.rglob("*"), [top], top.parents):
+        # Some file systems refuse to flush a folder.
+        with suppress(OSError if path.is_dir() else FileNotFoundError):
+            if path.stat().st_mtime_ns >= start:
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
 
 
 def for_spark(location: str) -> str:

@@ -1,6 +1,7 @@
 """Ordinary accidents end with the right log, or with an error that names the way to it."""
 
 import errno
+import os
 import shutil
 from unittest import mock
 
@@ -9,6 +10,7 @@ import pytest
 import cdclog
 from cdclog import times
 from cdclog.store.iceberg import IcebergTable
+from cdclog.store.ledger import Ledger
 from tests.inputs import exports
 from tests.inputs.reading import in_time_order
 from tests.inputs.test_enrich import plain_log
@@ -53,6 +55,25 @@ def test_a_run_whose_files_are_lost_after_its_decision_is_made_again_from_its_in
     assert site.catalog().load_table("cdclog_private.writes_1").scan().count() == 4
     snapshots = site.catalog().load_table("a.t_scylla_cdc_log").snapshots()
     assert [snapshot.summary["cdclog.run"] for snapshot in snapshots] == ["1", "3", "4"]
+
+
+def test_what_is_published_is_on_the_disk_before_its_input_is_consumed(site):
+    flushed, real = set(), Ledger.record_files
+
+    def record_files(*arguments):
+        files = [*site.warehouse.glob("tables/**/*"), *site.warehouse.glob("rejects/**/*")]
+        assert [file for file in files if file.stat().st_ino not in flushed] == []
+        real(*arguments)
+
+    with (
+        mock.patch("os.fsync", lambda descriptor: flushed.add(os.fstat(descriptor).st_ino)),
+        mock.patch.object(Ledger, "record_files", autospec=True, side_effect=record_files) as consume,
+    ):
+        site.run(TABLE, put(10))
+        summary = cdclog.run(
+            site.drop(put(20), "UPDATE a.t;"), on_error="quarantine", warehouse=site.warehouse
+        )
+    assert (consume.call_count, summary.rejected) == (2, 1)
 
 
 def test_what_icebergs_own_tools_do_is_refused_and_then_repaired(site):

@@ -14,6 +14,10 @@ from cdclog.store.warehouse import Warehouse
 _KNOWN_CAUSES = {
     "No space left on device|disk is full": "the disk is full: free some space and run again",
     "OutOfMemoryError": "Spark ran out of memory: raise spark.driver.memory under [spark.conf]",
+    r"\.metadata\.json\n[\s\S]*No content to map": (
+        "a table's metadata file is empty, as after a power cut: delete the empty files in the storage's "
+        "tables folder, and run `cdclog repair`"
+    ),
 }
 
 

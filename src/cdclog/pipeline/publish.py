@@ -10,6 +10,7 @@ import logging
 from dataclasses import replace
 
 from cdclog.errors import CdclogError, LostFilesError, PlatformError, QualityError
+from cdclog.locations import flush
 from cdclog.pipeline.cleanup import clean_up
 from cdclog.pipeline.failures import explained
 from cdclog.pipeline.intake import TableIntake, merged_spans, span_around
@@ -76,6 +77,7 @@ def roll_back(run: Run, cause: CdclogError) -> None:
 
 def _consume(run: Run) -> None:
     ledger, plan = Ledger(run.warehouse), run.plan
+    flush(run.rejects)
     ledger.record(plan.prefixes, consumed=True)
     ledger.record_files(plan.finished_files)
     ledger.record_marks(plan.marks)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from cdclog.errors import InputError
-from cdclog.locations import exists, filesystem, names_in, written_whole
+from cdclog.locations import exists, filesystem, flush, names_in, written_whole
 from cdclog.store import documents
 
 _MARKER = "cdclog-warehouse.json"
@@ -31,8 +31,9 @@ def owner(storage: str) -> Identity | None:
 
 
 def claim(storage: str, identity: Identity) -> None:
-    with written_whole(f"{storage}/{_MARKER}") as file:
+    with written_whole(marker := f"{storage}/{_MARKER}") as file:
         file.write(documents.dumps(identity))
+    flush(marker)
 
 
 def require_unused(storage: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from cdclog.cql.schema import Schema, Table
+from cdclog.locations import from_spark
 from cdclog.times import BEGINNING
 
 Span = tuple[int, int]  # the first and the last timestamp
@@ -22,8 +23,13 @@ class Pin:
     snapshot: int | None = None  # format 1 left it to be read from the metadata
 
     @property
+    def location(self) -> str:
+        """The table's folder."""
+        return from_spark(self.metadata.rsplit("/", 2)[0])
+
+    @property
     def folder(self) -> str:
-        """The table's, relative to the storage."""
+        """The same, relative to the storage."""
         return "/".join(self.metadata.split("/")[-5:-2])
 
 

@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from cdclog.config import Settings
 from cdclog.cql.schema import Table
 from cdclog.errors import InputError, StaleRunError
-from cdclog.locations import is_same_place, without_file_scheme
+from cdclog.locations import flush, from_spark, is_same_place, without_file_scheme
 from cdclog.log import generations
 from cdclog.log.generations import Generation, Interval
 from cdclog.log.streams import StreamSet, vnode_streams
@@ -215,6 +215,7 @@ class Warehouse:
     def publish(self, published: Published) -> None:
         """Call this in a transaction."""
         self.advance()
+        _flush_new_files(self.published(), published)
         self.query("UPDATE head SET published = ?", documents.dumps(published).decode())
 
     def generations(self) -> list[Generation]:
@@ -264,3 +265,13 @@ class Warehouse:
     @property
     def waiting(self) -> str:
         return f"{self.storage}/waiting"
+
+
+def _flush_new_files(before: Published, after: Published) -> None:
+    """Or a power cut could take the files, and leave the record that their input is consumed."""
+    earlier = {pin.location: from_spark(pin.metadata) for pin in before.pins}
+    for pin in set(after.pins) - set(before.pins):
+        flush(pin.location, since=earlier.get(pin.location))
+    for stored in after.tables.values():
+        if stored.waiting:
+            flush(stored.waiting.folder)
