@@ -22,7 +22,7 @@ demo: setup
 
 # Two JVMs that fetch the same jars at once can spoil each other's download.
 $(JARS): $(READY)
-	@$(BIN)/python -m tests.spark.fetch_jars
+	@$(BIN)/python -m tests.support.fetch_jars
 	@touch $@
 
 test: $(JARS)
@@ -32,7 +32,7 @@ test-quick: setup
 	$(BIN)/pytest -n 2 --dist loadfile -m "not spark"
 
 test-live: setup
-	@tests/live/install-tools $(LIVE_TOOLS)
+	@tests/support/live/install-tools $(LIVE_TOOLS)
 	@$(BIN)/uv pip install --quiet --python $(BIN)/python --group live
 	PATH="$(abspath $(LIVE_TOOLS))/bin:$$PATH" $(BIN)/pytest tests/live $(ARGS)
 

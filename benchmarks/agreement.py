@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from benchmarks.workloads import COLUMNS, OPERATION, TIME
-from cdclog.quality.values import combined, digests
+from cdclog.quality.log_batch.digests import combined, digests
 
 # Stream ids and the random bits of cdc$time differ by design.
 _COMPARED = ["pk", "ck", TIME, OPERATION, "cdc$batch_seq_no", "cdc$end_of_batch", *COLUMNS]

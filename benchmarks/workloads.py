@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from cdclog.log import arrays, uuids
+from cdclog.engine.columnar import arrays, uuids
 
 START = 1_772_000_000_000_000
 MICROS_APART = 1000

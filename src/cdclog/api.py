@@ -23,22 +23,22 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import DataFrame
 
-    from cdclog.log.generations import Generation
-    from cdclog.pipeline.audit import AuditSummary
-    from cdclog.pipeline.events.export import EventSummary
-    from cdclog.pipeline.expire import ExpireSummary
-    from cdclog.pipeline.export import ExportSummary
-    from cdclog.pipeline.relocate import RelocateSummary
-    from cdclog.pipeline.repair import RepairSummary
-    from cdclog.pipeline.status import Status
+    from cdclog.auditing.runner import AuditSummary
+    from cdclog.engine.ring.generations import Generation
+    from cdclog.maintenance.expire import ExpireSummary
+    from cdclog.maintenance.relocate import RelocateSummary
+    from cdclog.maintenance.repair import RepairSummary
+    from cdclog.maintenance.status import Status
     from cdclog.pipeline.summary import RunSummary
-    from cdclog.store.warehouse import Warehouse
+    from cdclog.sinks.change_events import EventSummary
+    from cdclog.sinks.cql import ExportSummary
+    from cdclog.state_store.store import Warehouse
 
 Paths = StrPath | Iterable[StrPath]
 
 
 def open_warehouse(warehouse: StrPath | None, config: StrPath | None, create: bool = False) -> Warehouse:
-    from cdclog.store.warehouse import Warehouse
+    from cdclog.state_store.store import Warehouse
 
     return Warehouse(load_settings(warehouse, config), create)
 
@@ -52,7 +52,7 @@ def simulate(cql: str, *, start: Moment | None = None, open_bounds: str = "omitt
 
     Statements without a timestamp count up from `start`, which is now by default.
     """
-    from cdclog.pipeline import in_memory
+    from cdclog.pipeline import simulate as in_memory
 
     if open_bounds not in ("omitted", "explicit"):
         raise InputError(f"open_bounds must be 'omitted' or 'explicit', not {open_bounds!r}")
@@ -77,7 +77,7 @@ def run(
     config: StrPath | None = None,
 ) -> RunSummary:
     """Read what is new in the files, folders, patterns or URIs, then compute, check and publish its log."""
-    from cdclog.pipeline.whole import run_pipeline
+    from cdclog.pipeline.runner import run_pipeline
 
     settings = load_settings(warehouse, config)
     paths, schema_file = (
@@ -114,7 +114,7 @@ def audit(
     config: StrPath | None = None,
 ) -> AuditSummary:
     """Check an export of a ScyllaDB log, and write a report. A violation raises nothing: see `passed`."""
-    from cdclog.pipeline.audit import audit
+    from cdclog.auditing.runner import audit
 
     settings = load_settings(warehouse, config)
     # The settings' images are those that cdclog adds, which say nothing of the cluster's.
@@ -139,12 +139,12 @@ def show(
     config: StrPath | None = None,
 ) -> pa.Table:
     """A table's published log, by generation, stream, time and sequence number. Needs no JVM."""
-    from cdclog.pipeline import read
+    from cdclog.query import arrow
 
-    wanted = read.LogFilter.of(key or {}, stream, since, until, columns, limit)
+    wanted = arrow.LogFilter.of(key or {}, stream, since, until, columns, limit)
     with open_warehouse(warehouse, config) as opened:
         published = opened.published()
-        return read.as_arrow(read.read_log(opened, published, published.schema.find(table), wanted))
+        return arrow.as_arrow(arrow.read_log(opened, published, published.schema.find(table), wanted))
 
 
 def state(
@@ -160,12 +160,12 @@ def state(
 
     `writetime` and `ttl` add the columns `writetime(c)` and `ttl(c)` for each column c outside the key.
     """
-    from cdclog.pipeline import read
+    from cdclog.query import arrow
 
-    query = read.state_query(as_of, writetime, ttl)
+    query = arrow.state_query(as_of, writetime, ttl)
     with open_warehouse(warehouse, config) as opened:
         published = opened.published()
-        return read.as_arrow(read.read_state(opened, published, published.schema.find(table), query))
+        return arrow.as_arrow(arrow.read_state(opened, published, published.schema.find(table), query))
 
 
 def log_dataframe(
@@ -179,13 +179,13 @@ def log_dataframe(
     config: StrPath | None = None,
 ) -> DataFrame:
     """The rows of `show`, in no particular order, as a Spark DataFrame. Starts Spark if need be."""
-    from cdclog.pipeline import frames, read
+    from cdclog.query import arrow, dataframes
 
-    wanted = read.LogFilter.of(key or {}, stream, since, until, (), None)
+    wanted = arrow.LogFilter.of(key or {}, stream, since, until, (), None)
     with open_warehouse(warehouse, config) as opened:
         published = opened.published()
-        return frames.log_frame(
-            opened, read.LogScan.of(opened, published, published.schema.find(table), wanted)
+        return dataframes.log_frame(
+            opened, arrow.LogScan.of(opened, published, published.schema.find(table), wanted)
         )
 
 
@@ -199,12 +199,12 @@ def state_dataframe(
     config: StrPath | None = None,
 ) -> DataFrame:
     """The rows of `state`, in no particular order, as a Spark DataFrame. Starts Spark if need be."""
-    from cdclog.pipeline import frames, read
-    from cdclog.pipeline.past import Past
+    from cdclog.query import arrow, dataframes
+    from cdclog.query.time_travel import Past
 
-    query = read.state_query(as_of, writetime, ttl)
+    query = arrow.state_query(as_of, writetime, ttl)
     with open_warehouse(warehouse, config) as opened:
-        return frames.state_frame(Past.of(opened, table, query.until), query)
+        return dataframes.state_frame(Past.of(opened, table, query.until), query)
 
 
 def export(
@@ -228,11 +228,11 @@ def export(
     defaults to "remaining" for the dialect "cassandra". For "debezium", `brokers` sends the events to Kafka,
     as `kafka` does to the brokers in the settings. Only Kafka and a large export to a folder need a JVM.
     """
-    from cdclog.pipeline.events.export import export_events
-    from cdclog.pipeline.export import export
-    from cdclog.pipeline.failures import explained
-    from cdclog.pipeline.past import Past
-    from cdclog.store.warehouse import Warehouse
+    from cdclog.execution.errors import explained
+    from cdclog.query.time_travel import Past
+    from cdclog.sinks.change_events import export_events
+    from cdclog.sinks.cql import export
+    from cdclog.state_store.store import Warehouse
 
     kafka = kafka or brokers is not None
     if to == "debezium" and (dialect or ttl):
@@ -258,7 +258,7 @@ def export(
 
 def status(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> Status:
     """The warehouse's tables, generations and recent runs."""
-    from cdclog.pipeline.status import status
+    from cdclog.maintenance.status import status
 
     with open_warehouse(warehouse, config) as opened:
         return status(opened)
@@ -268,7 +268,7 @@ def expire(
     *, dry_run: bool = False, warehouse: StrPath | None = None, config: StrPath | None = None
 ) -> ExpireSummary:
     """Apply each log's ttl, compact small files, and remove what is no longer needed."""
-    from cdclog.pipeline.expire import expire
+    from cdclog.maintenance.expire import expire
 
     with open_warehouse(warehouse, config) as opened:
         return expire(opened, dry_run)
@@ -276,7 +276,7 @@ def expire(
 
 def repair(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> RepairSummary:
     """Put the Iceberg tables back as they were published, after something else has changed them."""
-    from cdclog.pipeline.repair import repair
+    from cdclog.maintenance.repair import repair
 
     with open_warehouse(warehouse, config) as opened:
         return repair(opened)
@@ -284,8 +284,8 @@ def repair(*, warehouse: StrPath | None = None, config: StrPath | None = None) -
 
 def relocate(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> RelocateSummary:
     """Adopt a warehouse that was moved, copied or restored to where the arguments and settings now point."""
-    from cdclog.pipeline.relocate import relocate
-    from cdclog.store.warehouse import Warehouse
+    from cdclog.maintenance.relocate import relocate
+    from cdclog.state_store.store import Warehouse
 
     with Warehouse(load_settings(warehouse, config), is_relocating=True) as opened:
         return relocate(opened)
@@ -309,10 +309,10 @@ def add_generation(
     config: StrPath | None = None,
 ) -> Generation:
     """Start a generation, by default now: for the cluster from its topology, or for one table's tablets."""
-    from cdclog.log import streams
+    from cdclog.engine.ring import streams
     from cdclog.pipeline.generations import add_generations
-    from cdclog.pipeline.whole import restate
-    from cdclog.sources.generation_exports import Imported
+    from cdclog.pipeline.runner import restate
+    from cdclog.sources.scylla.generation_import import Imported
 
     # ScyllaDB keeps a generation's start in milliseconds.
     micros = -(-times.now() // 1000) * 1000 if start is None else times.to_micros(start)
@@ -340,10 +340,10 @@ def import_generations(
 ) -> list[Generation]:
     """Take generations from CSV or JSON exports of a cluster's tables. Returns those that were new."""
     from cdclog.pipeline.generations import add_generations
-    from cdclog.pipeline.whole import restate
-    from cdclog.sources.files import find_files
-    from cdclog.sources.generation_exports import read_generations
-    from cdclog.store.warehouse import IMPORTED_ORIGIN
+    from cdclog.pipeline.runner import restate
+    from cdclog.sources.files.listing import find_files
+    from cdclog.sources.scylla.generation_import import read_generations
+    from cdclog.state_store.store import IMPORTED_ORIGIN
 
     with open_warehouse(warehouse, config, create=True) as opened:
         found = read_generations(

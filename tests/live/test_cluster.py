@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from cdclog.sources.splits import SPLIT_BYTES
-from tests.dag.support import TABLE, cdclog, insert
-from tests.live.compose import Stack
-from tests.live.servers import HOST, family, kill, listening_addresses, wait_for
+from tests.support.installed import TABLE, cdclog, insert
+from tests.support.live.compose import Stack
+from tests.support.live.servers import HOST, family, kill, listening_addresses, wait_for
 
 START = 1_700_000_000_000_000
 # More text than the driver reads alone, so that the executors parse it and write to S3 themselves.

@@ -1,6 +1,6 @@
 """docker-compose.yaml, as `docker-compose config` reads it."""
 
-from tests.live import compose
+from tests.support.live import compose
 
 
 def test_it_refuses_to_start_without_secrets(tmp_path):

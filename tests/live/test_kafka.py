@@ -13,11 +13,11 @@ import psutil
 import pytest
 
 import cdclog as library
-from tests.dag.support import cdclog, clean_environment, dags_test, last_task_states
-from tests.events.consumer import folded, from_lines, in_any_order
-from tests.live.broker.node import LOGIN, PASSWORD, USER, kafka
-from tests.live.servers import family, free_port, running, wait_for
-from tests.support import START, parse_jsonl
+from tests.support.event_consumer import folded, from_lines, in_any_order
+from tests.support.installed import cdclog, clean_environment, dags_test, last_task_states
+from tests.support.live.broker.node import LOGIN, PASSWORD, USER, kafka
+from tests.support.live.servers import family, free_port, running, wait_for
+from tests.support.scripts import START, parse_jsonl
 
 TOPIC, EXPORT = "shop.ks.t", ("export", "ks.t", "--to", "debezium")
 SECRET = {"KAFKA_PASSWORD": PASSWORD}
@@ -84,7 +84,7 @@ class Shop:
     def in_small_pieces(self, *words):
         path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
         return running(
-            [sys.executable, "-m", "tests.live.broker.small_pieces", *words],
+            [sys.executable, "-m", "tests.support.live.broker.small_pieces", *words],
             self.folder / "pieces.log",
             cwd=self.folder,
             env=clean_environment() | SECRET | {"PYTHONPATH": path},

@@ -9,11 +9,11 @@ import pytest
 from playwright.sync_api import expect
 
 import cdclog
-from tests.dag.support import TABLE, insert
-from tests.live import browser
-from tests.live.airflow_api import path_of
-from tests.live.local_stack import LocalStack
-from tests.live.servers import HOST, family, is_alive, listening_addresses, wait_for
+from tests.support.installed import TABLE, insert
+from tests.support.live import browser
+from tests.support.live.airflow_api import path_of
+from tests.support.live.local_stack import LocalStack
+from tests.support.live.servers import HOST, family, is_alive, listening_addresses, wait_for
 
 START = 1_700_000_000_000_000
 NODE_JOINS = 1_710_000_000_000_000

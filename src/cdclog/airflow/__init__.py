@@ -55,6 +55,6 @@ def log_asset(table: str, dag_id: str = "cdc_pipeline") -> Asset:
 
 def report_plugin() -> type[AirflowPlugin]:
     """The plugin that shows every pipeline's reports. Assign it to a name in Airflow's plugins folder."""
-    from cdclog.airflow.plugin import ReportPlugin
+    from cdclog.airflow.plugin.reports import ReportPlugin
 
     return ReportPlugin

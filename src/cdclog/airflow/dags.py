@@ -8,10 +8,9 @@ from typing import Any
 from airflow.sdk import DAG, Param, TriggerRule, task_group
 from croniter import croniter
 
-from cdclog.airflow.form import form
 from cdclog.airflow.links import PLAN_TASK, TAG
-from cdclog.airflow.operators import GenerationsOperator, PlanOperator, ReportOperator
-from cdclog.airflow.spark_operators import (
+from cdclog.airflow.operators.python import GenerationsOperator, PlanOperator, ReportOperator
+from cdclog.airflow.operators.spark import (
     ExpireOperator,
     ExportOperator,
     GenerationOperator,
@@ -19,6 +18,7 @@ from cdclog.airflow.spark_operators import (
     RecoverOperator,
     StageOperator,
 )
+from cdclog.airflow.params import form
 from cdclog.config import Settings
 from cdclog.errors import InputError
 

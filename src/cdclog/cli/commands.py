@@ -11,7 +11,7 @@ from cdclog import api
 from cdclog.config import load_settings
 from cdclog.errors import InputError, QualityError
 from cdclog.options import RunOptions
-from cdclog.report.formats import counted
+from cdclog.text import counted
 
 
 def _place(arguments: Namespace) -> dict[str, Any]:
@@ -25,29 +25,29 @@ def demo(arguments: Namespace) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from cdclog.cli import describe
+    from cdclog.cli import summaries
 
     options = {option.name: getattr(arguments, option.name) for option in fields(RunOptions)}
-    print(describe.run(api.run(arguments.inputs, schema=arguments.schema, **options, **_place(arguments))))
+    print(summaries.run(api.run(arguments.inputs, schema=arguments.schema, **options, **_place(arguments))))
 
 
 def audit(arguments: Namespace) -> int:
-    from cdclog.cli import describe
+    from cdclog.cli import summaries
 
     names = ("schema", "table", "format", "preimage", "postimage", "null_marker")
     summary = api.audit(
         arguments.inputs, **{name: getattr(arguments, name) for name in names}, **_place(arguments)
     )
-    print(describe.audit(summary))
+    print(summaries.audit(summary))
     return 0 if summary.passed else QualityError.exit_code
 
 
 def show(arguments: Namespace) -> None:
     from cdclog.cli.output import write_rows
-    from cdclog.pipeline import read
-    from cdclog.pipeline.failures import explained
+    from cdclog.execution.errors import explained
+    from cdclog.query import arrow
 
-    wanted = read.LogFilter.of(
+    wanted = arrow.LogFilter.of(
         dict(arguments.key),
         arguments.stream,
         arguments.since,
@@ -63,25 +63,27 @@ def show(arguments: Namespace) -> None:
             tables = [table for _, table in sorted(published.schema.tables.items()) if table.log_version]
             if wanted.key and len(tables) > 1:
                 raise InputError("--key needs a table: name one")
-        logs = [read.read_log(warehouse, published, table, wanted) for table in tables]
+        logs = [arrow.read_log(warehouse, published, table, wanted) for table in tables]
         write_rows(logs, arguments.format, arguments.output, with_names=not arguments.table)
 
 
 def state(arguments: Namespace) -> None:
     from cdclog.cli.output import write_rows
-    from cdclog.pipeline import read
-    from cdclog.pipeline.failures import explained
+    from cdclog.execution.errors import explained
+    from cdclog.query import arrow
 
-    query = read.state_query(arguments.as_of, arguments.writetime, arguments.ttl)
+    query = arrow.state_query(arguments.as_of, arguments.writetime, arguments.ttl)
     with api.open_warehouse(**_place(arguments)) as warehouse, explained(warehouse):
         published = warehouse.published()
         names = [arguments.table] if arguments.table else sorted(published.schema.tables)
-        tables = [read.read_state(warehouse, published, published.schema.find(name), query) for name in names]
+        tables = [
+            arrow.read_state(warehouse, published, published.schema.find(name), query) for name in names
+        ]
         write_rows(tables, arguments.format, arguments.output, with_names=not arguments.table)
 
 
 def export(arguments: Namespace) -> None:
-    from cdclog.pipeline.events.export import EventSummary
+    from cdclog.sinks.change_events import EventSummary
 
     names = ("to", "dialect", "ttl", "since", "until", "output", "kafka", "brokers", "prefix")
     options = {name: getattr(arguments, name) for name in names}
@@ -95,16 +97,16 @@ def export(arguments: Namespace) -> None:
 
 
 def status(arguments: Namespace) -> None:
-    from cdclog.cli import describe
+    from cdclog.cli import summaries
 
     found = api.status(**_place(arguments))
-    print(json.dumps(asdict(found), indent=2) if arguments.format == "json" else describe.status(found))
+    print(json.dumps(asdict(found), indent=2) if arguments.format == "json" else summaries.status(found))
 
 
 def expire(arguments: Namespace) -> None:
-    from cdclog.cli import describe
+    from cdclog.cli import summaries
 
-    print(describe.expiry(api.expire(dry_run=arguments.dry_run, **_place(arguments))))
+    print(summaries.expiry(api.expire(dry_run=arguments.dry_run, **_place(arguments))))
 
 
 def repair(arguments: Namespace) -> None:
@@ -122,26 +124,26 @@ def relocate(arguments: Namespace) -> None:
 
 
 def list_generations(arguments: Namespace) -> None:
-    from cdclog.cli import describe
+    from cdclog.cli import summaries
 
-    print(describe.generations(api.list_generations(**_place(arguments))))
+    print(summaries.generations(api.list_generations(**_place(arguments))))
 
 
 def add_generation(arguments: Namespace) -> None:
-    from cdclog.cli import describe
+    from cdclog.cli import summaries
 
     topology = {name: getattr(arguments, name) for name in ("nodes", "vnodes", "shards", "table", "tablets")}
-    print(describe.generations([api.add_generation(arguments.start, **topology, **_place(arguments))]))
+    print(summaries.generations([api.add_generation(arguments.start, **topology, **_place(arguments))]))
 
 
 def import_generations(arguments: Namespace) -> None:
-    from cdclog.cli import describe
+    from cdclog.cli import summaries
 
     added = api.import_generations(arguments.files, ignore_msb=arguments.ignore_msb, **_place(arguments))
-    print(describe.generations(added) if added else "The warehouse already has these generations.")
+    print(summaries.generations(added) if added else "The warehouse already has these generations.")
 
 
 def airflow(arguments: Namespace) -> int:
-    from cdclog.airflow.local import run_airflow
+    from cdclog.cli.airflow_standalone import run_airflow
 
     return run_airflow(load_settings(**_place(arguments)), arguments.args)

@@ -7,12 +7,12 @@ import os
 import shlex
 import sys
 
-from cdclog import api, shop
-from cdclog.cli import describe
+from cdclog import api
+from cdclog.cli import demo_data, summaries
+from cdclog.engine.log_schema import OPERATION, SEQUENCE, TIME
 from cdclog.errors import InputError
-from cdclog.log.public import OPERATION, SEQUENCE, TIME
-from cdclog.pipeline import read
-from cdclog.sinks.text import write_table
+from cdclog.query import arrow
+from cdclog.query.output import write_table
 
 # Not the usual default, so that the shop never lands among someone's real tables by accident.
 DEFAULT_WAREHOUSE = "demo-warehouse"
@@ -27,18 +27,18 @@ def run_demo(warehouse: str | None, config: str | None) -> None:
     with api.open_warehouse(warehouse, config, create=True) as opened:
         if any(table.keyspace != "shop" for table in opened.published().schema.tables.values()):
             raise InputError(f"{opened.root} holds other tables: give the demo a --warehouse of its own")
-        schema, writes = shop.write_shop(opened.root / "demo")
+        schema, writes = demo_data.write_shop(opened.root / "demo")
     logger.info("Wrote a shop's day to %s; a fourth node joins its cluster at 13:00", writes)
-    api.add_generation(shop.NODE_JOINS, nodes=4, warehouse=warehouse, config=config)
-    print(describe.run(api.run(writes, schema=schema, warehouse=warehouse, config=config)))
+    api.add_generation(demo_data.NODE_JOINS, nodes=4, warehouse=warehouse, config=config)
+    print(summaries.run(api.run(writes, schema=schema, warehouse=warehouse, config=config)))
 
     print("\nOne order's log. Operations: 0 pre-image, 1 update, 2 insert, 5 range delete, 9 post-image.\n")
     columns = (TIME, SEQUENCE, OPERATION, "customer", "order_no", "status", "total", "tags")
     with api.open_warehouse(warehouse, config) as opened:
         published = opened.published()
-        wanted = read.LogFilter(key={"customer": shop.FEATURED_CUSTOMER}, columns=columns)
+        wanted = arrow.LogFilter(key={"customer": demo_data.FEATURED_CUSTOMER}, columns=columns)
         write_table(
-            read.read_log(opened, published, published.schema.find("shop.orders"), wanted),
+            arrow.read_log(opened, published, published.schema.find("shop.orders"), wanted),
             sys.stdout,
             False,
         )

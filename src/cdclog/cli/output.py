@@ -9,9 +9,9 @@ from typing import TextIO, cast
 from pyarrow import fs
 
 from cdclog.errors import InputError
-from cdclog.locations import absolute, filesystem, written_whole
-from cdclog.sinks.parquet import write_parquet
-from cdclog.sinks.text import FORMATS, Rows
+from cdclog.filesystem import absolute, filesystem, written_whole
+from cdclog.query.output import FORMATS, Rows
+from cdclog.query.parquet_output import write_parquet
 
 
 def write_rows(tables: list[Rows], format_: str | None, output: str | None, with_names: bool) -> None:

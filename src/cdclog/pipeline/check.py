@@ -7,22 +7,22 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from cdclog.cql.schema import Table
+from cdclog.cql.schema.model import Table
+from cdclog.engine import log_schema
+from cdclog.engine.cdc_log.emitter import Tally
+from cdclog.engine.ring.generations import Generation
 from cdclog.errors import QualityError
-from cdclog.log import public
-from cdclog.log.emit import Tally
-from cdclog.log.generations import Generation
-from cdclog.pipeline.inspection import Target, inspect
-from cdclog.pipeline.intake import Intake, TableIntake
-from cdclog.pipeline.run import Emitted, Run
-from cdclog.pipeline.spark import read_files
-from cdclog.quality.evidence import Evidence
-from cdclog.quality.preload import preload
-from cdclog.quality.ring import NO_RING, RING_RULES, Ring
+from cdclog.execution.spark_session import read_files
+from cdclog.iceberg import manifests
+from cdclog.pipeline.check_job import Target, inspect
+from cdclog.pipeline.context import Emitted, Run
+from cdclog.pipeline.ingest.result import Intake, TableIntake
+from cdclog.quality.context import Subject
+from cdclog.quality.gx.preload import preload
+from cdclog.quality.metrics import Evidence
+from cdclog.quality.reference.ring import NO_RING, RING_RULES, Ring
+from cdclog.quality.results import Status, Verdict
 from cdclog.quality.rules.completeness import Account
-from cdclog.quality.subject import Subject
-from cdclog.quality.verdict import Status, Verdict
-from cdclog.store import manifests
 from cdclog.times import BEGINNING, FOREVER, PLAUSIBLE_SINCE
 
 logger = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def check(run: Run, generation: Generation) -> Verdict:
         targets = _targets(run, generation, intake, emitted)
         evidence = _evidence(run, emitted, targets)
         importing.join()
-        from cdclog.quality.gate import judge
+        from cdclog.quality.gx.builtin import judge
 
         has_ring = any(target.subject.ring for target in targets)
         verdict = judge(evidence, results, not_checked={} if has_ring else dict.fromkeys(RING_RULES, NO_RING))
@@ -126,8 +126,8 @@ def _account(tally: Tally) -> Account:
 def _user_verdict(
     run: Run, emitted: Emitted, folder: str, evidence: dict[str, Evidence], results: Path
 ) -> Verdict:
-    from cdclog.quality.suites import user_suites
-    from cdclog.quality.user_checks import run_suite, without_table
+    from cdclog.quality.gx.suite_files import user_suites
+    from cdclog.quality.gx.user_suites import run_suite, without_table
 
     tables = {table.full_name: table for table in run.tables.values() if table.log_version}
     verdict = Verdict()
@@ -135,7 +135,7 @@ def _user_verdict(
         if not (table := tables.get(user.table)):
             verdict += without_table(user, list(tables))
         elif user.table in evidence and evidence[user.table].load.rows:
-            rows = read_files(run.spark, public.staged_schema(table), emitted.logs[table.id].rows)
-            rows = rows.drop(public.VERSION)
+            rows = read_files(run.spark, log_schema.staged_schema(table), emitted.logs[table.id].rows)
+            rows = rows.drop(log_schema.VERSION)
             verdict += run_suite(user, rows, [c.name for c in table.log_columns if c.is_key], results)
     return verdict

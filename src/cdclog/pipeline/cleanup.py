@@ -5,10 +5,10 @@ from __future__ import annotations
 from contextlib import suppress
 
 from cdclog.errors import PlatformError
-from cdclog.locations import names_in, remove_folder
-from cdclog.pipeline.run import Run
-from cdclog.store.runs import Runs, RunStatus
-from cdclog.store.warehouse import Warehouse
+from cdclog.filesystem import names_in, remove_folder
+from cdclog.pipeline.context import Run
+from cdclog.state_store.runs import Runs, RunStatus
+from cdclog.state_store.store import Warehouse
 
 
 def clean_up(run: Run) -> None:

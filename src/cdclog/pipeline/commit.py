@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cdclog.cql.schema import Table
-from cdclog.pipeline.deletes import by_location
-from cdclog.pipeline.run import Checked, Run
-from cdclog.pipeline.spark import concurrently
-from cdclog.store.data_files import log_fields, writes_fields
-from cdclog.store.iceberg import NONCE_PROPERTY, RUN_PROPERTY, Change, IcebergTable, Parent
-from cdclog.store.names import log_identifier, writes_identifier
-from cdclog.store.published import Pin
+from cdclog.cql.schema.model import Table
+from cdclog.execution.spark_session import concurrently
+from cdclog.iceberg.data_files import log_fields, writes_fields
+from cdclog.iceberg.identifiers import log_identifier, writes_identifier
+from cdclog.iceberg.table import NONCE_PROPERTY, RUN_PROPERTY, Change, IcebergTable, Parent
+from cdclog.pipeline.context import Checked, Run
+from cdclog.pipeline.position_deletes import by_location
+from cdclog.state_store.published import Pin
 
 
 @dataclass(frozen=True)

@@ -10,22 +10,22 @@ import pyarrow as pa
 from pyspark import Accumulator, AccumulatorParam, Broadcast
 from pyspark.sql import functions as F
 
-from cdclog.cql.schema import Table
-from cdclog.log import public
-from cdclog.log.emit import Emitter, Tally
-from cdclog.log.generations import Generation, Interval
-from cdclog.log.streams import StreamSet
-from cdclog.pipeline import shuffles
-from cdclog.pipeline.batches import mended
-from cdclog.pipeline.history import touched_history
-from cdclog.pipeline.intake import TableIntake
+from cdclog.cql.schema.model import Table
+from cdclog.engine import log_schema
+from cdclog.engine.cdc_log.emitter import Emitter, Tally
+from cdclog.engine.ring.generations import Generation, Interval
+from cdclog.engine.ring.streams import StreamSet
+from cdclog.execution import spark
+from cdclog.execution.batches import mended
+from cdclog.execution.spark_session import concurrently, spark_schema, task_count, task_number
+from cdclog.iceberg.data_files import log_file_schema
+from cdclog.pipeline.context import Emitted, LogManifest, Run
+from cdclog.pipeline.ingest.result import TableIntake
 from cdclog.pipeline.log_files import LogFiles, superseded
-from cdclog.pipeline.run import Emitted, LogManifest, Run
-from cdclog.pipeline.spark import concurrently, spark_schema, task_count, task_number
-from cdclog.sources.faults import Faults
-from cdclog.sources.originals import Originals
-from cdclog.sources.rejects import reject_file
-from cdclog.store.data_files import log_file_schema
+from cdclog.pipeline.mutation_inputs import touched_history
+from cdclog.sources.bad_records import Faults
+from cdclog.sources.quarantine import reject_file
+from cdclog.sources.record_lookup import Originals
 from cdclog.times import BEGINNING
 
 # A guess, for sizing the shuffle: how many stored writes each new one brings in.
@@ -109,21 +109,19 @@ def _emit_table(
     writes = touched_history(run, table, intake).where(F.col("start") < interval.end)
     files = LogFiles(table, log_file_schema(table, stored), run.log_folder(table), run.staging)
     if not run.keeps_own_streams(table, intake, generation):
-        rows, retractions = files.write(
-            shuffles.by_stream(writes, streams, generation.streams, tasks), compute
-        )
-    elif not stored.writes and shuffles.stay_in_their_streams(writes):
-        by_id = shuffles.by_stream_id(writes, "stream_id", "start", tasks)
-        rows, retractions = files.write(by_id, lambda batches: compute(shuffles.with_stream_numbers(batches)))
+        rows, retractions = files.write(spark.by_stream(writes, streams, generation.streams, tasks), compute)
+    elif not stored.writes and spark.stay_in_their_streams(writes):
+        by_id = spark.by_stream_id(writes, "stream_id", "start", tasks)
+        rows, retractions = files.write(by_id, lambda batches: compute(spark.with_stream_numbers(batches)))
     else:
         # A real log's partitions change streams at times that we do not know, so its rows are sorted again.
-        log = shuffles.by_stream(writes, streams, generation.streams, tasks).mapInArrow(
-            lambda batches: map(shuffles.with_time_order, compute(mended(batches))),
-            spark_schema(public.staged_schema(table).append(shuffles.TIME_ORDER)),
+        log = spark.by_stream(writes, streams, generation.streams, tasks).mapInArrow(
+            lambda batches: map(spark.with_time_order, compute(mended(batches))),
+            spark_schema(log_schema.staged_schema(table).append(spark.TIME_ORDER)),
         )
-        order = shuffles.TIME_ORDER.name
+        order = spark.TIME_ORDER.name
         rows, retractions = files.write(
-            shuffles.by_stream_id(log, public.STREAM_ID, order, tasks).drop(order), iter
+            spark.by_stream_id(log, log_schema.STREAM_ID, order, tasks).drop(order), iter
         )
     tallies, faults = zip(*results.value.values(), (Tally(), Faults()), strict=True)
     manifest = LogManifest(rows, retractions, superseded(run, table, interval, retractions))

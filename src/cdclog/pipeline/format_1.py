@@ -11,15 +11,15 @@ from dataclasses import replace
 import pyarrow.parquet as pq
 
 from cdclog import times
-from cdclog.cql.schema import Table
-from cdclog.locations import copy_file, filesystem, names_in
-from cdclog.log.generations import Generation
-from cdclog.pipeline.intake import TableIntake
+from cdclog.cql.schema.model import Table
+from cdclog.engine.ring.generations import Generation
+from cdclog.filesystem import copy_file, filesystem, names_in
+from cdclog.iceberg import manifests
+from cdclog.iceberg.manifests import DataFile
+from cdclog.pipeline.context import LogManifest, Run, table_folders
+from cdclog.pipeline.ingest.result import TableIntake
 from cdclog.pipeline.log_files import superseded
-from cdclog.pipeline.run import LogManifest, Run, table_folders
-from cdclog.quality.verdict import Verdict
-from cdclog.store import manifests
-from cdclog.store.manifests import DataFile
+from cdclog.quality.results import Verdict
 
 
 def adopt(run: Run) -> None:

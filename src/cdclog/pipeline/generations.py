@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cdclog import times
-from cdclog.cql.timeuuids import MAX_MICROS
+from cdclog.cql.values.timeuuids import MAX_MICROS
+from cdclog.engine.columnar.arrays import numbers, present
+from cdclog.engine.reconcile.batch import is_logged
+from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.errors import InputError
-from cdclog.log.arrays import numbers, present
-from cdclog.log.generations import Generation, Interval
-from cdclog.log.writes import is_logged
-from cdclog.pipeline.intake import Spans, merged_spans
-from cdclog.pipeline.past import Past
+from cdclog.pipeline.ingest.result import Spans, merged_spans
 from cdclog.pipeline.publish import finish_interrupted
-from cdclog.sources.generation_exports import Imported
-from cdclog.store.ledger import Ledger
-from cdclog.store.warehouse import DEFAULT_ORIGIN, IMPORTED_ORIGIN, Warehouse
+from cdclog.query.time_travel import Past
+from cdclog.sources.scylla.generation_import import Imported
+from cdclog.state_store.source_offsets import Ledger
+from cdclog.state_store.store import DEFAULT_ORIGIN, IMPORTED_ORIGIN, Warehouse
 from cdclog.times import to_text
 
 

@@ -11,22 +11,22 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from cdclog.cql.schema import Table
-from cdclog.log import public
-from cdclog.log.generations import Interval
-from cdclog.pipeline.batches import mended
-from cdclog.pipeline.deletes import POSITION, write_deletes
-from cdclog.pipeline.run import Run
-from cdclog.pipeline.spark import collected, column, read_files, task_number
-from cdclog.store.data_files import log_writer
-from cdclog.store.iceberg import IcebergTable
-from cdclog.store.manifests import DataFile, DeleteFile, Manifest, NewFile
+from cdclog.cql.schema.model import Table
+from cdclog.engine import log_schema
+from cdclog.engine.ring.generations import Interval
+from cdclog.execution.batches import mended
+from cdclog.execution.spark_session import collected, column, read_files, task_number
+from cdclog.iceberg.data_files import log_writer
+from cdclog.iceberg.manifests import DataFile, DeleteFile, Manifest, NewFile
+from cdclog.iceberg.table import IcebergTable
+from cdclog.pipeline.context import Run
+from cdclog.pipeline.position_deletes import POSITION, write_deletes
 
 Batches = Iterable[pa.RecordBatch]
 
 _ROW_GROUP_BYTES = 16 * 2**20  # at least, in memory
 _ROWS, _RETRACTIONS = "rows", "retractions"
-_GROUP = [public.STREAM_ID, public.WRITETIME, public.TIME]
+_GROUP = [log_schema.STREAM_ID, log_schema.WRITETIME, log_schema.TIME]
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,10 @@ def superseded(run: Run, table: Table, interval: Interval, retractions: Manifest
         .read(stored.log)
         .select(*map(column, _GROUP), *POSITION)
     )
-    groups = read_files(run.spark, public.staged_schema(table), retractions).select(*map(column, _GROUP))
+    groups = read_files(run.spark, log_schema.staged_schema(table), retractions).select(*map(column, _GROUP))
     doomed = log.join(groups, _GROUP, "left_semi")
     if stored.restate_from is not None:
-        time = F.unix_micros(column(public.WRITETIME))
+        time = F.unix_micros(column(log_schema.WRITETIME))
         moved = log.where((time >= max(stored.restate_from, interval.begin)) & (time < interval.end))
         doomed = doomed.where(time < stored.restate_from).unionByName(moved)
     return write_deletes(doomed, run.log_folder(table))
@@ -76,7 +76,7 @@ def superseded(run: Run, table: Table, interval: Interval, retractions: Manifest
 
 def _by_kind(batches: Batches) -> Iterator[tuple[str, pa.Table]]:
     for rows in _row_groups(batches):
-        if (operation := rows[public.OPERATION]).null_count:
+        if (operation := rows[log_schema.OPERATION]).null_count:
             yield _RETRACTIONS, rows.filter(operation.is_null())
             rows = rows.filter(operation.is_valid())
         if len(rows):

@@ -10,22 +10,22 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from cdclog import times
-from cdclog.cql.schema import Schema, Table
+from cdclog.cql.schema.model import Schema, Table
 from cdclog.errors import PlatformError
-from cdclog.locations import absolute, remove_folder
+from cdclog.filesystem import absolute, remove_folder
 from cdclog.options import RunOptions
 from cdclog.pipeline.cleanup import clean_up
-from cdclog.pipeline.cluster_survey import ClusterSurvey
-from cdclog.pipeline.run import InputCounts, Plan, Run, run_label, table_folders, unpacked_folder
-from cdclog.pipeline.survey import Survey
-from cdclog.pipeline.timestamps import Limits
-from cdclog.sources.cluster.address import is_cluster
-from cdclog.sources.cluster.progress import Progress
-from cdclog.sources.files import find_files
-from cdclog.sources.planner import Planner
-from cdclog.store.ledger import Ledger
-from cdclog.store.runs import Runs
-from cdclog.store.warehouse import Warehouse
+from cdclog.pipeline.context import InputCounts, Plan, Run, run_label, table_folders, unpacked_folder
+from cdclog.pipeline.ingest.timestamps import Limits
+from cdclog.sources.files.listing import find_files
+from cdclog.sources.files.source import Survey
+from cdclog.sources.scylla.address import is_cluster
+from cdclog.sources.scylla.offsets import Progress
+from cdclog.sources.scylla.source import ClusterSurvey
+from cdclog.sources.split_planner import Planner
+from cdclog.state_store.runs import Runs
+from cdclog.state_store.source_offsets import Ledger
+from cdclog.state_store.store import Warehouse
 
 
 @dataclass(frozen=True)

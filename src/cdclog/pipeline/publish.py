@@ -9,20 +9,21 @@ from __future__ import annotations
 import logging
 from dataclasses import replace
 
+from cdclog import serde
 from cdclog.errors import CdclogError, LostFilesError, PlatformError, QualityError
-from cdclog.locations import flush
+from cdclog.execution.errors import explained
+from cdclog.filesystem import flush
+from cdclog.iceberg import manifests
+from cdclog.iceberg.identifiers import retired_identifier
 from cdclog.pipeline.cleanup import clean_up
-from cdclog.pipeline.failures import explained
-from cdclog.pipeline.intake import TableIntake, merged_spans, span_around
-from cdclog.pipeline.run import Checked, Run
+from cdclog.pipeline.context import Checked, Run
+from cdclog.pipeline.ingest.result import TableIntake, merged_spans, span_around
 from cdclog.pipeline.summary import RunSummary, summarise
-from cdclog.quality.verdict import Verdict
-from cdclog.store import documents, manifests
-from cdclog.store.ledger import Ledger
-from cdclog.store.names import retired_identifier
-from cdclog.store.published import Pin, Published, Stored
-from cdclog.store.runs import Runs, RunStatus
-from cdclog.store.warehouse import Warehouse
+from cdclog.quality.results import Verdict
+from cdclog.state_store.published import Pin, Published, Stored
+from cdclog.state_store.runs import Runs, RunStatus
+from cdclog.state_store.source_offsets import Ledger
+from cdclog.state_store.store import Warehouse
 from cdclog.times import BEGINNING
 
 logger = logging.getLogger(__name__)
@@ -43,9 +44,9 @@ def publish(run: Run) -> RunSummary:
             with warehouse.transaction():
                 warehouse.publish(published)
                 _consume(run)
-                runs.mark(run.id, RunStatus.PUBLISHED, documents.dumps(summarise(run)).decode())
+                runs.mark(run.id, RunStatus.PUBLISHED, serde.dumps(summarise(run)).decode())
         clean_up(run)
-    return documents.loads(RunSummary, run.record.summary or "")
+    return serde.loads(RunSummary, run.record.summary or "")
 
 
 def finish_interrupted(warehouse: Warehouse) -> RunSummary | None:
@@ -63,7 +64,7 @@ def finish_interrupted(warehouse: Warehouse) -> RunSummary | None:
 
 def roll_back(run: Run, cause: CdclogError) -> None:
     """Undo whatever a run that has decided to publish has committed."""
-    from cdclog.pipeline.restoring import restore_tables
+    from cdclog.pipeline.restore import restore_tables
 
     warehouse, runs = run.warehouse, Runs(run.warehouse)
     with explained(warehouse):

@@ -7,16 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from cdclog import serde
+from cdclog.engine.ring.generations import Generation
 from cdclog.errors import InputError, PlatformError, QualityError
-from cdclog.log.generations import Generation
-from cdclog.pipeline.run import InputCounts, Run
+from cdclog.pipeline.context import InputCounts, Run
 from cdclog.pipeline.summary import RunSummary, TableSummary, summarise
-from cdclog.quality.verdict import Status, Verdict
-from cdclog.report.formats import counted, duration, moment
-from cdclog.report.pages import Entry, Figure, Report, Section, Stage, Tone
+from cdclog.quality.results import Status, Verdict
+from cdclog.report.models import Entry, Figure, Report, Section, Stage, Tone
 from cdclog.report.render import render_index, render_report
-from cdclog.store import documents
-from cdclog.store.runs import RunRecord, Runs, RunStatus
+from cdclog.state_store.runs import RunRecord, Runs, RunStatus
+from cdclog.text import counted, duration, moment
 from cdclog.times import SECOND
 
 T = TypeVar("T")
@@ -50,9 +50,9 @@ def write_report(run: Run) -> Path:
     # A killed run cannot write its own page.
     killed = [r.id for r in recent if r.status is RunStatus.FAILED and not _page(run, r.id).exists()]
     for id_ in {run.id, *killed}:
-        documents.write_whole(_page(run, id_), render_report(_report(Run(warehouse, id_))).encode())
+        serde.write_whole(_page(run, id_), render_report(_report(Run(warehouse, id_))).encode())
     entries = [_entry(record, _page(run, record.id)) for record in recent]
-    documents.write_whole(_page(run, run.id).with_name(INDEX), render_index(entries).encode())
+    serde.write_whole(_page(run, run.id).with_name(INDEX), render_index(entries).encode())
     return _page(run, run.id)
 
 
@@ -78,7 +78,7 @@ def _if_reached(load: Callable[[], T]) -> T | None:
 def _report(run: Run) -> Report:
     record, intake = run.record, _if_reached(run.intake)
     if record.summary:
-        summary = documents.loads(RunSummary, record.summary)
+        summary = serde.loads(RunSummary, record.summary)
     else:
         plan = _if_reached(lambda: run.plan)
         known = RunSummary(run.id, plan.counts, warnings=plan.warnings) if plan else None
@@ -172,7 +172,7 @@ def _entry(record: RunRecord, page: Path) -> Entry:
     )
     if not record.summary:
         return Entry(*basics, cause=" ".join((record.error or "").splitlines()[:2]))
-    summary = documents.loads(RunSummary, record.summary)
+    summary = serde.loads(RunSummary, record.summary)
     return Entry(
         *basics,
         writes=_total(summary, lambda t: t.writes),

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
 
+from cdclog.engine.cdc_log.emitter import Tally
 from cdclog.errors import MAX_FAULTS_SHOWN
-from cdclog.log.emit import Tally
-from cdclog.pipeline.intake import Intake
-from cdclog.pipeline.run import InputCounts, Run
+from cdclog.pipeline.context import InputCounts, Run
+from cdclog.pipeline.ingest.result import Intake
 from cdclog.times import to_text
 
 logger = logging.getLogger(__name__)

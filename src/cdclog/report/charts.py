@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from cdclog.quality.columns import DELETES, Op
-from cdclog.quality.evidence import ROUND_WIDTHS, Activity, StreamLoad
-from cdclog.report.formats import DAY, compact, counted, moment, span
-from cdclog.report.pages import Entry
+from cdclog.quality.log_batch.format import DELETES, Op
+from cdclog.quality.metrics import ROUND_WIDTHS, Activity, StreamLoad
+from cdclog.report.models import Entry
+from cdclog.text import DAY, compact, counted, moment, span
 from cdclog.times import SECOND
 
 WIDE, NARROW = (1000, 230), (480, 150)

@@ -8,11 +8,12 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cdclog.quality.evidence import Activity, StreamLoad
-from cdclog.quality.verdict import Outcome, Status
-from cdclog.report import charts, formats
-from cdclog.report.formats import counted, duration
-from cdclog.report.pages import Entry, Report, Section, Stage, Tone
+from cdclog import text
+from cdclog.quality.metrics import Activity, StreamLoad
+from cdclog.quality.results import Outcome, Status
+from cdclog.report import charts
+from cdclog.report.models import Entry, Report, Section, Stage, Tone
+from cdclog.text import counted, duration
 
 # A run of a thousand tables must still give a page that opens.
 MAX_PROBLEMS = 40
@@ -122,11 +123,11 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        number=formats.number,
-        counted=formats.counted,
-        duration=formats.duration,
-        moment=formats.moment,
-        span=formats.span,
+        number=text.number,
+        counted=text.counted,
+        duration=text.duration,
+        moment=text.moment,
+        span=text.span,
         tone=_TONES.__getitem__,
     )
     return environment

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-from cdclog.cql.lexer import CqlError
-from cdclog.cql.script import Place
+from cdclog.cql.parser.lexer import CqlError
+from cdclog.cql.parser.splitter import Place
 from cdclog.errors import InputError
-from cdclog.sources.cluster.scans import Scan
-from cdclog.sources.files import open_input
+from cdclog.sources.files.listing import open_input
+from cdclog.sources.scylla.scans import Scan
 
 SPLIT_BYTES = 2 * 2**20
 MAX_STATEMENT_BYTES = 16 * 2**20

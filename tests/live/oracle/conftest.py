@@ -2,7 +2,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from tests.live.oracle.node import cassandra
+from tests.support.live.oracle.node import cassandra
 
 _TOTALS = defaultdict(Counter)
 

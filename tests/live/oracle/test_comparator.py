@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from tests.live.oracle import images, verdicts
-from tests.live.oracle.ours import Ours
-from tests.live.oracle.trial import Trial
-from tests.live.oracle.workloads import workload
+from tests.support.live.oracle import images, verdicts
+from tests.support.live.oracle.ours import Ours
+from tests.support.live.oracle.trial import Trial
+from tests.support.live.oracle.workloads import workload
 
 SCENARIO = workload(1, statements=150, conditional=False)
 
@@ -87,7 +87,9 @@ def test_a_planted_fault_is_noticed(node, faulty, noticed_by):
 
 
 def test_a_planted_verdict_is_noticed(node, monkeypatch):
-    monkeypatch.setattr("tests.live.oracle.ours.refusal", lambda ddl, cql: "no" if "k = 1" in cql else None)
+    monkeypatch.setattr(
+        "tests.support.live.oracle.ours.refusal", lambda ddl, cql: "no" if "k = 1" in cql else None
+    )
     found = verdicts.Verdicts(node, "CREATE TABLE ks.t (k int PRIMARY KEY);")
     for key in ("0", "1", "'a'"):
         found.both_accept(f"DELETE FROM ks.t WHERE k = {key};", key)

@@ -5,12 +5,12 @@ from unittest import mock
 
 import pytest
 
-from cdclog.sources.bulk.reader import BulkReader
-from tests.live.oracle import constants, differences, verdicts
-from tests.live.oracle.mistakes import mistakes
-from tests.live.oracle.trial import Trial
-from tests.live.oracle.workloads import workload
-from tests.support import in_bulk
+from cdclog.sources.statements.vectorized.reader import BulkReader
+from tests.support.live.oracle import constants, differences, verdicts
+from tests.support.live.oracle.mistakes import mistakes
+from tests.support.live.oracle.trial import Trial
+from tests.support.live.oracle.workloads import workload
+from tests.support.scripts import in_bulk
 
 SEEDS = range(int(os.environ.get("CDCLOG_TEST_EXAMPLES", 60)))
 

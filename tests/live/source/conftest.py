@@ -3,10 +3,10 @@ from contextlib import closing
 import pytest
 
 import cdclog
-from tests.cluster.ring import Ring
-from tests.live.servers import HOST
-from tests.live.source.stand_in import PASSWORD, USER, StandIn, now
-from tests.spark.site import Site
+from tests.support.live.servers import HOST
+from tests.support.live.stand_in import PASSWORD, USER, StandIn, now
+from tests.support.ring import Ring
+from tests.support.site import Site
 
 
 @pytest.fixture(scope="package")

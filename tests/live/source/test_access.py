@@ -8,10 +8,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.dag.support import CDCLOG, airflow_rows, clean_environment, last_task_states
-from tests.live.servers import HOST, family
-from tests.live.source.stand_in import PASSWORD, USER, now
-from tests.support import project
+from tests.support.installed import CDCLOG, airflow_rows, clean_environment, last_task_states
+from tests.support.live.servers import HOST, family
+from tests.support.live.stand_in import PASSWORD, USER, now
+from tests.support.scripts import project
 
 
 @pytest.fixture(scope="module")

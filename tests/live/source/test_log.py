@@ -8,12 +8,12 @@ import pytest
 
 import cdclog
 from cdclog import PlatformError
-from cdclog.pipeline import whole
+from cdclog.pipeline import runner
 from cdclog.times import SECOND
-from tests.cluster.ring import Ring
-from tests.live.servers import wait_for
-from tests.live.source.stand_in import now
-from tests.support import project
+from tests.support.live.servers import wait_for
+from tests.support.live.stand_in import now
+from tests.support.ring import Ring
+from tests.support.scripts import project
 
 PRE, UPDATE, INSERT, DELETE, POST = 0, 1, 2, 3, 9
 DAY = 86_400 * SECOND
@@ -72,9 +72,9 @@ def once_planned(action):
         action()
         return real(run)
 
-    real = whole.ingest
+    real = runner.ingest
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(whole, "ingest", ingest)
+        patch.setattr(runner, "ingest", ingest)
         yield
 
 

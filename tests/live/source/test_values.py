@@ -5,8 +5,8 @@ import time
 
 import cdclog
 from cdclog.times import SECOND
-from tests.live.source.stand_in import now
-from tests.support import project
+from tests.support.live.stand_in import now
+from tests.support.scripts import project
 
 UPDATE, INSERT, DELETE, PRE, POST = 1, 2, 3, 0, 9
 # Each type, with literals that SELECT JSON spells as we do.

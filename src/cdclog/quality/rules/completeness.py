@@ -14,15 +14,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cdclog.cql import timeuuids
 from cdclog.cql.types import is_multi_cell
-from cdclog.quality.columns import Op
-from cdclog.quality.elements import among
-from cdclog.quality.evidence import MAX_SAMPLES, Count, Sample
-from cdclog.quality.rows import Times
-from cdclog.quality.subject import Subject
-from cdclog.quality.values import combined
-from cdclog.quality.vectors import Bools, Words, changes, integers, is_set, items_of
+from cdclog.cql.values import timeuuids
+from cdclog.quality.context import Subject
+from cdclog.quality.log_batch.arrays import Bools, Words, changes, integers, is_set, items_of
+from cdclog.quality.log_batch.digests import combined
+from cdclog.quality.log_batch.elements import among
+from cdclog.quality.log_batch.format import Op
+from cdclog.quality.log_batch.rows import Times
+from cdclog.quality.metrics import MAX_SAMPLES, Count, Sample
 from cdclog.times import to_text
 
 Receipts = NDArray[np.void]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from cdclog.quality.bounds import Bounds
-from cdclog.quality.columns import END_OF_BATCH, IMAGES, Op
-from cdclog.quality.rows import Rows
-from cdclog.quality.sheet import Sheet
-from cdclog.quality.vectors import changes, integers
+from cdclog.quality.log_batch.arrays import changes, integers
+from cdclog.quality.log_batch.format import END_OF_BATCH, IMAGES, Op
+from cdclog.quality.log_batch.range_bounds import Bounds
+from cdclog.quality.log_batch.rows import Rows
+from cdclog.quality.violations import Sheet
 
 
 def check(rows: Rows, sheet: Sheet, bounds: Bounds) -> None:

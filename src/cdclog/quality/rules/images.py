@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cdclog.cql.schema import Column
+from cdclog.cql.schema.model import Column
 from cdclog.cql.types import SetType, element_key_type, is_multi_cell, logged_type
-from cdclog.quality.columns import DELETED, DELETED_ELEMENTS, WRITES
-from cdclog.quality.elements import Elements, among
-from cdclog.quality.replay import NULL, UNKNOWN, Replay, Trace
-from cdclog.quality.sheet import Sheet
-from cdclog.quality.values import digests, shown
-from cdclog.quality.vectors import Bools, Ints
+from cdclog.quality.log_batch.arrays import Bools, Ints
+from cdclog.quality.log_batch.digests import digests, shown
+from cdclog.quality.log_batch.elements import Elements, among
+from cdclog.quality.log_batch.format import DELETED, DELETED_ELEMENTS, WRITES
+from cdclog.quality.reference.image_chain import NULL, UNKNOWN, Replay, Trace
+from cdclog.quality.violations import Sheet
 
 PRE_RULE, POST_RULE = "pre_image_continues_history", "post_image_is_pre_image_plus_delta"
 

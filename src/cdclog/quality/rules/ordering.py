@@ -7,11 +7,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from cdclog.quality.columns import WRITETIME
-from cdclog.quality.evidence import MAX_SAMPLES, Count, Sample
-from cdclog.quality.rows import GroupKey, Rows
-from cdclog.quality.sheet import Sheet
-from cdclog.quality.vectors import Bools, changes, integers
+from cdclog.quality.log_batch.arrays import Bools, changes, integers
+from cdclog.quality.log_batch.format import WRITETIME
+from cdclog.quality.log_batch.rows import GroupKey, Rows
+from cdclog.quality.metrics import MAX_SAMPLES, Count, Sample
+from cdclog.quality.violations import Sheet
 from cdclog.times import to_text
 
 

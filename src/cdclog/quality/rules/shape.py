@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from cdclog.cql.schema import Column, Role
+from cdclog.cql.schema.model import Column, Role
 from cdclog.cql.types import is_multi_cell
-from cdclog.quality.columns import DELETED, DELETES, ENDS, IMAGES, STARTS, WRITES, Op
-from cdclog.quality.rows import Rows
-from cdclog.quality.sheet import Sheet
-from cdclog.quality.steps import Steps
-from cdclog.quality.vectors import integers
+from cdclog.quality.log_batch.arrays import integers
+from cdclog.quality.log_batch.format import DELETED, DELETES, ENDS, IMAGES, STARTS, WRITES, Op
+from cdclog.quality.log_batch.row_changes import Steps
+from cdclog.quality.log_batch.rows import Rows
+from cdclog.quality.violations import Sheet
 
 
 def check(rows: Rows, sheet: Sheet) -> None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from cdclog.quality.columns import GENERATION
-from cdclog.quality.ring import Ring, tokens_of
-from cdclog.quality.rows import Rows
-from cdclog.quality.sheet import Sheet
-from cdclog.quality.vectors import integers
+from cdclog.quality.log_batch.arrays import integers
+from cdclog.quality.log_batch.format import GENERATION
+from cdclog.quality.log_batch.rows import Rows
+from cdclog.quality.reference.ring import Ring, tokens_of
+from cdclog.quality.violations import Sheet
 from cdclog.times import to_text
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from cdclog.cql.schema import MAX_TTL
+from cdclog.cql.schema.model import MAX_TTL
 from cdclog.cql.types import is_multi_cell
-from cdclog.quality.columns import WRITES
-from cdclog.quality.rows import Rows
-from cdclog.quality.sheet import Sheet
+from cdclog.quality.log_batch.format import WRITES
+from cdclog.quality.log_batch.rows import Rows
+from cdclog.quality.violations import Sheet
 
 
 def check(rows: Rows, sheet: Sheet) -> None:

@@ -1,0 +1,159 @@
+"""The tasks that need no Spark.
+
+The engine is imported inside `execute`, so that parsing a DAG file does not pay for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from airflow.sdk import BaseOperator, Context, XComArg
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.sdk.log import mask_secret
+
+from cdclog.airflow.links import PLAN_TASK, RUN_KEY, ReportLink
+from cdclog.airflow.params import chosen_options
+from cdclog.airflow.secrets import secrets_in
+from cdclog.config import load_settings
+from cdclog.errors import CdclogError, InputError, PlatformError, QualityError, StaleRunError
+
+if TYPE_CHECKING:
+    from cdclog.state_store.store import Warehouse
+
+
+class GenerationRef(TypedDict):
+    """What a mapped task is told, through XCom."""
+
+    run: int
+    id: int
+    label: str
+
+
+class WarehouseOperator(BaseOperator):
+    """A task on one warehouse."""
+
+    template_fields: Sequence[str] = ("warehouse", "config")
+
+    def __init__(self, *, warehouse: str, config: str | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.warehouse = warehouse
+        self.config = config
+
+    def has_warehouse(self) -> bool:
+        from cdclog.state_store.store import DATABASE
+
+        return (load_settings(self.warehouse, self.config, secrets=False).warehouse / DATABASE).exists()
+
+    @contextmanager
+    def opened(self, create: bool = False) -> Iterator[Warehouse]:
+        """The warehouse. Errors that a retry cannot mend fail the task for good."""
+        from cdclog.state_store.store import Warehouse
+
+        try:
+            settings = load_settings(self.warehouse, self.config)
+            for secret in secrets_in(settings):
+                mask_secret(secret)
+            if not (create or self.has_warehouse()):  # A retry may go to another worker.
+                raise PlatformError(
+                    f"this worker has no warehouse at {self.warehouse}: mount that folder on every worker. "
+                    "If it has moved, run `cdclog relocate`. To start a new one there, use `cdclog run` once"
+                )
+            with Warehouse(settings, create) as warehouse:
+                yield warehouse
+        except (InputError, QualityError, StaleRunError) as error:
+            raise AirflowFailException(str(error)) from None
+
+
+class PlanOperator(WarehouseOperator):
+    """Finds the new input and returns the id of a run for it, or skips if there is none."""
+
+    operator_extra_links = (ReportLink(),)
+
+    def execute(self, context: Context) -> int:
+        from cdclog.airflow.hooks import cluster_connection, require_configured_hosts
+        from cdclog.execution.errors import explained
+        from cdclog.pipeline.plan import NothingNew, plan
+
+        # Once a DAG run has succeeded there is a warehouse, so a worker that finds none lacks its folder.
+        with self.opened(create=not (self.has_warehouse() or _has_ever_succeeded(context))) as warehouse:
+            settings, params = warehouse.settings, context["params"]
+            inputs = [line for line in params.get("inputs") or () if line.strip()] or settings.inputs
+            schema = params.get("schema") or settings.schema
+            if not inputs and not schema:
+                raise AirflowSkipException(
+                    "There is no input: give the run some, or set inputs in cdclog.toml"
+                )
+            try:
+                with explained(warehouse), cluster_connection(settings):
+                    require_configured_hosts(settings, inputs)
+                    run = plan(warehouse, inputs, schema, chosen_options(settings.options, params))
+            except CdclogError as error:
+                context["ti"].xcom_push(RUN_KEY, error.run or _record_failure(warehouse, error))
+                raise
+            if isinstance(run, NothingNew):
+                raise AirflowSkipException(
+                    f"Nothing new; files already consumed: {run.counts.files_already_consumed:,}"
+                )
+            context["ti"].xcom_push(RUN_KEY, run.id)
+            self.log.info("Planned run %d; new input from %s", run.id, run.plan.counts.origin)
+            return run.id
+
+
+def _has_ever_succeeded(context: Context) -> bool:
+    """Unlike `prev_start_date_success`, this also sees runs that have no logical date."""
+    dag_run = context.get("dag_run")
+    return bool(dag_run and context["ti"].get_dr_count(dag_run.dag_id, states=["success"]))
+
+
+def _record_failure(warehouse: Warehouse, error: CdclogError) -> int:
+    """A missing file stops planning before there is a run, and without a run there would be no report."""
+    from cdclog.state_store.runs import Runs
+
+    runs = Runs(warehouse)
+    with warehouse.locked():
+        id_ = runs.begin(holds_lock=False)
+        runs.fail(id_, error)
+    return id_
+
+
+class GenerationsOperator(WarehouseOperator):
+    """Returns the generations that an ingested run must emit."""
+
+    template_fields: Sequence[str] = (*WarehouseOperator.template_fields, "run")
+
+    def __init__(self, *, run: int | XComArg, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.run: Any = run
+
+    def execute(self, context: Context) -> list[GenerationRef]:
+        from cdclog.pipeline.context import Run
+
+        with self.opened() as warehouse:
+            generations = Run(warehouse, self.run).intake().generations
+        return [GenerationRef(run=self.run, id=g.id, label=g.label) for g in generations]
+
+
+class ReportOperator(WarehouseOperator):
+    """Closes the run's record and writes its report, once every other task has ended."""
+
+    operator_extra_links = (ReportLink(),)
+
+    def execute(self, context: Context) -> str:
+        if (id_ := context["ti"].xcom_pull(task_ids=PLAN_TASK, key=RUN_KEY)) is None:
+            raise AirflowSkipException("No run was planned, so there is nothing to report")
+
+        from cdclog.pipeline.context import Run
+        from cdclog.pipeline.report import write_report
+        from cdclog.state_store.runs import Runs, RunStatus
+
+        with self.opened() as warehouse:
+            run = Run(warehouse, id_)
+            # A task that was killed recorded nothing, and `expire` would wait for its run.
+            if run.record.status is RunStatus.RUNNING:
+                error = PlatformError(f"a task of the DAG run {context['run_id']} was stopped: see its log")
+                Runs(warehouse).fail(run.id, error)
+            page = write_report(run)
+        self.log.info("Wrote %s", page)
+        return str(page)

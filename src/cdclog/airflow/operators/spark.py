@@ -1,0 +1,235 @@
+"""The tasks that submit one of the applications in `spark_apps/`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
+from airflow.sdk import AssetAlias, Connection, Context, XComArg
+from airflow.sdk.exceptions import (
+    AirflowException,
+    AirflowFailException,
+    AirflowNotFoundException,
+    AirflowSkipException,
+)
+
+from cdclog import times
+from cdclog.airflow import log_asset
+from cdclog.airflow.links import GenerationReportLink, ReportLink
+from cdclog.airflow.operators.python import GenerationRef, WarehouseOperator
+from cdclog.airflow.secrets import command_line_conf
+from cdclog.config import Settings
+from cdclog.errors import InputError, PlatformError, QualityError, StaleRunError
+from cdclog.resources import bundled
+
+if TYPE_CHECKING:
+    from cdclog.pipeline.context import Run
+
+
+class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
+    """Submits in client mode, as the driver works in the warehouse folder."""
+
+    template_fields: Sequence[str] = (*WarehouseOperator.template_fields, "application")
+
+    def __init__(self, *, app: str, conn_id: str, **kwargs: Any) -> None:
+        application = str(bundled("spark_apps") / f"{app}.py")
+        super().__init__(application=application, conn_id=conn_id, deploy_mode="client", **kwargs)
+        self.app = app
+        self.conn_id = conn_id
+
+    def submit(self, context: Context, settings: Settings, *arguments: str) -> None:
+        from cdclog.execution import spark_launch
+
+        try:
+            spark_launch.check_java()
+        except PlatformError as error:
+            raise AirflowFailException(str(error)) from None
+        # The driver needs cdclog, and this interpreter is known to have it.
+        environment = {"PYSPARK_DRIVER_PYTHON": sys.executable}
+        if self._master().startswith("local"):
+            environment |= {
+                "PYSPARK_PYTHON": sys.executable,
+                "SPARK_LOCAL_IP": os.environ.get("SPARK_LOCAL_IP", "127.0.0.1"),
+            }
+        self.env_vars = environment | (self.env_vars or {})
+        launch_conf = command_line_conf(spark_launch.launch_conf(settings))
+        self.conf = {"spark.log.level": "WARN"} | launch_conf | (self.conf or {})
+        self.name = " ".join(["cdclog", self.app, *arguments])
+        config = ["--config", self.config] if self.config else []
+        self.application_args = ["--warehouse", self.warehouse, *config, *arguments]
+        SparkSubmitOperator.execute(self, context)
+
+    def _master(self) -> str:
+        """Without a connection or a host, the provider would submit to YARN."""
+        try:
+            host = Connection.get(self.conn_id).host
+        except AirflowNotFoundException:
+            host = None
+        if not host:
+            raise InputError(
+                f"Airflow has no connection {self.conn_id} with a host: add one of type spark, with a host "
+                "such as local[*] or spark://master, or set airflow.connection in cdclog.toml"
+            )
+        return str(host)
+
+    def submit_stage(self, context: Context, run: Run, *arguments: str) -> None:
+        """Submits a stage, and raises what it recorded: spark-submit's own exit codes overlap ours."""
+        run_arguments, started = ("--run", str(run.id), *arguments), times.now()
+        _refuse_stale(run)
+        try:
+            self.submit(context, run.warehouse.settings, *run_arguments)
+        except AirflowFailException:
+            raise
+        except AirflowException:
+            record = run.record
+            if record.updated >= started:
+                for kind in (InputError, QualityError):
+                    if record.exit_code == kind.exit_code:
+                        raise kind(record.error) from None
+            _refuse_stale(run)
+            raise
+
+
+def _refuse_stale(run: Run) -> None:
+    record = run.record
+    if not record.is_decided and record.revision != run.warehouse.revision:
+        from cdclog.state_store.runs import Runs
+
+        error = StaleRunError(
+            f"run {run.id} cannot publish, as the warehouse has changed since it was planned, or its files "
+            "are gone. Nothing is lost: clear the task plan with its downstream, or wait for the next DAG run"
+        )
+        if record.error is None:
+            Runs(run.warehouse).fail(run.id, error)
+        raise error
+
+
+class StageOperator(SparkAppOperator):
+    """One stage of a planned run."""
+
+    template_fields: Sequence[str] = (*SparkAppOperator.template_fields, "run")
+    operator_extra_links = (ReportLink(),)
+
+    def __init__(self, *, run: int | XComArg, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.run: Any = run
+
+    def execute(self, context: Context) -> None:
+        from cdclog.airflow.hooks import cluster_connection
+        from cdclog.pipeline.context import Run
+
+        with self.opened() as warehouse, cluster_connection(warehouse.settings):
+            self.submit_stage(context, Run(warehouse, self.run))
+
+
+class GenerationOperator(SparkAppOperator):
+    """One stage of one generation. The grid shows it by the generation's start."""
+
+    template_fields: Sequence[str] = (*SparkAppOperator.template_fields, "generation")
+    operator_extra_links = (GenerationReportLink(),)
+
+    def __init__(self, *, generation: GenerationRef | XComArg, **kwargs: Any) -> None:
+        super().__init__(map_index_template="{{ task.generation.label }}", **kwargs)
+        self.generation: Any = generation
+
+    def execute(self, context: Context) -> None:
+        from cdclog.pipeline.context import Run
+
+        with self.opened() as warehouse:
+            run = Run(warehouse, self.generation["run"])
+            self.submit_stage(context, run, "--generation", str(self.generation["id"]))
+
+
+class _Publisher(SparkAppOperator):
+    """Which tables exist is known only at run time, so their assets are reached through an alias."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(app="publish", **kwargs)
+        self.logs = AssetAlias(f"{self.dag_id}/logs", group="cdclog")
+        self.add_outlets([self.logs])
+
+    def publish(self, context: Context, run: Run) -> None:
+        from cdclog import serde
+        from cdclog.pipeline.summary import RunSummary
+
+        self.submit_stage(context, run)
+        summary = serde.loads(RunSummary, run.record.summary or "")
+        for table, counts in summary.tables.items():
+            self.log.info("%s: %d new rows, %d restated", table, counts.new_rows, counts.restated_rows)
+            if counts.new_rows or counts.restated_rows:
+                extra = {"table": table, "run": run.id, **asdict(counts)}
+                context["outlet_events"][self.logs].add(log_asset(table, self.dag_id), extra=extra)
+
+
+class PublishOperator(_Publisher):
+    """Publishes a checked run, and emits an asset event for each log that it changed."""
+
+    template_fields: Sequence[str] = (*SparkAppOperator.template_fields, "run")
+    operator_extra_links = (ReportLink(),)
+
+    def __init__(self, *, run: int | XComArg, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.run: Any = run
+
+    def execute(self, context: Context) -> None:
+        from cdclog.pipeline.context import Run
+
+        with self.opened() as warehouse:
+            self.publish(context, Run(warehouse, self.run))
+
+
+class RecoverOperator(_Publisher):
+    """Finishes a run that died while publishing, as nothing can be planned until then."""
+
+    def execute(self, context: Context) -> None:
+        from cdclog.pipeline.context import Run
+        from cdclog.state_store.runs import Runs
+
+        if not self.has_warehouse():
+            raise AirflowSkipException("There is no warehouse here: the task plan starts one, or refuses to")
+        with self.opened() as warehouse:
+            # With the lock, a run that is still marked as publishing has no living publisher.
+            with warehouse.locked():
+                record = Runs(warehouse).unfinished()
+            if not record:
+                raise AirflowSkipException("No run was interrupted while publishing")
+
+            from cdclog.pipeline.report import write_report
+
+            run = Run(warehouse, record.id)
+            try:
+                self.publish(context, run)
+            except StaleRunError:
+                self.log.warning("%s", run.record.error)  # It was rolled back, so the DAG run can go on.
+            write_report(run)
+
+
+class ExportOperator(SparkAppOperator):
+    """Sends Kafka whatever it lacks, which includes what an earlier DAG run failed to send."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(app="export", **kwargs)
+
+    def execute(self, context: Context) -> None:
+        from cdclog.sinks.change_events import tables_behind
+
+        with self.opened() as warehouse:
+            if not tables_behind(warehouse):
+                raise AirflowSkipException("Every topic is up to date")
+            self.submit(context, warehouse.settings)
+
+
+class ExpireOperator(SparkAppOperator):
+    """Retention and compaction."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(app="expire", **kwargs)
+
+    def execute(self, context: Context) -> None:
+        with self.opened() as warehouse:
+            dry_run = ["--dry-run"] if context["params"].get("dry_run") else []
+            self.submit(context, warehouse.settings, *dry_run)

@@ -1,0 +1,1 @@
+"""The plugin that shows reports in Airflow's UI."""

@@ -1,0 +1,1 @@
+"""`cdclog audit`: checks an export of another system's log."""

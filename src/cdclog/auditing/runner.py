@@ -1,0 +1,236 @@
+"""Runs the quality suites on an export of another system's log. Only the report is kept."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cdclog import serde, times
+from cdclog.auditing.job import Export, Scanned, scan_export
+from cdclog.config import Settings
+from cdclog.cql.schema.model import Schema, Table
+from cdclog.engine.ring.generations import Interval
+from cdclog.errors import InputError
+from cdclog.execution.errors import explained
+from cdclog.filesystem import remove_folder
+from cdclog.options import RunOptions
+from cdclog.quality.context import Subject
+from cdclog.quality.gx.preload import preload
+from cdclog.quality.reference.delta_replay import FUTURE_RULE, STALE_RULE
+from cdclog.quality.reference.ring import NO_RING, RING_RULES, Ring
+from cdclog.quality.results import Status, Verdict
+from cdclog.report.models import Figure, Report, Section, Tone
+from cdclog.report.render import render_report
+from cdclog.resources import bundled
+from cdclog.sources.files.listing import find_files
+from cdclog.sources.files.source import Survey
+from cdclog.sources.split_planner import Planner
+from cdclog.sources.splits import Content
+from cdclog.state_store.source_offsets import Ledger
+from cdclog.state_store.store import IMPORTED_ORIGIN, Warehouse
+from cdclog.text import counted, duration, moment
+
+_NOT_IN_AN_EXPORT = {
+    "stored_in_order": "an export does not keep the order in which the cluster stores rows",
+    **dict.fromkeys(("writetime_matches_time", "written_with_cdc_on"), "it concerns only cdclog's own logs"),
+    **dict.fromkeys(
+        ("every_write_is_logged", "every_group_has_a_write", "writes_add_up", "rows_add_up"),
+        "an export does not hold the writes that were made",
+    ),
+}
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class AuditSummary:
+    table: str
+    rows: int
+    passed: bool
+    violations: dict[str, int]  # by rule, for those that have any
+    findings: dict[str, list[str]]  # by rule: the first hundred, in words
+    not_checked: dict[str, str]  # by rule: why not, for all of the rows or for some
+    warnings: list[str]
+    report: str  # the path of its HTML report
+
+
+def audit(
+    warehouse: Warehouse, inputs: Sequence[str], schema_file: str | None, options: RunOptions
+) -> AuditSummary:
+    started = times.now()
+    copies = f"{warehouse.audit_staging}/{started}"
+    with explained(warehouse), tempfile.TemporaryDirectory() as scratch:
+        try:
+            table, survey = _survey(warehouse, inputs, schema_file, options, Path(scratch), copies)
+            intervals = _intervals(warehouse, table)
+            subjects = [_subject(warehouse, table, interval) for interval in intervals]
+            planner, importing = survey.planner, preload()
+            logger.info("Auditing %s", counted(sum(split.writes for split in planner.splits), "row"))
+            scanned = scan_export(warehouse, Export(planner.splits, planner.schemas, options, subjects))
+        finally:
+            remove_folder(copies)
+        scanned.faults.check()
+        if not scanned.parts:
+            raise InputError(f"the input has no row of the log of {table.full_name}")
+
+        importing.join()
+        skipped = dict(_NOT_IN_AN_EXPORT)
+        if not all(split.source.layout.marks_ends for split in planner.splits):
+            skipped["end_of_batch_is_last"] = "the export has no cdc$end_of_batch"
+        sections = [
+            _section(scanned, number, intervals[number], subjects[number], skipped, Path(scratch))
+            for number in sorted(scanned.parts)
+        ]
+        page = warehouse.root / "reports" / f"audit-{started}.html"
+        summary = _summary(table, sections, [*survey.warnings, *sorted(scanned.account.notes)], page)
+        serde.write_whole(page, render_report(_report(summary, sections, survey.files, started)).encode())
+        return summary
+
+
+def _survey(
+    warehouse: Warehouse,
+    inputs: Sequence[str],
+    schema_file: str | None,
+    options: RunOptions,
+    scratch: Path,
+    copies: str,
+) -> tuple[Table, Survey]:
+    """Cuts the files into splits. With a throwaway ledger, an audit neither skips input nor uses it up."""
+    schema_files = find_files([schema_file] if schema_file else [], warehouse.root)
+    files = [file for file in find_files(inputs, warehouse.root) if file not in schema_files]
+    planner = Planner(Schema() if schema_file else warehouse.published().schema, options)
+    with Warehouse(Settings(warehouse=scratch), create=True) as throwaway:
+        survey = Survey(Ledger(throwaway), planner, 0, f"{copies}/schema", is_patient=False)
+        if fault := survey.read_all(schema_files, []):
+            raise fault
+        table = _as_it_stands(_audited_table(planner.schema, options.table))
+        # A keys-only log can be audited, though not enriched.
+        readable = replace(table.current, cdc=replace(table.current.cdc, delta="full"))
+        planner = Planner(
+            Schema().with_table(replace(table, versions=(readable,))),
+            RunOptions(table.full_name, options.format, null_marker=options.null_marker),
+        )
+        survey = Survey(Ledger(throwaway), planner, 0, copies, is_patient=False)
+        fault = survey.read_all([], files)
+    for source in (split.source for split in planner.splits):
+        if source.layout.content is not Content.LOG:
+            raise InputError(f"{source.name} holds {source.layout.content}, not an export of a CDC log")
+    if fault:
+        raise fault
+    return table, survey
+
+
+def _audited_table(schema: Schema, name: str | None) -> Table:
+    if name:
+        return schema.find(name)
+    if len(logged := [table for table in schema.tables.values() if table.log_version]) != 1:
+        raise InputError("which table's log is this? Give --schema and --table")
+    return logged[0]
+
+
+def _as_it_stands(table: Table) -> Table:
+    """Without its history, as an export's rows do not say which version of the table made them."""
+    columns = tuple(replace(column, named_since=0) for column in table.current.columns)
+    version = replace(table.current, columns=columns, cdc=replace(table.current.cdc, enabled=True))
+    return replace(table, versions=(version,), log_since=0)
+
+
+def _intervals(warehouse: Warehouse, table: Table) -> list[Interval]:
+    """Unlike our own first generation, a cluster's may have had others before it."""
+    first, *rest = warehouse.timeline(table, replace(warehouse.published(), tables={}))
+    unknown = Interval(replace(first.generation, origin=""), end=first.generation.start)
+    if first.generation.origin != IMPORTED_ORIGIN:
+        found = [first, *rest]
+    else:
+        found = [unknown, replace(first, begin=unknown.end), *rest]
+    joined = found[:1]
+    for interval in found[1:]:
+        if IMPORTED_ORIGIN in (joined[-1].generation.origin, interval.generation.origin):
+            joined.append(interval)
+        else:
+            joined[-1] = replace(joined[-1], end=interval.end)
+    return joined
+
+
+def _subject(warehouse: Warehouse, table: Table, interval: Interval) -> Subject:
+    generation, ring = interval.generation, None
+    if generation.origin == IMPORTED_ORIGIN:
+        streams = warehouse.streams(generation)
+        ring = Ring(streams.range_ends, streams.shard_counts, streams.ids, streams.ignore_msb)
+    span = (generation.start, interval.begin, interval.end)
+    return Subject(table, ring, *span, open_bounds=None, starts_empty=False, from_log=True, is_export=True)
+
+
+def _section(
+    scanned: Scanned,
+    number: int,
+    interval: Interval,
+    subject: Subject,
+    skipped: dict[str, str],
+    scratch: Path,
+) -> Section:
+    from cdclog.quality.gx.builtin import judge
+    from cdclog.quality.gx.suite_files import read_suite
+
+    generation, evidence = interval.generation, {subject.table.full_name: scanned.parts[number].evidence}
+    if not subject.ring:
+        skipped = skipped | dict.fromkeys((*RING_RULES, "time_in_generation"), NO_RING)
+    verdict = judge(evidence, scratch, [read_suite(bundled("expectations") / "concurrency.json")], skipped)
+    if not subject.ring:
+        return Section(f"part-{number}", "Generation not imported", verdict)
+    return Section(
+        f"part-{number}", f"Generation {generation.label}", verdict, generation.start, generation.streams
+    )
+
+
+def _summary(table: Table, sections: list[Section], warnings: list[str], page: Path) -> AuditSummary:
+    verdicts = [section.verdict for section in sections if section.verdict]
+    whole = sum(verdicts, Verdict())
+    violations: dict[str, int] = {}
+    findings: dict[str, list[str]] = {}
+    for outcome in whole.outcomes:
+        if outcome.status.blocks:
+            samples = [sample for count in outcome.offences.values() for sample in count.samples]
+            violations[outcome.rule] = violations.get(outcome.rule, 0) + outcome.violations
+            findings.setdefault(outcome.rule, []).extend(f"{s.note} ({s.place})" for s in samples)
+    return AuditSummary(
+        table.full_name,
+        sum(verdict.profiles[table.full_name].load.rows for verdict in verdicts),
+        whole.passed,
+        violations,
+        findings,
+        {outcome.rule: outcome.reason for outcome in whole.outcomes if outcome.status is Status.NOT_CHECKED},
+        warnings,
+        str(page),
+    )
+
+
+def _report(summary: AuditSummary, sections: list[Section], files: int, started: int) -> Report:
+    violations, skipped = (
+        summary.violations,
+        f"{counted(len(summary.not_checked), 'rule')} could not be checked.",
+    )
+    return Report(
+        f"Audit of {summary.table}",
+        Tone.GOOD if summary.passed else Tone.BAD,
+        "passed" if summary.passed else "violations found",
+        f"{counted(len(violations), 'rule')} did not pass. {skipped}"
+        if violations
+        else f"No rule is broken. {skipped}",
+        [
+            f"Started {moment(started)} UTC",
+            duration((times.now() - started) / times.SECOND),
+            counted(files, "file"),
+        ],
+        figures=[
+            Figure("Log rows", summary.rows, "deltas and images"),
+            Figure("Violations", sum(violations.values()), "of all rules"),
+            Figure("Stale pre-images", violations.get(STALE_RULE, 0), "miss an earlier write"),
+            Figure("From the future", violations.get(FUTURE_RULE, 0), "show a later write"),
+        ],
+        sections=sections,
+        warnings=summary.warnings,
+    )

@@ -1,0 +1,143 @@
+"""Summaries as text for a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import astuple
+from typing import TYPE_CHECKING
+
+from cdclog.errors import MAX_FAULTS_SHOWN
+from cdclog.query.output import grid, printable
+from cdclog.text import counted
+from cdclog.times import SECOND, to_text
+
+if TYPE_CHECKING:
+    from cdclog.auditing.runner import AuditSummary
+    from cdclog.engine.ring.generations import Generation
+    from cdclog.maintenance.expire import ExpireSummary
+    from cdclog.maintenance.status import RunStatus, Status
+    from cdclog.pipeline.summary import RunSummary
+
+
+def _grid(header: list[str], rows: Iterable[Iterable[object]]) -> str:
+    return grid(
+        header,
+        ([f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows),
+    )
+
+
+def run(summary: RunSummary) -> str:
+    counts = summary.input
+    consumed = f"{counted(counts.files_already_consumed, 'file')} already consumed"
+    if summary.run is None:
+        return f"Nothing new: {consumed}."
+    statements = (
+        f"{counted(counts.statements, 'statement')} "
+        f"({counts.schema_statements:,} on the schema, {counts.not_writes:,} not writes)"
+    )
+    read = [counted(counts.records, "row")] * bool(counts.records) + [statements] * bool(counts.statements)
+    lines = [
+        f"Run {summary.run} published {' and '.join(read) or 'nothing'} from {counts.origin}"
+        + (f"; {consumed}." if counts.files_already_consumed else ".")
+    ]
+    if summary.tables:
+        header = [
+            "table",
+            "writes",
+            "logged",
+            "duplicates",
+            "no-ops",
+            "state only",
+            "late",
+            "new rows",
+            "restated rows",
+        ]
+        lines += [
+            "",
+            _grid(header, ((name, table.writes, *astuple(table)) for name, table in summary.tables.items())),
+        ]
+    if summary.rejected:
+        lines += ["", *_rejects(summary)]
+    lines += [f"\n{note}" for note in summary.notes]
+    if summary.report:
+        lines += ["", f"Report: {summary.report}"]
+    return "\n".join(lines)
+
+
+def _rejects(summary: RunSummary) -> list[str]:
+    hidden = summary.rejected - len(summary.rejects)
+    return [
+        f"Run {summary.run} set {counted(summary.rejected, 'reject')} aside in {summary.rejects_folder}:",
+        *(f"  {printable(reject)}" for reject in summary.rejects),
+        *([f"  ... and {hidden:,} more"] * bool(hidden)),
+    ]
+
+
+def audit(summary: AuditSummary) -> str:
+    total = counted(sum(summary.violations.values()), "violation") if summary.violations else "no violation"
+    lines = [f"Audited {counted(summary.rows, 'row')} of the log of {summary.table}: {total}."]
+    for rule, count in summary.violations.items():
+        shown = summary.findings[rule][:MAX_FAULTS_SHOWN]
+        lines += ["", f"{rule}: {count:,}", *(f"  {printable(finding)}" for finding in shown)]
+        lines += [f"  ... and {count - len(shown):,} more"] * (count > len(shown))
+    lines += ["", "Not checked:"]
+    for reason in dict.fromkeys(summary.not_checked.values()):
+        lines.append(f"  {', '.join(r for r, why in summary.not_checked.items() if why == reason)}: {reason}")
+    return "\n".join([*lines, "", f"Report: {summary.report}"])
+
+
+def generations(found: list[Generation]) -> str:
+    rows = ((to_text(g.start), g.table or "cluster", g.streams, g.origin) for g in found)
+    return _grid(["generation", "for", "streams", "made from"], rows)
+
+
+def status(found: Status) -> str:
+    tables = (
+        (t.name, t.log_rows, "-" if t.watermark is None else to_text(t.watermark), t.cdc)
+        for t in found.tables
+    )
+    runs = ((str(r.run), to_text(r.started // SECOND * SECOND), r.status, _outcome(r)) for r in found.runs)
+    return "\n\n".join(
+        (
+            _grid(["table", "log rows", "watermark", "cdc"], tables),
+            generations(found.generations),
+            _grid(["run", "started", "status", "outcome"], runs),
+            *(
+                f"{t.name}: {counted(t.waiting_groups, 'group')} cut short, waiting for the rest"
+                for t in found.tables
+                if t.waiting_groups
+            ),
+            *(
+                f"{t.name}: read from its cluster up to {to_text(t.read_until)}"
+                for t in found.tables
+                if t.read_until
+            ),
+            *("\n".join(_rejects(r.summary)) for r in found.runs_with_rejects if r.summary),
+        )
+    )
+
+
+def _outcome(record: RunStatus) -> str:
+    if not record.summary:
+        return (record.error or "").partition("\n")[0]
+    names = {"writes": "writes", "late": "late", "duplicates": "duplicates", "restated_rows": "restated rows"}
+    tables = record.summary.tables.values()
+    return ", ".join(
+        f"{sum(getattr(table, name) for table in tables):,} {label}" for name, label in names.items()
+    )
+
+
+def expiry(summary: ExpireSummary) -> str:
+    header = ["table", "expired log rows", "compacted files", "removed snapshots"]
+    leftovers = (
+        f"{counted(summary.dropped_tables, 'Iceberg table')} of dropped tables, "
+        f"and the staging of {counted(len(summary.abandoned_runs), 'abandoned run')}"
+    )
+    closing = (
+        f"Would also remove {leftovers}. Dry run: nothing was changed."
+        if summary.dry_run
+        else f"Removed {leftovers}."
+    )
+    return (
+        f"{_grid(header, ((name, *astuple(table)) for name, table in summary.tables.items()))}\n\n{closing}"
+    )

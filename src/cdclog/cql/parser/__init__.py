@@ -1,0 +1,1 @@
+"""The CQL grammar: from text to syntax trees."""

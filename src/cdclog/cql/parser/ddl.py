@@ -1,0 +1,147 @@
+"""Grammar rules for statements about keyspaces, types and tables."""
+
+from __future__ import annotations
+
+from cdclog.cql.parser import syntax
+from cdclog.cql.parser.lexer import CqlError, Kind
+from cdclog.cql.parser.terms import term, type_name
+from cdclog.cql.parser.token_stream import Cursor
+
+
+def create_keyspace(cursor: Cursor) -> syntax.CreateKeyspace:
+    cursor.accept("if", "not", "exists")
+    name = cursor.name()
+    _options(cursor)
+    return syntax.CreateKeyspace(name)
+
+
+def create_type(cursor: Cursor) -> syntax.CreateType:
+    if_absent = cursor.accept("if", "not", "exists")
+    name = cursor.qualified_name()
+    cursor.expect("(")
+    fields = [_field(cursor)]
+    while cursor.accept(",") and not cursor.sees(")"):
+        fields.append(_field(cursor))
+    cursor.expect(")")
+    return syntax.CreateType(name, fields, if_absent)
+
+
+def create_table(cursor: Cursor) -> syntax.CreateTable:
+    if_absent = cursor.accept("if", "not", "exists")
+    name = cursor.qualified_name()
+    columns: list[syntax.ColumnDefinition] = []
+    keys: list[tuple[list[syntax.Name], list[syntax.Name]]] = []
+    cursor.expect("(")
+    while not cursor.sees(")"):
+        if cursor.accept("primary"):
+            keys.append(_primary_key(cursor))
+        else:
+            columns.append(_column(cursor))
+            if cursor.accept("primary", "key"):
+                keys.append(([columns[-1].name], []))
+        if not cursor.accept(","):
+            break
+    cursor.expect(")")
+    if len(keys) != 1:
+        raise CqlError(f"a table needs exactly one PRIMARY KEY, and this has {len(keys)}", name.at)
+    return syntax.CreateTable(name, columns, *keys[0], _options(cursor), if_absent)
+
+
+def alter(cursor: Cursor, what: str) -> syntax.Alter:
+    if_exists = cursor.accept("if", "exists")
+    statement = syntax.Alter(what, cursor.qualified_name(), if_exists)
+    is_table = what == "table"
+    if cursor.accept("add"):
+        statement.lenient = cursor.accept("if", "not", "exists")
+        bracketed = cursor.accept("(")
+        statement.add = cursor.separated(_column if is_table else _field)
+        if bracketed:
+            cursor.expect(")")
+    elif cursor.accept("rename"):
+        statement.lenient = cursor.accept("if", "exists")
+        statement.rename = cursor.separated(_renaming, by="and")
+    elif is_table and cursor.accept("drop"):
+        statement.lenient = cursor.accept("if", "exists")
+        bracketed = cursor.accept("(")
+        statement.drop = cursor.separated(Cursor.name)
+        if bracketed:
+            cursor.expect(")")
+        if cursor.accept("using", "timestamp"):
+            cursor.take(Kind.INTEGER)
+    elif is_table and cursor.sees("with"):
+        statement.options = _options(cursor)
+    elif cursor.sees("alter"):
+        raise CqlError("changing the type of a column or field is not supported", cursor.token.at)
+    else:
+        raise cursor.unexpected("ADD, DROP, RENAME or WITH" if is_table else "ADD or RENAME")
+    return statement
+
+
+def drop(cursor: Cursor, what: str) -> syntax.Drop:
+    if_exists = cursor.accept("if", "exists")
+    return syntax.Drop(what, cursor.qualified_name(), if_exists)
+
+
+def truncate(cursor: Cursor) -> syntax.Truncate:
+    _ = cursor.accept("table") or cursor.accept("columnfamily")
+    name = cursor.qualified_name()
+    if cursor.accept("using", "timeout"):
+        cursor.take(Kind.DURATION)
+    return syntax.Truncate(name)
+
+
+def _field(cursor: Cursor) -> syntax.ColumnDefinition:
+    return syntax.ColumnDefinition(cursor.name(), type_name(cursor))
+
+
+def _column(cursor: Cursor) -> syntax.ColumnDefinition:
+    definition = syntax.ColumnDefinition(cursor.name(), type_name(cursor), cursor.accept("static"))
+    # Neither ScyllaDB's per-row expiry nor Cassandra's masking changes what a write logs.
+    cursor.accept("ttl")
+    if cursor.accept("masked", "with") and not cursor.accept("default"):
+        cursor.qualified_name()
+        cursor.enclosed("(", term, ")")
+    return definition
+
+
+def _renaming(cursor: Cursor) -> tuple[syntax.Name, syntax.Name]:
+    old = cursor.name()
+    cursor.expect("to")
+    return old, cursor.name()
+
+
+def _primary_key(cursor: Cursor) -> tuple[list[syntax.Name], list[syntax.Name]]:
+    cursor.expect("key", "(")
+    if cursor.accept("("):
+        partition_key = cursor.separated(Cursor.name)
+        cursor.expect(")")
+    else:
+        partition_key = [cursor.name()]
+    clustering_key = cursor.separated(Cursor.name) if cursor.accept(",") else []
+    cursor.expect(")")
+    return partition_key, clustering_key
+
+
+def _options(cursor: Cursor) -> syntax.TableOptions:
+    options = syntax.TableOptions()
+    more = cursor.accept("with")
+    while more:
+        if cursor.accept("clustering"):
+            cursor.expect("order", "by")
+            options.clustering_order = cursor.enclosed("(", _ordering, ")")
+        elif cursor.accept("compact"):
+            cursor.expect("storage")
+            options.compact = True
+        else:
+            name = cursor.name()
+            if name.text in options.values:
+                raise CqlError(f"the option {name.text} is given twice", name.at)
+            cursor.expect("=")
+            options.values[name.text] = term(cursor)
+        more = cursor.accept("and")
+    return options
+
+
+def _ordering(cursor: Cursor) -> tuple[syntax.Name, bool]:
+    name = cursor.name()
+    return name, not cursor.accept("asc") and cursor.accept("desc")

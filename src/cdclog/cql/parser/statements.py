@@ -1,0 +1,93 @@
+"""Parses one statement of any kind."""
+
+from __future__ import annotations
+
+from cdclog.cql.parser import ddl, dml, syntax
+from cdclog.cql.parser.lexer import CqlError, Kind, excerpt
+from cdclog.cql.parser.token_stream import Cursor
+from cdclog.errors import suggestion
+
+WRITE_VERBS = ("insert", "update", "delete", "begin")
+# cqlsh ends these at the end of the line, with or without a semicolon.
+SHELL_COMMANDS = (
+    *("capture", "clear", "cls", "consistency", "desc", "describe", "elapsed", "exit", "expand"),
+    *("help", "history", "login", "paging", "quit", "serial", "show", "source", "tracing"),
+)
+_OTHER_VERBS = ("select", "grant", "revoke", "list", "attach", "detach", "copy")
+_SCHEMA_VERBS = ("create", "alter", "drop")
+VERBS = (*WRITE_VERBS, *SHELL_COMMANDS, *_OTHER_VERBS, *_SCHEMA_VERBS, "use", "truncate")
+_OBJECTS = {
+    "table": "table",
+    "columnfamily": "table",
+    "type": "type",
+    "keyspace": "keyspace",
+    "schema": "keyspace",
+}
+_OTHER_OBJECTS = (
+    *("index", "custom", "materialized", "function", "aggregate", "or", "trigger"),
+    *("role", "user", "service", "service_level"),
+)
+
+
+def parse(cursor: Cursor) -> syntax.Statement:
+    statement = _statement(cursor)
+    cursor.accept(";")
+    if cursor.token.kind is not Kind.END:
+        raise cursor.unexpected("';'")
+    return statement
+
+
+def _statement(cursor: Cursor) -> syntax.Statement:
+    if cursor.token.kind is not Kind.WORD:
+        raise cursor.unexpected("a CQL statement")
+    _, verb, at = cursor.token
+    if verb in WRITE_VERBS:
+        return dml.batch(cursor) if verb == "begin" else dml.write(cursor)
+    cursor.advance()
+    if verb in _SCHEMA_VERBS:
+        return _schema_statement(cursor, verb)
+    if verb == "use":
+        return syntax.Use(cursor.name())
+    if verb == "truncate":
+        return ddl.truncate(cursor)
+    if verb == "source":
+        raise CqlError("SOURCE is not followed: give that file as an input of its own", at)
+    if verb == "copy" and any(token[:2] == (Kind.WORD, "from") for token in cursor.tokens):
+        raise CqlError("COPY FROM writes rows that are not in this script, so they cannot be logged", at)
+    if verb in SHELL_COMMANDS:
+        return _skip(cursor, stoppers=())
+    if verb in _OTHER_VERBS:
+        is_permission = verb in ("grant", "revoke", "list")
+        return _skip(
+            cursor, WRITE_VERBS if is_permission else (*WRITE_VERBS, *_SCHEMA_VERBS, "truncate", "use")
+        )
+    known = (*WRITE_VERBS, *_SCHEMA_VERBS, "use", "truncate", "select")
+    raise CqlError(f"{excerpt(verb)} starts no CQL statement{suggestion(verb, map(str.upper, known))}", at)
+
+
+def _schema_statement(cursor: Cursor, verb: str) -> syntax.Statement:
+    kind, word, _ = cursor.token
+    if kind is not Kind.WORD or (word not in _OBJECTS and word not in _OTHER_OBJECTS):
+        raise cursor.unexpected("TABLE, TYPE or KEYSPACE")
+    cursor.advance()
+    match verb, _OBJECTS.get(word):
+        case "create", "table":
+            return ddl.create_table(cursor)
+        case "create", "type":
+            return ddl.create_type(cursor)
+        case "create", "keyspace":
+            return ddl.create_keyspace(cursor)
+        case "alter", ("table" | "type") as what:
+            return ddl.alter(cursor, what)
+        case "drop", str(what):
+            return ddl.drop(cursor, what)
+    return _skip(cursor, (*WRITE_VERBS, *_SCHEMA_VERBS, "truncate", "use"))
+
+
+def _skip(cursor: Cursor, stoppers: tuple[str, ...]) -> syntax.NotAWrite:
+    """Pass over a statement, but not over the next one, which a missing semicolon would join to it."""
+    while cursor.token.kind is not Kind.END:
+        kind, text, at = cursor.advance()
+        if kind is Kind.WORD and text in stoppers:
+            raise CqlError(f"expected ';' before {text.upper()}", at)
+    return syntax.NotAWrite()

@@ -1,0 +1,227 @@
+"""Statements as written, before they are checked against a schema. `at` is a position in the statement."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from cdclog.cql.parser.lexer import Kind
+
+
+class Name(NamedTuple):
+    text: str
+    at: int
+
+
+class QualifiedName(NamedTuple):
+    keyspace: str | None
+    name: str
+    at: int
+
+
+class TypeName(NamedTuple):
+    name: QualifiedName
+    parameters: tuple[TypeName | int, ...] = ()
+
+
+class Constant(NamedTuple):
+    kind: Kind
+    text: str
+    at: int
+
+
+class Null(NamedTuple):
+    at: int
+
+
+class Bracketed(NamedTuple):
+    """A list or vector `[...]`, a set `{...}` or a tuple `(...)`."""
+
+    opener: str
+    items: list[Term]
+    at: int
+
+
+class MapLiteral(NamedTuple):
+    entries: list[tuple[Term, Term]]
+    at: int
+
+
+class FieldsLiteral(NamedTuple):
+    fields: list[tuple[Name, Term]]
+    at: int
+
+
+class Call(NamedTuple):
+    function: str
+    arguments: list[Term]
+    at: int
+
+
+class Hinted(NamedTuple):
+    type: TypeName
+    term: Term
+    at: int
+
+
+class Bound(NamedTuple):
+    """A bind marker, with its value as a JSON node."""
+
+    node: Any
+    at: int
+
+
+Term = Constant | Bound | Null | Bracketed | MapLiteral | FieldsLiteral | Call | Hinted
+
+
+class Target(NamedTuple):
+    """A column, or one element or field of it."""
+
+    column: Name
+    element: Term | None = None
+    field: Name | None = None
+
+
+class Assignment(NamedTuple):
+    target: Target
+    operator: str  # "=", "+", "-" or "prepend"
+    value: Term
+
+
+class Relation(NamedTuple):
+    """One restriction. Each option has a term per column; only IN has other than one option."""
+
+    columns: list[Name]
+    operator: str
+    options: list[list[Term]]
+    is_tuple: bool = False
+
+
+class Condition(NamedTuple):
+    target: Target
+    operator: str
+    operands: list[Term]
+
+
+@dataclass
+class Using:
+    timestamp: Constant | None = None
+    ttl: Constant | None = None
+
+
+@dataclass(kw_only=True)
+class _Write:
+    table: QualifiedName
+    using: Using
+    conditions: list[Condition] = field(default_factory=list)
+    must_exist: bool | None = None
+
+    @property
+    def is_conditional(self) -> bool:
+        return bool(self.conditions) or self.must_exist is not None
+
+
+@dataclass
+class Insert(_Write):
+    values: list[tuple[Name, Term]]
+
+
+@dataclass
+class InsertJson(_Write):
+    document: Constant
+    omitted_are_null: bool
+
+
+@dataclass
+class Update(_Write):
+    assignments: list[Assignment]
+    where: list[Relation]
+
+
+@dataclass
+class Delete(_Write):
+    targets: list[Target]
+    where: list[Relation]
+
+
+Write = Insert | InsertJson | Update | Delete
+
+
+@dataclass
+class Batch:
+    using: Using
+    writes: list[Write]
+
+
+class ColumnDefinition(NamedTuple):
+    name: Name
+    type: TypeName
+    static: bool = False
+
+
+@dataclass
+class TableOptions:
+    values: dict[str, Term] = field(default_factory=dict)
+    clustering_order: list[tuple[Name, bool]] = field(default_factory=list)  # with "is descending"
+    compact: bool = False
+
+
+@dataclass
+class CreateKeyspace:
+    name: Name
+
+
+@dataclass
+class CreateType:
+    name: QualifiedName
+    fields: list[ColumnDefinition]
+    if_absent: bool
+
+
+@dataclass
+class CreateTable:
+    name: QualifiedName
+    columns: list[ColumnDefinition]
+    partition_key: list[Name]
+    clustering_key: list[Name]
+    options: TableOptions
+    if_absent: bool
+
+
+@dataclass
+class Alter:
+    """ALTER TABLE or ALTER TYPE. One of the lists, or the options, is filled."""
+
+    what: str
+    name: QualifiedName
+    if_exists: bool
+    lenient: bool = False  # the change has its own IF [NOT] EXISTS
+    add: list[ColumnDefinition] = field(default_factory=list)
+    drop: list[Name] = field(default_factory=list)
+    rename: list[tuple[Name, Name]] = field(default_factory=list)
+    options: TableOptions | None = None
+
+
+@dataclass
+class Drop:
+    what: str  # "keyspace", "type" or "table"
+    name: QualifiedName
+    if_exists: bool
+
+
+@dataclass
+class Truncate:
+    name: QualifiedName
+
+
+@dataclass
+class Use:
+    name: Name
+
+
+class NotAWrite:
+    """A read, a shell command, or a statement about something that the log does not depend on."""
+
+
+SchemaChange = CreateKeyspace | CreateType | CreateTable | Alter | Drop | Truncate
+Statement = Write | Batch | SchemaChange | Use | NotAWrite

@@ -1,0 +1,109 @@
+"""Grammar rules for values and type names."""
+
+from __future__ import annotations
+
+import re
+
+from cdclog.cql.parser import syntax
+from cdclog.cql.parser.lexer import CqlError, Kind
+from cdclog.cql.parser.token_stream import Cursor
+
+_CONSTANTS = (Kind.INTEGER, Kind.STRING, Kind.FLOAT, Kind.UUID, Kind.BLOB, Kind.DURATION)
+_ISO_DURATION = re.compile(r"p(?=.)(\d+w|(\d+y)?(\d+m)?(\d+d)?(t(?=.)(\d+h)?(\d+m)?(\d+s)?)?)")
+_VALUE_WORDS = {"true": Kind.BOOLEAN, "false": Kind.BOOLEAN, "nan": Kind.FLOAT, "infinity": Kind.FLOAT}
+
+
+def term(cursor: Cursor) -> syntax.Term:
+    kind, text, at = cursor.token
+    if kind in _CONSTANTS:
+        cursor.advance()
+        return syntax.Constant(kind, text, at)
+    return cursor.nested(_compound_term)
+
+
+def sees_value_word(cursor: Cursor) -> bool:
+    """Whether the next word starts a value, where a name could stand too."""
+    kind, text, _ = cursor.token
+    is_call = cursor.sees("(", 1) or (cursor.sees(".", 1) and cursor.sees("(", 3))
+    return kind is Kind.WORD and (is_call or text == "null" or text in _VALUE_WORDS)
+
+
+def _compound_term(cursor: Cursor) -> syntax.Term:
+    at = cursor.token.at
+    if cursor.accept("null"):
+        return syntax.Null(at)
+    if cursor.sees("["):
+        return syntax.Bracketed("[", cursor.enclosed("[", term, "]"), at)
+    if cursor.accept("{"):
+        return _braced(cursor, at)
+    if cursor.accept("("):
+        return _parenthesised(cursor, at)
+    if bound := cursor.bound():
+        return bound
+    sign = "-" if cursor.accept("-") else ""
+    kind, text, _ = cursor.token
+    if kind is Kind.WORD and (text in _VALUE_WORDS or _ISO_DURATION.fullmatch(text)):
+        cursor.advance()
+        return syntax.Constant(_VALUE_WORDS.get(text, Kind.DURATION), sign + text, at)
+    if not sign and sees_value_word(cursor):
+        cursor.accept("system", ".")
+        return syntax.Call(cursor.name().text, cursor.enclosed("(", term, ")"), at)
+    if kind is Kind.QUOTED:
+        raise CqlError("expected a value; text goes in single quotes, names in double quotes", at)
+    raise cursor.unexpected("a value")
+
+
+def _braced(cursor: Cursor, at: int) -> syntax.Term:
+    if cursor.accept("}"):
+        return syntax.Bracketed("{", [], at)
+    result: syntax.Term
+    if cursor.sees_name() and not sees_value_word(cursor) and cursor.sees(":", 1):
+        result = syntax.FieldsLiteral(cursor.separated(_field), at)
+    else:
+        first = term(cursor)
+        if cursor.accept(":"):
+            entry = (first, term(cursor))
+            result = syntax.MapLiteral([entry, *(cursor.separated(_entry) if cursor.accept(",") else [])], at)
+        else:
+            result = syntax.Bracketed(
+                "{", [first, *(cursor.separated(term) if cursor.accept(",") else [])], at
+            )
+    cursor.expect("}")
+    return result
+
+
+def _field(cursor: Cursor) -> tuple[syntax.Name, syntax.Term]:
+    name = cursor.name()
+    cursor.expect(":")
+    return name, term(cursor)
+
+
+def _entry(cursor: Cursor) -> tuple[syntax.Term, syntax.Term]:
+    key = term(cursor)
+    cursor.expect(":")
+    return key, term(cursor)
+
+
+def _parenthesised(cursor: Cursor, at: int) -> syntax.Term:
+    is_word = cursor.token.kind is Kind.WORD
+    if is_word and not sees_value_word(cursor) and not _ISO_DURATION.fullmatch(cursor.token.text):
+        hint = type_name(cursor)
+        cursor.expect(")")
+        return syntax.Hinted(hint, term(cursor), at)
+    items = cursor.separated(term)
+    cursor.expect(")")
+    return syntax.Bracketed("(", items, at)
+
+
+def type_name(cursor: Cursor) -> syntax.TypeName:
+    at = cursor.token.at
+    name = syntax.QualifiedName(None, "set", at) if cursor.accept("set") else cursor.qualified_name()
+    if not cursor.sees("<"):
+        return syntax.TypeName(name)
+    return syntax.TypeName(name, tuple(cursor.enclosed("<", _type_parameter, ">")))
+
+
+def _type_parameter(cursor: Cursor) -> syntax.TypeName | int:
+    if cursor.token.kind is Kind.INTEGER and len(cursor.token.text) < 10:
+        return int(cursor.advance().text)
+    return cursor.nested(type_name)

@@ -1,0 +1,134 @@
+"""The parser's view of a statement's tokens."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from cdclog.cql.parser.lexer import CqlError, Kind, Token, UnfinishedError, excerpt, tokenize
+from cdclog.cql.parser.syntax import Bound, Constant, Name, QualifiedName
+from cdclog.cql.values.bindings import Bindings
+
+T = TypeVar("T")
+
+MAX_DEPTH = 32
+
+# Only the words that would make a statement ambiguous: the servers disagree about the rest.
+_RESERVED = frozenset(
+    {"and", "apply", "begin", "delete", "from", "if", "in", "insert", "into", "not", "null"}
+    | {"primary", "select", "set", "update", "using", "where", "with"}
+)
+
+
+class Cursor:
+    def __init__(self, statement: str, bindings: Bindings | None = None) -> None:
+        self._bindings = bindings
+        self.tokens = tokenize(statement)
+        self._index = 0
+        self._depth = 0
+
+    @property
+    def token(self) -> Token:
+        return self.tokens[self._index]
+
+    def peek(self, ahead: int = 1) -> Token:
+        return self.tokens[min(self._index + ahead, len(self.tokens) - 1)]
+
+    def advance(self) -> Token:
+        token = self.tokens[self._index]
+        if token.kind is not Kind.END:
+            self._index += 1
+        return token
+
+    def sees(self, text: str, ahead: int = 0) -> bool:
+        """Whether the keyword or symbol comes next."""
+        token = self.peek(ahead) if ahead else self.tokens[self._index]
+        return token.text == text and token.kind in (Kind.WORD, Kind.SYMBOL)
+
+    def accept(self, first: str, *rest: str) -> bool:
+        """Consume the keywords or symbols if all of them come next."""
+        if not self.sees(first) or (rest and not all(self.sees(t, n) for n, t in enumerate(rest, 1))):
+            return False
+        self._index += 1 + len(rest)
+        return True
+
+    def expect(self, *texts: str) -> None:
+        for text in texts:
+            if not self.accept(text):
+                raise self.unexpected(text.upper() if text.isalpha() else repr(text))
+
+    def take(self, kind: Kind) -> Token:
+        if self.token.kind is not kind:
+            raise self.unexpected(kind.value)
+        return self.advance()
+
+    def bound(self) -> Bound | None:
+        """The value of a bind marker, if one comes next."""
+        at = self.token.at
+        if not (self.sees("?") or self.sees(":")):
+            return None
+        if self._bindings is None:
+            raise CqlError("a bind marker has no value here: write the value itself", at)
+        name = self.name().text if self.advance().text == ":" else None
+        return Bound(self._bindings.take(name, at), at)
+
+    def bound_values(self) -> list[Any]:
+        """Once the statement is parsed."""
+        if self._bindings is None:
+            return []
+        self._bindings.check_all_used()
+        return self._bindings.used
+
+    def constant(self, kind: Kind) -> Constant:
+        """An integer or a string, written out or bound."""
+        if not (bound := self.bound()):
+            return Constant(*self.take(kind))
+        pattern = r"-?[0-9]+" if kind is Kind.INTEGER else r"(?s).*"
+        if not isinstance(bound.node, str) or not re.fullmatch(pattern, bound.node):
+            raise CqlError(f"this bind marker needs {kind.value}", bound.at)
+        return Constant(kind, str(bound.node), bound.at)
+
+    def unexpected(self, wanted: str) -> CqlError:
+        token = self.token
+        if token.kind is Kind.END:
+            return UnfinishedError(f"expected {wanted}, but the statement ends", token.at)
+        return CqlError(f"expected {wanted}, found {excerpt(token.text)}", token.at)
+
+    def sees_name(self) -> bool:
+        kind, text, _ = self.token
+        return (kind is Kind.QUOTED and text != "") or (kind is Kind.WORD and text not in _RESERVED)
+
+    def name(self) -> Name:
+        if not self.sees_name():
+            raise self.unexpected("a name")
+        _, text, at = self.advance()
+        return Name(text, at)
+
+    def qualified_name(self) -> QualifiedName:
+        first = self.name()
+        if self.accept("."):
+            return QualifiedName(first.text, self.name().text, first.at)
+        return QualifiedName(None, first.text, first.at)
+
+    def separated(self, item: Callable[[Cursor], T], by: str = ",") -> list[T]:
+        items = [item(self)]
+        while self.accept(by):
+            items.append(item(self))
+        return items
+
+    def enclosed(self, opener: str, item: Callable[[Cursor], T], closer: str) -> list[T]:
+        """A bracketed, comma-separated list, which may be empty."""
+        self.expect(opener)
+        items = [] if self.sees(closer) else self.separated(item)
+        self.expect(closer)
+        return items
+
+    def nested(self, rule: Callable[[Cursor], T]) -> T:
+        """Apply a recursive rule, within the limit on nesting."""
+        if self._depth >= MAX_DEPTH:
+            raise CqlError(f"nested more than {MAX_DEPTH} levels deep", self.token.at)
+        self._depth += 1
+        result = rule(self)
+        self._depth -= 1
+        return result

@@ -1,0 +1,1 @@
+"""Table schemas, and how DDL statements change them."""

@@ -1,0 +1,1 @@
+"""CQL values: literals, JSON, binary encodings and sort order."""

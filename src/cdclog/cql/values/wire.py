@@ -1,0 +1,131 @@
+"""CQL's binary form of a value: what tokens hash, and what breaks last-write-wins ties."""
+
+from __future__ import annotations
+
+import ipaddress
+import struct
+import uuid
+from collections.abc import Iterable
+from decimal import Decimal
+
+from cdclog.cql.types import (
+    INTEGER_BYTES,
+    CqlType,
+    ListType,
+    MapType,
+    Native,
+    SetType,
+    TupleType,
+    UserType,
+    Value,
+    VectorType,
+    slot,
+)
+from cdclog.cql.values.scalars import parse_scalar
+
+SIGNED_BYTES = {**INTEGER_BYTES, "timestamp": 8, "time": 8}
+# A vector writes no length before elements of these types.
+_FIXED_WIDTH = {"boolean", "int", "bigint", "float", "double", "timestamp", "uuid", "timeuuid"}
+
+
+def serialize(value: Value, type_: CqlType) -> bytes:
+    match type_:
+        case Native():
+            return _native(value, type_.name)
+        case ListType() | SetType():
+            return _count(len(value)) + _sized(serialize(item, type_.element) for item in value)
+        case MapType():
+            pairs = ((serialize(e["key"], type_.key), serialize(e["value"], type_.value)) for e in value)
+            return _count(len(value)) + b"".join(map(_sized, pairs))
+        case VectorType():
+            items = [serialize(item, type_.element) for item in value]
+            if _is_fixed_width(type_.element):
+                return b"".join(items)
+            return b"".join(_unsigned_vint(len(item)) + item for item in items)
+        case TupleType() | UserType():
+            fields = ((value.get(slot(n)), item) for n, item in enumerate(type_.items))
+            return _sized(None if field is None else serialize(field, item) for field, item in fields)
+
+
+def deserialize(data: bytes, type_: Native) -> Value:
+    """Raises ValueError unless the bytes are exactly one value of the type."""
+    name = type_.name
+    if name == "blob":
+        return data
+    value = parse_scalar(name, _text_of(data, name))
+    if name not in ("varint", "decimal", "boolean") and len(_native(value, name)) != len(data):
+        raise ValueError(f"it has {len(data)} bytes")
+    return value
+
+
+def _text_of(data: bytes, name: str) -> str:
+    if name in ("text", "ascii"):
+        return data.decode()
+    if not data:
+        raise ValueError("it is empty")
+    match name, len(data):
+        case ("float", 4) | ("double", 8):
+            return repr(struct.unpack(f">{name[0]}", data)[0]).replace("inf", "infinity")
+        case "boolean", 1:
+            return str(data != b"\0")
+        case "uuid" | "timeuuid", 16:
+            return str(uuid.UUID(bytes=data))
+        case "inet", _:
+            return str(ipaddress.ip_address(data))
+        case "decimal", size if size > 4:
+            return f"{_text_of(data[4:], 'varint')}e{-int.from_bytes(data[:4], signed=True)}"
+        case _ if name in (*SIGNED_BYTES, "varint", "date"):
+            return str(Decimal(int.from_bytes(data, signed=name != "date")))
+    raise ValueError(f"it has {len(data)} bytes")
+
+
+def _native(value: Value, name: str) -> bytes:
+    if name in SIGNED_BYTES:
+        return int.to_bytes(value, SIGNED_BYTES[name], signed=True)
+    match name:
+        case "text" | "ascii":
+            return str.encode(value)
+        case "uuid" | "timeuuid":
+            return bytes.fromhex(value.replace("-", ""))
+        case "float" | "double":
+            return struct.pack(f">{name[0]}", value)
+        case "boolean":
+            return bytes([value])
+        case "date":
+            return int.to_bytes(value + 2**31, 4)
+        case "inet":
+            return ipaddress.ip_address(value).packed
+        case "varint":
+            return _varint(Decimal(value))
+        case "decimal":
+            sign, digits, exponent = Decimal(value).as_tuple()
+            return _count(-int(exponent)) + _varint(Decimal((sign, digits, 0)))
+        case "duration":
+            amounts = (value["months"], value["days"], value["nanoseconds"])
+            return b"".join(_unsigned_vint((amount << 1) ^ (amount >> 63)) for amount in amounts)
+    return bytes(value)
+
+
+def _varint(whole: Decimal) -> bytes:
+    number = int(whole)  # int() of text stops at 4,300 digits
+    return number.to_bytes((number if number >= 0 else ~number).bit_length() // 8 + 1, signed=True)
+
+
+def _count(number: int) -> bytes:
+    return number.to_bytes(4, signed=True)
+
+
+def _sized(items: Iterable[bytes | None]) -> bytes:
+    return b"".join(_count(-1) if item is None else _count(len(item)) + item for item in items)
+
+
+def _unsigned_vint(number: int) -> bytes:
+    extra = min(8, max(0, number.bit_length() - 1) // 7)
+    leading_ones = (0xFF00 >> extra) & 0xFF
+    return (leading_ones << (8 * extra) | number).to_bytes(extra + 1)
+
+
+def _is_fixed_width(type_: CqlType) -> bool:
+    if isinstance(type_, VectorType):
+        return _is_fixed_width(type_.element)
+    return isinstance(type_, Native) and type_.name in _FIXED_WIDTH

@@ -1,0 +1,1 @@
+"""Log rows: deltas, pre-images and post-images."""

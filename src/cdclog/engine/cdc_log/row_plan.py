@@ -1,0 +1,152 @@
+"""Decides which log rows there are and in what order, before any value is touched."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from enum import IntEnum
+
+import numpy as np
+
+from cdclog.cql.schema.model import Column, Table, Version
+from cdclog.engine.cdc_log.deltas import Deltas
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import Bools, Ints, numbers, present
+from cdclog.engine.mutation_schema import STREAM, Op, value_field
+from cdclog.engine.reconcile.batch import BOUNDS_BEFORE
+from cdclog.engine.reconcile.merge import Changes
+from cdclog.engine.reconcile.visibility import History
+
+
+class _Section(IntEnum):
+    """The order within a group. Each section is in clustering order, the static row first, then by TTL."""
+
+    PRE_IMAGES = 0
+    STATIC = 1
+    INSERTS = 2  # and every delta of a simple request, or of a real log
+    UPDATES = 3
+    ROW_DELETES = 4
+    RANGES = 5
+    PARTITION_DELETE = 6
+    POST_IMAGES = 7
+
+
+@dataclass(frozen=True)
+class Outline:
+    """An entry per log row."""
+
+    row: Ints  # a write in its group
+    key_row: Ints  # a write with its key
+    section: Ints
+    op: Ints
+    ttl: Ints
+    delta: Ints  # or -1
+    moment: Ints  # or -1
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, chosen: Ints | Bools | slice) -> Outline:
+        return Outline(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+
+def by_version(table: Table, question: Callable[[Version], bool]) -> Bools:
+    return np.array([question(version) for version in table.versions])
+
+
+def versions_with(table: Table, column: Column) -> Bools:
+    return by_version(table, lambda version: any(other.id == column.id for other in version.columns))
+
+
+def outline(history: History, deltas: Deltas, is_simple: Bools, wanted: Bools, open_bounds: bool) -> Outline:
+    """The log rows of the groups of the `wanted` writes, by stream, time and sequence number."""
+    changes, writes = history.changes, history.writes
+    parts = [*_deltas(changes, deltas, is_simple), *_bounds(changes, open_bounds), *_images(history, wanted)]
+    lines = Outline(
+        *(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Outline))
+    )
+    if not wanted.all():
+        lines = lines[wanted[lines.row]]
+
+    one_row = arrays.scattered(arrays.count_of(writes.group), writes.group, np.arange(len(writes)))
+    keys = (numbers(writes.rows[name])[one_row] for name in (STREAM, "time", "tiebreak"))
+    group_order = arrays.dense_rank(*keys, writes.partition[one_row])[writes.group[lines.row]]
+    section, within = lines.section, writes.position[lines.key_row]
+    if (is_verbatim := writes.is_verbatim[lines.row] & (lines.moment < 0)).any():
+        section = np.where(is_verbatim, _Section.INSERTS, section)
+        within = np.where(is_verbatim, numbers(writes.rows["ordinal"])[lines.key_row], within)
+    place = (group_order * len(_Section) + section) * arrays.count_of(within) + within
+    return lines[arrays.order_by(place, lines.ttl) if lines.ttl.any() else arrays.order_by(place)]
+
+
+def _lines(
+    row: Ints,
+    section: Ints | int,
+    op: Ints | int,
+    key_row: Ints | None = None,
+    ttl: Ints | int = 0,
+    delta: Ints | int = -1,
+    moment: Ints | int = -1,
+) -> Outline:
+    rest = (
+        np.broadcast_to(np.asarray(part, np.int64), len(row)) for part in (section, op, ttl, delta, moment)
+    )
+    return Outline(row, row if key_row is None else key_row, *rest)
+
+
+def _deltas(changes: Changes, deltas: Deltas, is_simple: Bools) -> list[Outline]:
+    writes, deletes = changes.writes, changes.row_deletes
+    section = np.select(
+        [writes.is_static[deltas.row], deltas.is_insert | is_simple[writes.request[deltas.row]]],
+        [_Section.STATIC, _Section.INSERTS],
+        _Section.UPDATES,
+    )
+    op = np.where(deltas.is_insert, Op.INSERT, Op.UPDATE)
+    delete_section = np.where(is_simple[writes.request[deletes]], _Section.INSERTS, _Section.ROW_DELETES)
+    return [
+        _lines(deltas.row, section, op, ttl=deltas.ttl, delta=np.arange(len(op))),
+        _lines(deletes, delete_section, Op.ROW_DELETE),
+        _lines(changes.partition_deletes, _Section.PARTITION_DELETE, Op.PARTITION_DELETE),
+    ]
+
+
+def _bounds(changes: Changes, open_bounds: bool) -> list[Outline]:
+    writes, ranges = changes.writes, changes.ranges
+    if not len(ranges.row):
+        return []
+    has_prefix = present(writes.rows[value_field(writes.table.current.clustering_key[0])])
+    # A range with neither bound must still be seen.
+    shows_both = open_bounds | ~(has_prefix[ranges.start] | has_prefix[ranges.end])
+    sides = (
+        (ranges.start, Op.START_INCLUSIVE, Op.START_EXCLUSIVE),
+        (ranges.end, Op.END_EXCLUSIVE, Op.END_INCLUSIVE),
+    )
+    return [
+        _lines(
+            ranges.row,
+            _Section.RANGES,
+            np.where(np.isin(writes.op[bound], BOUNDS_BEFORE), before, after),
+            bound,
+        )[shows_both | has_prefix[bound]]
+        for bound, before, after in sides
+    ]
+
+
+def _images(history: History, wanted: Bools) -> list[Outline]:
+    table, steps = history.writes.table, history.steps
+    version = history.writes.version[steps.row]
+    before = wanted[steps.row] & by_version(table, lambda v: v.cdc.preimage != "false")[version]
+    after = wanted[steps.row] & by_version(table, lambda v: v.cdc.postimage)[version] & steps.is_written
+    if before.any():
+        exists = history.markers.totals(2 * len(steps))[0::2] > 0
+        for column, lifetimes in history.columns:
+            is_live = lifetimes.totals(2 * len(steps))[0::2] > 0
+            exists |= is_live & versions_with(table, column.source.column)[version]
+        before &= exists
+    if after.any():
+        after &= history.last_delete[1::2] != steps.group
+    pre, post = np.flatnonzero(before), np.flatnonzero(after)
+    return [
+        _lines(steps.row[pre], _Section.PRE_IMAGES, Op.PRE_IMAGE, moment=2 * pre),
+        _lines(steps.row[post], _Section.POST_IMAGES, Op.POST_IMAGE, moment=2 * post + 1),
+    ]

@@ -1,0 +1,1 @@
+"""Row-level change events, with before and after images."""

@@ -1,0 +1,108 @@
+"""From a table's writes to change events: one for each base row that a group changes.
+
+Every function takes one epoch's writes, sorted by token and start, with the token as their stream.
+The static row counts as a row of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from cdclog.cql.schema.model import Column, Table, Version
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import Ints
+from cdclog.engine.events.event_plan import Kind, Plot, Story, stories
+from cdclog.engine.events.images import Images, RowImages
+from cdclog.engine.mutation_schema import value_field
+from cdclog.engine.reconcile.chunking import CHUNK_ROWS
+
+_PAGE_EVENTS = 8192
+_PAGE_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class RowEvents:
+    """Some events, with each row's in time order."""
+
+    view: Version
+    kind: Ints
+    time: Ints
+    key: dict[str, pa.Array]
+    before: Images
+    after: Images
+
+
+def changes(
+    table: Table,
+    batches: Iterable[pa.RecordBatch],
+    view: Version,
+    sent: int = 0,
+    truncated: bool = False,
+    chunk_rows: int = CHUNK_ROWS,
+) -> Iterator[RowEvents]:
+    """What brings a consumer up to date that has the events of the runs up to `sent`.
+
+    If the epoch was `truncated`, a delete of each remaining row follows.
+    """
+    for story in stories(table, batches, sent, truncated, chunk_rows):
+        rows = RowImages(story.history, view)
+        yield from _pages(story, rows, story.due(rows))
+        if truncated and story.is_final:
+            yield from _pages(story, rows, story.ending(rows, Kind.DELETE))
+
+
+def between(table: Table, batches: Iterable[pa.RecordBatch], since: int, until: int) -> Iterator[RowEvents]:
+    """The events from one time on, and before another."""
+    for story in stories(table, batches, 0, False, CHUNK_ROWS):
+        rows = RowImages(story.history, table.current)
+        plot = story.due(rows)
+        time = story.time_of_group[plot.group]
+        yield from _pages(story, rows, plot[(time >= since) & (time < until)])
+
+
+def reshaped(
+    table: Table, batches: Iterable[pa.RecordBatch], old: Version, new: Version, chunk_rows: int = CHUNK_ROWS
+) -> Iterator[RowEvents]:
+    """What turns the rows that a consumer holds in the old columns into rows in the new ones."""
+    for story in stories(table, batches, 0, True, chunk_rows):
+        if story.is_final:
+            was, now = RowImages(story.history, old), RowImages(story.history, new)
+            gone, kept = story.ending(was, Kind.DELETE), story.ending(now, Kind.READ)
+            if _key(old) == _key(new):
+                gone = gone[~np.isin(gone.position, kept.position)]
+            yield from _pages(story, was, gone)
+            yield from _pages(story, now, kept)
+
+
+def needs_reshaping(old: Version, new: Version) -> bool:
+    """Not for an added column, which reads as null where it is missing."""
+    return not set(map(_shape, old.columns)) <= set(map(_shape, new.columns))
+
+
+def _shape(column: Column) -> tuple[object, ...]:
+    return column.id, column.name, column.type
+
+
+def _key(view: Version) -> list[tuple[object, ...]]:
+    return [_shape(column) for column in view.columns if column.is_key]
+
+
+def _pages(story: Story, rows: RowImages, plot: Plot) -> Iterator[RowEvents]:
+    if not len(plot):
+        return
+    keys = {c.name: story.given.rows[value_field(c)] for c in rows.view.columns if c.is_key}
+    key_size = sum(values.nbytes for values in keys.values()) // len(story.given)
+    size = np.cumsum(rows.sizes[plot.before] + rows.sizes[plot.after] + key_size)
+    is_first = arrays.run_starts(size // _PAGE_BYTES, np.arange(len(plot)) // _PAGE_EVENTS)
+    starts = np.flatnonzero(is_first).tolist()
+    for part in map(slice, starts, [*starts[1:], len(plot)]):
+        page = plot[part]
+        time = story.time_of_group[page.group]
+        key = {name: values.take(story.row_at[page.position]) for name, values in keys.items()}
+        yield RowEvents(
+            rows.view, page.kind, time, key, rows.images(page.before, time), rows.images(page.after, time)
+        )

@@ -1,0 +1,137 @@
+"""Gives writes their token and their digest.
+
+The digest stands in for the random bits of `cdc$time` and of list keys, and tells a repeated write from
+a new one. It depends on what a write does, not on how it was spelled, nor on columns or fields added
+later. Changing it changes the storage format.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cdclog.cql.schema.model import Column, Table
+from cdclog.cql.types import ListType, is_multi_cell
+from cdclog.engine.columnar import arrays, uuids
+from cdclog.engine.columnar.arrays import Ints, Words, numbers, present
+from cdclog.engine.mutation_schema import deleted_field, removed_field, value_field
+from cdclog.engine.ring.tokens import mixed, partition_keys, tokens
+
+# A reader leaves off the last six bytes of the list keys that it makes up.
+UNFINISHED_KEY_LENGTH = 24
+
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+
+
+def placed(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Fill in token, partition and epoch."""
+    key = table.current.partition_key
+    partition = partition_keys([rows[value_field(column)] for column in key], [column.type for column in key])
+    epochs = np.array([version.epoch for version in table.versions], np.int32)
+    return _filled(
+        rows, {"token": tokens(partition), "partition": partition, "epoch": epochs[numbers(rows["version"])]}
+    )
+
+
+def identified(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Fill in token, partition, epoch, start and tiebreak. The batch must hold whole statements."""
+    rows = placed(table, rows)
+    statement = numbers(rows["statement"])
+    if (statement[1:] > statement[:-1]).all():
+        request = np.arange(len(rows))
+    else:
+        request = arrays.dense_rank(statement, numbers(rows["partition"].dictionary_encode().indices))
+
+    digest = np.zeros(arrays.count_of(request), np.uint64)
+    np.add.at(digest, request, _row_digests(table, rows, numbers(rows["epoch"])))
+    # The top two bits become the UUID's variant.
+    tiebreak = (mixed(digest) >> np.uint64(2) | np.uint64(1 << 63)).view(np.int64)[request]
+
+    filled = {
+        "start": arrays.lowest(len(digest), request, numbers(rows["time"]))[request],
+        "tiebreak": tiebreak,
+    }
+    for column in table.all_columns:
+        if isinstance(column.type, ListType) and is_multi_cell(column.type):
+            filled[value_field(column)] = _with_finished_keys(rows[value_field(column)], tiebreak)
+    return _filled(rows, filled)
+
+
+def _filled(rows: pa.RecordBatch, fields: dict[str, Any]) -> pa.RecordBatch:
+    return pa.record_batch(
+        [fields[name] if name in fields else rows[name] for name in rows.schema.names], rows.schema
+    )
+
+
+def _row_digests(table: Table, rows: pa.RecordBatch, epoch: Ints) -> Words:
+    total = mixed(epoch.astype(np.uint64) + _salt(table.full_name))
+    for name in ("time", "op", "ttl", "deferred", "origin"):
+        total += _labelled(rows[name], name)
+    for column in table.all_columns:
+        for label, name in _fields(column).items():
+            total += _labelled(rows[name], f"{label} {column.first_name}", not is_multi_cell(column.type))
+    return mixed(total)
+
+
+def _fields(column: Column) -> dict[str, str]:
+    fields = {"value": value_field(column)}
+    if not column.is_key:
+        fields["deleted"] = deleted_field(column)
+    if is_multi_cell(column.type):
+        fields["removed"] = removed_field(column)
+    return fields
+
+
+def _salt(label: str) -> np.uint64:
+    return np.uint64(int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest()))
+
+
+def _labelled(values: pa.Array, label: str, ordered: bool = True) -> Words:
+    """Zero for null, so that a column or field adds nothing until it is written."""
+    if values.null_count == len(values):
+        return np.zeros(len(values), np.uint64)
+    return mixed(_digests(values, ordered) + _salt(label)) * present(values)
+
+
+def _digests(values: pa.Array, ordered: bool = True) -> Words:
+    type_ = values.type
+    if pa.types.is_struct(type_):
+        fields = [_labelled(field, str(n)) for n, field in enumerate(values.flatten())]
+        return np.asarray(np.sum(fields, axis=0, dtype=np.uint64))
+    if pa.types.is_list(type_):
+        counts, items = arrays.unnest(values)
+        return _sums(counts, _digests(items), arrays.expand(counts)[1] * ordered)
+    if pa.types.is_string(type_) or pa.types.is_binary(type_):
+        offsets, data = arrays.raw_bytes(values)
+        lengths = np.diff(offsets)
+        counts = (lengths + 7) // 8
+        owners, nth = arrays.expand(counts)
+        surplus_bits = np.maximum(8 * (nth + 1) - lengths[owners], 0).astype(np.uint64) * np.uint64(8)
+        words = arrays.words_at(data)[offsets[owners] + 8 * nth] << surplus_bits
+        return _sums(counts, words, nth) + lengths.view(np.uint64)
+    if pa.types.is_floating(type_):
+        return np.asarray(values.fill_null(0), np.float64).view(np.uint64)
+    return numbers(values.cast(pa.int64())).view(np.uint64)
+
+
+def _sums(counts: Ints, items: Words, places: Ints) -> Words:
+    salted = mixed(mixed(items) + (places + 1).view(np.uint64) * _STEP)
+    running = np.concatenate((np.zeros(1, np.uint64), np.cumsum(salted, dtype=np.uint64)))
+    return np.diff(running[arrays.offsets_of(counts)])
+
+
+def _with_finished_keys(lists: pa.Array, tiebreak: Ints) -> pa.Array:
+    counts, entries = arrays.unnest(lists)
+    keys, values = entries.flatten()
+    endings = arrays.binary(
+        uuids.hex_digits(uuids.tail_bytes(np.repeat(tiebreak, counts))[:, 2:]), pa.string()
+    )
+    is_unfinished = pc.equal(pc.binary_length(keys), UNFINISHED_KEY_LENGTH)
+    keys = pc.if_else(is_unfinished, pc.binary_join_element_wise(keys, endings, ""), keys)
+    return arrays.nest(
+        counts, arrays.struct([keys, values], present(entries), entries.type), present(lists), lists.type
+    )

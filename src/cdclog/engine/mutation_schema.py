@@ -1,0 +1,129 @@
+"""The one form of a write, which every reader produces and the warehouse keeps.
+
+A row says what one statement does to one base row, much as a delta row does, but before the statements
+of a request are merged and split. Columns are named by id, so renaming or dropping one moves no data.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+import pyarrow as pa
+
+from cdclog.cql.schema.model import Column, Table
+from cdclog.cql.types import (
+    CqlType,
+    ListType,
+    MapType,
+    Native,
+    SetType,
+    TupleType,
+    UserType,
+    VectorType,
+    element_key_type,
+    is_multi_cell,
+    logged_type,
+    slot,
+)
+
+
+class Op(IntEnum):
+    """The values of `cdc$operation`, then three that only writes have."""
+
+    PRE_IMAGE = 0
+    UPDATE = 1
+    INSERT = 2
+    ROW_DELETE = 3
+    PARTITION_DELETE = 4
+    START_INCLUSIVE = 5
+    START_EXCLUSIVE = 6
+    END_INCLUSIVE = 7
+    END_EXCLUSIVE = 8
+    POST_IMAGE = 9
+    CONDITION = 10  # the request applies only if `deferred` holds
+    LIST_EDIT = 11  # changes the list elements that `deferred` picks by position or by value
+    HORIZON = 12  # the partition's history up to `time` has been folded into settled rows
+
+
+class Origin(IntEnum):
+    """Where a write comes from, if not from a statement or a row."""
+
+    LOG = 1  # a real log's delta row, which keeps its stream, its time and its place in its group
+    EXPIRY = 2  # the same, and a delete that per-row expiry made: the log shows its operation as negative
+    SNAPSHOT = 3  # the table's earlier contents, which are state and never logged
+
+
+HEADER = pa.schema(
+    {
+        "token": pa.int64(),
+        "partition": pa.binary(),  # the serialised partition key
+        "epoch": pa.int32(),
+        "start": pa.int64(),  # the least `time` of the request's rows in this partition
+        "tiebreak": pa.int64(),  # orders requests within a microsecond: their digest, or a real log's bits
+        "run": pa.int32(),
+        "statement": pa.int64(),  # the request's number in its run
+        "line": pa.int64(),
+        "ordinal": pa.int32(),  # the row's number in its request; a range's end follows its start
+        "version": pa.int32(),
+        "settled": pa.bool_(),  # state without history, which is never logged
+        "time": pa.int64(),  # the timestamp as logged: a collection's tombstone lies 1 microsecond earlier
+        "op": pa.int32(),
+        "ttl": pa.int32(),  # 0 for none
+        "deferred": pa.string(),
+        "origin": pa.int32(),
+        "stream_id": pa.binary(),  # as a real log gave it
+    }
+)
+# Added on the way into the engine: rows with one value of it are computed together.
+STREAM = "stream"
+
+_NATIVE = {
+    **dict.fromkeys(("tinyint", "smallint", "int", "date"), pa.int32()),
+    **dict.fromkeys(("bigint", "counter", "time", "timestamp"), pa.int64()),
+    **dict.fromkeys(("ascii", "text", "uuid", "timeuuid", "inet", "varint", "decimal"), pa.string()),
+    "blob": pa.binary(),
+    "boolean": pa.bool_(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "duration": pa.struct({"months": pa.int32(), "days": pa.int32(), "nanoseconds": pa.int64()}),
+}
+
+
+def list_of(item: pa.DataType) -> pa.DataType:
+    return pa.list_(pa.field("element", item))
+
+
+def plain_type(type_: CqlType) -> pa.DataType:
+    """The Arrow type that holds values as `cql.types` describes them."""
+    match type_:
+        case Native():
+            return _NATIVE[type_.name]
+        case ListType() | SetType() | VectorType():
+            return list_of(plain_type(type_.element))
+        case MapType():
+            return list_of(pa.struct({"key": plain_type(type_.key), "value": plain_type(type_.value)}))
+        case TupleType() | UserType():
+            return pa.struct({slot(n): plain_type(item) for n, item in enumerate(type_.items)})
+
+
+def value_field(column: Column) -> str:
+    return f"value_{column.id}"
+
+
+def deleted_field(column: Column) -> str:
+    return f"deleted_{column.id}"
+
+
+def removed_field(column: Column) -> str:
+    return f"removed_{column.id}"
+
+
+def writes_schema(table: Table) -> pa.Schema:
+    fields = list(HEADER)
+    for column in table.all_columns:
+        fields.append(pa.field(value_field(column), plain_type(logged_type(column.type))))
+        if not column.is_key:
+            fields.append(pa.field(deleted_field(column), pa.bool_()))
+        if is_multi_cell(column.type):
+            fields.append(pa.field(removed_field(column), list_of(plain_type(element_key_type(column.type)))))
+    return pa.schema(fields)

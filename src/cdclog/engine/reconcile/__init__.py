@@ -1,0 +1,1 @@
+"""Last-write-wins reconciliation of cells and tombstones."""

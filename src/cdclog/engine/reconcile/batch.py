@@ -1,0 +1,119 @@
+"""A chunk of writes, with the integer coordinates that the rest of the engine works in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cdclog.cql.schema.model import Table
+from cdclog.cql.values.sort_keys import AFTER, AT, BEFORE
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import Bools, Ints, dense_rank, numbers, present
+from cdclog.engine.columnar.encoding import inverted, sort_keys
+from cdclog.engine.mutation_schema import Op, Origin, value_field
+from cdclog.times import FOREVER, SECOND
+
+BOUNDS_BEFORE = (Op.START_INCLUSIVE, Op.END_EXCLUSIVE)
+BOUNDS_AFTER = (Op.START_EXCLUSIVE, Op.END_INCLUSIVE)
+
+
+@dataclass(frozen=True)
+class Writes:
+    """Each array has an entry per row. The first four are dense ranks, and keep partitions apart."""
+
+    table: Table
+    rows: pa.RecordBatch
+    partition: Ints  # in token order
+    position: Ints  # a base row or a range bound, in clustering order, after the static row
+    request: Ints  # a partition write, in log order
+    group: Ints  # the part of a request with one timestamp, in log order
+    time: Ints
+    op: Ints
+    ttl: Ints
+    version: Ints
+    repeats: pa.RecordBatch  # one row of each delivery that was left out as a duplicate
+
+    @classmethod
+    def of(cls, table: Table, rows: pa.RecordBatch) -> Writes:
+        codes = numbers(rows["partition"].dictionary_encode().indices)
+        partition = dense_rank(numbers(rows["token"]), codes, numbers(rows["epoch"]))
+        start, time, tiebreak = (numbers(rows[name]) for name in ("start", "time", "tiebreak"))
+        request = dense_rank(partition, start, tiebreak)
+        group = request if np.array_equal(start, time) else dense_rank(partition, time, tiebreak)
+        position = arrays.rank_of(
+            arrays.joined(arrays.binary(arrays.big_endian(partition, 4)), position_keys(table, rows))
+        )
+
+        delivery = numbers(rows["run"]) << 36 | numbers(rows["statement"])
+        is_first = delivery == arrays.lowest(len(rows), request, delivery)[request]
+        repeated = np.flatnonzero(~is_first)
+        _, once = np.unique(dense_rank(request[repeated], delivery[repeated]), return_index=True)
+
+        # In this order, most later sorts find their input sorted already.
+        kept = np.flatnonzero(is_first)
+        kept = kept[arrays.order_by(position[kept] * len(rows) + group[kept])]
+        first = rows.take(kept)
+        coordinates = (partition[kept], position[kept], request[kept], group[kept])
+        time, op, ttl, version = (numbers(first[name]) for name in ("time", "op", "ttl", "version"))
+        return cls(table, first, *coordinates, time, op, ttl, version, rows.take(repeated[once]))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def span(self) -> int:
+        """More than any rank, so that `a * span + b` sorts by a and then by b."""
+        return max(map(arrays.count_of, (self.position, self.request, self.group))) + 1
+
+    def with_op(self, *ops: Op) -> Ints:
+        return np.flatnonzero(np.isin(self.op, ops))
+
+    @cached_property
+    def writes_cells(self) -> Bools:
+        return np.isin(self.op, (Op.UPDATE, Op.INSERT))
+
+    @cached_property
+    def origin(self) -> Ints:
+        return numbers(self.rows["origin"])
+
+    @cached_property
+    def is_verbatim(self) -> Bools:
+        """Whether a row is a delta of a real log, which is to be logged as it is."""
+        return present(self.rows["stream_id"])
+
+    @cached_property
+    def is_static(self) -> Bools:
+        """Whether a row that addresses a base row addresses the static one."""
+        if clustering_key := self.table.current.clustering_key:
+            return ~present(self.rows[value_field(clustering_key[0])])
+        return np.zeros(len(self), bool)
+
+    @cached_property
+    def expiry(self) -> Ints:
+        return np.where(self.ttl > 0, self.time + self.ttl * SECOND, FOREVER)
+
+
+def is_logged(table: Table, rows: pa.RecordBatch) -> Bools:
+    by_version = np.array([table.is_logged(number) for number in range(len(table.versions))])
+    return np.asarray(by_version[numbers(rows["version"])] & (numbers(rows["origin"]) != Origin.SNAPSHOT))
+
+
+def position_keys(table: Table, rows: pa.RecordBatch) -> pa.Array:
+    """`cql.ordering.position` of each row. The static row's key is empty."""
+    op = numbers(rows["op"])
+    components = []
+    for column in table.current.clustering_key:
+        values = rows[value_field(column)]
+        keys = sort_keys(values, column.type)
+        components.append(
+            pc.if_else(
+                values.is_valid(), arrays.joined(AT, inverted(keys) if column.descending else keys), None
+            )
+        )
+    is_row = present(components[0]) if components else np.zeros(len(rows), bool)
+    sides = np.select([np.isin(op, BOUNDS_BEFORE), np.isin(op, BOUNDS_AFTER), is_row], [0, 1, 2], 3)
+    return arrays.joined(*components, pa.array([BEFORE, AFTER, AT, b""]).take(sides))

@@ -1,0 +1,196 @@
+"""Takes columns apart into cells, and builds columns from chosen cells.
+
+The engine sees a cell only as indexes. An atomic value, a row marker, a collection's element and a user
+type's field are all alike to it; what differs between them is here.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cdclog.cql.schema.model import Column
+from cdclog.cql.types import MapType, UserType, Value, element_key_type, is_multi_cell, logged_type
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints, numbers, present
+from cdclog.engine.columnar.encoding import serialized, sort_keys
+from cdclog.engine.mutation_schema import Op, deleted_field, removed_field, value_field
+from cdclog.engine.reconcile.batch import Writes
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Versions of cells, live or dead."""
+
+    row: Ints  # the write that made it
+    place: Ints  # which cell of the table it is: by base row, then by element
+    live: Bools
+    source: Ints  # where its column keeps its key and value
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, chosen: Ints | Bools) -> Cells:
+        return Cells(self.row[chosen], self.place[chosen], self.live[chosen], self.source[chosen])
+
+
+def markers(writes: Writes) -> Cells:
+    rows = writes.with_op(Op.INSERT)
+    return Cells(rows, writes.position[rows], np.ones(len(rows), bool), rows)
+
+
+class CellColumn(ABC):
+    cells: Cells
+    wipes: Ints = NO_INDEXES  # the writes that carry a tombstone for the whole collection
+
+    def __init__(self, column: Column, writes: Writes) -> None:
+        self.column = column
+        self.is_multi_cell = is_multi_cell(column.type)
+        self._values = writes.rows[value_field(column)]
+        self._is_deleted = present(writes.rows[deleted_field(column)])
+        self.cells = self._explode(writes)
+        if self.is_multi_cell:
+            self.wipes = np.flatnonzero(self._is_deleted)
+
+    @abstractmethod
+    def _explode(self, writes: Writes) -> Cells: ...
+
+    @abstractmethod
+    def value_ranks(self, live: Cells) -> Ints:
+        """Ranks by serialised value, which settle the last kind of tie between versions of a cell."""
+
+    @abstractmethod
+    def gather(self, live: Cells, owners: Ints, size: int, touched: Bools | None = None) -> pa.Array:
+        """A value for each of `size` owners from its cells, which come in the order of their places.
+
+        An owner without cells gets null, except that a `touched` user type gets null fields.
+        """
+
+    @abstractmethod
+    def entries(self, cells: Cells) -> list[tuple[Value, Value]]:
+        """Each cell's key and value as Python data."""
+
+    def sizes(self, live: Cells) -> Ints:
+        """Roughly how many bytes each cell takes in the output."""
+        return np.full(len(live), 16 + self._values.nbytes // max(len(self.cells), 1))
+
+
+class AtomicColumn(CellColumn):
+    def _explode(self, writes: Writes) -> Cells:
+        has_value = present(self._values)
+        rows = np.flatnonzero(has_value | self._is_deleted)
+        return Cells(rows, writes.position[rows], has_value[rows], rows)
+
+    def value_ranks(self, live: Cells) -> Ints:
+        return arrays.rank_of(serialized(self._values.take(live.source), self.column.type))
+
+    def gather(self, live: Cells, owners: Ints, size: int, touched: Bools | None = None) -> pa.Array:
+        return arrays.take(self._values, arrays.scattered(size, owners, live.source))
+
+    def entries(self, cells: Cells) -> list[tuple[Value, Value]]:
+        return [(None, value) for value in self._values.take(cells.source).to_pylist()]
+
+    def sizes(self, live: Cells) -> Ints:
+        if self._values.type in (pa.string(), pa.binary()):
+            return numbers(pc.binary_length(self._values))[live.source]
+        return super().sizes(live)
+
+
+class MultiCellColumn(CellColumn):
+    """`_keys` holds the key of every cell: the live ones, then the removed ones."""
+
+    _keys: pa.Array
+
+    def _with_removed(self, writes: Writes, live_rows: Ints, live_keys: pa.Array) -> Cells:
+        removed = writes.rows[removed_field(self.column)]
+        counts, dead_keys = arrays.unnest(removed)
+        self._removed_type = removed.type
+        self._keys = pa.concat_arrays([live_keys, dead_keys])
+        rows = np.concatenate((live_rows, arrays.expand(counts)[0]))
+        element = arrays.rank_of(sort_keys(self._keys, element_key_type(self.column.type)))
+        source = np.arange(len(rows))
+        cells = Cells(
+            rows, arrays.dense_rank(writes.position[rows], element), source < len(live_rows), source
+        )
+        return cells[writes.writes_cells[rows]]
+
+    def gather_removed(self, dead: Cells, owners: Ints, size: int) -> pa.Array:
+        return _lists(self._keys, dead, owners, size, self._removed_type)
+
+
+class CollectionColumn(MultiCellColumn):
+    def _explode(self, writes: Writes) -> Cells:
+        counts, self._items = arrays.unnest(self._values)
+        self._type = logged_type(self.column.type)
+        keys = self._items.field("key") if isinstance(self._type, MapType) else self._items
+        return self._with_removed(writes, arrays.expand(counts)[0], keys)
+
+    def value_ranks(self, live: Cells) -> Ints:
+        if not isinstance(self._type, MapType):
+            return np.zeros(len(live), np.int64)
+        return arrays.rank_of(serialized(self._items.field("value").take(live.source), self._type.value))
+
+    def gather(self, live: Cells, owners: Ints, size: int, touched: Bools | None = None) -> pa.Array:
+        return _lists(self._items, live, owners, size, self._values.type)
+
+    def entries(self, cells: Cells) -> list[tuple[Value, Value]]:
+        keys = self._keys.take(cells.source).to_pylist()
+        if not isinstance(self._type, MapType):
+            return [(key, key) for key in keys]
+        values = arrays.take(self._items.field("value"), np.where(cells.live, cells.source, -1))
+        return list(zip(keys, values.to_pylist(), strict=True))
+
+
+class UserTypeColumn(MultiCellColumn):
+    def _explode(self, writes: Writes) -> Cells:
+        assert isinstance(self.column.type, UserType)
+        self._types = self.column.type.items
+        self._fields = self._values.flatten()
+        indexes, rows = np.nonzero([present(field) for field in self._fields])
+        return self._with_removed(writes, rows, pa.array(indexes, pa.int32()))
+
+    def _by_field(self, cells: Cells) -> list[Ints]:
+        indexes = numbers(self._keys)[cells.source]
+        return [np.flatnonzero((indexes == n) & cells.live) for n in range(len(self._fields))]
+
+    def value_ranks(self, live: Cells) -> Ints:
+        ranks = np.zeros(len(live), np.int64)
+        for field, type_, own in zip(self._fields, self._types, self._by_field(live), strict=True):
+            ranks[own] = arrays.rank_of(serialized(field.take(live.row[own]), type_))
+        return ranks
+
+    def gather(self, live: Cells, owners: Ints, size: int, touched: Bools | None = None) -> pa.Array:
+        fields = [
+            arrays.take(field, arrays.scattered(size, owners[own], live.row[own]))
+            for field, own in zip(self._fields, self._by_field(live), strict=True)
+        ]
+        valid = arrays.marked(size, owners)
+        return arrays.struct(fields, valid if touched is None else valid | touched, self._values.type)
+
+    def entries(self, cells: Cells) -> list[tuple[Value, Value]]:
+        indexes = self._keys.take(cells.source).to_pylist()
+        return [(n, self._fields[n][row].as_py()) for n, row in zip(indexes, cells.row.tolist(), strict=True)]
+
+
+def _lists(items: pa.Array, cells: Cells, owners: Ints, size: int, type_: pa.DataType) -> pa.Array:
+    counts = np.bincount(owners, minlength=size)
+    return arrays.nest(counts, items.take(cells.source[arrays.order_by(owners)]), counts > 0, type_)
+
+
+def cell_column(column: Column, writes: Writes) -> CellColumn:
+    if not is_multi_cell(column.type):
+        return AtomicColumn(column, writes)
+    return (UserTypeColumn if isinstance(column.type, UserType) else CollectionColumn)(column, writes)
+
+
+def strengths(writes: Writes, cells: Cells, column: CellColumn | None) -> Ints:
+    """Last write wins: of two versions of a cell, the one with the higher rank. No column means markers."""
+    value = np.zeros(len(cells), np.int64)
+    if column:
+        value[cells.live] = column.value_ranks(cells[cells.live])
+    # At one timestamp, the longer TTL is the later expiry, and any TTL beats none.
+    return arrays.dense_rank(writes.time[cells.row], ~cells.live, writes.ttl[cells.row] * cells.live, value)

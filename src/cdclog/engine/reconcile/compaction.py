@@ -1,0 +1,38 @@
+"""Folds history into state: the same form of a write, holding only the cells that are still alive."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from cdclog.engine.columnar import arrays
+from cdclog.engine.mutation_schema import HEADER, STREAM, Op, value_field
+from cdclog.engine.reconcile.visibility import History
+
+
+def settled_rows(history: History) -> pa.RecordBatch:
+    """Rows that stand for the whole history to any write with a later timestamp."""
+    writes = history.writes
+    last_time = arrays.highest(writes.span, writes.partition, writes.time)[writes.partition]
+    markers = history.survivors(history.markers, last_time)
+    survivors = [
+        (column.source, history.survivors(lifetimes, last_time)) for column, lifetimes in history.columns
+    ]
+
+    rows = np.flatnonzero(arrays.marked(len(writes), markers.row, *(cells.row for _, cells in survivors)))
+    owner = arrays.scattered(len(writes), rows, np.arange(len(rows)))
+    keys = [value_field(column) for column in writes.table.all_columns if column.is_key]
+    kept = writes.rows.select([*HEADER.names, *keys, STREAM]).take(rows)
+    filled = {
+        **dict(zip(kept.column_names, kept.columns, strict=True)),
+        **{
+            value_field(source.column): source.gather(cells, owner[cells.row], len(rows))
+            for source, cells in survivors
+        },
+        "op": np.where(arrays.marked(len(rows), owner[markers.row]), Op.INSERT, Op.UPDATE).astype(np.int32),
+        "settled": np.ones(len(rows), bool),
+    }
+    schema = writes.rows.schema
+    return pa.record_batch(
+        [filled.get(field.name, pa.nulls(len(rows), field.type)) for field in schema], schema
+    )

@@ -1,0 +1,79 @@
+"""The parts of a write that cannot be decided without reading the row. They are stored as JSON."""
+
+from __future__ import annotations
+
+import json
+import operator
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from cdclog.cql.types import CqlType, ListType, MapType, SetType, UserType, Value, slot
+from cdclog.cql.values.sort_keys import sort_key
+
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def comparable(value: Value, type_: CqlType) -> str | None:
+    """Text that sorts as the value does."""
+    return None if value is None else sort_key(value, type_).hex()
+
+
+@dataclass(frozen=True)
+class _Deferred:
+    def to_json(self) -> str:
+        return json.dumps({name: value for name, value in asdict(self).items() if value is not None})
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return cls(**json.loads(text))
+
+
+@dataclass(frozen=True)
+class ListEdit(_Deferred):
+    """Sets or removes the element at `index`; without one, removes every element equal to a given value.
+
+    The values are in the row's own value column.
+    """
+
+    column: int
+    index: int | None = None
+
+
+@dataclass(frozen=True)
+class Test(_Deferred):
+    """One condition of an IF. Without a column, the operator is "exists" or "not exists"."""
+
+    operator: str
+    column: int | None = None
+    operands: list[str | None] | None = None
+    index: int | None = None  # of a list's element or a user type's field
+    key: str | None = None  # of a map's entry
+
+    def holds_for(self, value: Value, type_: CqlType) -> bool:
+        value, type_ = self._part(value, type_)
+        operands = self.operands or []
+        if self.operator.startswith("contains"):
+            return operands[0] in self._members(value or [], type_)
+        found = comparable(value, type_)
+        if self.operator in _ORDERINGS:
+            return found is not None and bool(_ORDERINGS[self.operator](found, operands[0] or ""))
+        return (found in operands) != (self.operator == "!=")
+
+    def _part(self, value: Value, type_: CqlType) -> tuple[Value, CqlType]:
+        match type_:
+            case ListType() if self.index is not None:
+                return value[self.index] if self.index < len(value or []) else None, type_.element
+            case UserType() if self.index is not None:
+                return (value or {}).get(slot(self.index)), type_.items[self.index]
+            case MapType() if self.key is not None:
+                matches = (e["value"] for e in value or [] if comparable(e["key"], type_.key) == self.key)
+                return next(matches, None), type_.value
+        return value, type_
+
+    def _members(self, items: list[Value], type_: CqlType) -> list[str | None]:
+        if isinstance(type_, ListType | SetType):
+            return [comparable(item, type_.element) for item in items]
+        assert isinstance(type_, MapType)
+        if self.operator == "contains key":
+            return [comparable(entry["key"], type_.key) for entry in items]
+        return [comparable(entry["value"], type_.value) for entry in items]

@@ -1,0 +1,242 @@
+"""Decides conditional writes and list edits against the row as it stood just before them.
+
+Each decision can change the next, so this is the engine's one sequential part. It visits only the base
+rows that such writes read; every other row passes it by.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cdclog.cql.schema.model import Column
+from cdclog.cql.types import (
+    ListType,
+    MapType,
+    UserType,
+    Value,
+    element_key_type,
+    is_multi_cell,
+    logged_type,
+    slot,
+)
+from cdclog.cql.values.wire import serialize
+from cdclog.engine.columnar import arrays
+from cdclog.engine.mutation_schema import Op, removed_field, value_field
+from cdclog.engine.reconcile.batch import Writes
+from cdclog.engine.reconcile.conditions import ListEdit, Test, comparable
+from cdclog.engine.reconcile.merge import Changes
+from cdclog.times import BEGINNING
+
+_MARKER = -1  # in place of a column id
+
+
+class _Version(NamedTuple):
+    row: int
+    key: Value
+    value: Value
+    live: bool
+
+
+class _RefusedError(Exception):
+    """The database would have answered this request with an error."""
+
+
+@dataclass
+class _BaseRow:
+    deleted_up_to: int = BEGINNING
+    wiped_before: dict[int, int] = field(default_factory=dict)
+    cells: defaultdict[int, dict[str | None, _Version]] = field(default_factory=lambda: defaultdict(dict))
+
+
+def resolved(writes: Writes) -> tuple[Writes, dict[int, str]]:
+    """The writes with nothing deferred, and why the database would refuse some, by a row of each."""
+    deferred = writes.with_op(Op.CONDITION, Op.LIST_EDIT)
+    if not len(deferred):
+        return writes, {}
+    resolver = _Resolver(writes, deferred)
+    resolver.run()
+    is_dropped = np.isin(writes.request, list(resolver.unapplied)) | arrays.marked(len(writes), deferred)
+    added = pa.RecordBatch.from_pylist(resolver.edits, writes.rows.schema)
+    return Writes.of(
+        writes.table, pa.concat_batches([writes.rows.filter(~is_dropped), added])
+    ), resolver.refusals
+
+
+class _Resolver:
+    def __init__(self, writes: Writes, deferred: arrays.Ints) -> None:
+        self.writes = writes
+        self.unapplied: set[int] = set()
+        self.refusals: dict[int, str] = {}
+        self.edits: list[dict[str, Any]] = []
+        self._columns = {column.id: column for column in writes.table.all_columns}
+        self._read = np.unique(writes.position[deferred])
+        self._base_rows = {position: _BaseRow() for position in self._read.tolist()}
+        self._requests: defaultdict[int, list[int]] = defaultdict(list)
+        for row in deferred[arrays.order_by(writes.request[deferred])].tolist():
+            self._requests[int(writes.request[row])].append(row)
+        # A heap of (group, serial number, method, arguments): the changes not yet applied.
+        self._pending: list[tuple[int, int, Any, tuple[Any, ...]]] = []
+        self._serial = 0
+        # Of a request's changes to one element or one whole list, only the latest is left by the merge.
+        self._latest: dict[tuple[int, int, int, str | None], int] = {}
+        self._request_of_group = arrays.scattered(writes.span, writes.group, writes.request)
+
+    def run(self) -> None:
+        writes = self.writes
+        self._schedule_changes(Changes.of(writes))
+        first_group = arrays.lowest(writes.span, writes.request, writes.group)
+        start = arrays.numbers(writes.rows["start"])
+        for request, rows in self._requests.items():
+            while self._pending and self._pending[0][0] < first_group[request]:
+                group, _, method, arguments = heapq.heappop(self._pending)
+                if self._request_of_group[group] not in self.unapplied:
+                    method(*arguments)
+            try:
+                self._decide(request, rows, int(start[rows[0]]))
+            except _RefusedError as error:
+                self.unapplied.add(request)
+                self.refusals[rows[0]] = str(error)
+
+    def _schedule(self, group: int, method: Any, *arguments: Any) -> None:
+        self._serial += 1
+        heapq.heappush(self._pending, (group, self._serial, method, arguments))
+
+    def _address(self, row: int, column_id: int, key: str | None) -> tuple[int, int, int, str | None]:
+        return int(self.writes.request[row]), int(self.writes.position[row]), column_id, key
+
+    def _schedule_write(self, column_id: int, version: _Version) -> None:
+        if isinstance(self._columns[column_id].type, ListType) and version.key is not None:
+            address, time = (
+                self._address(version.row, column_id, version.key),
+                int(self.writes.time[version.row]),
+            )
+            self._latest[address] = max(time, self._latest.get(address, time))
+        self._schedule(self.writes.group[version.row], self._write, column_id, version)
+
+    def _schedule_changes(self, changes: Changes) -> None:
+        writes = self.writes
+        is_read = np.isin(writes.position, self._read)
+        for row in changes.markers.row[is_read[changes.markers.row]].tolist():
+            self._schedule(writes.group[row], self._write, _MARKER, _Version(row, None, None, True))
+        for column in changes.columns:
+            id_, cells = column.source.column.id, column.cells[is_read[column.cells.row]]
+            for row, live, entry in zip(
+                cells.row.tolist(), cells.live.tolist(), column.source.entries(cells), strict=True
+            ):
+                self._schedule_write(id_, _Version(row, *entry, live))
+            for row in column.wipes[is_read[column.wipes]].tolist():
+                self._latest[self._address(row, id_, None)] = int(writes.time[row])
+                self._schedule(writes.group[row], self._wipe, id_, row)
+        tombstones, time_of = changes.tombstones, arrays.scattered(writes.span, writes.group, writes.time)
+        low, high = np.searchsorted(self._read, tombstones.low), np.searchsorted(self._read, tombstones.high)
+        for n in np.flatnonzero(low < high):
+            group = tombstones.group[n]
+            self._schedule(group, self._delete, self._read[low[n] : high[n]], int(time_of[group]))
+
+    def _base_row(self, row: int) -> _BaseRow:
+        return self._base_rows[int(self.writes.position[row])]
+
+    def _delete(self, positions: arrays.Ints, time: int) -> None:
+        for position in positions.tolist():
+            self._base_rows[position].deleted_up_to = time
+
+    def _wipe(self, column_id: int, row: int) -> None:
+        self._base_row(row).wiped_before[column_id] = int(self.writes.time[row])
+
+    def _write(self, column_id: int, new: _Version) -> None:
+        column, cells = self._columns.get(column_id), self._base_row(new.row).cells[column_id]
+        if column and isinstance(column.type, ListType) and new.key is not None:
+            rivals = (
+                self._latest.get(self._address(new.row, column_id, key), BEGINNING) for key in (new.key, None)
+            )
+            if self.writes.time[new.row] < max(rivals):
+                return
+        key = comparable(new.key, element_key_type(column.type)) if column else None
+        old = cells.get(key)
+        is_tied = old is not None and self.writes.time[old.row] == self.writes.time[new.row]
+        if not (old and is_tied and self._strength(old, column) > self._strength(new, column)):
+            cells[key] = new
+
+    def _strength(self, version: _Version, column: Column | None) -> tuple[bool, int, bytes]:
+        if not version.live:
+            return True, 0, b""
+        value = b""
+        match column and (logged_type(column.type), is_multi_cell(column.type)):
+            case (type_, False):
+                value = serialize(version.value, type_)
+            case (MapType(value=type_), True):
+                value = serialize(version.value, type_)
+            case (UserType(items=types), True):
+                value = serialize(version.value, types[version.key])
+        return False, int(self.writes.ttl[version.row]), value
+
+    def _live(self, row: int, column_id: int, now: int) -> list[_Version]:
+        """The column's live cells in order. Those found dead for good are forgotten."""
+        base, writes = self._base_row(row), self.writes
+        since = max(base.deleted_up_to + 1, base.wiped_before.get(column_id, BEGINNING))
+        cells, live = base.cells[column_id], []
+        for key in sorted(cells, key=lambda key: key or ""):
+            version = cells[key]
+            if version.live and writes.time[version.row] >= since and writes.expiry[version.row] > now:
+                live.append(version)
+            elif writes.time[version.row] < now:
+                del cells[key]
+        return live
+
+    def _decide(self, request: int, rows: list[int], now: int) -> None:
+        texts = {row: self.writes.rows["deferred"][row].as_py() for row in rows}
+        tests = [row for row in rows if self.writes.op[row] == Op.CONDITION]
+        if not all(self._holds(Test.from_json(texts[row]), row, now) for row in tests):
+            self.unapplied.add(request)
+            return
+        edits = [(row, ListEdit.from_json(texts[row])) for row in rows if row not in tests]
+        for row, edit, versions in [(row, edit, self._edited(edit, row, now)) for row, edit in edits]:
+            self._record(row, self._columns[edit.column], versions)
+
+    def _holds(self, test: Test, row: int, now: int) -> bool:
+        if test.column is None:
+            columns = self.writes.table.versions[self.writes.version[row]].columns
+            exists = any(self._live(row, id_, now) for id_ in (_MARKER, *(column.id for column in columns)))
+            return exists == (test.operator == "exists")
+        type_ = self._columns[test.column].type
+        if not (live := self._live(row, test.column, now)):
+            return test.holds_for(None, type_)
+        value: Value = live[0].value
+        if is_multi_cell(type_) and isinstance(type_, UserType):
+            value = {slot(version.key): version.value for version in live}
+        elif is_multi_cell(type_):
+            is_map = isinstance(type_, MapType)
+            value = [
+                {"key": version.key, "value": version.value} if is_map else version.value for version in live
+            ]
+        return test.holds_for(value, type_)
+
+    def _edited(self, edit: ListEdit, row: int, now: int) -> list[_Version]:
+        column = self._columns[edit.column]
+        assert isinstance(column.type, ListType)
+        element, live = column.type.element, self._live(row, column.id, now)
+        given = [entry["value"] for entry in self.writes.rows[value_field(column)][row].as_py() or []]
+        if edit.index is None:
+            doomed = {comparable(value, element) for value in given}
+            return [_Version(row, v.key, None, False) for v in live if comparable(v.value, element) in doomed]
+        if edit.index >= len(live):
+            has = f"has only {len(live)} elements" if live else "is null"
+            raise _RefusedError(
+                f"list index {edit.index} is out of range: at that timestamp, {column.name} {has}"
+            )
+        return [_Version(row, live[edit.index].key, given[0] if given else None, bool(given))]
+
+    def _record(self, row: int, column: Column, versions: list[_Version]) -> None:
+        for version in versions:
+            self._schedule_write(column.id, version)
+        edit = self.writes.rows.slice(row, 1).to_pylist()[0]
+        edit |= {"op": Op.UPDATE, "deferred": None}
+        edit[value_field(column)] = [{"key": v.key, "value": v.value} for v in versions if v.live]
+        edit[removed_field(column)] = [v.key for v in versions if not v.live]
+        self.edits.append(edit)

@@ -1,0 +1,93 @@
+"""Range deletes, as intervals of positions."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import Ints
+from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, Writes
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Three rows of the writes for each range: one with its timestamp, and one at each of its bounds."""
+
+    row: Ints
+    start: Ints
+    end: Ints
+
+
+def disjoint_ranges(writes: Writes) -> Ranges:
+    """Within a request, newer ranges trim older ones, and ranges of one timestamp fuse where they meet."""
+    bounds = writes.with_op(*BOUNDS_BEFORE, *BOUNDS_AFTER)
+    bounds = bounds[arrays.order_by(writes.request[bounds], arrays.numbers(writes.rows["ordinal"])[bounds])]
+    start, end = bounds[0::2], bounds[1::2]
+    is_first = arrays.run_starts(writes.request[start])
+    is_alone = is_first & arrays.run_ends(writes.request[start])
+
+    pieces: list[tuple[int, int, int]] = []
+    shared = np.flatnonzero(~is_alone)
+    for own in np.split(shared, np.flatnonzero(is_first[shared]))[1:]:
+        pieces += _sweep(writes, start[own].tolist(), end[own].tolist())
+    alone = np.stack((start, start, end), axis=1)[is_alone]
+    return Ranges(*np.concatenate((alone, np.array(pieces, np.int64).reshape(-1, 3))).T)
+
+
+def _sweep(writes: Writes, starts: list[int], ends: list[int]) -> Iterator[tuple[int, int, int]]:
+    bound_at = {int(writes.position[row]): row for row in (*starts, *ends)}
+    waiting = sorted(
+        zip(writes.position[starts].tolist(), writes.position[ends].tolist(), starts, strict=True)
+    )
+    waiting.reverse()
+    covering: list[tuple[int, int, int]] = []  # a heap, newest first
+    pieces: list[list[int]] = []
+    for low, high in pairwise(sorted(bound_at)):
+        while waiting and waiting[-1][0] == low:
+            _, until, row = waiting.pop()
+            heapq.heappush(covering, (-int(writes.time[row]), until, row))
+        while covering and covering[0][1] <= low:
+            heapq.heappop(covering)
+        if covering:
+            row = covering[0][2]
+            if pieces and pieces[-1][2] == low and writes.time[pieces[-1][0]] == writes.time[row]:
+                pieces[-1][2] = high
+            else:
+                pieces.append([row, low, high])
+    return ((row, bound_at[low], bound_at[high]) for row, low, high in pieces)
+
+
+@dataclass(frozen=True)
+class Tombstones:
+    """Deletes of every kind: each covers the positions from `low` up to but excluding `high`."""
+
+    low: Ints
+    high: Ints
+    group: Ints
+    span: int
+
+    def last_covering(self, positions: Ints, up_to: Ints) -> Ints:
+        """For each position, the last group up to `up_to` that deletes it, or -1.
+
+        This is a segment tree, walked a level at a time for all intervals and all questions together.
+        """
+        low, high, group = self.low, self.high, self.group
+        best = np.full(len(positions), -1, np.int64)
+        while len(low):
+            odd_low, odd_high = low & 1 == 1, high & 1 == 1
+            nodes = np.concatenate((low[odd_low], high[odd_high] - 1))
+            keys = np.sort(
+                np.concatenate(([-1], nodes * self.span + np.append(group[odd_low], group[odd_high])))
+            )
+            base = positions * self.span
+            # A key of an earlier node comes out negative.
+            best = np.maximum(best, keys[np.searchsorted(keys, base + up_to, "right") - 1] - base)
+            low, high, positions = (low + 1) >> 1, high >> 1, positions >> 1
+            remains = low < high
+            low, high, group = low[remains], high[remains], group[remains]
+        return best

@@ -1,0 +1,150 @@
+"""Works out when each version of a cell can be seen.
+
+A step is one group touching one base row. Steps are ordered by base row and then by group, and step s has
+two moments: 2s just before it, where a pre-image looks, and 2s + 1 just after, where a post-image looks.
+A version of a cell is visible over one unbroken run of moments, so an image is a matter of intervals.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints
+from cdclog.engine.reconcile.cells import CellColumn, Cells, strengths
+from cdclog.engine.reconcile.merge import Changes, ColumnChanges
+from cdclog.times import BEGINNING, FOREVER
+
+
+class Steps:
+    def __init__(self, changes: Changes) -> None:
+        writes = changes.writes
+        # Without a clustering key, deleting the partition is deleting its one row.
+        has_one_row = not writes.table.current.clustering_key
+        deletes = np.append(changes.row_deletes, changes.partition_deletes if has_one_row else NO_INDEXES)
+        touching = np.flatnonzero(arrays.marked(len(writes), changes.written, deletes))
+        is_first = arrays.run_starts(writes.position[touching], writes.group[touching])
+
+        self.of_row = arrays.scattered(len(writes), touching, np.cumsum(is_first) - 1)
+        self.row = touching[is_first]
+        self.position, self.group = writes.position[self.row], writes.group[self.row]
+        self.is_written = self.having(changes.written)
+        self.is_deleted = self.having(deletes)
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def having(self, *rows: Ints) -> Bools:
+        return arrays.marked(len(self), *(self.of_row[some] for some in rows))
+
+
+@dataclass(frozen=True)
+class Lifetimes:
+    """Live cells in the order of their places, each visible from `since` up to but excluding `until`."""
+
+    cells: Cells
+    since: Ints
+    until: Ints
+    is_last: Bools  # no later cell or collection tombstone replaces it
+
+    def totals(self, moments: int, weights: Ints | None = None) -> Ints:
+        """How many cells are visible at each moment, or their total weight."""
+        change = np.bincount(self.since, weights, moments + 1) - np.bincount(self.until, weights, moments + 1)
+        return np.cumsum(change[:moments]).astype(np.int64)
+
+    def seen_at(self, moments: Ints) -> tuple[Cells, Ints]:
+        """Every cell visible at one of the ascending moments, with the index of that moment."""
+        first = np.searchsorted(moments, self.since)
+        cell, nth = arrays.expand(np.searchsorted(moments, self.until) - first)
+        return self.cells[cell], first[cell] + nth
+
+
+class History:
+    def __init__(self, changes: Changes) -> None:
+        self.changes, self.writes, self.steps = changes, changes.writes, Steps(changes)
+
+    @cached_property
+    def markers(self) -> Lifetimes:
+        return self._lifetimes(self.changes.markers, None, NO_INDEXES)
+
+    @cached_property
+    def columns(self) -> list[tuple[ColumnChanges, Lifetimes]]:
+        return [(c, self._lifetimes(c.cells, c.source, c.wipes)) for c in self.changes.columns]
+
+    @cached_property
+    def last_delete(self) -> Ints:
+        """For each moment, the last group so far that deleted its base row, or -1."""
+        up_to = np.stack((self.steps.group - 1, self.steps.group), axis=1).reshape(-1)
+        return self.changes.tombstones.last_covering(np.repeat(self.steps.position, 2), up_to)
+
+    def survivors(self, lifetimes: Lifetimes, at: Ints | int) -> Cells:
+        """The cells that outlive every write, and have not expired `at` a time, or at one for each write."""
+        return lifetimes.cells[
+            lifetimes.is_last & (self._is_undeleted & (self.writes.expiry > at))[lifetimes.cells.row]
+        ]
+
+    @cached_property
+    def _is_undeleted(self) -> Bools:
+        writes = self.writes
+        last = self.changes.tombstones.last_covering(writes.position, np.full(len(writes), writes.span - 1))
+        return writes.time > self._time_of_group[last]
+
+    @cached_property
+    def _time_of_group(self) -> Ints:
+        """Its last entry serves the index -1, which stands for no group."""
+        times = np.full(self.writes.span, BEGINNING)
+        times[self.writes.group] = self.writes.time
+        return times
+
+    @cached_property
+    def _distinct_times(self) -> Ints:
+        times = np.sort(self._time_of_group)  # np.unique hashes, which is ten times slower here.
+        return times[arrays.run_starts(times)]
+
+    def _clock(self, positions: Ints, times: Ints) -> Ints:
+        """Keys that sort by base row and then by time. A time between two writes counts as the later."""
+        return positions * (len(self._distinct_times) + 1) + np.searchsorted(self._distinct_times, times)
+
+    @cached_property
+    def _written_at(self) -> Ints:
+        return self._clock(self.writes.position, self.writes.time)
+
+    @cached_property
+    def _end_of_life(self) -> Ints:
+        """For each write, the moment when a delete or expiry hides its cells, or its base row's steps end."""
+        writes, steps = self.writes, self.steps
+        deleted_up_to = self._clock(np.repeat(steps.position, 2), self._time_of_group[self.last_delete])
+        deleted = np.searchsorted(deleted_up_to, self._written_at)
+        if not writes.ttl.any():
+            return deleted
+        expired = np.searchsorted(self._written_at[steps.row], self._clock(writes.position, writes.expiry))
+        return np.minimum(deleted, 2 * expired)
+
+    def _lifetimes(self, cells: Cells, column: CellColumn | None, wipes: Ints) -> Lifetimes:
+        writes, steps = self.writes, self.steps
+        cells = cells[arrays.order_by(cells.place * writes.span + writes.group[cells.row])]
+        cells = cells[self._takes_effect(cells, column)]
+        since = 2 * steps.of_row[cells.row] + 1
+        replaced = np.where(arrays.run_ends(cells.place), FOREVER, np.roll(since, -1))
+        if len(wipes):
+            # A collection's tombstone lies a microsecond before its group, so it spares that group's time.
+            wipes = np.sort(wipes)
+            found = np.searchsorted(self._written_at[wipes], self._written_at[cells.row], "right")
+            wipe = wipes[np.minimum(found, len(wipes) - 1)]
+            is_wiped = (found < len(wipes)) & (writes.position[wipe] == writes.position[cells.row])
+            replaced = np.minimum(replaced, np.where(is_wiped, 2 * steps.of_row[wipe] + 1, FOREVER))
+        until = np.minimum(replaced, self._end_of_life[cells.row])
+        seen = cells.live & (since < until)
+        return Lifetimes(cells[seen], since[seen], until[seen], replaced[seen] == FOREVER)
+
+    def _takes_effect(self, cells: Cells, column: CellColumn | None) -> Bools:
+        """A later group wins, unless it shares its timestamp with a stronger version of the cell."""
+        is_first = arrays.run_starts(cells.place, self.writes.time[cells.row])
+        wins = np.ones(len(cells), bool)
+        if len(tied := np.flatnonzero(~(is_first & np.roll(is_first, -1)))):
+            score = np.cumsum(is_first[tied]) * len(tied) + strengths(self.writes, cells[tied], column)
+            wins[tied] = score == np.maximum.accumulate(score)
+        return wins

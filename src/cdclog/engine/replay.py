@@ -1,0 +1,201 @@
+"""What a table's writes did, as plain changes to cells and rows that need no state to be applied again.
+
+These are what the log's delta rows say: requests are merged, conditions decided and list keys known.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cdclog.cql.schema.model import MAX_TTL, Column
+from cdclog.cql.types import ListType, Value, is_multi_cell
+from cdclog.cql.values.sort_keys import AFTER, BEFORE, Bound, Key
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import Bools, Ints
+from cdclog.engine.mutation_schema import value_field
+from cdclog.engine.reconcile.batch import BOUNDS_BEFORE
+from cdclog.engine.reconcile.cells import CellColumn, Cells
+from cdclog.engine.reconcile.visibility import Lifetimes
+from cdclog.engine.select import Stretch
+from cdclog.times import BEGINNING, SECOND
+
+
+@dataclass
+class ColumnWrite:
+    """An atomic column has one cell, whose key is None."""
+
+    column: Column
+    is_wiped: bool = False  # by a tombstone a microsecond before the write
+    written: list[tuple[Value, Value]] = field(default_factory=list)  # keys and values
+    removed: list[Value] = field(default_factory=list)  # keys
+
+
+@dataclass
+class RowWrite:
+    key: Key  # of the static row, only the partition key
+    time: int
+    ttl: int
+    has_marker: bool = False
+    columns: dict[int, ColumnWrite] = field(default_factory=dict)
+
+    def to(self, column: Column) -> ColumnWrite:
+        return self.columns.setdefault(column.id, ColumnWrite(column))
+
+
+class Delete(NamedTuple):
+    key: Key  # of a partition or of a row
+    time: int
+
+
+class RangeDelete(NamedTuple):
+    partition: Key
+    start: Bound
+    end: Bound
+    time: int
+
+
+class Append(NamedTuple):
+    key: Key
+    time: int
+    ttl: int
+    column: Column
+    items: list[Value]
+
+
+Mutation = RowWrite | Delete | RangeDelete | Append
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Which changes are wanted, and what their receiver can do."""
+
+    since: int = BEGINNING
+    # For a receiver that counts a TTL from receipt: the time from which to count what is left of each.
+    received: int | None = None
+    # Without this, each list's final elements are appended in order, in place of the edits that made it.
+    list_keys: bool = True
+
+
+class Mutations:
+    """One stretch's changes to the table's current columns."""
+
+    def __init__(self, stretch: Stretch, replay: Replay) -> None:
+        self._stretch, self._replay = stretch, replay
+        self._history, self._writes = stretch.history, stretch.history.writes
+        self._version = self._writes.table.current
+        self._is_wanted = ~stretch.is_carried & (self._writes.time >= replay.since)
+
+    def groups(self) -> Iterator[list[Mutation]]:
+        """What is to be applied at once, in log order within each partition."""
+        by_group: defaultdict[int, list[Mutation]] = defaultdict(list)
+        for row, mutation in itertools.chain(sorted(self._row_writes().items()), self._deletes()):
+            by_group[int(self._writes.group[row])].append(mutation)
+        yield from (by_group[group] for group in sorted(by_group))
+        for source, lifetimes in self._columns() if self._stretch.is_final else ():
+            if self._is_appended(source.column):
+                yield from self._appends(source, lifetimes)
+
+    def _columns(self) -> list[tuple[CellColumn, Lifetimes]]:
+        current = {column.id for column in self._version.columns}
+        return [(c.source, lives) for c, lives in self._history.columns if c.source.column.id in current]
+
+    def _is_appended(self, column: Column) -> bool:
+        return not self._replay.list_keys and isinstance(column.type, ListType) and is_multi_cell(column.type)
+
+    @cached_property
+    def _keys(self) -> list[Key]:
+        """Of each write: the partition key, and as much of the clustering key as it has."""
+        columns = (self._writes.rows[value_field(c)].to_pylist() for c in self._version.columns if c.is_key)
+        return [tuple(value for value in key if value is not None) for key in zip(*columns, strict=True)]
+
+    @cached_property
+    def _is_expired(self) -> Bools:
+        return self._writes.expiry <= (BEGINNING if self._replay.received is None else self._replay.received)
+
+    @cached_property
+    def _ttl(self) -> Ints:
+        writes, received = self._writes, self._replay.received
+        if received is None:
+            return writes.ttl
+        left = np.clip(writes.ttl - (received - writes.time) // SECOND, 1, MAX_TTL)
+        return np.where(writes.ttl > 0, left, 0)
+
+    def _kept(self, cells: Cells, lifetimes: Lifetimes) -> Cells:
+        """TTLs settle ties, and changed ones could settle them otherwise. So their losers are left out."""
+        is_kept = self._is_wanted[cells.row]
+        if self._replay.received is not None:
+            winners = self._history.survivors(lifetimes, BEGINNING)
+            is_kept &= (
+                ~cells.live | (self._writes.ttl[cells.row] == 0) | np.isin(cells.source, winners.source)
+            )
+        return cells[is_kept]
+
+    def _markers(self) -> Ints:
+        """CQL cannot delete a marker alone, so an expired one that hides another lives for one second."""
+        writes, markers = self._writes, self._history.changes.markers
+        rows = self._kept(markers, self._history.markers).row
+        has_lasting = arrays.marked(writes.span, markers.place[~self._is_expired[markers.row]])
+        return rows[has_lasting[writes.position[rows]] & ~writes.is_static[rows]]
+
+    def _row_writes(self) -> dict[int, RowWrite]:
+        found: dict[int, RowWrite] = {}
+
+        def write(row: int) -> RowWrite:
+            if row not in found:
+                found[row] = RowWrite(self._keys[row], int(self._writes.time[row]), int(self._ttl[row]))
+            return found[row]
+
+        for row in self._markers().tolist():
+            write(row).has_marker = True
+        changes = {c.source.column.id: c for c in self._history.changes.columns}
+        for source, lifetimes in self._columns():
+            column, own = source.column, changes[source.column.id]
+            for row in own.wipes[self._is_wanted[own.wipes]].tolist():
+                write(row).to(column).is_wiped = True
+            if self._is_appended(column):
+                continue
+            cells = self._kept(own.cells, lifetimes)
+            # An expired cell still hides older ones, as a tombstone does.
+            is_live = (cells.live & ~self._is_expired[cells.row]).tolist()
+            for row, live, entry in zip(cells.row.tolist(), is_live, source.entries(cells), strict=True):
+                if live:
+                    write(row).to(column).written.append(entry)
+                else:
+                    write(row).to(column).removed.append(entry[0])
+        return found
+
+    def _deletes(self) -> Iterator[tuple[int, Mutation]]:
+        changes, time, width = self._history.changes, self._writes.time, len(self._version.partition_key)
+
+        def bound(row: int) -> Bound:
+            return Bound(self._keys[row][width:], BEFORE if self._writes.op[row] in BOUNDS_BEFORE else AFTER)
+
+        whole, ranges = np.append(changes.row_deletes, changes.partition_deletes), changes.ranges
+        for row in whole[self._is_wanted[whole]].tolist():
+            yield row, Delete(self._keys[row], int(time[row]))
+        for row, start, end in np.stack((ranges.row, ranges.start, ranges.end), axis=1).tolist():
+            if self._is_wanted[row]:
+                yield row, RangeDelete(self._keys[row][:width], bound(start), bound(end), int(time[row]))
+
+    def _appends(self, source: CellColumn, lifetimes: Lifetimes) -> Iterator[list[Mutation]]:
+        writes, cells = self._writes, self._history.survivors(lifetimes, BEGINNING)
+        cells = cells[~self._is_expired[cells.row]]
+        elements = zip(cells.row.tolist(), source.entries(cells), strict=True)
+        for _, of_list in itertools.groupby(elements, lambda element: writes.position[element[0]]):
+            yield [
+                Append(
+                    self._keys[row],
+                    int(writes.time[row]),
+                    int(self._ttl[row]),
+                    source.column,
+                    [item for _, (_, item) in run],
+                )
+                for row, run in itertools.groupby(of_list, lambda element: element[0])
+            ]

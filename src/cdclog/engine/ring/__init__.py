@@ -1,0 +1,1 @@
+"""The token ring: tokens, streams and generations."""

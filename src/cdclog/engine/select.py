@@ -1,0 +1,166 @@
+"""From a table's writes to its state: as settled rows to keep, or as the rows that SELECT would return."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cdclog.cql.schema.model import Column, Role, Table
+from cdclog.cql.types import BIGINT, INT, CqlType, ListType, frozen, is_multi_cell
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import Bools, Ints, numbers
+from cdclog.engine.mutation_schema import STREAM, list_of, plain_type, value_field
+from cdclog.engine.reconcile.batch import Writes
+from cdclog.engine.reconcile.chunking import CHUNK_ROWS, Carry, chunks
+from cdclog.engine.reconcile.compaction import settled_rows
+from cdclog.engine.reconcile.merge import Changes
+from cdclog.engine.reconcile.read_before_write import resolved
+from cdclog.engine.reconcile.tombstones import Ranges
+from cdclog.engine.reconcile.visibility import History
+from cdclog.errors import InputError
+from cdclog.times import FOREVER, SECOND
+
+
+@dataclass(frozen=True)
+class Query:
+    """What a SELECT of the whole table asks for."""
+
+    now: int  # cells that expire by then are gone
+    until: int = FOREVER  # writes from then on are left out
+    writetime: bool = False
+    ttl: bool = False
+
+    @property
+    def functions(self) -> dict[str, CqlType]:
+        """What is shown beside each value."""
+        return dict([("writetime", BIGINT)] * self.writetime + [("ttl", INT)] * self.ttl)
+
+
+class Stretch(NamedTuple):
+    """The history of some whole partitions, or a part of one partition's."""
+
+    history: History
+    is_carried: Bools  # for each write, whether it only stands for what earlier stretches left
+    is_final: bool  # whether it ends in its partitions' final state
+
+
+def state_columns(table: Table, query: Query | None = None) -> dict[str, CqlType]:
+    """In the order of `SELECT *`: the key, then static columns by name, then the others by name."""
+    columns = table.current.columns
+    types = {column.name: column.type for column in columns if column.is_key}
+    for column in sorted(columns, key=lambda c: (c.role is not Role.STATIC, c.name)):
+        if column.is_key:
+            continue
+        types[column.name] = frozen(column.type)
+        for function, type_ in query.functions.items() if query else ():
+            if (name := f"{function}({column.name})") in table.current.by_name:
+                raise InputError(f"cannot show {name}: {table.full_name} has a column of that name")
+            types[name] = ListType(type_) if is_multi_cell(column.type) else type_
+    return types
+
+
+def settle(
+    table: Table, batches: Iterable[pa.RecordBatch], chunk_rows: int = CHUNK_ROWS
+) -> Iterator[pa.RecordBatch]:
+    """Takes writes sorted by stream and start."""
+    return (settled_rows(s.history) for s in stretches(table, batches, FOREVER, chunk_rows) if s.is_final)
+
+
+def select_all(
+    table: Table, batches: Iterable[pa.RecordBatch], query: Query, chunk_rows: int = CHUNK_ROWS
+) -> Iterator[pa.RecordBatch]:
+    """Takes one epoch's writes, sorted by token and start, with the token as their stream."""
+    found = stretches(table, batches, query.until, chunk_rows)
+    return (_select(stretch.history, query) for stretch in found if stretch.is_final)
+
+
+def stretches(
+    table: Table, batches: Iterable[pa.RecordBatch], until: int, chunk_rows: int = CHUNK_ROWS
+) -> Iterator[Stretch]:
+    """The history before a time, in pieces of bounded size. Takes writes sorted by stream and start."""
+    carry = Carry(table)
+    started = (b if until == FOREVER else b.filter(numbers(b["start"]) < until) for b in batches)
+    for chunk, goes_on in chunks(filter(len, started), chunk_rows):
+        writes, _ = resolved(Writes.of(table, carry.lend(chunk, everything=not goes_on)))
+        history = History(_before(Changes.of(writes), until))
+        is_first_stream = numbers(writes.rows[STREAM]) == chunk[STREAM][0].as_py()
+        yield Stretch(history, is_first_stream & (writes.time < chunk["start"][0].as_py()), not goes_on)
+        if goes_on:
+            carry.keep(history)
+
+
+def _before(changes: Changes, until: int) -> Changes:
+    """A batch with several timestamps is cut after its merge, so that state and log agree at every moment."""
+    if (early := changes.writes.time < until).all():
+        return changes
+    ranges, is_kept = changes.ranges, early[changes.ranges.row]
+    return replace(
+        changes,
+        markers=changes.markers[early[changes.markers.row]],
+        columns=[
+            replace(c, cells=c.cells[early[c.cells.row]], wipes=c.wipes[early[c.wipes]])
+            for c in changes.columns
+        ],
+        row_deletes=changes.row_deletes[early[changes.row_deletes]],
+        partition_deletes=changes.partition_deletes[early[changes.partition_deletes]],
+        ranges=Ranges(ranges.row[is_kept], ranges.start[is_kept], ranges.end[is_kept]),
+    )
+
+
+def _select(history: History, query: Query) -> pa.RecordBatch:
+    writes = history.writes
+    current = {column.id: column for column in writes.table.current.columns}
+    survivors = [
+        (column.source, history.survivors(lifetimes, query.now))
+        for column, lifetimes in history.columns
+        if column.source.column.id in current
+    ]
+    alive = arrays.marked(
+        len(writes), history.survivors(history.markers, query.now).row, *(c.row for _, c in survivors)
+    )
+    rows = np.flatnonzero(alive)
+    rows = rows[arrays.run_starts(writes.position[rows])]
+    # A static row is shown alone only when its partition has no other.
+    rows = rows[~writes.is_static[rows] | arrays.run_ends(writes.partition[rows])]
+
+    values = {c.name: writes.rows[value_field(c)].take(rows) for c in current.values() if c.is_key}
+    functions = {name: _FUNCTIONS[name](writes, query.now) for name in query.functions}
+    for source, cells in survivors:
+        column = source.column
+        owner = writes.partition if column.role is Role.STATIC else writes.position
+        gathered = source.gather(cells, owner[cells.row], writes.span).take(owner[rows])
+        values[column.name] = as_selected(gathered, column)
+        for name, of_write in functions.items():
+            by_owner = _by_owner(of_write.take(cells.row), owner[cells.row], writes.span, column)
+            values[f"{name}({column.name})"] = by_owner.take(owner[rows])
+    return pa.record_batch({name: values[name] for name in state_columns(writes.table, query)})
+
+
+def as_selected(values: pa.Array, column: Column) -> pa.Array:
+    if not (isinstance(column.type, ListType) and is_multi_cell(column.type)):
+        return values
+    counts, entries = arrays.unnest(values)
+    return arrays.nest(counts, entries.field("value"), counts > 0, plain_type(column.type))
+
+
+def _by_owner(of_cell: pa.Array, owners: Ints, size: int, column: Column) -> pa.Array:
+    if not is_multi_cell(column.type):
+        return arrays.take(of_cell, arrays.scattered(size, owners, np.arange(len(owners))))
+    counts = np.bincount(owners, minlength=size)
+    return arrays.nest(counts, of_cell, counts > 0, list_of(of_cell.type))
+
+
+def _write_times(writes: Writes, now: int) -> pa.Array:
+    return pa.array(writes.time)
+
+
+def _seconds_left(writes: Writes, now: int) -> pa.Array:
+    seconds = np.minimum(writes.ttl - (now - writes.time) // SECOND, 2**31 - 1)
+    return pa.array(seconds.astype(np.int32), mask=writes.ttl == 0)
+
+
+_FUNCTIONS = {"writetime": _write_times, "ttl": _seconds_left}

@@ -1,0 +1,1 @@
+"""Runs tasks, on Spark or in this process."""

@@ -1,0 +1,52 @@
+"""Turns what Spark, the disk or the database raise into one line for the user."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from cdclog.errors import CdclogError, PlatformError
+from cdclog.state_store.store import Warehouse
+
+_KNOWN_CAUSES = {
+    "No space left on device|disk is full": "the disk is full: free some space and run again",
+    "OutOfMemoryError": "Spark ran out of memory: raise spark.driver.memory under [spark.conf]",
+    r"\.metadata\.json\n[\s\S]*No content to map": (
+        "a table's metadata file is empty, as after a power cut: delete the empty files in the storage's "
+        "tables folder, and run `cdclog repair`"
+    ),
+}
+
+
+@contextmanager
+def explained(warehouse: Warehouse) -> Iterator[None]:
+    """The traceback goes to a file in the warehouse."""
+    try:
+        yield
+    except (CdclogError, BrokenPipeError):
+        raise
+    except Exception as error:
+        details = "".join(traceback.format_exception(error))
+        message = next(
+            (text for cause, text in _KNOWN_CAUSES.items() if re.search(cause, details)), _cause(error)
+        )
+        with suppress(OSError):
+            log = warehouse.root / "logs" / "last-error.log"
+            log.parent.mkdir(exist_ok=True)
+            log.write_text(details, encoding="utf-8", errors="replace")
+            message += f" (details in {log})"
+        raise PlatformError(message) from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError | sqlite3.Error):
+        return f"storage failed: {error}"
+    # Java and Python traces both put the root cause on the last line that names an exception.
+    named = re.findall(r"(?m)^(?:Caused by: |: )?((?:\w+\.)*\w+(?:Error|Exception): .*)", str(error))
+    if own := re.findall(r"(?m)^cdclog\.errors\.PlatformError: (.*)", str(error)):  # raised in a task
+        return str(own[-1])
+    cause = named[-1] if named else f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    return f"the run failed with {cause[:400]}"

@@ -1,0 +1,192 @@
+"""Starts Spark for a warehouse, quietly, and helps to use it."""
+
+from __future__ import annotations
+
+import logging
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import quote
+
+import pyarrow as pa
+from pyspark import SparkConf, SparkContext, TaskContext
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
+
+from cdclog.execution import spark_launch
+from cdclog.filesystem import as_spark_glob, for_spark
+from cdclog.iceberg.identifiers import CATALOG, quoted
+from cdclog.iceberg.manifests import Manifest
+from cdclog.state_store.store import Warehouse
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+ROWS_PER_TASK = 1_000_000
+_ROWS_WORTH_A_TASK = 20_000
+# Spark sizes an Arrow batch after each row, and walks back over a list column's nulls to do so. With a
+# collection that is seldom written, a batch's cost grows with the square of this.
+_ARROW_BATCH_ROWS = "2048"
+_MAX_LOG_BYTES = 10 * 2**20
+
+logger = logging.getLogger(__name__)
+
+# The results depend on these, so they are set on our own session whatever the cluster's defaults are.
+_SQL_CONF = {
+    "spark.sql.caseSensitive": "true",
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.variable.substitute": "false",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
+}
+
+
+def log_file(warehouse: Warehouse) -> Path:
+    return warehouse.root / "logs" / "spark.log"
+
+
+def session(warehouse: Warehouse) -> SparkSession:
+    """A session of its own on the process's one Spark application, which is started if need be."""
+    spark = _application(warehouse).newSession()
+    properties = warehouse.settings.catalog or {
+        "type": "jdbc",
+        "uri": f"jdbc:sqlite:file:{quote(str(warehouse.root))}/catalog.db?busy_timeout=60000",
+        "jdbc.schema-version": "V1",
+        "clients": "1",
+    }
+    properties = {
+        "warehouse": for_spark(f"{warehouse.storage}/tables"),
+        **properties,
+        "cache-enabled": "false",
+    }
+    spark.conf.set(f"spark.sql.catalog.{CATALOG}", "org.apache.iceberg.spark.SparkCatalog")
+    for key, value in {
+        **_SQL_CONF,
+        **{f"spark.sql.catalog.{CATALOG}.{k}": v for k, v in properties.items()},
+    }.items():
+        spark.conf.set(key, value)
+    return spark
+
+
+def _application(warehouse: Warehouse) -> SparkSession:
+    if SparkContext._active_spark_context:
+        return SparkSession.builder.getOrCreate()
+    if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit started this process, and chose the master
+        SparkContext._ensure_initialized()
+        return _build(warehouse, SparkConf().get("spark.master", ""))
+    spark_launch.check_java()
+    logger.info("Starting Spark (on first use it fetches 60 MB of jars)")
+    master = warehouse.settings.spark_master
+    if master.startswith("local"):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        os.environ["PYSPARK_PYTHON"] = sys.executable
+    log = log_file(warehouse)
+    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+        logging.getLogger(name).disabled = True
+    with _output_to(log) as start:
+        try:
+            return _build(warehouse, master)
+        except Exception as error:
+            raise spark_launch.launch_failure(
+                log.read_bytes()[start:].decode(errors="replace"), log
+            ) from error
+
+
+def _build(warehouse: Warehouse, master: str) -> SparkSession:
+    conf = {
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.execution.arrow.maxRecordsPerBatch": _ARROW_BATCH_ROWS,
+    }
+    if master.startswith("local"):
+        conf |= {
+            "spark.ui.enabled": "false",
+            "spark.driver.host": "127.0.0.1",
+            "spark.driver.bindAddress": "127.0.0.1",
+            "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+            "spark.sql.warehouse.dir": for_spark(str(warehouse.root)),
+        }
+    conf |= spark_launch.launch_conf(warehouse.settings)
+    return SparkSession.builder.master(master).appName("cdclog").config(map=dict(conf)).getOrCreate()
+
+
+@contextmanager
+def _output_to(log: Path) -> Iterator[int]:
+    """Point stdout and stderr at the log for a while: a JVM started meanwhile keeps writing there."""
+    log.parent.mkdir(exist_ok=True)
+    if log.exists() and log.stat().st_size > _MAX_LOG_BYTES:
+        log.replace(log.with_suffix(".log.1"))
+    sys.stdout.flush()
+    sys.stderr.flush()
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        with log.open("ab") as file:
+            for descriptor in saved:
+                os.dup2(file.fileno(), descriptor)
+            yield file.tell()
+    finally:
+        for descriptor, copy in saved.items():
+            os.dup2(copy, descriptor)
+            os.close(copy)
+
+
+def concurrently(spark: SparkSession, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Run each item's Spark jobs from a thread of its own, so that small tables share the cores."""
+    pool = ThreadPoolExecutor(min(spark.sparkContext.defaultParallelism + 1, 8))
+    try:
+        return list(pool.map(work, items))
+    except KeyboardInterrupt:
+        spark.sparkContext.cancelAllJobs()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def task_count(spark: SparkSession, rows: int) -> int:
+    cores = spark.sparkContext.defaultParallelism
+    if rows < cores * _ROWS_WORTH_A_TASK:
+        return rows // _ROWS_WORTH_A_TASK or 1
+    return -(-rows // (cores * ROWS_PER_TASK)) * cores
+
+
+def task_number() -> int:
+    """The same for every attempt at the running task."""
+    return context.partitionId() if (context := TaskContext.get()) else 0
+
+
+def spark_schema(schema: pa.Schema) -> StructType:
+    return from_arrow_schema(schema)
+
+
+def read_parquet(spark: SparkSession, schema: pa.Schema, *locations: str) -> DataFrame:
+    if not locations:
+        return spark.range(0).select(
+            *(F.lit(None).cast(f.dataType).alias(f.name) for f in spark_schema(schema))
+        )
+    return spark.read.schema(spark_schema(schema)).parquet(*map(as_spark_glob, locations))
+
+
+def read_files(spark: SparkSession, schema: pa.Schema, files: Manifest) -> DataFrame:
+    return read_parquet(spark, schema, *(file.location for file in files))
+
+
+def collected(rows: DataFrame, work: Callable[[Iterable[pa.RecordBatch]], Iterable[R]]) -> list[R]:
+    """What `work` makes of each partition. Only the attempt that Spark accepts is heard from."""
+
+    def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        yield pa.record_batch({"results": [pickle.dumps(list(work(batches)))]})
+
+    found = rows.mapInArrow(task, "results binary").collect()
+    return [result for row in found for result in pickle.loads(row.results)]
+
+
+def column(name: str) -> Column:
+    """A column by its exact name, which may hold dots and backticks."""
+    return F.col(quoted(name))

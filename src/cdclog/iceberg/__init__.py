@@ -1,0 +1,1 @@
+"""Iceberg tables: data files, commits, scans and maintenance procedures."""

@@ -1,0 +1,95 @@
+"""The Parquet files that tasks write. Publication adds them to Iceberg as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cdclog.cql.schema.model import Table
+from cdclog.engine import log_schema
+from cdclog.engine.mutation_schema import writes_schema
+from cdclog.iceberg.field_ids import Numbered, numbered
+from cdclog.state_store.published import Stored
+
+_RISING = ("statement", "line", "start", "time")
+_REPETITIVE = ("run", "version", "op", "ttl", "epoch", "ordinal", "origin")
+_PRUNED_BY = ("token", "start", "time", "run", "op", "epoch")
+_LOG_REPETITIVE = (
+    log_schema.STREAM_ID,
+    log_schema.SEQUENCE,
+    log_schema.OPERATION,
+    log_schema.TTL,
+    log_schema.GENERATION,
+)
+
+# As Iceberg's specification has them.
+POSITION_DELETES = pa.schema(
+    pa.field(name, type_, nullable=False, metadata={"PARQUET:field_id": str(id_)})
+    for name, type_, id_ in (("file_path", pa.string(), 2147483546), ("pos", pa.int64(), 2147483545))
+)
+
+
+def writes_fields(table: Table, stored: Stored) -> Numbered:
+    return numbered(writes_schema(table), {}, stored.writes)
+
+
+def log_fields(table: Table, stored: Stored) -> Numbered:
+    """A column's doc gives its CQL type, and tells it from a dropped column of the same name."""
+    owners = {
+        prefix + base.name: f" (base column {base.id}, since version {base.named_since})"
+        for base in table.log_columns
+        for prefix in ("", log_schema.DELETED, log_schema.DELETED_ELEMENTS)
+    }
+    docs = {
+        name: f"CQL {type_}{owners.get(name, '')}" for name, type_ in log_schema.log_columns(table).items()
+    }
+    staged = log_schema.staged_schema(table)
+    return numbered(staged.remove(staged.get_field_index(log_schema.VERSION)), docs, stored.log)
+
+
+def log_file_schema(table: Table, stored: Stored) -> pa.Schema:
+    """The checks need each row's version, which the table does not show."""
+    return log_fields(table, stored).with_spare(log_schema.staged_schema(table).field(log_schema.VERSION))
+
+
+def writes_writer(sink: object, schema: pa.Schema) -> pq.ParquetWriter:
+    return _writer(sink, schema, _REPETITIVE, _PRUNED_BY, _RISING)
+
+
+def log_writer(sink: object, schema: pa.Schema, keys: Iterable[str]) -> pq.ParquetWriter:
+    pruned_by = (
+        log_schema.STREAM_ID,
+        log_schema.GENERATION,
+        log_schema.WRITETIME,
+        log_schema.OPERATION,
+        *keys,
+    )
+    return _writer(sink, schema, (*_LOG_REPETITIVE, log_schema.VERSION), pruned_by)
+
+
+def deletes_writer(sink: object) -> pq.ParquetWriter:
+    return _writer(sink, POSITION_DELETES, ["file_path"], POSITION_DELETES.names)
+
+
+def _writer(
+    sink: object,
+    schema: pa.Schema,
+    repetitive: Iterable[str],
+    pruned_by: Iterable[str],
+    rising: Iterable[str] = (),
+) -> pq.ParquetWriter:
+    """Dictionaries and statistics cost more than compression does, so only some columns get them."""
+    # Iceberg's vectorised reader does not know Arrow's own encoding of booleans.
+    encodings = {field.name: "PLAIN" for field in schema if field.type == pa.bool_()}
+    return pq.ParquetWriter(
+        sink,
+        schema,
+        compression="zstd",
+        compression_level=1,
+        store_schema=False,
+        use_dictionary=list(repetitive),
+        write_statistics=list(pruned_by),
+        column_encoding=encodings | dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+    )

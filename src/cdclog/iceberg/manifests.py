@@ -1,0 +1,91 @@
+"""The files that tasks write, each under a name of its own attempt, and the proof that they are still so."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import uuid
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cdclog.filesystem import filesystem, size_of
+
+_BLOCK_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class DataFile:
+    location: str
+    size: int
+    checksum: int  # CRC-32
+
+
+@dataclass(frozen=True)
+class DeleteFile:
+    """Iceberg's position deletes for one data file."""
+
+    file: DataFile
+    data_file: str  # as Iceberg spells it
+
+
+Manifest = Sequence[DataFile]
+
+
+class NewFile(io.RawIOBase):
+    """A Parquet file being written. Nothing reads it until a manifest names it, so it needs no rename."""
+
+    def __init__(self, folder: str, task: str) -> None:
+        self._location = f"{folder}/{task}.{uuid.uuid4().hex}.parquet"
+        self._size = self._checksum = 0
+        system, path = filesystem(self._location)
+        system.create_dir(path.rpartition("/")[0])
+        self._stream = system.open_output_stream(path, compression=None)
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        size: int = self._stream.write(data)
+        self._size, self._checksum = self._size + size, zlib.crc32(data, self._checksum)
+        return size
+
+    def close(self) -> None:
+        if not self.closed and hasattr(self, "_stream"):  # A file that failed to open is closed too.
+            super().close()
+            self._stream.close()
+
+    @property
+    def written(self) -> DataFile:
+        assert self.closed
+        return DataFile(self._location, self._size, self._checksum)
+
+
+def task_of(location: str) -> str:
+    """What every attempt's name for a file has in common."""
+    return location.rpartition("/")[2].partition(".")[0]
+
+
+def described(location: str) -> DataFile:
+    """Reads the whole file."""
+    system, path = filesystem(location)
+    size = checksum = 0
+    with system.open_input_stream(path, compression=None) as stream:
+        while block := stream.read(_BLOCK_BYTES):
+            size, checksum = size + len(block), zlib.crc32(block, checksum)
+    return DataFile(location, size, checksum)
+
+
+def damage(file: DataFile, read: bool) -> str | None:
+    """What is wrong with the file. Unless it is `read`, only its size can tell."""
+    if (size := size_of(file.location)) is None:
+        return f"{file.location} is missing"
+    if size != file.size or (read and described(file.location) != file):
+        return f"{file.location} has changed since it was written"
+    return None
+
+
+def digest(files: Iterable[DataFile]) -> str:
+    entries = sorted(f"{file.location} {file.size} {file.checksum}" for file in files)
+    return hashlib.sha256(ascii(entries).encode()).hexdigest()

@@ -1,0 +1,303 @@
+"""Iceberg tables, through Spark. Each change is one compare-and-swap on the table's metadata."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from py4j.protocol import Py4JJavaError
+from pyspark.sql import DataFrame, SparkSession
+
+from cdclog.cql.schema.model import LOG_SUFFIX
+from cdclog.errors import DivergedError, PlatformError
+from cdclog.filesystem import for_spark, from_spark
+from cdclog.iceberg.field_ids import Numbered
+from cdclog.iceberg.identifiers import CATALOG, PRIVATE_NAMESPACE, quoted
+from cdclog.state_store.published import Pin
+
+WAREHOUSE_PROPERTY = "cdclog.warehouse"  # of a table
+RUN_PROPERTY, NONCE_PROPERTY = "cdclog.run", "cdclog.nonce"  # of a snapshot
+FILE_BYTES = 64 * 2**20
+
+_FORMAT_1_BRANCH = "cdclog_publishing"
+# The least that a file weighs when a scan is divided. Each run leaves a small file, and Iceberg's 4 MB would
+# start a task for every four of them, which costs far more in Python than reading them does.
+_FILE_OPEN_BYTES = 512 * 2**10
+_PROPERTIES = {
+    "format-version": "2",
+    # Rows arrive in the order that they should be stored in.
+    "write.distribution-mode": "none",
+    "write.target-file-size-bytes": str(FILE_BYTES),
+    "write.metadata.delete-after-commit.enabled": "true",
+}
+
+
+@dataclass(frozen=True)
+class Parent:
+    """What a table must be for a warehouse to write to it."""
+
+    warehouse: str  # its id
+    pin: Pin | None  # None if there must be no table yet
+    in_upkeep: bool = False  # snapshots of an interrupted `expire` may follow the pin's, and are undone
+
+
+@dataclass(frozen=True)
+class Change:
+    """One snapshot."""
+
+    fields: Numbered
+    files: Sequence[str] = ()
+    deletes: Mapping[str, str] = field(default_factory=dict)  # each position delete file's data file
+    replace_all: bool = False
+    summary: Mapping[str, str] = field(default_factory=dict)  # by which a second attempt knows the snapshot
+
+
+@dataclass(frozen=True)
+class IcebergTable:
+    spark: SparkSession
+    identifier: str  # quoted, without the catalog
+
+    @property
+    def name(self) -> str:
+        return f"{CATALOG}.{self.identifier}"
+
+    @property
+    def _api(self) -> Any:
+        """Iceberg's Java API, for what its SQL cannot say, or can only with a Spark job."""
+        jvm: Any = self.spark._jvm
+        return jvm.org.apache.iceberg
+
+    @contextmanager
+    def _in_session(self) -> Iterator[Any]:
+        """Iceberg looks the catalog up in the thread's active session, whichever one it is given."""
+        jvm: Any = self.spark._jvm
+        sessions = jvm.org.apache.spark.sql.SparkSession
+        active = sessions.getActiveSession()
+        sessions.setActiveSession(self.spark._jsparkSession)
+        try:
+            yield self.spark._jsparkSession
+        finally:
+            sessions.setActiveSession(active.get() if active.isDefined() else None)
+
+    @cached_property
+    def _address(self) -> tuple[Any, Any]:
+        """Iceberg's own catalog object, and the table's identifier in it."""
+        with self._in_session() as session:
+            util = self._api.spark.Spark3Util
+            found = util.catalogAndIdentifier(session, self.name)
+            return found.catalog().icebergCatalog(), util.identifierToTableIdentifier(found.identifier())
+
+    def load(self, strict: bool = False) -> Any:
+        """The Java table, or None. An entry whose metadata file is gone counts as none, unless `strict`."""
+        catalog, identifier = self._address
+        try:
+            return catalog.loadTable(identifier)
+        except Py4JJavaError as error:
+            kind = error.java_exception.getClass().getSimpleName()
+            if kind == "NotFoundException" and strict:
+                raise self._diverged("has had its files removed") from None
+            if kind in ("NoSuchTableException", "NotFoundException"):
+                return None
+            raise
+
+    def folder_in(self, storage: str) -> str | None:
+        """Relative to the storage, if the table lies there."""
+        location = for_spark(from_spark(table.location())) if (table := self.load()) else ""
+        folder = location.removeprefix(f"{for_spark(storage)}/")
+        return folder if folder.startswith("tables/") else None
+
+    def is_debris(self, *storages: str) -> bool:
+        """Whether the table lies in one of these storages, or nowhere."""
+        return not self.load() or any(map(self.folder_in, storages))
+
+    def create_namespace(self) -> None:
+        catalog, identifier = self._address
+        if not catalog.namespaceExists(identifier.namespace()):
+            catalog.createNamespace(identifier.namespace())
+
+    def read(self, pin: Pin | None = None) -> DataFrame:
+        """The pinned snapshot stays the same, whatever is committed meanwhile."""
+        reader = self.spark.read.option("file-open-cost", _FILE_OPEN_BYTES)
+        if pin:
+            if not (table := self.load()) or not table.snapshot(snapshot := self._snapshot_of(pin, table)):
+                raise self._diverged("has been altered or dropped")
+            reader = reader.option("versionAsOf", snapshot)
+        return reader.table(self.name)
+
+    def pin(self) -> Pin:
+        return self._pin(self.load().operations().current())
+
+    def _pin(self, metadata: Any) -> Pin:
+        snapshot = metadata.currentSnapshot()
+        summary = snapshot.summary() if snapshot else {}
+        rows = int(summary.get("total-records") or 0) - int(summary.get("total-position-deletes") or 0)
+        schema = json.loads(self._api.SchemaParser.toJson(metadata.schema()))
+        fields = json.dumps({"type": "struct", "fields": schema["fields"]})
+        ids = metadata.lastColumnId(), snapshot.snapshotId() if snapshot else None
+        return Pin(self.identifier, metadata.metadataFileLocation(), rows, fields, *ids)
+
+    def _snapshot_of(self, pin: Pin, table: Any) -> int:
+        parse = self._api.TableMetadataParser.read
+        return pin.snapshot or int(parse(table.io(), pin.metadata).currentSnapshot().snapshotId())
+
+    def require(self, parent: Parent) -> None:
+        self._require(self.load(strict=True), parent)
+
+    def _require(self, table: Any, parent: Parent, coming: Numbered | None = None) -> None:
+        """An earlier attempt may have left the columns that are `coming`, or only their ids."""
+        if not (pin := parent.pin):
+            if table:
+                raise self._diverged("already exists, and was made")
+            return
+        if not table:
+            raise self._diverged("has been altered or dropped")
+        metadata = table.operations().current()
+        if metadata.property(WAREHOUSE_PROPERTY, parent.warehouse) != parent.warehouse:
+            raise self._diverged("has been taken over")
+        found, wanted, snapshot = self._pin(metadata), self._snapshot_of(pin, table), table.currentSnapshot()
+        has_columns = found.schema == pin.schema or parent.in_upkeep
+        has_columns |= bool(coming and json.loads(found.schema) == json.loads(coming.iceberg))
+        if not has_columns or found.last_column_id > (coming.last_id if coming else pin.last_column_id):
+            raise self._diverged("has been altered or dropped")
+        while parent.in_upkeep and snapshot and snapshot.snapshotId() != wanted:
+            is_upkeep = snapshot.parentId() and not snapshot.summary().containsKey(RUN_PROPERTY)
+            snapshot = metadata.snapshot(snapshot.parentId()) if is_upkeep else None
+        if not snapshot or snapshot.snapshotId() != wanted:
+            raise self._diverged("has been rolled back or written to")
+
+    def _diverged(self, problem: str) -> DivergedError:
+        return DivergedError(
+            f"the Iceberg table {self.identifier} {problem} by something other than this warehouse: "
+            "run `cdclog repair` to put the tables back as they were published"
+        )
+
+    def commit(self, change: Change, parent: Parent, location: str) -> Pin:
+        """Make the change visible in one step, on top of the parent, unless an earlier attempt has."""
+        table, schema = self.load(strict=True), self._api.SchemaParser.fromJson(change.fields.iceberg)
+        if table and change.summary and (snapshot := table.currentSnapshot()):
+            summary = snapshot.summary()
+            if all(summary.getOrDefault(key, "") == value for key, value in change.summary.items()):
+                return self._pin(table.operations().current())
+        if not (table and parent.pin):
+            self._require(table, parent)
+            catalog, identifier = self._address
+            builder = catalog.buildTable(identifier, schema).withLocation(for_spark(location))
+            properties = _PROPERTIES | {WAREHOUSE_PROPERTY: parent.warehouse}
+            creation = builder.withProperties(properties).createTransaction()
+            if not creation.table().schema().sameSchema(schema):
+                raise PlatformError(
+                    f"the catalog gave {self.identifier} other field ids than it was asked to"
+                )
+            self._add(creation.table(), change.files, change.deletes, change.replace_all, change.summary)
+            creation.commitTransaction()
+            return self.pin()
+        draft, operations = table.newTransaction(), table.operations()
+        self._require(draft.table(), parent, change.fields)
+        base = draft.startMetadata()
+        snapshot = self._snapshot_of(parent.pin, table)
+        start = self._reset(base, snapshot, schema, change.fields.last_id, parent.warehouse)
+        draft.table().operations().commit(base, start)
+        self._add(draft.table(), change.files, change.deletes, change.replace_all, change.summary)
+        # The transaction's own commit would carry the change over to a newer parent.
+        operations.commit(base, draft.currentMetadata())
+        return self._pin(operations.current())
+
+    def _reset(self, base: Any, snapshot: int, schema: Any, last_id: int, warehouse: str) -> Any:
+        """Metadata with this snapshot and these columns. A column's id is never given out again."""
+        builder = self._api.TableMetadata.buildFrom(base).setBranchSnapshot(snapshot, "main")
+        builder.setCurrentSchema(schema, max(last_id, base.lastColumnId()))
+        return builder.removeRef(_FORMAT_1_BRANCH).setProperties({WAREHOUSE_PROPERTY: warehouse}).build()
+
+    def _add(
+        self,
+        table: Any,
+        files: Sequence[str],
+        deletes: Mapping[str, str],
+        replace_all: bool = False,
+        summary: Mapping[str, str] | None = None,
+    ) -> None:
+        api = self._api
+        if replace_all:
+            update = table.newOverwrite().overwriteByRowFilter(api.expressions.Expressions.alwaysTrue())
+            add = update.addFile
+        elif deletes:
+            update = table.newRowDelta()
+            add = update.addRows
+        else:
+            update = table.newAppend()
+            add = update.appendFile
+
+        def measured(builder: Any, location: str, wanted: Any) -> Any:
+            file = table.io().newInputFile(for_spark(location))
+            return builder.withInputFile(file).withMetrics(api.parquet.ParquetUtil.fileMetrics(file, wanted))
+
+        for location in files:
+            add(
+                measured(
+                    api.DataFiles.builder(table.spec()), location, api.MetricsConfig.forTable(table)
+                ).build()
+            )
+        for location, data_file in deletes.items():
+            builder = api.FileMetadata.deleteFileBuilder(table.spec()).ofPositionDeletes()
+            builder = measured(builder, location, api.MetricsConfig.forPositionDelete())
+            update.addDeletes(builder.withReferencedDataFile(data_file).build())
+        for key, value in (summary or {}).items():
+            update.set(key, value)
+        update.commit()
+
+    def fill(self, files: Sequence[str], deletes: Mapping[str, str]) -> Pin:
+        """The first snapshot of a table that was registered empty."""
+        self._add(self.load(), files, deletes)
+        return self.pin()
+
+    def restore(self, pin: Pin, warehouse: str) -> Pin:
+        """Make the pinned snapshot and columns current again. Their files must all be there."""
+        table = self.load()
+        if not (table and table.snapshot(self._snapshot_of(pin, table))):
+            self.register(pin.metadata)
+            table = self.load()
+        operations, schema = table.operations(), self._api.SchemaParser.fromJson(pin.schema)
+        base, snapshot = operations.current(), self._snapshot_of(pin, table)
+        operations.commit(base, self._reset(base, snapshot, schema, pin.last_column_id, warehouse))
+        return self._pin(operations.current())
+
+    def is_only_compacted(self, pin: Pin) -> bool:
+        """Whether another engine has rewritten the pinned rows into other files, as far as can be told."""
+        if not ((table := self.load()) and (snapshot := table.currentSnapshot())):
+            return False
+        found = self._pin(table.operations().current())
+        return snapshot.operation() == "replace" and (found.rows, found.schema) == (pin.rows, pin.schema)
+
+    def register(self, metadata: str) -> None:
+        """Point the catalog's entry at a metadata file."""
+        catalog, identifier = self._address
+        self.create_namespace()
+        self.unregister()
+        catalog.registerTable(identifier, metadata)
+
+    def unregister(self) -> None:
+        """Its files stay."""
+        catalog, identifier = self._address
+        catalog.dropTable(identifier, False)
+
+    def rename(self, other: IcebergTable) -> None:
+        catalog, identifier = self._address
+        catalog.renameTable(identifier, other._address[1])
+
+
+def catalog_tables(spark: SparkSession) -> list[IcebergTable]:
+    """Those whose names a warehouse could have given."""
+    catalog, _ = IcebergTable(spark, f"{PRIVATE_NAMESPACE}.any")._address
+    found = []
+    for namespace in catalog.listNamespaces():
+        keyspace = namespace.level(0)
+        for name in (identifier.name() for identifier in catalog.listTables(namespace)):
+            if keyspace == PRIVATE_NAMESPACE:
+                found.append(IcebergTable(spark, f"{keyspace}.{name}"))
+            elif name.endswith(LOG_SUFFIX):
+                found.append(IcebergTable(spark, f"{quoted(keyspace)}.{quoted(name)}"))
+    return found

@@ -1,0 +1,1 @@
+"""Commands for operating a warehouse: status, expire, repair and relocate."""

@@ -1,0 +1,146 @@
+"""Upkeep: retention, compaction, and the removal of old snapshots, dropped tables and abandoned staging."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from cdclog import times
+from cdclog.cql.schema.model import Table
+from cdclog.errors import CdclogError, PlatformError
+from cdclog.execution.errors import explained
+from cdclog.filesystem import names_in, remove_folder
+from cdclog.maintenance.retention_holds import last_foldable_run
+from cdclog.pipeline.cleanup import abandoned_runs, clean_up
+from cdclog.pipeline.context import Run
+from cdclog.pipeline.runner import recover
+from cdclog.query.time_travel import Past
+from cdclog.state_store.runs import Runs
+from cdclog.state_store.store import Warehouse
+from cdclog.text import counted
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_LONGEST_AUDIT = 86_400 * times.SECOND
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TableUpkeep:
+    expired_rows: int = 0
+    compacted_files: int = 0
+    removed_snapshots: int = 0
+
+
+@dataclass(frozen=True)
+class ExpireSummary:
+    """What was removed or, in a dry run, would be."""
+
+    dry_run: bool
+    tables: dict[str, TableUpkeep] = field(default_factory=dict)
+    dropped_tables: int = 0  # Iceberg tables
+    abandoned_runs: list[int] = field(default_factory=list)
+
+
+def expire(warehouse: Warehouse, dry_run: bool) -> ExpireSummary:
+    """One table that fails does not hold up the others."""
+    with _alone(warehouse, dry_run), explained(warehouse):
+        if not dry_run:
+            recover(warehouse)
+        upkeep, published = _Upkeep(warehouse, dry_run, times.now()), warehouse.published()
+        tables, failures = {}, []
+        for name, table in sorted(published.schema.tables.items()):
+            try:
+                with explained(warehouse):
+                    tables[name] = upkeep.table(table)
+            except CdclogError as error:
+                warehouse.require_unchanged()
+                failures.append(f"{name}: {error}")
+        abandoned = abandoned_runs(warehouse)
+        if not dry_run:
+            for id_ in abandoned:
+                clean_up(Run(warehouse, id_))
+            if published.retired:
+                upkeep.purge(published.retired)
+            # A table that differs may mean that this database is an old copy, which knows too little.
+            _clear_leftovers(warehouse, is_current=not failures)
+        if failures:
+            raise PlatformError("\n".join([*failures, f"{counted(len(tables), 'other table')} did not fail"]))
+        return ExpireSummary(dry_run, tables, len(published.retired), abandoned)
+
+
+@contextmanager
+def _alone(warehouse: Warehouse, dry_run: bool) -> Iterator[None]:
+    """Hold the lock, at a moment when no scheduled run is between its stages."""
+    awaited = None
+    while True:
+        with warehouse.locked():
+            if dry_run or not (in_flight := Runs(warehouse).in_flight()):
+                yield
+                return
+        if awaited != in_flight[0].id:
+            awaited = in_flight[0].id
+            logger.info("Waiting for run %d, which Airflow has under way", awaited)
+        time.sleep(2)
+
+
+@dataclass
+class _Upkeep:
+    warehouse: Warehouse
+    dry_run: bool
+    now: int
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        from cdclog.execution.spark_session import session
+
+        return session(self.warehouse)
+
+    def table(self, table: Table) -> TableUpkeep:
+        stored, ttl = (
+            self.warehouse.published().stored(table),
+            table.log_version.cdc.ttl if table.log_version else 0,
+        )
+        cutoff = self.now - ttl * times.SECOND
+        last_run = Runs(self.warehouse).last_published_by(cutoff) if ttl and stored.writes else None
+        if last_run is not None:
+            last_run = last_foldable_run(Past(self.warehouse, table, stored), last_run)
+        # A log that awaits a restatement is left to the next run first.
+        if stored.restate_from is not None or (last_run is None and not stored.needs_upkeep):
+            return TableUpkeep()
+        from cdclog.maintenance.table import TableKeeper
+
+        logger.info("%s %s", "Examining" if self.dry_run else "Tidying", table.full_name)
+        keeper = TableKeeper(self.spark, self.warehouse, table, self.dry_run)
+        expired = 0 if last_run is None else keeper.apply_retention(last_run, cutoff)
+        return TableUpkeep(expired, *keeper.tidy())
+
+    def purge(self, identifiers: tuple[str, ...]) -> None:
+        from cdclog.iceberg.table import IcebergTable
+
+        warehouse = self.warehouse
+        for table in (IcebergTable(self.spark, identifier) for identifier in identifiers):
+            if folder := table.folder_in(warehouse.storage):
+                remove_folder(f"{warehouse.storage}/{folder}")
+            table.unregister()
+        with warehouse.transaction():
+            warehouse.publish(replace(warehouse.published(), retired=()))
+
+
+def _clear_leftovers(warehouse: Warehouse, is_current: bool) -> None:
+    for started in filter(str.isdecimal, names_in(warehouse.audit_staging)):
+        if int(started) < times.now() - _LONGEST_AUDIT:
+            remove_folder(f"{warehouse.audit_staging}/{started}")
+    # Each run that changes a table's waiting rows writes them anew.
+    found = names_in(warehouse.waiting) if is_current else []
+    wanted = {stored.waiting.folder for stored in warehouse.published().tables.values() if stored.waiting}
+    warehouse.require_unchanged()
+    for name in set(found) - {folder.rpartition("/")[2] for folder in wanted}:
+        remove_folder(f"{warehouse.waiting}/{name}")

@@ -1,0 +1,96 @@
+"""`cdclog relocate`: adopts a warehouse that was moved, copied or restored.
+
+The old place is only ever read. The control database changes last, in one transaction, so a kill leaves
+the whole job to be done again.
+"""
+
+from __future__ import annotations
+
+import logging
+import uuid
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cdclog.errors import PlatformError
+from cdclog.execution.errors import explained
+from cdclog.filesystem import exists, is_same_place, without_file_scheme
+from cdclog.pipeline.runner import restate
+from cdclog.state_store import identity
+from cdclog.state_store.identity import Identity
+from cdclog.state_store.published import Published
+from cdclog.state_store.runs import Runs, RunStatus
+from cdclog.state_store.store import DATABASE, Warehouse
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RelocateSummary:
+    changed: bool  # False if the warehouse was in its place already
+    storage: str  # where its tables now are
+
+
+def relocate(warehouse: Warehouse) -> RelocateSummary:
+    with warehouse.locked(), explained(warehouse):
+        old, root = warehouse.identity, str(warehouse.root)
+        # The same on a second attempt, and never the same for two copies.
+        new_id = str(uuid.uuid5(uuid.UUID(old.id), f"{warehouse.revision} {root}"))
+        storage = without_file_scheme(warehouse.settings.storage_location)
+        if storage != root and is_same_place(storage, warehouse.storage_setting):
+            storage += warehouse.storage.removeprefix(without_file_scheme(warehouse.storage_setting))
+            storage += f"/copies/{new_id}" if _has_other_owner(warehouse, new_id) else ""
+        if storage != warehouse.storage:
+            _move_tables(warehouse, storage, new_id)
+            restate(warehouse)
+            return RelocateSummary(True, storage)
+        _claim(warehouse, storage, old.id)
+        with warehouse.transaction():
+            warehouse.require_unchanged()
+            warehouse.bind(old.id, storage)
+        return RelocateSummary(old.root != root, storage)
+
+
+def _has_other_owner(warehouse: Warehouse, new_id: str) -> bool:
+    """Whether the original may still use the storage, or another copy has taken it over."""
+    old, here = warehouse.identity, replace(warehouse.identity, root=str(warehouse.root))
+    if not (owner := identity.owner(warehouse.storage)):
+        # Format 1 did not record its folder, so there is no telling where the original is.
+        return bool(warehouse.published().pins)
+    if owner == here or owner.id == new_id:
+        return False
+    return owner != old or (exists(f"{old.root}/{DATABASE}") and not is_same_place(old.root, here.root))
+
+
+def _claim(warehouse: Warehouse, storage: str, id_: str) -> None:
+    _move_airflow_home(Path(warehouse.identity.root), warehouse.root)
+    if not is_same_place(storage, str(warehouse.root)):
+        identity.claim(storage, Identity(id_, str(warehouse.root)))
+
+
+def _move_tables(warehouse: Warehouse, storage: str, new_id: str) -> None:
+    from cdclog.maintenance.table_copies import TableCopies
+
+    runs, before = Runs(warehouse), warehouse.published()
+    copies = TableCopies(warehouse, storage, new_id)
+    copies.require_own_places(before)
+    _claim(warehouse, storage, new_id)
+    tables = {id_: copies.of(stored) for id_, stored in before.tables.items()}
+    copies.finish(after := Published(before.schema, tables, (), before.clock))
+    with warehouse.transaction():
+        warehouse.publish(after)
+        if record := runs.unfinished():
+            cause = (
+                f"run {record.id} had not finished publishing: the next `cdclog run` takes its input again"
+            )
+            logger.warning(cause)
+            runs.mark(record.id, RunStatus.FAILED)
+            runs.fail(record.id, PlatformError(cause))
+        runs.move_rejects(storage)
+        warehouse.bind(new_id, storage)
+
+
+def _move_airflow_home(old: Path, new: Path) -> None:
+    """The local Airflow wrote its own paths into its settings."""
+    if old != new and (file := new / "airflow" / "airflow.cfg").exists():
+        text = file.read_text(encoding="utf-8")
+        file.write_text(text.replace(str(old / "airflow"), str(file.parent)), encoding="utf-8")

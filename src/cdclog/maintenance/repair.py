@@ -1,0 +1,53 @@
+"""`cdclog repair`: puts the Iceberg tables back as they were published."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+
+from cdclog.errors import DivergedError
+from cdclog.execution.errors import explained
+from cdclog.execution.spark_session import session
+from cdclog.filesystem import remove_folder
+from cdclog.pipeline.context import Run
+from cdclog.pipeline.publish import roll_back
+from cdclog.pipeline.restore import restore_tables
+from cdclog.pipeline.runner import recover, redo, restate
+from cdclog.state_store.runs import Runs
+from cdclog.state_store.store import Warehouse
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RepairSummary:
+    """Both lists name Iceberg tables."""
+
+    restored: list[str]  # put back, or taken out of the catalog as they were never published
+    rebuilt: list[str]  # logs whose files were gone, computed again from the stored writes
+
+
+def repair(warehouse: Warehouse) -> RepairSummary:
+    with warehouse.locked(), explained(warehouse):
+        blocked = None
+        try:
+            recover(warehouse)
+        except DivergedError as error:
+            if record := Runs(warehouse).unfinished():
+                roll_back(blocked := Run(warehouse, record.id), error)
+        found = restore_tables(session(warehouse), warehouse)
+        if found.published != warehouse.published():
+            with warehouse.transaction():
+                warehouse.publish(found.published)
+        for pin in found.lost_logs:
+            remove_folder(f"{warehouse.storage}/{pin.folder}")
+        for name in found.lost_waiting:
+            logger.warning(
+                "%s: the groups that waited for their other rows are gone: export them again", name
+            )
+        if found.failures:
+            raise DivergedError("\n".join(found.failures))
+        if blocked:
+            redo(blocked)
+        restate(warehouse)
+        return RepairSummary(found.restored, [pin.identifier for pin in found.lost_logs])

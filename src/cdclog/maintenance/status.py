@@ -1,0 +1,84 @@
+"""What a warehouse holds, and what has happened to it lately."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from cdclog import serde
+from cdclog.cql.schema.model import Table
+from cdclog.engine.ring.generations import Generation
+from cdclog.iceberg.identifiers import CATALOG
+from cdclog.pipeline.summary import RunSummary
+from cdclog.sources.scylla.offsets import Progress
+from cdclog.state_store.published import Stored
+from cdclog.state_store.runs import RunRecord, Runs
+from cdclog.state_store.source_offsets import Ledger
+from cdclog.state_store.store import Warehouse
+from cdclog.times import BEGINNING
+
+RECENT_RUNS = 10
+
+
+@dataclass(frozen=True)
+class TableStatus:
+    name: str
+    cdc: str
+    log_table: str | None  # its name in Spark SQL
+    log_rows: int
+    watermark: int | None  # the latest logged write timestamp that is plausible
+    waiting_groups: int  # of a real log, that an export has cut short
+    read_until: int | None  # how far its log has been read from a cluster
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    run: int
+    status: str
+    started: int
+    updated: int
+    error: str | None
+    summary: RunSummary | None
+
+
+@dataclass(frozen=True)
+class Status:
+    """Times are microseconds since 1970."""
+
+    tables: list[TableStatus]
+    generations: list[Generation]
+    runs: list[RunStatus]  # newest first
+    runs_with_rejects: list[RunStatus]  # the newest, however long ago
+
+
+def status(warehouse: Warehouse) -> Status:
+    published = warehouse.published()
+    return Status(
+        [
+            _table(table, published.stored(table), Ledger(warehouse).progress(table.id, Progress))
+            for _, table in sorted(published.schema.tables.items())
+        ],
+        warehouse.generations(),
+        [_run(record) for record in Runs(warehouse).recent(RECENT_RUNS)],
+        [_run(record) for record in Runs(warehouse).with_rejects(RECENT_RUNS)],
+    )
+
+
+def _table(table: Table, stored: Stored, progress: Progress | None) -> TableStatus:
+    cdc, log = table.current.cdc, stored.log
+    options = (
+        f"preimage={cdc.preimage} postimage={str(cdc.postimage).lower()} delta={cdc.delta} ttl={cdc.ttl}"
+    )
+    return TableStatus(
+        name=table.full_name,
+        cdc=options if cdc.enabled else "off",
+        log_table=f"{CATALOG}.{log.identifier}" if log else None,
+        log_rows=log.rows if log else 0,
+        watermark=stored.watermark if stored.watermark > BEGINNING else None,
+        waiting_groups=stored.waiting.groups if stored.waiting else 0,
+        read_until=progress.position.until if progress else None,
+    )
+
+
+def _run(record: RunRecord) -> RunStatus:
+    summary = serde.loads(RunSummary, record.summary) if record.summary else None
+    return RunStatus(record.id, record.status.value, record.started, record.updated, record.error, summary)

@@ -1,0 +1,180 @@
+"""Makes a warehouse's Iceberg tables anew in other storage, each as one snapshot of its published files.
+
+Iceberg's own `rewrite_table_path` must read the table at its old place, which a move has taken away.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from pyiceberg.io.pyarrow import PyArrowFile
+from pyspark.sql import SparkSession
+
+from cdclog import filesystem
+from cdclog.engine.columnar.arrays import Ints
+from cdclog.errors import InputError
+from cdclog.execution.spark_session import session
+from cdclog.filesystem import copy_file, exists, for_spark, is_same_place, names_in, size_of
+from cdclog.iceberg.data_files import POSITION_DELETES, deletes_writer
+from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE
+from cdclog.iceberg.manifests import NewFile
+from cdclog.iceberg.scan import LiteralFileIO, deleted_positions, open_table
+from cdclog.iceberg.table import WAREHOUSE_PROPERTY, IcebergTable, catalog_tables
+from cdclog.state_store import identity
+from cdclog.state_store.published import Pin, Published, Stored
+from cdclog.state_store.store import DATABASE, Warehouse
+from cdclog.times import BEGINNING
+
+_DRAFT = f"{PRIVATE_NAMESPACE}.relocating"
+_HISTORY = ("snapshots", "snapshot-log", "metadata-log", "statistics", "partition-statistics")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class TableCopies:
+    warehouse: Warehouse
+    storage: str
+    id: str  # the warehouse's, from now on
+
+    @cached_property
+    def _spark(self) -> SparkSession:
+        return session(self.warehouse)
+
+    def require_own_places(self, published: Published) -> None:
+        """Refuses storage or a catalog that another warehouse uses."""
+        warehouse, old = self.warehouse, self.warehouse.storage
+        if owner := identity.owner(self.storage):
+            is_free = owner.id in (warehouse.identity.id, self.id)
+        else:  # Any tables there must be a copy of this warehouse's.
+            is_free = (
+                is_same_place(self.storage, str(warehouse.root))
+                or not names_in(f"{self.storage}/tables")
+                or any(exists(f"{self.storage}/{_relative(pin, pin.metadata)}") for pin in published.pins)
+            )
+        if not is_free:
+            raise InputError(
+                f"the storage {self.storage} belongs to another warehouse: set storage to an empty place, "
+                "or to a copy of this warehouse's, and run `cdclog relocate` again"
+            )
+        is_same_folder = is_same_place(warehouse.identity.root, str(warehouse.root))
+        other = identity.owner(old) or (
+            replace(warehouse.identity, root=old) if exists(f"{old}/{DATABASE}") else None
+        )
+        is_own = is_same_folder and (not other or is_same_place(other.root, str(warehouse.root)))
+        own = [self.storage, *([old] if is_own or is_same_place(old, self.storage) else [])]
+        for pin in published.pins if warehouse.settings.catalog else ():
+            if not IcebergTable(self._spark, pin.identifier).is_debris(*own):
+                raise InputError(
+                    f"the catalog's table {pin.identifier} is the original's, or another warehouse's: give "
+                    "this one an empty catalog under [catalog], and run `cdclog relocate` again"
+                )
+
+    def of(self, stored: Stored) -> Stored:
+        writes = stored.writes and self._table(stored.writes)
+        try:
+            log = stored.log and self._table(stored.log)
+        except InputError:
+            logger.warning("%s lacks files, so it is computed again", stored.log and stored.log.identifier)
+            log, stored = None, replace(stored, restate_from=BEGINNING)
+        if waiting := stored.waiting:
+            folder = "/".join(waiting.folder.split("/")[-2:])
+            self._fetch_folder(folder)
+            waiting = replace(waiting, folder=f"{self.storage}/{folder}")
+        return replace(stored, writes=writes, log=log, waiting=waiting, needs_upkeep=True, in_upkeep=False)
+
+    def finish(self, published: Published) -> None:
+        """Bring the rejects along. Dropped and unpublished tables stay behind."""
+        for run in names_in(f"{self.warehouse.storage}/rejects"):
+            self._fetch_folder(f"rejects/{run}")
+        names, folders = {pin.identifier for pin in published.pins}, {pin.folder for pin in published.pins}
+        for table in catalog_tables(self._spark):
+            if table.identifier not in names and table.is_debris(self.warehouse.storage, self.storage):
+                table.unregister()
+        for namespace in names_in(f"{self.storage}/tables"):
+            for name in names_in(f"{self.storage}/tables/{namespace}"):
+                if (folder := f"tables/{namespace}/{name}") not in folders:
+                    filesystem.remove_folder(f"{self.storage}/{folder}")
+
+    def _table(self, pin: Pin) -> Pin:
+        folder, deletes, files = f"{self.storage}/{pin.folder}", {}, []
+        source = open_table(
+            replace(pin, metadata=self._found(pin, pin.metadata)), self.warehouse.settings.catalog
+        )
+        source.io = _MovedFileIO(source.io.properties, lambda location: self._found(pin, location))
+        for task in source.scan().plan_files():
+            files.append(self._fetch(_relative(pin, task.file.file_path), task.file.file_size_in_bytes))
+            if len(positions := deleted_positions(source.io, task)):
+                data_file = for_spark(files[-1])
+                deletes[_write_deletes(f"{folder}/data", data_file, positions)] = data_file
+
+        with source.io.new_input(pin.metadata).open() as stream:
+            metadata = json.loads(stream.read())
+        metadata |= {name: [] for name in _HISTORY} | {"refs": {}, "current-snapshot-id": None}
+        metadata |= {"table-uuid": str(uuid.uuid4()), "location": for_spark(folder)}
+        metadata["properties"][WAREHOUSE_PROPERTY] = self.id
+        empty = f"{folder}/metadata/00000-{uuid.uuid4()}.metadata.json"
+        with filesystem.written_whole(empty) as file:
+            file.write(json.dumps(metadata).encode())
+        # Under its own name, other engines would see the table empty for a moment.
+        draft = IcebergTable(self._spark, _DRAFT)
+        draft.register(for_spark(empty))
+        filled = replace(draft.fill(files, deletes), identifier=pin.identifier)
+        draft.unregister()
+        IcebergTable(self._spark, pin.identifier).register(filled.metadata)
+        return filled
+
+    def _found(self, pin: Pin, location: str) -> str:
+        return self._place_of(_relative(pin, location))
+
+    def _place_of(self, relative: str) -> str:
+        """In the new storage, or else the old."""
+        for storage in (self.storage, self.warehouse.storage):
+            if exists(f"{storage}/{relative}"):
+                return f"{storage}/{relative}"
+        raise InputError(
+            f"{relative} is neither in {self.storage} nor in {self.warehouse.storage}: copy the storage "
+            "as it was when the warehouse folder was copied, and run `cdclog relocate` again"
+        )
+
+    def _fetch(self, relative: str, size: int | None = None) -> str:
+        target, original = f"{self.storage}/{relative}", f"{self.warehouse.storage}/{relative}"
+        if self._place_of(relative) != target or size not in (None, size_of(target)):
+            if size not in (None, size_of(original)):
+                raise InputError(f"{target} is cut short: copy it again, and run `cdclog relocate` again")
+            copy_file(original, target)
+        return target
+
+    def _fetch_folder(self, relative: str) -> None:
+        for name in names_in(f"{self.warehouse.storage}/{relative}"):
+            self._fetch(f"{relative}/{name}")
+
+
+class _MovedFileIO(LiteralFileIO):
+    def __init__(self, properties: dict[str, str], find: Callable[[str], str]) -> None:
+        super().__init__(properties)
+        self._find = find
+
+    def new_input(self, location: str) -> PyArrowFile:
+        return super().new_input(self._find(location))
+
+
+def _relative(pin: Pin, location: str) -> str:
+    return pin.folder + location.rpartition(pin.folder)[2]
+
+
+def _write_deletes(folder: str, data_file: str, positions: Ints) -> str:
+    """The old ones name their data file by its old path."""
+    paths = pa.DictionaryArray.from_arrays(np.zeros(len(positions), np.int32), [data_file])
+    rows = pa.record_batch([paths, positions], names=POSITION_DELETES.names)
+    with NewFile(folder, "deletes") as sink, deletes_writer(sink) as writer:
+        for first in range(0, len(rows), 65_536):
+            writer.write_batch(rows.slice(first, 65_536).cast(POSITION_DELETES))
+    return sink.written.location

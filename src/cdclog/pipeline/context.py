@@ -1,0 +1,314 @@
+"""What the stages of one run share: its plan, their results, and where they stage rows.
+
+Stages talk only through these results, so they can run in one process or in many, and be run again.
+Each names the files that it wrote, and no stage reads a file by listing a folder.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from pydantic import ValidationError
+
+from cdclog import serde
+from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table
+from cdclog.engine.cdc_log.emitter import Tally
+from cdclog.engine.ring.generations import Generation, Interval
+from cdclog.errors import CdclogError, InputError, LostFilesError, PlatformError
+from cdclog.execution.errors import explained
+from cdclog.filesystem import remove_folder
+from cdclog.iceberg import manifests
+from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE
+from cdclog.iceberg.manifests import DataFile, DeleteFile, Manifest
+from cdclog.options import RunOptions
+from cdclog.pipeline.ingest.result import Intake, TableIntake
+from cdclog.pipeline.ingest.timestamps import Limits
+from cdclog.sources.bad_records import Fault
+from cdclog.sources.record_lookup import split_of
+from cdclog.sources.scylla.offsets import Progress
+from cdclog.sources.splits import Split
+from cdclog.state_store.published import Provenance, Published
+from cdclog.state_store.runs import RunRecord, Runs, RunStatus, stale
+from cdclog.state_store.source_offsets import Input, Prefix, ScriptMark, Seen
+from cdclog.state_store.store import IMPORTED_ORIGIN, Warehouse
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+T = TypeVar("T")
+
+_BYTES_VERIFIED_ON_DRIVER = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class InputCounts:
+    files: int = 0
+    files_already_consumed: int = 0
+    statements: int = 0
+    schema_statements: int = 0
+    not_writes: int = 0  # SELECTs, shell commands, grants and the like
+    records: int = 0  # rows of tables and of logs, counted once they are read
+    cluster_tables: int = 0
+
+    @property
+    def origin(self) -> str:
+        amounts = {"file": self.files, "cluster table": self.cluster_tables}
+        named = (f"{amount:,} {noun}{'s' * (amount != 1)}" for noun, amount in amounts.items() if amount)
+        return " and ".join(named) or "0 files"
+
+
+class Folders(NamedTuple):
+    """Of a table's Iceberg tables. Relative to the storage, so that a copy never reaches the original."""
+
+    writes: str
+    log: str
+
+
+def table_folders(schema: Schema, base: Published, label: str) -> dict[int, Folders]:
+    """A new Iceberg table gets a folder that is named after the run, so nothing else can have used it."""
+    found = {}
+    for table in schema.tables.values():
+        stored, ending = base.stored(table), f"{table.id}-{label}"
+        found[table.id] = Folders(
+            stored.writes.folder if stored.writes else f"tables/{PRIVATE_NAMESPACE}/writes-{ending}",
+            stored.log.folder if stored.log else f"tables/{table.keyspace}/{table.name}{LOG_SUFFIX}-{ending}",
+        )
+    return found
+
+
+@dataclass(frozen=True)
+class Plan:
+    schema: Schema  # as the run leaves it
+    # What changes from each of the schemas that splits see to the next. None is a dropped table.
+    table_changes: list[dict[str, Table | None]]
+    splits: list[Split]
+    prefixes: list[Prefix]
+    finished_files: list[Seen]
+    rejected_files: list[Fault]
+    options: RunOptions
+    clock: int
+    open_bounds: bool
+    counts: InputCounts
+    warnings: list[str]
+    progress: dict[int, Progress]  # through the logs of a cluster, by table
+    # A plan of format 1 has none of the rest.
+    nonce: str = ""  # tells this run from one of the same number in a copy of the warehouse
+    folders: dict[int, Folders] = field(default_factory=dict)
+    marks: list[ScriptMark] = field(default_factory=list)
+    limits: Limits = field(default_factory=Limits)
+    schema_file: str | None = None
+
+    def source_of(self, statement: int) -> str:
+        return split_of(self.splits, statement).source.name
+
+    def inputs(self) -> Iterator[Input]:
+        digests = {prefix.location: prefix.digest for prefix in self.prefixes}
+        for name, splits in groupby(self.splits, lambda split: split.source.name):
+            yield Input(next(splits).first_statement, name, digests.get(name, ""))
+
+
+@dataclass(frozen=True)
+class LogManifest:
+    """What a run has written for one table's log in one generation."""
+
+    rows: list[DataFile]
+    retractions: list[DataFile]  # which name the published groups that go, and are not published themselves
+    deletes: list[DeleteFile]
+
+
+@dataclass(frozen=True)
+class Emitted:
+    tallies: dict[int, Tally]  # by table id
+    rejects: list[str]  # the first few
+    logs: dict[int, LogManifest] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[DataFile]:
+        return [*self.to_publish, *(file for log in self.logs.values() for file in log.retractions)]
+
+    @property
+    def to_publish(self) -> list[DataFile]:
+        return [file for log in self.logs.values() for file in (*log.rows, *(d.file for d in log.deletes))]
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The results that a run's checks have passed."""
+
+    intake: Intake
+    emitted: dict[Generation, Emitted]
+
+    @property
+    def files(self) -> list[DataFile]:
+        return [*self.intake.files, *(file for one in self.emitted.values() for file in one.to_publish)]
+
+
+@dataclass(frozen=True)
+class Timing:
+    stage: str
+    started: float
+    seconds: float
+
+
+class Run:
+    def __init__(self, warehouse: Warehouse, id_: int) -> None:
+        self.warehouse, self.id = warehouse, id_
+        self.folder = warehouse.run_folder(id_)
+        self.staging, self.rejects = f"{warehouse.staging}/{id_}", warehouse.rejects_folder(id_)
+
+    @property
+    def record(self) -> RunRecord:
+        if not (record := Runs(self.warehouse).get(self.id)):
+            raise InputError(f"{self.warehouse.root} has no run {self.id}")
+        return record
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        from cdclog.execution.spark_session import session
+
+        return session(self.warehouse)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.load(Plan, "plan")
+
+    @cached_property
+    def base(self) -> Published:
+        """What was published when the run was planned."""
+        return self.warehouse.published()
+
+    @cached_property
+    def tables(self) -> dict[int, Table]:
+        return {table.id: table for table in self.plan.schema.tables.values()}
+
+    def intake(self) -> Intake:
+        return self.load(Intake, "ingest")
+
+    def emitted(self, generation: Generation) -> Emitted:
+        return self.load(Emitted, f"emit-{generation.id}")
+
+    def generation(self, id_: int) -> Generation:
+        for generation in self.intake().generations:
+            if generation.id == id_:
+                return generation
+        raise InputError(f"run {self.id} has nothing in generation {id_}")
+
+    def intervals(self, table: Table, intake: TableIntake) -> list[Interval]:
+        """Where the table's log changes: generations with new writes, or with rows that follow one."""
+        spans = self.base.stored(table).spans
+        changed = intake.generations | {id_ for id_, (_, last) in spans.items() if last >= intake.first_start}
+        return [i for i in self.warehouse.timeline(table, self.base) if i.generation.id in changed]
+
+    def provenance(self, table: Table, intake: TableIntake) -> Provenance:
+        return self.base.stored(table).provenance | intake.provenance
+
+    def keeps_own_streams(self, table: Table, intake: TableIntake, generation: Generation) -> bool:
+        """Whether the table has rows from a real log, whose generation was not imported."""
+        return self.provenance(table, intake).from_log and generation.origin != IMPORTED_ORIGIN
+
+    def restarts_log(self, table: Table) -> bool:
+        before = self.base.schema.tables.get(table.full_name)
+        return before is not None and before.id == table.id and before.log_since != table.log_since
+
+    @property
+    def label(self) -> str:
+        return run_label(self.id, self.plan.nonce)
+
+    def writes_folder(self, table: Table) -> str:
+        return self._data_folder(self.plan.folders[table.id].writes)
+
+    def log_folder(self, table: Table) -> str:
+        return self._data_folder(self.plan.folders[table.id].log)
+
+    def _data_folder(self, table_folder: str) -> str:
+        return f"{self.warehouse.storage}/{table_folder}/data/run-{self.label}"
+
+    def own_folders(self) -> Iterator[str]:
+        """Those under `tables/` that hold nothing but this run's files."""
+        for folder in (folder for both in self.plan.folders.values() for folder in both):
+            is_new = self.plan.nonce and folder.endswith(self.label)
+            yield f"{self.warehouse.storage}/{folder}" if is_new else self._data_folder(folder)
+
+    def verify(self, files: Manifest, read: bool = False) -> None:
+        """Raises unless the files have their sizes and, if they are `read`, their checksums."""
+        damage = partial(manifests.damage, read=read)
+        if read and sum(file.size for file in files) > _BYTES_VERIFIED_ON_DRIVER:
+            found = self.spark.sparkContext.parallelize(files).map(damage).collect()
+        else:
+            found = list(map(damage, files))
+        if problem := next(filter(None, found), None):
+            raise self.lost(problem)
+
+    def lost(self, problem: str) -> LostFilesError:
+        return LostFilesError(
+            f"run {self.id} cannot publish, as {problem}. Nothing is lost: `cdclog run` takes its input again"
+        )
+
+    def path(self, name: str) -> Path:
+        return self.folder / f"{name}.json"
+
+    def save(self, name: str, document: object) -> None:
+        serde.write_whole(self.path(name), serde.dumps(document))
+
+    def load(self, kind: type[T], name: str) -> T:
+        try:
+            return serde.loads(kind, self.path(name).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            if (record := Runs(self.warehouse).get(self.id)) and record.status is RunStatus.PUBLISHING:
+                raise self.lost(f"{self.path(name)} is missing or damaged") from None
+            raise PlatformError(
+                f"run {self.id} has no result from its {name} stage: run that stage first, or `cdclog run`"
+            ) from None
+
+    def forget(self, *patterns: str) -> None:
+        """Drop results that a stage is about to outdate."""
+        for pattern in patterns:
+            for path in self.folder.glob(f"{pattern}.json"):
+                path.unlink()
+
+    def timings(self) -> list[Timing]:
+        found = [serde.loads(Timing, path.read_bytes()) for path in self.folder.glob("timing-*.json")]
+        return sorted(found, key=lambda timing: timing.started)
+
+    @contextmanager
+    def stage(self, name: str, generation: Generation | None = None, since: float = 0) -> Iterator[None]:
+        """Times a stage, refuses to go on with a stale run, and records a failure for `status` to show."""
+        runs, started = Runs(self.warehouse), since or time.time()
+        try:
+            with explained(self.warehouse):
+                self.warehouse.require_storage()
+                (revision, self.base), record = self.warehouse.head(), self.record
+                if record.status is not RunStatus.PUBLISHED and record.revision != revision:
+                    raise stale(self.id)
+                runs.touch(self.id)
+                yield
+                label = f"{name} {generation.label}" if generation else name
+                self.save(
+                    f"timing-{name}-{generation.id if generation else 0}",
+                    Timing(label, started, time.time() - started),
+                )
+        except CdclogError as error:
+            error.run = self.id
+            with suppress(OSError, sqlite3.Error, InputError):  # The disk may be full.
+                runs.fail(self.id, error)
+                if isinstance(error, LostFilesError):
+                    runs.give_up(self.id)
+                if isinstance(error, InputError) or self.record.holds_lock:  # So no retry will read it.
+                    remove_folder(unpacked_folder(self.warehouse, self.id))
+            raise
+
+
+def run_label(run: int, nonce: str) -> str:
+    return f"{run}-{nonce}" if nonce else str(run)
+
+
+def unpacked_folder(warehouse: Warehouse, run: int) -> str:
+    return f"{warehouse.staging}/{run}/input"

@@ -1,1 +1,0 @@
-"""Exports change events: to a stream, to a folder or to Kafka."""

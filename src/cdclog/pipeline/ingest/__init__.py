@@ -1,0 +1,1 @@
+"""The ingest stage: from splits to staged mutations."""

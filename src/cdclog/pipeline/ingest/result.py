@@ -1,0 +1,127 @@
+"""What ingesting has found. Each task's findings add up with the others', in any order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from cdclog.cql.schema.model import Table
+from cdclog.engine.columnar.arrays import Ints, numbers
+from cdclog.engine.mutation_schema import Origin
+from cdclog.engine.reconcile.batch import is_logged
+from cdclog.engine.ring.generations import Generation, Interval
+from cdclog.iceberg.manifests import DataFile
+from cdclog.pipeline.ingest.timestamps import Limits, Outliers
+from cdclog.state_store.published import Provenance, Span, Waiting
+from cdclog.times import BEGINNING, is_implausibly_old
+
+# Iceberg prunes files by an IN list only up to this length.
+FEW_TOKENS = 200
+
+Spans = dict[int, Span]
+
+
+@dataclass
+class TableIntake:
+    """What a run has read for one table."""
+
+    rows: int = 0
+    first_start: int = 0
+    first_epoch: int = 0
+    generations: set[int] = field(default_factory=set)  # that its rows fall in
+    spans: Spans = field(default_factory=dict)  # of its logged rows, by generation
+    tokens: set[int] | None = None  # if they are few
+    provenance: Provenance = field(default_factory=Provenance)
+    last_time: int = BEGINNING
+    watermark: int = BEGINNING  # these two are as in `Stored`
+    future: Span | None = None
+    too_old: Outliers = field(default_factory=Outliers)
+    too_new: Outliers = field(default_factory=Outliers)
+    files: list[DataFile] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls, table: Table, writes: pa.RecordBatch, timeline: list[Interval], limits: Limits
+    ) -> TableIntake:
+        time = numbers(writes["time"])
+        is_allowed, is_old = time <= limits.allowed, is_implausibly_old(time)
+        has_log, is_ahead = is_logged(table, writes) & is_allowed, (time > limits.plausible) & is_allowed
+        interval = np.searchsorted([interval.begin for interval in timeline], time, "right") - 1
+        tokens, origin = writes["token"].unique(), numbers(writes["origin"])
+        in_snapshot = time[origin == Origin.SNAPSHOT]
+        intake = cls(
+            rows=len(writes),
+            first_start=int(time.min()),
+            first_epoch=int(numbers(writes["epoch"]).min()),
+            tokens=set(tokens.to_pylist()) if len(tokens) <= FEW_TOKENS else None,
+            provenance=Provenance(
+                from_log=writes["stream_id"].null_count < len(writes),
+                from_others=bool((has_log & (origin == 0)).any()),
+                snapshot_until=int(in_snapshot.max()) if len(in_snapshot) else None,
+            ),
+            last_time=int(time.max()),
+            watermark=int(time.max(where=has_log & ~is_old & ~is_ahead, initial=BEGINNING)),
+            future=_span(time[has_log & is_ahead]),
+            too_old=Outliers.among(writes, is_old),
+            too_new=Outliers.among(writes, is_ahead),
+        )
+        for index in np.flatnonzero(np.bincount(interval)):
+            id_ = timeline[index].generation.id
+            intake.generations.add(id_)
+            if span := _span(time[has_log & (interval == index)]):
+                intake.spans[id_] = span
+        return intake
+
+    def __add__(self, other: TableIntake) -> TableIntake:
+        tokens = None if self.tokens is None or other.tokens is None else self.tokens | other.tokens
+        return TableIntake(
+            rows=self.rows + other.rows,
+            first_start=min(self.first_start, other.first_start),
+            first_epoch=min(self.first_epoch, other.first_epoch),
+            generations=self.generations | other.generations,
+            spans=merged_spans(self.spans, other.spans),
+            tokens=tokens if tokens and len(tokens) <= FEW_TOKENS else None,
+            provenance=self.provenance | other.provenance,
+            last_time=max(self.last_time, other.last_time),
+            watermark=max(self.watermark, other.watermark),
+            future=span_around(self.future, other.future),
+            too_old=self.too_old + other.too_old,
+            too_new=self.too_new + other.too_new,
+            files=self.files + other.files,
+        )
+
+
+def _span(times: Ints) -> Span | None:
+    return (int(times.min()), int(times.max())) if len(times) else None
+
+
+def span_around(*spans: Span | None) -> Span | None:
+    return _span(np.array([end for span in spans for end in span or ()]))
+
+
+def merged_spans(*all_spans: Spans) -> Spans:
+    merged: Spans = {}
+    for spans in all_spans:
+        for id_, span in spans.items():
+            merged[id_] = span_around(span, merged.get(id_)) or span
+    return merged
+
+
+@dataclass(frozen=True)
+class Intake:
+    tables: dict[int, TableIntake]
+    ignored: dict[str, int]  # statements and records, by the reason
+    generations: list[Generation]  # that must be emitted
+    records: int = 0  # rows of tables and of logs
+    notes: list[str] = field(default_factory=list)
+    rejected: int = 0
+    rejects: list[str] = field(default_factory=list)  # the first few
+    waiting: dict[int, Waiting | None] = field(default_factory=dict)  # for the tables where that changes
+    waiting_files: list[DataFile] = field(default_factory=list)
+    repeats: dict[int, int] = field(default_factory=dict)  # duplicates that were taken out, by table
+
+    @property
+    def files(self) -> list[DataFile]:
+        return [*(file for intake in self.tables.values() for file in intake.files), *self.waiting_files]

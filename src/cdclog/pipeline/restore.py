@@ -1,0 +1,91 @@
+"""Makes the catalog agree with what the control database says is published."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from pyspark.sql import SparkSession
+
+from cdclog.errors import DivergedError
+from cdclog.filesystem import from_spark, names_in, size_of
+from cdclog.iceberg.scan import open_table
+from cdclog.iceberg.table import IcebergTable, Parent, catalog_tables
+from cdclog.state_store.published import Pin, Published, Stored
+from cdclog.state_store.store import Warehouse
+from cdclog.times import BEGINNING
+
+
+@dataclass
+class Restored:
+    published: Published  # for the caller to publish
+    restored: list[str] = field(default_factory=list)  # Iceberg tables
+    lost_logs: list[Pin] = field(default_factory=list)  # which the next run computes again
+    lost_waiting: list[str] = field(default_factory=list)  # CQL tables
+    failures: list[str] = field(default_factory=list)
+
+
+def restore_tables(spark: SparkSession, warehouse: Warehouse) -> Restored:
+    """No file is removed, so nothing that this does is beyond repair."""
+    result = Restored(published := warehouse.published())
+    wanted = {*published.retired, *(pin.identifier for pin in published.pins)}
+    for stray in catalog_tables(spark):
+        if stray.identifier not in wanted and stray.is_debris(warehouse.storage):
+            warehouse.require_unchanged()
+            stray.unregister()
+            result.restored.append(stray.identifier)
+    for name, table in sorted(published.schema.tables.items()):
+        try:
+            stored = _restore_table(spark, warehouse, name, published.stored(table), result)
+        except DivergedError as error:
+            result.failures.append(str(error))
+        else:
+            result.published = result.published.with_stored(table, stored)
+    return result
+
+
+def _restore_table(
+    spark: SparkSession, warehouse: Warehouse, name: str, stored: Stored, result: Restored
+) -> Stored:
+    writes, log = (pin and _restore(spark, warehouse, pin, result) for pin in (stored.writes, stored.log))
+    if stored.writes and not writes:
+        raise DivergedError(
+            f"files of the stored writes of {name} are gone from {warehouse.storage}/{stored.writes.folder}: "
+            f"restore them from a backup, or start the table again with a file that says DROP TABLE {name};"
+        )
+    if stored.log and not log:
+        IcebergTable(spark, stored.log.identifier).unregister()
+        result.lost_logs.append(stored.log)
+        stored = replace(stored, restate_from=BEGINNING)
+    if stored.waiting and not names_in(stored.waiting.folder):
+        result.lost_waiting.append(name)
+        stored = replace(stored, waiting=None)
+    return replace(stored, writes=writes, log=log, in_upkeep=False)
+
+
+def _restore(spark: SparkSession, warehouse: Warehouse, pin: Pin, result: Restored) -> Pin | None:
+    """None if its rows are no longer all there."""
+    table = IcebergTable(spark, pin.identifier)
+    if table.load() and not table.folder_in(warehouse.storage):
+        raise DivergedError(
+            f"the Iceberg table {pin.identifier} is not this warehouse's: rename it with Iceberg's tools, "
+            "or give this warehouse another [catalog], and run `cdclog repair` again"
+        )
+    if not _is_whole(pin, warehouse):
+        is_compacted = table.is_only_compacted(pin) and _is_whole(table.pin(), warehouse)
+        return table.pin() if is_compacted else None
+    try:
+        table.require(Parent(warehouse.identity.id, pin))
+    except DivergedError:
+        warehouse.require_unchanged()
+        result.restored.append(pin.identifier)
+        return table.restore(pin, warehouse.identity.id)
+    return pin
+
+
+def _is_whole(pin: Pin, warehouse: Warehouse) -> bool:
+    try:
+        tasks = list(open_table(pin, warehouse.settings.catalog).scan().plan_files())
+    except FileNotFoundError:
+        return False
+    files = (file for task in tasks for file in (task.file, *task.delete_files))
+    return all(size_of(from_spark(file.file_path)) == file.file_size_in_bytes for file in files)

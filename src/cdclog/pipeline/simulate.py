@@ -1,0 +1,81 @@
+"""The pipeline for one script, in this process: the same readers and engine, with no Spark and no storage."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+import pyarrow as pa
+
+from cdclog.cql.schema.model import Schema, Table
+from cdclog.engine import log_schema
+from cdclog.engine.cdc_log.emitter import Emitter
+from cdclog.engine.columnar.arrays import Ints, numbers
+from cdclog.engine.mutation_schema import STREAM
+from cdclog.engine.reconcile.chunking import CHUNK_ROWS
+from cdclog.engine.ring.generations import Generation, Interval
+from cdclog.engine.ring.streams import StreamSet, vnode_streams
+from cdclog.errors import InputError
+from cdclog.sources.bad_records import Faults
+from cdclog.sources.split_planner import Planner
+from cdclog.sources.splits import Bookmark, Source
+from cdclog.sources.statements.reader import StatementReader
+
+_SOURCE = "<cql>"
+
+
+@dataclass(frozen=True)
+class Script:
+    schema: Schema
+    writes: dict[str, pa.RecordBatch]
+
+
+@cache
+def default_streams() -> StreamSet:
+    return vnode_streams(start=0)
+
+
+def read_script(cql: str, clock: int, schema: Schema | None = None, run: int = 1) -> Script:
+    # Nothing more can follow, so the last statement needs no semicolon of its own.
+    text = cql.encode(errors="surrogatepass") + (b"\n" if cql.rstrip().endswith(";") else b"\n;")
+    planner, faults = Planner(schema or Schema()), Faults()
+    planner.scan(Source(_SOURCE), io.BytesIO(text), Bookmark(), clock, is_final=True)
+    planner.check()
+    reader = StatementReader(planner.schema, run, faults)
+    for split in planner.splits:
+        reader.read(
+            split, text[split.start.offset : split.start.offset + split.size], planner.schemas[split.schema]
+        )
+    faults.check()
+    return Script(planner.schema, {table.full_name: rows for table, rows in reader.flush()})
+
+
+def by_stream(writes: pa.RecordBatch, streams: Ints) -> list[pa.RecordBatch]:
+    """What Spark's shuffle and sort do for the engine."""
+    rows = writes.append_column(STREAM, pa.array(streams))
+    return [rows.sort_by([(STREAM, "ascending"), ("start", "ascending")])]
+
+
+def logs(script: Script, open_bounds: bool = False, chunk_rows: int = CHUNK_ROWS) -> dict[str, pa.Table]:
+    streams = default_streams()
+    interval = Interval(Generation(0, 0, None, "default", len(streams)))
+    result = {}
+    for name, table in script.schema.tables.items():
+        emitter = Emitter(table, interval, streams, run=1, open_bounds=open_bounds, chunk_rows=chunk_rows)
+        writes = script.writes.get(name)
+        batches = list(
+            emitter.emit(by_stream(writes, streams.locate(numbers(writes["token"]))) if writes else [])
+        )
+        if emitter.refusals:
+            raise InputError.listing([f"{_SOURCE}:{r.line}: {r.cause}" for r in sorted(emitter.refusals)])
+        if table.log_version:
+            result[name] = _log_table(table, batches)
+    return result
+
+
+def _log_table(table: Table, batches: Iterable[pa.RecordBatch]) -> pa.Table:
+    return pa.Table.from_batches(batches, log_schema.staged_schema(table)).select(
+        list(log_schema.log_columns(table))
+    )

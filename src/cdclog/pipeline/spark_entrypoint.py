@@ -1,0 +1,94 @@
+"""The command lines of the Spark applications."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cdclog.config import load_settings
+from cdclog.errors import CdclogError, PlatformError
+from cdclog.pipeline.context import Run
+from cdclog.state_store.runs import Runs
+from cdclog.state_store.store import Warehouse
+
+_HEARTBEAT_SECONDS = 600
+
+logger = logging.getLogger(__name__)
+
+
+def main(stage: Callable[..., Any], per_generation: bool = False) -> None:
+    parser = _parser(f"cdclog's {stage.__name__} stage, for a planned run")
+    parser.add_argument("--run", type=int, required=True)
+    if per_generation:
+        parser.add_argument("--generation", type=int, required=True)
+    arguments = parser.parse_args()
+    with _application(arguments) as warehouse:
+        run = Run(warehouse, arguments.run)
+        generations = [run.generation(arguments.generation)] if per_generation else []
+        _in_background(_keep_alive, warehouse, run.record.id)
+        stage(run, *generations)
+
+
+def expire_main() -> None:
+    from cdclog import serde
+    from cdclog.maintenance.expire import expire
+
+    parser = _parser("cdclog's retention and compaction")
+    parser.add_argument("--dry-run", action="store_true")
+    arguments = parser.parse_args()
+    with _application(arguments) as warehouse:
+        logger.info("%s", serde.dumps(expire(warehouse, arguments.dry_run)).decode())
+
+
+def export_main() -> None:
+    from cdclog.sinks.change_events import export_to_topics
+
+    with _application(_parser("cdclog's export of change events to Kafka").parse_args()) as warehouse:
+        export_to_topics(warehouse)
+
+
+def _parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--warehouse")
+    parser.add_argument("--config")
+    return parser
+
+
+@contextmanager
+def _application(arguments: argparse.Namespace) -> Iterator[Warehouse]:
+    logging.basicConfig(format="%(name)s: %(message)s")
+    logging.getLogger("cdclog").setLevel(logging.INFO)
+    if "PYSPARK_GATEWAY_PORT" in os.environ:
+        _in_background(_exit_with_parent, os.getppid())
+    try:
+        with Warehouse(load_settings(arguments.warehouse, arguments.config)) as warehouse:
+            yield warehouse
+    except CdclogError as error:
+        print(f"cdclog: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+
+
+def _in_background(work: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+def _exit_with_parent(parent: int) -> None:
+    """Airflow stops a task by killing the JVM, which would leave this process holding its locks."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(PlatformError.exit_code)
+
+
+def _keep_alive(warehouse: Warehouse, run: int) -> None:
+    """`expire` takes a silent run for dead, and a stage may last for hours."""
+    while True:
+        time.sleep(_HEARTBEAT_SECONDS)
+        with Warehouse(warehouse.settings) as own:  # A connection belongs to one thread.
+            Runs(own).touch(run)

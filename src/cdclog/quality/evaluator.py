@@ -1,0 +1,146 @@
+"""Runs the built-in rules over a table's staged rows, in one pass and a chunk at a time. Needs no JVM."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from cdclog.quality.context import Subject
+from cdclog.quality.log_batch.arrays import changes
+from cdclog.quality.log_batch.format import OPERATION, STREAM_ID, TIME, Op
+from cdclog.quality.log_batch.range_bounds import Bounds
+from cdclog.quality.log_batch.row_changes import Steps
+from cdclog.quality.log_batch.rows import GroupKey, Rows, Times, starts_of
+from cdclog.quality.metrics import Activity, Evidence, StreamLoad, bin_width
+from cdclog.quality.reference.delta_replay import Chronicle
+from cdclog.quality.reference.image_cache import Memory
+from cdclog.quality.reference.image_chain import Replay
+from cdclog.quality.rules import completeness, grouping, images, ordering, shape, streams, ttl
+from cdclog.quality.rules.completeness import Account, Balance, Kind, Receipts, log_receipts
+from cdclog.quality.violations import Sheet
+
+CHUNK_ROWS = 49_152
+CHUNK_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Partial:
+    """What some tasks have found of one table."""
+
+    evidence: Evidence = field(default_factory=Evidence)
+    extents: list[tuple[GroupKey, GroupKey]] = field(default_factory=list)  # of each part
+    balance: Balance = field(default_factory=Balance)
+
+    def __add__(self, other: Partial) -> Partial:
+        return Partial(
+            self.evidence + other.evidence, self.extents + other.extents, self.balance + other.balance
+        )
+
+    def concluded(self, account: Account, source_of: Callable[[int], str]) -> Evidence:
+        """Adds the rules that need the sum of all tasks."""
+        counts = completeness.check(self.balance, self.evidence.load.rows, account, source_of)
+        return self.evidence + Evidence(counts | ordering.check_parts(self.extents))
+
+
+class Inspector:
+    """Inspects one part of a log: whole streams, in stored order."""
+
+    def __init__(self, subject: Subject, chunk_rows: int = CHUNK_ROWS) -> None:
+        self._subject, self._chunk_rows = subject, chunk_rows
+        self._has_images = (subject.has_pre_images | subject.has_post_images).any()
+        self._evidence, self._memory, self._chronicle = Evidence(), Memory(), Chronicle()
+        self._stream_sizes: Counter[str] = Counter()
+        self._extent: tuple[GroupKey, GroupKey] | None = None
+
+    def read(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Receipts]:
+        """Yields the receipts that the completeness rules need from the log."""
+        chunker = _Chunker(self._chunk_rows)
+        for batch in batches:
+            if batch[OPERATION].null_count:
+                yield log_receipts(Times(batch[TIME].filter(batch[OPERATION].is_null())), Kind.RETRACTION)
+                batch = batch.filter(batch[OPERATION].is_valid())
+            for chunk, goes_on in chunker.add(batch):
+                yield self._inspect(chunk, goes_on)
+        for chunk in chunker.rest():
+            yield self._inspect(chunk, goes_on=False)
+
+    def result(self) -> Partial:
+        load = Evidence(load=StreamLoad.of(self._stream_sizes.items()))
+        return Partial(self._evidence + load, [self._extent] if self._extent else [])
+
+    def _inspect(self, chunk: pa.RecordBatch, goes_on: bool) -> Receipts:
+        rows = Rows(self._subject, chunk)
+        sheet, bounds, groups = Sheet(rows), Bounds(rows), rows.groups
+        first, previous = self._extent or (groups.key(0), None)
+        self._extent = first, groups.key(-1)
+
+        ordering.check(rows, sheet, previous)
+        streams.check(rows, sheet)
+        grouping.check(rows, sheet, bounds)
+        ttl.check(rows, sheet)
+        shape.check(rows, sheet)
+        if self._has_images:
+            self._check_images(Steps(rows, bounds), sheet, goes_on)
+
+        self._evidence += Evidence(sheet.counts(), _activity(rows))
+        starts = np.flatnonzero(changes(groups.stream))
+        for group, size in zip(starts, np.diff(groups.first[starts], append=len(rows)).tolist(), strict=True):
+            self._stream_sizes[groups.stream_id(int(group))] += size
+        return log_receipts(groups.times, Kind.GROUP)
+
+    def _check_images(self, steps: Steps, sheet: Sheet, goes_on: bool) -> None:
+        shape.check_images(steps, sheet)
+        if self._subject.is_export:
+            self._chronicle.check(steps, sheet)
+            return
+        images.check(replay := Replay(steps, self._memory), sheet)
+        if goes_on:
+            replay.remember()
+        else:
+            self._memory = Memory()
+
+
+def _activity(rows: Rows) -> Activity:
+    is_sound = rows.groups.times.is_timeuuid[rows.group] & rows.is_op(*Op)
+    if not len(micros := rows.groups.times.micros[rows.group[is_sound]]):
+        return Activity()
+    width = bin_width(int(micros.min()), int(micros.max()))
+    first, bins = int(micros.min()) // width, micros // width - micros.min() // width
+    counts = np.bincount(bins * len(Op) + rows.op[is_sound], minlength=(bins.max() + 1) * len(Op))
+    by_bin = enumerate(counts.reshape(-1, len(Op)).tolist(), first)
+    return Activity(width, {number * width: by_op for number, by_op in by_bin if any(by_op)})
+
+
+class _Chunker:
+    """Cuts between streams where it can, and otherwise between groups."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._held: list[pa.RecordBatch] = []
+        self._fullness = 0.0
+        self._limit = 1.0  # doubles while one group fills the chunk, so that the search stays linear
+
+    def add(self, batch: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, bool]]:
+        """Yields chunks, each with whether its last stream goes on."""
+        for offset in range(0, len(batch), self._size):
+            self._hold(batch.slice(offset, self._size))
+            if self._fullness < self._limit:
+                continue
+            whole = pa.concat_batches(self._held)
+            between_streams = int(np.flatnonzero(starts_of(whole, STREAM_ID))[-1])
+            cut = between_streams or int(np.flatnonzero(starts_of(whole, TIME))[-1])
+            if cut:
+                yield whole[:cut], not between_streams
+            self._held, self._fullness, self._limit = [], 0.0, 1.0 if cut else 2 * self._limit
+            self._hold(whole[cut:])
+
+    def rest(self) -> list[pa.RecordBatch]:
+        return [pa.concat_batches(self._held)] if self._held else []
+
+    def _hold(self, batch: pa.RecordBatch) -> None:
+        self._held.append(batch)
+        self._fullness += max(len(batch) / self._size, batch.nbytes / CHUNK_BYTES)

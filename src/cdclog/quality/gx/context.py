@@ -1,0 +1,81 @@
+"""Runs a suite in Great Expectations, offline and quietly, and reads its results."""
+
+from __future__ import annotations
+
+import json
+import logging
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import great_expectations as gx
+from great_expectations.core import ExpectationValidationResult
+from great_expectations.data_context.data_context.ephemeral_data_context import EphemeralDataContext
+from great_expectations.data_context.types.base import (
+    DataContextConfig,
+    InMemoryStoreBackendDefaults,
+    ProgressBarsConfig,
+)
+from great_expectations.datasource.fluent.interfaces import Batch
+from great_expectations.expectations.expectation import Expectation
+from great_expectations.expectations.metadata_types import FailureSeverity
+
+from cdclog.quality.log_batch.digests import shortened
+from cdclog.quality.results import Status
+
+MAX_ERROR_CHARACTERS = 400
+
+_POSITION = "position_in_suite"
+
+
+@dataclass(frozen=True)
+class Result:
+    expectation: Expectation
+    status: Status
+    observed: dict[str, Any]
+    error: str
+
+
+def new_context() -> EphemeralDataContext:
+    # Whatever goes wrong is in the results as well, and is reported from there.
+    logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
+    config = DataContextConfig(
+        store_backend_defaults=InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+        analytics_enabled=False,
+        progress_bars=ProgressBarsConfig(globally=False),
+    )
+    return gx.get_context(config, mode="ephemeral")
+
+
+def validate(batch: Batch, suite: gx.ExpectationSuite, file: Path) -> list[Result]:
+    """A result for each expectation, in the suite's order. The file gets GX's own account of them."""
+    numbered = gx.ExpectationSuite(suite.name, list(map(copy, suite.expectations)), meta=suite.meta)
+    for position, expectation in enumerate(numbered.expectations):  # GX returns results in another order.
+        expectation.meta = (expectation.meta or {}) | {_POSITION: position}
+    whole = batch.validate(numbered, expectation_parameters=suite.suite_parameters)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    document = whole.to_json_dict()  # type: ignore[no-untyped-call]
+    file.write_text(json.dumps(document, indent=2), encoding="utf-8")
+    found = {r.expectation_config.meta[_POSITION]: r for r in whole.results if r.expectation_config}
+    return [_result(expectation, found[position]) for position, expectation in enumerate(suite.expectations)]
+
+
+def _result(expectation: Expectation, result: ExpectationValidationResult) -> Result:
+    if error := _error_of(result):
+        status = Status.ERRORED
+    elif result.success:
+        status = Status.PASSED
+    else:
+        status = Status.FAILED if expectation.severity == FailureSeverity.CRITICAL else Status.WARNED
+    return Result(expectation, status, result.result, error)
+
+
+def _error_of(result: ExpectationValidationResult) -> str:
+    """GX raises nothing for a broken check. It notes the exception, directly or under the metric's id."""
+    notes = result.exception_info or {}
+    for note in [notes] if "raised_exception" in notes else notes.values():
+        if note["raised_exception"]:
+            message = str(note["exception_message"]).strip().partition("\n")[0]
+            return shortened(message or "Great Expectations gave no cause", MAX_ERROR_CHARACTERS)
+    return ""

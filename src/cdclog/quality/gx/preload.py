@@ -1,0 +1,24 @@
+"""Importing Great Expectations takes seconds, which can pass while Python only waits for Spark."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from threading import Thread
+
+
+@cache
+def preload() -> Thread:
+    """Starts the import, once. Join the thread before using the gate."""
+    # Spark's client imports these as well, and two threads must not both be halfway through one package.
+    for shared in ("pandas", "pyspark.sql"):
+        import_module(shared)
+    thread = Thread(target=_import_gate, name="cdclog-preload")
+    thread.start()
+    return thread
+
+
+def _import_gate() -> None:
+    with suppress(Exception):  # The real import meets the same fault, and has a caller to tell.
+        import_module("cdclog.quality.gx.builtin")

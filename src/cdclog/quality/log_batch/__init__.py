@@ -1,0 +1,1 @@
+"""A batch of log rows, decoded for the rules."""

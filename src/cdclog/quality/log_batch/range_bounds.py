@@ -1,0 +1,54 @@
+"""The range bounds in a chunk: their order, and the rows of their own group that they enclose."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cdclog.cql.values.sort_keys import AFTER, AT, BEFORE, position
+from cdclog.quality.log_batch.arrays import Bools, Ints, integers, mask
+from cdclog.quality.log_batch.digests import as_python
+from cdclog.quality.log_batch.format import ENDS, STARTS, WRITES, Op
+from cdclog.quality.log_batch.rows import Rows
+
+
+class Bounds:
+    def __init__(self, rows: Rows) -> None:
+        is_bound = rows.is_op(*STARTS, *ENDS) & rows.shows_keys
+        is_beside = rows.is_op(*WRITES) & ~rows.is_static & rows.groups_with(is_bound)[rows.group]
+        self.rows, beside = np.flatnonzero(is_bound), np.flatnonzero(is_beside)
+        self.is_start: Bools = rows.is_op(*STARTS)[self.rows]
+
+        ranks = _ranks(rows, np.append(self.rows, beside))
+        self.rank = ranks[: len(self.rows)]  # in clustering order, comparable within a group
+        self.encloses = mask(len(rows), beside[self._enclose(rows, beside, ranks[len(self.rows) :])])
+
+    def _enclose(self, rows: Rows, written: Ints, ranks: Ints) -> Bools:
+        """A row is in a range if the nearest bound before it is a start, or the nearest after it an end."""
+        if not len(written):
+            return np.zeros(0, bool)
+        span = len(rows) + 1
+        places = rows.group[self.rows] * span + self.rank
+        order = np.argsort(places, kind="stable")
+        after = np.searchsorted(places[order], rows.group[written] * span + ranks)
+        # Padded, so that there is always a neighbour on each side.
+        group, is_start = np.append(rows.group[self.rows][order], -1), np.append(self.is_start[order], False)
+        own = rows.group[written]
+        return np.asarray(
+            ((group[after - 1] == own) & is_start[after - 1]) | ((group[after] == own) & ~is_start[after])
+        )
+
+
+def _ranks(rows: Rows, chosen: Ints) -> Ints:
+    if not len(chosen):
+        return chosen
+    key = rows.subject.clustering_key
+    columns = [as_python(rows.batch[column.name].take(chosen), column.type) for column in key]
+    sides = {
+        **dict.fromkeys((Op.START_INCLUSIVE.value, Op.END_EXCLUSIVE.value), BEFORE),
+        **dict.fromkeys((Op.START_EXCLUSIVE.value, Op.END_INCLUSIVE.value), AFTER),
+    }
+    entries = zip(rows.op[chosen].tolist(), rows.clustering_depth[chosen].tolist(), *columns, strict=True)
+    places = [position(values[:depth], key, sides.get(op, AT)) for op, depth, *values in entries]
+    return integers(pc.rank(pa.array(places, pa.binary()), tiebreaker="dense"))

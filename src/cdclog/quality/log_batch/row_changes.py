@@ -1,0 +1,73 @@
+"""A chunk by base row. A step is all that one group says of one base row."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cdclog.cql.schema.model import Column, Role
+from cdclog.cql.types import is_multi_cell
+from cdclog.quality.log_batch.arrays import Bools, Ints, changes, mask
+from cdclog.quality.log_batch.format import IMAGES, WRITES, Op
+from cdclog.quality.log_batch.range_bounds import Bounds
+from cdclog.quality.log_batch.rows import Rows
+
+NO_ROW = -1
+
+
+class Steps:
+    """Arrays have an entry for each step. A base row's steps are adjacent, and in log order."""
+
+    def __init__(self, rows: Rows, bounds: Bounds) -> None:
+        self.rows, subject = rows, rows.subject
+        delete = Op.ROW_DELETE if subject.clustering_key else Op.PARTITION_DELETE
+        members = np.flatnonzero(rows.is_op(*IMAGES, *WRITES, delete) & rows.shows_keys)
+        self.members = members[np.argsort(rows.address[members], kind="stable")]  # the rows in any step
+        starts = changes(rows.address[self.members], rows.group[self.members])
+        self.of_row = np.full(len(rows), -1)
+        self.of_row[self.members] = np.cumsum(starts) - 1
+
+        self.row = self.members[starts]
+        self.address, self.group = rows.address[self.row], rows.group[self.row]
+        self.opens = changes(self.address)  # the first step of its base row
+        self.micros = rows.groups.times.micros[self.group]
+        self.version = rows.version[self.row]
+        self.is_static = rows.is_static[self.row]
+        self.has_full_deltas = subject.has_full_deltas[self.version]
+
+        self.pre, self.post = (self.row_where(rows.is_op(op)) for op in IMAGES)
+        self.is_written = self.having(rows.is_op(*WRITES))
+        self.is_deleted = self.having(rows.is_op(delete))
+        # By a delete of any kind in its own group.
+        self.is_covered: Bools = (
+            self.is_deleted
+            | self.having(bounds.encloses)
+            | rows.groups_with(rows.is_op(Op.PARTITION_DELETE))[self.group]
+        )
+        self._touched: dict[int, Bools] = {}
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def rows_where(self, chosen: Bools) -> Ints:
+        return np.flatnonzero(chosen & (self.of_row >= 0))
+
+    def row_where(self, chosen: Bools) -> Ints:
+        """One of each step's chosen rows, or NO_ROW."""
+        found, rows = np.full(len(self), NO_ROW), self.rows_where(chosen)
+        found[self.of_row[rows]] = rows
+        return found
+
+    def having(self, chosen: Bools) -> Bools:
+        return mask(len(self), self.of_row[self.rows_where(chosen)])
+
+    def concern(self, column: Column) -> Bools:
+        """Whether the base row has this column, in the step's version of the table."""
+        has_column = self.rows.subject.has_column(column)[self.version]
+        return np.asarray(has_column & (self.is_static == (column.role is Role.STATIC)))
+
+    def touch(self, column: Column) -> Bools:
+        """Whether a delta shows a change to this column."""
+        if column.id not in self._touched:
+            marks = self.rows.marks(column.name, is_multi_cell(column.type))
+            self._touched[column.id] = self.having(self.rows.is_op(*WRITES) & np.logical_or.reduce(marks))
+        return self._touched[column.id]

@@ -1,0 +1,156 @@
+"""A chunk of whole groups, in stored order, decoded once for all the rules."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cdclog.cql.values.timeuuids import UNIX_EPOCH_TICKS
+from cdclog.quality.context import Subject
+from cdclog.quality.log_batch.arrays import (
+    Bools,
+    Ints,
+    Words,
+    fixed_width,
+    integers,
+    is_set,
+    mask,
+    uuid_bytes,
+)
+from cdclog.quality.log_batch.digests import combined, digests, identities
+from cdclog.quality.log_batch.format import (
+    DELETED,
+    DELETED_ELEMENTS,
+    OPERATION,
+    SEQUENCE,
+    STREAM_ID,
+    TIME,
+    TTL,
+    VERSION,
+    Op,
+)
+
+# A group's place in the log: its stream's two halves, then its time's. Each compares as a signed number.
+GroupKey = tuple[int, int, int, int]
+
+
+def starts_of(batch: pa.RecordBatch, *names: str) -> Bools:
+    """True at the first row, and wherever one of these text or binary columns changes."""
+    starts = mask(len(batch), np.zeros(1, np.int64))
+    for name in names:
+        values = batch[name].fill_null("")
+        starts[1:] |= np.asarray(pc.not_equal(values[1:], values[:-1]))
+    return starts
+
+
+class Times:
+    """Decoded values of `cdc$time`."""
+
+    def __init__(self, texts: pa.Array) -> None:
+        raw, is_uuid = uuid_bytes(texts)
+        self.is_timeuuid: Bools = is_uuid & (raw[:, 6] >> 4 == 1)
+        self.has_variant: Bools = raw[:, 8] >> 6 == 0b10
+        head = raw.take([6, 7, 4, 5, 0, 1, 2, 3], axis=1).view(">i8")[:, 0]
+        self.ticks: Ints = (head & 2**60 - 1) - UNIX_EPOCH_TICKS
+        self.micros: Ints = self.ticks // 10
+        # The last eight bytes compare one by one, as signed.
+        self.tail: Ints = raw.view(">i8")[:, 1] ^ 0x0080808080808080
+
+
+class Groups:
+    """An entry for each run of rows with one stream and one time."""
+
+    def __init__(self, batch: pa.RecordBatch, first: Ints) -> None:
+        self.first = first
+        self.times = Times(batch[TIME].take(first))
+        raw, self.has_stream = fixed_width(batch[STREAM_ID].take(first), 16)
+        self.stream = raw.view("S16")[:, 0]
+        token, rest = raw.view(">i8").astype(np.int64).T
+        self.keys = (token, rest ^ -(2**63), self.times.ticks, self.times.tail)
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def key(self, group: int) -> GroupKey:
+        token, rest, ticks, tail = (int(part[group]) for part in self.keys)
+        return token, rest, ticks, tail
+
+    def stream_id(self, group: int) -> str:
+        return "0x" + self.stream[group : group + 1].tobytes().hex()
+
+
+class Rows:
+    """Each array has an entry for each row. Any value may be wrong, so none is trusted as an index."""
+
+    def __init__(self, subject: Subject, batch: pa.RecordBatch) -> None:
+        self.subject, self.batch = subject, batch
+        self.op = integers(batch[OPERATION])
+        if subject.from_log:  # A cluster shows the deletes of per-row expiry as negative.
+            self.op = np.where(np.isin(-self.op, (Op.ROW_DELETE, Op.PARTITION_DELETE)), -self.op, self.op)
+        self.sequence = integers(batch[SEQUENCE], null=-1)
+        self.ttl, self.has_ttl = integers(batch[TTL]), is_set(batch[TTL])
+        self.stated_version = integers(batch[VERSION], null=-1)
+        self.version = self.stated_version.clip(0, len(subject.table.versions) - 1)
+        self.shows_keys: Bools = subject.shows_keys[self.version]
+
+        self.is_first = starts_of(batch, STREAM_ID, TIME)
+        self.group = np.cumsum(self.is_first) - 1
+        self.groups = Groups(batch, np.flatnonzero(self.is_first))
+        self._has: dict[str, Bools] = {}
+        self._is_op: dict[tuple[Op, ...], Bools] = {}
+
+    def __len__(self) -> int:
+        return len(self.batch)
+
+    def is_op(self, *ops: Op) -> Bools:
+        if ops not in self._is_op:
+            self._is_op[ops] = np.logical_or.reduce([self.op == op.value for op in ops])
+        return self._is_op[ops]
+
+    def has(self, name: str) -> Bools:
+        if name not in self._has:
+            self._has[name] = is_set(self.batch[name])
+        return self._has[name]
+
+    def groups_with(self, rows: Bools) -> Bools:
+        return mask(len(self.groups), self.group[rows])
+
+    def marks(self, column_name: str, is_multi_cell: bool) -> tuple[Bools, Bools, Bools]:
+        """Which rows give a base column a value, a deleted flag, and deleted elements."""
+        removes = self.has(DELETED_ELEMENTS + column_name) if is_multi_cell else np.zeros(len(self), bool)
+        return self.has(column_name), self.has(DELETED + column_name), removes
+
+    @cached_property
+    def has_partition_key(self) -> Bools:
+        return np.asarray(np.logical_and.reduce([self.has(c.name) for c in self.subject.partition_key]))
+
+    @cached_property
+    def clustering_depth(self) -> Ints:
+        """How many clustering columns are filled before the first null one."""
+        depth = np.zeros(len(self), np.int64)
+        for place, column in enumerate(self.subject.clustering_key):
+            depth += (depth == place) & self.has(column.name)
+        return depth
+
+    @cached_property
+    def is_static(self) -> Bools:
+        """Whether a row that addresses a base row addresses the static one."""
+        return np.asarray((self.clustering_depth == 0) & bool(self.subject.clustering_key))
+
+    @cached_property
+    def partition(self) -> Words:
+        """A digest of the partition key. After a TRUNCATE, the same key is another partition.
+
+        So it is in each of a cluster's unknown streams, as those are not stored in the order of their times.
+        """
+        names = [column.name for column in self.subject.partition_key] + [STREAM_ID] * (not self.subject.ring)
+        return combined(self.subject.epochs[self.version], *(digests(self.batch[name]) for name in names))
+
+    @cached_property
+    def address(self) -> Words:
+        """A digest of the primary key."""
+        keys = (identities(self.batch[column.name], column.type) for column in self.subject.clustering_key)
+        return combined(self.partition, *keys)

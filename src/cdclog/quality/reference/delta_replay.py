@@ -1,0 +1,342 @@
+"""Judges another system's images against its deltas alone, and tells a stale image from an early one.
+
+`Replay` lets each image stand for the history before it, which suits a log whose images should all be
+right. Under concurrent writes ScyllaDB's are not, and one wrong image must not put the blame on the next.
+So this keeps each base row's cells and goes through the steps in order. A log may start in the middle of
+a row's history: what no delta has told yet is taken from the first image that shows it.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from cdclog.cql.schema.model import Column
+from cdclog.cql.types import SetType, UserType, Value, element_key_type, is_multi_cell, logged_type, slot
+from cdclog.cql.values.json_values import to_text
+from cdclog.cql.values.sort_keys import AFTER, AT, BEFORE, position, sort_key
+from cdclog.quality.log_batch.digests import as_python, shortened
+from cdclog.quality.log_batch.format import DELETED, DELETED_ELEMENTS, ENDS, STARTS, WRITES, Op
+from cdclog.quality.log_batch.row_changes import Steps
+from cdclog.quality.log_batch.rows import Rows
+from cdclog.quality.rules.images import POST_RULE, PRE_RULE
+from cdclog.quality.violations import Sheet
+from cdclog.times import FOREVER, SECOND
+from cdclog.times import to_text as time_text
+
+STALE_RULE, FUTURE_RULE = "no_stale_pre_image", "no_pre_image_from_the_future"
+
+# A server counts a TTL in whole seconds, on its own clock.
+_EXPIRY_SLACK = 2 * SECOND
+# How far a wrong value is looked for among a base row's changes, in either direction.
+_NEARBY_CHANGES = 200
+
+_Cells = dict[bytes, Value]  # a column's live cells, by the sort key of their element or field
+
+
+class _Cell(NamedTuple):
+    value: Value  # None if it is dead
+    alive_before: int = FOREVER  # between these two times it may or may not have expired
+    gone_from: int = FOREVER
+
+
+@dataclass
+class _Known:
+    """What the log has told of one column of one base row."""
+
+    cells: dict[bytes, _Cell] = field(default_factory=dict)
+    is_whole: bool = False  # there are no other cells
+
+
+class _Change(NamedTuple):
+    column: int | None  # None for every column
+    key: bytes | None  # None for every cell
+    value: Value
+    micros: int
+
+
+@dataclass
+class _BaseRow:
+    is_absent: bool  # deleted, and not written since
+    columns: dict[int, _Known] = field(default_factory=dict)
+    was_cleared: bool = False  # so a column that is not listed is null
+    marked_before: int | None = None
+    changes: list[_Change] = field(default_factory=list)
+
+    def known(self, column: Column) -> _Known:
+        return self.columns.setdefault(column.id, _Known(is_whole=self.was_cleared))
+
+    def clear(self, micros: int) -> None:
+        self.columns, self.was_cleared, self.is_absent, self.marked_before = {}, True, True, None
+        self.changes.append(_Change(None, None, None, micros))
+
+
+@dataclass
+class _Partition:
+    rows: dict[bytes, _BaseRow] = field(default_factory=dict)  # by position; the static row's is empty
+    written: list[bytes] = field(default_factory=list)  # those that a delete could change, in order
+    was_deleted: bool = False
+    last_micros: int | None = None
+
+    def row(self, place: bytes) -> _BaseRow:
+        if place not in self.rows:
+            self.rows[place] = _BaseRow(self.was_deleted, was_cleared=self.was_deleted)
+        at = bisect.bisect_left(self.written, place)
+        if self.written[at : at + 1] != [place]:
+            self.written.insert(at, place)
+        return self.rows[place]
+
+    def delete(self, low: bytes, high: bytes, micros: int) -> None:
+        covered = slice(bisect.bisect_left(self.written, low), bisect.bisect_left(self.written, high))
+        for place in self.written[covered]:
+            self.rows[place].clear(micros)
+        del self.written[covered]
+
+
+class _Offence(NamedTuple):
+    row: int
+    text: str
+    base: _BaseRow | None = None  # for a pre-image, with the changes that came before it
+    before: int = 0
+    column: int = 0
+    cells: _Cells | None = None  # those that are wrong, as the image shows them
+
+
+class Chronicle:
+    """Takes the chunks of a log in order, and remembers the base rows of the stream that it is in."""
+
+    def __init__(self) -> None:
+        self._stream = b""
+        self._partitions: defaultdict[int, _Partition] = defaultdict(_Partition)
+
+    def check(self, steps: Steps, sheet: Sheet) -> None:
+        rows, chunk = steps.rows, _Chunk(steps)
+        groups = rows.groups
+        for group, (first, end) in enumerate(pairwise([*groups.first.tolist(), len(rows)])):
+            if groups.stream[group] != self._stream:
+                self._stream, self._partitions = groups.stream[group], defaultdict(_Partition)
+            partition = self._partitions[int(rows.partition[first])]
+            chunk.follow(partition, range(first, end), int(groups.times.micros[group]))
+
+        notes: dict[str, dict[int, str]] = {
+            rule: {} for rule in (PRE_RULE, STALE_RULE, FUTURE_RULE, POST_RULE)
+        }
+        for offence in chunk.offences:
+            rule, note = _named(offence)
+            notes[rule][offence.row] = (
+                f"{notes[rule].get(offence.row, f'{chunk.place(offence.row)}:')} {note}."
+            )
+        judged = np.zeros(len(rows), bool)
+        judged[np.where(steps.pre >= 0, steps.pre, steps.row)] = rows.subject.has_pre_images[steps.version]
+        for rule, by_row in notes.items():
+            is_broken = np.isin(np.arange(len(rows)), list(by_row))
+            among = rows.is_op(Op.POST_IMAGE) if rule == POST_RULE else judged
+            sheet.mark(rule, is_broken, by_row.__getitem__, among=among | is_broken)
+        for partition in self._partitions.values():
+            for base in partition.rows.values():
+                del base.changes[:-_NEARBY_CHANGES]
+
+
+class _Chunk:
+    def __init__(self, steps: Steps) -> None:
+        rows = self._rows = steps.rows
+        self.offences: list[_Offence] = []
+        self._steps, self._op = steps, rows.op.tolist()
+        self._columns = [_ColumnValues(steps, column) for column in rows.subject.data_columns]
+        self._key = (*rows.subject.partition_key, *rows.subject.clustering_key)
+        self._keys = [as_python(rows.batch[column.name], column.type) for column in self._key]
+
+    def follow(self, partition: _Partition, group: range, micros: int) -> None:
+        # Which of two writes at one timestamp wins is left open, so what the second touches becomes unknown.
+        is_tied, partition.last_micros = partition.last_micros == micros, micros
+        by_step = defaultdict(list)
+        for row in group:
+            if (step := int(self._steps.of_row[row])) >= 0:
+                by_step[step].append(row)
+        for step, own in by_step.items():
+            base = partition.row(self._position(own[0], AT))
+            self._pre_image(base, step, micros)
+            for row in own:
+                if self._op[row] in WRITES:
+                    self._write(base, step, row, micros, is_tied)
+            if self._steps.is_deleted[step]:
+                base.clear(micros)
+            elif self._steps.post[step] >= 0 and not is_tied:
+                self._post_image(base, step, micros)
+        self._wide_deletes(partition, group, micros)
+
+    def _position(self, row: int, side: bytes) -> bytes:
+        key, depth = self._rows.subject.clustering_key, self._rows.clustering_depth[row]
+        prefix = [values[row] for values in self._keys[len(self._key) - len(key) :][:depth]]
+        return position(prefix, key, side) if depth or side != AT else b""
+
+    def _wide_deletes(self, partition: _Partition, group: range, micros: int) -> None:
+        low = None
+        for row in group:
+            op = self._op[row]
+            side = BEFORE if op in (Op.START_INCLUSIVE, Op.END_EXCLUSIVE) else AFTER
+            if op == Op.PARTITION_DELETE:
+                partition.delete(b"", AFTER, micros)
+                partition.was_deleted = True
+            elif op in STARTS:
+                low = self._position(row, side)
+            elif op in ENDS:
+                partition.delete(low or BEFORE, self._position(row, side), micros)
+                low = None
+        if low:
+            partition.delete(low, AFTER, micros)
+
+    def _write(self, base: _BaseRow, step: int, row: int, micros: int, is_tied: bool) -> None:
+        expiry = micros + int(self._rows.ttl[row]) * SECOND
+        life = (max(expiry - _EXPIRY_SLACK, micros + 1), expiry + _EXPIRY_SLACK) if expiry > micros else ()
+        base.is_absent = False
+        if self._op[row] == Op.INSERT:
+            base.marked_before = None if is_tied else _Cell(None, *life).alive_before
+        for values in self._columns:
+            column, is_hidden = values.column, not self._steps.has_full_deltas[step]
+            if not values.concerns[step] or not (is_hidden or values.is_filled[row]):
+                continue
+            known, written = base.known(column), values.cells(row) | values.removals(row)
+            # In a group that is split by TTL, the row that overwrites a column comes first.
+            if values.is_deleted[row] or not is_multi_cell(column.type):
+                known.cells, known.is_whole = {}, True
+            if values.is_deleted[row]:
+                base.changes.append(_Change(column.id, None, None, micros))
+            known.cells |= {key: _Cell(value, *life) for key, value in written.items()}
+            base.changes += (_Change(column.id, key, value, micros) for key, value in written.items())
+            if is_hidden or is_tied:
+                base.columns[column.id] = _Known()
+
+    def _pre_image(self, base: _BaseRow, step: int, micros: int) -> None:
+        steps, found = self._steps, len(self.offences)
+        row = int(steps.pre[step])
+        if row < 0 and not self._rows.subject.has_pre_images[steps.version[step]]:
+            return
+        at, opening = (row, "the pre-image has") if row >= 0 else (int(steps.row[step]), "no pre-image shows")
+        for values in self._columns:
+            # A static row that lacks an image may only lack the columns that were read.
+            is_covered = (
+                values.is_filled[row] if row >= 0 else values.is_touched[step] or not steps.is_static[step]
+            )
+            if values.concerns[step] and is_covered:
+                shown = values.cells(row) if row >= 0 else {}
+                if wrong := _disagreements(base, values.column, shown, micros):
+                    text = f"{opening} {values.column.name}{f' = {values.text(shown)}' * (row >= 0)}"
+                    text += f"; it should be {values.text(_put_right(shown, wrong))}"
+                    cells = {key: shown.get(key) for key in wrong}
+                    self.offences.append(_Offence(at, text, base, len(base.changes), values.column.id, cells))
+        if len(self.offences) == found and row >= 0 and base.is_absent:
+            self.offences.append(_Offence(at, "the row did not exist, but has a pre-image", base))
+        elif len(self.offences) == found and row < 0 and micros < (base.marked_before or micros):
+            text = "an earlier INSERT keeps the row alive, but it has no pre-image"
+            self.offences.append(_Offence(at, text, base, cells={}))
+
+    def _post_image(self, base: _BaseRow, step: int, micros: int) -> None:
+        row = int(self._steps.post[step])
+        for values in self._columns:
+            shown = values.cells(row)
+            if values.concerns[step] and (wrong := _disagreements(base, values.column, shown, micros)):
+                right = values.text(_put_right(shown, wrong))
+                text = f"the post-image has {values.column.name} = {values.text(shown)}; it should be {right}"
+                self.offences.append(_Offence(row, text))
+
+    def place(self, row: int) -> str:
+        pairs = ((column, values[row]) for column, values in zip(self._key, self._keys, strict=True))
+        key = ", ".join(f"{c.name} = {shortened(to_text(v, c.type))}" for c, v in pairs if v is not None)
+        return f"{key} at {time_text(int(self._rows.groups.times.micros[self._rows.group[row]]))}"
+
+
+class _ColumnValues:
+    """One base column's part of the log, as cells."""
+
+    def __init__(self, steps: Steps, column: Column) -> None:
+        rows: Rows = steps.rows
+        self.column, self._type, is_multi = column, logged_type(column.type), is_multi_cell(column.type)
+        self.concerns, self.is_touched = steps.concern(column).tolist(), steps.touch(column).tolist()
+        self.is_filled = np.logical_or.reduce(rows.marks(column.name, is_multi)).tolist()
+        self.is_deleted = rows.has(DELETED + column.name).tolist()
+        self._values = as_python(rows.batch[column.name], self._type)
+        self._key_type = element_key_type(column.type)
+        self._removed = (
+            as_python(rows.batch[DELETED_ELEMENTS + column.name], SetType(self._key_type))
+            if is_multi
+            else None
+        )
+
+    def cells(self, row: int) -> _Cells:
+        """A cell of a user type is a dict of its one field, and one of a map is its entry."""
+        value, key_type = self._values[row], self._key_type
+        if value is None or self._removed is None:
+            return {} if value is None else {b"": value}
+        if isinstance(self._type, UserType):
+            fields = ((n, value.get(slot(n))) for n in range(len(self._type.items)))
+            return {sort_key(n, key_type): {slot(n): field} for n, field in fields if field is not None}
+        is_set = isinstance(self._type, SetType)
+        return {sort_key(item if is_set else item["key"], key_type): item for item in value}
+
+    def removals(self, row: int) -> _Cells:
+        return {sort_key(key, self._key_type): None for key in (self._removed and self._removed[row]) or ()}
+
+    def text(self, cells: _Cells) -> str:
+        if not (values := [cells[key] for key in sorted(cells)]):
+            return "null"
+        if self._removed is None:
+            return shortened(to_text(values[0], self._type))
+        is_user_type = isinstance(self._type, UserType)
+        whole = {name: field for cell in values for name, field in cell.items()} if is_user_type else values
+        return shortened(to_text(whole, self._type))
+
+
+def _same(one: Value, other: Value) -> bool:
+    return repr(one) == repr(other)  # NaN equals NaN, and -0.0 is not 0.0.
+
+
+def _disagreements(base: _BaseRow, column: Column, shown: _Cells, micros: int) -> _Cells:
+    """The right value of each cell that an image has wrong. Learns the cells that were unknown."""
+    known, wrong = base.known(column), {}
+    for key in shown.keys() | known.cells.keys():
+        value, cell = shown.get(key), known.cells.get(key, _Cell(None) if known.is_whole else None)
+        if cell is None:
+            known.cells[key] = _Cell(value, alive_before=micros + 1)  # It may have had a TTL.
+            base.changes.append(_Change(column.id, key, value, micros))
+        elif not (value is None and micros >= cell.alive_before):
+            right = None if micros >= cell.gone_from else cell.value
+            if not _same(value, right):
+                wrong[key] = right
+    known.is_whole = True
+    return wrong
+
+
+def _put_right(shown: _Cells, wrong: _Cells) -> _Cells:
+    return {key: value for key, value in (shown | wrong).items() if value is not None}
+
+
+def _named(offence: _Offence) -> tuple[str, str]:
+    """A wrong value is put down to the nearest change that would have given it."""
+    if offence.base is None:
+        return POST_RULE, offence.text
+    if not offence.cells:
+        return (PRE_RULE, offence.text) if offence.cells is None else (STALE_RULE, f"stale: {offence.text}")
+    changes, at = offence.base.changes, offence.before
+    earlier, later = changes[max(0, at - _NEARBY_CHANGES) : at][::-1], changes[at : at + _NEARBY_CHANGES]
+    is_stale = False
+    for key, value in offence.cells.items():
+        back, ahead = (
+            [c for c in some if c.column in (None, offence.column) and c.key in (None, key)]
+            for some in (earlier, later)
+        )
+        # Before its first change, a cell may have been null.
+        since, until = (
+            next((n for n, change in enumerate(some) if _same(change.value, value)), otherwise)
+            for some, otherwise in ((back, len(back) if value is None else None), (ahead, None))
+        )
+        if until is not None and (since is None or until < since):
+            source = f"It shows the write at {time_text(ahead[until].micros)}"
+            return FUTURE_RULE, f"from the future: {offence.text}. {source}"
+        is_stale |= since is not None
+    return (STALE_RULE, f"stale: {offence.text}") if is_stale else (PRE_RULE, offence.text)

@@ -1,0 +1,104 @@
+"""Where the rules mark a chunk's rows, and how a marked row becomes a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cdclog.cql import types
+from cdclog.cql.types import CqlType
+from cdclog.quality.log_batch.arrays import Bools, Ints
+from cdclog.quality.log_batch.digests import shortened, shown
+from cdclog.quality.log_batch.format import (
+    DELETED,
+    DELETED_ELEMENTS,
+    END_OF_BATCH,
+    OPERATION,
+    SEQUENCE,
+    TIME,
+    TTL,
+)
+from cdclog.quality.log_batch.rows import Rows
+from cdclog.quality.metrics import MAX_AUDIT_SAMPLES, MAX_SAMPLES, Count, Sample
+
+MAX_SAMPLE_ROWS = 9
+
+# What is wrong, or a function of the offender's index in the arrays given that says so.
+Note = str | Callable[[int], str]
+
+
+@dataclass
+class _Marks:
+    checked: Bools
+    broken: Bools
+    notes: dict[int, str] = field(default_factory=dict)  # by row
+
+
+class Sheet:
+    """A rule may be marked many times, say for each column. A row still counts once."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self._most = rows, MAX_AUDIT_SAMPLES if rows.subject.is_export else MAX_SAMPLES
+        self._marks: dict[str, _Marks] = {}
+
+    def mark(
+        self, rule: str, broken: Bools, note: Note, among: Bools | None = None, at: Ints | None = None
+    ) -> None:
+        """Of the entries `among` which the rule applies, note the `broken`. `at` maps entries to rows."""
+        if rule not in self._marks:
+            self._marks[rule] = _Marks(*np.zeros((2, len(self._rows)), bool))
+        marks = self._marks[rule]
+        if at is None:
+            marks.checked |= True if among is None else among
+        else:
+            marks.checked[at if among is None else at[among]] = True
+        entries = np.flatnonzero(broken if among is None else broken & among)
+        rows = entries if at is None else at[entries]
+        marks.broken[rows] = True
+        for entry, row in zip(entries[: self._most].tolist(), rows[: self._most].tolist(), strict=True):
+            marks.notes.setdefault(row, note if isinstance(note, str) else note(entry))
+
+    def counts(self) -> dict[str, Count]:
+        return {
+            rule: Count(
+                int(marks.checked.sum()), int(marks.broken.sum()), self._samples(marks.notes), self._most
+            )
+            for rule, marks in self._marks.items()
+        }
+
+    def _samples(self, notes: dict[int, str]) -> list[Sample]:
+        one_a_group = {self._rows.group[row]: row for row in sorted(notes, reverse=True)}
+        return [_sample(self._rows, row, notes[row]) for row in sorted(one_a_group.values())[: self._most]]
+
+
+def _sample(rows: Rows, row: int, note: str) -> Sample:
+    group = int(rows.group[row])
+    first, end = np.searchsorted(rows.group, [group, group + 1]).tolist()
+    start = max(first, min(row - MAX_SAMPLE_ROWS // 2, end - MAX_SAMPLE_ROWS))
+    window = rows.batch[start : min(end, start + MAX_SAMPLE_ROWS)]
+    cells = {
+        name: shown(window[name], type_)
+        for name, type_ in _columns(rows)
+        if window[name].null_count < len(window) or name == SEQUENCE
+    }
+    return Sample(
+        note,
+        f"stream {rows.groups.stream_id(group)}, time {shortened(str(window[TIME][0].as_py()))}",
+        list(cells),
+        [list(line) for line in zip(*cells.values(), strict=True)],
+        offender=row - start,
+        omitted=end - first - len(window),
+    )
+
+
+def _columns(rows: Rows) -> Iterator[tuple[str, CqlType]]:
+    yield from {SEQUENCE: types.INT, OPERATION: types.INT, TTL: types.BIGINT}.items()
+    for column in rows.subject.table.log_columns:
+        yield column.name, types.logged_type(column.type)
+        if not column.is_key:
+            yield DELETED + column.name, types.BOOLEAN
+        if types.is_multi_cell(column.type):
+            yield DELETED_ELEMENTS + column.name, types.SetType(types.element_key_type(column.type))
+    yield END_OF_BATCH, types.BOOLEAN

@@ -1,0 +1,1 @@
+"""Reads the published log and table state."""

@@ -1,0 +1,178 @@
+"""Reads the published log and the published state, in order and in bounded memory, with no JVM."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from cdclog import times
+from cdclog.cql.schema.model import Table
+from cdclog.cql.types import CqlType, Native, Value, parts
+from cdclog.cql.values import json_values
+from cdclog.engine import log_schema
+from cdclog.engine.cdc_log.key_filter import KeyHistory
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import numbers
+from cdclog.engine.mutation_schema import plain_type
+from cdclog.engine.ring.tokens import partition_keys, tokens
+from cdclog.engine.select import Query, select_all, state_columns
+from cdclog.errors import InputError, suggestion
+from cdclog.execution.external_sort import SORT_KEY, first_rows, signed_key, sorted_batches
+from cdclog.iceberg.scan import Test, scan
+from cdclog.query.output import Rows
+from cdclog.query.time_travel import Past
+from cdclog.state_store.published import Pin, Published
+from cdclog.state_store.store import Warehouse
+
+
+@dataclass(frozen=True)
+class LogFilter:
+    key: Mapping[str, str] = field(default_factory=dict)  # values as text
+    stream: bytes | None = None
+    since: int | None = None
+    until: int | None = None  # excluded
+    columns: Sequence[str] = ()
+    limit: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        key: Mapping[str, object],
+        stream: bytes | str | None,
+        since: times.Moment | None,
+        until: times.Moment | None,
+        columns: Sequence[str],
+        limit: int | None,
+    ) -> LogFilter:
+        if isinstance(stream, str):
+            if not re.fullmatch(r"(0x)?[0-9a-fA-F]{32}", stream):
+                raise InputError(f"a stream id is 0x and 32 hex digits, not {stream!r}")
+            stream = bytes.fromhex(stream.removeprefix("0x"))
+        if limit is not None and limit < 0:
+            raise InputError("the limit must be 0 or more")
+        texts = {
+            name: f"0x{value.hex()}" if isinstance(value, bytes) else str(value)
+            for name, value in key.items()
+        }
+        since, until = (None if moment is None else times.to_micros(moment) for moment in (since, until))
+        return cls(texts, stream, since, until, columns, limit)
+
+
+def as_arrow(rows: Rows) -> pa.Table:
+    batches = (log_schema.public_batch(batch, rows.columns) for batch in rows.batches)
+    return pa.Table.from_batches(batches, log_schema.public_schema(rows.columns))
+
+
+@dataclass(frozen=True)
+class LogScan:
+    """How to find the log rows that a filter asks for."""
+
+    pin: Pin
+    shown: dict[str, CqlType]
+    tests: list[Test]
+    key: KeyHistory
+    is_one_partition: bool
+
+    @classmethod
+    def of(cls, warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> LogScan:
+        if not (pin := published.stored(table).log):
+            raise InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
+        types = log_schema.log_columns(table)
+        for name in wanted.columns:
+            if name not in types:
+                raise InputError(
+                    f"the log of {table.full_name} has no column {name}{suggestion(name, types)}"
+                )
+        key = _key_values(table, wanted.key)
+        token, tests = _token(table, key), _pruning(wanted)
+        if token is not None:
+            tests.insert(0, (log_schema.STREAM_ID, "in", _streams_of(warehouse, published, table, token)))
+        shown = {name: types[name] for name in wanted.columns or types}
+        return cls(pin, shown, tests, KeyHistory(table, key), token is not None)
+
+
+def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> Rows:
+    plan, types = LogScan.of(warehouse, published, table, wanted), log_schema.log_columns(table)
+    kept = plan.shown | (plan.key.columns if wanted.key else {})
+    needed = kept | {
+        name: types[name] for name in (log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE)
+    }
+
+    def keyed(stored: pa.RecordBatch) -> pa.RecordBatch:
+        batch = log_schema.plain_batch(stored, needed)
+        if plan.is_one_partition:
+            order = log_schema.time_order(batch)
+        else:
+            generation = signed_key(numbers(stored[log_schema.GENERATION].cast(pa.int64())))
+            order = arrays.joined(generation, log_schema.stream_order(batch))
+        batch = batch.select(list(kept)).append_column(SORT_KEY, order)
+        return batch.filter(plan.key.candidates(batch)) if wanted.key else batch
+
+    found = map(
+        keyed, scan(plan.pin, warehouse.settings.catalog, [*needed, log_schema.GENERATION], plan.tests)
+    )
+    if not wanted.key:
+        return Rows(table.full_name, plan.shown, sorted_batches(found, wanted.limit))
+    history = plan.key.without_other_ranges(sorted_batches(found))
+    return Rows(table.full_name, plan.shown, first_rows(history, wanted.limit))
+
+
+def _key_values(table: Table, given: Mapping[str, str]) -> dict[str, Value]:
+    types = {column.name: column.type for column in table.log_columns if column.is_key}
+    values = {}
+    for name, text in given.items():
+        if name not in types:
+            raise InputError(f"{name} is not a key column of {table.full_name}; those are {', '.join(types)}")
+        try:
+            values[name] = json_values.from_json(text, types[name])
+        except ValueError as error:
+            raise InputError(f"key column {name}: {error}") from None
+        if values[name] is None:
+            raise InputError(f"key column {name} cannot be null")
+    return values
+
+
+def _pruning(wanted: LogFilter) -> list[Test]:
+    tests: list[Test] = []
+    if wanted.stream is not None:
+        tests.append((log_schema.STREAM_ID, "=", wanted.stream))
+    if wanted.since is not None:
+        tests.append((log_schema.WRITETIME, ">=", wanted.since))
+    if wanted.until is not None:
+        tests.append((log_schema.WRITETIME, "<", wanted.until))
+    return tests
+
+
+def _token(table: Table, key: dict[str, Value]) -> int | None:
+    partition_key = table.log_columns[: len(table.current.partition_key)]
+    # A decimal key has many spellings, and each has its own token.
+    if any(column.name not in key or Native("decimal") in parts(column.type) for column in partition_key):
+        return None
+    values = [pa.array([key[column.name]], plain_type(column.type)) for column in partition_key]
+    return int(tokens(partition_keys(values, [column.type for column in partition_key]))[0])
+
+
+def _streams_of(warehouse: Warehouse, published: Published, table: Table, token: int) -> list[bytes]:
+    sets = (warehouse.streams(interval.generation) for interval in warehouse.timeline(table, published))
+    ids = {streams.sorted_ids[streams.locate(np.array([token]))[0]].as_py() for streams in sets}
+    if (stored := published.stored(table)).provenance.from_log and stored.writes:
+        for batch in scan(stored.writes, warehouse.settings.catalog, ["stream_id"], [("token", "=", token)]):
+            ids |= set(batch["stream_id"].drop_null().unique().to_pylist())
+    return sorted(ids)
+
+
+def state_query(as_of: times.Moment | None, writetime: bool = False, ttl: bool = False) -> Query:
+    """Without a time, writes that are dated in the future count too, as they do in a SELECT."""
+    if as_of is None:
+        return Query(times.now(), times.FOREVER, writetime, ttl)
+    moment = min(times.to_micros(as_of), times.FOREVER - 2)
+    return Query(moment, moment + 1, writetime, ttl)
+
+
+def read_state(warehouse: Warehouse, published: Published, table: Table, query: Query) -> Rows:
+    writes = Past(warehouse, table, published.stored(table), query.until).writes()
+    return Rows(table.full_name, state_columns(table, query), select_all(table, writes, query))

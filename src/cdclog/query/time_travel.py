@@ -1,0 +1,111 @@
+"""Finds the stored writes that answer a question about a time, and refuses one that they cannot answer."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from cdclog.cql.schema.model import Table
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import numbers
+from cdclog.engine.mutation_schema import STREAM, Op, writes_schema
+from cdclog.errors import InputError
+from cdclog.execution.external_sort import SORT_KEY, signed_key, sorted_batches
+from cdclog.iceberg.scan import Test, scan
+from cdclog.state_store.published import Stored
+from cdclog.state_store.store import Warehouse
+from cdclog.times import BEGINNING, FOREVER, to_text
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Past:
+    """A table's writes before `until`, since the TRUNCATE before that."""
+
+    warehouse: Warehouse
+    table: Table
+    stored: Stored
+    until: int = FOREVER
+
+    @classmethod
+    def of(cls, warehouse: Warehouse, name: str, until: int) -> Past:
+        published = warehouse.published()
+        table = published.schema.find(name)
+        return cls(warehouse, table, published.stored(table), until)
+
+    def scan(self, columns: Sequence[str], *where: Test) -> Iterator[pa.RecordBatch]:
+        if self.stored.writes:
+            yield from scan(self.stored.writes, self.warehouse.settings.catalog, columns, where)
+
+    @cached_property
+    def tests(self) -> list[Test]:
+        """What a stored row passes if it is one of these writes."""
+        tests: list[Test] = [("epoch", "=", self._epoch), ("op", "!=", Op.HORIZON.value)]
+        if self.until == FOREVER:
+            return tests
+        self.check_history_from(self.until)
+        return [*tests, ("start", "<", self.until)]
+
+    def writes(self) -> Iterator[pa.RecordBatch]:
+        """By token and start, with the token as their stream."""
+        schema = writes_schema(self.table)
+
+        def keyed(stored: pa.RecordBatch) -> pa.RecordBatch:
+            batch = stored.select(schema.names).cast(schema)
+            order = arrays.joined(signed_key(numbers(batch["token"])), signed_key(numbers(batch["start"])))
+            return batch.append_column(STREAM, batch["token"]).append_column(SORT_KEY, order)
+
+        return sorted_batches(map(keyed, self.scan(schema.names, *self.tests)))
+
+    def check_history_from(self, time: int) -> None:
+        """Refuses unless every write from this time on is still there as it was made."""
+        name = self.table.full_name
+        if time <= self.stored.horizon:
+            marks = self.scan(["time"], ("op", "=", Op.HORIZON.value), ("epoch", "=", self._epoch))
+            horizon = max((int(numbers(batch["time"]).max()) for batch in marks), default=BEGINNING)
+            if time <= horizon:
+                raise InputError(
+                    f"the log of {name} has expired up to {to_text(horizon)}, and only the state that it "
+                    "left is kept: give a later time"
+                )
+        if (end := self.stored.provenance.snapshot_until) is not None and time <= end:
+            logger.warning(
+                "%s has a snapshot that reaches to %s: what it held before that is not fully known",
+                name,
+                to_text(end),
+            )
+
+    @cached_property
+    def _epoch(self) -> int:
+        """A TRUNCATE has no timestamp. It counts as coming just after the last write that it removed."""
+        current, name = self.table.current.epoch, self.table.full_name
+        if not current or self.until == FOREVER:
+            return current
+        first, last = np.full(current + 1, FOREVER), np.full(current + 1, BEGINNING)
+        for batch in self.scan(["epoch", "time"]):
+            np.minimum.at(first, numbers(batch["epoch"]), numbers(batch["time"]))
+            np.maximum.at(last, numbers(batch["epoch"]), numbers(batch["time"]))
+        begun = int(np.flatnonzero(first < self.until).max(initial=0))
+        epoch = next((n for n in range(begun, current) if last[n] >= self.until - 1), current)
+        if begun == current:
+            return current
+        # Retention removes truncated partitions without a trace.
+        if self.until <= self.stored.horizon or (epoch < current and self.stored.horizon > BEGINNING):
+            raise InputError(f"{name} was truncated, and what it held before has expired: give a later time")
+        if epoch > begun and first[begun] < self.until:
+            logger.warning(
+                "%s was truncated at an unknown time after %s: this takes it to have been truncated already",
+                name,
+                to_text(int(last[begun])),
+            )
+        return epoch
+
+    @property
+    def follows_truncate(self) -> bool:
+        return self._epoch > 0

@@ -1,0 +1,112 @@
+"""What `export --to debezium` does, and what the DAG's task does for each table."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TextIO
+
+from cdclog.config import StrPath
+from cdclog.cql.schema.model import Table
+from cdclog.engine.events import change_events
+from cdclog.engine.events.change_events import RowEvents
+from cdclog.errors import CdclogError, InputError
+from cdclog.execution.errors import explained
+from cdclog.filesystem import absolute
+from cdclog.query.time_travel import Past
+from cdclog.sinks import offsets
+from cdclog.sinks.delivery import Head, deliver, is_behind
+from cdclog.sinks.destinations.files import Folder
+from cdclog.sinks.destinations.kafka_config import client_properties, topic_name
+from cdclog.sinks.formats.debezium import Envelope
+from cdclog.sinks.plan import Piece, legs
+from cdclog.state_store.store import Warehouse
+from cdclog.text import counted
+from cdclog.times import BEGINNING, FOREVER
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EventSummary:
+    table: str
+    events: int  # without tombstones
+    destination: str | None = None
+
+
+def export_events(past: Past, since: int, output: StrPath | TextIO | None) -> EventSummary:
+    """To Kafka if there is no `output`."""
+    warehouse, table = past.warehouse, past.table
+    envelope, is_range = _envelope(warehouse, table), (since, past.until) != (BEGINNING, FOREVER)
+    if output is not None and not isinstance(output, str | os.PathLike):
+        count = 0
+        for page in _between(past, since) if is_range else _everything(Head.of(warehouse, table.full_name)):
+            output.write(envelope.lines(page))
+            count += len(page.kind)
+        return EventSummary(table.full_name, count)
+    if is_range:
+        raise InputError("since and until are for stdout: a folder or a topic gets whatever it still lacks")
+    if output is not None:
+        folder = Folder.at(absolute(output), envelope)
+        return EventSummary(table.full_name, deliver(warehouse, table, folder), folder.name)
+
+    from cdclog.sinks.destinations.kafka import topic_for
+
+    topic = topic_for(warehouse, envelope)
+    return EventSummary(table.full_name, deliver(warehouse, table, topic), topic.name)
+
+
+def tables_behind(warehouse: Warehouse) -> list[Table]:
+    """Those of the settings whose topics lack something, as far as the warehouse knows. Needs no JVM."""
+    settings, schema = warehouse.settings, warehouse.published().schema
+    client_properties(settings)
+    if missing := [name for name in settings.kafka_tables if not schema.named(name)]:
+        logger.warning("kafka.tables names what is no table, or not yet: %s", ", ".join(missing))
+    named = [schema.find(name) for name in settings.kafka_tables if name not in missing]
+    tables = named if settings.kafka_tables else [t for t in schema.tables.values() if t.log_version]
+    known = list(offsets.to_topics(warehouse).values())
+
+    def lacks_something(table: Table) -> bool:
+        name, head = topic_name(settings, _envelope(warehouse, table)), Head.of(warehouse, table.full_name)
+        own = [delivery for delivery in known if delivery.destination == name]
+        return all(is_behind(head, delivery) for delivery in own)
+
+    return list(filter(lacks_something, tables))
+
+
+def export_to_topics(warehouse: Warehouse) -> None:
+    """One table that cannot be sent does not hold up the others."""
+    failures: list[CdclogError] = []
+    for table in tables_behind(warehouse):
+        try:
+            with explained(warehouse):
+                summary = export_events(Past.of(warehouse, table.full_name, FOREVER), BEGINNING, None)
+            logger.info("%s: %s to %s", summary.table, counted(summary.events, "event"), summary.destination)
+        except CdclogError as error:
+            failures.append(error)
+    if failures:
+        worst = max(failures, key=lambda error: error.exit_code)
+        raise type(worst)("\n".join(dict.fromkeys(map(str, failures))))
+
+
+def _envelope(warehouse: Warehouse, table: Table) -> Envelope:
+    if not table.log_version:
+        raise InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
+    return Envelope(warehouse.settings.kafka_prefix, table.keyspace, table.name)
+
+
+def _everything(head: Head) -> Iterator[RowEvents]:
+    for leg in legs(head.past.table, head.origin, head.point):
+        yield from leg.events(Piece.all_of(head.past, leg, 1)[0].writes())
+
+
+def _between(past: Past, since: int) -> Iterator[RowEvents]:
+    if since >= past.until:
+        raise InputError("the time range is empty: since must be before until")
+    if since > BEGINNING:
+        past.check_history_from(since)
+    if past.follows_truncate:
+        logger.warning("%s was truncated: the export holds only the events after that", past.table.full_name)
+    return change_events.between(past.table, past.writes(), since, past.until)

@@ -1,0 +1,122 @@
+"""Exports a table's writes to a stream or a folder."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol, TextIO
+
+import pyarrow as pa
+from pyarrow import fs
+
+from cdclog import times
+from cdclog.config import StrPath
+from cdclog.errors import InputError
+from cdclog.filesystem import absolute, filesystem, written_whole
+from cdclog.options import EXPORT_CHOICES
+from cdclog.query.output import PAGE_ROWS
+from cdclog.query.time_travel import Past
+from cdclog.sinks.formats.cql import CqlScript
+from cdclog.times import BEGINNING
+
+# One core exports about this many stored writes in the time that Spark takes to start.
+WRITES_WORTH_SPARK = 200_000
+
+logger = logging.getLogger(__name__)
+
+
+class Format(Protocol):
+    """What an export is written as. Each text is followed by a line break."""
+
+    def opening(self) -> Iterator[str]: ...
+
+    def requests(self, writes: Iterable[pa.RecordBatch]) -> Iterator[str]: ...
+
+
+@dataclass(frozen=True)
+class ExportSummary:
+    table: str
+    requests: int  # statements and batches, without those for the schema
+    files: int = 0
+
+
+def export(
+    past: Past, to: str, dialect: str, ttl: str | None, since: int, output: StrPath | TextIO
+) -> ExportSummary:
+    ttl = ttl or ("remaining" if dialect == "cassandra" else "original")
+    for option, value in {"to": to, "dialect": dialect, "ttl": ttl}.items():
+        if value not in EXPORT_CHOICES[option]:
+            raise InputError(f"{option} must be {' or '.join(EXPORT_CHOICES[option])}, not {value!r}")
+    _check_replayable(past, since)
+    script = CqlScript(past.table, dialect, since, past.until, times.now() if ttl == "remaining" else None)
+    if ttl == "original" and any(past.scan(["ttl"], *past.tests, ("ttl", ">=", 1), ("time", ">=", since))):
+        logger.warning(
+            "TTLs are exported as first given, which suits cdclog. A server would count them anew, "
+            "and bring back what has expired: for a server, use --ttl remaining"
+        )
+    if isinstance(output, str | os.PathLike):
+        return _to_folder(past, script, to, absolute(output))
+    output.writelines(f"{text}\n" for text in script.opening())
+    count = 0
+    for text in script.requests(past.writes()):
+        output.write(f"{text}\n")
+        count += 1
+    return ExportSummary(past.table.full_name, count)
+
+
+def _check_replayable(past: Past, since: int) -> None:
+    table = past.table
+    if since >= past.until:
+        raise InputError("the time range is empty: since must be before until")
+    if not table.log_version:
+        raise InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
+    keys_only = [n for n, v in enumerate(table.versions) if v.cdc.enabled and v.cdc.delta == "keys"]
+    in_range = [*past.tests, ("time", ">=", since)]
+    if table.log_version.cdc.delta == "keys" or (
+        keys_only and any(past.scan(["version"], *in_range, ("version", "in", keys_only)))
+    ):
+        raise InputError(
+            f"the log of {table.full_name} cannot be replayed: it was written with 'delta': 'keys', "
+            "so it says which rows changed but not how"
+        )
+    if since > BEGINNING:
+        past.check_history_from(since)
+        if past.follows_truncate:
+            logger.warning(
+                "%s was truncated. The export holds only later writes, and no TRUNCATE: "
+                "a copy from before that must be emptied first",
+                table.full_name,
+            )
+
+
+def _to_folder(past: Past, format_: Format, suffix: str, folder: str) -> ExportSummary:
+    system, path = filesystem(folder)
+    if system.get_file_info(path).is_file or system.get_file_info(
+        fs.FileSelector(path, allow_not_found=True)
+    ):
+        raise InputError(f"{folder} must be a new or empty folder")
+
+    def write_part(number: int, writes: Iterable[pa.RecordBatch]) -> int:
+        return _write(f"{folder}/{number + 1:05}-writes.{suffix}", format_.requests(writes))
+
+    if past.stored.writes and past.stored.writes.rows >= WRITES_WORTH_SPARK:
+        from cdclog.query.dataframes import for_each_part
+
+        counts = for_each_part(past, write_part)
+    else:
+        counts = [write_part(0, past.writes())]
+    # It is the first by name and the last to be written, so a folder that has it is complete.
+    _write(f"{folder}/00000-schema.{suffix}", format_.opening())
+    return ExportSummary(past.table.full_name, sum(counts), len(counts) + 1)
+
+
+def _write(location: str, texts: Iterable[str]) -> int:
+    count, lines = 0, iter(texts)
+    with written_whole(location) as file:
+        while page := list(itertools.islice(lines, PAGE_ROWS)):
+            file.write("".join(f"{text}\n" for text in page).encode())
+            count += len(page)
+    return count

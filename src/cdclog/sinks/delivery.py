@@ -1,0 +1,129 @@
+"""Brings a destination up to date, at least once, from wherever the last export stopped."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from filelock import FileLock, Timeout
+
+from cdclog.cql.schema.model import Table
+from cdclog.errors import InputError
+from cdclog.query.time_travel import Past
+from cdclog.sinks import offsets
+from cdclog.sinks.offsets import Delivery, Point
+from cdclog.sinks.plan import Piece, legs
+from cdclog.state_store.runs import Runs
+from cdclog.state_store.store import Warehouse
+from cdclog.times import FOREVER
+
+logger = logging.getLogger(__name__)
+
+
+class Destination(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def identity(self) -> str: ...
+
+    @property
+    def record(self) -> str:
+        """Where its progress is kept."""
+
+    @property
+    def remedy(self) -> str:
+        """How to start again from the beginning."""
+
+    def send(self, piece: Piece, attempt: int) -> int:
+        """Returns how many events it has delivered for good."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """The table as last published."""
+
+    past: Past
+    point: Point
+
+    @classmethod
+    def of(cls, warehouse: Warehouse, name: str) -> Head:
+        runs = Runs(warehouse)
+        with warehouse.transaction():  # The run must be the one that the pinned writes end with.
+            past, record = Past.of(warehouse, name, FOREVER), runs.get(runs.last_published_by(FOREVER) or 0)
+        assert record, "only a run can have made the table"
+        return cls(past, Point(record.id, record.started, past.table.current))
+
+    @property
+    def origin(self) -> Point:
+        """Where a new destination starts. `expire` may have removed part of the epochs before it."""
+        return Point(0, 0, replace(self.point.view, epoch=self.past.stored.folded_epoch))
+
+    def pieces_from(self, reached: Point) -> tuple[int, ...]:
+        return tuple(leg.count_pieces(self.past) for leg in legs(self.past.table, reached, self.point))
+
+
+def deliver(warehouse: Warehouse, table: Table, destination: Destination) -> int:
+    """Returns how many events were sent."""
+    lock = FileLock(offsets.file_for(warehouse, destination.record, "lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        logger.info("Waiting for another export to %s", destination.name)
+        lock.acquire(poll_interval=0.2)
+    try:
+        head = Head.of(warehouse, table.full_name)
+        if head.past.table.id != table.id:
+            raise InputError(f"{table.full_name} has just been dropped and created again: export it anew")
+        delivery = _resumed(head, destination)
+        # An interrupted export is finished as it was planned: only then is it known what the destination has.
+        delivery, count = _travel(head, destination, delivery)
+        delivery = replace(delivery, goal=head.point, pieces=head.pieces_from(delivery.reached))
+        return count + _travel(head, destination, delivery)[1]
+    finally:
+        lock.release()
+
+
+def _resumed(head: Head, destination: Destination) -> Delivery:
+    table, stored, delivery = head.past.table, head.past.stored, offsets.load(destination.record)
+    if delivery and delivery.identity == destination.identity:
+        if cause := _obstacle(head, delivery):
+            raise InputError(f"cannot go on with {destination.name}: {cause}. {destination.remedy}")
+        return replace(delivery, destination=destination.name)
+    if delivery:
+        logger.warning("%s was deleted since the last export, so everything is sent again", destination.name)
+    return Delivery(destination.name, destination.identity, table.id, stored.folded_run, head.origin)
+
+
+def _obstacle(head: Head, delivery: Delivery) -> str | None:
+    table, stored, latest = head.past.table, head.past.stored, delivery.goal or delivery.reached
+    record = Runs(head.past.warehouse).get(latest.run)
+    if not record or record.started != latest.started:
+        return "it was written from another warehouse, or from a later state of this one"
+    if delivery.table_id != table.id:
+        return f"it holds the rows of another table, or of a {table.full_name} that has since been dropped"
+    reached = delivery.reached
+    if stored.folded_run > max(reached.run, delivery.folded_run) or stored.folded_epoch > reached.view.epoch:
+        return f"`expire` has removed changes to {table.full_name} that it had not been sent"
+    return None
+
+
+def _travel(head: Head, destination: Destination, delivery: Delivery) -> tuple[Delivery, int]:
+    if not (goal := delivery.goal):
+        return delivery, 0
+    way = zip(legs(head.past.table, delivery.reached, goal), delivery.pieces, strict=True)
+    pieces, count = [piece for leg, number in way for piece in Piece.all_of(head.past, leg, number)], 0
+    for done, piece in list(enumerate(pieces))[delivery.done :]:
+        delivery = replace(delivery, done=done, attempts=delivery.attempts + 1)
+        offsets.save(destination.record, delivery)
+        logger.info("Sending to %s, piece %d of %d", destination.name, done + 1, len(pieces))
+        if piece.few_tokens != []:
+            count += destination.send(piece, delivery.attempts)
+    delivery = replace(delivery, reached=goal, goal=None, pieces=(), done=0)
+    offsets.save(destination.record, delivery)
+    return delivery, count
+
+
+def is_behind(head: Head, delivery: Delivery) -> bool:
+    return bool(delivery.goal or _obstacle(head, delivery) or any(head.pieces_from(delivery.reached)))

@@ -1,0 +1,1 @@
+"""Where change events are delivered: a folder or a Kafka topic."""

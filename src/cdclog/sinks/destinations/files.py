@@ -1,0 +1,71 @@
+"""A folder of JSON Lines as a destination."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyarrow import fs
+
+from cdclog.engine.events.change_events import RowEvents
+from cdclog.errors import InputError
+from cdclog.filesystem import filesystem, written_whole
+from cdclog.sinks.cql import WRITES_WORTH_SPARK
+from cdclog.sinks.formats.debezium import Envelope
+from cdclog.sinks.plan import Piece
+
+_RECORD = "_progress.json"
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Its files, in the order of their names, give each key's events in order."""
+
+    name: str
+    envelope: Envelope
+    identity: str = ""  # The record goes when the folder does.
+    remedy: str = "Export to a new folder"
+
+    @classmethod
+    def at(cls, location: str, envelope: Envelope) -> Folder:
+        system, path = filesystem(location)
+        if not system.get_file_info(f"{path}/{_RECORD}").is_file and (
+            system.get_file_info(path).is_file
+            or any(
+                not info.base_name.startswith(".")
+                for info in system.get_file_info(fs.FileSelector(path, allow_not_found=True))
+            )
+        ):
+            raise InputError(
+                f"{location} must be a new or empty folder, or one that this export wrote before"
+            )
+        return cls(location, envelope)
+
+    @property
+    def record(self) -> str:
+        return f"{self.name}/{_RECORD}"
+
+    def send(self, piece: Piece, attempt: int) -> int:
+        if not piece.stored.writes or piece.stored.writes.rows < WRITES_WORTH_SPARK:
+            return self._write(attempt, 0, piece.leg.events(piece.writes()))
+
+        from cdclog.execution.spark_session import session, task_number
+        from cdclog.sinks.tasks import from_events
+
+        def write_part(events: Iterator[RowEvents]) -> Iterator[pa.RecordBatch]:
+            yield pa.record_batch({"events": [self._write(attempt, task_number(), events)]})
+
+        counts = from_events(session(piece.warehouse), piece, write_part, "events long")
+        return sum(row.events for row in counts.collect())
+
+    def _write(self, attempt: int, part: int, events: Iterator[RowEvents]) -> int:
+        if (first := next(events, None)) is None:
+            return 0
+        count = 0
+        with written_whole(f"{self.name}/{attempt:09}-{part:05}.jsonl") as file:
+            for page in itertools.chain([first], events):
+                file.write(self.envelope.lines(page).encode())
+                count += len(page.kind)
+        return count

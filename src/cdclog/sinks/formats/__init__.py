@@ -1,0 +1,1 @@
+"""Serializers: CQL scripts and Debezium envelopes."""

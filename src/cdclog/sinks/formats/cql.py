@@ -1,0 +1,179 @@
+"""A table's changes as CQL statements that make them again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from cdclog.cql.schema.describe import create_statements
+from cdclog.cql.schema.model import Column, Table
+from cdclog.cql.types import (
+    ListType,
+    MapType,
+    SetType,
+    UserType,
+    Value,
+    element_key_type,
+    is_multi_cell,
+    slot,
+)
+from cdclog.cql.values.literals import identifier, literal
+from cdclog.cql.values.sort_keys import Key
+from cdclog.engine.reconcile.chunking import CHUNK_ROWS
+from cdclog.engine.replay import (
+    Append,
+    ColumnWrite,
+    Delete,
+    Mutation,
+    Mutations,
+    RangeDelete,
+    Replay,
+    RowWrite,
+)
+from cdclog.engine.select import stretches
+from cdclog.errors import InputError
+from cdclog.sinks.formats.cql_ranges import equalities, range_relations
+from cdclog.times import BEGINNING, FOREVER, to_text
+
+
+@dataclass(frozen=True)
+class CqlScript:
+    table: Table
+    dialect: str = "scylla"
+    since: int = BEGINNING
+    until: int = FOREVER  # excluded
+    received: int | None = None  # TTLs are what is left of them at this time; without it, as they were given
+
+    def __post_init__(self) -> None:
+        lists = [column for column in self.table.current.columns if _is_list(column)]
+        if lists and self.dialect == "cassandra" and self.since > BEGINNING:
+            raise InputError(
+                f"Cassandra cannot address a list's elements by key, so changes to {lists[0].name} cannot be "
+                "applied to an earlier copy: export from the beginning"
+            )
+
+    def opening(self) -> Iterator[str]:
+        """Comments on how to use the script, then the types and the table."""
+        yield f"-- {self.table.full_name}, for {self.dialect.title()}. A server needs the keyspace first."
+        if self.since > BEGINNING:
+            yield f"-- Only writes at or after {to_text(self.since)}."
+        if self.until < FOREVER:
+            yield f"-- Only writes before {to_text(self.until)}."
+        if self.received is None:
+            yield "-- TTLs count from each write's timestamp. For a server, export with --ttl remaining."
+        else:
+            yield f"-- TTLs count from {to_text(self.received)}. For cdclog, export with --ttl original."
+        yield from create_statements(self.table, with_cdc=self.dialect == "scylla")
+
+    def requests(self, writes: Iterable[pa.RecordBatch], chunk_rows: int = CHUNK_ROWS) -> Iterator[str]:
+        """Takes one epoch's writes, sorted by token and start, with the token as their stream."""
+        replay = Replay(self.since, self.received, list_keys=self.dialect == "scylla")
+        for stretch in stretches(self.table, writes, self.until, chunk_rows):
+            for group in Mutations(stretch, replay).groups():
+                statements = [statement for mutation in group for statement in self._statements(mutation)]
+                if len(statements) > 1:
+                    yield "\n  ".join(["BEGIN UNLOGGED BATCH", *statements]) + "\nAPPLY BATCH;"
+                else:
+                    yield from statements
+
+    @cached_property
+    def _name(self) -> str:
+        return identifier(self.table.keyspace, self.table.name)
+
+    @cached_property
+    def _key(self) -> list[Column]:
+        return [column for column in self.table.current.columns if column.is_key]
+
+    def _statements(self, mutation: Mutation) -> Iterator[str]:
+        match mutation:
+            case RowWrite():
+                yield from self._row_write(mutation)
+            case Append(key, time, ttl, column, items):
+                name = identifier(column.name)
+                yield self._update(key, time, ttl, [f"{name} = {name} + {literal(items, column.type)}"])
+            case Delete(key, time):
+                yield self._delete(time, equalities(self._key, key))
+            case RangeDelete(partition, start, end, time):
+                for relations in range_relations(self.table.current.clustering_key, start, end):
+                    yield self._delete(time, equalities(self._key, partition) + relations)
+
+    def _row_write(self, write: RowWrite) -> Iterator[str]:
+        values: dict[str, str] = {}
+        edits: list[str] = []
+        is_both = False  # One statement cannot both replace a column and edit it.
+        for change in write.columns.values():
+            own = list(_edits(change))
+            edits += own
+            if change.is_wiped or not is_multi_cell(change.column.type):
+                values[identifier(change.column.name)] = _replacement(change)
+                is_both |= bool(own)
+        assignments = [f"{name} = {value}" for name, value in values.items()]
+        if write.has_marker:
+            keys = zip(self._key, write.key, strict=True)
+            values = {identifier(column.name): literal(value, column.type) for column, value in keys} | values
+            yield (
+                f"INSERT INTO {self._name} ({', '.join(values)}) VALUES ({', '.join(values.values())}) "
+                f"{self._using(write.time, write.ttl)};"
+            )
+        elif is_both:
+            yield self._update(write.key, write.time, write.ttl, assignments)
+        else:
+            edits = assignments + edits
+        if edits:
+            yield self._update(write.key, write.time, write.ttl, edits)
+
+    def _using(self, time: int, ttl: int) -> str:
+        return f"USING TIMESTAMP {time}" + (
+            f" AND TTL {ttl}" if ttl or self.table.current.default_ttl else ""
+        )
+
+    def _update(self, key: Key, time: int, ttl: int, assignments: list[str]) -> str:
+        where = " AND ".join(equalities(self._key, key))
+        return f"UPDATE {self._name} {self._using(time, ttl)} SET {', '.join(assignments)} WHERE {where};"
+
+    def _delete(self, time: int, relations: list[str]) -> str:
+        return f"DELETE FROM {self._name} USING TIMESTAMP {time} WHERE {' AND '.join(relations)};"
+
+
+def _is_list(column: Column) -> bool:
+    return isinstance(column.type, ListType) and is_multi_cell(column.type)
+
+
+def _replacement(change: ColumnWrite) -> str:
+    """Assigning to a collection puts its tombstone a microsecond early, where the original one lay."""
+    if not change.written or _is_list(change.column):
+        return "null"
+    return literal(_value(change), change.column.type)
+
+
+def _value(change: ColumnWrite) -> Value:
+    match change.column.type:
+        case SetType(frozen=False):
+            return [key for key, _ in change.written]
+        case MapType(frozen=False):
+            return [{"key": key, "value": value} for key, value in change.written]
+        case UserType(frozen=False):
+            return {slot(index): value for index, value in change.written}
+    return change.written[0][1]
+
+
+def _edits(change: ColumnWrite) -> Iterator[str]:
+    """The assignments for the elements and fields that `_replacement` does not cover."""
+    name, type_ = identifier(change.column.name), change.column.type
+    added = [] if change.is_wiped and not _is_list(change.column) else change.written
+    one_by_one = [*added, *((key, None) for key in change.removed)]
+    match type_:
+        case ListType(frozen=False):
+            for key, item in one_by_one:
+                yield f"{name}[SCYLLA_TIMEUUID_LIST_INDEX({key})] = {literal(item, type_.element)}"
+        case UserType(frozen=False):
+            for index, item in one_by_one:
+                yield f"{name}.{identifier(type_.names[index])} = {literal(item, type_.items[index])}"
+        case SetType(frozen=False) | MapType(frozen=False):
+            if added:
+                yield f"{name} = {name} + {literal(_value(change), type_)}"
+            if change.removed:
+                yield f"{name} = {name} - {literal(change.removed, SetType(element_key_type(type_)))}"

@@ -1,0 +1,114 @@
+"""Change events in the envelope of ScyllaDB's source connector, in its advanced format."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cdclog import times
+from cdclog.cql.schema.model import Role
+from cdclog.cql.values.json_values import json_string
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import Ints
+from cdclog.engine.events.change_events import RowEvents
+from cdclog.engine.events.event_plan import Kind
+from cdclog.engine.events.images import Images
+from cdclog.errors import InputError
+from cdclog.sinks.formats.connect_json import spelled
+
+MESSAGES = pa.schema({"key": pa.string(), "value": pa.string()})
+
+_OPS = {Kind.CREATE: "c", Kind.UPDATE: "u", Kind.DELETE: "d", Kind.READ: "r"}
+_LAST_IN_NANOSECONDS = (2**63 - 1) // 1000
+
+
+@dataclass(frozen=True)
+class Envelope:
+    prefix: str
+    keyspace: str
+    table: str
+
+    def __post_init__(self) -> None:
+        if not self.prefix or not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", self.topic):
+            raise InputError(
+                f"{self.topic!r} cannot name a topic: the prefix takes letters, digits, '.', '_' and '-', "
+                "and the whole name up to 249 of them"
+            )
+
+    @property
+    def topic(self) -> str:
+        return f"{self.prefix}.{self.keyspace}.{self.table}"
+
+    def messages(self, events: RowEvents) -> pa.RecordBatch:
+        """A message for each event, and a tombstone after each delete."""
+        # 1.0 and 1.00 are one clustering key, so they must be one message key. They are two partition keys.
+        key = {
+            c.name: spelled(events.key[c.name], c.type, by_number=c.role is Role.CLUSTERING)
+            for c in events.view.columns
+            if c.is_key
+        }
+
+        def image(images: Images) -> pa.Array:
+            cells = {name: spelled(v, events.view.by_name[name].type) for name, v in images.values.items()}
+            return pc.if_else(images.exists, _object(key | cells), "null")
+
+        value = _object(
+            {
+                "source": self._source(events),
+                "before": image(events.before),
+                "after": image(events.after),
+                "op": pa.array([f'"{_OPS[kind]}"' for kind in Kind]).take(events.kind),
+                "transaction": "null",
+                **_instants(np.full(len(events.kind), times.now())),
+            }
+        )
+        event, nth = arrays.expand(1 + (events.kind == Kind.DELETE))
+        return pa.record_batch(
+            [_object(key).take(event), arrays.take(value, np.where(nth == 0, event, -1))], MESSAGES
+        )
+
+    def lines(self, events: RowEvents) -> str:
+        """The messages as JSON Lines."""
+        messages = self.messages(events)
+        value = messages["value"].fill_null("null")
+        lines = _object({"topic": json_string(self.topic), "key": messages["key"], "value": value})
+        return "\n".join(lines.to_pylist()) + "\n"
+
+    @cached_property
+    def _version(self) -> str:
+        return json_string(f"cdclog-{version('cdclog')}")
+
+    def _source(self, events: RowEvents) -> pa.Array:
+        return _object(
+            {
+                "version": self._version,
+                "connector": '"scylla"',
+                "name": json_string(self.prefix),
+                **_instants(events.time),
+                "snapshot": pc.if_else(events.kind == Kind.READ, '"true"', '"false"'),
+                "db": json_string(self.keyspace),
+                "sequence": "null",
+                "keyspace_name": json_string(self.keyspace),
+                "table_name": json_string(self.table),
+            }
+        )
+
+
+def _instants(micros: Ints) -> dict[str, pa.Array]:
+    nanos = pa.array(micros * 1000, mask=np.abs(micros) > _LAST_IN_NANOSECONDS)
+    numbers = {"ts_ms": pa.array(micros // 1000), "ts_us": pa.array(micros), "ts_ns": nanos}
+    return {name: values.cast(pa.string()).fill_null("null") for name, values in numbers.items()}
+
+
+def _object(members: dict[str, pa.Array | str]) -> pa.Array:
+    """JSON objects, from the JSON of their members."""
+    pieces: list[pa.Array | str] = []
+    for name, member in members.items():
+        pieces += [("," if pieces else "{") + json_string(name) + ":", member]
+    return pc.binary_join_element_wise(*pieces, "}", "")

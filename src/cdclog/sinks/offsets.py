@@ -1,0 +1,72 @@
+"""How far the change events of a table have been delivered to a destination."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from cdclog import serde
+from cdclog.config import is_uri
+from cdclog.cql.schema.model import Version
+from cdclog.errors import InputError
+from cdclog.filesystem import filesystem
+from cdclog.state_store.store import Warehouse
+
+
+@dataclass(frozen=True)
+class Point:
+    """A table as a run left it."""
+
+    run: int  # 0 for before the first
+    started: int  # tells that run from another warehouse's of the same number
+    view: Version
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """An export records its goal before it sends anything, so the next knows what may have been sent."""
+
+    destination: str  # for people
+    identity: str  # changes when the destination has been emptied
+    table_id: int
+    folded_run: int  # the table's, when delivery began
+    reached: Point
+    goal: Point | None = None
+    pieces: tuple[int, ...] = ()  # how many each leg of the way to the goal is cut into
+    done: int = 0  # of those
+    attempts: int = 0  # at any piece, ever
+
+
+def load(location: str) -> Delivery | None:
+    system, path = filesystem(location)
+    if not system.get_file_info(path).is_file:
+        return None
+    with system.open_input_stream(path) as file:
+        try:
+            return serde.loads(Delivery, file.read())
+        except ValidationError:
+            raise InputError(f"{location} is damaged: it should record an export's progress") from None
+
+
+def save(location: str, delivery: Delivery) -> None:
+    system, path = filesystem(location)
+    if is_uri(location) and system.type_name != "local":  # An object appears whole.
+        with system.open_output_stream(path) as file:
+            file.write(serde.dumps(delivery))
+    else:
+        serde.write_whole(Path(path), serde.dumps(delivery))
+
+
+def file_for(warehouse: Warehouse, name: str, suffix: str) -> Path:
+    """A file of the warehouse's for the destination with this name, which can be any text."""
+    (folder := warehouse.root / "exports").mkdir(exist_ok=True)
+    return folder / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.{suffix}"
+
+
+def to_topics(warehouse: Warehouse) -> dict[Path, Delivery]:
+    """A folder keeps its own record, so those in the warehouse are all of topics."""
+    found = {path: load(str(path)) for path in sorted((warehouse.root / "exports").glob("*.json"))}
+    return {path: delivery for path, delivery in found.items() if delivery}

@@ -1,0 +1,105 @@
+"""Cuts the way from what a destination has to what the table holds into legs, and those into pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from cdclog.cql.schema.model import Table, Version
+from cdclog.engine.events import change_events
+from cdclog.engine.events.change_events import RowEvents
+from cdclog.engine.mutation_schema import Op
+from cdclog.iceberg.scan import Test
+from cdclog.pipeline.ingest.result import FEW_TOKENS
+from cdclog.query.time_travel import Past
+from cdclog.sinks.offsets import Point
+
+# Progress is recorded after each piece, so this is about how much an interrupted export does again.
+WRITES_PER_PIECE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Leg:
+    """One pass over one epoch's writes. Legs go one after the other, which keeps each key's order."""
+
+    table: Table
+    epoch: int
+    sent: int  # the destination has the events of the runs up to this one
+    last_run: int
+    view: Version
+    truncated: bool = False
+    old_view: Version | None = None  # if the leg only changes the columns of what was sent
+
+    @property
+    def reads_everything(self) -> bool:
+        return bool(self.truncated or self.old_view or not self.sent)
+
+    @property
+    def tests(self) -> list[Test]:
+        return [("epoch", "=", self.epoch), ("op", "!=", Op.HORIZON.value), ("run", "<", self.last_run + 1)]
+
+    @property
+    def is_new(self) -> Test:
+        return "run", ">=", self.sent + 1
+
+    def events(self, writes: Iterable[pa.RecordBatch]) -> Iterator[RowEvents]:
+        if self.old_view:
+            return change_events.reshaped(self.table, writes, self.old_view, self.view)
+        return change_events.changes(self.table, writes, self.view, self.sent, self.truncated)
+
+    def count_pieces(self, past: Past) -> int:
+        if self.reads_everything:
+            rows = past.stored.writes.rows if past.stored.writes else 0
+        else:
+            rows = sum(map(len, past.scan(["run"], self.is_new, *self.tests)))
+        return -(-rows // WRITES_PER_PIECE)
+
+
+def legs(table: Table, reached: Point, goal: Point) -> list[Leg]:
+    found = [
+        Leg(table, epoch, reached.run, goal.run, goal.view, truncated=epoch < goal.view.epoch)
+        for epoch in range(reached.view.epoch, goal.view.epoch + 1)
+    ]
+    if change_events.needs_reshaping(reached.view, goal.view):
+        found.insert(0, Leg(table, reached.view.epoch, 0, reached.run, goal.view, old_view=reached.view))
+    return found
+
+
+@dataclass(frozen=True, kw_only=True)
+class Piece(Past):
+    """The writes that a leg needs in one of `count` equal ranges of tokens."""
+
+    leg: Leg
+    number: int = 0
+    count: int = 1
+
+    @classmethod
+    def all_of(cls, past: Past, leg: Leg, count: int) -> list[Piece]:
+        return [
+            cls(past.warehouse, past.table, past.stored, leg=leg, number=n, count=count) for n in range(count)
+        ]
+
+    @cached_property
+    def _range(self) -> list[Test]:
+        low, high = (2**64 * n // self.count - 2**63 for n in (self.number, self.number + 1))
+        below: list[Test] = [("token", "<", high)] if self.number + 1 < self.count else []
+        return [("token", ">=", low), *below, *self.leg.tests]
+
+    @cached_property
+    def few_tokens(self) -> list[int] | None:
+        """Those of the partitions that have changed, if they are few enough to look up one by one."""
+        if self.leg.reads_everything:
+            return None
+        tokens: set[int] = set()
+        for batch in self.scan(["token"], self.leg.is_new, *self._range):
+            tokens.update(batch["token"].unique().to_pylist())
+            if len(tokens) > FEW_TOKENS:
+                return None
+        return sorted(tokens)
+
+    @cached_property
+    def tests(self) -> list[Test]:
+        return [("token", "in", self.few_tokens), *self._range] if self.few_tokens else self._range

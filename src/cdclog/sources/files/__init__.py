@@ -1,0 +1,1 @@
+"""The file source: listing, decompression and offsets."""

@@ -1,0 +1,109 @@
+"""Reads a compressed or UTF-16 file as plain UTF-8, and makes the copy that tasks read in splits."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import itertools
+from collections.abc import Iterator
+from typing import IO, Any
+
+import pyarrow as pa
+
+from cdclog.filesystem import filesystem
+from cdclog.sources.bad_records import FileError
+from cdclog.sources.files.listing import open_input
+
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
+_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_BLOCK_BYTES = 2**20
+
+
+class CutShortError(FileError):
+    """The file ends too soon. It may still be being written."""
+
+
+class Unpacking(io.RawIOBase):
+    """Unpacks only as far as it is read, and stores nothing. To go back, it starts again."""
+
+    def __init__(self, location: str) -> None:
+        self._location, self._blocks = location, plain_blocks(location)
+        self._held, self._position = memoryview(b""), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        taken = self._take(len(buffer))
+        buffer[: len(taken)] = taken
+        return len(taken)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        while whence == io.SEEK_END and self._take(_BLOCK_BYTES):
+            pass
+        if (target := offset if whence == io.SEEK_SET else self._position + offset) < self._position:
+            self._blocks, self._held, self._position = plain_blocks(self._location), memoryview(b""), 0
+        while self._position < target and self._take(target - self._position):
+            pass
+        return self._position
+
+    def _take(self, size: int) -> memoryview:
+        self._held = self._held or memoryview(next(filter(None, self._blocks), b""))
+        taken, self._held = self._held[:size], self._held[size:]
+        self._position += len(taken)
+        return taken
+
+
+def open_plain(location: str) -> IO[bytes]:
+    stream = open_input(location)
+    if not stream.read(4).startswith((*_CODECS, *_UTF16)):
+        stream.seek(0)
+        return stream
+    stream.close()
+    return io.BufferedReader(Unpacking(location))
+
+
+def is_packed(stream: IO[bytes]) -> bool:
+    return isinstance(stream, io.BufferedReader)
+
+
+def unpack(location: str, target: str) -> None:
+    system, path = filesystem(target)
+    system.create_dir(path.rpartition("/")[0])
+    with system.open_output_stream(path, compression=None) as copy:
+        for block in plain_blocks(location):
+            copy.write(block)
+
+
+def plain_blocks(location: str) -> Iterator[bytes]:
+    blocks = _decompressed(location)
+    first = next(blocks, b"")
+    blocks = itertools.chain([first], blocks)
+    if not first.startswith(_UTF16):
+        yield from blocks
+        return
+    try:
+        yield from (text.encode() for text in codecs.iterdecode(blocks, "utf-16"))
+    except UnicodeError as error:
+        kind = CutShortError if "truncated" in str(error) else FileError
+        raise kind("this UTF-16 text is broken") from None
+
+
+def _decompressed(location: str) -> Iterator[bytes]:
+    with open_input(location) as raw:
+        head = raw.read(4)
+        raw.seek(0)
+        codec = next((name for magic, name in _CODECS.items() if head.startswith(magic)), None)
+        stream = pa.CompressedInputStream(raw, codec) if codec else raw
+        try:
+            while block := stream.read(_BLOCK_BYTES):
+                yield block
+        except OSError as error:
+            if "Truncated" in str(error):
+                raise CutShortError(f"this {codec} file is cut short") from None
+            if "inflate" in str(error) or "ZSTD" in str(error):
+                raise FileError(f"this {codec} file is damaged: {error}") from None
+            raise

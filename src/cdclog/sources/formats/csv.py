@@ -1,0 +1,196 @@
+"""CSV in its dialects: cuts it into records, and has Arrow split those that are well formed."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from cdclog.cql.parser.lexer import CqlError
+from cdclog.cql.schema.model import Table
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import Ints, numbers
+from cdclog.sources.bad_records import Fault, Faults
+from cdclog.sources.splits import Layout, Split, Stretch
+from cdclog.sources.tabular.raw_batch import Sheet
+
+CQLSH = ("cqlsh", "cqlsh-py39")
+DIALECT_HINT = "give --format csv, cqlsh, cqlsh-py39 or dsbulk"
+
+_END = rb"(?:\r\n|\n|\r)"
+
+
+class CsvCutter:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self._comma = rb"\x%02x" % ord(layout.delimiter)
+        self._separator = self._comma + (b" *" if layout.is_padded else b"")
+        self._quoted = rb'"(?:[^"]|"")*"' if layout.format == "csv" else rb'"(?:[^"\\]|\\.|"")*"'
+        # A quote inside a field that does not start with one is just a character.
+        self._bare = rb'(?:[^"%b\r\n][^%b\r\n]*)?' % (self._comma, self._comma)
+        if layout.format in CQLSH:
+            self._bare = rb'(?:(?:[^"\\%b\r\n]|\\[^\r\n])(?:[^\\%b\r\n]|\\[^\r\n])*)?' % ((self._comma,) * 2)
+
+    @cached_property
+    def _whole_quoted(self) -> bytes:
+        """The same as `_quoted`, in the form that Python matches without backtracking."""
+        return rb'"(?:[^"]++|"")*+"' if self.layout.format == "csv" else rb'"(?:[^"\\]++|\\.|"")*+"'
+
+    @cached_property
+    def _record(self) -> re.Pattern[bytes]:
+        """Any text up to a line break outside quotes. A quote that closes in mid-field opens nothing."""
+        quoted, comma = self._whole_quoted, self._comma
+        field = rb'(?:%b(?=[%b\r\n])|(?:(?!")|(?=%b.))[^%b\r\n]*+)' % (quoted, comma, quoted, comma)
+        return re.compile(
+            rb"%b(?:%b%b)*+%b" % (field, self._separator + b"+" * self.layout.is_padded, field, _END),
+            re.DOTALL,
+        )
+
+    @cached_property
+    def _field(self) -> re.Pattern[bytes]:
+        pattern = rb"(%b(?=[%b\r\n]|\Z)|[^%b\r\n]*+)(%b)?" % (
+            self._whole_quoted,
+            self._comma,
+            self._comma,
+            self._separator,
+        )
+        return re.compile(pattern, re.DOTALL)
+
+    def _ends(self, text: bytes) -> Ints:
+        """Where each complete record ends."""
+        data = np.frombuffer(text, np.uint8)
+        breaks = np.flatnonzero((data == 10) | ((data == 13) & (np.append(data[1:], 0) != 10))) + 1
+        if self.layout.format in CQLSH or b'"' not in text:
+            return breaks
+        if pc.all(self._are_sound(_as_array(text, breaks))).as_py():
+            return breaks
+        ends = [0]
+        while found := self._record.match(text, ends[-1]):
+            ends.append(found.end())
+        return np.array(ends[1:], np.int64)
+
+    def _are_sound(self, records: pa.Array) -> pa.Array:
+        field = b"(?:%b|%b)" % (self._quoted, self._bare)
+        pattern = b"(?s)^%b%b?$" % (self._separator.join([field] * len(self.layout.columns)), _END)
+        return pc.match_substring_regex(records, pattern.decode())
+
+    def stretches(self, text: bytes) -> list[Stretch]:
+        ends = self._ends(text.removesuffix(b"\r"))  # which may be half of a line break
+        return [Stretch(0, int(ends[-1]), len(ends))] if len(ends) else []
+
+    def ending(self, rest: bytes) -> Stretch | CqlError | None:
+        if not rest.strip(b" \t\r\n\x1a"):
+            return None
+        if self._are_sound(pa.array([rest]))[0].as_py():
+            return Stretch(0, len(rest), 1)
+        return CqlError(self._complaint(rest)[1])
+
+    def fields(self, record: bytes) -> list[re.Match[bytes]]:
+        found = []
+        for field in self._field.finditer(record):
+            found.append(field)
+            if not field[2]:
+                break
+        return found
+
+    def _complaint(self, record: bytes) -> tuple[int, str]:
+        fields = self.fields(record)
+        for field in fields:
+            if not re.fullmatch(rb"%b|%b" % (self._whole_quoted, self._bare), field[1], re.DOTALL):
+                hint = f": if it escapes quotes another way, {DIALECT_HINT}" if b'\\"' in record else ""
+                return field.start(), f"this field's quote is not closed where the field ends{hint}"
+        return 0, f"this record has {len(fields)} fields, but there are {len(self.layout.columns)} columns"
+
+    def records(self, text: bytes) -> pa.Array:
+        ends = self._ends(text)
+        return _as_array(text, ends if len(ends) and ends[-1] == len(text) else np.append(ends, len(text)))
+
+    def sheet(self, split: Split, text: bytes, table: Table, null: str | None, faults: Faults) -> Sheet:
+        records = self.records(text)
+        heights = numbers(pc.count_substring(records, "\n")) + np.asarray(pc.ends_with(records, "\r"))
+        lines = split.start.line + arrays.offsets_of(heights)[:-1]
+
+        def place(record: int, offset: int) -> tuple[int, int]:
+            before = records[record].as_py()[:offset]
+            return int(lines[record]) + before.count(b"\n"), len(
+                before.rpartition(b"\n")[2].decode(errors="replace")
+            ) + 1
+
+        is_filler = self._are_filler(records)
+        is_sound = np.asarray(self._are_sound(records)) & ~is_filler
+        for record in np.flatnonzero(~is_sound & ~is_filler).tolist():
+            offset, cause = self._complaint(own := records[record].as_py())
+            faults.add(
+                Fault(split.first_statement + record, split.source.name, *place(record, offset), cause), own
+            )
+
+        kept, names = np.flatnonzero(is_sound), self.layout.columns
+
+        def place_of(row: int, name: str) -> tuple[int, int]:
+            fields = self.fields(records[kept[row]].as_py())
+            return place(kept[row], fields[names.index(name)].start() if name in names else 0)
+
+        columns = self._columns(arrays.raw_bytes(records.filter(is_sound))[1].tobytes(), null)
+        cells = {name: column for name, column in zip(names, columns, strict=True) if name}
+        sheet = Sheet(
+            split, table, cells, kept, lines[kept], lambda row: records[kept[row]].as_py(), place_of
+        )
+        for column in (column for name, column in zip(names, columns, strict=True) if not name):
+            sheet.refuse(
+                numbers(pc.binary_length(column)) > 0, "", "a value stands in a column that has no name"
+            )
+        return sheet
+
+    def _are_filler(self, records: pa.Array) -> arrays.Bools:
+        """Empty rows, and the header where files were joined."""
+        header = "".join(f"\\x{byte:02x}" for byte in self.layout.header.encode())
+        pattern = rf'^(?:(?:[\s\x1a{self._comma.decode()}]|"")*|(?:\xef\xbb\xbf)?{header}\s*)$'
+        return np.asarray(pc.match_substring_regex(records, pattern))
+
+    def _columns(self, text: bytes, null: str | None) -> list[pa.Array]:
+        layout, names = self.layout, [str(n) for n in range(len(self.layout.columns))]
+        if not text:
+            return [pa.array([], pa.binary())] * len(names)
+        text = self._for_arrow(text) + b"\n"
+        table = csv.read_csv(
+            pa.py_buffer(text),
+            csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+            csv.ParseOptions(
+                delimiter=layout.delimiter,
+                escape_char=layout.format != "csv" and "\\",
+                newlines_in_values=True,
+            ),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.binary()),
+                null_values=[null or ""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=layout.quotes_nulls,
+            ),
+        )
+        return [column.combine_chunks() for column in table.columns]
+
+    def _for_arrow(self, text: bytes) -> bytes:
+        """Arrow takes every backslash as an escape, and a space before a quote as text."""
+        layout = self.layout
+        if layout.format == "cqlsh-py39":
+            text = re.sub(rb'\\[^"]', lambda found: found[0].replace(b"\\", b"\\\\"), text)
+        if not layout.is_padded and not (layout.format == "dsbulk" and b"\\" in text):
+            return text
+
+        def plain(field: re.Match[bytes]) -> bytes:
+            content = field[1]
+            if layout.format == "dsbulk":
+                literal = rb'(\\[\\"])|\\' if content.startswith(b'"') else rb"()\\"
+                content = re.sub(literal, lambda found: found[1] or b"\\\\", content)
+            return content + (field[2] or b"")[:1]
+
+        return self._field.sub(plain, text)
+
+
+def _as_array(text: bytes, ends: Ints) -> pa.Array:
+    offsets = pa.py_buffer(np.append(0, ends).astype(np.int32))
+    return pa.Array.from_buffers(pa.binary(), len(ends), [None, offsets, pa.py_buffer(text)])

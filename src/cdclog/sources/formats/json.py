@@ -1,0 +1,195 @@
+"""JSON Lines, objects one after another or in an array, and cqlsh's table of SELECT JSON."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cdclog.cql.parser.lexer import CqlError
+from cdclog.cql.parser.token_stream import MAX_DEPTH
+from cdclog.cql.values import json_values
+from cdclog.sources.bad_records import Fault, Faults
+from cdclog.sources.splits import Bookmark, Content, Layout, Split, Stretch
+from cdclog.sources.tabular.raw_batch import TABLE_FIELD, Sheet, Vocabulary
+from cdclog.sources.tabular.text_values import unescaped
+
+_INSIDE = rb'[^{}"]++|"(?:[^"\\\n]++|\\.)*+"'
+_OBJECT = rb"\{(?:%b)*+\}" % _INSIDE
+for _ in range(MAX_DEPTH):
+    _OBJECT = rb"\{(?:%b|%b)*+\}" % (_INSIDE, _OBJECT)
+_BLANK = rb"(?:\s|\x1a|\xef\xbb\xbf)*+"
+_GAPS = {
+    "lines": _BLANK,
+    "objects": rb"(?:[\s,\[\]\x1a]|\xef\xbb\xbf)*+",
+    "cqlsh": rb"(?:\s|\xef\xbb\xbf|\[json\]|-+(?:MORE-+)?(?=\s)|\(\d+ rows\))*+",
+}
+_LINE = rb"([^\r\n]++)[\r\n]"
+_RECORDS = {
+    "lines": re.compile(_GAPS["lines"] + _LINE),
+    "objects": re.compile(_GAPS["objects"] + rb"(%b|[^{][^\n]*+(?=\n))" % _OBJECT),
+    "cqlsh": re.compile(_GAPS["cqlsh"] + _LINE),
+}
+_CHANGES_SCHEMA = re.compile(
+    rb'"cql"\s*:\s*"(?:\s|\\[nrt])*(?:create|alter|drop|truncate|use)\b', re.IGNORECASE
+)
+
+
+def framing_of(head: bytes) -> str | None:
+    """None if the text is not JSON."""
+    if re.match(_BLANK + rb"\[json\]", head):
+        return "cqlsh"
+    first = re.match(_BLANK + rb"(\{[^\r\n]*)[\r\n]*(.?)", head)
+    # A first line that is broken is still a line, if the next one starts another object.
+    if first and (
+        re.fullmatch(_OBJECT, first[1].strip()) or (first[2] == b"{" and not first[1].endswith(b","))
+    ):
+        return "lines"
+    return "objects" if re.match(_BLANK + rb"(?:\[\s*)?\{|\s*\[\s*\]?\s*\Z", head) else None
+
+
+def load_object(record: bytes) -> dict[str, Any]:
+    """Raises CqlError, whose position counts from the record's start."""
+    try:
+        text = record.decode()
+    except UnicodeDecodeError as error:
+        at = len(record[: error.start].decode())
+        raise CqlError(f"byte 0x{record[error.start]:02x} is not UTF-8: save the file as UTF-8", at) from None
+    try:
+        node = json_values.load(text)
+    except json_values.BrokenJsonError as error:
+        raise CqlError(f"the JSON is broken: {error.cause}", error.at) from None
+    if not isinstance(node, dict):
+        raise CqlError("expected a JSON object")
+    return node
+
+
+class JsonCutter:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+
+    def spans(self, text: bytes) -> Iterator[tuple[int, int]]:
+        record, at = _RECORDS[self._layout.framing], 0
+        while found := record.match(text, at):
+            yield found.span(1)
+            at = found.end()
+
+    def stretches(self, text: bytes) -> list[Stretch]:
+        has_ddl = self._layout.content is Content.STATEMENTS and _CHANGES_SCHEMA.search(text)
+        found: list[Stretch] = []
+        first = last = count = 0
+        for begin, end in self.spans(text):
+            if has_ddl and _CHANGES_SCHEMA.search(text, begin, end):
+                found += [Stretch(first, last, count)] * bool(count) + [Stretch(begin, end, 0)]
+                count = 0
+            else:
+                first, last, count = first if count else begin, end, count + 1
+        return found + [Stretch(first, last, count)] * bool(count)
+
+    def ending(self, rest: bytes) -> Stretch | CqlError | None:
+        begin = self._gap(rest, 0)
+        if begin == len(rest):
+            return None
+        try:
+            self.load(rest[begin:])
+        except CqlError:
+            return CqlError("the last JSON record is not complete", len(rest[:begin].decode()))
+        is_ddl = self._layout.content is Content.STATEMENTS and _CHANGES_SCHEMA.search(rest)
+        return Stretch(begin, len(rest), 0 if is_ddl else 1)
+
+    def _gap(self, text: bytes, at: int) -> int:
+        found = re.compile(_GAPS[self._layout.framing]).match(text, at)
+        return found.end() if found else at
+
+    def load(self, record: bytes) -> dict[str, Any]:
+        if self._layout.framing == "cqlsh":
+            try:
+                record = unescaped(record.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+            except ValueError as error:
+                raise CqlError(str(error)) from None
+        return load_object(record)
+
+    def records(self, start: Bookmark, text: bytes) -> Iterator[tuple[int, int, bytes]]:
+        """Each with its line and column."""
+        line, column, passed = start.line, start.column, 0
+        spans = list(self.spans(text))
+        if (last := self._gap(text, spans[-1][1] if spans else 0)) < len(text):
+            spans.append((last, len(text)))
+        for begin, end in spans:
+            if breaks := text.count(b"\n", passed, begin):
+                line, column = line + breaks, begin - text.rindex(b"\n", passed, begin)
+            else:
+                column += begin - passed
+            passed = begin
+            yield line, column, text[begin:end]
+
+    def sheets(
+        self,
+        split: Split,
+        text: bytes,
+        vocabulary_of: Callable[[str | None], Vocabulary | None],
+        faults: Faults,
+    ) -> Iterator[Sheet]:
+        """One for each table. `vocabulary_of` takes a record's cdc$table, and gives None to pass it over."""
+        gatherers: dict[str, _Gatherer] = {}
+        for number, (line, column, record) in enumerate(self.records(split.start, text)):
+            try:
+                node = self.load(record)
+                named = node.get(TABLE_FIELD)
+                try:
+                    if vocabulary := vocabulary_of(None if named is None else str(named)):
+                        if (name := vocabulary.table.full_name) not in gatherers:
+                            gatherers[name] = _Gatherer(vocabulary)
+                        gatherers[name].add(node, (number, line, column, record))
+                except ValueError as error:
+                    raise CqlError(str(error)) from None
+            except CqlError as error:
+                place = error.place(record.decode(errors="replace"), line, column)
+                faults.add(
+                    Fault(split.first_statement + number, split.source.name, *place, str(error)), record
+                )
+        return (gatherer.sheet(split) for gatherer in gatherers.values() if gatherer.origins)
+
+
+@dataclass
+class _Gatherer:
+    """Turns one table's objects into columns."""
+
+    vocabulary: Vocabulary
+    origins: list[tuple[int, int, int, bytes]] = field(default_factory=list)  # number, line, column, text
+    _names: dict[tuple[str, ...], list[str]] = field(default_factory=dict)  # by an object's keys
+    _rows: defaultdict[tuple[str, ...], list[tuple[Any, ...]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+
+    def add(self, node: dict[str, Any], origin: tuple[int, int, int, bytes]) -> None:
+        if (keys := tuple(node)) not in self._names:
+            self._names[keys] = self.vocabulary.resolve(keys)
+        self._rows[keys].append((len(self.origins), *node.values()))
+        self.origins.append(origin)
+
+    def sheet(self, split: Split) -> Sheet:
+        size, table = len(self.origins), self.vocabulary.table
+        cells: defaultdict[str, list[Any]] = defaultdict(lambda: [None] * size)
+        given: defaultdict[str, Any] = defaultdict(lambda: np.zeros(size, bool))
+        for keys, alike in self._rows.items():
+            rows, *columns = zip(*alike, strict=True)
+            for name, nodes in zip(self._names[keys], columns, strict=True):
+                given[name][list(rows)], own = True, cells[name]
+                for row, node in zip(rows, nodes, strict=True):
+                    own[row] = node
+        numbers, lines = (np.array([origin[n] for origin in self.origins], np.int64) for n in (0, 1))
+        return Sheet(split, table, dict(cells), numbers, lines, self._text_of, self._place_of, dict(given))
+
+    def _text_of(self, row: int) -> bytes:
+        return self.origins[row][3]
+
+    def _place_of(self, row: int, name: str) -> tuple[int, int]:
+        _, line, column, record = self.origins[row]
+        text = record.decode()
+        key = re.search(rf'"(\\")?{re.escape(name)}(\\")?"\s*:\s*', text, re.IGNORECASE)
+        return CqlError("", key.end() if key else 0).place(text, line, column)

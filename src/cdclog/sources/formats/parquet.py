@@ -1,0 +1,113 @@
+"""Parquet files, a few row groups at a time. A row's number stands in for its line."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cdclog.engine.columnar.arrays import Ints
+from cdclog.errors import InputError
+from cdclog.sources.bad_records import FileError
+from cdclog.sources.files.compression import CutShortError
+from cdclog.sources.files.listing import open_input
+from cdclog.sources.splits import Split
+from cdclog.sources.tabular.raw_batch import Sheet, Vocabulary
+
+MAGIC = b"PAR1"
+SPLIT_ROWS = 250_000
+
+_BATCH_ROWS = 65_536
+_BATCH_BYTES = 32 * 2**20
+_PANDAS_INDEX = "__index_level_"
+
+
+def _opened(stream: IO[bytes]) -> pq.ParquetFile:
+    if not last_bytes(stream).endswith(MAGIC):
+        raise CutShortError("this Parquet file is cut short")
+    try:
+        # Spark writes timestamps as INT96, and in nanoseconds the far ones would overflow unnoticed.
+        return pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", buffer_size=2**20, pre_buffer=False)
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise FileError(f"this Parquet file is damaged: {_first_line(error)}") from None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def last_bytes(stream: IO[bytes]) -> bytes:
+    """Its footer lies here, so they change when anything does."""
+    stream.seek(max(0, stream.seek(0, 2) - 2**16))
+    return stream.read()
+
+
+def column_names(stream: IO[bytes]) -> list[str]:
+    return _names(_opened(stream))
+
+
+def _names(file: pq.ParquetFile) -> list[str]:
+    return [name for name in file.schema_arrow.names if not name.startswith(_PANDAS_INDEX)]
+
+
+def row_groups(stream: IO[bytes]) -> Iterator[tuple[int, int, int]]:
+    """For each split: its first row group, and how many groups and rows it has."""
+    metadata, first, rows = _opened(stream).metadata, 0, 0
+    for group in range(metadata.num_row_groups):
+        rows += metadata.row_group(group).num_rows
+        if rows >= SPLIT_ROWS or (rows > 0 and group + 1 == metadata.num_row_groups):
+            yield first, group + 1 - first, rows
+            first, rows = group + 1, 0
+
+
+def sheets(split: Split, vocabulary: Vocabulary) -> Iterator[Sheet]:
+    done = 0
+    for batch in _batches(split):
+        yield _sheet(split, vocabulary, batch, np.arange(done, done + len(batch)))
+        done += len(batch)
+
+
+def _batches(split: Split) -> Iterator[pa.RecordBatch]:
+    with open_input(split.source.location) as stream:
+        split.verified(last_bytes(stream))
+        file, groups = _opened(stream), range(split.start.offset, split.start.offset + split.size)
+        size = sum(file.metadata.row_group(group).total_byte_size for group in groups)
+        rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES * split.writes // max(size, 1)))
+        names = _names(file)
+        try:
+            for batch in file.iter_batches(rows, list(groups), use_threads=False):
+                yield batch.select(names)
+        except (pa.ArrowException, OSError) as error:
+            place = f"{split.source.name}:{split.start.line}:1"
+            raise InputError(f"{place}: this Parquet file is damaged: {_first_line(error)}") from None
+
+
+def _sheet(split: Split, vocabulary: Vocabulary, batch: pa.RecordBatch, numbers: Ints) -> Sheet:
+    names, lines = vocabulary.resolve(batch.schema.names), split.start.line + numbers
+
+    def place_of(row: int, name: str) -> tuple[int, int]:
+        return int(lines[row]), names.index(name) + 1 if name in names else 1
+
+    cells = dict(zip(names, batch.columns, strict=True))
+    return Sheet(split, vocabulary.table, cells, numbers, lines, partial(_text, batch), place_of)
+
+
+def row_texts(split: Split) -> Iterator[bytes]:
+    return (_text(batch, row) for batch in _batches(split) for row in range(len(batch)))
+
+
+def _text(batch: pa.RecordBatch, row: int) -> bytes:
+    return json.dumps({name: _shown(batch[name][row]) for name in batch.schema.names}, default=str).encode()
+
+
+def _shown(cell: pa.Scalar) -> object:
+    try:
+        value = cell.as_py()
+    except (ValueError, OverflowError):  # A time beyond Python's range, or broken text.
+        return getattr(cell, "value", None)
+    return f"0x{value.hex()}" if isinstance(value, bytes) else value

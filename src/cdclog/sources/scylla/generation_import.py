@@ -1,0 +1,260 @@
+"""Reads generations from exports of a cluster's own tables, as cqlsh and DSBulk write them."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import io
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cdclog.cql.parser.lexer import excerpt
+from cdclog.cql.values.scalars import parse_scalar
+from cdclog.engine.ring.streams import StreamSet, first_token_after, shards_of, token_in, vnode_index_in
+from cdclog.engine.ring.tokens import MAX_TOKEN
+from cdclog.errors import InputError
+from cdclog.sources.files.listing import open_input
+from cdclog.times import to_text
+
+Record = dict[str, Any]
+
+# The columns of each table, as COPY TO orders them when it writes no header.
+_VNODE_TIMES = ("key", "time", "expired")
+_VNODE_RANGES = ("time", "range_end", "streams")
+_TABLET_TIMES = ("keyspace_name", "table_name", "timestamp")
+_TABLET_STREAMS = (*_TABLET_TIMES, "stream_state", "stream_id")
+_COLUMNS = {*_VNODE_TIMES, *_VNODE_RANGES, *_TABLET_STREAMS}
+_CURRENT = 0
+
+
+@dataclass(frozen=True)
+class Imported:
+    start: int
+    table: str | None
+    streams: StreamSet
+
+
+def read_generations(locations: Iterable[str], ignore_msb: int) -> list[Imported]:
+    if not 0 <= ignore_msb < 64:
+        raise InputError(f"ignore_msb must be 0 to 63, not {ignore_msb}")
+    exports = _Exports()
+    for location in locations:
+        for line, record in _records(location):
+            try:
+                exports.add(record)
+            except ValueError as error:
+                raise InputError(f"{location}:{line}: {error}") from None
+    return _assembled(exports, ignore_msb)
+
+
+def generations_in(records: Iterable[Record], ignore_msb: int) -> list[Imported]:
+    """From rows that were read from the cluster itself."""
+    exports = _Exports()
+    try:
+        for record in records:
+            exports.add(record)
+    except ValueError as error:
+        raise InputError(f"the cluster's generations cannot be understood: {error}") from None
+    return _assembled(exports, ignore_msb)
+
+
+def _assembled(exports: _Exports, ignore_msb: int) -> list[Imported]:
+    found = []
+    for table, start in sorted({*exports.announced, *exports.ranges}, key=lambda key: (key[1], key[0] or "")):
+        try:
+            found.append(Imported(start, table, exports.streams(table, start, ignore_msb)))
+        except ValueError as error:
+            name = f"the stream set of {table}" if table else "the generation"
+            raise InputError(f"{name} that starts at {to_text(start)} is incomplete: {error}") from None
+    if not found:
+        raise InputError("these files describe no generation")
+    return found
+
+
+@dataclass
+class _Exports:
+    announced: set[tuple[str | None, int]] = field(default_factory=set)
+    ranges: defaultdict[tuple[str | None, int], dict[int, list[bytes]]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+
+    def add(self, record: Record) -> None:
+        if record.keys() >= set(_VNODE_RANGES):
+            end = parse_scalar("bigint", str(record["range_end"]))
+            self._add_range((None, _micros(record["time"])), end, _stream_ids(record["streams"]))
+        elif record.keys() >= set(_TABLET_TIMES):
+            key = f"{record['keyspace_name']}.{record['table_name']}", _micros(record["timestamp"])
+            if "stream_id" not in record:
+                self.announced.add(key)
+            elif str(record.get("stream_state")) not in ("0", "1", "2"):
+                raise ValueError("stream_state must be 0, 1 or 2")
+            elif int(record["stream_state"]) == _CURRENT:
+                id_ = _stream_id(record["stream_id"])
+                self._add_range(key, token_in(id_), [id_])
+            else:
+                self.ranges.setdefault(key, {})
+        elif "time" in record and record.keys() <= set(_VNODE_TIMES):
+            self.announced.add((None, _micros(record["time"])))
+        else:
+            raise ValueError(
+                "this is no row of cdc_generation_timestamps, cdc_streams_descriptions_v2, "
+                "cdc_timestamps or cdc_streams"
+            )
+
+    def _add_range(self, key: tuple[str | None, int], end: int, ids: list[bytes]) -> None:
+        if self.ranges[key].setdefault(end, ids) != ids:
+            raise ValueError(f"the range that ends at {end} was given before, with other streams")
+
+    def streams(self, table: str | None, start: int, ignore_msb: int) -> StreamSet:
+        ranges = sorted(self.ranges[table, start].items())
+        if not ranges:
+            raise ValueError(
+                f"give its streams too, from {'cdc_streams' if table else 'cdc_streams_descriptions_v2'}"
+            )
+        # A tablet set shows its own completeness, so its timestamps are needed only if some were given.
+        if (table, start) not in self.announced and (
+            not table or any(name == table for name, _ in self.announced)
+        ):
+            source = "cdc_timestamps" if table else "cdc_generation_timestamps"
+            raise ValueError(f"no row of {source} announces it, and the cluster writes that row last")
+        if table and ranges[-1][0] != MAX_TOKEN:
+            raise ValueError(f"no current stream covers the tokens after {ranges[-1][0]}")
+        if not table:
+            _check_ring(ranges)
+        return StreamSet.of([(end, _by_shard(ids, end, ignore_msb)) for end, ids in ranges], ignore_msb)
+
+
+def _check_ring(ranges: list[tuple[int, list[bytes]]]) -> None:
+    for index, (end, ids) in enumerate(ranges):
+        if not ids:
+            raise ValueError(f"the range that ends at {end} has no streams")
+        if (claimed := vnode_index_in(ids[0])) != index:
+            raise ValueError(
+                f"a range is missing: the one that ends at {end} is vnode {claimed}, not {index}"
+            )
+    # Indexes cannot show that the last ranges are missing, but some stream has its range's first token.
+    joins = [first_token_after(ranges[n - 1][0]) in map(token_in, ids) for n, (_, ids) in enumerate(ranges)]
+    if len(joins) > 1 and all(joins[1:]) and not joins[0]:
+        raise ValueError(f"the ranges after {ranges[-1][0]} are missing")
+
+
+def _by_shard(ids: list[bytes], end: int, ignore_msb: int) -> list[bytes]:
+    """An id's token tells its shard, except that a shard with no token in the range has the range's end."""
+    if len(ids) == 1:
+        return ids
+    shards = shards_of(np.array(list(map(token_in, ids))), np.full(len(ids), len(ids)), ignore_msb).tolist()
+    placed: dict[int, bytes] = {}
+    idle = []
+    for shard, id_ in sorted(zip(shards, ids, strict=True), key=lambda pair: token_in(pair[1]) == end):
+        if shard not in placed:
+            placed[shard] = id_
+        elif token_in(id_) == end:
+            idle.append(id_)
+        else:
+            raise ValueError(
+                f"two streams of the range that ends at {end} belong to one shard: "
+                f"a stream is missing, or the cluster's ignore_msb is not {ignore_msb}"
+            )
+    return [placed.get(shard) or idle.pop() for shard in range(len(ids))]
+
+
+def _micros(cell: Any) -> int:
+    try:
+        micros = int(parse_scalar("timestamp", str(cell).strip())) * 1000
+    except ValueError as error:
+        raise ValueError(f"{excerpt(str(cell))} is not a timestamp: {error}") from None
+    if not 0 < micros < 2**57:
+        raise ValueError(f"no generation can start at {excerpt(str(cell))}")
+    return micros
+
+
+def _stream_ids(cell: Any) -> list[bytes]:
+    return sorted(
+        set(map(_stream_id, cell if isinstance(cell, list) else re.findall(r"[\w+/=]+", str(cell or ""))))
+    )
+
+
+def _stream_id(cell: Any) -> bytes:
+    text = str(cell).strip()
+    if re.fullmatch(r"0[xX][0-9a-fA-F]{32}", text):
+        return bytes.fromhex(text[2:])
+    if re.fullmatch(r"[A-Za-z0-9+/]{22}==", text):
+        return base64.b64decode(text)
+    raise ValueError(f"{excerpt(text)} is not a stream id: 16 bytes, in hex or Base64")
+
+
+def _records(location: str) -> Iterator[tuple[int, Record]]:
+    with open_input(location) as stream:
+        data = stream.read()
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{location}: this is not CSV or JSON text") from None
+    if re.match(r"\s*\[json\]", text):  # cqlsh's frame round SELECT JSON
+        text = re.sub(r"(?m)^[^\S\n]*(\[json\]|-+|\(\d+ rows\)|---MORE---)[^\S\n]*$", "", text)
+    return (_json_records if text.lstrip().startswith(("{", "[")) else _csv_records)(location, text)
+
+
+def _json_records(location: str, text: str) -> Iterator[tuple[int, Record]]:
+    """Objects one after another, or in an array."""
+    decoder, line, done = json.JSONDecoder(), 1, 0
+    between = re.compile(r"[\s,\[\]]*")
+    at = between.match(text)
+    while at and at.end() < len(text):
+        line += text.count("\n", done, at.end())
+        done = at.end()
+        try:
+            record, end = decoder.raw_decode(text, done)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{location}:{line}: the JSON is broken: {error}") from None
+        yield line, {key.lower(): value for key, value in record.items()} if isinstance(record, dict) else {}
+        at = between.match(text, end)
+
+
+def _csv_records(location: str, text: str) -> Iterator[tuple[int, Record]]:
+    outside_sets = re.sub(r"[{\[].*[}\]]", "", text[:100_000])
+    reader = csv.reader(
+        io.StringIO(text, newline=None),
+        delimiter=max(",;\t|", key=outside_sets.count),
+        escapechar="\\",
+        skipinitialspace=True,
+    )
+    header: list[str] | None = None
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if not any(cells):
+                continue
+            if len({cell.lower() for cell in cells} & _COLUMNS) > 1 or cells == ["time"]:
+                header = [cell.lower() for cell in cells]
+            else:
+                yield (
+                    reader.line_num,
+                    {
+                        name: cell
+                        for name, cell in zip(header or _default_header(cells), cells, strict=False)
+                        if name
+                    },
+                )
+    except csv.Error as error:
+        raise InputError(f"{location}:{reader.line_num}: the CSV is broken: {error}") from None
+
+
+def _default_header(cells: list[str]) -> tuple[str, ...]:
+    if len(cells) == len(_TABLET_STREAMS):
+        return _TABLET_STREAMS
+    if len(cells) != 3:
+        return ()
+    if cells[2].startswith(("{", "[")):
+        return _VNODE_RANGES
+    return (
+        _VNODE_TIMES
+        if cells[0] == "timestamps" and not re.fullmatch(r"[A-Za-z]\w*", cells[1])
+        else _TABLET_TIMES
+    )

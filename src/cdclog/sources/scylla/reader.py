@@ -1,0 +1,162 @@
+"""A split of a cluster's table as sheets, which go the way of an exported file's."""
+
+from __future__ import annotations
+
+import json
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from cdclog.cql.schema.model import Table
+from cdclog.cql.types import CqlType
+from cdclog.engine import log_schema
+from cdclog.engine.columnar.arrays import Bools, Ints, present
+from cdclog.errors import InputError
+from cdclog.sources.bad_records import Faults
+from cdclog.sources.scylla import decoding, snapshot
+from cdclog.sources.scylla.address import Address
+from cdclog.sources.scylla.client import Connection
+from cdclog.sources.scylla.config import ClusterSettings
+from cdclog.sources.scylla.log_queries import log_pages
+from cdclog.sources.scylla.scans import LogScan, TokenScan
+from cdclog.sources.scylla.session import Row
+from cdclog.sources.splits import Split
+from cdclog.sources.tabular.raw_batch import Sheet
+
+SHEET_ROWS = 32_768
+_SHEET_BYTES = 16 * 2**20
+
+
+def sheets(split: Split, table: Table, settings: ClusterSettings | None) -> Iterator[Sheet]:
+    assert split.scan and settings
+    with Connection(settings.at(Address.parse(split.source.name))) as connection:
+        cutter = _Cutter(split, table)
+        if isinstance(split.scan, LogScan):
+            yield from cutter.of_log(log_pages(connection, split.source.name, table, split.scan))
+        else:
+            yield from cutter.of_table(connection, split.scan)
+
+
+@dataclass
+class _Cutter:
+    split: Split
+    table: Table
+    done: int = 0  # records
+
+    def of_log(self, pages: Iterable[Sequence[Row]]) -> Iterator[Sheet]:
+        columns, held = log_schema.log_columns(self.table), _Held()
+        for page in pages:
+            held.add(page)
+            if held.is_full:
+                # A group that two sheets share would have to be joined by a shuffle.
+                rows, last = held.rows, held.rows[-1][:2]
+                cut = next((n for n in range(len(rows), 0, -1) if rows[n - 1][:2] != last), len(rows))
+                yield self._log_sheet(rows[:cut], columns)
+                held = _Held()
+                held.add(rows[cut:])
+        if held.rows:
+            yield self._log_sheet(held.rows, columns)
+
+    def of_table(self, connection: Connection, scan: TokenScan) -> Iterator[Sheet]:
+        skew, held = connection.now() - time.monotonic_ns() // 1000, _Held()
+        read_at: list[int] = []
+        for page in snapshot.table_pages(connection, self.table, scan):
+            held.add(page)
+            read_at += [skew + time.monotonic_ns() // 1000] * len(page)
+            if held.is_full:
+                yield self._table_sheet(held.rows, np.array(read_at))
+                held, read_at = _Held(), []
+        if held.rows:
+            yield self._table_sheet(held.rows, np.array(read_at))
+
+    def _log_sheet(self, rows: Sequence[Row], columns: dict[str, CqlType]) -> Sheet:
+        cells, faults = _decoded(rows, columns)
+        return self._sheet(_Fetched(rows, list(columns), np.arange(len(rows)), 2), cells, faults)
+
+    def _table_sheet(self, rows: Sequence[Row], read_at: Ints) -> Sheet:
+        columns = snapshot.selection(self.table)
+        selected, faults = _decoded(rows, columns)
+        sources, cells = snapshot.as_writes(self.table, rows, selected, read_at)
+        spoilt = {n: faults[sources[n]] for n in np.flatnonzero(np.isin(sources, list(faults))).tolist()}
+        keys = sum(column.is_key for column in self.table.current.columns)
+        sheet = self._sheet(_Fetched(rows, list(columns), sources, keys), cells, spoilt)
+        # A null stands for a cell of another write, so it must never delete.
+        sheet.given = {name: present(column) for name, column in cells.items()}
+        return sheet
+
+    def _sheet(self, fetched: _Fetched, cells: dict[str, pa.Array], faults: dict[int, str]) -> _ClusterSheet:
+        numbers = self.done + np.arange(len(fetched.sources))
+        self.done += len(numbers)
+        if self.done > self.split.writes:
+            raise InputError(
+                f"{self.split.source.name} has more rows than one run can number: "
+                "read fewer tables at once, or raise cluster.tasks"
+            )
+        lines = numbers + 1
+        sheet = _ClusterSheet(
+            self.split, self.table, cells, numbers, lines, fetched.text, lambda row, _: (int(lines[row]), 1)
+        )
+        sheet.fetched, sheet.faults = fetched, {row: ("", cause) for row, cause in faults.items()}
+        return sheet
+
+
+class _Held:
+    def __init__(self) -> None:
+        self.rows: list[Row] = []
+        self._bytes = 0
+
+    def add(self, rows: Sequence[Row]) -> None:
+        self.rows += rows
+        self._bytes += sum(len(cell) for row in rows for cell in row if cell)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.rows) >= SHEET_ROWS or self._bytes >= _SHEET_BYTES
+
+
+@dataclass(frozen=True)
+class _Fetched:
+    """The rows as they came, for the message and the text of a reject."""
+
+    rows: Sequence[Row]
+    names: list[str]
+    sources: Ints  # the row of each record
+    keys: int  # how many leading cells say which row it is
+
+    def text(self, record: int) -> bytes:
+        cells = zip(self.names, self.rows[self.sources[record]], strict=True)
+        return json.dumps(
+            {name: None if cell is None else f"0x{cell.hex()}" for name, cell in cells}
+        ).encode()
+
+    def key(self, record: int) -> str:
+        cells = zip(self.names[: self.keys], self.rows[self.sources[record]], strict=False)
+        return ", ".join(
+            f"{name} = {uuid.UUID(bytes=cell) if name == log_schema.TIME else f'0x{cell[:64].hex()}'}"
+            for name, cell in cells
+            if cell is not None
+        )
+
+
+class _ClusterSheet(Sheet):
+    fetched: _Fetched
+
+    def report(self, faults: Faults) -> Bools:
+        """A row's number would not help anyone to find it."""
+        for row, (name, cause) in self.faults.items():
+            self.faults[row] = name, f"{cause} (where {self.fetched.key(row)})"
+        return super().report(faults)
+
+
+def _decoded(rows: Sequence[Row], columns: dict[str, CqlType]) -> tuple[dict[str, pa.Array], dict[int, str]]:
+    arrays: dict[str, pa.Array] = {}
+    faults: dict[int, str] = {}
+    for (name, type_), cells in zip(columns.items(), zip(*rows, strict=True), strict=True):
+        found = decoding.column(cells, type_)
+        arrays[name] = found.values
+        faults = {row: f"column {name}: {cause}" for row, cause in found.faults.items()} | faults
+    return arrays, faults

@@ -1,0 +1,51 @@
+"""One task's share of a cluster's table. These are saved with the plan, so they hold no secret."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from cdclog.engine.ring.tokens import MAX_TOKEN, MIN_TOKEN
+from cdclog.sources.scylla.windows import Window
+
+
+class Streams(NamedTuple):
+    """Neighbouring ids in a staged file, as a generation may have millions."""
+
+    file: str
+    first: int
+    number: int
+
+
+@dataclass(frozen=True)
+class LogScan:
+    windows: list[tuple[Window, Streams]]  # oldest first
+    kind: Literal["log"] = "log"
+
+
+@dataclass(frozen=True)
+class TokenScan:
+    after: int
+    last: int
+    kind: Literal["tokens"] = "tokens"
+
+
+Scan = LogScan | TokenScan
+
+
+def log_scans(windows: list[tuple[Window, Streams]], tasks: int) -> list[LogScan]:
+    """Each takes the same part of every generation."""
+    tasks = min(tasks, max((streams.number for _, streams in windows), default=0))
+
+    def share(streams: Streams, task: int) -> Streams:
+        first, end = (streams.number * n // tasks for n in (task, task + 1))
+        return Streams(streams.file, first, end - first)
+
+    return [LogScan([(window, share(all_, task)) for window, all_ in windows]) for task in range(tasks)]
+
+
+def token_scans(tasks: int) -> list[TokenScan]:
+    """No key has the least token."""
+    edges = [MIN_TOKEN + (MAX_TOKEN - MIN_TOKEN) * n // tasks for n in range(tasks + 1)]
+    return [TokenScan(after, last) for after, last in pairwise(edges)]

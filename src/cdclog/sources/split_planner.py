@@ -1,0 +1,217 @@
+"""The first pass over the input: applies schema statements in order, and cuts the writes into splits.
+
+It is sequential but light, as it parses no write.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import IO
+
+from cdclog.cql.parser import syntax
+from cdclog.cql.parser.lexer import CqlError
+from cdclog.cql.parser.splitter import Place, open_statement, skip_gap
+from cdclog.cql.parser.statements import parse
+from cdclog.cql.schema import evolution
+from cdclog.cql.schema.model import Schema, Table
+from cdclog.errors import MAX_FAULTS_SHOWN, InputError
+from cdclog.options import RunOptions
+from cdclog.sources import splits
+from cdclog.sources.formats import parquet
+from cdclog.sources.formats.csv import CsvCutter
+from cdclog.sources.formats.json import JsonCutter
+from cdclog.sources.scylla.scans import Scan
+from cdclog.sources.splits import CLOCK_STEP, Bookmark, Content, Cutter, Layout, Source, Split, Stretch
+from cdclog.sources.statements.outbox import StatementRecord
+from cdclog.sources.statements.splitter import CHANGES_SCHEMA, CqlCutter, lacks_its_end
+
+# Nobody knows how many rows a scan will give, so scans share half of a run's statement numbers.
+_NUMBERS_FOR_SCANS, _MAX_SCAN_ROWS = 2**35, 2**31
+
+
+@dataclass
+class Planner:
+    schema: Schema
+    options: RunOptions = field(default_factory=RunOptions)
+    schemas: list[Schema] = field(default_factory=list)
+    splits: list[Split] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)  # in the schema, so they stop any run
+    numbered: int = 0  # how many statement numbers have been given out
+    statements: int = 0
+    schema_changes: int = 0
+    not_writes: int = 0
+    resets: int = 0  # TRUNCATE and DROP statements
+    declared: Schema | None = None  # set while a schema file is read
+
+    def __post_init__(self) -> None:
+        self._base = self.schema
+
+    def savepoint(self) -> Callable[[], None]:
+        """A function that undoes whatever is planned from now on."""
+        saved = dict(vars(self))
+        lengths = [(held, len(held)) for held in saved.values() if isinstance(held, list)]
+
+        def undo() -> None:
+            vars(self).update(saved)
+            for held, length in lengths:
+                del held[length:]
+
+        return undo
+
+    def scan(
+        self, source: Source, stream: IO[bytes], mark: Bookmark, clock: int, is_final: bool
+    ) -> tuple[Bookmark, str | None]:
+        """Read from `mark`; `clock` is for the first statement there.
+
+        Returns how far it got and, unless the file `is_final`, why its end is left for later.
+        """
+        clock -= CLOCK_STEP * self.numbered
+        if source.layout.format == "parquet":
+            return self._scan_parquet(source, stream, mark, clock), None
+        if mark.offset < source.layout.body:
+            stream.seek(0)
+            mark = Bookmark().after(stream.read(source.layout.body))
+        stream.seek(mark.offset)
+        cutter, text = _cutter(source.layout), b""
+        while block := stream.read(max(splits.SPLIT_BYTES, len(text))):
+            text += block
+            reached = self._take(source, text, cutter.stretches(text), mark, clock)
+            text, mark = text[reached.offset - mark.offset :], reached
+            if len(text) > splits.MAX_STATEMENT_BYTES:
+                # Nothing after it can be trusted to begin where it seems to, so quarantine cannot help.
+                self.fail(_too_long(source, mark.after(text[: skip_gap(text, 0)])))
+                return mark, None
+
+        ending = cutter.ending(text)
+        if isinstance(ending, CqlError):
+            if not is_final:
+                return mark, Place(mark.line, mark.column).describe(source.name, text, ending)
+            is_cql = source.layout.content is Content.CQL
+            ending = Stretch(skip_gap(text, 0) if is_cql else 0, len(text), 0 if is_cql else 1)
+        return self._take(source, text, [ending] if ending else [], mark, clock), None
+
+    def add_scans(self, scans: list[tuple[Source, Scan]]) -> None:
+        """All those of the run, at once."""
+        for source, scan in scans:
+            rows = min(_NUMBERS_FOR_SCANS // len(scans), _MAX_SCAN_ROWS)
+            self._add_split(source, Bookmark(), 0, 0, 0, rows)
+            self.splits[-1] = replace(self.splits[-1], scan=scan)
+
+    def check(self) -> None:
+        if self.faults:
+            raise InputError.listing(self.faults)
+
+    def fail(self, message: str) -> None:
+        self.faults.append(message)
+        if len(self.faults) >= MAX_FAULTS_SHOWN:
+            self.check()
+
+    def apply_options(self) -> None:
+        """Give the tables the images that the run asks for. A named table that has no log gets one."""
+        options, schema = self.options, self.schema
+        images = {"preimage": options.preimage, "postimage": options.postimage}
+        wanted = {name: value for name, value in images.items() if value is not None}
+        if options.table:
+            tables = schema.named(options.table)
+        else:
+            tables = [table for table in schema.tables.values() if wanted and table.current.cdc.enabled]
+        for table in tables:
+            cdc = replace(table.current.cdc, **wanted)  # type: ignore[arg-type]
+            cdc = replace(cdc, enabled=cdc.enabled or bool(wanted) or not table.log_version)
+            if cdc != table.current.cdc:
+                self.schema = evolution.with_cdc(self.schema, table, cdc, self._may_have_writes(table))
+
+    def _may_have_writes(self, table: Table) -> bool:
+        seen = (schema.tables.get(table.full_name) for schema in (self._base, *self.schemas[-1:]))
+        return any(
+            other and (other.id, len(other.versions)) == (table.id, len(table.versions)) for other in seen
+        )
+
+    def _take(
+        self, source: Source, text: bytes, stretches: list[Stretch], mark: Bookmark, clock: int
+    ) -> Bookmark:
+        base = mark.offset
+        for begin, end, writes in stretches:
+            start, own = mark.after(text[mark.offset - base : begin]), text[begin:end]
+            mark = start.after(own)
+            if source.layout.content in (Content.CQL, Content.STATEMENTS):
+                self.statements += writes or 1
+            if not writes:
+                try:
+                    mark = replace(mark, keyspace=self._apply(source.layout, own, mark.keyspace))
+                    continue
+                except CqlError as error:
+                    if self._spoils_schema(source.layout, own):
+                        self.fail(Place(start.line, start.column).describe(source.name, own, error))
+                        continue
+            # What is neither understood nor about the schema is reported by the reader, as a bad write.
+            self._add_split(source, start, clock, len(own), zlib.crc32(own), writes or 1)
+        return mark
+
+    def _spoils_schema(self, layout: Layout, statement: bytes) -> bool:
+        is_record = layout.content is Content.STATEMENTS
+        return self.declared is not None or is_record or bool(CHANGES_SCHEMA.match(statement))
+
+    def _scan_parquet(self, source: Source, stream: IO[bytes], mark: Bookmark, clock: int) -> Bookmark:
+        if mark.offset:
+            return mark
+        checksum, row = zlib.crc32(parquet.last_bytes(stream)), 1
+        for first, groups, rows in parquet.row_groups(stream):
+            self._add_split(source, Bookmark(first, row), clock, groups, checksum, rows)
+            row += rows
+        return Bookmark(stream.seek(0, 2), row)
+
+    def _add_split(
+        self, source: Source, start: Bookmark, clock: int, size: int, checksum: int, writes: int
+    ) -> None:
+        if not self.schemas or self.schemas[-1] is not self.schema:
+            self.apply_options()
+            self.schemas.append(self.schema)
+        first_clock = clock + CLOCK_STEP * self.numbered
+        self.splits.append(
+            Split(source, start, self.numbered, first_clock, len(self.schemas) - 1, size, checksum, writes)
+        )
+        self.numbered += self.splits[-1].writes
+
+    def _apply(self, layout: Layout, text: bytes, in_use: str | None) -> str | None:
+        """Act on a statement that is not a write. Returns the keyspace in use after it."""
+        if layout.content is Content.STATEMENTS:
+            record = StatementRecord.parse(text)
+            with record.located():
+                return self._act(parse(record.open()), record.keyspace or in_use) or in_use
+        statement = parse(open_statement(text))
+        if not isinstance(statement, syntax.NotAWrite) and not text.endswith(b";"):
+            raise lacks_its_end(text)
+        return self._act(statement, in_use) or in_use
+
+    def _act(self, statement: syntax.Statement, keyspace: str | None) -> str | None:
+        """Returns the keyspace that a USE names."""
+        self.numbered += 1
+        if isinstance(statement, syntax.Use):
+            return statement.name.text
+        if not isinstance(statement, syntax.SchemaChange):
+            self.not_writes += 1
+            return None
+        self.resets += isinstance(statement, syntax.Truncate | syntax.Drop)
+        if self.declared is None:
+            self.schema = evolution.apply(self.schema, statement, keyspace)
+        else:
+            self.schema, self.declared = evolution.declare(self.schema, self.declared, statement, keyspace)
+        self.schema_changes += 1
+        return None
+
+
+def _cutter(layout: Layout) -> Cutter:
+    if layout.content is Content.CQL:
+        return CqlCutter()
+    return JsonCutter(layout) if layout.format in ("json", "statements") else CsvCutter(layout)
+
+
+def _too_long(source: Source, start: Bookmark) -> str:
+    is_cql = source.layout.content is Content.CQL
+    what, closer = ("statement", "an APPLY BATCH") if is_cql else ("record", "a line break")
+    limit = f"{splits.MAX_STATEMENT_BYTES // 2**20} MiB"
+    place = f"{source.name}:{start.line}:{start.column}"
+    return f"{place}: this {what} is longer than {limit}: is a quote or {closer} missing?"

@@ -1,0 +1,1 @@
+"""From CQL statements to mutations."""

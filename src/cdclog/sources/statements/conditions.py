@@ -1,0 +1,51 @@
+"""Checks the conditions of an IF, and turns them into tests for the engine to decide."""
+
+from __future__ import annotations
+
+from cdclog.cql.parser import syntax
+from cdclog.cql.parser.lexer import CqlError
+from cdclog.cql.schema.model import Column, Table
+from cdclog.cql.types import DURATION, CqlType, ListType, MapType, SetType, UserType, is_multi_cell, parts
+from cdclog.cql.values.evaluator import Evaluator, field_index
+from cdclog.engine.reconcile.conditions import Test, comparable
+from cdclog.sources.statements.assignments import list_index
+
+
+def bind_condition(table: Table, condition: syntax.Condition, evaluator: Evaluator) -> tuple[Column, Test]:
+    target, operator, terms = condition
+    column, at = table.column(target.column), target.column.at
+    if column.is_key:
+        raise CqlError(f"{column.name} is in the primary key, so it belongs in WHERE, not in IF", at)
+    type_, index, key = column.type, None, None
+    match type_, target.element, target.field:
+        case _, None, None:
+            pass
+        case UserType(), _, syntax.Name() as name:
+            index = field_index(name, type_)
+            type_ = type_.items[index]
+        case ListType(), element, _ if element is not None:
+            index, type_ = list_index(element, evaluator), type_.element
+        case MapType(), element, _ if element is not None:
+            key, type_ = comparable(evaluator.element(element, type_.key), type_.key), type_.value
+        case _:
+            raise CqlError(f"{column.name} is a {type_}, which has no such part to test", at)
+    if operator.startswith("contains"):
+        type_ = _member_type(type_, operator, at)
+
+    values = [evaluator.value(term, type_) for term in terms]
+    # An empty collection stands for null. A user type's value does not, even if all its fields are null.
+    if is_multi_cell(type_) and not isinstance(type_, UserType):
+        values = [value or None for value in values]
+    if operator not in ("=", "!=", "in") and values[0] is None:
+        raise CqlError(f"{operator.upper()} cannot compare with null", at)
+    if operator[0] in "<>" and DURATION in parts(type_):
+        raise CqlError("durations have no order", at)
+    return column, Test(operator, column.id, [comparable(value, type_) for value in values], index, key)
+
+
+def _member_type(type_: CqlType, operator: str, at: int) -> CqlType:
+    if isinstance(type_, MapType):
+        return type_.key if operator == "contains key" else type_.value
+    if isinstance(type_, ListType | SetType) and operator == "contains":
+        return type_.element
+    raise CqlError(f"{operator.upper()} does not apply to a {type_}", at)

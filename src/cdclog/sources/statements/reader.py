@@ -1,0 +1,160 @@
+"""Parses splits of CQL text, or of statement records, into writes."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from cdclog.cql.parser import syntax
+from cdclog.cql.parser.lexer import CqlError, UnfinishedError
+from cdclog.cql.parser.splitter import Place, open_statement, skip_gap, spans
+from cdclog.cql.parser.statements import parse
+from cdclog.cql.parser.token_stream import Cursor
+from cdclog.cql.schema.model import Schema, Table
+from cdclog.cql.values.evaluator import Evaluator
+from cdclog.engine.columnar.arrays import one_batch
+from cdclog.engine.mutation_keys import identified
+from cdclog.engine.mutation_schema import Op, Origin, writes_schema
+from cdclog.sources.bad_records import Fault, Faults
+from cdclog.sources.formats.json import JsonCutter
+from cdclog.sources.splits import CLOCK_STEP, Content, Split
+from cdclog.sources.statements.assignments import SNAPSHOT_TIME, Fields
+from cdclog.sources.statements.binder import bind_request
+from cdclog.sources.statements.outbox import StatementRecord
+from cdclog.sources.statements.splitter import lacks_its_end
+from cdclog.sources.statements.vectorized.reader import BulkReader
+from cdclog.sources.statements.vectorized.scanner import Scan
+from cdclog.sources.tabular.text_values import Spelling
+
+DROPPED = "write to tables that were then dropped"
+WRITES_WORTH_BULK = 64
+
+
+def statements_in(split: Split, text: bytes) -> Iterator[tuple[int, int, bytes]]:
+    """Each with its line and column. The last may be unfinished."""
+    if split.source.layout.content is Content.STATEMENTS:
+        yield from JsonCutter(split.source.layout).records(split.start, text)
+        return
+    found = [(begin, end) for begin, end, _ in spans(text)]
+    if (last := skip_gap(text, found[-1][1] if found else 0)) < len(text):
+        found.append((last, len(text)))
+    yield from _placed(split, text, found)
+
+
+def _placed(split: Split, text: bytes, found: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int, bytes]]:
+    place, passed = Place(split.start.line, split.start.column), 0
+    for begin, end in found:
+        place.advance(text[passed:begin])
+        passed = begin
+        yield place.line, place.column, text[begin:end]
+
+
+@dataclass
+class StatementReader:
+    """Collects the writes of some splits, for the tables as they stand at the end of the run."""
+
+    final: Schema
+    run: int
+    faults: Faults
+    ignored: Counter[str] = field(default_factory=Counter)  # statements, by the reason
+    is_snapshot: bool = False
+    # The ids of tables with a list edit in a request that may write to other partitions too.
+    shared_edits: set[int] = field(default_factory=set)
+    _rows: defaultdict[int, list[Fields]] = field(default_factory=lambda: defaultdict(list))
+    _batches: defaultdict[int, list[pa.RecordBatch]] = field(default_factory=lambda: defaultdict(list))
+    _spelling: Spelling = field(default_factory=Spelling)
+    _bulk: BulkReader | None = None
+
+    def read(self, split: Split, text: bytes, schema: Schema) -> None:
+        bind = self._record if split.source.layout.content is Content.STATEMENTS else self._statement
+        for number, (line, column, statement) in self._after_bulk(split, text, schema):
+            clock = SNAPSHOT_TIME if self.is_snapshot else split.clock + CLOCK_STEP * number
+            try:
+                rows = bind(statement, schema, split.start.keyspace, clock)
+            except CqlError as error:
+                place = error.place(statement.decode(errors="replace"), line, column)
+                self.faults.add(
+                    Fault(split.first_statement + number, split.source.name, *place, str(error)), statement
+                )
+            else:
+                self._keep(rows, split.first_statement + number, line)
+
+    def _after_bulk(
+        self, split: Split, text: bytes, schema: Schema
+    ) -> Iterator[tuple[int, tuple[int, int, bytes]]]:
+        """Reads what can be read in bulk. Returns the other statements, each with its number."""
+        is_plain_cql = split.source.layout.content is Content.CQL and not self.is_snapshot
+        if not (is_plain_cql and split.writes >= WRITES_WORTH_BULK and (scan := Scan(text)).is_regular):
+            return enumerate(statements_in(split, text))
+        bulk, keyspace = self._bulk, split.start.keyspace
+        if not bulk or bulk.is_full or bulk.schema is not schema or bulk.keyspace != keyspace:
+            bulk = self._bulk = BulkReader(schema, keyspace, self.final, self.run)
+        found, is_left = bulk.read(split, scan)
+        for table, rows in found:
+            self._batches[table.id] += [rows] if len(rows) else []
+        left = zip(scan.begins[is_left].tolist(), scan.ends[is_left].tolist(), strict=True)
+        return zip(np.flatnonzero(is_left).tolist(), _placed(split, text, left), strict=True)
+
+    def _statement(
+        self, text: bytes, schema: Schema, keyspace: str | None, clock: int
+    ) -> list[tuple[Table, Fields]] | None:
+        cursor = open_statement(text)
+        try:
+            rows = self._bind(cursor, schema, keyspace, clock)
+        except UnfinishedError:
+            raise lacks_its_end(text) from None
+        if not text.endswith(b";"):
+            raise lacks_its_end(text)
+        return rows
+
+    def _record(
+        self, text: bytes, schema: Schema, keyspace: str | None, clock: int
+    ) -> list[tuple[Table, Fields]] | None:
+        record = StatementRecord.parse(text)
+        with record.located():
+            timestamp = clock if record.timestamp is None else record.timestamp
+            return self._bind(record.open(), schema, record.keyspace or keyspace, timestamp)
+
+    def _bind(
+        self, cursor: Cursor, schema: Schema, keyspace: str | None, clock: int
+    ) -> list[tuple[Table, Fields]] | None:
+        request = parse(cursor)
+        if isinstance(request, syntax.NotAWrite):
+            return None
+        if not isinstance(request, syntax.Write | syntax.Batch):
+            raise CqlError("a statement about the schema must start its record, with no comment before it")
+        evaluator = Evaluator(cursor.tokens, clock, cursor.bound_values(), self._spelling.scalar)
+        return bind_request(request, evaluator, schema, keyspace, self.is_snapshot)
+
+    def _keep(self, rows: list[tuple[Table, Fields]] | None, statement: int, line: int) -> None:
+        origin = {"run": self.run, "statement": statement, "line": line, "settled": False}
+        if self.is_snapshot:
+            origin["origin"] = Origin.SNAPSHOT
+        reasons = set() if rows else {"are not writes" if rows is None else "address no row"}
+        for ordinal, (table, row) in enumerate(rows or ()):
+            if table.current.has_counters:
+                reasons.add("write to counter tables, which have no CDC")
+            elif not self.final.still_has(table):
+                reasons.add(DROPPED)
+            else:
+                self._rows[table.id].append(
+                    row | origin | {"ordinal": ordinal, "version": len(table.versions) - 1}
+                )
+        self.ignored.update(reasons)
+        if rows and len(rows) > 1:
+            self.shared_edits.update(table.id for table, row in rows if row["op"] == Op.LIST_EDIT)
+
+    def flush(self) -> list[tuple[Table, pa.RecordBatch]]:
+        """The writes read since the last time."""
+        found = []
+        for table in self.final.tables.values():
+            batches = self._batches.pop(table.id, [])
+            if rows := self._rows.pop(table.id, None):
+                batches.append(pa.RecordBatch.from_pylist(rows, writes_schema(table)))
+            if batches:
+                found.append((table, identified(table, one_batch(batches))))
+        return found

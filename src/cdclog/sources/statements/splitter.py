@@ -1,0 +1,56 @@
+"""Cuts CQL text into statements."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from cdclog.cql.parser import syntax
+from cdclog.cql.parser.lexer import CqlError, UnfinishedError
+from cdclog.cql.parser.splitter import open_statement, skip_gap
+from cdclog.cql.parser.statements import parse
+from cdclog.sources.splits import Stretch
+from cdclog.sources.statements.vectorized.scanner import Scan
+
+CHANGES_SCHEMA = re.compile(rb"(?:create|alter|drop|truncate|use)\b", re.IGNORECASE)
+_LOOKAHEAD_WORDS = 4
+
+
+class CqlCutter:
+    def stretches(self, text: bytes) -> list[Stretch]:
+        scan = Scan(text)
+        opens = ~(scan.is_write & np.roll(scan.is_write, 1))
+        opens[:1] = True
+        firsts, lasts = np.flatnonzero(opens), np.flatnonzero(np.roll(opens, -1))
+        writes = (lasts - firsts + 1) * scan.is_write[firsts]
+        return list(map(Stretch, scan.begins[firsts].tolist(), scan.ends[lasts].tolist(), writes.tolist()))
+
+    def ending(self, rest: bytes) -> Stretch | CqlError | None:
+        begin = skip_gap(rest, 0)
+        if not (last := rest[begin:]):
+            return None
+        # A writer can stop inside a word or a character, so only text that ends like a statement is judged.
+        looks_finished = last.rstrip().endswith(b";")
+        try:
+            if isinstance(parse(open_statement(last)), syntax.NotAWrite):
+                return None
+        except CqlError as error:
+            awaits_batch_end = isinstance(error, UnfinishedError) and "never closed" not in str(error)
+            is_wrong = not isinstance(error, UnfinishedError) and (
+                last.endswith(b"\n") or _is_past_mending(last, error)
+            )
+            if is_wrong or (looks_finished and not awaits_batch_end):
+                return Stretch(begin, len(rest), 0)
+        return CqlError(str(lacks_its_end(last)), len(rest[:begin].decode(errors="replace")))
+
+
+def _is_past_mending(statement: bytes, error: CqlError) -> bool:
+    """Whether the fault lies further from the end than the parser looks ahead."""
+    words = statement.decode(errors="replace")[error.at :].split()
+    return len(words) > (_LOOKAHEAD_WORDS if error.at else 1)
+
+
+def lacks_its_end(statement: bytes) -> CqlError:
+    lack = "APPLY BATCH;" if statement[:5].lower() == b"begin" else "';'"
+    return CqlError(f"the last statement does not end with {lack}")

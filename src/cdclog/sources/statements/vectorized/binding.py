@@ -1,0 +1,120 @@
+"""Turns the numbers of literals into their values, a column at a time."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cdclog.cql import types
+from cdclog.cql.parser import syntax
+from cdclog.cql.parser.lexer import CqlError, Kind
+from cdclog.cql.parser.terms import term
+from cdclog.cql.parser.token_stream import Cursor
+from cdclog.cql.types import CqlType, MapType, Native, SetType, TupleType, UserType, Value
+from cdclog.cql.values.scalars import accepts, parse_scalar
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import Ints, numbers, present
+from cdclog.engine.mutation_schema import list_of, plain_type
+from cdclog.sources.statements.vectorized.fragments import Pieces
+from cdclog.sources.tabular import casts
+from cdclog.sources.tabular.text_values import Spelling
+
+_MOST_DIGITS = 20
+
+
+def numbered_type(type_: CqlType) -> pa.DataType:
+    """`plain_type`, with a literal's number for each value."""
+    match type_:
+        case Native():
+            return pa.int32()
+        case MapType():
+            return list_of(pa.struct({"key": numbered_type(type_.key), "value": numbered_type(type_.value)}))
+        case TupleType() | UserType():
+            return pa.struct({types.slot(n): numbered_type(item) for n, item in enumerate(type_.items)})
+    return list_of(numbered_type(type_.element))
+
+
+class Filler:
+    """Beside the numbers, each method takes the piece that each of them counts in."""
+
+    def __init__(self, pieces: Pieces) -> None:
+        self._pieces = pieces
+        self.in_doubt = np.zeros(len(pieces.statement), bool)  # by piece
+
+    def values(self, given: pa.Array, type_: CqlType, piece: Ints) -> pa.Array:
+        target, is_given = plain_type(type_), present(given)
+        if not is_given.any():
+            return pa.nulls(len(given), target)
+        if isinstance(type_, Native):
+            return self._natives(np.where(is_given, numbers(given), -1), type_, piece)
+        if isinstance(type_, TupleType | UserType):
+            fields = zip(given.flatten(), type_.items, strict=True)
+            return arrays.struct([self.values(*field, piece) for field in fields], is_given, target)
+
+        counts, items = arrays.unnest(given)
+        owners = arrays.expand(counts)[0]
+        if isinstance(type_, MapType):
+            both = zip(items.flatten(), (type_.key, type_.value), strict=True)
+            parts = [self.values(*part, piece[owners]) for part in both]
+            items = arrays.struct(parts, np.ones(len(items), bool), target.value_type)
+        else:
+            parts = [items := self.values(items, type_.element, piece[owners])]
+        if isinstance(type_, SetType | MapType):
+            order = np.arange(len(items))
+            sound = np.flatnonzero(~self.in_doubt[piece[owners]])
+            among_sound, is_last = casts.key_order(owners[sound], parts[0].take(sound), type_)
+            self.in_doubt[piece[owners[sound][~is_last]]] = True  # A repeated key.
+            order[sound] = sound[among_sound]
+            items = items.take(order)
+        return arrays.nest(counts, items, is_given, target)
+
+    def integers(self, given: Ints, low: int, high: int) -> Ints:
+        """Takes a number, or -1, for every piece. Gives 0 for the latter."""
+        piece = np.flatnonzero(given >= 0)
+        found = np.zeros(len(given), np.int64)
+        found[piece] = numbers(self._natives(given[piece], types.BIGINT, piece))
+        lengths = numbers(pc.binary_length(self._pieces.literals))
+        self.in_doubt[piece] |= lengths[self._pieces.first_literal[piece] + given[piece]] > _MOST_DIGITS
+        is_outside = (found < low) | (found > high)
+        self.in_doubt |= is_outside
+        return found * ~is_outside
+
+    def _natives(self, given: Ints, type_: Native, piece: Ints) -> pa.Array:
+        rows = np.flatnonzero(given >= 0)
+        literal = self._pieces.first_literal[piece[rows]] + given[rows]
+        is_string = self._pieces.is_string[literal]
+        # A timestamp without quotes is milliseconds.
+        bare_type = {"text": None, "ascii": None, "timestamp": types.BIGINT}.get(type_.name, type_)
+        readings = (
+            (is_string, type_ if accepts(type_.name, Kind.STRING) else None, _Quoted()),
+            (~is_string, bare_type, _Bare()),
+        )
+        parts, order = [pa.nulls(0, plain_type(type_))], np.full(len(given), -1)
+        for chosen, as_type, spelling in readings:
+            if as_type is None or not chosen.any():
+                self.in_doubt[piece[rows[chosen]]] = True
+                continue
+            text = self._pieces.literals.take(literal[chosen]).view(pa.string())
+            found = casts.convert(text, as_type, spelling)
+            self.in_doubt[piece[rows[chosen][list(found.faults)]]] = True
+            order[rows[chosen]] = sum(map(len, parts)) + np.arange(len(text))
+            parts.append(found.values)
+        return arrays.take(pa.concat_arrays(parts), order)
+
+
+class _Quoted(Spelling):
+    def from_text(self, text: str, type_: CqlType) -> Value:
+        return parse_scalar(str(type_), text)
+
+
+class _Bare(Spelling):
+    def from_text(self, text: str, type_: CqlType) -> Value:
+        try:
+            found = term(Cursor(text))
+        except CqlError as error:
+            raise ValueError from error
+        is_all = isinstance(found, syntax.Constant) and len(found.text) == len(text)
+        if not (isinstance(found, syntax.Constant) and is_all and accepts(str(type_), found.kind)):
+            raise ValueError
+        return parse_scalar(str(type_), found.text)

@@ -1,0 +1,197 @@
+"""Reads the statements of a split whose shapes are familiar, and says which ones it has left."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cdclog.cql import types
+from cdclog.cql.schema.model import MAX_TTL, Column, Schema, Table
+from cdclog.cql.types import CqlType, ListType, SetType, UserType
+from cdclog.cql.values import timeuuids
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import Bools, Ints, numbers, present
+from cdclog.engine.columnar.encoding import serialized
+from cdclog.engine.mutation_schema import deleted_field, plain_type, removed_field, value_field, writes_schema
+from cdclog.sources.splits import CLOCK_STEP, Split
+from cdclog.sources.statements.assignments import MAX_LIST_KEYS, Fields
+from cdclog.sources.statements.restrictions import MAX_KEY_BYTES, MAX_ROWS_PER_STATEMENT
+from cdclog.sources.statements.vectorized.binding import Filler, numbered_type
+from cdclog.sources.statements.vectorized.fragments import Pieces
+from cdclog.sources.statements.vectorized.prepared import NONE, prepare
+from cdclog.sources.statements.vectorized.scanner import Scan
+from cdclog.sources.tabular.base_rows import keyed_lists
+from cdclog.sources.tabular.mutation_builder import as_batch
+
+# Preparing a shape costs more than reading one statement.
+USES_WORTH_PREPARING = 2
+MAX_SHAPES = 50_000
+
+_FACTS = np.dtype(
+    [(name, np.int64) for name in ("table", "first_row", "rows", "batch_timestamp", "timestamp", "ttl")]
+    + [("list_keys", np.int64), ("opens_batch", bool), ("closes_batch", bool), ("is_prepared", bool)]
+)
+_UNPREPARED = (NONE, 0, 0, NONE, NONE, NONE, 0, False, False, False)
+
+
+@dataclass
+class _Target:
+    """One table's template rows."""
+
+    table: Table  # as the run leaves it
+    version: int
+    count: int = 0
+    pending: list[Fields] = field(default_factory=list)
+    _rows: pa.RecordBatch | None = None
+
+    def rows(self) -> pa.RecordBatch:
+        if self.pending:
+            schema = self._rows.schema if self._rows else _numbered_schema(self.table)
+            new = pa.RecordBatch.from_pylist(self.pending, schema)
+            self._rows, self.pending = pa.concat_batches([self._rows, new]) if self._rows else new, []
+        return self._rows
+
+
+class BulkReader:
+    """Serves the splits that see one schema, with one keyspace in use."""
+
+    def __init__(self, schema: Schema, keyspace: str | None, final: Schema, run: int) -> None:
+        self.schema, self.keyspace, self._final, self._run = schema, keyspace, final, run
+        self._uses: defaultdict[bytes, int] = defaultdict(int)
+        self._facts: dict[tuple[bytes, int], tuple[Any, ...]] = {}
+        self._targets: dict[int, _Target] = {}
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._uses) > MAX_SHAPES
+
+    def read(self, split: Split, scan: Scan) -> tuple[list[tuple[Table, pa.RecordBatch]], Bools]:
+        """Writes that are not yet identified, and which statements are left out of them."""
+        pieces = Pieces(scan)
+        facts, filler, statement = self._facts_of(pieces), Filler(pieces), pieces.statement
+        is_first, is_last = arrays.run_starts(statement), arrays.run_ends(statement)
+        opener = np.flatnonzero(is_first)[statement]
+
+        def before_in_statement(counts: Ints) -> Ints:
+            return np.asarray((totals := np.cumsum(counts) - counts) - totals[opener])
+
+        ordinal, list_key = before_in_statement(facts["rows"]), before_in_statement(facts["list_keys"])
+        has_own_time, has_batch_time = facts["timestamp"] >= 0, facts["batch_timestamp"][opener] >= 0
+        filler.in_doubt |= (
+            ~facts["is_prepared"]
+            | (facts["opens_batch"] != (is_first & ~is_last))
+            | (facts["closes_batch"] != (is_last & ~is_first))
+            | (has_own_time & has_batch_time)
+            | (ordinal > MAX_ROWS_PER_STATEMENT)
+            | (list_key + facts["list_keys"] > MAX_LIST_KEYS)
+        )
+        own_time, batch_time = (
+            filler.integers(facts[name], timeuuids.MIN_MICROS, timeuuids.MAX_MICROS)
+            for name in ("timestamp", "batch_timestamp")
+        )
+        clock = split.clock + CLOCK_STEP * statement
+        time = np.where(has_own_time, own_time, np.where(has_batch_time, batch_time[opener], clock))
+        ttl = np.where(facts["ttl"] >= 0, filler.integers(facts["ttl"], 0, MAX_TTL), NONE)
+        line = split.start.line + np.searchsorted(np.flatnonzero(scan.data == ord("\n")), scan.begins)
+
+        found = []
+        for id_ in np.unique(facts["table"][facts["rows"] > 0]).tolist():
+            target = self._targets[id_]
+            piece, nth = arrays.expand(facts["rows"] * (facts["table"] == id_))
+            rows = target.rows().take(facts["first_row"][piece] + nth)
+            fields = _filled(target.table, rows, filler, piece, time[piece], list_key[piece]) | {
+                "run": self._run,
+                "statement": split.first_statement + statement[piece],
+                "line": line[statement[piece]],
+                "ordinal": ordinal[piece] + nth,
+                "version": target.version,
+                "settled": False,
+                "time": time[piece] + numbers(rows["time"]),
+                "op": rows["op"],
+                "ttl": np.where(ttl[piece] >= 0, ttl[piece], numbers(rows["ttl"])),
+            }
+            found.append((target.table, as_batch(fields, writes_schema(target.table), len(rows)), piece))
+
+        is_left = arrays.marked(len(scan.begins), statement[filler.in_doubt])
+        if not is_left.any():
+            return [(table, rows) for table, rows, _ in found], is_left
+        return [(table, rows.filter(~is_left[statement[piece]])) for table, rows, piece in found], is_left
+
+    def _facts_of(self, pieces: Pieces) -> Any:
+        shape = numbers(pieces.shapes.indices)
+        texts, uses = pieces.shapes.dictionary.to_pylist(), np.bincount(shape).tolist()
+        literals = arrays.highest(len(texts), shape, pieces.literal_counts)
+        known = list(map(self._facts_for, texts, literals.tolist(), uses))
+        facts = np.array(known, _FACTS)[shape]
+        # A question mark of its own can give a piece the shape of one with more literals.
+        facts[pieces.literal_counts != literals[shape]] = _UNPREPARED
+        return facts
+
+    def _facts_for(self, shape: bytes, literals: int, uses: int) -> tuple[Any, ...]:
+        if (shape, literals) not in self._facts:
+            self._uses[shape] += uses
+            if self._uses[shape] < USES_WORTH_PREPARING:
+                return _UNPREPARED
+            self._facts[shape, literals] = self._prepare(shape, literals)
+        return self._facts[shape, literals]
+
+    def _prepare(self, shape: bytes, literals: int) -> tuple[Any, ...]:
+        if not (template := prepare(shape, literals, self.schema, self.keyspace)):
+            return _UNPREPARED
+        place = (NONE, 0, 0)
+        if table := template.table:
+            if table.current.has_counters or not self._final.still_has(table):
+                return _UNPREPARED
+            new = _Target(self._final.tables[table.full_name], len(table.versions) - 1)
+            target = self._targets.setdefault(table.id, new)
+            place = (table.id, target.count, len(template.rows))
+            target.pending += template.rows
+            target.count += len(template.rows)
+        return (*place, *(getattr(template, name) for name in (_FACTS.names or ())[3:-1]), True)
+
+
+def _removed_type(column: Column) -> CqlType:
+    return SetType(types.element_key_type(column.type))
+
+
+def _numbered_schema(table: Table) -> pa.Schema:
+    fields = {"time": pa.int64(), "op": pa.int32(), "ttl": pa.int32()}
+    for column in table.all_columns:
+        fields[value_field(column)] = numbered_type(types.logged_type(column.type))
+        fields[deleted_field(column)] = pa.bool_()
+        if types.is_multi_cell(column.type):
+            fields[removed_field(column)] = numbered_type(_removed_type(column))
+    return pa.schema(fields)
+
+
+def _filled(
+    table: Table, rows: pa.RecordBatch, filler: Filler, piece: Ints, time: Ints, first_list_key: Ints
+) -> dict[str, pa.Array]:
+    fields: dict[str, pa.Array] = {}
+    for column in table.all_columns:
+        given, type_ = rows[value_field(column)], types.logged_type(column.type)
+        if isinstance(column.type, ListType) and types.is_multi_cell(column.type):
+            counts, entries = arrays.unnest(given)
+            owners = arrays.expand(counts)[0]
+            items = filler.values(entries.field("value"), column.type.element, piece[owners])
+            number = first_list_key[owners] + numbers(entries.field("key"))
+            values = keyed_lists(counts, items, time[owners], number, present(given), plain_type(type_))
+        else:
+            values = filler.values(given, type_, piece)
+        fields |= {value_field(column): values, deleted_field(column): rows[deleted_field(column)]}
+
+        if column.is_key and not pa.types.is_primitive(values.type):
+            sound = np.flatnonzero(present(values) & ~filler.in_doubt[piece])
+            size = numbers(pc.binary_length(serialized(values.take(sound), column.type)))
+            filler.in_doubt[piece[sound][(size == 0) | (size > MAX_KEY_BYTES)]] = True
+        if types.is_multi_cell(column.type):
+            removed = rows[removed_field(column)]
+            if not isinstance(column.type, UserType):  # whose fields are removed by name
+                removed = filler.values(removed, _removed_type(column), piece)
+            fields[removed_field(column)] = removed
+    return fields

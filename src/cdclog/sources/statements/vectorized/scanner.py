@@ -1,0 +1,84 @@
+"""What `cql.script.spans` finds, without a step in Python for each statement."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+
+import numpy as np
+
+from cdclog.cql.parser.splitter import OPAQUE_OR_UNCLOSED, spans
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import Bools, Ints
+
+_OTHER_OPENERS = (b'"', b"$$", b"--", b"//", b"/*")
+_IS_SPACE = arrays.marked(256, np.frombuffer(b" \t\r\n", np.uint8).astype(np.int64))
+_LONGEST_INDENT = 16
+
+
+class Scan:
+    """`begins`, `ends` and `is_write` have an entry for each complete statement."""
+
+    def __init__(self, text: bytes) -> None:
+        self.text, self.data = text, np.frombuffer(text, np.uint8)
+        self._words = arrays.words_at(self.data)
+        # Where each string, quoted name and comment starts and ends, in turn.
+        self.edges = self._opaque_edges()
+        self.stops = self._find(b";")
+        self.stops = self.stops[self.is_outside(self.stops)] + 1
+        self._find_statements()
+
+    def is_outside(self, positions: Ints) -> Bools:
+        return np.asarray(np.searchsorted(self.edges, positions, "right") & 1 == 0)
+
+    def spells(self, positions: Ints, *words: bytes) -> Bools:
+        """Whether one of the words, of at most eight letters, starts there in any case."""
+        found = self._words[positions] | np.uint64(int.from_bytes(b" " * 8))
+        is_word = (found & np.uint64(256 ** len(w) - 1) == int.from_bytes(w, "little") for w in words)
+        return np.asarray(np.logical_or.reduce(list(is_word)))
+
+    def byte_at(self, positions: Ints) -> arrays.Bytes:
+        return self.data.take(positions, mode="clip")
+
+    def _find(self, wanted: bytes) -> Ints:
+        if wanted not in self.text:
+            return arrays.NO_INDEXES
+        found = np.flatnonzero(self.data == wanted[0])
+        return np.asarray(found[self.byte_at(found + len(wanted) - 1) == wanted[-1]])
+
+    def _opaque_edges(self) -> Ints:
+        """Quotes simply pair up, unless something else opens between the pairs."""
+        self.edges = self._find(b"'").copy()
+        self.edges[1::2] += 1
+        if not any(self.is_outside(self._find(opener)).any() for opener in _OTHER_OPENERS):
+            return self.edges
+        found = (match.span() for match in OPAQUE_OR_UNCLOSED.finditer(self.text))
+        return np.fromiter(itertools.chain.from_iterable(found), np.int64)
+
+    def _find_statements(self) -> None:
+        starts = np.append(0, self.stops)
+        begins = starts[:-1].copy()
+        for _ in range(_LONGEST_INDENT):
+            if not (is_space := _IS_SPACE[self.data[begins]]).any():
+                break
+            begins += is_space
+        is_plain = self.spells(begins, b"insert", b"update", b"delete") & _IS_SPACE[self.byte_at(begins + 6)]
+
+        is_end, is_write, done = is_plain.copy(), is_plain.copy(), len(begins)
+        places, last = [] if is_plain.all() else starts.tolist(), -1
+        for piece in np.flatnonzero(~is_plain).tolist():
+            if piece <= last:
+                continue
+            begin, end, writes = next(spans(self.text, places[piece]), (0, -1, False))
+            last = bisect.bisect_left(places, end, piece) - 1
+            if places[last + 1 : last + 2] != [end]:  # A shell command, whose quotes need not pair up.
+                done = piece
+                break
+            is_end[piece:last], is_end[last], begins[last], is_write[last] = False, True, begin, writes
+
+        rest = np.array(list(spans(self.text, int(starts[done]))), np.int64).reshape(-1, 3)
+        found = np.flatnonzero(is_end[:done])
+        self.begins: Ints = np.append(begins[found], rest[:, 0])
+        self.ends: Ints = np.append(self.stops[found], rest[:, 1])
+        self.is_write: Bools = np.append(is_write[found], rest[:, 2] == 1)
+        self.is_regular = bool(len(found)) and self.stops[found[-1]] == len(self.text)

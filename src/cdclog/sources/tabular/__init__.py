@@ -1,0 +1,1 @@
+"""From table rows and CDC log rows to mutations."""

@@ -1,0 +1,30 @@
+"""An export's rows as they are, for an audit. Only what cannot be read or sorted is a fault here."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from cdclog.cql import types
+from cdclog.engine import log_schema
+from cdclog.engine.columnar.arrays import numbers
+from cdclog.engine.mutation_schema import Op, value_field
+from cdclog.sources.bad_records import Faults
+from cdclog.sources.tabular.mutation_builder import Draft
+
+
+def exported_rows(draft: Draft, faults: Faults) -> pa.RecordBatch:
+    """The log's columns, in plain types."""
+    key = {
+        log_schema.STREAM_ID: draft.stream_ids(),
+        log_schema.TIME: draft.required(log_schema.TIME, types.UUID),
+        log_schema.SEQUENCE: draft.required(log_schema.SEQUENCE, types.INT),
+        log_schema.OPERATION: draft.required(log_schema.OPERATION, types.TINYINT),
+    }
+    columns = log_schema.log_columns(draft.sheet.table)
+    values = {name: key[name] if name in key else draft.read(name, type_) for name, type_ in columns.items()}
+    keys = [column for column in draft.version.columns if column.is_key]
+    draft.fields = {value_field(column): values[column.name] for column in keys}
+    draft.restore_empty_keys(np.isin(numbers(values[log_schema.OPERATION]), (Op.INSERT, Op.ROW_DELETE)))
+    values |= {column.name: draft.fields[value_field(column)] for column in keys}
+    return pa.record_batch(values).filter(draft.sheet.report(faults))

@@ -1,0 +1,215 @@
+"""A sheet on its way to the one form of a write: what rows and log exports have in common."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cdclog.cql import types
+from cdclog.cql.schema.model import MAX_TTL, Column, Role
+from cdclog.cql.types import CqlType, UserType, is_multi_cell
+from cdclog.engine import log_schema
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import Bools, Ints, numbers, present
+from cdclog.engine.columnar.encoding import serialized
+from cdclog.engine.mutation_schema import Op, deleted_field, removed_field, value_field
+from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE
+from cdclog.sources.formats.csv import CQLSH, DIALECT_HINT
+from cdclog.sources.statements.restrictions import MAX_KEY_BYTES
+from cdclog.sources.tabular import casts
+from cdclog.sources.tabular.casts import Converted
+from cdclog.sources.tabular.raw_batch import Cells, Sheet
+from cdclog.sources.tabular.text_values import Spelling, unescaped
+
+BOUNDS = (*BOUNDS_BEFORE, *BOUNDS_AFTER)
+WRITES = (Op.UPDATE, Op.INSERT)
+
+
+class Draft:
+    """Faults go to the sheet, and leave null in their place."""
+
+    def __init__(self, sheet: Sheet, null: str | None, notes: set[str]) -> None:
+        self.sheet, self.version, self._layout = sheet, sheet.table.current, sheet.split.source.layout
+        self.spelling = Spelling(self._layout.format in CQLSH, self._layout.base64, null, notes)
+        self.fields: dict[str, pa.Array] = {}  # of the one form
+
+    def cells(self, name: str) -> Cells:
+        """CSV's bytes come as text, with their escapes undone."""
+        cells = self.sheet.cells.get(name, pa.nulls(len(self.sheet)))
+        if not self._layout.columns or name not in self.sheet.cells:
+            return cells
+        text = self.accept(name, casts.decoded(cells))
+        if self._layout.is_guess:
+            is_unclear = np.asarray(pc.match_substring_regex(text, r'\\[\\"]').fill_null(False))
+            self.sheet.refuse(
+                is_unclear, name, f"column {name}: this backslash may be an escape: {DIALECT_HINT}"
+            )
+        if not self.spelling.is_cqlsh:
+            return text
+        rows = np.flatnonzero(np.asarray(pc.match_substring(text, "\\").fill_null(False)))
+        plain = casts.each_distinct(text.take(rows), unescaped, pa.string())
+        return self.accept(name, casts.patch(text, rows, plain))
+
+    def accept(self, name: str, found: Converted) -> pa.Array:
+        for row, cause in found.faults.items():
+            self.sheet.faults.setdefault(row, (name, f"column {name}: {cause}"))
+        return found.values
+
+    def read(self, name: str, type_: CqlType) -> pa.Array:
+        return self.accept(name, casts.convert(self.cells(name), type_, self.spelling))
+
+    def required(self, name: str, type_: CqlType) -> pa.Array:
+        values = self.read(name, type_)
+        self.sheet.refuse(~present(values), name, f"{name} cannot be null")
+        return values
+
+    def stream_ids(self) -> pa.Array:
+        ids = self.required(log_schema.STREAM_ID, types.BLOB)
+        self.sheet.refuse(
+            numbers(pc.binary_length(ids)) != 16, log_schema.STREAM_ID, "a stream id has 16 bytes"
+        )
+        return ids
+
+    def ttl(self, default: int) -> Ints:
+        values = self.read(log_schema.TTL, types.BIGINT)
+        ttl = np.where(present(values), numbers(values), default)
+        is_outside = (ttl < 0) | (ttl > MAX_TTL)
+        self.sheet.refuse(is_outside, log_schema.TTL, f"a TTL must be 0 to {MAX_TTL} seconds (20 years)")
+        return np.where(is_outside, 0, ttl)
+
+    def read_column(self, column: Column, values: pa.Array | None = None) -> None:
+        """Takes its value, unless that is given, and its deleted flag and elements."""
+        self.fields[value_field(column)] = (
+            self.read(column.name, types.logged_type(column.type)) if values is None else values
+        )
+        if not column.is_key:
+            flags = self.read(log_schema.DELETED + column.name, types.BOOLEAN)
+            self.fields[deleted_field(column)] = arrays.flags(np.asarray(flags.fill_null(False)))
+        if is_multi_cell(column.type):
+            name = log_schema.DELETED_ELEMENTS + column.name
+            removed = self.read(name, types.SetType(types.element_key_type(column.type)))
+            if isinstance(column.type, UserType):
+                counts, indexes = arrays.unnest(removed)
+                unknown = arrays.expand(counts)[0][
+                    (numbers(indexes) < 0) | (numbers(indexes) >= len(column.type.items))
+                ]
+                self.sheet.refuse(
+                    arrays.marked(len(removed), unknown),
+                    name,
+                    f"{name} lists a field that {column.type} lacks",
+                )
+            self.fields[removed_field(column)] = without_empties(removed)
+
+    def touches(self, column: Column) -> Bools:
+        names = (value_field(column), deleted_field(column), removed_field(column))
+        return np.asarray(np.logical_or.reduce([present(self.fields[n]) for n in names if n in self.fields]))
+
+    def touches_any(self, role: Role) -> Bools:
+        own = [self.touches(column) for column in self.version.columns if column.role is role]
+        return np.asarray(np.logical_or.reduce([np.zeros(len(self.sheet), bool), *own]))
+
+    @cached_property
+    def depth(self) -> Ints:
+        """How many clustering columns are filled before the first null one."""
+        depth = np.zeros(len(self.sheet), np.int64)
+        for place, column in enumerate(self.version.clustering_key):
+            depth += (depth == place) & present(self.fields[value_field(column)])
+        return depth
+
+    def restore_empty_keys(self, needs_row: Bools) -> None:
+        """cqlsh writes empty text like null, and a key cannot be null."""
+        for column in self.version.columns if self.spelling.is_cqlsh else ():
+            if column.is_key and str(column.type) in ("text", "ascii"):
+                values, is_needed = (
+                    self.fields[value_field(column)],
+                    needs_row | (column.role is Role.PARTITION),
+                )
+                self.fields[value_field(column)] = pc.if_else(is_needed, values.fill_null(""), values)
+
+    def check_keys(self, op: Ints, needs_row: Bools) -> None:
+        self.restore_empty_keys(needs_row)
+        refuse, key = self.sheet.refuse, self.version.clustering_key
+        for column in (*self.version.partition_key, *key):
+            is_needed = needs_row | (column.role is Role.PARTITION)
+            values = self.fields[value_field(column)]
+            refuse(is_needed & ~present(values), column.name, f"the key column {column.name} cannot be null")
+            if not pa.types.is_primitive(values.type):
+                size = numbers(pc.binary_length(serialized(values, column.type))) * present(values)
+                refuse(
+                    size > MAX_KEY_BYTES, column.name, f"a key column holds at most {MAX_KEY_BYTES:,} bytes"
+                )
+                if self.version.partition_key == [column]:
+                    refuse(size == 0, column.name, "a partition key cannot be empty")
+        for place, column in enumerate(key):
+            is_given = present(self.fields[value_field(column)])
+            refuse(
+                is_given & (self.depth < place),
+                column.name,
+                f"{column.name} is given, but not the key before it",
+            )
+            refuse(
+                is_given & (op == Op.PARTITION_DELETE),
+                column.name,
+                "a partition delete has no clustering key",
+            )
+        is_exclusive = np.isin(op, (Op.START_EXCLUSIVE, Op.END_EXCLUSIVE))
+        refuse(np.isin(op, BOUNDS) & (not key), log_schema.OPERATION, "a range delete needs a clustering key")
+        refuse(is_exclusive & (self.depth == 0), log_schema.OPERATION, "an exclusive bound needs a value")
+
+    def check_cells(self, op: Ints) -> None:
+        is_delete = ~np.isin(op, (*WRITES, Op.PRE_IMAGE, Op.POST_IMAGE))
+        for column in self.version.columns:
+            if not column.is_key and not is_multi_cell(column.type):
+                has_both = present(self.fields[value_field(column)]) & present(
+                    self.fields[deleted_field(column)]
+                )
+                self.sheet.refuse(
+                    has_both & ~is_delete, column.name, f"{column.name} is both given and deleted"
+                )
+
+    def keep_cells(self, rows: Bools, *roles: Role) -> dict[str, pa.Array]:
+        """The fields of the columns with these roles, null outside the rows."""
+        return {name: only(self.fields[name], rows) for name in self.data_fields(*roles)}
+
+    def data_fields(self, *roles: Role) -> list[str]:
+        own = [column for column in self.version.columns if column.role in roles]
+        names = (spell(column) for column in own for spell in (value_field, deleted_field, removed_field))
+        return [name for name in names if name in self.fields]
+
+    def header(self, run: int) -> dict[str, Any]:
+        sheet = self.sheet
+        return {
+            "run": run,
+            "statement": sheet.split.first_statement + sheet.numbers,
+            "line": sheet.lines,
+            "version": len(sheet.table.versions) - 1,
+            "settled": False,
+        }
+
+
+def only(values: pa.Array, rows: Bools) -> pa.Array:
+    if values.null_count == len(values) or rows.all():
+        return values
+    return arrays.take(values, np.where(rows, np.arange(len(values)), -1))
+
+
+def without_empties(values: pa.Array) -> pa.Array:
+    return only(values, np.diff(numbers(values.offsets)) > 0) if pa.types.is_list(values.type) else values
+
+
+def as_batch(fields: dict[str, Any], schema: pa.Schema, size: int) -> pa.RecordBatch:
+    """Absent fields are null, and single values are repeated."""
+
+    def column(field: pa.Field) -> pa.Array:
+        value = fields.get(field.name)
+        if value is None:
+            return pa.nulls(size, field.type)
+        if isinstance(value, pa.Array | np.ndarray):
+            return (value if isinstance(value, pa.Array) else pa.array(value)).cast(field.type)
+        return pa.repeat(pa.scalar(value, field.type), size)
+
+    return pa.record_batch(list(map(column, schema)), schema)

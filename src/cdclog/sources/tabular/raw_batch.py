@@ -1,0 +1,155 @@
+"""Records of any file format, column by column, and the names that their columns may have."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from cdclog.cql import types
+from cdclog.cql.parser.lexer import excerpt
+from cdclog.cql.schema.model import Table
+from cdclog.cql.values import json_values
+from cdclog.engine import log_schema
+from cdclog.engine.columnar.arrays import Bools, Ints
+from cdclog.errors import suggestion
+from cdclog.options import RunOptions
+from cdclog.sources.bad_records import Fault, Faults
+from cdclog.sources.splits import Content, Split
+
+TABLE_FIELD = "cdc$table"
+
+Cells: TypeAlias = pa.Array | list[Any]  # Arrow values, CSV text, or nodes from `json_values.load`
+
+
+@dataclass
+class Sheet:
+    split: Split
+    table: Table
+    cells: dict[str, Cells]
+    numbers: Ints  # of the records within the split
+    lines: Ints
+    text_of: Callable[[int], bytes]
+    place_of: Callable[[int, str], tuple[int, int]]  # the line and column of a row's cell
+    given: dict[str, Bools] = field(default_factory=dict)  # for a column that only some records name
+    faults: dict[int, tuple[str, str]] = field(default_factory=dict)  # each row's first: column and cause
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def names(self, name: str) -> Bools:
+        """Which records have the column at all, even as null."""
+        return self.given.get(name, np.full(len(self), name in self.cells))
+
+    def refuse(self, rows: Bools, name: str, cause: str) -> None:
+        for row in np.flatnonzero(rows).tolist():
+            self.faults.setdefault(row, (name, cause))
+
+    def report(self, faults: Faults) -> Bools:
+        """Hands its faults over, and returns which rows have none."""
+        is_sound = np.ones(len(self), bool)
+        for row, (name, cause) in sorted(self.faults.items()):
+            statement = self.split.first_statement + int(self.numbers[row])
+            faults.add(
+                Fault(statement, self.split.source.name, *self.place_of(row, name), cause), self.text_of(row)
+            )
+            is_sound[row] = False
+        return is_sound
+
+
+def folded(name: str) -> str:
+    """A name without the differences that people and programs bring into headers."""
+    spelled_out = re.sub(r"_x([0-9A-F]{2})", lambda found: chr(int(found[1], 16)), name)  # as Iceberg's files
+    return re.sub(r"[\s_-]+", "_", spelled_out.strip().strip("\"'").strip().lower())
+
+
+def content_of(names: Iterable[str]) -> Content:
+    is_log = {log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE} & set(map(folded, names))
+    return Content.LOG if is_log else Content.ROWS
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The columns that rows of a table, or its log, may have."""
+
+    table: Table
+    content: Content
+    options: RunOptions
+
+    @cached_property
+    def known(self) -> list[str]:
+        names = [log_schema.OPERATION, log_schema.TTL, log_schema.WRITETIME, TABLE_FIELD]
+        if self.content is Content.LOG:
+            names += [
+                log_schema.STREAM_ID,
+                log_schema.TIME,
+                log_schema.SEQUENCE,
+                log_schema.END_OF_BATCH,
+                log_schema.GENERATION,
+            ]
+        elif self.options.timestamp_column:
+            names.append(self.options.timestamp_column)
+        for column in self.table.current.columns:
+            names += [column.name, *([log_schema.DELETED + column.name] * (not column.is_key))]
+            names += [log_schema.DELETED_ELEMENTS + column.name] * types.is_multi_cell(column.type)
+        return list(dict.fromkeys(names))
+
+    @cached_property
+    def default_order(self) -> list[str]:
+        """As cqlsh's COPY TO writes them: the key, then the others by name."""
+        columns = self.table.current.columns
+        if self.content is Content.ROWS:
+            return [c.name for c in columns if c.is_key] + sorted(c.name for c in columns if not c.is_key)
+        key = [log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE]
+        return key + sorted(
+            set(self.known) - {*key, log_schema.WRITETIME, log_schema.GENERATION, TABLE_FIELD}
+        )
+
+    def find(self, given: str) -> str | None:
+        for name in (given, json_values.name_of(given.strip())):
+            if name in self.known:
+                return name
+        alike = [name for name in self.known if folded(name) == folded(given)]
+        return alike[0] if len(alike) == 1 else None
+
+    def resolve(self, given: Iterable[str]) -> list[str]:
+        """Raises ValueError for a name that is unknown, or given twice."""
+        names: list[str] = []
+        for text in given:
+            if (name := self.find(text)) is None:
+                owner = f"{'the log of' if self.content is Content.LOG else 'table'} {self.table.full_name}"
+                hint = suggestion(text.strip(), self.known)
+                raise ValueError(f"{owner} has no column {excerpt(text.strip())}{hint}")
+            if name in names:
+                raise ValueError(f"column {name} is given twice")
+            names.append(name)
+        return names
+
+    def check_complete(self, names: Iterable[str]) -> list[str]:
+        """Raises ValueError if a file cannot do without a column that it lacks. Returns warnings."""
+        names, version = set(names), self.table.current
+        needed = [column.name for column in version.partition_key]
+        if self.content is Content.ROWS:
+            needed += filter(None, [self.options.timestamp_column])
+        else:
+            needed += [log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE, log_schema.OPERATION]
+            needed += [column.name for column in version.clustering_key]
+            for column in version.columns:
+                parts = {p + column.name for p in ("", log_schema.DELETED, log_schema.DELETED_ELEMENTS)} & {
+                    *self.known
+                }
+                needed += sorted(parts) if parts & names else []
+        if missing := [name for name in needed if name not in names]:
+            raise ValueError(f"the column {missing[0]} is missing")
+        if self.content is Content.ROWS:
+            return []
+        data = [column.name for column in version.columns if not column.is_key]
+        if data and not names & set(data):
+            raise ValueError("this log has only keys, and images need the values: export every column")
+        absent = [name for name in (*data, log_schema.TTL) if name not in names]
+        return [f"an export has no column {name}, which is taken as never written" for name in absent]

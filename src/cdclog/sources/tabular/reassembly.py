@@ -1,0 +1,122 @@
+"""Rows that mean something only together: those of a log's group, and the two bounds of a range.
+
+They may lie anywhere in the input. A reader joins what it has at hand, and leaves the rest loose, to be
+brought together by partition.
+"""
+
+from __future__ import annotations
+
+import hashlib
+
+import numpy as np
+import pyarrow as pa
+
+from cdclog.cql.schema.model import Table
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import Bools, numbers, present
+from cdclog.engine.mutation_keys import identified, placed
+from cdclog.engine.mutation_schema import Op, value_field, writes_schema
+from cdclog.engine.reconcile.batch import position_keys
+from cdclog.sources.tabular.mutation_builder import BOUNDS, as_batch, only
+
+IS_LAST = "is_last"  # of its group; null if the export does not say
+FILE = "file"  # a number that the rows of one file share
+
+_STARTS = (Op.START_INCLUSIVE, Op.START_EXCLUSIVE)
+
+
+def loose_schema(table: Table) -> pa.Schema:
+    return pa.schema([*writes_schema(table), (IS_LAST, pa.bool_()), (FILE, pa.int64())])
+
+
+def of_file(table: Table, bounds: pa.RecordBatch, source: str) -> pa.RecordBatch:
+    fields = dict(zip(bounds.schema.names, bounds.columns, strict=True))
+    fields |= {
+        "start": bounds["time"],
+        FILE: int.from_bytes(hashlib.blake2b(ascii(source).encode(), digest_size=7).digest()),
+    }
+    return placed(table, as_batch(fields, loose_schema(table), len(bounds)))
+
+
+def joined(table: Table, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+    """Takes all the loose rows of some partitions and times. Returns writes, and rows that must wait."""
+    is_from_log = present(rows["stream_id"])
+    groups, rest = whole_groups(table, rows.filter(is_from_log), is_all=True)
+    return pa.concat_batches([groups, _paired_bounds(table, rows.filter(~is_from_log))]), rest
+
+
+def whole_groups(table: Table, rows: pa.RecordBatch, is_all: bool) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+    """A log's rows as writes, and those that are still loose. `is_all` says that no more are to be had."""
+    token, time, tiebreak, sequence = (
+        numbers(rows[name]) for name in ("token", "time", "tiebreak", "ordinal")
+    )
+    run, statement = numbers(rows["run"]), numbers(rows["statement"])
+    is_new = arrays.run_starts(token, time, tiebreak)
+    group = arrays.dense_rank(token[is_new], time[is_new], tiebreak[is_new])[np.cumsum(is_new) - 1]
+
+    # Where exports overlap, the n-th copies of a group's rows make its n-th delivery.
+    order = arrays.order_by(group << 30 | sequence, run << 36 | statement)
+    places = np.arange(len(rows))
+    firsts = np.maximum.accumulate(places * arrays.run_starts(group[order], sequence[order]))
+    copy = arrays.scattered(len(rows), order, places - firsts)
+    delivery = arrays.dense_rank(group << 30 | copy) if copy.any() else group
+    count = arrays.count_of(delivery)
+
+    top = arrays.highest(count, delivery, sequence)
+    is_last = np.asarray(rows[IS_LAST].fill_null(is_all)) & (sequence == top[delivery])
+    is_whole = (np.bincount(delivery, minlength=count) == top + 1) & arrays.marked(count, delivery[is_last])
+    is_whole = is_whole[delivery]
+    is_loose = ~arrays.marked(len(rows), group[is_whole])[group] & (copy == 0)
+
+    # A delivery takes its place in the input from one row of the latest run.
+    standing = run << 36 | (2**36 - 1 - statement)
+    leaders = np.flatnonzero(standing == arrays.highest(count, delivery, standing)[delivery])
+    leader = arrays.scattered(count, delivery[leaders], leaders)[delivery]
+    deltas = np.flatnonzero(is_whole & ~np.isin(numbers(rows["op"]), (Op.PRE_IMAGE, Op.POST_IMAGE)))
+    deltas = deltas[arrays.order_by(statement[leader[deltas]], sequence[deltas])]
+    shared = {
+        name: rows[name].take(leader[deltas]) for name in ("run", "statement", "line", "version", "epoch")
+    }
+    writes = _with(table, rows.select(writes_schema(table).names).take(deltas), **shared)
+    return _with_both_bounds(table, writes), rows.filter(is_loose)
+
+
+def _paired_bounds(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """In a file of rows, a start and the next end of its partition and timestamp are one range."""
+    partition = numbers(rows["partition"].dictionary_encode().indices)
+    keys = (partition, numbers(rows["time"]), numbers(rows[FILE]))
+    order = arrays.order_by(*keys, numbers(rows["statement"]))
+    rows, is_start = rows.take(order), np.isin(numbers(rows["op"]), _STARTS)[order]
+    closes = ~is_start & np.roll(is_start, 1) & ~arrays.run_starts(*(key[order] for key in keys))
+    leader = np.arange(len(rows)) - closes
+    shared = {name: rows[name].take(leader) for name in ("statement", "line")}
+    return identified(table, _with_both_bounds(table, _with(table, rows, **shared, ordinal=closes)))
+
+
+def _with(table: Table, rows: pa.RecordBatch, **changes: object) -> pa.RecordBatch:
+    fields = dict(zip(rows.schema.names, rows.columns, strict=True))
+    return as_batch(fields | changes, writes_schema(table), len(rows))
+
+
+def _with_both_bounds(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Gives a lone bound its open side, and drops ranges that hold nothing. Statements must be in order."""
+    op = numbers(rows["op"])
+    if not (is_bound := np.isin(op, BOUNDS)).any():
+        return rows
+    is_start = np.isin(op, _STARTS)
+    closes = is_bound & ~is_start & np.roll(is_start, 1) & ~arrays.run_starts(numbers(rows["statement"]))
+    is_lone = is_bound & ~closes & ~np.roll(closes, -1)
+
+    source, nth = arrays.expand(1 + is_lone)
+    is_added = is_lone[source] & (nth == is_start[source])
+    rows = rows.take(source)
+    op = np.where(is_added, np.where(nth, Op.END_INCLUSIVE, Op.START_INCLUSIVE), op[source])
+    key = {value_field(c): only(rows[value_field(c)], ~is_added) for c in table.current.clustering_key}
+    rows = _with(table, rows, **key, op=op, ordinal=2 * numbers(rows["ordinal"]) + nth)
+    return rows.filter(~_in_empty_range(table, rows))
+
+
+def _in_empty_range(table: Table, rows: pa.RecordBatch) -> Bools:
+    bounds = np.flatnonzero(np.isin(numbers(rows["op"]), BOUNDS))
+    rank = arrays.rank_of(position_keys(table, rows.take(bounds)))
+    return arrays.marked(len(rows), bounds[np.repeat(rank[0::2] >= rank[1::2], 2)])

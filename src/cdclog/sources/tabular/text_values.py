@@ -1,0 +1,189 @@
+"""Values as exports and spreadsheets write them. What has more than one reading raises ValueError."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from cdclog.cql.parser.lexer import excerpt
+from cdclog.cql.types import INTEGER_BYTES, CqlType, Native, Value
+from cdclog.cql.values import json_values, temporal
+from cdclog.cql.values.scalars import parse_scalar
+from cdclog.sources.formats.cqlsh import read_literal
+
+SUB_MILLISECOND = "some timestamps were finer than CQL's milliseconds, and were rounded down"
+
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
+    ("false", "f", "no", "n", "0"), False
+)
+_MONTH_NAMES = ["january", "february", "march", "april", "may", "june"]
+_MONTH_NAMES += ["july", "august", "september", "october", "november", "december"]
+_MONTHS = {name[:size]: number for number, name in enumerate(_MONTH_NAMES, 1) for size in (3, 4, None)}
+_DATES = [
+    re.compile(pattern + r"(?:(?:,? |t)(?P<rest>.*))?", re.ASCII | re.IGNORECASE)
+    for pattern in (
+        r"(?P<y>\d{4})[/.](?P<m>\d\d?)[/.](?P<d>\d\d?)",
+        r"(?P<y>[+-]?\d{4,9}|\d{1,3}(?=-\d\d-\d\d .*[+-]\d{4}$))-(?P<m>\d\d?)-(?P<d>\d\d?)",
+        r"(?P<either>\d\d?)[/.-](?P<other>\d\d?)[/.-](?P<y>\d{4})",
+        r"(?:[a-z]+, )?(?P<d>\d\d?)[ -](?P<m>[a-z]+)\.?[ -](?P<y>\d{4})",
+        r"(?:[a-z]+, )?(?P<m>[a-z]+)\.? (?P<d>\d\d?),? (?P<y>\d{4})",
+    )
+]
+_CLOCK = re.compile(r"(\d\d?)(:\d\d)(:\d\d(?:\.\d+)?)? ?([ap]m\b)?(.*)", re.ASCII | re.IGNORECASE)
+_DAYS_OF_COMMON_YEARS = range(temporal.parse_date("0001-01-01"), temporal.parse_date("9999-12-31") + 1)
+
+
+@dataclass
+class Spelling:
+    is_cqlsh: bool = False
+    base64: bool = False
+    null: str | None = None
+    notes: set[str] = field(default_factory=set)
+
+    def from_text(self, text: str, type_: CqlType) -> Value:
+        """A CSV cell, or a string in a typed file."""
+        if isinstance(type_, Native):
+            return self.from_node(text, type_)
+        if not (text := text.strip()):
+            return None
+        try:
+            node = json_values.load(text)
+        except ValueError:
+            return read_literal(text, type_, self.scalar, self.null)
+        try:
+            return self.from_node(node, type_)
+        except ValueError:
+            if text == "{}":  # which is also the empty set
+                return read_literal(text, type_, self.scalar, self.null)
+            raise
+
+    def from_node(self, node: Any, type_: CqlType) -> Value:
+        """A JSON value. A blank string is null, except as text or a blob."""
+        if isinstance(node, str) and not node.strip() and str(type_) not in ("text", "ascii", "blob"):
+            return None
+        return json_values.from_json(node, type_, self.scalar)
+
+    def scalar(self, name: str, text: str) -> Value:
+        if name in ("text", "ascii"):
+            return parse_scalar(name, text)
+        text = text.strip()
+        if name in INTEGER_BYTES or name == "varint":
+            return parse_scalar(name, without_point(text))
+        readers: dict[str, Callable[[str], Value]] = {
+            "boolean": _boolean,
+            "blob": self._blob,
+            "timestamp": self._timestamp,
+            "date": self._date,
+            "time": _time,
+            "duration": _duration,
+        }
+        if name in readers:
+            return readers[name](text)
+        if name in ("float", "double", "decimal") and "," in text:
+            raise ValueError("write it with a decimal point, and no separator of thousands")
+        return parse_scalar(name, re.sub(r"(?i)^([+-]?)inf$", r"\1infinity", text))
+
+    def _blob(self, text: str) -> Value:
+        is_hex = re.fullmatch(r"(?:0x)?[0-9a-f]*", text, re.IGNORECASE)
+        if text and is_hex and not self.base64:
+            return parse_scalar("blob", text)
+        try:
+            return base64.b64decode(text, validate=True)
+        except (binascii.Error, ValueError):
+            raise ValueError("write it in Base64" if self.base64 else "write 0x and hex digits") from None
+
+    def _timestamp(self, text: str) -> Value:
+        if re.fullmatch(r"[+-]?\d+", text, re.ASCII):
+            return parse_scalar("timestamp", text)
+        millis, rest = divmod(micros_of(text), 1000)
+        if rest:
+            self.notes.add(SUB_MILLISECOND)
+        return parse_scalar("timestamp", str(millis))
+
+    def _date(self, text: str) -> Value:
+        # The driver behind cqlsh counts days where Python's dates give out.
+        if (
+            self.is_cqlsh
+            and re.fullmatch(r"-?\d{6,10}", text, re.ASCII)
+            and int(text) not in _DAYS_OF_COMMON_YEARS
+        ):
+            return parse_scalar("date", str(int(text) + 2**31))
+        day, rest = _split_date(text)
+        if not re.fullmatch(r"(0?0:00(:00(\.0*)?)?)?", rest):
+            raise ValueError("a date has no time of day")
+        return parse_scalar("date", day)
+
+
+def without_point(number: str) -> str:
+    """A spreadsheet writes 5 as 5.0. From 2^53 on, it may have lost digits, so the point stays as a fault."""
+    found = re.fullmatch(r"([+-]?\d{1,16})\.0+", number, re.ASCII)
+    return found[1] if found and abs(int(found[1])) < 2**53 else number
+
+
+def micros_of(text: str) -> int:
+    day, rest = _split_date(text)
+    return temporal.parse_micros(f"{day} {_on_24_hours(rest)}".strip())
+
+
+def _split_date(text: str) -> tuple[str, str]:
+    """The date in ISO form, and what follows it."""
+    if not (found := next(filter(None, (form.fullmatch(text) for form in _DATES)), None)):
+        raise ValueError("write it like 2026-03-01, with four digits for the year")
+    parts = found.groupdict()
+    if "either" in parts:
+        month, day = sorted((int(parts["either"]), int(parts["other"])))
+        if month != day and day <= 12:
+            names = [_MONTH_NAMES[number - 1].title() for number in (month, day)]
+            raise ValueError(
+                f"it is ambiguous, as the month could be {' or '.join(names)}: write the year first"
+            )
+    else:
+        month, day = (
+            int(parts["m"]) if parts["m"].isdigit() else _MONTHS.get(parts["m"].lower(), 0),
+            int(parts["d"]),
+        )
+    return f"{parts['y']:0>4}-{month}-{day}", parts["rest"] or ""
+
+
+def _on_24_hours(text: str) -> str:
+    if not (found := _CLOCK.fullmatch(text)):
+        return text
+    hours, minutes, seconds, half, zone = found.groups()
+    if half and not 1 <= int(hours) <= 12:
+        raise ValueError("there is no such time of day")
+    if half:
+        hours = str(int(hours) % 12 + 12 * (half.lower() == "pm"))
+    return f"{hours}{minutes}{seconds or ':00'}{zone}"
+
+
+def _time(text: str) -> Value:
+    return parse_scalar("time", _on_24_hours(text))
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
+        raise ValueError("write true or false")
+    return _BOOLEANS[text.lower()]
+
+
+def _duration(text: str) -> Value:
+    """ScyllaDB's cqlsh divides where it should floor: each amount's fraction repeats the smaller units."""
+    if re.fullmatch(r"-?(\d+\.\d+[a-z]+)+", text, re.ASCII) and re.search(r"\.0[a-z]+$", text):
+        return temporal.parse_garbled_duration(text)
+    return parse_scalar("duration", text)
+
+
+def unescaped(text: str) -> str:
+    """Undo cqlsh's formatter, which doubles backslashes and spells out control characters."""
+
+    def character(found: re.Match[str]) -> str:
+        if not found[1]:
+            cause = f"cqlsh does not write {excerpt(text[found.start() :][:2])}"
+            raise ValueError(f"{cause}: give --format csv, cqlsh-py39 or dsbulk")
+        return {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}.get(found[1]) or chr(int(found[1][1:], 16))
+
+    return re.sub(r"\\([nrt\\]|x[0-9a-f]{2})?", character, text)

@@ -1,0 +1,46 @@
+"""Which warehouse a storage belongs to. Storage inside the warehouse folder needs no mark."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from cdclog import serde
+from cdclog.errors import InputError
+from cdclog.filesystem import exists, filesystem, flush, names_in, written_whole
+
+_MARKER = "cdclog-warehouse.json"
+
+
+@dataclass(frozen=True)
+class Identity:
+    id: str
+    root: str  # the warehouse folder
+
+
+def owner(storage: str) -> Identity | None:
+    if not exists(location := f"{storage}/{_MARKER}"):
+        return None
+    system, path = filesystem(location)
+    with system.open_input_stream(path) as file:
+        try:
+            return serde.loads(Identity, file.read())
+        except ValidationError:
+            raise InputError(f"{location} is damaged: delete it, and `cdclog run` writes it again") from None
+
+
+def claim(storage: str, identity: Identity) -> None:
+    with written_whole(marker := f"{storage}/{_MARKER}") as file:
+        file.write(serde.dumps(identity))
+    flush(marker)
+
+
+def require_unused(storage: str) -> None:
+    """A new warehouse would know nothing of what is there, and log every input again."""
+    if (found := owner(storage)) or names_in(f"{storage}/tables"):
+        whose = f"the warehouse {found.root}" if found else "another warehouse"
+        raise InputError(
+            f"the storage {storage} belongs to {whose}, whose cdclog.db is not here: mount its folder, or "
+            "restore it from a backup and run `cdclog relocate`. A new warehouse needs empty storage"
+        )

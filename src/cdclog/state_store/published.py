@@ -1,0 +1,103 @@
+"""What a warehouse has published. It is stored as JSON, so these field names are part of the format."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from cdclog.cql.schema.model import Schema, Table
+from cdclog.filesystem import from_spark
+from cdclog.times import BEGINNING
+
+Span = tuple[int, int]  # the first and the last timestamp
+
+
+@dataclass(frozen=True)
+class Pin:
+    """An Iceberg table as it stood when it was last published."""
+
+    identifier: str
+    metadata: str
+    rows: int
+    schema: str  # Iceberg's JSON
+    last_column_id: int
+    snapshot: int | None = None  # format 1 left it to be read from the metadata
+
+    @property
+    def location(self) -> str:
+        """The table's folder."""
+        return from_spark(self.metadata.rsplit("/", 2)[0])
+
+    @property
+    def folder(self) -> str:
+        """The same, relative to the storage."""
+        return "/".join(self.metadata.split("/")[-5:-2])
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The groups of a real log that an export has cut short."""
+
+    folder: str
+    groups: int
+    oldest: int
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a table's writes have come from."""
+
+    from_log: bool = False  # a real log, with streams of its own
+    from_others: bool = False  # statements or rows that are logged
+    snapshot_until: int | None = None  # the latest timestamp in a snapshot
+
+    def __or__(self, other: Provenance) -> Provenance:
+        ends = [end for end in (self.snapshot_until, other.snapshot_until) if end is not None]
+        return Provenance(
+            self.from_log or other.from_log, self.from_others or other.from_others, max(ends, default=None)
+        )
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What the warehouse holds of one CQL table."""
+
+    writes: Pin | None = None
+    log: Pin | None = None
+    spans: dict[int, Span] = field(default_factory=dict)  # around the logged writes, by generation
+    watermark: int = BEGINNING  # the latest logged timestamp that was plausible
+    future: Span | None = None  # around the logged writes that were implausibly far ahead
+    restate_from: int | None = None  # the next run computes the log again from this time on
+    horizon: int = BEGINNING  # no partition's history has been folded past this time
+    folded_run: int = 0  # nor any write of a later run
+    folded_epoch: int = 0  # nor has anything been removed for a TRUNCATE that ended this epoch or a later one
+    truncated_until: int = BEGINNING  # the latest write so removed
+    needs_upkeep: bool = False
+    in_upkeep: bool = False  # `expire` may have added snapshots that it did not live to publish
+    provenance: Provenance = Provenance()
+    waiting: Waiting | None = None
+
+    @property
+    def pins(self) -> list[Pin]:
+        return [pin for pin in (self.writes, self.log) if pin]
+
+
+@dataclass(frozen=True)
+class Published:
+    schema: Schema = field(default_factory=Schema)
+    tables: dict[int, Stored] = field(default_factory=dict)
+    retired: tuple[str, ...] = ()  # the Iceberg tables of dropped CQL tables, kept until `expire`
+    clock: int = 0  # later than any timestamp given to a statement that had none
+
+    @property
+    def pins(self) -> list[Pin]:
+        return [pin for stored in self.tables.values() for pin in stored.pins]
+
+    @property
+    def awaits_restatement(self) -> bool:
+        return any(stored.restate_from is not None for stored in self.tables.values())
+
+    def stored(self, table: Table) -> Stored:
+        return self.tables.get(table.id, Stored())
+
+    def with_stored(self, table: Table, stored: Stored) -> Published:
+        return replace(self, tables={**self.tables, table.id: stored})

@@ -1,9 +1,0 @@
-import pytest
-
-from tests.inputs.fuzz import SAMPLES, is_refused
-
-
-@pytest.mark.parametrize("parser", SAMPLES)
-def test_mangled_files_raise_nothing_but_our_own_error(parser):
-    cases = [case for case in range(400) if case % 40 < 8]
-    assert 0 < sum(is_refused(parser, case) for case in cases) < len(cases)

@@ -1,0 +1,54 @@
+"""`cdclog airflow -- dags test`, for real, with no set-up."""
+
+import json
+
+import pytest
+
+import cdclog as library
+from cdclog.cli import demo_data
+from tests.support.installed import TABLE, airflow_rows, cdclog, dags_test, last_task_states
+
+pytestmark = pytest.mark.spark
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Shared, so that Airflow's database is made once."""
+    return tmp_path_factory.mktemp("dags-test")
+
+
+def test_the_dag_and_a_single_process_publish_the_same_log_for_the_demo(folder):
+    schema, writes = (str(path.relative_to(folder)) for path in demo_data.write_shop(folder / "shop"))
+    for warehouse in ("warehouse", "by-hand"):
+        library.add_generation(demo_data.NODE_JOINS, nodes=4, warehouse=folder / warehouse)
+
+    dags_test(folder, {"inputs": [writes], "schema": schema})
+    library.run(folder / writes, schema=folder / schema, warehouse=folder / "by-hand")
+
+    log = cdclog(folder, "show", "--format", "jsonl").splitlines()
+    assert len(log) > 1000
+    assert log == cdclog(folder, "show", "--format", "jsonl", "--warehouse", "by-hand").splitlines()
+
+    labels = [g.label for g in library.list_generations(warehouse=folder / "warehouse")]
+    mapped = [(f"generation.{stage}", label) for stage in ("emit", "check") for label in labels]
+    assert len(mapped) == 4
+    assert last_task_states(folder) == {
+        "recover": ("skipped", 1),
+        **dict.fromkeys(["plan", "ingest", "generations", *mapped, "publish", "report"], ("success", 1)),
+    }
+
+    sql = "SELECT asset.uri, asset_event.extra FROM asset_event JOIN asset ON asset.id = asset_id"
+    announced = {uri: json.loads(extra)["new_rows"] for uri, extra in airflow_rows(folder, sql)}
+    tables = [json.loads(line)["cdc$table"] for line in log]
+    assert announced == {f"cdclog://cdc_pipeline/{table}": tables.count(table) for table in set(tables)}
+
+
+def test_bad_input_fails_the_dag_run_at_once_and_leaves_a_report(folder):
+    (folder / "bad.cql").write_text(TABLE + "INSERT INTO ks.t (pk, w) VALUES (1, 'a');\n")
+
+    dags_test(folder, {"inputs": ["bad.cql"]}, code=1)
+
+    states = last_task_states(folder)
+    assert (states["ingest"], states["report"]) == (("failed", 1), ("success", 1))
+    assert states["publish"][0] == "upstream_failed"
+    assert any("bad.cql:2" in page.read_text() for page in (folder / "warehouse" / "reports").glob("run-*"))

@@ -1,0 +1,154 @@
+"""A session that answers cdclog's queries from lists, and a warehouse that follows it with no Spark."""
+
+import re
+import struct
+import uuid
+from dataclasses import dataclass, field
+
+from cassandra import cqltypes
+
+from cdclog.config import Settings
+from cdclog.options import RunOptions
+from cdclog.pipeline.plan import NothingNew, plan, split_schemas
+from cdclog.sources.scylla.config import ClusterSettings
+from cdclog.sources.scylla.session import Page
+from cdclog.sources.split_reader import Reader
+from cdclog.state_store.published import Published
+from cdclog.state_store.source_offsets import Ledger
+from cdclog.state_store.store import Warehouse
+from tests.support.ring import Ring, timeuuid
+
+SECOND, DAY = 1_000_000, 86_400_000_000
+NOON = 1_772_452_800 * SECOND
+ADDRESS = "scylla://127.0.0.1:9042/ks.t"
+_STREAMS = cqltypes.SetType.apply_parameters([cqltypes.BytesType])
+
+
+def integer(number, code="i"):
+    return struct.pack(f">{code}", number)
+
+
+@dataclass
+class FakeCluster:
+    now: int = NOON
+    columns: str = "pk int PRIMARY KEY, v text"
+    types: tuple = ()
+    cdc: str = "'enabled': 'true', 'ttl': '86400'"
+    log_id: uuid.UUID = field(default_factory=uuid.uuid4)
+    rings: list = field(default_factory=lambda: [Ring((NOON - 400 * DAY) // 1000)])
+    log: list = field(default_factory=list)  # of (micros, cells)
+    base: list = field(default_factory=list)  # of (token, cells by selector)
+    faults: list = field(default_factory=list)  # raised in turn by reads of the log; None lets one through
+    requests: list = field(default_factory=list)
+    page_size: int = 2
+    seconds_a_read: int = 0
+    nodes: int = 1
+    sessions: int = 0
+
+    def write(self, micros, pk, *texts):
+        """A group of inserts."""
+        ring = [ring for ring in self.rings if ring.start * 1000 <= micros][-1]
+        for number, text in enumerate(texts):
+            cells = {
+                "cdc$stream_id": ring.stream(pk),
+                "cdc$time": timeuuid(micros, pk).bytes,
+                "cdc$batch_seq_no": integer(number),
+                "cdc$end_of_batch": b"\1" if number == len(texts) - 1 else None,
+                "cdc$operation": b"\2",
+                "pk": integer(pk),
+                "ck": integer(number),
+                "v": text if isinstance(text, bytes) else text.encode(),
+            }
+            self.log.append((micros, cells))
+
+    def open(self, settings):
+        self.sessions += 1
+        return self
+
+    def close(self):
+        pass
+
+    def fetch(self, request, position):
+        self.requests.append(request)
+        rows, first = self._rows(request.cql, request.values), int(position or 0)
+        end = first + self.page_size
+        return Page(rows[first:end], str(end).encode() if end < len(rows) else None)
+
+    def log_requests(self):
+        return [request for request in self.requests if "_scylla_cdc_log" in request.cql]
+
+    def _rows(self, cql, values):
+        if cql == 'DESCRIBE KEYSPACE "ks"':
+            return self._described()
+        selected, table = re.match(r"SELECT (.*) FROM (\S+)", cql).groups()
+        names, tablets = selected.replace('"', "").split(", "), [r for r in self.rings if r.is_tablets]
+        match table:
+            case "system.local":
+                return [[timeuuid(self.now, 0).bytes]]
+            case "system_schema.tables":
+                tables = [[b"t", bytes(16)], [b"t_scylla_cdc_log", self.log_id.bytes]]
+                return tables if values == ["ks"] else []
+            case "system.cdc_timestamps":
+                return [[integer(ring.start, "q")] for ring in reversed(tablets)]
+            case "system.cdc_streams":
+                return [ids for ring in tablets if ring.start == values[2] for ids in ring.ranges().values()]
+            case "system_distributed.cdc_generation_timestamps":
+                return [[integer(ring.start, "q")] for ring in reversed(self.rings)]
+            case "system_distributed.cdc_streams_descriptions_v2":
+                [ranges] = (ring.ranges() for ring in self.rings if ring.start == values[0])
+                return [
+                    [integer(end, "q"), _STREAMS.serialize(sorted(ids), 4)] for end, ids in ranges.items()
+                ]
+            case '"ks"."t"':
+                rows = (cells for token, cells in self.base if values[0] < token <= values[1])
+            case '"ks"."t_scylla_cdc_log"':
+                rows = self._logged(*values)
+        return [[cells.get(name) for name in names] for cells in rows]
+
+    def _logged(self, streams, begin, end):
+        self.now += self.seconds_a_read * SECOND
+        if self.faults and (fault := self.faults.pop(0)):
+            raise fault
+        in_time = [cells for micros, cells in self.log if begin * 1000 <= micros < end * 1000]
+        return [cells for stream in streams for cells in in_time if cells["cdc$stream_id"] == stream]
+
+    def _described(self):
+        rows = [
+            ("keyspace", "ks", "CREATE KEYSPACE ks WITH replication = {} AND tablets = {'enabled': false};"),
+            *(("type", "u", f"CREATE TYPE ks.{type_};") for type_ in self.types),
+            ("table", "other", "CREATE TABLE ks.other (pk type_of_the_future PRIMARY KEY);"),
+            ("table", "t", f"CREATE TABLE ks.t ({self.columns}) WITH cdc = {{{self.cdc}}};"),
+            ("table", "t_scylla_cdc_log", "ALTER TABLE ks.t_scylla_cdc_log WITH comment = 'CDC log';"),
+        ]
+        return [[b"ks", *(cell.encode() for cell in row)] for row in rows]
+
+
+class Follower:
+    def __init__(self, folder):
+        self.folder, self.settings = folder, Settings(warehouse=folder / "warehouse")
+
+    def open(self):
+        return Warehouse(self.settings, create=True)
+
+    def pull(self, given=ADDRESS, commits=True, **options):
+        """The texts in column v of the writes that a run would stage, or None if there is no run."""
+        with self.open() as warehouse:
+            run = plan(warehouse, [given], None, RunOptions(**options))
+            if isinstance(run, NothingNew):
+                return None
+            planned, schemas = run.plan, split_schemas(run.base.schema, run.plan)
+            reader = Reader(
+                planned.schema, schemas, run.id, planned.options, cluster=ClusterSettings.of(self.settings)
+            )
+            self.pieces, self.table = list(reader.read(planned.splits)), planned.schema.tables.get("ks.t")
+            reader.faults.check()
+            if commits:
+                warehouse.publish(Published(planned.schema))
+                Ledger(warehouse).record_progress(planned.progress)
+        column = self.table and self.table.current.by_name.get("v")
+        cells = (piece.rows[f"value_{column.id}"].to_pylist() for piece in self.pieces)
+        return sorted(text for texts in cells for text in texts if text is not None) if column else []
+
+    def apply(self, cql):
+        (file := self.folder / "change.cql").write_text(cql)
+        self.pull(str(file))

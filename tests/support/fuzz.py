@@ -1,0 +1,148 @@
+"""Mangles valid files, which must then be read or refused with our own error, and quickly.
+
+python -m tests.support.fuzz PARSER [SECONDS]
+"""
+
+import itertools
+import json
+import logging
+import re
+import sys
+import tempfile
+import time
+import traceback
+from functools import cache
+from pathlib import Path
+from random import Random
+
+from cdclog import InputError
+from cdclog.sources.scylla.generation_import import read_generations
+from tests.support import exports
+from tests.support.model import random_scenario
+from tests.support.reading import read
+from tests.support.scripts import in_bulk
+from tests.unit.cql.test_described_schemas import SCYLLA
+from tests.unit.pipeline import test_generations
+from tests.unit.sources.test_enrich import random_logs
+
+LONGEST_SECONDS = 10
+SEEDS = 40
+ODDITIES = [
+    *(bytes([byte]) for byte in b"\"'\\,;:{}[]()-+.=?$ \t\r\n\0\x1a\xff\xc3"),
+    *(
+        b"null",
+        b"NaN",
+        b"1e999",
+        b"9" * 30,
+        b"-0",
+        b"0x",
+        b"\\u0000",
+        b"\\ud800",
+        b"\xef\xbb\xbf",
+        b"/*",
+        b"$$",
+    ),
+    *(b"[" * 500, b"{" * 500, b"(" * 500, b'{"a":' * 500, b"9" * 5000, b'""', b"''", "٣²".encode()),
+]
+
+
+def _of_log(*writers):
+    def sample(seed):
+        schema, (columns, rows), _ = random_logs(seed)
+        rows = [row for row in rows if all(exports.cqlsh_holds(row[n], t) for n, t in columns.items())][:6]
+        if seed % 3 == 0:  # the same values, as rows of the table
+            columns = {
+                name: type_ for name, type_ in columns.items() if not re.match(r"cdc\$[stbe][tian]", name)
+            }
+            rows = [{name: row[name] for name in columns} for row in rows if 0 < row["cdc$operation"] < 5]
+        return schema, writers[seed // 3 % len(writers)](columns, rows)
+
+    return sample
+
+
+def _cql(seed):
+    lines = random_scenario(seed).cql.splitlines(keepends=True)
+    return "", (SCYLLA if seed % 10 == 9 else "".join(lines[:16])).encode()
+
+
+def _json(seed):
+    if seed % 4:
+        return _of_log(exports.select_json, exports.dsbulk_json)(seed)
+    records = [
+        {
+            "cql": "UPDATE t USING TTL ? SET m = m + ? WHERE k IN ?",
+            "values": [5, {"1": "2026-03-01"}, [1, 2]],
+        },
+        {"cql": "INSERT INTO ks.t (k, l) VALUES (:k, :l)", "values": {"k": 1, "l": [1.5]}, "timestamp": 7},
+    ]
+    text = "".join(json.dumps(record | {"keyspace": "ks"}) + "\n" for record in records)
+    return "CREATE TABLE ks.t (k int PRIMARY KEY, m map<int, date>, l list<float>);", text.encode()
+
+
+def _generations(seed):
+    exporters = (test_generations.cqlsh, test_generations.dsbulk)
+    texts = exporters[seed % 2](test_generations.ring()[:1], seed % 4 > 1)
+    return None, "\n".join(texts).encode()
+
+
+def _cqlsh_with_header(columns, rows):
+    return exports.cqlsh(columns, rows, header=True)
+
+
+SAMPLES = {
+    "cql": cache(_cql),
+    "csv": cache(_of_log(_cqlsh_with_header, exports.dsbulk_csv, exports.cqlsh)),
+    "json": cache(_json),
+    "generations": cache(_generations),
+}
+
+
+def mangled(text, rng):
+    pieces = re.findall(rb"\w+|\W", text) or [b""]
+    for _ in range(rng.choice([1, 1, 2, 5])):
+        at = rng.randrange(len(pieces) + 1)
+        others = rng.choices(rng.choice([pieces or ODDITIES, ODDITIES]), k=rng.randint(0, 2))
+        pieces[at : at + rng.randint(0, 3)] = others
+    text = b"".join(pieces)
+    return text[: rng.randrange(len(text) + 1)] if rng.random() < 0.05 else text
+
+
+def is_refused(parser, case):
+    """Raises what the parser, or the engine behind it, should not."""
+    rng = Random(case)
+    schema, text = SAMPLES[parser](case % SEEDS)
+    text = mangled(text, rng)
+    try:
+        if parser == "generations":
+            with tempfile.NamedTemporaryFile() as file:
+                Path(file.name).write_bytes(text)
+                read_generations([file.name], 12)
+            return False
+        with in_bulk(rng.random() < 0.5):
+            reading = read(schema, {f"input.{parser}": text}, on_error=rng.choice(["fail", "quarantine"]))
+        for name in reading.script.writes:
+            reading.state(name)
+    except InputError:
+        return True
+    return bool(reading.rejects)
+
+
+def main(parser, seconds="600"):
+    """Runs for so many seconds of processor time."""
+    logging.disable()
+    refused, failures, slowest = 0, {}, 0
+    for case in itertools.count():
+        if (started := time.process_time()) > int(seconds):
+            break
+        try:
+            refused += is_refused(parser, case)
+        except Exception as error:
+            if failures.setdefault(traceback.extract_tb(error.__traceback__)[-1][:2], case) == case:
+                print(f"case {case}: {traceback.format_exc(-3)}", flush=True)
+        slowest = max(slowest, time.process_time() - started)
+    print(f"{parser}: {case:,} cases, {refused:,} refused, {len(failures)} crashes, slowest {slowest:.2f} s")
+    return bool(failures) or slowest > LONGEST_SECONDS
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,210 @@
+"""The tasks, one at a time. Airflow's real hook calls a stand-in for spark-submit, so no JVM starts."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+
+import cdclog
+from cdclog.airflow import maintenance_dag, pipeline_dag
+from cdclog.execution import spark_launch
+from cdclog.sources.scylla import client
+from tests.support.fake_cluster import FakeCluster
+from tests.support.installed import TABLE, insert
+
+# What follows --deploy-mode client is the application with its arguments.
+RUN_THE_APPLICATION = f'while [ "$1" != client ]; do shift; done; shift; exec {sys.executable} "$@"'
+RECORD_A_FAILED_CHECK = """
+from cdclog.api import open_warehouse
+from cdclog.errors import QualityError
+from cdclog.store.runs import Runs
+with open_warehouse(None, None) as warehouse:
+    Runs(warehouse).fail(1, QualityError("a rule is broken"))
+raise SystemExit(1)
+"""
+GOOD_INPUT = TABLE + insert(1, "a")
+GENERATION = {"run": 1, "id": 1, "label": "the first"}
+
+
+@pytest.fixture(autouse=True)
+def spark_submit(configure, tmp_path, monkeypatch):
+    """Sets what spark-submit does, after it has written its arguments to the file `command-line`."""
+    monkeypatch.setattr(spark_launch, "check_java", lambda: None)
+    monkeypatch.setenv("AIRFLOW_CONN_SPARK_DEFAULT", '{"conn_type": "spark", "host": "local[1]"}')
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    program = tmp_path / "spark-submit"
+
+    def does(script):
+        program.write_text(f'#!/bin/sh\necho "$@" > command-line\n{script}\n')
+        program.chmod(0o700)
+
+    does("exit 0")
+    return does
+
+
+@pytest.fixture
+def errors(airflow_imported):
+    from airflow.sdk import exceptions
+
+    return exceptions
+
+
+class DagRun:
+    """Hands a task what Airflow would: the form's values, and the XComs of earlier tasks."""
+
+    def __init__(self, **conf):
+        self.dag, xcoms = pipeline_dag(), {}
+        instance = Mock(xcom_push=xcoms.__setitem__, xcom_pull=lambda task_ids, key: xcoms.get(key))
+        self.context = {"params": self.dag.params.dump() | conf, "ti": instance, "run_id": "by-hand"}
+
+    def execute(self, task_id, **rendered):
+        task = self.dag.get_task(task_id)
+        for name, value in rendered.items():
+            setattr(task, name, value)
+        return task.execute(self.context)
+
+
+def planned(cql=GOOD_INPUT):
+    Path("writes.cql").write_text(cql)
+    run = DagRun(inputs=["writes.cql"])
+    assert run.execute("plan") == 1
+    return run
+
+
+def test_with_nothing_new_the_tasks_skip_and_submit_nothing(errors):
+    Path("landing").mkdir()
+    run = DagRun(inputs=["landing"])
+    for task_id in ("recover", "plan", "report"):
+        with pytest.raises(errors.AirflowSkipException):
+            run.execute(task_id)
+    assert not Path("command-line").exists()
+
+
+@pytest.mark.parametrize("task_id", ["plan", "ingest", "generations", "generation.emit", "publish", "expire"])
+def test_a_worker_without_the_warehouse_does_not_start_one(errors, task_id):
+    run = DagRun(inputs=["landing"])
+    run.context["dag_run"] = Mock(dag_id=run.dag.dag_id)
+    run.context["ti"].get_dr_count = lambda dag_id, states: int(states == ["success"])
+    with pytest.raises(errors.AirflowSkipException):
+        run.execute("recover")
+    run.dag = maintenance_dag() if task_id == "expire" else run.dag
+    with pytest.raises(cdclog.PlatformError, match="this worker has no warehouse"):
+        run.execute(task_id)
+    assert not Path("warehouse").exists()
+
+
+def test_a_missing_input_is_not_retried_and_leaves_a_report(errors):
+    run = DagRun(inputs=["absent.cql"])
+    with pytest.raises(errors.AirflowFailException, match=r"absent\.cql: no such file"):
+        run.execute("plan")
+    assert "absent.cql" in Path(run.execute("report")).read_text()
+
+
+def test_a_bad_statement_is_not_retried_and_leaves_a_report(errors, spark_submit):
+    spark_submit(RUN_THE_APPLICATION)
+    run = planned(TABLE + "INSERT INTO ks.t (pk, w) VALUES (1, 'a');\n")
+    with pytest.raises(errors.AirflowFailException, match=r"writes\.cql:2"):
+        run.execute("ingest", run=1)
+    assert "writes.cql:2" in Path(run.execute("report")).read_text()
+
+
+def test_a_failed_check_is_not_retried(errors, spark_submit):
+    spark_submit(shlex.join([sys.executable, "-c", RECORD_A_FAILED_CHECK]))
+    with pytest.raises(errors.AirflowFailException, match="a rule is broken"):
+        planned().execute("generation.check", generation=GENERATION)
+
+
+def test_a_crash_of_spark_is_retried_though_it_exits_like_a_failed_check(errors, spark_submit):
+    spark_submit("exit 1")
+    with pytest.raises(errors.AirflowException) as raised:
+        planned().execute("generation.check", generation=GENERATION)
+    assert not isinstance(raised.value, errors.AirflowFailException)
+
+
+def test_the_report_closes_a_run_whose_task_was_killed():
+    planned().execute("report")
+    assert [run.status for run in cdclog.status().runs] == ["failed"]
+
+
+def test_a_run_that_was_overtaken_is_not_retried(errors):
+    run = planned()
+    cdclog.add_generation(nodes=1)
+    with pytest.raises(errors.AirflowFailException, match="clear the task plan"):
+        run.execute("ingest", run=1)
+    assert not Path("command-line").exists()
+
+
+def test_a_missing_connection_does_not_mean_yarn(errors, configure):
+    configure("airflow.connection = 'absent'")
+    with pytest.raises(errors.AirflowFailException, match="no connection absent"):
+        planned().execute("ingest", run=1)
+
+
+def test_secrets_stay_off_the_command_line_and_are_masked(configure):
+    from airflow.sdk._shared.secrets_masker import redact
+
+    configure("""
+        catalog.uri = 'jdbc:postgresql://127.0.0.1/catalog?password=hidden-in-uri'
+        catalog.jdbc.password = 'hidden-in-catalog'
+        spark.conf.spark.hadoop.fs.s3a.secret.key = 'hidden-in-conf'
+        spark.conf.spark.driver.memory = '3g'
+        kafka.client.sasl.jaas.config = 'Module required username="me" password="hidden in jaas";'
+        kafka.client.ssl.key.password = 'hidden-in-kafka'
+    """)
+
+    planned().execute("ingest", run=1)
+
+    command_line = Path("command-line").read_text()
+    assert "spark.driver.memory=3g" in command_line
+    assert "hidden" not in command_line
+    assert redact("hidden-in-uri hidden-in-catalog hidden-in-conf") == "*** *** ***"
+    assert redact("hidden in jaas, hidden-in-kafka") == "***, ***"
+
+
+def test_a_secret_that_must_be_on_the_command_line_is_refused(errors, configure):
+    configure("spark.conf.spark.driver.extraJavaOptions = '-Dstore.password=hidden'")
+    with pytest.raises(errors.AirflowFailException, match=r"extraJavaOptions holds a credential") as raised:
+        planned().execute("ingest", run=1)
+    assert "hidden" not in str(raised.value)
+    assert not Path("command-line").exists()
+
+
+def test_a_cluster_s_connection_reaches_spark_through_the_environment_alone(
+    configure, spark_submit, monkeypatch
+):
+    from airflow.sdk._shared.secrets_masker import redact
+
+    cluster = FakeCluster()
+    monkeypatch.setattr(client, "open_session", cluster.open)
+    # For YARN, the provider puts the operator's own variables on the command line.
+    monkeypatch.setenv("AIRFLOW_CONN_SPARK_DEFAULT", '{"conn_type": "spark", "host": "yarn"}')
+    monkeypatch.setenv("AIRFLOW_CONN_SCYLLA", "generic://me:covert-in-connection@127.0.0.1:19042?tasks=3")
+    configure("airflow.cluster_connection = 'scylla'")
+    spark_submit("env > environment")
+
+    run = DagRun(inputs=["scylla:///ks.t"])
+    run.execute("ingest", run=run.execute("plan"))
+
+    given = {line for line in Path("environment").read_text().splitlines() if "CDCLOG_CLUSTER_" in line}
+    expected = ["HOSTS=127.0.0.1", "PORT=19042", "USERNAME=me", "PASSWORD=covert-in-connection", "TASKS=3"]
+    assert given == {f"CDCLOG_CLUSTER_{setting}" for setting in expected}
+    assert "covert" not in Path("command-line").read_text()
+    assert "CDCLOG_CLUSTER_PASSWORD" not in os.environ
+    assert redact("covert-in-connection") == "***"
+
+
+def test_the_form_cannot_send_the_password_to_another_server(errors, configure, monkeypatch):
+    monkeypatch.setattr(client, "open_session", opened := Mock())
+    configure("cluster.username = 'me'\ncluster.password = 'not-for-them'")
+    with pytest.raises(errors.AirflowFailException, match="cannot name the hosts"):
+        DagRun(inputs=["scylla://127.0.0.1:19042/ks.t"]).execute("plan")
+    opened.assert_not_called()
+
+
+def test_a_missing_cluster_connection_is_not_retried(errors, configure):
+    configure("airflow.cluster_connection = 'absent'")
+    with pytest.raises(errors.AirflowFailException, match="no connection absent"):
+        DagRun(inputs=["scylla:///ks.t"]).execute("plan")

@@ -1,0 +1,42 @@
+"""The ids that staged files carry are those that Iceberg would give."""
+
+import pyarrow as pa
+import pytest
+from pyiceberg.io.pyarrow import pyarrow_to_schema
+from pyiceberg.schema import Schema, assign_fresh_schema_ids
+
+from cdclog.iceberg.data_files import log_fields, writes_fields
+from cdclog.iceberg.field_ids import numbered
+from cdclog.pipeline.simulate import read_script
+from cdclog.state_store.published import Pin, Stored
+from tests.support.model import random_scenario
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_new_table_is_numbered_as_pyiceberg_numbers_it(seed):
+    for table in read_script(random_scenario(seed).cql, 1_700_000_000_000_000).schema.tables.values():
+        for fields in [
+            writes_fields(table, Stored()),
+            *([log_fields(table, Stored())] if table.log_version else []),
+        ]:
+            schema = Schema.model_validate_json(fields.iceberg)
+            assert schema.as_struct() == assign_fresh_schema_ids(schema).as_struct()
+            assert fields.last_id == schema.highest_field_id
+            in_files = pyarrow_to_schema(fields.arrow)
+            assert [(f.field_id, f.field_type) for f in in_files.fields] == [
+                (f.field_id, f.field_type) for f in schema.fields
+            ]
+
+
+def test_ids_outlive_changes_and_are_never_used_again():
+    def places(*names):
+        return pa.list_(pa.field("element", pa.struct(dict.fromkeys(names, pa.int32()))))
+
+    first = numbered(pa.schema({"k": pa.int32(), "v": pa.int32(), "u": places("a", "b")}), {"v": "old"}, None)
+    pin = Pin("t", "", 0, first.iceberg, first.last_id)
+    second = numbered(
+        pa.schema({"v": pa.string(), "k": pa.int32(), "u": places("b", "a", "c")}), {"v": "new"}, pin
+    )
+    schema = Schema.model_validate_json(second.iceberg)
+    expected = {"k": 1, "u": 3, "u.element": 4, "u.element.b": 5, "u.element.a": 6, "v": 7, "u.element.c": 8}
+    assert {name: schema.find_field(name).field_id for name in expected} == expected

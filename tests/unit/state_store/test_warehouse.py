@@ -1,0 +1,114 @@
+"""A warehouse's identity, its revision and its migrations. No JVM starts."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+from filelock import FileLock
+
+import cdclog
+from cdclog import InputError, PlatformError
+from cdclog.config import Settings
+from cdclog.pipeline.ingest.stage import ingest
+from cdclog.pipeline.plan import plan
+from cdclog.pipeline.publish import publish
+from cdclog.state_store import migrations, store
+from cdclog.state_store.published import Published
+from cdclog.state_store.runs import Runs
+from cdclog.state_store.store import FORMAT_VERSION, Warehouse
+
+
+def opened(root, storage=None):
+    return Warehouse(Settings(warehouse=root, storage=storage and str(storage)), create=True)
+
+
+def test_a_writer_that_was_overtaken_fails_even_without_the_lock(tmp_path, monkeypatch):
+    names = iter(range(9))
+    monkeypatch.setattr(store, "FileLock", lambda path: FileLock(f"{path}{next(names)}"))
+    with opened(tmp_path) as first, opened(tmp_path) as second, first.locked():
+        run = Runs(first).begin(holds_lock=False)
+        with second.locked():
+            second.publish(Published(clock=2))
+        with pytest.raises(PlatformError, match="another process has changed"):
+            first.publish(Published(clock=1))
+        with second.locked(), pytest.raises(PlatformError, match="changed since run 1 was planned"):
+            Runs(second).decide(run)
+        assert first.published().clock == 2
+
+
+def test_a_staged_file_that_is_lost_stops_the_run_for_good_and_consumes_nothing(tmp_path):
+    (file := tmp_path / "in.cql").write_text(
+        "CREATE TABLE a.t (k int PRIMARY KEY); DELETE FROM a.t WHERE k = 0;"
+    )
+    with opened(tmp_path / "w") as own:
+        run = plan(own, [str(file)])
+        intake = ingest(run)
+        next(own.root.rglob("*.parquet")).unlink()
+        with pytest.raises(PlatformError, match=r"is missing\. Nothing is lost"), run.stage("emit"):
+            run.verify(intake.files)
+        with pytest.raises(PlatformError, match="cannot publish"):
+            publish(run)
+        assert plan(own, [str(file)]).plan.splits == run.plan.splits
+
+
+def test_failing_runs_do_not_pile_up_files(tmp_path):
+    (file := tmp_path / "in.cql").write_text(
+        "CREATE TABLE a.t (k int PRIMARY KEY); DELETE FROM a.t WHERE k = 0; x;"
+    )
+    for _ in range(5):
+        with pytest.raises(InputError):
+            cdclog.run(file, warehouse=tmp_path / "w")
+    assert len(list((tmp_path / "w").rglob("*.parquet"))) == 2
+    assert cdclog.expire(warehouse=tmp_path / "w").abandoned_runs == [4, 5]
+    assert not list((tmp_path / "w").rglob("*.parquet"))
+
+
+def test_storage_has_one_warehouse(tmp_path):
+    with (
+        opened(tmp_path / "one", tmp_path / "storage") as one,
+        opened(tmp_path / "two", tmp_path / "storage") as two,
+    ):
+        one.require_storage()
+        with pytest.raises(InputError, match=r"belongs to the warehouse .*one"), two.locked():
+            pass
+    with pytest.raises(InputError, match=r"belongs to the warehouse .*one"):
+        opened(tmp_path / "three", tmp_path / "storage")
+    assert not (tmp_path / "three").exists()
+
+
+def test_relocate_leaves_the_tables_of_another_warehouse_alone(tmp_path):
+    (theirs := tmp_path / "other" / "tables" / "a" / "t").mkdir(parents=True)
+    (config := tmp_path / "cdclog.toml").write_text('storage = "other"')
+    cdclog.list_generations(warehouse=tmp_path / "w")
+    with pytest.raises(InputError, match="belongs to another warehouse"):
+        cdclog.relocate(warehouse=tmp_path / "w", config=config)
+    assert theirs.exists()
+
+
+def test_a_copy_of_an_empty_warehouse_just_gets_its_own_identity(tmp_path):
+    with opened(tmp_path / "one") as one:
+        shutil.copytree(one.root, tmp_path / "two")
+        with opened(tmp_path / "two") as two:
+            assert (two.identity.id != one.identity.id, two.storage) == (True, str(tmp_path / "two"))
+
+
+def test_a_migration_that_is_interrupted_leaves_the_old_format(tmp_path, monkeypatch):
+    def dump():
+        with closing(sqlite3.connect(tmp_path / "cdclog.db")) as database:
+            return database.execute("PRAGMA user_version").fetchone()[0], list(database.iterdump())
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with closing(sqlite3.connect(tmp_path / "cdclog.db")) as database, database:
+        migrations.MIGRATIONS[0](database, Settings(warehouse=tmp_path))
+        database.execute("PRAGMA user_version = 1")
+    before = dump()
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "MIGRATIONS", (*migrations.MIGRATIONS, interrupt))
+        with pytest.raises(KeyboardInterrupt):
+            opened(tmp_path)
+    assert dump() == before
+    assert cdclog.status(warehouse=tmp_path).tables == []
+    assert dump()[0] == FORMAT_VERSION
