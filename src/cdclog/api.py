@@ -52,12 +52,12 @@ def simulate(cql: str, *, start: Moment | None = None, open_bounds: str = "omitt
 
     Statements without a timestamp count up from `start`, which is now by default.
     """
-    from cdclog.pipeline import simulate as in_memory
+    from cdclog.pipeline.simulate import logs, read_script
 
     if open_bounds not in ("omitted", "explicit"):
         raise InputError(f"open_bounds must be 'omitted' or 'explicit', not {open_bounds!r}")
-    script = in_memory.read_script(cql, times.now() if start is None else times.to_micros(start))
-    return in_memory.logs(script, open_bounds == "explicit")
+    script = read_script(cql, times.now() if start is None else times.to_micros(start))
+    return logs(script, open_bounds == "explicit")
 
 
 def run(

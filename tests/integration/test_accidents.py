@@ -13,9 +13,9 @@ from cdclog.iceberg.table import IcebergTable
 from cdclog.state_store.source_offsets import Ledger
 from tests.support import campaign, exports
 from tests.support.reading import in_time_order
+from tests.support.real_logs import plain_log
 from tests.support.scripts import START, log_rows, micros, project
 from tests.support.site import TABLE, put
-from tests.unit.sources.test_enrich import plain_log
 
 pytestmark = pytest.mark.spark
 

@@ -4,7 +4,7 @@ import pytest
 
 from cdclog.sinks.destinations import files
 from tests.support.event_consumer import brief, from_lines
-from tests.unit.sinks.test_debezium import TABLE, insert
+from tests.support.event_site import TABLE, insert
 
 pytestmark = pytest.mark.spark
 

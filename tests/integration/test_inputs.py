@@ -10,8 +10,8 @@ import cdclog
 from cdclog.sources import splits
 from tests.support import exports
 from tests.support.reading import in_time_order
+from tests.support.real_logs import HEADER, TABLE, line, plain_log, with_cdc
 from tests.support.scripts import START, log_rows, micros, project
-from tests.unit.sources.test_enrich import HEADER, TABLE, line, plain_log, with_cdc
 
 pytestmark = pytest.mark.spark
 

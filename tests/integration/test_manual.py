@@ -1,7 +1,6 @@
 """The manual's examples run as they are printed."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,15 +9,10 @@ import pytest
 
 import cdclog
 from cdclog.cli import demo_data
+from tests.support.manual import blocks
 from tests.support.scripts import command
 
 pytestmark = pytest.mark.spark
-
-ROOT = Path(__file__).parents[2]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
 def test_the_queries_from_spark_sql_and_pyiceberg(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import cdclog
 from cdclog import times
 from cdclog.query import arrow
-from tests.integration.test_manual import blocks
+from tests.support.manual import blocks
 from tests.support.scripts import START, command, project, state_rows
 
 pytestmark = pytest.mark.spark

@@ -74,3 +74,11 @@ class MemorySite:
 
     def state(self):
         return parse_jsonl(command("state", "ks.t", "--format", "jsonl", "--warehouse", self.root)[1])
+
+
+CDC = "WITH cdc = {'enabled': true};"
+TABLE = f"CREATE TABLE ks.t (p int, c int, s int STATIC, v int, PRIMARY KEY (p, c)) {CDC}"
+
+
+def insert(c, v, at, p=0, using=""):
+    return f"INSERT INTO ks.t (p, c, v) VALUES ({p}, {c}, {v}) USING TIMESTAMP {at}{using};"

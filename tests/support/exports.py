@@ -190,3 +190,13 @@ def _dsbulk(value, type_):
         case _:
             return f"[{','.join(_dsbulk(item, type_.element) for item in value)}]"
     return "{" + ",".join(f"{json.dumps(name)}:{member}" for name, member in members) + "}"
+
+
+def records_jsonl(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def parquet_of(columns, **options):
+    out = io.BytesIO()
+    pq.write_table(pa.table(columns), out, **options)
+    return out.getvalue()

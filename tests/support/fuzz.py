@@ -17,13 +17,12 @@ from random import Random
 
 from cdclog import InputError
 from cdclog.sources.scylla.generation_import import read_generations
-from tests.support import exports
+from tests.support import exports, generation_exports
+from tests.support.described_schemas import SCYLLA
 from tests.support.model import random_scenario
 from tests.support.reading import read
+from tests.support.real_logs import random_logs
 from tests.support.scripts import in_bulk
-from tests.unit.cql.test_described_schemas import SCYLLA
-from tests.unit.pipeline import test_generations
-from tests.unit.sources.test_enrich import random_logs
 
 LONGEST_SECONDS = 10
 SEEDS = 40
@@ -80,8 +79,8 @@ def _json(seed):
 
 
 def _generations(seed):
-    exporters = (test_generations.cqlsh, test_generations.dsbulk)
-    texts = exporters[seed % 2](test_generations.ring()[:1], seed % 4 > 1)
+    exporters = (generation_exports.cqlsh, generation_exports.dsbulk)
+    texts = exporters[seed % 2](generation_exports.ring()[:1], seed % 4 > 1)
     return None, "\n".join(texts).encode()
 
 

@@ -13,8 +13,8 @@ from cdclog.sources.scylla.generation_import import Imported
 from cdclog.state_store.store import IMPORTED_ORIGIN
 from tests.support import exports, scripts
 from tests.support.model import random_scenario, runnable
+from tests.support.real_logs import FORMATS, HEADER, SEEDS, TABLE, line, plain_log, time, with_cdc
 from tests.support.scripts import START, command
-from tests.unit.sources.test_enrich import FORMATS, HEADER, SEEDS, TABLE, line, plain_log, time, with_cdc
 
 PRE_IMAGES = with_cdc(TABLE, "'preimage': true")
 

@@ -9,8 +9,8 @@ import pytest
 from tests.support import exports
 from tests.support.model import SECOND, START, random_scenario
 from tests.support.reading import read
+from tests.support.real_logs import IMAGES, random_logs
 from tests.support.staging import stage, stage_script
-from tests.unit.sources.test_enrich import IMAGES, random_logs
 
 SEEDS = range(int(os.environ.get("CDCLOG_TEST_EXAMPLES", "15")))
 OPTIONS = [

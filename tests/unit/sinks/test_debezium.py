@@ -6,13 +6,7 @@ import pytest
 from cdclog import times
 from cdclog.engine.mutation_schema import Origin
 from tests.support.event_consumer import brief, compacted, folded, parse
-
-CDC = "WITH cdc = {'enabled': true};"
-TABLE = f"CREATE TABLE ks.t (p int, c int, s int STATIC, v int, PRIMARY KEY (p, c)) {CDC}"
-
-
-def insert(c, v, at, p=0, using=""):
-    return f"INSERT INTO ks.t (p, c, v) VALUES ({p}, {c}, {v}) USING TIMESTAMP {at}{using};"
+from tests.support.event_site import CDC, TABLE, insert
 
 
 def test_the_envelope_is_the_connectors(site):

@@ -11,7 +11,7 @@ from cdclog.sinks import offsets, plan
 from cdclog.sinks.destinations.files import Folder
 from cdclog.times import FOREVER
 from tests.support.event_consumer import brief, compacted, in_any_order
-from tests.unit.sinks.test_debezium import CDC, TABLE, insert
+from tests.support.event_site import CDC, TABLE, insert
 
 CLAIM = "INSERT INTO ks.t (p, c, v) VALUES (0, 1, 7) IF NOT EXISTS;"
 

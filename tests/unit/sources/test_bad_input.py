@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 
 from cdclog import InputError
+from tests.support.exports import parquet_of, records_jsonl
 from tests.support.reading import read
 from tests.support.scripts import project
-from tests.unit.sources.test_rows import jsonl, parquet
 
 SCHEMA = """CREATE TABLE ks.t (id int PRIMARY KEY, note text, due date, seen_at timestamp, n tinyint,
   ok boolean, tags set<text>, price decimal) WITH cdc = {'enabled': true};"""
@@ -122,20 +122,23 @@ def test_quotes_and_backslashes(text, options, note):
         ('{"id": 1, "note": "\\ud800"}\n', "1:19: column note: "),
         ('{"id": 1, "tags": ["a", null]}\n', "1:19: column tags: a collection cannot hold null"),
         ('{"id": 1, "tags": ' + "[" * 10**5 + "}\n{}\n", "1:1: the JSON is broken: it is nested too deeply"),
-        (parquet({"id": [1, 2**31]}), "2:1: column id: 2147483648 is not a valid int: it is out of range"),
-        (parquet({"id": [1.5]}), "1:1: column id: '1.5' is not a valid int"),
-        (parquet({"id": [1], "note": [5]}), "1:2: column note: the file holds int64, which is no text"),
-        (parquet({"id": [1], "note": pa.array([b"\xff"])}), "1:2: column note: byte 0xff is not UTF-8"),
+        (parquet_of({"id": [1, 2**31]}), "2:1: column id: 2147483648 is not a valid int: it is out of range"),
+        (parquet_of({"id": [1.5]}), "1:1: column id: '1.5' is not a valid int"),
+        (parquet_of({"id": [1], "note": [5]}), "1:2: column note: the file holds int64, which is no text"),
+        (parquet_of({"id": [1], "note": pa.array([b"\xff"])}), "1:2: column note: byte 0xff is not UTF-8"),
         (
-            jsonl({"cql": "DELETE FROM ks.t WHERE id = ?"}),
+            records_jsonl({"cql": "DELETE FROM ks.t WHERE id = ?"}),
             "1:38: this is bind marker 1, but there are 0 values",
         ),
         (
-            jsonl({"cql": "DELETE FROM ks.t WHERE id = 1", "values": [1]}),
+            records_jsonl({"cql": "DELETE FROM ks.t WHERE id = 1", "values": [1]}),
             "there are 1 values, but 0 bind markers",
         ),
-        (jsonl({"cql": "DELETE FROM ks.t WHERE id = :a", "values": {"a": "x"}}), "'x' is not a valid int"),
-        (jsonl({"cql": "DELETE FROM ks.t WHERE id = 1", "timestmap": 1}), "did you mean timestamp?"),
+        (
+            records_jsonl({"cql": "DELETE FROM ks.t WHERE id = :a", "values": {"a": "x"}}),
+            "'x' is not a valid int",
+        ),
+        (records_jsonl({"cql": "DELETE FROM ks.t WHERE id = 1", "timestmap": 1}), "did you mean timestamp?"),
         (b"PK\x03\x04....", "1:1: this is a zip file or a spreadsheet"),
         (b"\x1f\x8b\x08\x00 damaged, though long enough", "1:1: this gzip file is damaged"),
     ],

@@ -11,41 +11,19 @@ import pytest
 
 from cdclog import InputError
 from cdclog.config import Settings
-from cdclog.options import RunOptions
 from cdclog.pipeline.ingest.stage import ingest
-from cdclog.pipeline.plan import NothingNew, plan
+from cdclog.pipeline.plan import plan
 from cdclog.sources import splits
 from cdclog.sources.files.listing import find_files
 from cdclog.sources.files.source import Survey
 from cdclog.state_store.published import Published
-from cdclog.state_store.source_offsets import Ledger
 from cdclog.state_store.store import FORMAT_VERSION, Warehouse
+from tests.support.planning import SCHEMA, consume
 from tests.support.scripts import command
-
-SCHEMA = "CREATE TABLE a.t (k int PRIMARY KEY, v text);\nUSE a;\n"
 
 
 def delete(key):
     return f"DELETE FROM t WHERE k = {key};"
-
-
-@pytest.fixture
-def warehouse(tmp_path):
-    with Warehouse(Settings(warehouse=tmp_path / "warehouse"), create=True) as opened:
-        yield opened
-
-
-def consume(warehouse, *inputs, **options):
-    """The text of the writes that a run would read."""
-    run = plan(warehouse, list(map(str, inputs)), None, RunOptions(**options))
-    if isinstance(run, NothingNew):
-        return None
-    Ledger(warehouse).record(run.plan.prefixes, consumed=True)
-    Ledger(warehouse).record_files(run.plan.finished_files)
-    Ledger(warehouse).record_marks(run.plan.marks)
-    warehouse.publish(Published(run.plan.schema, clock=run.plan.clock))
-    texts = (split.text() for split in run.plan.splits)
-    return b"".join(texts).decode()
 
 
 @pytest.mark.parametrize("padding", ["", f"/* {'x' * 5000} */"])

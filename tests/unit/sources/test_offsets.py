@@ -10,19 +10,15 @@ from cdclog.sources.files import compression
 from cdclog.sources.splits import MAX_STATEMENT_BYTES
 from cdclog.state_store import source_offsets
 from cdclog.state_store.source_offsets import Ledger
+from tests.support.planning import SCHEMA, consume
 from tests.support.scripts import command
-from tests.unit.sources.test_files import (
-    SCHEMA,
-    consume,
-    warehouse,  # noqa: F401
-)
 
 ON, OFF, MORE = (f"UPDATE a.t SET v = '{v}' WHERE k = {k};" for k, v in ((0, "on"), (0, "off"), (1, "more")))
 BEFORE, AFTER = (f"UPDATE t USING TIMESTAMP {at} SET v = 'a b' WHERE k = 0;" for at in (10, 20))
 
 
 @pytest.fixture
-def deliver(warehouse, tmp_path, caplog):  # noqa: F811
+def deliver(warehouse, tmp_path, caplog):
     """Writes files, or deletes those given as None, and returns the writes that a run reads."""
     (landing := tmp_path / "in").mkdir()
 
@@ -75,7 +71,7 @@ def test_rotated_logs_give_each_write_once(deliver):
 
 
 @pytest.mark.parametrize("then", [None, ON + OFF + OFF])
-def test_a_failed_run_lends_its_timestamps_to_no_other_file(deliver, warehouse, tmp_path, then):  # noqa: F811
+def test_a_failed_run_lends_its_timestamps_to_no_other_file(deliver, warehouse, tmp_path, then):
     (tmp_path / "in" / "f1").write_text(ON)
     plan(warehouse, [str(tmp_path / "in")])
     deliver(f1=then, f2=OFF)
@@ -83,13 +79,13 @@ def test_a_failed_run_lends_its_timestamps_to_no_other_file(deliver, warehouse, 
     assert plan(warehouse, [str(file)]).plan.splits[0].clock >= warehouse.published().clock
 
 
-def test_a_script_that_was_consumed_as_it_grew_is_known_again(deliver, warehouse):  # noqa: F811
+def test_a_script_that_was_consumed_as_it_grew_is_known_again(deliver, warehouse):
     deliver(f1="USE a; TRUNCATE t;")
     deliver(f1=f"USE a; TRUNCATE t; {AFTER}")
     assert (deliver(f2=f"-- again\nUSE a; TRUNCATE t; {AFTER}"), epoch(warehouse)) == (None, 1)
 
 
-def test_a_script_without_marks_is_known_by_its_bytes(deliver, warehouse):  # noqa: F811
+def test_a_script_without_marks_is_known_by_its_bytes(deliver, warehouse):
     deliver(f1=(script := f"USE a; {BEFORE} TRUNCATE t; {AFTER}"))
     warehouse.query("DELETE FROM scripts")  # as after format 1
     assert (deliver(f2=script + MORE), epoch(warehouse)) == (MORE, 1)
@@ -109,7 +105,7 @@ def test_a_doubt_is_told_once_and_names_both_files(deliver, caplog, tmp_path, fi
     assert (deliver(), caplog.messages) == (None, [])
 
 
-def epoch(warehouse):  # noqa: F811
+def epoch(warehouse):
     return warehouse.published().schema.tables["a.t"].current.epoch
 
 
@@ -126,7 +122,7 @@ def epoch(warehouse):  # noqa: F811
         (f"-- again\nUSE a;\n{BEFORE}\nTRUNCATE t;\n{MORE}{AFTER}", MORE + AFTER),
     ],
 )
-def test_a_script_that_comes_again_does_not_truncate_again(deliver, warehouse, caplog, name, again, read):  # noqa: F811
+def test_a_script_that_comes_again_does_not_truncate_again(deliver, warehouse, caplog, name, again, read):
     deliver(f1=f"USE a;\n{BEFORE}\nTRUNCATE t;\n{AFTER}")
     assert (deliver(**{name: again}), epoch(warehouse)) == (read, 1)
     assert "no TRUNCATE or DROP is done twice" in caplog.text
@@ -141,13 +137,13 @@ def test_a_script_that_comes_again_does_not_truncate_again(deliver, warehouse, c
         (f"USE a; TRUNCATE t; {BEFORE}", f"USE a; TRUNCATE t; {BEFORE.replace('a b', 'a  b')}"),
     ],
 )
-def test_another_truncate_is_still_done(deliver, warehouse, first, second):  # noqa: F811
+def test_another_truncate_is_still_done(deliver, warehouse, first, second):
     deliver(f1=first)
     deliver(f2=second)
     assert epoch(warehouse) == 2
 
 
-def test_statement_records_that_come_again_do_not_drop_again(deliver, warehouse):  # noqa: F811
+def test_statement_records_that_come_again_do_not_drop_again(deliver, warehouse):
     statements = ["USE a", "DROP TABLE t", "CREATE TABLE t (k int PRIMARY KEY, v text)", AFTER]
     records = [json.dumps({"cql": statement}) for statement in statements]
     deliver(f1="\n".join(records))
@@ -155,7 +151,7 @@ def test_statement_records_that_come_again_do_not_drop_again(deliver, warehouse)
     assert warehouse.published().schema.tables_created == 2
 
 
-def test_each_statement_can_be_traced_to_its_file(warehouse, tmp_path):  # noqa: F811
+def test_each_statement_can_be_traced_to_its_file(warehouse, tmp_path):
     files = [tmp_path / "1.cql", tmp_path / "2.cql.gz"]
     files[0].write_text(SCHEMA + ON + "USE a;" + OFF)
     files[1].write_bytes(gzip.compress(MORE.encode()))
@@ -182,7 +178,7 @@ def test_a_failed_run_keeps_no_unpacked_input_and_stops_unpacking_at_the_limit(t
     assert not [path for path in (tmp_path / "w" / "staging").rglob("*") if path.is_file()]
 
 
-def test_the_work_of_planning_a_file_does_not_grow_with_the_others(warehouse, tmp_path, monkeypatch):  # noqa: F811
+def test_the_work_of_planning_a_file_does_not_grow_with_the_others(warehouse, tmp_path, monkeypatch):
     real, tried, steps = source_offsets._digests, [], []
     monkeypatch.setattr(
         source_offsets,

@@ -1,19 +1,18 @@
 """Rows and statement records give the log of the CQL that they stand for."""
 
 import gzip
-import io
 import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from uuid import UUID
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from cdclog import InputError
 from cdclog.sources import splits
-from cdclog.sources.formats import parquet as parquet_files
+from cdclog.sources.formats import parquet
+from tests.support.exports import parquet_of, records_jsonl
 from tests.support.reading import in_time_order, read
 from tests.support.scripts import START, log_rows, project
 
@@ -27,16 +26,6 @@ ROW = "WHERE pk = 1 AND ck = 2"
 
 def log_of(cql, schema=SCHEMA):
     return in_time_order(log_rows(schema + cql)["ks.t"])
-
-
-def jsonl(*records):
-    return "".join(json.dumps(record) + "\n" for record in records)
-
-
-def parquet(columns, **options):
-    out = io.BytesIO()
-    pq.write_table(pa.table(columns), out, **options)
-    return out.getvalue()
 
 
 def as_csv(*records):
@@ -54,7 +43,7 @@ def as_csv(*records):
 def as_parquet(*records):
     names = dict.fromkeys(name for record in records for name in record)
     types = {"m": pa.map_(pa.string(), pa.int64())}
-    return parquet({name: pa.array([r.get(name) for r in records], types.get(name)) for name in names})
+    return parquet_of({name: pa.array([r.get(name) for r in records], types.get(name)) for name in names})
 
 
 WRITERS = {"rows.jsonl": jsonl, "rows.csv": as_csv, "rows.parquet": as_parquet}
@@ -92,7 +81,7 @@ def test_a_row_is_logged_as_its_statement_is(name, row, cql):
 @pytest.mark.parametrize("name", WRITERS)
 def test_two_bounds_make_one_range_across_splits(name, monkeypatch):
     monkeypatch.setattr(splits, "SPLIT_BYTES", 40)
-    monkeypatch.setattr(parquet_files, "_BATCH_ROWS", 1)
+    monkeypatch.setattr(parquet, "_BATCH_ROWS", 1)
     bounds = [{"pk": 1, "ck": ck, "cdc$writetime": START, "cdc$operation": op} for ck, op in ((2, 5), (9, 8))]
     expected = log_of(f"DELETE FROM ks.t {AT} WHERE pk = 1 AND ck >= 2 AND ck < 9")
     assert read(SCHEMA, {name: WRITERS[name](*bounds, *bounds)}).log() == expected
@@ -134,12 +123,12 @@ def test_rows_without_timestamps_keep_their_order():
 )
 def test_parquet_types(type_, cell, expected):
     schema = f"CREATE TABLE ks.t (k int PRIMARY KEY, v {type_});"
-    assert read(schema, {"p": parquet({"k": [1], "v": cell})}).state() == [{"k": 1, "v": expected}]
+    assert read(schema, {"p": parquet_of({"k": [1], "v": cell})}).state() == [{"k": 1, "v": expected}]
 
 
 def test_the_table_comes_from_the_record_or_the_path():
     schema = SCHEMA + SCHEMA.partition("\n")[2].replace("ks.t", "ks.t2")
-    files = {"ks.t2/a.csv": "pk,ck\n1,1\n", "b.jsonl": jsonl({"cdc$table": "ks.t", "pk": 2, "ck": 2})}
+    files = {"ks.t2/a.csv": "pk,ck\n1,1\n", "b.jsonl": records_jsonl({"cdc$table": "ks.t", "pk": 2, "ck": 2})}
     reading = read(schema, files)
     assert (project(reading.state("ks.t2"), "pk"), project(reading.state(), "pk")) == ([(1,)], [(2,)])
     with pytest.raises(InputError, match="which table is this for"):
@@ -151,7 +140,7 @@ def test_the_table_comes_from_the_record_or_the_path():
     "text",
     [
         f"pk,ck,cdc$writetime\n1,2,{START}\n",
-        jsonl({"pk": 1, "ck": 2, "cdc$writetime": START}),
+        records_jsonl({"pk": 1, "ck": 2, "cdc$writetime": START}),
         f"INSERT INTO ks.t (pk, ck) VALUES (1, 2) {AT};",
     ],
 )
@@ -201,14 +190,14 @@ def test_compressed_text_in_two_members(pack, text):
     ids=lambda value: value[:60] if isinstance(value, str) else "",
 )
 def test_a_statement_record_is_logged_as_its_statement_is(record, cql):
-    assert read(SCHEMA, {"outbox": jsonl(record | {"timestamp": START})}).log() == log_of(cql)
+    assert read(SCHEMA, {"outbox": records_jsonl(record | {"timestamp": START})}).log() == log_of(cql)
 
 
 def test_records_may_change_the_schema_and_have_conditions():
     insert = {"cql": "INSERT INTO t (pk, ck, w) VALUES (1, 2, ?) IF NOT EXISTS"}
     records = [{"cql": "USE ks"}, {"cql": "ALTER TABLE t ADD w int"}, {"cql": "SELECT * FROM t"}]
     records += [insert | {"values": [n], "timestamp": f"2026-01-0{n}T00:00:00Z"} for n in (2, 1)]
-    reading = read(SCHEMA, {"outbox": jsonl(*records)})
+    reading = read(SCHEMA, {"outbox": records_jsonl(*records)})
     assert (project(reading.log(), "op", "w"), reading.ignored) == ([(2, 1), (9, 1)], {"are not writes": 1})
 
 
@@ -217,4 +206,4 @@ def test_bound_values_make_generated_ids_differ():
     records = [
         {"cql": "INSERT INTO ks.t (k, v) VALUES (uuid(), ?)", "values": [n], "timestamp": 1} for n in (1, 2)
     ]
-    assert len(read(schema, {"outbox": jsonl(*records)}).state()) == 2
+    assert len(read(schema, {"outbox": records_jsonl(*records)}).state()) == 2
