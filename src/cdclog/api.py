@@ -185,7 +185,7 @@ def log_dataframe(
     with open_warehouse(warehouse, config) as opened:
         published = opened.published()
         return dataframes.log_frame(
-            opened, arrow.LogScan.of(opened, published, published.schema.find(table), wanted)
+            opened, arrow.LogQuery.of(opened, published, published.schema.find(table), wanted)
         )
 
 
@@ -200,11 +200,11 @@ def state_dataframe(
 ) -> DataFrame:
     """The rows of `state`, in no particular order, as a Spark DataFrame. Starts Spark if need be."""
     from cdclog.query import arrow, dataframes
-    from cdclog.query.time_travel import Past
+    from cdclog.query.time_travel import MutationScan
 
     query = arrow.state_query(as_of, writetime, ttl)
     with open_warehouse(warehouse, config) as opened:
-        return dataframes.state_frame(Past.of(opened, table, query.until), query)
+        return dataframes.state_frame(MutationScan.of(opened, table, query.until), query)
 
 
 def export(
@@ -229,7 +229,7 @@ def export(
     as `kafka` does to the brokers in the settings. Only Kafka and a large export to a folder need a JVM.
     """
     from cdclog.execution.errors import explained
-    from cdclog.query.time_travel import Past
+    from cdclog.query.time_travel import MutationScan
     from cdclog.sinks.change_events import export_events
     from cdclog.sinks.cql import export
     from cdclog.state_store.store import Warehouse
@@ -250,7 +250,7 @@ def export(
         kafka_prefix=settings.kafka_prefix if prefix is None else prefix,
     )
     with Warehouse(settings) as opened, explained(opened):
-        past = Past.of(opened, table, end)
+        past = MutationScan.of(opened, table, end)
         if to == "debezium":
             return export_events(past, begin, None if kafka else output)
         return export(past, to, dialect or "scylla", ttl, begin, output)

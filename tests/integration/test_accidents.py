@@ -10,7 +10,7 @@ import pytest
 import cdclog
 from cdclog import times
 from cdclog.iceberg.table import IcebergTable
-from cdclog.state_store.source_offsets import Ledger
+from cdclog.state_store.source_offsets import SourceOffsets
 from tests.support import campaign, exports
 from tests.support.reading import in_time_order
 from tests.support.real_logs import plain_log
@@ -57,7 +57,7 @@ def test_a_run_whose_files_are_lost_after_its_decision_is_made_again_from_its_in
 
 
 def test_what_is_published_is_on_the_disk_before_its_input_is_consumed(site):
-    flushed, real = set(), Ledger.record_files
+    flushed, real = set(), SourceOffsets.record_files
 
     def record_files(*arguments):
         files = [*site.warehouse.glob("tables/**/*"), *site.warehouse.glob("rejects/**/*")]
@@ -66,7 +66,7 @@ def test_what_is_published_is_on_the_disk_before_its_input_is_consumed(site):
 
     with (
         mock.patch("os.fsync", lambda descriptor: flushed.add(os.fstat(descriptor).st_ino)),
-        mock.patch.object(Ledger, "record_files", autospec=True, side_effect=record_files) as consume,
+        mock.patch.object(SourceOffsets, "record_files", autospec=True, side_effect=record_files) as consume,
     ):
         site.run(TABLE, put(10))
         summary = cdclog.run(

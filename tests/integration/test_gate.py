@@ -14,12 +14,12 @@ from cdclog import PlatformError, QualityError
 from cdclog.iceberg.manifests import described
 from cdclog.pipeline import check as check_stage
 from cdclog.pipeline import check_job
-from cdclog.pipeline.context import Run
+from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.emit import emit
 from cdclog.pipeline.ingest.stage import ingest
 from cdclog.pipeline.plan import plan
 from cdclog.pipeline.publish import publish
-from cdclog.quality.results import Status, Verdict
+from cdclog.quality.results import RuleStatus, ValidationResult
 from tests.support.scripts import project
 
 pytestmark = pytest.mark.spark
@@ -62,7 +62,7 @@ def test_a_failed_check_exits_1_publishes_nothing_and_loses_nothing(site, monkey
     assert "Run 1: failed its checks" in report_of(site, 1)
     assert site.rows("show") == []
     with site.open() as warehouse, pytest.raises(QualityError):
-        publish(Run(warehouse, checked[0]))
+        publish(RunContext(warehouse, checked[0]))
 
     site.run()
     assert project(site.rows("show"), "v", "ttl") == [(1, 500)]
@@ -130,8 +130,12 @@ def test_the_manuals_suite_blocks_and_warns_and_a_broken_check_blocks(site, tmp_
     assert "shop.orders: orders.known_status: 1 violation in 2" in err
     assert "<td>&lt;script&gt;lost&lt;/script&gt;</td>" in report_of(site, 1)
     with site.open() as warehouse:
-        status, total, error = Run(warehouse, 1).load(Verdict, "check-1").outcomes[-3:]
-    assert [status.status, total.status, error.status] == [Status.FAILED, Status.WARNED, Status.ERRORED]
+        status, total, error = RunContext(warehouse, 1).load(ValidationResult, "check-1").outcomes[-3:]
+    assert [status.status, total.status, error.status] == [
+        RuleStatus.FAILED,
+        RuleStatus.WARNED,
+        RuleStatus.ERRORED,
+    ]
     assert "bob" in status.offences["shop.orders"].samples[0].rows[0]
     assert total.offences["shop.orders"].samples[0].rows == [["bob", "2"]]
     assert '"x"' in error.reason

@@ -26,7 +26,7 @@ from cdclog.iceberg import procedures
 from cdclog.iceberg.manifests import NewFile
 from cdclog.iceberg.table import IcebergTable
 from cdclog.pipeline import position_deletes
-from cdclog.pipeline.context import Run
+from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.log_files import LogFiles
 from cdclog.state_store.runs import Runs
 from cdclog.state_store.store import Warehouse
@@ -88,7 +88,7 @@ class Fault:
             importlib.import_module(f"cdclog.pipeline.{name}")
         modules = [module for name, module in sys.modules.items() if name.startswith("cdclog.")]
         with ExitStack() as stack:
-            for step in {*RUN_STEPS, *ROLLBACK_STEPS, *EXPIRE_STEPS, (Run, "verify")}:
+            for step in {*RUN_STEPS, *ROLLBACK_STEPS, *EXPIRE_STEPS, (RunContext, "verify")}:
                 real = getattr(*step)
                 for owner in {step[0], *(m for m in modules if getattr(m, step[1], None) is real)}:
                     stack.enter_context(mock.patch.object(owner, step[1], self._around(step, real)))

@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdclog.config import Settings
-from cdclog.engine.mutation_schema import writes_schema
+from cdclog.engine.mutation_schema import mutation_schema
 from cdclog.pipeline.simulate import read_script
-from cdclog.state_store.published import Pin
-from cdclog.state_store.runs import Runs, RunStatus
+from cdclog.state_store.published import SnapshotRef
+from cdclog.state_store.runs import Runs, RunState
 from cdclog.state_store.store import Warehouse
 from tests.support.event_consumer import from_lines
 from tests.support.scripts import START, command, parse_jsonl
@@ -37,14 +37,14 @@ class MemorySite:
             script = read_script("\n".join(statements), START + run * 10**6, published.schema, run)
             published = replace(published, schema=script.schema)
             for name, table in script.schema.tables.items():
-                parts = [writes_schema(table).empty_table(), *self.writes.get(str(table.id), ())]
+                parts = [mutation_schema(table).empty_table(), *self.writes.get(str(table.id), ())]
                 parts += [pa.table(script.writes[name])] if name in script.writes else []
                 rows = pa.concat_tables(parts, promote_options="permissive")
                 self.writes[str(table.id)] = [rows]
-                pin = Pin(str(table.id), "", len(rows), "", 0) if len(rows) else None
+                pin = SnapshotRef(str(table.id), "", len(rows), "", 0) if len(rows) else None
                 published = published.with_stored(table, replace(published.stored(table), writes=pin))
             warehouse.publish(published)
-            runs.mark(run, RunStatus.PUBLISHED)
+            runs.mark(run, RunState.PUBLISHED)
 
     def scan(self, pin, properties, columns, where):
         [rows] = self.writes[pin.identifier]

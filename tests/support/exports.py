@@ -20,7 +20,7 @@ from cdclog.cql.types import MapType, Native, SetType, TupleType, UserType, part
 from cdclog.cql.values import json_values
 from cdclog.engine import log_schema
 from cdclog.engine.mutation_schema import plain_type
-from cdclog.query.output import Rows, write_jsonl
+from cdclog.query.output import ResultSet, write_jsonl
 
 
 def scalars(value, type_):
@@ -44,7 +44,7 @@ def _batch(columns, rows):
 
 def select_json(columns, rows):
     out = io.StringIO()
-    write_jsonl(Rows("", columns, [_batch(columns, rows)]), out, with_name=False)
+    write_jsonl(ResultSet("", columns, [_batch(columns, rows)]), out, with_name=False)
     return out.getvalue().encode()
 
 

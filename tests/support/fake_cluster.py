@@ -12,9 +12,9 @@ from cdclog.options import RunOptions
 from cdclog.pipeline.plan import NothingNew, plan, split_schemas
 from cdclog.sources.scylla.config import ClusterSettings
 from cdclog.sources.scylla.session import Page
-from cdclog.sources.split_reader import Reader
+from cdclog.sources.split_reader import SplitReader
 from cdclog.state_store.published import Published
-from cdclog.state_store.source_offsets import Ledger
+from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.state_store.store import Warehouse
 from tests.support.ring import Ring, timeuuid
 
@@ -137,14 +137,14 @@ class Follower:
             if isinstance(run, NothingNew):
                 return None
             planned, schemas = run.plan, split_schemas(run.base.schema, run.plan)
-            reader = Reader(
+            reader = SplitReader(
                 planned.schema, schemas, run.id, planned.options, cluster=ClusterSettings.of(self.settings)
             )
             self.pieces, self.table = list(reader.read(planned.splits)), planned.schema.tables.get("ks.t")
             reader.faults.check()
             if commits:
                 warehouse.publish(Published(planned.schema))
-                Ledger(warehouse).record_progress(planned.progress)
+                SourceOffsets(warehouse).record_progress(planned.progress)
         column = self.table and self.table.current.by_name.get("v")
         cells = (piece.rows[f"value_{column.id}"].to_pylist() for piece in self.pieces)
         return sorted(text for texts in cells for text in texts if text is not None) if column else []

@@ -6,7 +6,7 @@ import sys
 
 from cdclog.cli.main import execute
 from cdclog.iceberg.table import IcebergTable
-from cdclog.state_store.runs import Runs, RunStatus
+from cdclog.state_store.runs import Runs, RunState
 
 
 def die_after(owner, name, when=lambda *_, **__: True):
@@ -25,7 +25,7 @@ def die_after(owner, name, when=lambda *_, **__: True):
 POINTS = {
     "writes committed": (IcebergTable, "commit", lambda table, *_, **__: "writes_" in table.name),
     "log committed": (IcebergTable, "commit", lambda table, *_, **__: "_cdc_log" in table.name),
-    "inside the last transaction": (Runs, "mark", lambda _, run, status, *__: status is RunStatus.PUBLISHED),
+    "inside the last transaction": (Runs, "mark", lambda _, run, status, *__: status is RunState.PUBLISHED),
     "published": (Runs, "note_cleaned"),
 }
 

@@ -11,8 +11,8 @@ from cdclog.cql.schema.model import Schema
 from cdclog.options import RunOptions
 from cdclog.pipeline import simulate
 from cdclog.pipeline.plan import NothingNew, plan, split_schemas
-from cdclog.sources.bad_records import Faults
-from cdclog.sources.split_reader import Reader
+from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.split_reader import SplitReader
 from cdclog.sources.tabular import reassembly
 from cdclog.state_store.store import Warehouse
 from tests.support.scripts import selected, spelled_log
@@ -59,8 +59,8 @@ def read(schema, files, **options):
 
 def _read(planned, schemas):
     rejects = [(fault, b"") for fault in planned.rejected_files]
-    faults = Faults(lambda *reject: rejects.append(reject))
-    reader = Reader(planned.schema, schemas, 1, planned.options, faults)
+    faults = BadRecords(lambda *reject: rejects.append(reject))
+    reader = SplitReader(planned.schema, schemas, 1, planned.options, faults)
     pieces = list(reader.read(planned.splits))
     if not planned.options.quarantines:
         faults.check()
@@ -68,7 +68,7 @@ def _read(planned, schemas):
     for name, table in planned.schema.tables.items():
         batches = [piece.rows for piece in pieces if piece.table == table and not piece.is_loose]
         if rest := [piece.rows for piece in pieces if piece.table == table and piece.is_loose]:
-            joined, rest = reassembly.joined(table, pa.concat_batches(rest))
+            joined, rest = reassembly.reassemble(table, pa.concat_batches(rest))
             batches, waiting = [*batches, joined], waiting + len(rest)
         if sum(map(len, batches)):
             writes[name] = pa.concat_batches(batches)

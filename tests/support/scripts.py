@@ -16,7 +16,7 @@ from cdclog.engine.columnar import uuids
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.reconcile.chunking import CHUNK_ROWS
 from cdclog.pipeline import simulate
-from cdclog.query.output import Rows, write_jsonl
+from cdclog.query.output import ResultSet, write_jsonl
 from cdclog.sinks.formats.cql import CqlScript
 
 # The n-th statement of a script, if it gives no timestamp, gets START + 2n.
@@ -32,7 +32,7 @@ def parse_jsonl(text):
 
 def spelled(columns, batches):
     out = io.StringIO()
-    write_jsonl(Rows("", columns, batches), out, with_name=False)
+    write_jsonl(ResultSet("", columns, batches), out, with_name=False)
     return parse_jsonl(out.getvalue())
 
 

@@ -8,13 +8,13 @@ import pyarrow as pa
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.emitter import Emitter
 from cdclog.engine.columnar.arrays import numbers
-from cdclog.engine.mutation_schema import writes_schema
+from cdclog.engine.mutation_schema import mutation_schema
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.pipeline import simulate
-from cdclog.quality.context import Subject
-from cdclog.quality.evaluator import CHUNK_ROWS, Inspector, Partial
+from cdclog.quality.context import ValidationContext
+from cdclog.quality.evaluator import CHUNK_ROWS, PartialMetrics, RuleEvaluator
 from cdclog.quality.reference.ring import Ring
-from cdclog.quality.rules.completeness import Account, reconcile, write_receipts
+from cdclog.quality.rules.completeness import ReportedCounts, mutation_keys, reconcile
 from cdclog.times import BEGINNING, FOREVER
 from tests.support.scripts import START
 
@@ -24,15 +24,15 @@ RING = Ring(STREAMS.range_ends, STREAMS.shard_counts, STREAMS.ids, STREAMS.ignor
 
 @dataclass(frozen=True)
 class Staged:
-    subject: Subject
+    subject: ValidationContext
     writes: pa.RecordBatch
     log: pa.Table
-    account: Account
+    account: ReportedCounts
 
     def evidence(self, chunk_rows=CHUNK_ROWS):
-        inspector = Inspector(self.subject, chunk_rows)
-        receipts = [*inspector.read(self.log.to_batches()), write_receipts(self.subject, self.writes)]
-        found = inspector.result() + Partial(balance=reconcile(np.concatenate(receipts)))
+        inspector = RuleEvaluator(self.subject, chunk_rows)
+        receipts = [*inspector.read(self.log.to_batches()), mutation_keys(self.subject, self.writes)]
+        found = inspector.result() + PartialMetrics(balance=reconcile(np.concatenate(receipts)))
         return found.concluded(self.account, lambda statement: "writes.cql")
 
     def broken(self, chunk_rows=CHUNK_ROWS):
@@ -58,7 +58,7 @@ def stage_script(script, earlier, begin=BEGINNING, end=FOREVER, open_bounds=Fals
     staged = {}
     for name, new in script.writes.items():
         table, old = script.schema.tables[name], earlier.get(name)
-        history = new if old is None else pa.concat_batches([_widened(old, writes_schema(table)), new])
+        history = new if old is None else pa.concat_batches([_widened(old, mutation_schema(table)), new])
         history = history.filter(numbers(history["start"]) < end)
         interval = Interval(Generation(1, 0, None, "default", len(STREAMS)), begin, end)
         emitter = Emitter(table, interval, STREAMS, run, open_bounds=open_bounds)
@@ -67,11 +67,11 @@ def stage_script(script, earlier, begin=BEGINNING, end=FOREVER, open_bounds=Fals
 
         published_until = None if old is None else int(numbers(old["time"]).max())
         starts_empty = old is None and bool(numbers(new["time"]).min() >= begin)
-        subject = Subject(table, RING, 0, begin, end, open_bounds, published_until, starts_empty)
+        subject = ValidationContext(table, RING, 0, begin, end, open_bounds, published_until, starts_empty)
         tally = emitter.tally
         others = tally.no_ops + tally.unlogged + tally.refused
         rows = tally.new_rows + tally.restated_rows
-        account = Account(tally.logged, tally.duplicates, others, rows, tally.restated_groups)
+        account = ReportedCounts(tally.logged, tally.duplicates, others, rows, tally.restated_groups)
         staged[name] = Staged(subject, new, log, account)
     return staged
 

@@ -20,14 +20,14 @@ from cdclog.engine.columnar.arrays import numbers
 from cdclog.execution.batches import mended
 from cdclog.execution.bin_packing import is_little, packs
 from cdclog.options import RunOptions
-from cdclog.quality.context import Subject
-from cdclog.quality.evaluator import Inspector, Partial
+from cdclog.quality.context import ValidationContext
+from cdclog.quality.evaluator import PartialMetrics, RuleEvaluator
 from cdclog.quality.log_batch.digests import combined, digests
-from cdclog.sources.bad_records import Faults
-from cdclog.sources.split_reader import Account, Reader
+from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.split_reader import ReadMetrics, SplitReader
 from cdclog.sources.splits import Split
 from cdclog.sources.tabular.audit_rows import exported_rows
-from cdclog.sources.tabular.mutation_builder import Draft, as_batch
+from cdclog.sources.tabular.mutation_builder import MutationBuilder, as_batch
 from cdclog.state_store.store import Warehouse
 
 _PART, _ORDER, _FILE, _READING = "cdc$part", "cdc$order", "cdc$file", "cdc$reading"
@@ -36,22 +36,24 @@ _ROWS_PER_AUDITED_ROW = 5  # in sizing tasks: following images cell by cell is s
 
 
 @dataclass(frozen=True)
-class Scanned:
-    parts: dict[int, Partial] = field(default_factory=dict)  # by the number of their subject
-    faults: Faults = field(default_factory=Faults)
-    account: Account = field(default_factory=Account)
+class AuditMetrics:
+    parts: dict[int, PartialMetrics] = field(default_factory=dict)  # by the number of their subject
+    faults: BadRecords = field(default_factory=BadRecords)
+    account: ReadMetrics = field(default_factory=ReadMetrics)
 
-    def __add__(self, other: Scanned) -> Scanned:
-        parts = self.parts | {n: self.parts.get(n, Partial()) + part for n, part in other.parts.items()}
-        return Scanned(parts, self.faults + other.faults, self.account + other.account)
+    def __add__(self, other: AuditMetrics) -> AuditMetrics:
+        parts = self.parts | {
+            n: self.parts.get(n, PartialMetrics()) + part for n, part in other.parts.items()
+        }
+        return AuditMetrics(parts, self.faults + other.faults, self.account + other.account)
 
 
 @dataclass(frozen=True)
-class Export:
+class AuditJob:
     splits: list[Split]
     schemas: list[Schema]
     options: RunOptions
-    subjects: list[Subject]  # in the order of their times, which between them cover all time
+    subjects: list[ValidationContext]  # in the order of their times, which between them cover all time
 
     @property
     def schema(self) -> pa.Schema:
@@ -59,15 +61,15 @@ class Export:
 
     def read(self, pack: list[Split]) -> Iterator[pa.RecordBatch]:
         """Its rows, and then one that holds only what reading has found."""
-        reader = Reader(self.schemas[0], self.schemas, 0, self.options)
+        reader = SplitReader(self.schemas[0], self.schemas, 0, self.options)
         for split in pack:
             for sheet in reader.sheets(split):
                 rows = exported_rows(
-                    Draft(sheet, self.options.null_marker, reader.account.notes), reader.faults
+                    MutationBuilder(sheet, self.options.null_marker, reader.account.notes), reader.faults
                 )
                 if len(rows):
                     yield self._staged(rows, split)
-        reading = pickle.dumps(Scanned(faults=reader.faults, account=reader.account))
+        reading = pickle.dumps(AuditMetrics(faults=reader.faults, account=reader.account))
         yield as_batch({_PART: -1, _READING: reading}, self.schema, 1)
 
     def _staged(self, plain: pa.RecordBatch, split: Split) -> pa.RecordBatch:
@@ -84,18 +86,18 @@ class Export:
         }
         return as_batch(fields, self.schema, len(rows))
 
-    def inspect(self, batches: Iterable[pa.RecordBatch]) -> Scanned:
+    def inspect(self, batches: Iterable[pa.RecordBatch]) -> AuditMetrics:
         """Takes whole streams, sorted by part and order."""
-        total = Scanned()
+        total = AuditMetrics()
         for part, pieces in itertools.groupby(_by_part(batches), key=lambda piece: piece[0]):
             own = (piece for _, piece in pieces)
             if part < 0:
                 total = sum((pickle.loads(found) for b in own for found in b[_READING].to_pylist()), total)
                 continue
-            inspector = Inspector(self.subjects[part])
+            inspector = RuleEvaluator(self.subjects[part])
             for _ in inspector.read(_without_overlap(own)):
                 pass  # The receipts are of no use without the writes.
-            total += Scanned({part: inspector.result()})
+            total += AuditMetrics({part: inspector.result()})
         return total
 
 
@@ -121,16 +123,16 @@ def _without_overlap(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBat
         yield rows.filter(is_kept)
 
 
-def scan_export(warehouse: Warehouse, export: Export) -> Scanned:
+def scan_export(warehouse: Warehouse, export: AuditJob) -> AuditMetrics:
     if not export.splits:
-        return Scanned()
+        return AuditMetrics()
     if not is_little(export.splits):
         return _on_spark(warehouse, export)
     rows = pa.concat_batches(list(export.read(export.splits)))
     return export.inspect([rows.sort_by([(name, "ascending") for name in (_PART, _ORDER, _FILE)])])
 
 
-def _on_spark(warehouse: Warehouse, export: Export) -> Scanned:
+def _on_spark(warehouse: Warehouse, export: AuditJob) -> AuditMetrics:
     from cdclog.execution.spark_session import column, session, spark_schema, task_count
 
     spark, work = session(warehouse), list(packs(export.splits))
@@ -154,4 +156,4 @@ def _on_spark(warehouse: Warehouse, export: Export) -> Scanned:
         .mapInArrow(inspect, "scanned binary")
         .collect()
     )
-    return sum((pickle.loads(row.scanned) for row in results), Scanned())
+    return sum((pickle.loads(row.scanned) for row in results), AuditMetrics())

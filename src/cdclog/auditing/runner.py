@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cdclog import serde, times
-from cdclog.auditing.job import Export, Scanned, scan_export
+from cdclog.auditing.job import AuditJob, AuditMetrics, scan_export
 from cdclog.config import Settings
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.engine.ring.generations import Interval
@@ -17,19 +17,19 @@ from cdclog.errors import InputError
 from cdclog.execution.errors import explained
 from cdclog.filesystem import remove_folder
 from cdclog.options import RunOptions
-from cdclog.quality.context import Subject
+from cdclog.quality.context import ValidationContext
 from cdclog.quality.gx.preload import preload
 from cdclog.quality.reference.delta_replay import FUTURE_RULE, STALE_RULE
 from cdclog.quality.reference.ring import NO_RING, RING_RULES, Ring
-from cdclog.quality.results import Status, Verdict
+from cdclog.quality.results import RuleStatus, ValidationResult
 from cdclog.report.models import Figure, Report, Section, Tone
 from cdclog.report.render import render_report
 from cdclog.resources import bundled
 from cdclog.sources.files.listing import find_files
-from cdclog.sources.files.source import Survey
-from cdclog.sources.split_planner import Planner
+from cdclog.sources.files.source import FileSource
+from cdclog.sources.split_planner import SplitPlanner
 from cdclog.sources.splits import Content
-from cdclog.state_store.source_offsets import Ledger
+from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.state_store.store import IMPORTED_ORIGIN, Warehouse
 from cdclog.text import counted, duration, moment
 
@@ -69,7 +69,7 @@ def audit(
             subjects = [_subject(warehouse, table, interval) for interval in intervals]
             planner, importing = survey.planner, preload()
             logger.info("Auditing %s", counted(sum(split.writes for split in planner.splits), "row"))
-            scanned = scan_export(warehouse, Export(planner.splits, planner.schemas, options, subjects))
+            scanned = scan_export(warehouse, AuditJob(planner.splits, planner.schemas, options, subjects))
         finally:
             remove_folder(copies)
         scanned.faults.check()
@@ -97,23 +97,23 @@ def _survey(
     options: RunOptions,
     scratch: Path,
     copies: str,
-) -> tuple[Table, Survey]:
+) -> tuple[Table, FileSource]:
     """Cuts the files into splits. With a throwaway ledger, an audit neither skips input nor uses it up."""
     schema_files = find_files([schema_file] if schema_file else [], warehouse.root)
     files = [file for file in find_files(inputs, warehouse.root) if file not in schema_files]
-    planner = Planner(Schema() if schema_file else warehouse.published().schema, options)
+    planner = SplitPlanner(Schema() if schema_file else warehouse.published().schema, options)
     with Warehouse(Settings(warehouse=scratch), create=True) as throwaway:
-        survey = Survey(Ledger(throwaway), planner, 0, f"{copies}/schema", is_patient=False)
+        survey = FileSource(SourceOffsets(throwaway), planner, 0, f"{copies}/schema", is_patient=False)
         if fault := survey.read_all(schema_files, []):
             raise fault
         table = _as_it_stands(_audited_table(planner.schema, options.table))
         # A keys-only log can be audited, though not enriched.
         readable = replace(table.current, cdc=replace(table.current.cdc, delta="full"))
-        planner = Planner(
+        planner = SplitPlanner(
             Schema().with_table(replace(table, versions=(readable,))),
             RunOptions(table.full_name, options.format, null_marker=options.null_marker),
         )
-        survey = Survey(Ledger(throwaway), planner, 0, copies, is_patient=False)
+        survey = FileSource(SourceOffsets(throwaway), planner, 0, copies, is_patient=False)
         fault = survey.read_all([], files)
     for source in (split.source for split in planner.splits):
         if source.layout.content is not Content.LOG:
@@ -155,30 +155,34 @@ def _intervals(warehouse: Warehouse, table: Table) -> list[Interval]:
     return joined
 
 
-def _subject(warehouse: Warehouse, table: Table, interval: Interval) -> Subject:
+def _subject(warehouse: Warehouse, table: Table, interval: Interval) -> ValidationContext:
     generation, ring = interval.generation, None
     if generation.origin == IMPORTED_ORIGIN:
         streams = warehouse.streams(generation)
         ring = Ring(streams.range_ends, streams.shard_counts, streams.ids, streams.ignore_msb)
     span = (generation.start, interval.begin, interval.end)
-    return Subject(table, ring, *span, open_bounds=None, starts_empty=False, from_log=True, is_export=True)
+    return ValidationContext(
+        table, ring, *span, open_bounds=None, starts_empty=False, from_log=True, is_export=True
+    )
 
 
 def _section(
-    scanned: Scanned,
+    scanned: AuditMetrics,
     number: int,
     interval: Interval,
-    subject: Subject,
+    subject: ValidationContext,
     skipped: dict[str, str],
     scratch: Path,
 ) -> Section:
-    from cdclog.quality.gx.builtin import judge
+    from cdclog.quality.gx.builtin import validate_metrics
     from cdclog.quality.gx.suite_files import read_suite
 
     generation, evidence = interval.generation, {subject.table.full_name: scanned.parts[number].evidence}
     if not subject.ring:
         skipped = skipped | dict.fromkeys((*RING_RULES, "time_in_generation"), NO_RING)
-    verdict = judge(evidence, scratch, [read_suite(bundled("expectations") / "concurrency.json")], skipped)
+    verdict = validate_metrics(
+        evidence, scratch, [read_suite(bundled("expectations") / "concurrency.json")], skipped
+    )
     if not subject.ring:
         return Section(f"part-{number}", "Generation not imported", verdict)
     return Section(
@@ -188,7 +192,7 @@ def _section(
 
 def _summary(table: Table, sections: list[Section], warnings: list[str], page: Path) -> AuditSummary:
     verdicts = [section.verdict for section in sections if section.verdict]
-    whole = sum(verdicts, Verdict())
+    whole = sum(verdicts, ValidationResult())
     violations: dict[str, int] = {}
     findings: dict[str, list[str]] = {}
     for outcome in whole.outcomes:
@@ -202,7 +206,11 @@ def _summary(table: Table, sections: list[Section], warnings: list[str], page: P
         whole.passed,
         violations,
         findings,
-        {outcome.rule: outcome.reason for outcome in whole.outcomes if outcome.status is Status.NOT_CHECKED},
+        {
+            outcome.rule: outcome.reason
+            for outcome in whole.outcomes
+            if outcome.status is RuleStatus.NOT_CHECKED
+        },
         warnings,
         str(page),
     )

@@ -10,11 +10,11 @@ from pyarrow import fs
 
 from cdclog.errors import InputError
 from cdclog.filesystem import absolute, filesystem, written_whole
-from cdclog.query.output import FORMATS, Rows
+from cdclog.query.output import FORMATS, ResultSet
 from cdclog.query.parquet_output import write_parquet
 
 
-def write_rows(tables: list[Rows], format_: str | None, output: str | None, with_names: bool) -> None:
+def write_rows(tables: list[ResultSet], format_: str | None, output: str | None, with_names: bool) -> None:
     ending = (output or "").rpartition(".")[2].lower()
     format_ = format_ or (ending if ending in (*FORMATS, "parquet") else "table")
     if format_ == "parquet" and not (output and len(tables) == 1):

@@ -118,7 +118,7 @@ def removed_field(column: Column) -> str:
     return f"removed_{column.id}"
 
 
-def writes_schema(table: Table) -> pa.Schema:
+def mutation_schema(table: Table) -> pa.Schema:
     fields = list(HEADER)
     for column in table.all_columns:
         fields.append(pa.field(value_field(column), plain_type(logged_type(column.type))))

@@ -16,14 +16,14 @@ import numpy as np
 
 from cdclog.cql.schema.model import MAX_TTL, Column
 from cdclog.cql.types import ListType, Value, is_multi_cell
-from cdclog.cql.values.sort_keys import AFTER, BEFORE, Bound, Key
+from cdclog.cql.values.sort_keys import AFTER, BEFORE, Key, RangeEnd
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints
 from cdclog.engine.mutation_schema import value_field
 from cdclog.engine.reconcile.batch import BOUNDS_BEFORE
 from cdclog.engine.reconcile.cells import CellColumn, Cells
 from cdclog.engine.reconcile.visibility import Lifetimes
-from cdclog.engine.select import Stretch
+from cdclog.engine.select import ReconciledChunk
 from cdclog.times import BEGINNING, SECOND
 
 
@@ -49,15 +49,15 @@ class RowWrite:
         return self.columns.setdefault(column.id, ColumnWrite(column))
 
 
-class Delete(NamedTuple):
+class PartitionOrRowDelete(NamedTuple):
     key: Key  # of a partition or of a row
     time: int
 
 
 class RangeDelete(NamedTuple):
     partition: Key
-    start: Bound
-    end: Bound
+    start: RangeEnd
+    end: RangeEnd
     time: int
 
 
@@ -69,11 +69,11 @@ class Append(NamedTuple):
     items: list[Value]
 
 
-Mutation = RowWrite | Delete | RangeDelete | Append
+Mutation = RowWrite | PartitionOrRowDelete | RangeDelete | Append
 
 
 @dataclass(frozen=True)
-class Replay:
+class Replayable:
     """Which changes are wanted, and what their receiver can do."""
 
     since: int = BEGINNING
@@ -86,7 +86,7 @@ class Replay:
 class Mutations:
     """One stretch's changes to the table's current columns."""
 
-    def __init__(self, stretch: Stretch, replay: Replay) -> None:
+    def __init__(self, stretch: ReconciledChunk, replay: Replayable) -> None:
         self._stretch, self._replay = stretch, replay
         self._history, self._writes = stretch.history, stretch.history.writes
         self._version = self._writes.table.current
@@ -174,12 +174,14 @@ class Mutations:
     def _deletes(self) -> Iterator[tuple[int, Mutation]]:
         changes, time, width = self._history.changes, self._writes.time, len(self._version.partition_key)
 
-        def bound(row: int) -> Bound:
-            return Bound(self._keys[row][width:], BEFORE if self._writes.op[row] in BOUNDS_BEFORE else AFTER)
+        def bound(row: int) -> RangeEnd:
+            return RangeEnd(
+                self._keys[row][width:], BEFORE if self._writes.op[row] in BOUNDS_BEFORE else AFTER
+            )
 
         whole, ranges = np.append(changes.row_deletes, changes.partition_deletes), changes.ranges
         for row in whole[self._is_wanted[whole]].tolist():
-            yield row, Delete(self._keys[row], int(time[row]))
+            yield row, PartitionOrRowDelete(self._keys[row], int(time[row]))
         for row, start, end in np.stack((ranges.row, ranges.start, ranges.end), axis=1).tolist():
             if self._is_wanted[row]:
                 yield row, RangeDelete(self._keys[row][:width], bound(start), bound(end), int(time[row]))

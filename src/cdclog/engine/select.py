@@ -14,9 +14,9 @@ from cdclog.cql.types import BIGINT, INT, CqlType, ListType, frozen, is_multi_ce
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, numbers
 from cdclog.engine.mutation_schema import STREAM, list_of, plain_type, value_field
-from cdclog.engine.reconcile.batch import Writes
+from cdclog.engine.reconcile.batch import MutationBatch
 from cdclog.engine.reconcile.chunking import CHUNK_ROWS, Carry, chunks
-from cdclog.engine.reconcile.compaction import settled_rows
+from cdclog.engine.reconcile.compaction import checkpoint_rows
 from cdclog.engine.reconcile.merge import Changes
 from cdclog.engine.reconcile.read_before_write import resolved
 from cdclog.engine.reconcile.tombstones import Ranges
@@ -40,7 +40,7 @@ class Query:
         return dict([("writetime", BIGINT)] * self.writetime + [("ttl", INT)] * self.ttl)
 
 
-class Stretch(NamedTuple):
+class ReconciledChunk(NamedTuple):
     """The history of some whole partitions, or a part of one partition's."""
 
     history: History
@@ -63,11 +63,11 @@ def state_columns(table: Table, query: Query | None = None) -> dict[str, CqlType
     return types
 
 
-def settle(
+def compact(
     table: Table, batches: Iterable[pa.RecordBatch], chunk_rows: int = CHUNK_ROWS
 ) -> Iterator[pa.RecordBatch]:
     """Takes writes sorted by stream and start."""
-    return (settled_rows(s.history) for s in stretches(table, batches, FOREVER, chunk_rows) if s.is_final)
+    return (checkpoint_rows(s.history) for s in stretches(table, batches, FOREVER, chunk_rows) if s.is_final)
 
 
 def select_all(
@@ -80,15 +80,17 @@ def select_all(
 
 def stretches(
     table: Table, batches: Iterable[pa.RecordBatch], until: int, chunk_rows: int = CHUNK_ROWS
-) -> Iterator[Stretch]:
+) -> Iterator[ReconciledChunk]:
     """The history before a time, in pieces of bounded size. Takes writes sorted by stream and start."""
     carry = Carry(table)
     started = (b if until == FOREVER else b.filter(numbers(b["start"]) < until) for b in batches)
     for chunk, goes_on in chunks(filter(len, started), chunk_rows):
-        writes, _ = resolved(Writes.of(table, carry.lend(chunk, everything=not goes_on)))
+        writes, _ = resolved(MutationBatch.of(table, carry.lend(chunk, everything=not goes_on)))
         history = History(_before(Changes.of(writes), until))
         is_first_stream = numbers(writes.rows[STREAM]) == chunk[STREAM][0].as_py()
-        yield Stretch(history, is_first_stream & (writes.time < chunk["start"][0].as_py()), not goes_on)
+        yield ReconciledChunk(
+            history, is_first_stream & (writes.time < chunk["start"][0].as_py()), not goes_on
+        )
         if goes_on:
             carry.keep(history)
 
@@ -154,11 +156,11 @@ def _by_owner(of_cell: pa.Array, owners: Ints, size: int, column: Column) -> pa.
     return arrays.nest(counts, of_cell, counts > 0, list_of(of_cell.type))
 
 
-def _write_times(writes: Writes, now: int) -> pa.Array:
+def _write_times(writes: MutationBatch, now: int) -> pa.Array:
     return pa.array(writes.time)
 
 
-def _seconds_left(writes: Writes, now: int) -> pa.Array:
+def _seconds_left(writes: MutationBatch, now: int) -> pa.Array:
     seconds = np.minimum(writes.ttl - (now - writes.time) // SECOND, 2**31 - 1)
     return pa.array(seconds.astype(np.int32), mask=writes.ttl == 0)
 

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
-from cdclog.engine.mutation_schema import writes_schema
+from cdclog.engine.mutation_schema import mutation_schema
 from cdclog.iceberg.field_ids import Numbered, numbered
-from cdclog.state_store.published import Stored
+from cdclog.state_store.published import TableState
 
 _RISING = ("statement", "line", "start", "time")
 _REPETITIVE = ("run", "version", "op", "ttl", "epoch", "ordinal", "origin")
@@ -31,11 +31,11 @@ POSITION_DELETES = pa.schema(
 )
 
 
-def writes_fields(table: Table, stored: Stored) -> Numbered:
-    return numbered(writes_schema(table), {}, stored.writes)
+def writes_fields(table: Table, stored: TableState) -> Numbered:
+    return numbered(mutation_schema(table), {}, stored.writes)
 
 
-def log_fields(table: Table, stored: Stored) -> Numbered:
+def log_fields(table: Table, stored: TableState) -> Numbered:
     """A column's doc gives its CQL type, and tells it from a dropped column of the same name."""
     owners = {
         prefix + base.name: f" (base column {base.id}, since version {base.named_since})"
@@ -49,7 +49,7 @@ def log_fields(table: Table, stored: Stored) -> Numbered:
     return numbered(staged.remove(staged.get_field_index(log_schema.VERSION)), docs, stored.log)
 
 
-def log_file_schema(table: Table, stored: Stored) -> pa.Schema:
+def log_file_schema(table: Table, stored: TableState) -> pa.Schema:
     """The checks need each row's version, which the table does not show."""
     return log_fields(table, stored).with_spare(log_schema.staged_schema(table).field(log_schema.VERSION))
 

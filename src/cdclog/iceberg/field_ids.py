@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from cdclog.iceberg.identifiers import stored_name
-from cdclog.state_store.published import Pin
+from cdclog.state_store.published import SnapshotRef
 
 _FIELD_ID = "PARQUET:field_id"
 # For a column that files carry and the table does not. Iceberg reserves the ids above this.
@@ -40,7 +40,7 @@ class Numbered:
         return self.arrow.append(_with_id(field, _NO_COLUMN))
 
 
-def numbered(schema: pa.Schema, docs: dict[str, str], before: Pin | None) -> Numbered:
+def numbered(schema: pa.Schema, docs: dict[str, str], before: SnapshotRef | None) -> Numbered:
     """A column keeps its id while its name and doc stay the same, and a nested field while its place does.
 
     New ids are given in the order that Iceberg gives them to a new table.

@@ -24,9 +24,9 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import NO_INDEXES, Ints, numbers, present
 from cdclog.filesystem import s3_iceberg_properties
 from cdclog.iceberg.identifiers import stored_name
-from cdclog.state_store.published import Pin
+from cdclog.state_store.published import SnapshotRef
 
-Test = tuple[str, str, Any]  # a column, an operator and a value
+Predicate = tuple[str, str, Any]  # a column, an operator and a value
 
 _OPERATORS: dict[str, tuple[Callable[..., expressions.BooleanExpression], str]] = {
     "=": (expressions.EqualTo, "equal"),
@@ -38,7 +38,7 @@ _OPERATORS: dict[str, tuple[Callable[..., expressions.BooleanExpression], str]] 
 
 
 def scan(
-    pin: Pin, properties: dict[str, str], columns: Sequence[str], where: Iterable[Test]
+    pin: SnapshotRef, properties: dict[str, str], columns: Sequence[str], where: Iterable[Predicate]
 ) -> Iterator[pa.RecordBatch]:
     """The rows in no particular order. `properties` are the catalog's, for reaching its storage."""
     table = open_table(pin, properties)
@@ -60,7 +60,7 @@ class LiteralFileIO(PyArrowFileIO):
         return scheme, netloc, unquote(path)
 
 
-def open_table(pin: Pin, properties: dict[str, str]) -> StaticTable:
+def open_table(pin: SnapshotRef, properties: dict[str, str]) -> StaticTable:
     io = {"py-io-impl": f"{__name__}.{LiteralFileIO.__name__}"}
     return StaticTable.from_metadata(pin.metadata, s3_iceberg_properties() | properties | io)
 

@@ -17,7 +17,7 @@ from cdclog.errors import DivergedError, PlatformError
 from cdclog.filesystem import for_spark, from_spark
 from cdclog.iceberg.field_ids import Numbered
 from cdclog.iceberg.identifiers import CATALOG, PRIVATE_NAMESPACE, quoted
-from cdclog.state_store.published import Pin
+from cdclog.state_store.published import SnapshotRef
 
 WAREHOUSE_PROPERTY = "cdclog.warehouse"  # of a table
 RUN_PROPERTY, NONCE_PROPERTY = "cdclog.run", "cdclog.nonce"  # of a snapshot
@@ -41,7 +41,7 @@ class Parent:
     """What a table must be for a warehouse to write to it."""
 
     warehouse: str  # its id
-    pin: Pin | None  # None if there must be no table yet
+    pin: SnapshotRef | None  # None if there must be no table yet
     in_upkeep: bool = False  # snapshots of an interrupted `expire` may follow the pin's, and are undone
 
 
@@ -119,7 +119,7 @@ class IcebergTable:
         if not catalog.namespaceExists(identifier.namespace()):
             catalog.createNamespace(identifier.namespace())
 
-    def read(self, pin: Pin | None = None) -> DataFrame:
+    def read(self, pin: SnapshotRef | None = None) -> DataFrame:
         """The pinned snapshot stays the same, whatever is committed meanwhile."""
         reader = self.spark.read.option("file-open-cost", _FILE_OPEN_BYTES)
         if pin:
@@ -128,19 +128,19 @@ class IcebergTable:
             reader = reader.option("versionAsOf", snapshot)
         return reader.table(self.name)
 
-    def pin(self) -> Pin:
+    def pin(self) -> SnapshotRef:
         return self._pin(self.load().operations().current())
 
-    def _pin(self, metadata: Any) -> Pin:
+    def _pin(self, metadata: Any) -> SnapshotRef:
         snapshot = metadata.currentSnapshot()
         summary = snapshot.summary() if snapshot else {}
         rows = int(summary.get("total-records") or 0) - int(summary.get("total-position-deletes") or 0)
         schema = json.loads(self._api.SchemaParser.toJson(metadata.schema()))
         fields = json.dumps({"type": "struct", "fields": schema["fields"]})
         ids = metadata.lastColumnId(), snapshot.snapshotId() if snapshot else None
-        return Pin(self.identifier, metadata.metadataFileLocation(), rows, fields, *ids)
+        return SnapshotRef(self.identifier, metadata.metadataFileLocation(), rows, fields, *ids)
 
-    def _snapshot_of(self, pin: Pin, table: Any) -> int:
+    def _snapshot_of(self, pin: SnapshotRef, table: Any) -> int:
         parse = self._api.TableMetadataParser.read
         return pin.snapshot or int(parse(table.io(), pin.metadata).currentSnapshot().snapshotId())
 
@@ -175,7 +175,7 @@ class IcebergTable:
             "run `cdclog repair` to put the tables back as they were published"
         )
 
-    def commit(self, change: Change, parent: Parent, location: str) -> Pin:
+    def commit(self, change: Change, parent: Parent, location: str) -> SnapshotRef:
         """Make the change visible in one step, on top of the parent, unless an earlier attempt has."""
         table, schema = self.load(strict=True), self._api.SchemaParser.fromJson(change.fields.iceberg)
         if table and change.summary and (snapshot := table.currentSnapshot()):
@@ -249,12 +249,12 @@ class IcebergTable:
             update.set(key, value)
         update.commit()
 
-    def fill(self, files: Sequence[str], deletes: Mapping[str, str]) -> Pin:
+    def fill(self, files: Sequence[str], deletes: Mapping[str, str]) -> SnapshotRef:
         """The first snapshot of a table that was registered empty."""
         self._add(self.load(), files, deletes)
         return self.pin()
 
-    def restore(self, pin: Pin, warehouse: str) -> Pin:
+    def restore(self, pin: SnapshotRef, warehouse: str) -> SnapshotRef:
         """Make the pinned snapshot and columns current again. Their files must all be there."""
         table = self.load()
         if not (table and table.snapshot(self._snapshot_of(pin, table))):
@@ -265,7 +265,7 @@ class IcebergTable:
         operations.commit(base, self._reset(base, snapshot, schema, pin.last_column_id, warehouse))
         return self._pin(operations.current())
 
-    def is_only_compacted(self, pin: Pin) -> bool:
+    def is_only_compacted(self, pin: SnapshotRef) -> bool:
         """Whether another engine has rewritten the pinned rows into other files, as far as can be told."""
         if not ((table := self.load()) and (snapshot := table.currentSnapshot())):
             return False

@@ -15,11 +15,11 @@ from cdclog.cql.schema.model import Table
 from cdclog.errors import CdclogError, PlatformError
 from cdclog.execution.errors import explained
 from cdclog.filesystem import names_in, remove_folder
-from cdclog.maintenance.retention_holds import last_foldable_run
+from cdclog.maintenance.retention_holds import last_compactable_run
 from cdclog.pipeline.cleanup import abandoned_runs, clean_up
-from cdclog.pipeline.context import Run
+from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.runner import recover
-from cdclog.query.time_travel import Past
+from cdclog.query.time_travel import MutationScan
 from cdclog.state_store.runs import Runs
 from cdclog.state_store.store import Warehouse
 from cdclog.text import counted
@@ -66,7 +66,7 @@ def expire(warehouse: Warehouse, dry_run: bool) -> ExpireSummary:
         abandoned = abandoned_runs(warehouse)
         if not dry_run:
             for id_ in abandoned:
-                clean_up(Run(warehouse, id_))
+                clean_up(RunContext(warehouse, id_))
             if published.retired:
                 upkeep.purge(published.retired)
             # A table that differs may mean that this database is an old copy, which knows too little.
@@ -111,14 +111,14 @@ class _Upkeep:
         cutoff = self.now - ttl * times.SECOND
         last_run = Runs(self.warehouse).last_published_by(cutoff) if ttl and stored.writes else None
         if last_run is not None:
-            last_run = last_foldable_run(Past(self.warehouse, table, stored), last_run)
+            last_run = last_compactable_run(MutationScan(self.warehouse, table, stored), last_run)
         # A log that awaits a restatement is left to the next run first.
         if stored.restate_from is not None or (last_run is None and not stored.needs_upkeep):
             return TableUpkeep()
-        from cdclog.maintenance.table import TableKeeper
+        from cdclog.maintenance.table import TableMaintenance
 
         logger.info("%s %s", "Examining" if self.dry_run else "Tidying", table.full_name)
-        keeper = TableKeeper(self.spark, self.warehouse, table, self.dry_run)
+        keeper = TableMaintenance(self.spark, self.warehouse, table, self.dry_run)
         expired = 0 if last_run is None else keeper.apply_retention(last_run, cutoff)
         return TableUpkeep(expired, *keeper.tidy())
 

@@ -18,7 +18,7 @@ from cdclog.pipeline.runner import restate
 from cdclog.state_store import identity
 from cdclog.state_store.identity import Identity
 from cdclog.state_store.published import Published
-from cdclog.state_store.runs import Runs, RunStatus
+from cdclog.state_store.runs import Runs, RunState
 from cdclog.state_store.store import DATABASE, Warehouse
 
 logger = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ def _move_tables(warehouse: Warehouse, storage: str, new_id: str) -> None:
                 f"run {record.id} had not finished publishing: the next `cdclog run` takes its input again"
             )
             logger.warning(cause)
-            runs.mark(record.id, RunStatus.FAILED)
+            runs.mark(record.id, RunState.FAILED)
             runs.fail(record.id, PlatformError(cause))
         runs.move_rejects(storage)
         warehouse.bind(new_id, storage)

@@ -9,7 +9,7 @@ from cdclog.errors import DivergedError
 from cdclog.execution.errors import explained
 from cdclog.execution.spark_session import session
 from cdclog.filesystem import remove_folder
-from cdclog.pipeline.context import Run
+from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.publish import roll_back
 from cdclog.pipeline.restore import restore_tables
 from cdclog.pipeline.runner import recover, redo, restate
@@ -34,7 +34,7 @@ def repair(warehouse: Warehouse) -> RepairSummary:
             recover(warehouse)
         except DivergedError as error:
             if record := Runs(warehouse).unfinished():
-                roll_back(blocked := Run(warehouse, record.id), error)
+                roll_back(blocked := RunContext(warehouse, record.id), error)
         found = restore_tables(session(warehouse), warehouse)
         if found.published != warehouse.published():
             with warehouse.transaction():

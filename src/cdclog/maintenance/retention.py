@@ -15,8 +15,8 @@ from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.columnar.uuids import timeuuids
-from cdclog.engine.mutation_schema import STREAM, Op, writes_schema
-from cdclog.engine.select import settle
+from cdclog.engine.mutation_schema import STREAM, Op, mutation_schema
+from cdclog.engine.select import compact
 from cdclog.execution.batches import mended
 from cdclog.execution.spark_session import spark_schema
 from cdclog.pipeline.mutation_inputs import PARTITION
@@ -83,10 +83,10 @@ class Retention:
         )
 
     def remaining_writes(self, horizons: DataFrame, tasks: int) -> DataFrame:
-        table, schema = self.table, spark_schema(writes_schema(self.table))
+        table, schema = self.table, spark_schema(mutation_schema(self.table))
 
         def fold(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            return (batch.drop_columns(STREAM) for batch in settle(table, mended(batches)))
+            return (batch.drop_columns(STREAM) for batch in compact(table, mended(batches)))
 
         state = (
             self._folded(horizons)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import logging
 
-from cdclog.query.time_travel import Past
+from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import offsets
 
 logger = logging.getLogger(__name__)
 
 
-def last_foldable_run(past: Past, due: int) -> int | None:
+def last_compactable_run(past: MutationScan, due: int) -> int | None:
     """The last of the runs up to `due` whose writes may be folded."""
     last = due
     for file, delivery in offsets.to_topics(past.warehouse).items():

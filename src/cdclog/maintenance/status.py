@@ -9,10 +9,10 @@ from cdclog.cql.schema.model import Table
 from cdclog.engine.ring.generations import Generation
 from cdclog.iceberg.identifiers import CATALOG
 from cdclog.pipeline.summary import RunSummary
-from cdclog.sources.scylla.offsets import Progress
-from cdclog.state_store.published import Stored
+from cdclog.sources.scylla.offsets import ClusterOffset
+from cdclog.state_store.published import TableState
 from cdclog.state_store.runs import RunRecord, Runs
-from cdclog.state_store.source_offsets import Ledger
+from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.state_store.store import Warehouse
 from cdclog.times import BEGINNING
 
@@ -54,7 +54,7 @@ def status(warehouse: Warehouse) -> Status:
     published = warehouse.published()
     return Status(
         [
-            _table(table, published.stored(table), Ledger(warehouse).progress(table.id, Progress))
+            _table(table, published.stored(table), SourceOffsets(warehouse).progress(table.id, ClusterOffset))
             for _, table in sorted(published.schema.tables.items())
         ],
         warehouse.generations(),
@@ -63,7 +63,7 @@ def status(warehouse: Warehouse) -> Status:
     )
 
 
-def _table(table: Table, stored: Stored, progress: Progress | None) -> TableStatus:
+def _table(table: Table, stored: TableState, progress: ClusterOffset | None) -> TableStatus:
     cdc, log = table.current.cdc, stored.log
     options = (
         f"preimage={cdc.preimage} postimage={str(cdc.postimage).lower()} delta={cdc.delta} ttl={cdc.ttl}"

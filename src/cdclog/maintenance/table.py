@@ -17,7 +17,7 @@ from cdclog.iceberg.data_files import log_fields
 from cdclog.iceberg.table import Change, IcebergTable, Parent
 from cdclog.maintenance.retention import Retention
 from cdclog.pipeline.position_deletes import POSITION, by_location, write_deletes
-from cdclog.state_store.published import Pin
+from cdclog.state_store.published import SnapshotRef
 from cdclog.state_store.store import Warehouse
 
 _LOG_ORDER = [
@@ -30,7 +30,7 @@ _LOG_ORDER = [
 _GROUP = [log_schema.WRITETIME, log_schema.TIME]
 
 
-class TableKeeper:
+class TableMaintenance:
     def __init__(self, spark: SparkSession, warehouse: Warehouse, table: Table, dry_run: bool) -> None:
         self._spark, self._warehouse, self._table, self._dry_run = spark, warehouse, table, dry_run
         self._stored = warehouse.published().stored(table)
@@ -44,7 +44,7 @@ class TableKeeper:
         if not dry_run:
             self._undo_interrupted()
 
-    def _parent(self, pin: Pin) -> Parent:
+    def _parent(self, pin: SnapshotRef) -> Parent:
         return Parent(self._warehouse.identity.id, pin, self._stored.in_upkeep)
 
     def _undo_interrupted(self) -> None:

@@ -28,7 +28,7 @@ from cdclog.iceberg.manifests import NewFile
 from cdclog.iceberg.scan import LiteralFileIO, deleted_positions, open_table
 from cdclog.iceberg.table import WAREHOUSE_PROPERTY, IcebergTable, catalog_tables
 from cdclog.state_store import identity
-from cdclog.state_store.published import Pin, Published, Stored
+from cdclog.state_store.published import Published, SnapshotRef, TableState
 from cdclog.state_store.store import DATABASE, Warehouse
 from cdclog.times import BEGINNING
 
@@ -77,7 +77,7 @@ class TableCopies:
                     "this one an empty catalog under [catalog], and run `cdclog relocate` again"
                 )
 
-    def of(self, stored: Stored) -> Stored:
+    def of(self, stored: TableState) -> TableState:
         writes = stored.writes and self._table(stored.writes)
         try:
             log = stored.log and self._table(stored.log)
@@ -103,7 +103,7 @@ class TableCopies:
                 if (folder := f"tables/{namespace}/{name}") not in folders:
                     filesystem.remove_folder(f"{self.storage}/{folder}")
 
-    def _table(self, pin: Pin) -> Pin:
+    def _table(self, pin: SnapshotRef) -> SnapshotRef:
         folder, deletes, files = f"{self.storage}/{pin.folder}", {}, []
         source = open_table(
             replace(pin, metadata=self._found(pin, pin.metadata)), self.warehouse.settings.catalog
@@ -131,7 +131,7 @@ class TableCopies:
         IcebergTable(self._spark, pin.identifier).register(filled.metadata)
         return filled
 
-    def _found(self, pin: Pin, location: str) -> str:
+    def _found(self, pin: SnapshotRef, location: str) -> str:
         return self._place_of(_relative(pin, location))
 
     def _place_of(self, relative: str) -> str:
@@ -166,7 +166,7 @@ class _MovedFileIO(LiteralFileIO):
         return super().new_input(self._find(location))
 
 
-def _relative(pin: Pin, location: str) -> str:
+def _relative(pin: SnapshotRef, location: str) -> str:
     return pin.folder + location.rpartition(pin.folder)[2]
 
 

@@ -9,30 +9,30 @@ from pathlib import Path
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
-from cdclog.engine.cdc_log.emitter import Tally
+from cdclog.engine.cdc_log.emitter import EmitMetrics
 from cdclog.engine.ring.generations import Generation
 from cdclog.errors import QualityError
 from cdclog.execution.spark_session import read_files
 from cdclog.iceberg import manifests
-from cdclog.pipeline.check_job import Target, inspect
-from cdclog.pipeline.context import Emitted, Run
-from cdclog.pipeline.ingest.result import Intake, TableIntake
-from cdclog.quality.context import Subject
+from cdclog.pipeline.check_job import StagedTable, evaluate_rules
+from cdclog.pipeline.context import EmitResult, RunContext
+from cdclog.pipeline.ingest.result import IngestResult, TableIngest
+from cdclog.quality.context import ValidationContext
 from cdclog.quality.gx.preload import preload
-from cdclog.quality.metrics import Evidence
+from cdclog.quality.metrics import RuleMetrics
 from cdclog.quality.reference.ring import NO_RING, RING_RULES, Ring
-from cdclog.quality.results import Status, Verdict
-from cdclog.quality.rules.completeness import Account
+from cdclog.quality.results import RuleStatus, ValidationResult
+from cdclog.quality.rules.completeness import ReportedCounts
 from cdclog.times import BEGINNING, FOREVER, PLAUSIBLE_SINCE
 
 logger = logging.getLogger(__name__)
 
 
-def check(run: Run, generation: Generation) -> Verdict:
+def check(run: RunContext, generation: Generation) -> ValidationResult:
     with run.stage("check", generation):
         name = f"check-{generation.id}"
         if run.record.is_decided:
-            return run.load(Verdict, name)
+            return run.load(ValidationResult, name)
         run.forget(name)
         results = run.folder / "validations" / str(generation.id)
         shutil.rmtree(results, ignore_errors=True)
@@ -44,26 +44,30 @@ def check(run: Run, generation: Generation) -> Verdict:
         targets = _targets(run, generation, intake, emitted)
         evidence = _evidence(run, emitted, targets)
         importing.join()
-        from cdclog.quality.gx.builtin import judge
+        from cdclog.quality.gx.builtin import validate_metrics
 
         has_ring = any(target.subject.ring for target in targets)
-        verdict = judge(evidence, results, not_checked={} if has_ring else dict.fromkeys(RING_RULES, NO_RING))
+        verdict = validate_metrics(
+            evidence, results, not_checked={} if has_ring else dict.fromkeys(RING_RULES, NO_RING)
+        )
         if folder := run.warehouse.settings.suites:
             verdict += _user_verdict(run, emitted, folder, evidence, results)
         run.save(name, verdict := replace(verdict, manifest=manifests.digest(files)))
-        for line in verdict.lines(Status.WARNED, Status.NOT_CHECKED):
+        for line in verdict.lines(RuleStatus.WARNED, RuleStatus.NOT_CHECKED):
             logger.warning(line)
         if not verdict.passed:
             raise QualityError(f"generation {generation.label} failed its checks:\n{verdict.describe()}")
         return verdict
 
 
-def _targets(run: Run, generation: Generation, intake: Intake, emitted: Emitted) -> list[Target]:
+def _targets(
+    run: RunContext, generation: Generation, intake: IngestResult, emitted: EmitResult
+) -> list[StagedTable]:
     streams = run.warehouse.streams(generation)
     ring = Ring(streams.range_ends, streams.shard_counts, streams.ids, streams.ignore_msb)
     tables = sorted((run.tables[id_] for id_ in emitted.tallies), key=lambda table: table.full_name)
     return [
-        Target(
+        StagedTable(
             _subject(run, table, intake.tables[table.id], generation, ring),
             [*emitted.logs[table.id].rows, *emitted.logs[table.id].retractions],
             intake.tables[table.id].files,
@@ -73,15 +77,17 @@ def _targets(run: Run, generation: Generation, intake: Intake, emitted: Emitted)
     ]
 
 
-def _evidence(run: Run, emitted: Emitted, targets: list[Target]) -> dict[str, Evidence]:
+def _evidence(run: RunContext, emitted: EmitResult, targets: list[StagedTable]) -> dict[str, RuleMetrics]:
     tallies, tables = emitted.tallies, [target.subject.table for target in targets]
     return {
         table.full_name: found.concluded(_account(tallies[table.id]), run.plan.source_of)
-        for table, found in zip(tables, inspect(lambda: run.spark, targets), strict=True)
+        for table, found in zip(tables, evaluate_rules(lambda: run.spark, targets), strict=True)
     }
 
 
-def _subject(run: Run, table: Table, intake: TableIntake, generation: Generation, ring: Ring) -> Subject:
+def _subject(
+    run: RunContext, table: Table, intake: TableIngest, generation: Generation, ring: Ring
+) -> ValidationContext:
     stored = run.base.stored(table)
     [interval] = (i for i in run.intervals(table, intake) if i.generation == generation)
     provenance, keeps_own_streams = (
@@ -95,7 +101,7 @@ def _subject(run: Run, table: Table, intake: TableIntake, generation: Generation
     last_logged = max((last for _, last in stored.spans.values()), default=BEGINNING)
     # The watermark leaves out implausible timestamps, which were published all the same.
     published_until = max(min(last_logged, max(stored.watermark, PLAUSIBLE_SINCE)), stored.horizon)
-    return Subject(
+    return ValidationContext(
         table,
         None if keeps_own_streams else ring,
         generation.start,
@@ -113,8 +119,8 @@ def _subject(run: Run, table: Table, intake: TableIntake, generation: Generation
     )
 
 
-def _account(tally: Tally) -> Account:
-    return Account(
+def _account(tally: EmitMetrics) -> ReportedCounts:
+    return ReportedCounts(
         logged=tally.logged,
         duplicates=tally.duplicates,
         others=tally.no_ops + tally.unlogged + tally.refused,
@@ -124,13 +130,13 @@ def _account(tally: Tally) -> Account:
 
 
 def _user_verdict(
-    run: Run, emitted: Emitted, folder: str, evidence: dict[str, Evidence], results: Path
-) -> Verdict:
+    run: RunContext, emitted: EmitResult, folder: str, evidence: dict[str, RuleMetrics], results: Path
+) -> ValidationResult:
     from cdclog.quality.gx.suite_files import user_suites
     from cdclog.quality.gx.user_suites import run_suite, without_table
 
     tables = {table.full_name: table for table in run.tables.values() if table.log_version}
-    verdict = Verdict()
+    verdict = ValidationResult()
     for user in user_suites(folder):
         if not (table := tables.get(user.table)):
             verdict += without_table(user, list(tables))

@@ -19,9 +19,15 @@ import pyarrow.parquet as pq
 
 from cdclog.filesystem import filesystem
 from cdclog.iceberg.manifests import Manifest
-from cdclog.quality.context import Subject
-from cdclog.quality.evaluator import CHUNK_ROWS, Inspector, Partial
-from cdclog.quality.rules.completeness import RECEIPT, Receipts, into_buckets, reconcile, write_receipts
+from cdclog.quality.context import ValidationContext
+from cdclog.quality.evaluator import CHUNK_ROWS, PartialMetrics, RuleEvaluator
+from cdclog.quality.rules.completeness import (
+    RECONCILIATION_KEY,
+    ReconciliationKeys,
+    into_buckets,
+    mutation_keys,
+    reconcile,
+)
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -34,14 +40,14 @@ _BYTES_PER_OPEN = 64 * 2**10  # what it costs to open a file, however small
 RECEIPTS_PER_BUCKET = 1_000_000
 
 Key = tuple[int, int]  # the number of a target, and of one of its buckets
-Found = Partial | bytes  # what a part of a log shows, or some receipts
+Found = PartialMetrics | bytes  # what a part of a log shows, or some receipts
 
 
 @dataclass(frozen=True)
-class Target:
+class StagedTable:
     """One table's staged files. Each file of the log must hold whole streams."""
 
-    subject: Subject
+    subject: ValidationContext
     log_files: Manifest
     writes_files: Manifest
     writes: int  # roughly how many rows are there, for sizing the shuffle
@@ -59,21 +65,21 @@ class _Part:
     size: int
 
 
-def inspect(spark: Callable[[], SparkSession], targets: Sequence[Target]) -> list[Partial]:
+def evaluate_rules(spark: Callable[[], SparkSession], targets: Sequence[StagedTable]) -> list[PartialMetrics]:
     """What each target shows. Spark is asked for only if there is enough to read."""
     parts = [part for number, target in enumerate(targets) for part in _parts(number, target)]
     size = sum(part.size for part in parts)
     totals = _on_spark(spark(), targets, parts, size) if size >= BYTES_WORTH_A_JOB else _here(targets, parts)
-    return [totals.get(number, Partial()) for number in range(len(targets))]
+    return [totals.get(number, PartialMetrics()) for number in range(len(targets))]
 
 
-def _here(targets: Sequence[Target], parts: list[_Part]) -> dict[int, Partial]:
+def _here(targets: Sequence[StagedTable], parts: list[_Part]) -> dict[int, PartialMetrics]:
     return _sums(_reconciled(entry for part in parts for entry in _read(targets[part.target], part)))
 
 
 def _on_spark(
-    spark: SparkSession, targets: Sequence[Target], parts: list[_Part], size: int
-) -> dict[int, Partial]:
+    spark: SparkSession, targets: Sequence[StagedTable], parts: list[_Part], size: int
+) -> dict[int, PartialMetrics]:
     context = spark.sparkContext
     packs = list(_packs(parts, min(BYTES_PER_TASK, size // context.defaultParallelism)))
     reducers = 1 + 2 * sum(target.writes for target in targets) // RECEIPTS_PER_BUCKET
@@ -90,7 +96,7 @@ def _on_spark(
         shared.destroy()
 
 
-def _parts(number: int, target: Target) -> Iterator[_Part]:
+def _parts(number: int, target: StagedTable) -> Iterator[_Part]:
     for is_log, files in ((True, target.log_files), (False, target.writes_files)):
         for file in files:
             yield _Part(number, is_log, file.location, file.size + _BYTES_PER_OPEN)
@@ -110,13 +116,13 @@ def _packs(parts: list[_Part], limit: int) -> Iterator[list[_Part]]:
         yield pack
 
 
-def _read(target: Target, part: _Part) -> Iterator[tuple[Key, Found]]:
+def _read(target: StagedTable, part: _Part) -> Iterator[tuple[Key, Found]]:
     if not part.is_log:
         # Each row group holds whole statements.
         groups = (pa.concat_batches(list(batches)) for batches in _row_groups(part.file))
-        yield from _bucketed(target, part, [write_receipts(target.subject, rows) for rows in groups])
+        yield from _bucketed(target, part, [mutation_keys(target.subject, rows) for rows in groups])
         return
-    inspector, held, count = Inspector(target.subject), [], 0
+    inspector, held, count = RuleEvaluator(target.subject), [], 0
     for receipts in inspector.read(itertools.chain.from_iterable(_row_groups(part.file))):
         held.append(receipts)
         count += len(receipts)
@@ -135,25 +141,27 @@ def _row_groups(file: str) -> Iterator[Iterator[pa.RecordBatch]]:
             yield parquet.iter_batches(CHUNK_ROWS, [group], use_threads=False)
 
 
-def _bucketed(target: Target, part: _Part, receipts: list[Receipts]) -> Iterator[tuple[Key, Found]]:
+def _bucketed(
+    target: StagedTable, part: _Part, receipts: list[ReconciliationKeys]
+) -> Iterator[tuple[Key, Found]]:
     if receipts:
         for bucket, some in into_buckets(np.concatenate(receipts), target.buckets):
             yield (part.target, bucket), some.tobytes()
 
 
-def _reconciled(entries: Iterable[tuple[Key, Found]]) -> Iterator[tuple[int, Partial]]:
+def _reconciled(entries: Iterable[tuple[Key, Found]]) -> Iterator[tuple[int, PartialMetrics]]:
     buckets = defaultdict(list)
     for key, found in entries:
-        if isinstance(found, Partial):
+        if isinstance(found, PartialMetrics):
             yield key[0], found
         else:
             buckets[key].append(found)
     for (target, _), pieces in buckets.items():
-        yield target, Partial(balance=reconcile(np.frombuffer(b"".join(pieces), RECEIPT)))
+        yield target, PartialMetrics(balance=reconcile(np.frombuffer(b"".join(pieces), RECONCILIATION_KEY)))
 
 
-def _sums(partials: Iterable[tuple[int, Partial]]) -> dict[int, Partial]:
-    totals: dict[int, Partial] = {}
+def _sums(partials: Iterable[tuple[int, PartialMetrics]]) -> dict[int, PartialMetrics]:
+    totals: dict[int, PartialMetrics] = {}
     for target, partial in partials:
-        totals[target] = totals.get(target, Partial()) + partial
+        totals[target] = totals.get(target, PartialMetrics()) + partial
     return totals

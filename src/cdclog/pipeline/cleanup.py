@@ -6,16 +6,16 @@ from contextlib import suppress
 
 from cdclog.errors import PlatformError
 from cdclog.filesystem import names_in, remove_folder
-from cdclog.pipeline.context import Run
-from cdclog.state_store.runs import Runs, RunStatus
+from cdclog.pipeline.context import RunContext
+from cdclog.state_store.runs import Runs, RunState
 from cdclog.state_store.store import Warehouse
 
 
-def clean_up(run: Run) -> None:
+def clean_up(run: RunContext) -> None:
     runs = Runs(run.warehouse)
     runs.give_up(run.id)
     record = runs.get(run.id)
-    if record and record.status is RunStatus.PUBLISHING:
+    if record and record.status is RunState.PUBLISHING:
         return
     if not (record and record.is_decided):
         remove_folder(run.rejects)

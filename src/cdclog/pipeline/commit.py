@@ -10,26 +10,28 @@ from cdclog.execution.spark_session import concurrently
 from cdclog.iceberg.data_files import log_fields, writes_fields
 from cdclog.iceberg.identifiers import log_identifier, writes_identifier
 from cdclog.iceberg.table import NONCE_PROPERTY, RUN_PROPERTY, Change, IcebergTable, Parent
-from cdclog.pipeline.context import Checked, Run
+from cdclog.pipeline.context import Checked, RunContext
 from cdclog.pipeline.position_deletes import by_location
-from cdclog.state_store.published import Pin
+from cdclog.state_store.published import SnapshotRef
 
 
 @dataclass(frozen=True)
-class _Target:
+class _TableCommit:
     table: IcebergTable
     change: Change
     parent: Parent
     location: str  # if it is yet to be made
 
-    def commit(self) -> Pin:
+    def commit(self) -> SnapshotRef:
         return self.table.commit(self.change, self.parent, self.location)
 
 
 class Commit:
     """`renames` retires the logs that the run drops."""
 
-    def __init__(self, run: Run, checked: Checked, tables: list[Table], renames: dict[Pin, str]) -> None:
+    def __init__(
+        self, run: RunContext, checked: Checked, tables: list[Table], renames: dict[SnapshotRef, str]
+    ) -> None:
         self._run, self._checked, self._renames = run, checked, renames
         self._summary = {RUN_PROPERTY: str(run.id), NONCE_PROPERTY: run.plan.nonce}
         self._targets = [(self._writes(table), self._log(table)) for table in tables]
@@ -41,7 +43,7 @@ class Commit:
             if target.table.identifier not in freed:
                 target.table.require(target.parent)
 
-    def apply(self) -> list[tuple[Pin | None, Pin | None]]:
+    def apply(self) -> list[tuple[SnapshotRef | None, SnapshotRef | None]]:
         """Returns where each table's writes and its log now stand."""
         spark, storage = self._run.spark, self._run.warehouse.storage
         retired = {pin: IcebergTable(spark, name) for pin, name in self._renames.items()}
@@ -53,16 +55,18 @@ class Commit:
             if (table := IcebergTable(spark, pin.identifier)).folder_in(storage) == pin.folder:
                 table.rename(name)
 
-        def commit(pair: tuple[_Target | None, _Target | None]) -> tuple[Pin | None, Pin | None]:
+        def commit(
+            pair: tuple[_TableCommit | None, _TableCommit | None],
+        ) -> tuple[SnapshotRef | None, SnapshotRef | None]:
             writes, log = pair
             return writes.commit() if writes else None, log.commit() if log else None
 
         return concurrently(spark, commit, self._targets)
 
-    def _all(self) -> Iterator[_Target]:
+    def _all(self) -> Iterator[_TableCommit]:
         return (target for pair in self._targets for target in pair if target)
 
-    def _writes(self, table: Table) -> _Target | None:
+    def _writes(self, table: Table) -> _TableCommit | None:
         stored, intake = self._run.base.stored(table), self._checked.intake.tables.get(table.id)
         if not (intake or stored.writes):
             return None
@@ -71,7 +75,7 @@ class Commit:
         folder = self._run.plan.folders[table.id].writes
         return self._target(table, writes_identifier(table), stored.writes, change, folder)
 
-    def _log(self, table: Table) -> _Target | None:
+    def _log(self, table: Table) -> _TableCommit | None:
         if not table.log_version:
             return None
         stored = self._run.base.stored(table)
@@ -87,7 +91,11 @@ class Commit:
             table, log_identifier(table), stored.log, change, self._run.plan.folders[table.id].log
         )
 
-    def _target(self, table: Table, identifier: str, pin: Pin | None, change: Change, folder: str) -> _Target:
+    def _target(
+        self, table: Table, identifier: str, pin: SnapshotRef | None, change: Change, folder: str
+    ) -> _TableCommit:
         run, warehouse = self._run, self._run.warehouse
         parent = Parent(warehouse.identity.id, pin, run.base.stored(table).in_upkeep)
-        return _Target(IcebergTable(run.spark, identifier), change, parent, f"{warehouse.storage}/{folder}")
+        return _TableCommit(
+            IcebergTable(run.spark, identifier), change, parent, f"{warehouse.storage}/{folder}"
+        )

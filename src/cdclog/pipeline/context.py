@@ -20,7 +20,7 @@ from pydantic import ValidationError
 
 from cdclog import serde
 from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table
-from cdclog.engine.cdc_log.emitter import Tally
+from cdclog.engine.cdc_log.emitter import EmitMetrics
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.errors import CdclogError, InputError, LostFilesError, PlatformError
 from cdclog.execution.errors import explained
@@ -29,14 +29,14 @@ from cdclog.iceberg import manifests
 from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE
 from cdclog.iceberg.manifests import DataFile, DeleteFile, Manifest
 from cdclog.options import RunOptions
-from cdclog.pipeline.ingest.result import Intake, TableIntake
+from cdclog.pipeline.ingest.result import IngestResult, TableIngest
 from cdclog.pipeline.ingest.timestamps import Limits
-from cdclog.sources.bad_records import Fault
+from cdclog.sources.bad_records import BadRecord
 from cdclog.sources.record_lookup import split_of
-from cdclog.sources.scylla.offsets import Progress
+from cdclog.sources.scylla.offsets import ClusterOffset
 from cdclog.sources.splits import Split
 from cdclog.state_store.published import Provenance, Published
-from cdclog.state_store.runs import RunRecord, Runs, RunStatus, stale
+from cdclog.state_store.runs import RunRecord, Runs, RunState, stale
 from cdclog.state_store.source_offsets import Input, Prefix, ScriptMark, Seen
 from cdclog.state_store.store import IMPORTED_ORIGIN, Warehouse
 
@@ -92,13 +92,13 @@ class Plan:
     splits: list[Split]
     prefixes: list[Prefix]
     finished_files: list[Seen]
-    rejected_files: list[Fault]
+    rejected_files: list[BadRecord]
     options: RunOptions
     clock: int
     open_bounds: bool
     counts: InputCounts
     warnings: list[str]
-    progress: dict[int, Progress]  # through the logs of a cluster, by table
+    progress: dict[int, ClusterOffset]  # through the logs of a cluster, by table
     # A plan of format 1 has none of the rest.
     nonce: str = ""  # tells this run from one of the same number in a copy of the warehouse
     folders: dict[int, Folders] = field(default_factory=dict)
@@ -125,8 +125,8 @@ class LogManifest:
 
 
 @dataclass(frozen=True)
-class Emitted:
-    tallies: dict[int, Tally]  # by table id
+class EmitResult:
+    tallies: dict[int, EmitMetrics]  # by table id
     rejects: list[str]  # the first few
     logs: dict[int, LogManifest] = field(default_factory=dict)
 
@@ -143,8 +143,8 @@ class Emitted:
 class Checked:
     """The results that a run's checks have passed."""
 
-    intake: Intake
-    emitted: dict[Generation, Emitted]
+    intake: IngestResult
+    emitted: dict[Generation, EmitResult]
 
     @property
     def files(self) -> list[DataFile]:
@@ -158,7 +158,7 @@ class Timing:
     seconds: float
 
 
-class Run:
+class RunContext:
     def __init__(self, warehouse: Warehouse, id_: int) -> None:
         self.warehouse, self.id = warehouse, id_
         self.folder = warehouse.run_folder(id_)
@@ -189,11 +189,11 @@ class Run:
     def tables(self) -> dict[int, Table]:
         return {table.id: table for table in self.plan.schema.tables.values()}
 
-    def intake(self) -> Intake:
-        return self.load(Intake, "ingest")
+    def intake(self) -> IngestResult:
+        return self.load(IngestResult, "ingest")
 
-    def emitted(self, generation: Generation) -> Emitted:
-        return self.load(Emitted, f"emit-{generation.id}")
+    def emitted(self, generation: Generation) -> EmitResult:
+        return self.load(EmitResult, f"emit-{generation.id}")
 
     def generation(self, id_: int) -> Generation:
         for generation in self.intake().generations:
@@ -201,16 +201,16 @@ class Run:
                 return generation
         raise InputError(f"run {self.id} has nothing in generation {id_}")
 
-    def intervals(self, table: Table, intake: TableIntake) -> list[Interval]:
+    def intervals(self, table: Table, intake: TableIngest) -> list[Interval]:
         """Where the table's log changes: generations with new writes, or with rows that follow one."""
         spans = self.base.stored(table).spans
         changed = intake.generations | {id_ for id_, (_, last) in spans.items() if last >= intake.first_start}
         return [i for i in self.warehouse.timeline(table, self.base) if i.generation.id in changed]
 
-    def provenance(self, table: Table, intake: TableIntake) -> Provenance:
+    def provenance(self, table: Table, intake: TableIngest) -> Provenance:
         return self.base.stored(table).provenance | intake.provenance
 
-    def keeps_own_streams(self, table: Table, intake: TableIntake, generation: Generation) -> bool:
+    def keeps_own_streams(self, table: Table, intake: TableIngest, generation: Generation) -> bool:
         """Whether the table has rows from a real log, whose generation was not imported."""
         return self.provenance(table, intake).from_log and generation.origin != IMPORTED_ORIGIN
 
@@ -262,7 +262,7 @@ class Run:
         try:
             return serde.loads(kind, self.path(name).read_bytes())
         except (FileNotFoundError, ValidationError):
-            if (record := Runs(self.warehouse).get(self.id)) and record.status is RunStatus.PUBLISHING:
+            if (record := Runs(self.warehouse).get(self.id)) and record.status is RunState.PUBLISHING:
                 raise self.lost(f"{self.path(name)} is missing or damaged") from None
             raise PlatformError(
                 f"run {self.id} has no result from its {name} stage: run that stage first, or `cdclog run`"
@@ -286,7 +286,7 @@ class Run:
             with explained(self.warehouse):
                 self.warehouse.require_storage()
                 (revision, self.base), record = self.warehouse.head(), self.record
-                if record.status is not RunStatus.PUBLISHED and record.revision != revision:
+                if record.status is not RunState.PUBLISHED and record.revision != revision:
                     raise stale(self.id)
                 runs.touch(self.id)
                 yield

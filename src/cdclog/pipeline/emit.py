@@ -12,20 +12,20 @@ from pyspark.sql import functions as F
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
-from cdclog.engine.cdc_log.emitter import Emitter, Tally
+from cdclog.engine.cdc_log.emitter import EmitMetrics, Emitter
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.engine.ring.streams import StreamSet
 from cdclog.execution import spark
 from cdclog.execution.batches import mended
 from cdclog.execution.spark_session import concurrently, spark_schema, task_count, task_number
 from cdclog.iceberg.data_files import log_file_schema
-from cdclog.pipeline.context import Emitted, LogManifest, Run
-from cdclog.pipeline.ingest.result import TableIntake
+from cdclog.pipeline.context import EmitResult, LogManifest, RunContext
+from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.log_files import LogFiles, superseded
 from cdclog.pipeline.mutation_inputs import touched_history
-from cdclog.sources.bad_records import Faults
-from cdclog.sources.quarantine import reject_file
-from cdclog.sources.record_lookup import Originals
+from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.quarantine import quarantine_file
+from cdclog.sources.record_lookup import RecordLookup
 from cdclog.times import BEGINNING
 
 # A guess, for sizing the shuffle: how many stored writes each new one brings in.
@@ -33,12 +33,12 @@ _HISTORY_PER_WRITE = 20
 _ACCUMULATOR_IDS = threading.Lock()
 
 
-_Result = tuple[Tally, Faults]
+_Result = tuple[EmitMetrics, BadRecords]
 
 logger = logging.getLogger(__name__)
 
 
-def emit(run: Run, generation: Generation) -> Emitted:
+def emit(run: RunContext, generation: Generation) -> EmitResult:
     with run.stage("emit", generation):
         if run.record.is_decided:
             return run.emitted(generation)
@@ -54,11 +54,11 @@ def emit(run: Run, generation: Generation) -> Emitted:
         logger.info("Computing the log of generation %s", generation.label)
         results = concurrently(run.spark, lambda item: _emit_table(run, *item, streams), work)
 
-        faults = sum((faults for _, faults, _ in results), Faults())
+        faults = sum((faults for _, faults, _ in results), BadRecords())
         if not run.plan.options.quarantines:
             faults.check()
         by_table = {table.id: result for (table, _, _), result in zip(work, results, strict=True)}
-        emitted = Emitted(
+        emitted = EmitResult(
             {id_: tally for id_, (tally, _, _) in by_table.items()},
             list(map(str, faults.first)),
             {id_: log for id_, (_, _, log) in by_table.items()},
@@ -78,11 +78,11 @@ class _ByTask(AccumulatorParam[dict[int, _Result]]):
 
 
 def _emit_table(
-    run: Run, table: Table, intake: TableIntake, interval: Interval, streams: Broadcast[StreamSet]
-) -> tuple[Tally, Faults, LogManifest]:
+    run: RunContext, table: Table, intake: TableIngest, interval: Interval, streams: Broadcast[StreamSet]
+) -> tuple[EmitMetrics, BadRecords, LogManifest]:
     stored, generation, results = run.base.stored(table), interval.generation, _new_accumulator(run)
     run_id, open_bounds = run.id, run.plan.open_bounds
-    originals, rejects = Originals(run.plan.splits), run.plan.options.quarantines and run.rejects
+    originals, rejects = RecordLookup(run.plan.splits), run.plan.options.quarantines and run.rejects
 
     def compute(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         emitter = Emitter(
@@ -96,11 +96,11 @@ def _emit_table(
         )
         yield from emitter.emit(batches)
         task = task_number()
-        with reject_file(rejects or "", f"refused-{table.id}-{generation.id}-{task}") as keep:
-            faults = Faults(keep if rejects else None)
+        with quarantine_file(rejects or "", f"refused-{table.id}-{generation.id}-{task}") as keep:
+            faults = BadRecords(keep if rejects else None)
             for refusal in sorted(emitter.refusals):
                 faults.add(*originals.fault(*refusal))
-        results.add({task: (emitter.tally, faults + Faults())})
+        results.add({task: (emitter.tally, faults + BadRecords())})
 
     history_rows = stored.writes.rows if stored.writes else 0
     if stored.restate_from != BEGINNING:
@@ -123,11 +123,11 @@ def _emit_table(
         rows, retractions = files.write(
             spark.by_stream_id(log, log_schema.STREAM_ID, order, tasks).drop(order), iter
         )
-    tallies, faults = zip(*results.value.values(), (Tally(), Faults()), strict=True)
+    tallies, faults = zip(*results.value.values(), (EmitMetrics(), BadRecords()), strict=True)
     manifest = LogManifest(rows, retractions, superseded(run, table, interval, retractions))
-    return sum(tallies, Tally()), sum(faults, Faults()), manifest
+    return sum(tallies, EmitMetrics()), sum(faults, BadRecords()), manifest
 
 
-def _new_accumulator(run: Run) -> Accumulator[dict[int, _Result]]:
+def _new_accumulator(run: RunContext) -> Accumulator[dict[int, _Result]]:
     with _ACCUMULATOR_IDS:  # PySpark numbers accumulators without a lock.
         return run.spark.sparkContext.accumulator({}, _ByTask())

@@ -16,13 +16,13 @@ from cdclog.engine.ring.generations import Generation
 from cdclog.filesystem import copy_file, filesystem, names_in
 from cdclog.iceberg import manifests
 from cdclog.iceberg.manifests import DataFile
-from cdclog.pipeline.context import LogManifest, Run, table_folders
-from cdclog.pipeline.ingest.result import TableIntake
+from cdclog.pipeline.context import LogManifest, RunContext, table_folders
+from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.log_files import superseded
-from cdclog.quality.results import Verdict
+from cdclog.quality.results import ValidationResult
 
 
-def adopt(run: Run) -> None:
+def adopt(run: RunContext) -> None:
     if run.plan.folders:
         return
     run.plan = replace(run.plan, folders=table_folders(run.plan.schema, run.base, str(run.id)))
@@ -33,12 +33,12 @@ def adopt(run: Run) -> None:
         emitted = run.emitted(generation)
         logs = {id_: _log(run, run.tables[id_], generation) for id_ in emitted.tallies}
         run.save(f"emit-{generation.id}", emitted := replace(emitted, logs=logs))
-        verdict = run.load(Verdict, name := f"check-{generation.id}")
+        verdict = run.load(ValidationResult, name := f"check-{generation.id}")
         run.save(name, replace(verdict, manifest=manifests.digest([*intake.files, *emitted.files])))
     run.save("plan", run.plan)  # Last, as it says that the rest is done.
 
 
-def _writes(run: Run, table: Table, intake: TableIntake, rejected: int) -> TableIntake:
+def _writes(run: RunContext, table: Table, intake: TableIngest, rejected: int) -> TableIngest:
     files = _gathered(f"{run.staging}/writes/{table.id}", run.writes_folder(table))
     # Rejected writes were taken out after they had been counted, which leaves the count without proof.
     if _rows(files) != intake.rows and not (rejected and files and names_in(f"{run.staging}/writes")):
@@ -50,7 +50,7 @@ def _writes(run: Run, table: Table, intake: TableIntake, rejected: int) -> Table
     return replace(intake, files=files, watermark=watermark, future=future)
 
 
-def _log(run: Run, table: Table, generation: Generation) -> LogManifest:
+def _log(run: RunContext, table: Table, generation: Generation) -> LogManifest:
     staged, tally = f"{run.staging}/log/{table.id}/{generation.id}", run.emitted(generation).tallies[table.id]
     rows = _gathered(staged, run.log_folder(table), "rows", f"{generation.id}-")
     names = [name for name in names_in(staged) if name.startswith("retractions")]

@@ -13,9 +13,9 @@ from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.errors import InputError
 from cdclog.pipeline.ingest.result import Spans, merged_spans
 from cdclog.pipeline.publish import finish_interrupted
-from cdclog.query.time_travel import Past
+from cdclog.query.time_travel import MutationScan
 from cdclog.sources.scylla.generation_import import Imported
-from cdclog.state_store.source_offsets import Ledger
+from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.state_store.store import DEFAULT_ORIGIN, IMPORTED_ORIGIN, Warehouse
 from cdclog.times import to_text
 
@@ -63,7 +63,7 @@ def _move_spans(warehouse: Warehouse) -> None:
                     span = max(first, interval.begin), min(last, interval.end - 1)
                     spans = merged_spans(spans, {interval.generation.id: span})
                     if id_ != interval.generation.id:
-                        _refuse_moving_the_past(Past(warehouse, table, stored), interval, *span)
+                        _refuse_moving_the_past(MutationScan(warehouse, table, stored), interval, *span)
                         starts.append(span[0])
         if spans != stored.spans:
             published = published.with_stored(table, replace(stored, spans=spans, restate_from=min(starts)))
@@ -71,7 +71,7 @@ def _move_spans(warehouse: Warehouse) -> None:
         warehouse.publish(published)
 
 
-def _refuse_moving_the_past(past: Past, interval: Interval, first: int, last: int) -> None:
+def _refuse_moving_the_past(past: MutationScan, interval: Interval, first: int, last: int) -> None:
     """Consumers may have read those rows. Nor can a real log's rows take the ids of other streams."""
     table, present_time = past.table, min(times.now(), max(past.stored.watermark, times.PLAUSIBLE_SINCE))
     columns, latest = ["time", "run", "statement", "line", "version", "origin", "stream_id"], None
@@ -82,7 +82,7 @@ def _refuse_moving_the_past(past: Past, interval: Interval, first: int, last: in
             [row] = rows.slice(int(numbers(rows["time"]).argmax()), 1).to_pylist()
             latest = row if not latest or row["time"] > latest["time"] else latest
     if latest:
-        source = latest["line"] and Ledger(past.warehouse).input_of(latest["run"], latest["statement"])
+        source = latest["line"] and SourceOffsets(past.warehouse).input_of(latest["run"], latest["statement"])
         place = f"{source.location}:{latest['line']}" if source else f"run {latest['run']}"
         raise InputError(
             f"a generation that starts at {interval.generation.label} would move rows of {table.full_name} "

@@ -19,7 +19,7 @@ from cdclog.execution.spark_session import collected, column, read_files, task_n
 from cdclog.iceberg.data_files import log_writer
 from cdclog.iceberg.manifests import DataFile, DeleteFile, Manifest, NewFile
 from cdclog.iceberg.table import IcebergTable
-from cdclog.pipeline.context import Run
+from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.position_deletes import POSITION, write_deletes
 
 Batches = Iterable[pa.RecordBatch]
@@ -55,7 +55,7 @@ class LogFiles:
         return [(kind, sink.written) for kind, sink in sinks.items()]
 
 
-def superseded(run: Run, table: Table, interval: Interval, retractions: Manifest) -> list[DeleteFile]:
+def superseded(run: RunContext, table: Table, interval: Interval, retractions: Manifest) -> list[DeleteFile]:
     """Deletes the published rows that are retracted, and those that a restatement moves to other streams."""
     stored = run.base.stored(table)
     if not stored.log or run.restarts_log(table) or (not retractions and stored.restate_from is None):

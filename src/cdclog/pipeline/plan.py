@@ -15,16 +15,16 @@ from cdclog.errors import PlatformError
 from cdclog.filesystem import absolute, remove_folder
 from cdclog.options import RunOptions
 from cdclog.pipeline.cleanup import clean_up
-from cdclog.pipeline.context import InputCounts, Plan, Run, run_label, table_folders, unpacked_folder
+from cdclog.pipeline.context import InputCounts, Plan, RunContext, run_label, table_folders, unpacked_folder
 from cdclog.pipeline.ingest.timestamps import Limits
 from cdclog.sources.files.listing import find_files
-from cdclog.sources.files.source import Survey
+from cdclog.sources.files.source import FileSource
 from cdclog.sources.scylla.address import is_cluster
-from cdclog.sources.scylla.offsets import Progress
-from cdclog.sources.scylla.source import ClusterSurvey
-from cdclog.sources.split_planner import Planner
+from cdclog.sources.scylla.offsets import ClusterOffset
+from cdclog.sources.scylla.source import ScyllaSource
+from cdclog.sources.split_planner import SplitPlanner
 from cdclog.state_store.runs import Runs
-from cdclog.state_store.source_offsets import Ledger
+from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.state_store.store import Warehouse
 
 
@@ -39,7 +39,7 @@ def plan(
     inputs: Sequence[str],
     schema_file: str | None = None,
     options: RunOptions | None = None,
-) -> Run | NothingNew:
+) -> RunContext | NothingNew:
     holds_lock = warehouse.is_locked_here
     with warehouse.locked():
         runs, started = Runs(warehouse), time.time()
@@ -50,15 +50,15 @@ def plan(
             )
         # The latest failure's files stay, to be looked at or to go on from.
         for id_ in runs.with_leftovers()[:-1]:
-            clean_up(Run(warehouse, id_))
+            clean_up(RunContext(warehouse, id_))
         schema_files = find_files([schema_file] if schema_file else [], warehouse.root)
         paths = [given for given in inputs if not is_cluster(given)]
         files = [file for file in find_files(paths, warehouse.root) if file not in schema_files]
-        published, next_run = warehouse.published(), Run(warehouse, runs.next_id())
+        published, next_run = warehouse.published(), RunContext(warehouse, runs.next_id())
         copies = unpacked_folder(warehouse, next_run.id)
-        planner = Planner(published.schema, options or warehouse.settings.options)
-        survey = Survey(Ledger(warehouse), planner, published.clock, copies)
-        clusters = ClusterSurvey(warehouse, planner, f"{copies}/streams")
+        planner = SplitPlanner(published.schema, options or warehouse.settings.options)
+        survey = FileSource(SourceOffsets(warehouse), planner, published.clock, copies)
+        clusters = ScyllaSource(warehouse, planner, f"{copies}/streams")
         with ExitStack() as unless_begun:
             remove_folder(next_run.staging)
             unless_begun.callback(remove_folder, next_run.staging)
@@ -72,7 +72,7 @@ def plan(
                     return NothingNew(_counts(survey), survey.warnings)
                 # Whatever becomes of the run, the timestamps given to these statements stand.
                 survey.ledger.record(survey.ledger.taken.values(), consumed=False)
-                run = Run(warehouse, runs.begin(holds_lock))
+                run = RunContext(warehouse, runs.begin(holds_lock))
             unless_begun.pop_all()
         with run.stage("plan", since=started):
             if fault:
@@ -81,14 +81,16 @@ def plan(
         return run
 
 
-def _counts(survey: Survey) -> InputCounts:
+def _counts(survey: FileSource) -> InputCounts:
     planner = survey.planner
     return InputCounts(
         survey.files, survey.already_consumed, planner.statements, planner.schema_changes, planner.not_writes
     )
 
 
-def _plan(run: Run, survey: Survey, progress: dict[int, Progress], schema_file: str | None) -> Plan:
+def _plan(
+    run: RunContext, survey: FileSource, progress: dict[int, ClusterOffset], schema_file: str | None
+) -> Plan:
     settings, nonce = run.warehouse.settings, secrets.token_hex(6)
     clock = max(survey.clock, survey.published_clock)
     now = max(times.now(), clock)  # A timestamp that cdclog gave is never a mistake.

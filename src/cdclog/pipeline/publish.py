@@ -16,35 +16,35 @@ from cdclog.filesystem import flush
 from cdclog.iceberg import manifests
 from cdclog.iceberg.identifiers import retired_identifier
 from cdclog.pipeline.cleanup import clean_up
-from cdclog.pipeline.context import Checked, Run
-from cdclog.pipeline.ingest.result import TableIntake, merged_spans, span_around
+from cdclog.pipeline.context import Checked, RunContext
+from cdclog.pipeline.ingest.result import TableIngest, merged_spans, span_around
 from cdclog.pipeline.summary import RunSummary, summarise
-from cdclog.quality.results import Verdict
-from cdclog.state_store.published import Pin, Published, Stored
-from cdclog.state_store.runs import Runs, RunStatus
-from cdclog.state_store.source_offsets import Ledger
+from cdclog.quality.results import ValidationResult
+from cdclog.state_store.published import Published, SnapshotRef, TableState
+from cdclog.state_store.runs import Runs, RunState
+from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.state_store.store import Warehouse
 from cdclog.times import BEGINNING
 
 logger = logging.getLogger(__name__)
 
 
-def publish(run: Run) -> RunSummary:
+def publish(run: RunContext) -> RunSummary:
     warehouse, runs = run.warehouse, Runs(run.warehouse)
     with warehouse.locked():
-        if run.record.status is not RunStatus.PUBLISHED:
+        if run.record.status is not RunState.PUBLISHED:
             with run.stage("publish"):
                 try:
                     published = _commit(run)
                 except Exception as error:
                     warehouse.require_unchanged()  # Being overtaken explains any failure.
-                    if isinstance(error, LostFilesError) and run.record.status is RunStatus.PUBLISHING:
+                    if isinstance(error, LostFilesError) and run.record.status is RunState.PUBLISHING:
                         roll_back(run, error)
                     raise
             with warehouse.transaction():
                 warehouse.publish(published)
                 _consume(run)
-                runs.mark(run.id, RunStatus.PUBLISHED, serde.dumps(summarise(run)).decode())
+                runs.mark(run.id, RunState.PUBLISHED, serde.dumps(summarise(run)).decode())
         clean_up(run)
     return serde.loads(RunSummary, run.record.summary or "")
 
@@ -56,13 +56,13 @@ def finish_interrupted(warehouse: Warehouse) -> RunSummary | None:
             return None
         logger.info("Finishing run %d, which was interrupted while publishing", record.id)
         try:
-            return publish(Run(warehouse, record.id))
+            return publish(RunContext(warehouse, record.id))
         except LostFilesError as error:
             logger.warning(str(error))
             return None
 
 
-def roll_back(run: Run, cause: CdclogError) -> None:
+def roll_back(run: RunContext, cause: CdclogError) -> None:
     """Undo whatever a run that has decided to publish has committed."""
     from cdclog.pipeline.restore import restore_tables
 
@@ -72,12 +72,12 @@ def roll_back(run: Run, cause: CdclogError) -> None:
         restored = restore_tables(run.spark, warehouse)
         with warehouse.transaction():
             warehouse.publish(restored.published)
-            runs.mark(run.id, RunStatus.FAILED)
+            runs.mark(run.id, RunState.FAILED)
             runs.fail(run.id, cause)
 
 
-def _consume(run: Run) -> None:
-    ledger, plan = Ledger(run.warehouse), run.plan
+def _consume(run: RunContext) -> None:
+    ledger, plan = SourceOffsets(run.warehouse), run.plan
     flush(run.rejects)
     ledger.record(plan.prefixes, consumed=True)
     ledger.record_files(plan.finished_files)
@@ -86,7 +86,7 @@ def _consume(run: Run) -> None:
     ledger.record_progress(plan.progress)
 
 
-def _checked(run: Run) -> Checked:
+def _checked(run: RunContext) -> Checked:
     """Read once, as a stage's attempt that was given up for dead may yet replace its result."""
     is_decided = run.record.is_decided
     if is_decided and not run.plan.nonce:
@@ -96,7 +96,7 @@ def _checked(run: Run) -> Checked:
     intake = run.intake()
     checked = Checked(intake, {generation: run.emitted(generation) for generation in intake.generations})
     for generation, emitted in checked.emitted.items():
-        if not (verdict := run.load(Verdict, f"check-{generation.id}")).passed:
+        if not (verdict := run.load(ValidationResult, f"check-{generation.id}")).passed:
             raise QualityError(f"generation {generation.label} failed its checks:\n{verdict.describe()}")
         if verdict.manifest != manifests.digest([*intake.files, *emitted.files]):
             problem = f"the check of generation {generation.label} judged other files than are staged"
@@ -104,12 +104,12 @@ def _checked(run: Run) -> Checked:
     return checked
 
 
-def _commit(run: Run) -> Published:
+def _commit(run: RunContext) -> Published:
     checked, base = _checked(run), run.base
     before = {table.id: table for table in base.schema.tables.values()}
     stored = {id_: base.stored(table) for id_, table in run.tables.items()}
 
-    retired, renames = list(base.retired), dict[Pin, str]()
+    retired, renames = list(base.retired), dict[SnapshotRef, str]()
     for id_, table in before.items():
         old, survivor = base.stored(table), run.tables.get(id_)
         if old.log and not (survivor and survivor.log_version):
@@ -132,7 +132,7 @@ def _commit(run: Run) -> Published:
             commit.require_parents()
         Runs(run.warehouse).decide(run.id)
         for table, (writes, log) in zip(changed, commit.apply(), strict=True):
-            grown = _with_intake(stored[table.id], intakes.get(table.id, TableIntake()))
+            grown = _with_intake(stored[table.id], intakes.get(table.id, TableIngest()))
             stored[table.id] = replace(grown, writes=writes, log=log)
         run.verify(checked.files)
     else:
@@ -142,7 +142,7 @@ def _commit(run: Run) -> Published:
     return Published(run.plan.schema, stored, (*retired, *renames.values()), run.plan.clock)
 
 
-def _with_intake(old: Stored, new: TableIntake) -> Stored:
+def _with_intake(old: TableState, new: TableIngest) -> TableState:
     return replace(
         old,
         spans=merged_spans(old.spans, new.spans),

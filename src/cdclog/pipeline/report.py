@@ -10,12 +10,12 @@ from typing import TypeVar
 from cdclog import serde
 from cdclog.engine.ring.generations import Generation
 from cdclog.errors import InputError, PlatformError, QualityError
-from cdclog.pipeline.context import InputCounts, Run
+from cdclog.pipeline.context import InputCounts, RunContext
 from cdclog.pipeline.summary import RunSummary, TableSummary, summarise
-from cdclog.quality.results import Status, Verdict
+from cdclog.quality.results import RuleStatus, ValidationResult
 from cdclog.report.models import Entry, Figure, Report, Section, Stage, Tone
 from cdclog.report.render import render_index, render_report
-from cdclog.state_store.runs import RunRecord, Runs, RunStatus
+from cdclog.state_store.runs import RunRecord, Runs, RunState
 from cdclog.text import counted, duration, moment
 from cdclog.times import SECOND
 
@@ -26,14 +26,14 @@ INDEXED_RUNS = 60
 
 _UNCHANGED = "Nothing was published, and no input was consumed."
 # A tone, a headline and an explanation: by the run's status or, if it failed, by its exit code.
-_STATES: dict[RunStatus | int | None, tuple[Tone, str, str]] = {
-    RunStatus.PUBLISHED: (Tone.GOOD, "published", ""),
-    RunStatus.RUNNING: (
+_STATES: dict[RunState | int | None, tuple[Tone, str, str]] = {
+    RunState.PUBLISHED: (Tone.GOOD, "published", ""),
+    RunState.RUNNING: (
         Tone.NEUTRAL,
         "unfinished",
         "It is still going, or was killed. Nothing is published yet.",
     ),
-    RunStatus.PUBLISHING: (
+    RunState.PUBLISHING: (
         Tone.WARNING,
         "not fully published",
         "Its checks have passed. If it was interrupted, the next run finishes it.",
@@ -44,24 +44,24 @@ _STATES: dict[RunStatus | int | None, tuple[Tone, str, str]] = {
 }
 
 
-def write_report(run: Run) -> Path:
+def write_report(run: RunContext) -> Path:
     warehouse = run.warehouse
     recent = Runs(warehouse).recent(INDEXED_RUNS)
     # A killed run cannot write its own page.
-    killed = [r.id for r in recent if r.status is RunStatus.FAILED and not _page(run, r.id).exists()]
+    killed = [r.id for r in recent if r.status is RunState.FAILED and not _page(run, r.id).exists()]
     for id_ in {run.id, *killed}:
-        serde.write_whole(_page(run, id_), render_report(_report(Run(warehouse, id_))).encode())
+        serde.write_whole(_page(run, id_), render_report(_report(RunContext(warehouse, id_))).encode())
     entries = [_entry(record, _page(run, record.id)) for record in recent]
     serde.write_whole(_page(run, run.id).with_name(INDEX), render_index(entries).encode())
     return _page(run, run.id)
 
 
-def _page(run: Run, id_: int) -> Path:
+def _page(run: RunContext, id_: int) -> Path:
     return run.warehouse.root / "reports" / f"run-{id_}.html"
 
 
 def _state(record: RunRecord) -> tuple[Tone, str, str]:
-    return _STATES[record.exit_code if record.status is RunStatus.FAILED else record.status]
+    return _STATES[record.exit_code if record.status is RunState.FAILED else record.status]
 
 
 def _seconds(record: RunRecord) -> float:
@@ -75,7 +75,7 @@ def _if_reached(load: Callable[[], T]) -> T | None:
     return None
 
 
-def _report(run: Run) -> Report:
+def _report(run: RunContext) -> Report:
     record, intake = run.record, _if_reached(run.intake)
     if record.summary:
         summary = serde.loads(RunSummary, record.summary)
@@ -85,17 +85,17 @@ def _report(run: Run) -> Report:
         summary = _if_reached(lambda: summarise(run)) or known or RunSummary(run.id, InputCounts())
     sections = [_section(run, generation) for generation in (intake.generations if intake else [])]
     outcomes = [outcome for section in sections if section.verdict for outcome in section.verdict.outcomes]
-    rules = {status: {(o.suite, o.rule) for o in outcomes if o.status is status} for status in Status}
-    blocking = rules[Status.FAILED] | rules[Status.ERRORED]
-    judged = blocking | rules[Status.WARNED] | rules[Status.PASSED]
+    rules = {status: {(o.suite, o.rule) for o in outcomes if o.status is status} for status in RuleStatus}
+    blocking = rules[RuleStatus.FAILED] | rules[RuleStatus.ERRORED]
+    judged = blocking | rules[RuleStatus.WARNED] | rules[RuleStatus.PASSED]
 
     tone, headline, explanation = _state(record)
     if blocking:
         explanation = f"{len(blocking)} of {counted(len(judged), 'rule')} did not pass. {explanation}"
-    elif record.status is RunStatus.PUBLISHED and (warned := rules[Status.WARNED]):
+    elif record.status is RunState.PUBLISHED and (warned := rules[RuleStatus.WARNED]):
         tone, headline = Tone.WARNING, "published, with warnings"
         explanation = f"{len(warned)} of {counted(len(judged), 'rule')} gave a warning. The others passed."
-    elif record.status is RunStatus.PUBLISHED:
+    elif record.status is RunState.PUBLISHED:
         explanation = f"All {len(judged)} rules passed." if judged else "There were no log rows to check."
 
     context = [f"Started {moment(record.started)} UTC", duration(_seconds(record))]
@@ -122,11 +122,11 @@ def _report(run: Run) -> Report:
     )
 
 
-def _section(run: Run, generation: Generation) -> Section:
+def _section(run: RunContext, generation: Generation) -> Section:
     return Section(
         f"generation-{generation.id}",
         f"Generation {generation.label}",
-        _if_reached(lambda: run.load(Verdict, f"check-{generation.id}")),
+        _if_reached(lambda: run.load(ValidationResult, f"check-{generation.id}")),
         generation.start,
         generation.streams,
     )

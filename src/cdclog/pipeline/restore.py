@@ -10,7 +10,7 @@ from cdclog.errors import DivergedError
 from cdclog.filesystem import from_spark, names_in, size_of
 from cdclog.iceberg.scan import open_table
 from cdclog.iceberg.table import IcebergTable, Parent, catalog_tables
-from cdclog.state_store.published import Pin, Published, Stored
+from cdclog.state_store.published import Published, SnapshotRef, TableState
 from cdclog.state_store.store import Warehouse
 from cdclog.times import BEGINNING
 
@@ -19,7 +19,7 @@ from cdclog.times import BEGINNING
 class Restored:
     published: Published  # for the caller to publish
     restored: list[str] = field(default_factory=list)  # Iceberg tables
-    lost_logs: list[Pin] = field(default_factory=list)  # which the next run computes again
+    lost_logs: list[SnapshotRef] = field(default_factory=list)  # which the next run computes again
     lost_waiting: list[str] = field(default_factory=list)  # CQL tables
     failures: list[str] = field(default_factory=list)
 
@@ -44,8 +44,8 @@ def restore_tables(spark: SparkSession, warehouse: Warehouse) -> Restored:
 
 
 def _restore_table(
-    spark: SparkSession, warehouse: Warehouse, name: str, stored: Stored, result: Restored
-) -> Stored:
+    spark: SparkSession, warehouse: Warehouse, name: str, stored: TableState, result: Restored
+) -> TableState:
     writes, log = (pin and _restore(spark, warehouse, pin, result) for pin in (stored.writes, stored.log))
     if stored.writes and not writes:
         raise DivergedError(
@@ -62,7 +62,9 @@ def _restore_table(
     return replace(stored, writes=writes, log=log, in_upkeep=False)
 
 
-def _restore(spark: SparkSession, warehouse: Warehouse, pin: Pin, result: Restored) -> Pin | None:
+def _restore(
+    spark: SparkSession, warehouse: Warehouse, pin: SnapshotRef, result: Restored
+) -> SnapshotRef | None:
     """None if its rows are no longer all there."""
     table = IcebergTable(spark, pin.identifier)
     if table.load() and not table.folder_in(warehouse.storage):
@@ -82,7 +84,7 @@ def _restore(spark: SparkSession, warehouse: Warehouse, pin: Pin, result: Restor
     return pin
 
 
-def _is_whole(pin: Pin, warehouse: Warehouse) -> bool:
+def _is_whole(pin: SnapshotRef, warehouse: Warehouse) -> bool:
     try:
         tasks = list(open_table(pin, warehouse.settings.catalog).scan().plan_files())
     except FileNotFoundError:

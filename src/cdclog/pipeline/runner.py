@@ -10,7 +10,7 @@ from dataclasses import replace
 from cdclog.errors import CdclogError
 from cdclog.execution.errors import explained
 from cdclog.options import RunOptions
-from cdclog.pipeline.context import Run
+from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.stage import ingest
 from cdclog.pipeline.plan import NothingNew, plan
 from cdclog.pipeline.publish import finish_interrupted, publish
@@ -37,10 +37,10 @@ def recover(warehouse: Warehouse) -> RunSummary | None:
         return None
     with _reported(warehouse):
         finished = finish_interrupted(warehouse)
-    return _with_report(warehouse, finished) if finished else redo(Run(warehouse, record.id))
+    return _with_report(warehouse, finished) if finished else redo(RunContext(warehouse, record.id))
 
 
-def redo(run: Run) -> RunSummary | None:
+def redo(run: RunContext) -> RunSummary | None:
     """Take the files of a run that was rolled back, which the next run may not be given."""
     try:
         lost = run.plan
@@ -75,12 +75,12 @@ def _reported(warehouse: Warehouse) -> Iterator[None]:
     try:
         yield
     except CdclogError as error:
-        if error.run is not None and (report := _report(Run(warehouse, error.run))):
+        if error.run is not None and (report := _report(RunContext(warehouse, error.run))):
             logger.info("Report: %s", report)
         raise
 
 
-def _stages(run: Run) -> RunSummary:
+def _stages(run: RunContext) -> RunSummary:
     for generation in ingest(run).generations:
         # Imported late: Spark and Great Expectations take seconds, and bad input needs neither.
         from cdclog.pipeline.check import check
@@ -93,10 +93,10 @@ def _stages(run: Run) -> RunSummary:
 
 
 def _with_report(warehouse: Warehouse, summary: RunSummary) -> RunSummary:
-    return replace(summary, report=_report(Run(warehouse, summary.run)) if summary.run else None)
+    return replace(summary, report=_report(RunContext(warehouse, summary.run)) if summary.run else None)
 
 
-def _report(run: Run) -> str | None:
+def _report(run: RunContext) -> str | None:
     from cdclog.pipeline.report import write_report
 
     try:

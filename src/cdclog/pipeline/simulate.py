@@ -18,9 +18,9 @@ from cdclog.engine.reconcile.chunking import CHUNK_ROWS
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.engine.ring.streams import StreamSet, vnode_streams
 from cdclog.errors import InputError
-from cdclog.sources.bad_records import Faults
-from cdclog.sources.split_planner import Planner
-from cdclog.sources.splits import Bookmark, Source
+from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.split_planner import SplitPlanner
+from cdclog.sources.splits import Offset, SplitInput
 from cdclog.sources.statements.reader import StatementReader
 
 _SOURCE = "<cql>"
@@ -40,8 +40,8 @@ def default_streams() -> StreamSet:
 def read_script(cql: str, clock: int, schema: Schema | None = None, run: int = 1) -> Script:
     # Nothing more can follow, so the last statement needs no semicolon of its own.
     text = cql.encode(errors="surrogatepass") + (b"\n" if cql.rstrip().endswith(";") else b"\n;")
-    planner, faults = Planner(schema or Schema()), Faults()
-    planner.scan(Source(_SOURCE), io.BytesIO(text), Bookmark(), clock, is_final=True)
+    planner, faults = SplitPlanner(schema or Schema()), BadRecords()
+    planner.scan(SplitInput(_SOURCE), io.BytesIO(text), Offset(), clock, is_final=True)
     planner.check()
     reader = StatementReader(planner.schema, run, faults)
     for split in planner.splits:

@@ -14,7 +14,7 @@ from typing import Any
 
 from cdclog.config import load_settings
 from cdclog.errors import CdclogError, PlatformError
-from cdclog.pipeline.context import Run
+from cdclog.pipeline.context import RunContext
 from cdclog.state_store.runs import Runs
 from cdclog.state_store.store import Warehouse
 
@@ -30,7 +30,7 @@ def main(stage: Callable[..., Any], per_generation: bool = False) -> None:
         parser.add_argument("--generation", type=int, required=True)
     arguments = parser.parse_args()
     with _application(arguments) as warehouse:
-        run = Run(warehouse, arguments.run)
+        run = RunContext(warehouse, arguments.run)
         generations = [run.generation(arguments.generation)] if per_generation else []
         _in_background(_keep_alive, warehouse, run.record.id)
         stage(run, *generations)

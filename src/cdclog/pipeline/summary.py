@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
 
-from cdclog.engine.cdc_log.emitter import Tally
+from cdclog.engine.cdc_log.emitter import EmitMetrics
 from cdclog.errors import MAX_FAULTS_SHOWN
-from cdclog.pipeline.context import InputCounts, Run
-from cdclog.pipeline.ingest.result import Intake
+from cdclog.pipeline.context import InputCounts, RunContext
+from cdclog.pipeline.ingest.result import IngestResult
 from cdclog.times import to_text
 
 logger = logging.getLogger(__name__)
@@ -47,14 +47,14 @@ class RunSummary:
     notes: list[str] = field(default_factory=list)  # on what the images of a real log can know
 
 
-def summarise(run: Run) -> RunSummary:
+def summarise(run: RunContext) -> RunSummary:
     intake = run.intake()
-    tallies: defaultdict[str, Tally] = defaultdict(Tally)
+    tallies: defaultdict[str, EmitMetrics] = defaultdict(EmitMetrics)
     for generation in intake.generations:
         for id_, tally in run.emitted(generation).tallies.items():
             tallies[run.tables[id_].full_name] += tally
     for id_, count in intake.repeats.items():
-        tallies[run.tables[id_].full_name] += Tally(duplicates=count)
+        tallies[run.tables[id_].full_name] += EmitMetrics(duplicates=count)
     warnings = [
         *intake.notes,
         *(
@@ -88,7 +88,7 @@ def summarise(run: Run) -> RunSummary:
     )
 
 
-def _notes(run: Run, intake: Intake) -> Iterator[str]:
+def _notes(run: RunContext, intake: IngestResult) -> Iterator[str]:
     for id_, table in run.tables.items():
         own = intake.tables.get(id_)
         if own and own.provenance.from_log and run.provenance(table, own).snapshot_until is None:

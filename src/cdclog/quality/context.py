@@ -15,7 +15,7 @@ from cdclog.times import BEGINNING, FOREVER
 
 
 @dataclass(frozen=True)
-class Subject:
+class ValidationContext:
     """The array properties have an entry for each version of the table."""
 
     table: Table

@@ -9,72 +9,78 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from cdclog.quality.context import Subject
+from cdclog.quality.context import ValidationContext
 from cdclog.quality.log_batch.arrays import changes
-from cdclog.quality.log_batch.format import OPERATION, STREAM_ID, TIME, Op
+from cdclog.quality.log_batch.format import OPERATION, STREAM_ID, TIME, LogOperation
 from cdclog.quality.log_batch.range_bounds import Bounds
-from cdclog.quality.log_batch.row_changes import Steps
-from cdclog.quality.log_batch.rows import GroupKey, Rows, Times, starts_of
-from cdclog.quality.metrics import Activity, Evidence, StreamLoad, bin_width
-from cdclog.quality.reference.delta_replay import Chronicle
-from cdclog.quality.reference.image_cache import Memory
-from cdclog.quality.reference.image_chain import Replay
+from cdclog.quality.log_batch.row_changes import LoggedRowChanges
+from cdclog.quality.log_batch.rows import GroupKey, LogRows, Times, starts_of
+from cdclog.quality.metrics import Activity, RuleMetrics, StreamLoad, bin_width
+from cdclog.quality.reference.delta_replay import DeltaReplayer
+from cdclog.quality.reference.image_cache import ImageCache
+from cdclog.quality.reference.image_chain import ImageChain
 from cdclog.quality.rules import completeness, grouping, images, ordering, shape, streams, ttl
-from cdclog.quality.rules.completeness import Account, Balance, Kind, Receipts, log_receipts
-from cdclog.quality.violations import Sheet
+from cdclog.quality.rules.completeness import (
+    Balance,
+    KeyKind,
+    ReconciliationKeys,
+    ReportedCounts,
+    log_receipts,
+)
+from cdclog.quality.violations import ViolationCollector
 
 CHUNK_ROWS = 49_152
 CHUNK_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
-class Partial:
+class PartialMetrics:
     """What some tasks have found of one table."""
 
-    evidence: Evidence = field(default_factory=Evidence)
+    evidence: RuleMetrics = field(default_factory=RuleMetrics)
     extents: list[tuple[GroupKey, GroupKey]] = field(default_factory=list)  # of each part
     balance: Balance = field(default_factory=Balance)
 
-    def __add__(self, other: Partial) -> Partial:
-        return Partial(
+    def __add__(self, other: PartialMetrics) -> PartialMetrics:
+        return PartialMetrics(
             self.evidence + other.evidence, self.extents + other.extents, self.balance + other.balance
         )
 
-    def concluded(self, account: Account, source_of: Callable[[int], str]) -> Evidence:
+    def concluded(self, account: ReportedCounts, source_of: Callable[[int], str]) -> RuleMetrics:
         """Adds the rules that need the sum of all tasks."""
         counts = completeness.check(self.balance, self.evidence.load.rows, account, source_of)
-        return self.evidence + Evidence(counts | ordering.check_parts(self.extents))
+        return self.evidence + RuleMetrics(counts | ordering.check_parts(self.extents))
 
 
-class Inspector:
+class RuleEvaluator:
     """Inspects one part of a log: whole streams, in stored order."""
 
-    def __init__(self, subject: Subject, chunk_rows: int = CHUNK_ROWS) -> None:
+    def __init__(self, subject: ValidationContext, chunk_rows: int = CHUNK_ROWS) -> None:
         self._subject, self._chunk_rows = subject, chunk_rows
         self._has_images = (subject.has_pre_images | subject.has_post_images).any()
-        self._evidence, self._memory, self._chronicle = Evidence(), Memory(), Chronicle()
+        self._evidence, self._memory, self._chronicle = RuleMetrics(), ImageCache(), DeltaReplayer()
         self._stream_sizes: Counter[str] = Counter()
         self._extent: tuple[GroupKey, GroupKey] | None = None
 
-    def read(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Receipts]:
+    def read(self, batches: Iterable[pa.RecordBatch]) -> Iterator[ReconciliationKeys]:
         """Yields the receipts that the completeness rules need from the log."""
         chunker = _Chunker(self._chunk_rows)
         for batch in batches:
             if batch[OPERATION].null_count:
-                yield log_receipts(Times(batch[TIME].filter(batch[OPERATION].is_null())), Kind.RETRACTION)
+                yield log_receipts(Times(batch[TIME].filter(batch[OPERATION].is_null())), KeyKind.RETRACTION)
                 batch = batch.filter(batch[OPERATION].is_valid())
             for chunk, goes_on in chunker.add(batch):
                 yield self._inspect(chunk, goes_on)
         for chunk in chunker.rest():
             yield self._inspect(chunk, goes_on=False)
 
-    def result(self) -> Partial:
-        load = Evidence(load=StreamLoad.of(self._stream_sizes.items()))
-        return Partial(self._evidence + load, [self._extent] if self._extent else [])
+    def result(self) -> PartialMetrics:
+        load = RuleMetrics(load=StreamLoad.of(self._stream_sizes.items()))
+        return PartialMetrics(self._evidence + load, [self._extent] if self._extent else [])
 
-    def _inspect(self, chunk: pa.RecordBatch, goes_on: bool) -> Receipts:
-        rows = Rows(self._subject, chunk)
-        sheet, bounds, groups = Sheet(rows), Bounds(rows), rows.groups
+    def _inspect(self, chunk: pa.RecordBatch, goes_on: bool) -> ReconciliationKeys:
+        rows = LogRows(self._subject, chunk)
+        sheet, bounds, groups = ViolationCollector(rows), Bounds(rows), rows.groups
         first, previous = self._extent or (groups.key(0), None)
         self._extent = first, groups.key(-1)
 
@@ -84,34 +90,36 @@ class Inspector:
         ttl.check(rows, sheet)
         shape.check(rows, sheet)
         if self._has_images:
-            self._check_images(Steps(rows, bounds), sheet, goes_on)
+            self._check_images(LoggedRowChanges(rows, bounds), sheet, goes_on)
 
-        self._evidence += Evidence(sheet.counts(), _activity(rows))
+        self._evidence += RuleMetrics(sheet.counts(), _activity(rows))
         starts = np.flatnonzero(changes(groups.stream))
         for group, size in zip(starts, np.diff(groups.first[starts], append=len(rows)).tolist(), strict=True):
             self._stream_sizes[groups.stream_id(int(group))] += size
-        return log_receipts(groups.times, Kind.GROUP)
+        return log_receipts(groups.times, KeyKind.GROUP)
 
-    def _check_images(self, steps: Steps, sheet: Sheet, goes_on: bool) -> None:
+    def _check_images(self, steps: LoggedRowChanges, sheet: ViolationCollector, goes_on: bool) -> None:
         shape.check_images(steps, sheet)
         if self._subject.is_export:
             self._chronicle.check(steps, sheet)
             return
-        images.check(replay := Replay(steps, self._memory), sheet)
+        images.check(replay := ImageChain(steps, self._memory), sheet)
         if goes_on:
             replay.remember()
         else:
-            self._memory = Memory()
+            self._memory = ImageCache()
 
 
-def _activity(rows: Rows) -> Activity:
-    is_sound = rows.groups.times.is_timeuuid[rows.group] & rows.is_op(*Op)
+def _activity(rows: LogRows) -> Activity:
+    is_sound = rows.groups.times.is_timeuuid[rows.group] & rows.is_op(*LogOperation)
     if not len(micros := rows.groups.times.micros[rows.group[is_sound]]):
         return Activity()
     width = bin_width(int(micros.min()), int(micros.max()))
     first, bins = int(micros.min()) // width, micros // width - micros.min() // width
-    counts = np.bincount(bins * len(Op) + rows.op[is_sound], minlength=(bins.max() + 1) * len(Op))
-    by_bin = enumerate(counts.reshape(-1, len(Op)).tolist(), first)
+    counts = np.bincount(
+        bins * len(LogOperation) + rows.op[is_sound], minlength=(bins.max() + 1) * len(LogOperation)
+    )
+    by_bin = enumerate(counts.reshape(-1, len(LogOperation)).tolist(), first)
     return Activity(width, {number * width: by_op for number, by_op in by_bin if any(by_op)})
 
 

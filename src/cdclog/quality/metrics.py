@@ -86,14 +86,14 @@ class StreamLoad:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class RuleMetrics:
     counts: dict[str, Count] = field(default_factory=dict)  # by rule
     activity: Activity = field(default_factory=Activity)
     load: StreamLoad = field(default_factory=StreamLoad)
 
-    def __add__(self, other: Evidence) -> Evidence:
+    def __add__(self, other: RuleMetrics) -> RuleMetrics:
         counts = self.counts | {rule: self.count(rule) + count for rule, count in other.counts.items()}
-        return Evidence(counts, self.activity + other.activity, self.load + other.load)
+        return RuleMetrics(counts, self.activity + other.activity, self.load + other.load)
 
     def count(self, rule: str) -> Count:
         return self.counts.get(rule, Count())

@@ -10,7 +10,7 @@ from cdclog.quality.metrics import Activity, Count, StreamLoad
 MAX_LINES_DESCRIBED = 20
 
 
-class Status(StrEnum):
+class RuleStatus(StrEnum):
     """From the worst to the best."""
 
     FAILED = "failed"
@@ -21,17 +21,17 @@ class Status(StrEnum):
 
     @property
     def blocks(self) -> bool:
-        return self in (Status.FAILED, Status.ERRORED)
+        return self in (RuleStatus.FAILED, RuleStatus.ERRORED)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RuleResult:
     """How one rule fared over all the tables."""
 
     suite: str
     rule: str
     description: str
-    status: Status
+    status: RuleStatus
     checked: int = 0
     offences: dict[str, Count] = field(default_factory=dict)  # by table, for those that have any
     reason: str = ""  # why it errored, or was not checked
@@ -63,24 +63,24 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    outcomes: list[Outcome] = field(default_factory=list)
+class ValidationResult:
+    outcomes: list[RuleResult] = field(default_factory=list)
     profiles: dict[str, Profile] = field(default_factory=dict)  # by table
     manifest: str = ""  # the digest of the files that were judged
 
-    def __add__(self, other: Verdict) -> Verdict:
-        return Verdict(self.outcomes + other.outcomes, self.profiles | other.profiles)
+    def __add__(self, other: ValidationResult) -> ValidationResult:
+        return ValidationResult(self.outcomes + other.outcomes, self.profiles | other.profiles)
 
     @property
     def passed(self) -> bool:
         return not any(outcome.status.blocks for outcome in self.outcomes)
 
-    def lines(self, *statuses: Status) -> list[str]:
+    def lines(self, *statuses: RuleStatus) -> list[str]:
         return [line for outcome in self.outcomes if outcome.status in statuses for line in outcome.lines()]
 
     def describe(self) -> str:
         """What blocks publication, a line for each rule and table."""
-        lines = self.lines(Status.FAILED, Status.ERRORED)
+        lines = self.lines(RuleStatus.FAILED, RuleStatus.ERRORED)
         if (hidden := len(lines) - MAX_LINES_DESCRIBED) > 0:
             lines[MAX_LINES_DESCRIBED:] = [f"... and {hidden:,} more"]
         return "\n".join(lines)

@@ -20,7 +20,7 @@ from cdclog.quality.log_batch.format import (
     TIME,
     TTL,
 )
-from cdclog.quality.log_batch.rows import Rows
+from cdclog.quality.log_batch.rows import LogRows
 from cdclog.quality.metrics import MAX_AUDIT_SAMPLES, MAX_SAMPLES, Count, Sample
 
 MAX_SAMPLE_ROWS = 9
@@ -36,10 +36,10 @@ class _Marks:
     notes: dict[int, str] = field(default_factory=dict)  # by row
 
 
-class Sheet:
+class ViolationCollector:
     """A rule may be marked many times, say for each column. A row still counts once."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: LogRows) -> None:
         self._rows, self._most = rows, MAX_AUDIT_SAMPLES if rows.subject.is_export else MAX_SAMPLES
         self._marks: dict[str, _Marks] = {}
 
@@ -73,7 +73,7 @@ class Sheet:
         return [_sample(self._rows, row, notes[row]) for row in sorted(one_a_group.values())[: self._most]]
 
 
-def _sample(rows: Rows, row: int, note: str) -> Sample:
+def _sample(rows: LogRows, row: int, note: str) -> Sample:
     group = int(rows.group[row])
     first, end = np.searchsorted(rows.group, [group, group + 1]).tolist()
     start = max(first, min(row - MAX_SAMPLE_ROWS // 2, end - MAX_SAMPLE_ROWS))
@@ -93,7 +93,7 @@ def _sample(rows: Rows, row: int, note: str) -> Sample:
     )
 
 
-def _columns(rows: Rows) -> Iterator[tuple[str, CqlType]]:
+def _columns(rows: LogRows) -> Iterator[tuple[str, CqlType]]:
     yield from {SEQUENCE: types.INT, OPERATION: types.INT, TTL: types.BIGINT}.items()
     for column in rows.subject.table.log_columns:
         yield column.name, types.logged_type(column.type)

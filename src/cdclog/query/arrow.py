@@ -14,7 +14,7 @@ from cdclog.cql.schema.model import Table
 from cdclog.cql.types import CqlType, Native, Value, parts
 from cdclog.cql.values import json_values
 from cdclog.engine import log_schema
-from cdclog.engine.cdc_log.key_filter import KeyHistory
+from cdclog.engine.cdc_log.key_filter import KeyFilter
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.mutation_schema import plain_type
@@ -22,10 +22,10 @@ from cdclog.engine.ring.tokens import partition_keys, tokens
 from cdclog.engine.select import Query, select_all, state_columns
 from cdclog.errors import InputError, suggestion
 from cdclog.execution.external_sort import SORT_KEY, first_rows, signed_key, sorted_batches
-from cdclog.iceberg.scan import Test, scan
-from cdclog.query.output import Rows
-from cdclog.query.time_travel import Past
-from cdclog.state_store.published import Pin, Published
+from cdclog.iceberg.scan import Predicate, scan
+from cdclog.query.output import ResultSet
+from cdclog.query.time_travel import MutationScan
+from cdclog.state_store.published import Published, SnapshotRef
 from cdclog.state_store.store import Warehouse
 
 
@@ -62,23 +62,23 @@ class LogFilter:
         return cls(texts, stream, since, until, columns, limit)
 
 
-def as_arrow(rows: Rows) -> pa.Table:
+def as_arrow(rows: ResultSet) -> pa.Table:
     batches = (log_schema.public_batch(batch, rows.columns) for batch in rows.batches)
     return pa.Table.from_batches(batches, log_schema.public_schema(rows.columns))
 
 
 @dataclass(frozen=True)
-class LogScan:
+class LogQuery:
     """How to find the log rows that a filter asks for."""
 
-    pin: Pin
+    pin: SnapshotRef
     shown: dict[str, CqlType]
-    tests: list[Test]
-    key: KeyHistory
+    tests: list[Predicate]
+    key: KeyFilter
     is_one_partition: bool
 
     @classmethod
-    def of(cls, warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> LogScan:
+    def of(cls, warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> LogQuery:
         if not (pin := published.stored(table).log):
             raise InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
         types = log_schema.log_columns(table)
@@ -92,11 +92,11 @@ class LogScan:
         if token is not None:
             tests.insert(0, (log_schema.STREAM_ID, "in", _streams_of(warehouse, published, table, token)))
         shown = {name: types[name] for name in wanted.columns or types}
-        return cls(pin, shown, tests, KeyHistory(table, key), token is not None)
+        return cls(pin, shown, tests, KeyFilter(table, key), token is not None)
 
 
-def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> Rows:
-    plan, types = LogScan.of(warehouse, published, table, wanted), log_schema.log_columns(table)
+def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> ResultSet:
+    plan, types = LogQuery.of(warehouse, published, table, wanted), log_schema.log_columns(table)
     kept = plan.shown | (plan.key.columns if wanted.key else {})
     needed = kept | {
         name: types[name] for name in (log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE)
@@ -116,9 +116,9 @@ def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: L
         keyed, scan(plan.pin, warehouse.settings.catalog, [*needed, log_schema.GENERATION], plan.tests)
     )
     if not wanted.key:
-        return Rows(table.full_name, plan.shown, sorted_batches(found, wanted.limit))
+        return ResultSet(table.full_name, plan.shown, sorted_batches(found, wanted.limit))
     history = plan.key.without_other_ranges(sorted_batches(found))
-    return Rows(table.full_name, plan.shown, first_rows(history, wanted.limit))
+    return ResultSet(table.full_name, plan.shown, first_rows(history, wanted.limit))
 
 
 def _key_values(table: Table, given: Mapping[str, str]) -> dict[str, Value]:
@@ -136,8 +136,8 @@ def _key_values(table: Table, given: Mapping[str, str]) -> dict[str, Value]:
     return values
 
 
-def _pruning(wanted: LogFilter) -> list[Test]:
-    tests: list[Test] = []
+def _pruning(wanted: LogFilter) -> list[Predicate]:
+    tests: list[Predicate] = []
     if wanted.stream is not None:
         tests.append((log_schema.STREAM_ID, "=", wanted.stream))
     if wanted.since is not None:
@@ -173,6 +173,6 @@ def state_query(as_of: times.Moment | None, writetime: bool = False, ttl: bool =
     return Query(moment, moment + 1, writetime, ttl)
 
 
-def read_state(warehouse: Warehouse, published: Published, table: Table, query: Query) -> Rows:
-    writes = Past(warehouse, table, published.stored(table), query.until).writes()
-    return Rows(table.full_name, state_columns(table, query), select_all(table, writes, query))
+def read_state(warehouse: Warehouse, published: Published, table: Table, query: Query) -> ResultSet:
+    writes = MutationScan(warehouse, table, published.stored(table), query.until).writes()
+    return ResultSet(table.full_name, state_columns(table, query), select_all(table, writes, query))

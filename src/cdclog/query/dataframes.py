@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
-from cdclog.engine.mutation_schema import STREAM, writes_schema
+from cdclog.engine.mutation_schema import STREAM, mutation_schema
 from cdclog.engine.select import Query, select_all, state_columns
 from cdclog.execution.batches import mended
 from cdclog.execution.spark_session import (
@@ -25,11 +25,11 @@ from cdclog.execution.spark_session import (
     task_number,
 )
 from cdclog.iceberg.identifiers import stored_name
-from cdclog.iceberg.scan import Test
+from cdclog.iceberg.scan import Predicate
 from cdclog.iceberg.table import IcebergTable
-from cdclog.query.arrow import LogScan
-from cdclog.query.time_travel import Past
-from cdclog.state_store.published import Pin
+from cdclog.query.arrow import LogQuery
+from cdclog.query.time_travel import MutationScan
+from cdclog.state_store.published import SnapshotRef
 from cdclog.state_store.store import Warehouse
 
 _OPERATORS: dict[str, Callable[[Column, Any], Column]] = {
@@ -41,7 +41,7 @@ _OPERATORS: dict[str, Callable[[Column, Any], Column]] = {
 }
 
 
-def log_frame(warehouse: Warehouse, plan: LogScan) -> DataFrame:
+def log_frame(warehouse: Warehouse, plan: LogQuery) -> DataFrame:
     columns, key = plan.shown, plan.key
     schema = spark_schema(log_schema.public_schema(columns))
     rows = published_rows(session(warehouse), plan.pin, plan.tests)
@@ -63,7 +63,7 @@ def log_frame(warehouse: Warehouse, plan: LogScan) -> DataFrame:
     return by_group.sortWithinPartitions(*group, column(log_schema.SEQUENCE)).mapInArrow(history, schema)
 
 
-def state_frame(past: Past, query: Query) -> DataFrame:
+def state_frame(past: MutationScan, query: Query) -> DataFrame:
     table, columns = past.table, state_columns(past.table, query)
 
     def select(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -72,14 +72,14 @@ def state_frame(past: Past, query: Query) -> DataFrame:
     return _writes(past).mapInArrow(select, spark_schema(log_schema.public_schema(columns)))
 
 
-def for_each_part(past: Past, work: Callable[[int, Iterable[pa.RecordBatch]], int]) -> list[int]:
+def for_each_part(past: MutationScan, work: Callable[[int, Iterable[pa.RecordBatch]], int]) -> list[int]:
     """Gives each task's number and its share of the partitions to `work`, and returns what that returns."""
     return collected(_writes(past), lambda batches: [work(task_number(), mended(batches))])
 
 
-def _writes(past: Past) -> DataFrame:
-    """As `Past.writes`, within each task."""
-    tests, pin, schema = past.tests, past.stored.writes, writes_schema(past.table)
+def _writes(past: MutationScan) -> DataFrame:
+    """As `MutationScan.writes`, within each task."""
+    tests, pin, schema = past.tests, past.stored.writes, mutation_schema(past.table)
     spark = session(past.warehouse)
     rows = published_rows(spark, pin, tests) if pin else read_parquet(spark, schema)
     return by_token(rows, past.table, task_count(spark, pin.rows if pin else 0))
@@ -87,14 +87,14 @@ def _writes(past: Past) -> DataFrame:
 
 def by_token(writes: DataFrame, table: Table, tasks: int) -> DataFrame:
     return (
-        writes.to(spark_schema(writes_schema(table)))
+        writes.to(spark_schema(mutation_schema(table)))
         .withColumn(STREAM, F.col("token"))
         .repartition(tasks, STREAM)
         .sortWithinPartitions(STREAM, "start")
     )
 
 
-def published_rows(spark: SparkSession, pin: Pin, tests: Sequence[Test]) -> DataFrame:
+def published_rows(spark: SparkSession, pin: SnapshotRef, tests: Sequence[Predicate]) -> DataFrame:
     rows = IcebergTable(spark, pin.identifier).read(pin)
     for name, symbol, value in tests:
         operand = F.timestamp_micros(F.lit(value)) if name == log_schema.WRITETIME else value

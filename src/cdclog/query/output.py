@@ -19,7 +19,7 @@ PAGE_ROWS = 1000
 
 
 @dataclass(frozen=True)
-class Rows:
+class ResultSet:
     """One table's rows, in plain Arrow types. The batches can be read once."""
 
     table: str
@@ -36,14 +36,14 @@ class Rows:
                 yield from zip(*columns, strict=True)
 
 
-def write_jsonl(rows: Rows, out: TextIO, with_name: bool) -> None:
+def write_jsonl(rows: ResultSet, out: TextIO, with_name: bool) -> None:
     keys = [f"{json_string(name)}: " for name in rows.columns]
     opening = f"{{{json_string(TABLE_FIELD)}: {json_string(rows.table)}, " if with_name else "{"
     for cells in rows.spelled(to_json):
         out.write(opening + ", ".join(map(str.__add__, keys, cells)) + "}\n")
 
 
-def write_csv(rows: Rows, out: TextIO, with_name: bool) -> None:
+def write_csv(rows: ResultSet, out: TextIO, with_name: bool) -> None:
     writer = csv.writer(out)
     writer.writerow([TABLE_FIELD] * with_name + [_not_a_formula(name) for name in rows.columns])
     writer.writerows([rows.table] * with_name + list(cells) for cells in rows.spelled(_csv_cell))
@@ -63,7 +63,7 @@ def _not_a_formula(text: str) -> str:
     )
 
 
-def write_table(rows: Rows, out: TextIO, with_name: bool) -> None:
+def write_table(rows: ResultSet, out: TextIO, with_name: bool) -> None:
     if with_name:
         out.write(f"{rows.table}\n")
     header, count = [printable(name) for name in rows.columns], 0

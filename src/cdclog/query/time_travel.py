@@ -13,11 +13,11 @@ import pyarrow as pa
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import numbers
-from cdclog.engine.mutation_schema import STREAM, Op, writes_schema
+from cdclog.engine.mutation_schema import STREAM, Op, mutation_schema
 from cdclog.errors import InputError
 from cdclog.execution.external_sort import SORT_KEY, signed_key, sorted_batches
-from cdclog.iceberg.scan import Test, scan
-from cdclog.state_store.published import Stored
+from cdclog.iceberg.scan import Predicate, scan
+from cdclog.state_store.published import TableState
 from cdclog.state_store.store import Warehouse
 from cdclog.times import BEGINNING, FOREVER, to_text
 
@@ -25,28 +25,28 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Past:
+class MutationScan:
     """A table's writes before `until`, since the TRUNCATE before that."""
 
     warehouse: Warehouse
     table: Table
-    stored: Stored
+    stored: TableState
     until: int = FOREVER
 
     @classmethod
-    def of(cls, warehouse: Warehouse, name: str, until: int) -> Past:
+    def of(cls, warehouse: Warehouse, name: str, until: int) -> MutationScan:
         published = warehouse.published()
         table = published.schema.find(name)
         return cls(warehouse, table, published.stored(table), until)
 
-    def scan(self, columns: Sequence[str], *where: Test) -> Iterator[pa.RecordBatch]:
+    def scan(self, columns: Sequence[str], *where: Predicate) -> Iterator[pa.RecordBatch]:
         if self.stored.writes:
             yield from scan(self.stored.writes, self.warehouse.settings.catalog, columns, where)
 
     @cached_property
-    def tests(self) -> list[Test]:
+    def tests(self) -> list[Predicate]:
         """What a stored row passes if it is one of these writes."""
-        tests: list[Test] = [("epoch", "=", self._epoch), ("op", "!=", Op.HORIZON.value)]
+        tests: list[Predicate] = [("epoch", "=", self._epoch), ("op", "!=", Op.HORIZON.value)]
         if self.until == FOREVER:
             return tests
         self.check_history_from(self.until)
@@ -54,7 +54,7 @@ class Past:
 
     def writes(self) -> Iterator[pa.RecordBatch]:
         """By token and start, with the token as their stream."""
-        schema = writes_schema(self.table)
+        schema = mutation_schema(self.table)
 
         def keyed(stored: pa.RecordBatch) -> pa.RecordBatch:
             batch = stored.select(schema.names).cast(schema)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from cdclog.quality.log_batch.format import DELETES, Op
+from cdclog.quality.log_batch.format import DELETES, LogOperation
 from cdclog.quality.metrics import ROUND_WIDTHS, Activity, StreamLoad
 from cdclog.report.models import Entry
 from cdclog.text import DAY, compact, counted, moment, span
@@ -18,16 +18,16 @@ _MIN_SLOTS = 24  # so that a few bars do not become slabs
 
 # From the bottom of a bar to its top.
 OPERATIONS = {
-    "insert": (Op.INSERT,),
-    "update": (Op.UPDATE,),
+    "insert": (LogOperation.INSERT,),
+    "update": (LogOperation.UPDATE,),
     "delete": DELETES,
-    "pre-image": (Op.PRE_IMAGE,),
-    "post-image": (Op.POST_IMAGE,),
+    "pre-image": (LogOperation.PRE_IMAGE,),
+    "post-image": (LogOperation.POST_IMAGE,),
 }
 
 
 @dataclass(frozen=True)
-class Piece:
+class Segment:
     kind: str
     y: float
     height: float
@@ -36,7 +36,7 @@ class Piece:
 @dataclass(frozen=True)
 class Bar:
     x: float
-    pieces: list[Piece]
+    pieces: list[Segment]
     tip: str
 
 
@@ -101,13 +101,13 @@ def _round_step(at_least: float) -> int:
     return int(next(factor * power for factor in (1, 2, 5, 10) if factor * power >= at_least))
 
 
-def _pieces(frame: Chart, values: dict[str, float]) -> list[Piece]:
+def _pieces(frame: Chart, values: dict[str, float]) -> list[Segment]:
     pieces, total = [], 0.0
     for kind, value in values.items():
         if value:
             # However small, what is there must show.
             height = max(round(frame.y(total) - frame.y(total + value), 1), 1)
-            pieces.append(Piece(kind, round(frame.y(total) - height, 1), height))
+            pieces.append(Segment(kind, round(frame.y(total) - height, 1), height))
             total += value
     return pieces
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from cdclog.quality.results import Verdict
+from cdclog.quality.results import ValidationResult
 
 
 class Tone(StrEnum):
@@ -28,7 +28,7 @@ class Section:
 
     anchor: str
     title: str
-    verdict: Verdict | None  # None if the checks did not finish
+    verdict: ValidationResult | None  # None if the checks did not finish
     start: int | None = None  # marked on the chart over time
     streams: int | None = None  # how many there are, with or without rows
 

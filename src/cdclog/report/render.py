@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cdclog import text
 from cdclog.quality.metrics import Activity, StreamLoad
-from cdclog.quality.results import Outcome, Status
+from cdclog.quality.results import RuleResult, RuleStatus
 from cdclog.report import charts
 from cdclog.report.models import Entry, Report, Section, Stage, Tone
 from cdclog.text import counted, duration
@@ -21,11 +21,11 @@ MAX_TABLES_A_PROBLEM = 3
 MAX_SKEW_CHARTS = 4
 
 _TONES = {
-    Status.FAILED: Tone.BAD,
-    Status.ERRORED: Tone.BAD,
-    Status.WARNED: Tone.WARNING,
-    Status.NOT_CHECKED: Tone.NEUTRAL,
-    Status.PASSED: Tone.GOOD,
+    RuleStatus.FAILED: Tone.BAD,
+    RuleStatus.ERRORED: Tone.BAD,
+    RuleStatus.WARNED: Tone.WARNING,
+    RuleStatus.NOT_CHECKED: Tone.NEUTRAL,
+    RuleStatus.PASSED: Tone.GOOD,
 }
 
 
@@ -33,7 +33,7 @@ _TONES = {
 class _Rule:
     """One rule over all the sections."""
 
-    worst: Outcome
+    worst: RuleResult
     checked: int = 0
     violations: int = 0
     problem: int | None = None  # the number of its first problem on the page
@@ -41,7 +41,7 @@ class _Rule:
 
 def render_report(report: Report) -> str:
     judged = [(s, outcome) for s in report.sections if s.verdict for outcome in s.verdict.outcomes]
-    problems = [(s, o) for s, o in judged if o.status.blocks or o.status is Status.WARNED]
+    problems = [(s, o) for s, o in judged if o.status.blocks or o.status is RuleStatus.WARNED]
     problems.sort(key=lambda problem: not problem[1].status.blocks)
     profiles = [p for s in report.sections if s.verdict for p in s.verdict.profiles.values()]
     activity = sum((profile.activity for profile in profiles), Activity())
@@ -81,13 +81,13 @@ def render_index(entries: Sequence[Entry]) -> str:
     return _render("index.html", entries=entries, trends=trends)
 
 
-def _by_suite(outcomes: list[Outcome], problems: list[Outcome]) -> dict[str, list[_Rule]]:
+def _by_suite(outcomes: list[RuleResult], problems: list[RuleResult]) -> dict[str, list[_Rule]]:
     suites: dict[str, dict[str, _Rule]] = {}
     for outcome in outcomes:
         rules = suites.setdefault(outcome.suite, {})
         rule = rules.get(outcome.rule, _Rule(outcome))
         rules[outcome.rule] = _Rule(
-            min(rule.worst, outcome, key=lambda o: list(Status).index(o.status)),
+            min(rule.worst, outcome, key=lambda o: list(RuleStatus).index(o.status)),
             rule.checked + outcome.checked,
             rule.violations + outcome.violations,
         )

@@ -15,13 +15,13 @@ from cdclog.engine.events.change_events import RowEvents
 from cdclog.errors import CdclogError, InputError
 from cdclog.execution.errors import explained
 from cdclog.filesystem import absolute
-from cdclog.query.time_travel import Past
+from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import offsets
 from cdclog.sinks.delivery import Head, deliver, is_behind
 from cdclog.sinks.destinations.files import Folder
 from cdclog.sinks.destinations.kafka_config import client_properties, topic_name
 from cdclog.sinks.formats.debezium import Envelope
-from cdclog.sinks.plan import Piece, legs
+from cdclog.sinks.plan import ExportBatch, export_passes
 from cdclog.state_store.store import Warehouse
 from cdclog.text import counted
 from cdclog.times import BEGINNING, FOREVER
@@ -36,7 +36,7 @@ class EventSummary:
     destination: str | None = None
 
 
-def export_events(past: Past, since: int, output: StrPath | TextIO | None) -> EventSummary:
+def export_events(past: MutationScan, since: int, output: StrPath | TextIO | None) -> EventSummary:
     """To Kafka if there is no `output`."""
     warehouse, table = past.warehouse, past.table
     envelope, is_range = _envelope(warehouse, table), (since, past.until) != (BEGINNING, FOREVER)
@@ -82,7 +82,7 @@ def export_to_topics(warehouse: Warehouse) -> None:
     for table in tables_behind(warehouse):
         try:
             with explained(warehouse):
-                summary = export_events(Past.of(warehouse, table.full_name, FOREVER), BEGINNING, None)
+                summary = export_events(MutationScan.of(warehouse, table.full_name, FOREVER), BEGINNING, None)
             logger.info("%s: %s to %s", summary.table, counted(summary.events, "event"), summary.destination)
         except CdclogError as error:
             failures.append(error)
@@ -98,11 +98,11 @@ def _envelope(warehouse: Warehouse, table: Table) -> Envelope:
 
 
 def _everything(head: Head) -> Iterator[RowEvents]:
-    for leg in legs(head.past.table, head.origin, head.point):
-        yield from leg.events(Piece.all_of(head.past, leg, 1)[0].writes())
+    for leg in export_passes(head.past.table, head.origin, head.point):
+        yield from leg.events(ExportBatch.all_of(head.past, leg, 1)[0].writes())
 
 
-def _between(past: Past, since: int) -> Iterator[RowEvents]:
+def _between(past: MutationScan, since: int) -> Iterator[RowEvents]:
     if since >= past.until:
         raise InputError("the time range is empty: since must be before until")
     if since > BEGINNING:

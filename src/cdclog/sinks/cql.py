@@ -18,7 +18,7 @@ from cdclog.errors import InputError
 from cdclog.filesystem import absolute, filesystem, written_whole
 from cdclog.options import EXPORT_CHOICES
 from cdclog.query.output import PAGE_ROWS
-from cdclog.query.time_travel import Past
+from cdclog.query.time_travel import MutationScan
 from cdclog.sinks.formats.cql import CqlScript
 from cdclog.times import BEGINNING
 
@@ -44,7 +44,7 @@ class ExportSummary:
 
 
 def export(
-    past: Past, to: str, dialect: str, ttl: str | None, since: int, output: StrPath | TextIO
+    past: MutationScan, to: str, dialect: str, ttl: str | None, since: int, output: StrPath | TextIO
 ) -> ExportSummary:
     ttl = ttl or ("remaining" if dialect == "cassandra" else "original")
     for option, value in {"to": to, "dialect": dialect, "ttl": ttl}.items():
@@ -67,7 +67,7 @@ def export(
     return ExportSummary(past.table.full_name, count)
 
 
-def _check_replayable(past: Past, since: int) -> None:
+def _check_replayable(past: MutationScan, since: int) -> None:
     table = past.table
     if since >= past.until:
         raise InputError("the time range is empty: since must be before until")
@@ -92,7 +92,7 @@ def _check_replayable(past: Past, since: int) -> None:
             )
 
 
-def _to_folder(past: Past, format_: Format, suffix: str, folder: str) -> ExportSummary:
+def _to_folder(past: MutationScan, format_: Format, suffix: str, folder: str) -> ExportSummary:
     system, path = filesystem(folder)
     if system.get_file_info(path).is_file or system.get_file_info(
         fs.FileSelector(path, allow_not_found=True)

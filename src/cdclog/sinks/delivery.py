@@ -10,10 +10,10 @@ from filelock import FileLock, Timeout
 
 from cdclog.cql.schema.model import Table
 from cdclog.errors import InputError
-from cdclog.query.time_travel import Past
+from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import offsets
-from cdclog.sinks.offsets import Delivery, Point
-from cdclog.sinks.plan import Piece, legs
+from cdclog.sinks.offsets import Delivery, SinkOffset
+from cdclog.sinks.plan import ExportBatch, export_passes
 from cdclog.state_store.runs import Runs
 from cdclog.state_store.store import Warehouse
 from cdclog.times import FOREVER
@@ -36,7 +36,7 @@ class Destination(Protocol):
     def remedy(self) -> str:
         """How to start again from the beginning."""
 
-    def send(self, piece: Piece, attempt: int) -> int:
+    def send(self, piece: ExportBatch, attempt: int) -> int:
         """Returns how many events it has delivered for good."""
 
 
@@ -44,24 +44,29 @@ class Destination(Protocol):
 class Head:
     """The table as last published."""
 
-    past: Past
-    point: Point
+    past: MutationScan
+    point: SinkOffset
 
     @classmethod
     def of(cls, warehouse: Warehouse, name: str) -> Head:
         runs = Runs(warehouse)
         with warehouse.transaction():  # The run must be the one that the pinned writes end with.
-            past, record = Past.of(warehouse, name, FOREVER), runs.get(runs.last_published_by(FOREVER) or 0)
+            past, record = (
+                MutationScan.of(warehouse, name, FOREVER),
+                runs.get(runs.last_published_by(FOREVER) or 0),
+            )
         assert record, "only a run can have made the table"
-        return cls(past, Point(record.id, record.started, past.table.current))
+        return cls(past, SinkOffset(record.id, record.started, past.table.current))
 
     @property
-    def origin(self) -> Point:
+    def origin(self) -> SinkOffset:
         """Where a new destination starts. `expire` may have removed part of the epochs before it."""
-        return Point(0, 0, replace(self.point.view, epoch=self.past.stored.folded_epoch))
+        return SinkOffset(0, 0, replace(self.point.view, epoch=self.past.stored.folded_epoch))
 
-    def pieces_from(self, reached: Point) -> tuple[int, ...]:
-        return tuple(leg.count_pieces(self.past) for leg in legs(self.past.table, reached, self.point))
+    def pieces_from(self, reached: SinkOffset) -> tuple[int, ...]:
+        return tuple(
+            leg.count_pieces(self.past) for leg in export_passes(self.past.table, reached, self.point)
+        )
 
 
 def deliver(warehouse: Warehouse, table: Table, destination: Destination) -> int:
@@ -112,8 +117,8 @@ def _obstacle(head: Head, delivery: Delivery) -> str | None:
 def _travel(head: Head, destination: Destination, delivery: Delivery) -> tuple[Delivery, int]:
     if not (goal := delivery.goal):
         return delivery, 0
-    way = zip(legs(head.past.table, delivery.reached, goal), delivery.pieces, strict=True)
-    pieces, count = [piece for leg, number in way for piece in Piece.all_of(head.past, leg, number)], 0
+    way = zip(export_passes(head.past.table, delivery.reached, goal), delivery.pieces, strict=True)
+    pieces, count = [piece for leg, number in way for piece in ExportBatch.all_of(head.past, leg, number)], 0
     for done, piece in list(enumerate(pieces))[delivery.done :]:
         delivery = replace(delivery, done=done, attempts=delivery.attempts + 1)
         offsets.save(destination.record, delivery)

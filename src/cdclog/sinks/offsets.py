@@ -17,7 +17,7 @@ from cdclog.state_store.store import Warehouse
 
 
 @dataclass(frozen=True)
-class Point:
+class SinkOffset:
     """A table as a run left it."""
 
     run: int  # 0 for before the first
@@ -33,8 +33,8 @@ class Delivery:
     identity: str  # changes when the destination has been emptied
     table_id: int
     folded_run: int  # the table's, when delivery began
-    reached: Point
-    goal: Point | None = None
+    reached: SinkOffset
+    goal: SinkOffset | None = None
     pieces: tuple[int, ...] = ()  # how many each leg of the way to the goal is cut into
     done: int = 0  # of those
     attempts: int = 0  # at any piece, ever

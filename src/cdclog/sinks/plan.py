@@ -12,17 +12,17 @@ from cdclog.cql.schema.model import Table, Version
 from cdclog.engine.events import change_events
 from cdclog.engine.events.change_events import RowEvents
 from cdclog.engine.mutation_schema import Op
-from cdclog.iceberg.scan import Test
+from cdclog.iceberg.scan import Predicate
 from cdclog.pipeline.ingest.result import FEW_TOKENS
-from cdclog.query.time_travel import Past
-from cdclog.sinks.offsets import Point
+from cdclog.query.time_travel import MutationScan
+from cdclog.sinks.offsets import SinkOffset
 
 # Progress is recorded after each piece, so this is about how much an interrupted export does again.
 WRITES_PER_PIECE = 1_000_000
 
 
 @dataclass(frozen=True)
-class Leg:
+class ExportPass:
     """One pass over one epoch's writes. Legs go one after the other, which keeps each key's order."""
 
     table: Table
@@ -38,11 +38,11 @@ class Leg:
         return bool(self.truncated or self.old_view or not self.sent)
 
     @property
-    def tests(self) -> list[Test]:
+    def tests(self) -> list[Predicate]:
         return [("epoch", "=", self.epoch), ("op", "!=", Op.HORIZON.value), ("run", "<", self.last_run + 1)]
 
     @property
-    def is_new(self) -> Test:
+    def is_new(self) -> Predicate:
         return "run", ">=", self.sent + 1
 
     def events(self, writes: Iterable[pa.RecordBatch]) -> Iterator[RowEvents]:
@@ -50,7 +50,7 @@ class Leg:
             return change_events.reshaped(self.table, writes, self.old_view, self.view)
         return change_events.changes(self.table, writes, self.view, self.sent, self.truncated)
 
-    def count_pieces(self, past: Past) -> int:
+    def count_pieces(self, past: MutationScan) -> int:
         if self.reads_everything:
             rows = past.stored.writes.rows if past.stored.writes else 0
         else:
@@ -58,34 +58,36 @@ class Leg:
         return -(-rows // WRITES_PER_PIECE)
 
 
-def legs(table: Table, reached: Point, goal: Point) -> list[Leg]:
+def export_passes(table: Table, reached: SinkOffset, goal: SinkOffset) -> list[ExportPass]:
     found = [
-        Leg(table, epoch, reached.run, goal.run, goal.view, truncated=epoch < goal.view.epoch)
+        ExportPass(table, epoch, reached.run, goal.run, goal.view, truncated=epoch < goal.view.epoch)
         for epoch in range(reached.view.epoch, goal.view.epoch + 1)
     ]
     if change_events.needs_reshaping(reached.view, goal.view):
-        found.insert(0, Leg(table, reached.view.epoch, 0, reached.run, goal.view, old_view=reached.view))
+        found.insert(
+            0, ExportPass(table, reached.view.epoch, 0, reached.run, goal.view, old_view=reached.view)
+        )
     return found
 
 
 @dataclass(frozen=True, kw_only=True)
-class Piece(Past):
+class ExportBatch(MutationScan):
     """The writes that a leg needs in one of `count` equal ranges of tokens."""
 
-    leg: Leg
+    leg: ExportPass
     number: int = 0
     count: int = 1
 
     @classmethod
-    def all_of(cls, past: Past, leg: Leg, count: int) -> list[Piece]:
+    def all_of(cls, past: MutationScan, leg: ExportPass, count: int) -> list[ExportBatch]:
         return [
             cls(past.warehouse, past.table, past.stored, leg=leg, number=n, count=count) for n in range(count)
         ]
 
     @cached_property
-    def _range(self) -> list[Test]:
+    def _range(self) -> list[Predicate]:
         low, high = (2**64 * n // self.count - 2**63 for n in (self.number, self.number + 1))
-        below: list[Test] = [("token", "<", high)] if self.number + 1 < self.count else []
+        below: list[Predicate] = [("token", "<", high)] if self.number + 1 < self.count else []
         return [("token", ">=", low), *below, *self.leg.tests]
 
     @cached_property
@@ -101,5 +103,5 @@ class Piece(Past):
         return sorted(tokens)
 
     @cached_property
-    def tests(self) -> list[Test]:
+    def tests(self) -> list[Predicate]:
         return [("token", "in", self.few_tokens), *self._range] if self.few_tokens else self._range

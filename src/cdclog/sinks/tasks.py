@@ -13,12 +13,12 @@ from cdclog.engine.events.change_events import RowEvents
 from cdclog.execution.batches import mended
 from cdclog.execution.spark_session import task_count
 from cdclog.query.dataframes import by_token, published_rows
-from cdclog.sinks.plan import Piece
+from cdclog.sinks.plan import ExportBatch
 
 
 def from_events(
     spark: SparkSession,
-    piece: Piece,
+    piece: ExportBatch,
     work: Callable[[Iterator[RowEvents]], Iterator[pa.RecordBatch]],
     schema: StructType | str,
 ) -> DataFrame:

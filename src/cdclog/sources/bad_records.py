@@ -9,7 +9,7 @@ from cdclog.errors import MAX_FAULTS_SHOWN, InputError
 
 
 @dataclass(frozen=True, order=True)
-class Fault:
+class BadRecord:
     statement: int  # its place in the run's input
     source: str
     line: int
@@ -29,22 +29,22 @@ class FileError(InputError):
 
 
 @dataclass
-class Faults:
+class BadRecords:
     """Counts them all and holds the first few. `keep` is given each with its text, to quarantine it."""
 
-    keep: Callable[[Fault, bytes], None] | None = None
+    keep: Callable[[BadRecord, bytes], None] | None = None
     count: int = 0
-    first: list[Fault] = field(default_factory=list)
+    first: list[BadRecord] = field(default_factory=list)
 
-    def add(self, fault: Fault, text: bytes) -> None:
+    def add(self, fault: BadRecord, text: bytes) -> None:
         self.count += 1
         if len(self.first) < MAX_FAULTS_SHOWN or fault < self.first[-1]:
             self.first = sorted([*self.first, fault])[:MAX_FAULTS_SHOWN]
         if self.keep:
             self.keep(fault, text)
 
-    def __add__(self, other: Faults) -> Faults:
-        return Faults(None, self.count + other.count, sorted(self.first + other.first)[:MAX_FAULTS_SHOWN])
+    def __add__(self, other: BadRecords) -> BadRecords:
+        return BadRecords(None, self.count + other.count, sorted(self.first + other.first)[:MAX_FAULTS_SHOWN])
 
     def check(self) -> None:
         if self.count:

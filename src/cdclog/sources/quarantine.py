@@ -8,16 +8,16 @@ from contextlib import ExitStack, contextmanager
 from typing import IO
 
 from cdclog.filesystem import written_whole
-from cdclog.sources.bad_records import Fault
+from cdclog.sources.bad_records import BadRecord
 
 
 @contextmanager
-def reject_file(folder: str, name: str) -> Iterator[Callable[[Fault, bytes], None]]:
+def quarantine_file(folder: str, name: str) -> Iterator[Callable[[BadRecord, bytes], None]]:
     """A function that keeps a fault with its text. No file is made unless it is called."""
     with ExitStack() as stack:
         opened: list[IO[bytes]] = []
 
-        def keep(fault: Fault, text: bytes) -> None:
+        def keep(fault: BadRecord, text: bytes) -> None:
             if not opened:
                 opened.append(stack.enter_context(written_whole(f"{folder}/{name}.jsonl")))
             record = {"file": fault.source, "line": fault.line, "column": fault.column, "cause": fault.cause}

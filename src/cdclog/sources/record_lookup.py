@@ -5,29 +5,29 @@ from __future__ import annotations
 import bisect
 from dataclasses import dataclass, field
 
-from cdclog.sources.bad_records import Fault
-from cdclog.sources.formats.csv import CsvCutter
-from cdclog.sources.formats.json import JsonCutter
+from cdclog.sources.bad_records import BadRecord
+from cdclog.sources.formats.csv import CsvSplitter
+from cdclog.sources.formats.json import JsonSplitter
 from cdclog.sources.formats.parquet import row_texts
 from cdclog.sources.splits import Content, Split
 from cdclog.sources.statements.reader import statements_in
 
 
 @dataclass
-class Originals:
+class RecordLookup:
     """Quick if asked in the order of the statements, as it holds one split's texts."""
 
     splits: list[Split]
     _held: tuple[Split, list[tuple[int, bytes]]] | None = field(default=None, repr=False)
 
-    def fault(self, statement: int, line: int, cause: str) -> tuple[Fault, bytes]:
+    def fault(self, statement: int, line: int, cause: str) -> tuple[BadRecord, bytes]:
         split = split_of(self.splits, statement)
         if split.scan:  # A cluster may no longer give the same rows.
-            return Fault(statement, split.source.name, line, 1, cause), b""
+            return BadRecord(statement, split.source.name, line, 1, cause), b""
         if not self._held or self._held[0] is not split:
             self._held = split, _texts(split)
         column, text = self._held[1][statement - split.first_statement]
-        return Fault(statement, split.source.name, line, column, cause), text
+        return BadRecord(statement, split.source.name, line, column, cause), text
 
 
 def split_of(splits: list[Split], statement: int) -> Split:
@@ -40,10 +40,10 @@ def _texts(split: Split) -> list[tuple[int, bytes]]:
     if layout.content in (Content.CQL, Content.STATEMENTS):
         return [(column, text) for _, column, text in statements_in(split, split.text())]
     if layout.format == "json":
-        return [(column, text) for _, column, text in JsonCutter(layout).records(split.start, split.text())]
+        return [(column, text) for _, column, text in JsonSplitter(layout).records(split.start, split.text())]
     texts = (
         row_texts(split)
         if layout.format == "parquet"
-        else CsvCutter(layout).records(split.text()).to_pylist()
+        else CsvSplitter(layout).records(split.text()).to_pylist()
     )
     return [(1, text) for text in texts]

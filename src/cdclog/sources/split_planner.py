@@ -20,19 +20,19 @@ from cdclog.errors import MAX_FAULTS_SHOWN, InputError
 from cdclog.options import RunOptions
 from cdclog.sources import splits
 from cdclog.sources.formats import parquet
-from cdclog.sources.formats.csv import CsvCutter
-from cdclog.sources.formats.json import JsonCutter
+from cdclog.sources.formats.csv import CsvSplitter
+from cdclog.sources.formats.json import JsonSplitter
 from cdclog.sources.scylla.scans import Scan
-from cdclog.sources.splits import CLOCK_STEP, Bookmark, Content, Cutter, Layout, Source, Split, Stretch
+from cdclog.sources.splits import CLOCK_STEP, ByteRange, Content, Layout, Offset, Split, SplitInput, Splitter
 from cdclog.sources.statements.outbox import StatementRecord
-from cdclog.sources.statements.splitter import CHANGES_SCHEMA, CqlCutter, lacks_its_end
+from cdclog.sources.statements.splitter import CHANGES_SCHEMA, CqlSplitter, lacks_its_end
 
 # Nobody knows how many rows a scan will give, so scans share half of a run's statement numbers.
 _NUMBERS_FOR_SCANS, _MAX_SCAN_ROWS = 2**35, 2**31
 
 
 @dataclass
-class Planner:
+class SplitPlanner:
     schema: Schema
     options: RunOptions = field(default_factory=RunOptions)
     schemas: list[Schema] = field(default_factory=list)
@@ -61,8 +61,8 @@ class Planner:
         return undo
 
     def scan(
-        self, source: Source, stream: IO[bytes], mark: Bookmark, clock: int, is_final: bool
-    ) -> tuple[Bookmark, str | None]:
+        self, source: SplitInput, stream: IO[bytes], mark: Offset, clock: int, is_final: bool
+    ) -> tuple[Offset, str | None]:
         """Read from `mark`; `clock` is for the first statement there.
 
         Returns how far it got and, unless the file `is_final`, why its end is left for later.
@@ -72,7 +72,7 @@ class Planner:
             return self._scan_parquet(source, stream, mark, clock), None
         if mark.offset < source.layout.body:
             stream.seek(0)
-            mark = Bookmark().after(stream.read(source.layout.body))
+            mark = Offset().after(stream.read(source.layout.body))
         stream.seek(mark.offset)
         cutter, text = _cutter(source.layout), b""
         while block := stream.read(max(splits.SPLIT_BYTES, len(text))):
@@ -89,14 +89,14 @@ class Planner:
             if not is_final:
                 return mark, Place(mark.line, mark.column).describe(source.name, text, ending)
             is_cql = source.layout.content is Content.CQL
-            ending = Stretch(skip_gap(text, 0) if is_cql else 0, len(text), 0 if is_cql else 1)
+            ending = ByteRange(skip_gap(text, 0) if is_cql else 0, len(text), 0 if is_cql else 1)
         return self._take(source, text, [ending] if ending else [], mark, clock), None
 
-    def add_scans(self, scans: list[tuple[Source, Scan]]) -> None:
+    def add_scans(self, scans: list[tuple[SplitInput, Scan]]) -> None:
         """All those of the run, at once."""
         for source, scan in scans:
             rows = min(_NUMBERS_FOR_SCANS // len(scans), _MAX_SCAN_ROWS)
-            self._add_split(source, Bookmark(), 0, 0, 0, rows)
+            self._add_split(source, Offset(), 0, 0, 0, rows)
             self.splits[-1] = replace(self.splits[-1], scan=scan)
 
     def check(self) -> None:
@@ -130,8 +130,8 @@ class Planner:
         )
 
     def _take(
-        self, source: Source, text: bytes, stretches: list[Stretch], mark: Bookmark, clock: int
-    ) -> Bookmark:
+        self, source: SplitInput, text: bytes, stretches: list[ByteRange], mark: Offset, clock: int
+    ) -> Offset:
         base = mark.offset
         for begin, end, writes in stretches:
             start, own = mark.after(text[mark.offset - base : begin]), text[begin:end]
@@ -154,17 +154,17 @@ class Planner:
         is_record = layout.content is Content.STATEMENTS
         return self.declared is not None or is_record or bool(CHANGES_SCHEMA.match(statement))
 
-    def _scan_parquet(self, source: Source, stream: IO[bytes], mark: Bookmark, clock: int) -> Bookmark:
+    def _scan_parquet(self, source: SplitInput, stream: IO[bytes], mark: Offset, clock: int) -> Offset:
         if mark.offset:
             return mark
         checksum, row = zlib.crc32(parquet.last_bytes(stream)), 1
         for first, groups, rows in parquet.row_groups(stream):
-            self._add_split(source, Bookmark(first, row), clock, groups, checksum, rows)
+            self._add_split(source, Offset(first, row), clock, groups, checksum, rows)
             row += rows
-        return Bookmark(stream.seek(0, 2), row)
+        return Offset(stream.seek(0, 2), row)
 
     def _add_split(
-        self, source: Source, start: Bookmark, clock: int, size: int, checksum: int, writes: int
+        self, source: SplitInput, start: Offset, clock: int, size: int, checksum: int, writes: int
     ) -> None:
         if not self.schemas or self.schemas[-1] is not self.schema:
             self.apply_options()
@@ -203,13 +203,13 @@ class Planner:
         return None
 
 
-def _cutter(layout: Layout) -> Cutter:
+def _cutter(layout: Layout) -> Splitter:
     if layout.content is Content.CQL:
-        return CqlCutter()
-    return JsonCutter(layout) if layout.format in ("json", "statements") else CsvCutter(layout)
+        return CqlSplitter()
+    return JsonSplitter(layout) if layout.format in ("json", "statements") else CsvSplitter(layout)
 
 
-def _too_long(source: Source, start: Bookmark) -> str:
+def _too_long(source: SplitInput, start: Offset) -> str:
     is_cql = source.layout.content is Content.CQL
     what, closer = ("statement", "an APPLY BATCH") if is_cql else ("record", "a line break")
     limit = f"{splits.MAX_STATEMENT_BYTES // 2**20} MiB"

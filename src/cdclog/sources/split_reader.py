@@ -14,15 +14,15 @@ import pyarrow as pa
 from cdclog.cql.schema.model import Role, Schema, Table
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.mutation_keys import identified, placed
-from cdclog.engine.mutation_schema import Op, writes_schema
+from cdclog.engine.mutation_schema import Op, mutation_schema
 from cdclog.errors import InputError
 from cdclog.options import RunOptions
 from cdclog.sources import splits
-from cdclog.sources.bad_records import Faults
+from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.files.format_selection import check_table
 from cdclog.sources.formats import parquet
-from cdclog.sources.formats.csv import CsvCutter
-from cdclog.sources.formats.json import JsonCutter
+from cdclog.sources.formats.csv import CsvSplitter
+from cdclog.sources.formats.json import JsonSplitter
 from cdclog.sources.scylla import reader
 from cdclog.sources.scylla.config import ClusterSettings
 from cdclog.sources.splits import Content, Split
@@ -30,18 +30,18 @@ from cdclog.sources.statements.reader import DROPPED, StatementReader
 from cdclog.sources.tabular import reassembly
 from cdclog.sources.tabular.base_rows import row_writes
 from cdclog.sources.tabular.cdc_rows import log_rows
-from cdclog.sources.tabular.mutation_builder import BOUNDS, Draft
-from cdclog.sources.tabular.raw_batch import Sheet, Vocabulary
+from cdclog.sources.tabular.mutation_builder import BOUNDS, MutationBuilder
+from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch
 
 
-class Piece(NamedTuple):
+class TableBatch(NamedTuple):
     table: Table
     rows: pa.RecordBatch  # whole statements
     is_loose: bool = False
 
 
 @dataclass
-class Account:
+class ReadMetrics:
     """What reading found, other than writes and faults."""
 
     records: int = 0
@@ -52,9 +52,9 @@ class Account:
     valued: set[str] = field(default_factory=set)
     shared_edits: set[int] = field(default_factory=set)  # as `StatementReader` finds them
 
-    def __add__(self, other: Account) -> Account:
+    def __add__(self, other: ReadMetrics) -> ReadMetrics:
         sets = (self.notes | other.notes, self.updated | other.updated, self.valued | other.valued)
-        return Account(
+        return ReadMetrics(
             self.records + other.records,
             self.ignored + other.ignored,
             *sets,
@@ -63,18 +63,18 @@ class Account:
 
 
 @dataclass
-class Reader:
+class SplitReader:
     """Reads for the tables as they stand at the end of the run, which is `final`."""
 
     final: Schema
     schemas: list[Schema]
     run: int
     options: RunOptions = field(default_factory=RunOptions)
-    faults: Faults = field(default_factory=Faults)
-    account: Account = field(default_factory=Account)
+    faults: BadRecords = field(default_factory=BadRecords)
+    account: ReadMetrics = field(default_factory=ReadMetrics)
     cluster: ClusterSettings | None = None
 
-    def read(self, pack: Iterable[Split]) -> Iterator[Piece]:
+    def read(self, pack: Iterable[Split]) -> Iterator[TableBatch]:
         statements = StatementReader(
             self.final,
             self.run,
@@ -91,24 +91,24 @@ class Reader:
                 continue
             statements.read(split, split.text(), self.schemas[split.schema])
             if (held := held + split.size) >= splits.SPLIT_BYTES // 2:
-                yield from (Piece(*writes) for writes in statements.flush())
+                yield from (TableBatch(*writes) for writes in statements.flush())
                 held = 0
-        yield from (Piece(*writes) for writes in statements.flush())
+        yield from (TableBatch(*writes) for writes in statements.flush())
 
-    def sheets(self, split: Split) -> Iterator[Sheet]:
+    def sheets(self, split: Split) -> Iterator[RawBatch]:
         layout, schema = split.source.layout, self.schemas[split.schema]
 
         @cache
-        def vocabulary(table: str | None) -> Vocabulary:
+        def vocabulary(table: str | None) -> ColumnResolver:
             if not table:
                 raise ValueError("this record does not say which table it is for: give --table")
             try:
                 check_table(found := schema.find(table), layout.content)
             except InputError as error:
                 raise ValueError(str(error)) from None
-            return Vocabulary(found, layout.content, self.options)
+            return ColumnResolver(found, layout.content, self.options)
 
-        def of_record(named: str | None) -> Vocabulary | None:
+        def of_record(named: str | None) -> ColumnResolver | None:
             if named and layout.table and named != layout.table:
                 self.account.ignored[f"belong to other tables than {layout.table}"] += 1
                 return None
@@ -119,19 +119,19 @@ class Reader:
         if layout.format == "parquet":
             return parquet.sheets(split, vocabulary(layout.table))
         if layout.format == "json":
-            return JsonCutter(layout).sheets(split, split.text(), of_record, self.faults)
+            return JsonSplitter(layout).sheets(split, split.text(), of_record, self.faults)
         table, null = vocabulary(layout.table).table, self.options.null_marker
-        return iter([CsvCutter(layout).sheet(split, split.text(), table, null, self.faults)])
+        return iter([CsvSplitter(layout).sheet(split, split.text(), table, null, self.faults)])
 
-    def _pieces(self, sheet: Sheet) -> Iterator[Piece]:
+    def _pieces(self, sheet: RawBatch) -> Iterator[TableBatch]:
         self.account.records += len(sheet)
         if not self.final.still_has(sheet.table):
             self.account.ignored[DROPPED] += len(sheet)
             return
         table = self.final.tables[sheet.table.full_name]
-        draft = Draft(sheet, self.options.null_marker, self.account.notes)
+        draft = MutationBuilder(sheet, self.options.null_marker, self.account.notes)
         if sheet.split.source.layout.content is Content.LOG:
-            rows = placed(table, log_rows(draft, self.run, reassembly.loose_schema(table), self.faults))
+            rows = placed(table, log_rows(draft, self.run, reassembly.pending_schema(table), self.faults))
             if (numbers(rows["op"]) == Op.UPDATE).any():
                 self.account.updated.add(table.full_name)
             if any(
@@ -139,14 +139,14 @@ class Reader:
             ):
                 self.account.valued.add(table.full_name)
             writes, rest = reassembly.whole_groups(table, rows, is_all=False)
-            yield from (Piece(table, writes), Piece(table, rest, is_loose=True))
+            yield from (TableBatch(table, writes), TableBatch(table, rest, is_loose=True))
             return
-        rows = row_writes(draft, self.options, self.run, writes_schema(table), self.faults)
+        rows = row_writes(draft, self.options, self.run, mutation_schema(table), self.faults)
         if (is_bound := np.isin(numbers(rows["op"]), BOUNDS)).any():
-            yield Piece(
+            yield TableBatch(
                 table,
                 reassembly.of_file(table, rows.filter(is_bound), sheet.split.source.name),
                 is_loose=True,
             )
             rows = rows.filter(~is_bound)
-        yield Piece(table, identified(table, rows))
+        yield TableBatch(table, identified(table, rows))

@@ -48,7 +48,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Source:
+class SplitInput:
     name: str
     layout: Layout = Layout()
     unpacked: str | None = None  # where its plain UTF-8 copy is, if it is compressed or UTF-16
@@ -59,7 +59,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Bookmark:
+class Offset:
     """The end of a complete statement or record, with all that is needed to read on from there."""
 
     offset: int = 0
@@ -67,18 +67,18 @@ class Bookmark:
     column: int = 1
     keyspace: str | None = None
 
-    def after(self, passed: bytes) -> Bookmark:
+    def after(self, passed: bytes) -> Offset:
         place = Place(self.line, self.column)
         place.advance(passed)
-        return Bookmark(self.offset + len(passed), place.line, place.column, self.keyspace)
+        return Offset(self.offset + len(passed), place.line, place.column, self.keyspace)
 
 
 @dataclass(frozen=True)
 class Split:
     """Whole statements or records that see one schema. In Parquet, offset and size count row groups."""
 
-    source: Source
-    start: Bookmark
+    source: SplitInput
+    start: Offset
     first_statement: int  # numbered through the run
     clock: int  # the timestamp of its first statement, if that gives none
     schema: int  # an index into the run's schemas
@@ -99,17 +99,17 @@ class Split:
         return data
 
 
-class Stretch(NamedTuple):
+class ByteRange(NamedTuple):
     begin: int
     end: int
     writes: int  # 0 for one statement that is no write, and that the planner must act on
 
 
-class Cutter(Protocol):
+class Splitter(Protocol):
     """Finds the ends of one format's statements or records, without parsing them."""
 
-    def stretches(self, text: bytes) -> list[Stretch]:
+    def stretches(self, text: bytes) -> list[ByteRange]:
         """The complete ones."""
 
-    def ending(self, rest: bytes) -> Stretch | CqlError | None:
+    def ending(self, rest: bytes) -> ByteRange | CqlError | None:
         """For what is left at the end of the file: a last one, or why it is unfinished, or None if blank."""

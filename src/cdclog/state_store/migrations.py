@@ -79,10 +79,10 @@ def _add_watermark(stored: dict[str, Any], settings: Settings, can_read: bool) -
     last = max(found, default=times.BEGINNING)
     if last > limit and stored["log"] and can_read:
         from cdclog.iceberg.scan import scan
-        from cdclog.state_store.published import Pin
+        from cdclog.state_store.published import SnapshotRef
 
         column = "cdc$writetime"
-        rows = scan(Pin(**stored["log"]), settings.catalog, [column], [(column, "<", limit + 1)])
+        rows = scan(SnapshotRef(**stored["log"]), settings.catalog, [column], [(column, "<", limit + 1)])
         found += [int(batch[column].cast("int64").to_numpy().max()) for batch in rows]
     plausible = [time for time in found if time <= limit and not times.is_implausibly_old(time)]
     stored["watermark"] = max(plausible, default=times.BEGINNING)

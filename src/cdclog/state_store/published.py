@@ -12,7 +12,7 @@ Span = tuple[int, int]  # the first and the last timestamp
 
 
 @dataclass(frozen=True)
-class Pin:
+class SnapshotRef:
     """An Iceberg table as it stood when it was last published."""
 
     identifier: str
@@ -34,7 +34,7 @@ class Pin:
 
 
 @dataclass(frozen=True)
-class Waiting:
+class PendingRows:
     """The groups of a real log that an export has cut short."""
 
     folder: str
@@ -58,11 +58,11 @@ class Provenance:
 
 
 @dataclass(frozen=True)
-class Stored:
+class TableState:
     """What the warehouse holds of one CQL table."""
 
-    writes: Pin | None = None
-    log: Pin | None = None
+    writes: SnapshotRef | None = None
+    log: SnapshotRef | None = None
     spans: dict[int, Span] = field(default_factory=dict)  # around the logged writes, by generation
     watermark: int = BEGINNING  # the latest logged timestamp that was plausible
     future: Span | None = None  # around the logged writes that were implausibly far ahead
@@ -74,30 +74,30 @@ class Stored:
     needs_upkeep: bool = False
     in_upkeep: bool = False  # `expire` may have added snapshots that it did not live to publish
     provenance: Provenance = Provenance()
-    waiting: Waiting | None = None
+    waiting: PendingRows | None = None
 
     @property
-    def pins(self) -> list[Pin]:
+    def pins(self) -> list[SnapshotRef]:
         return [pin for pin in (self.writes, self.log) if pin]
 
 
 @dataclass(frozen=True)
 class Published:
     schema: Schema = field(default_factory=Schema)
-    tables: dict[int, Stored] = field(default_factory=dict)
+    tables: dict[int, TableState] = field(default_factory=dict)
     retired: tuple[str, ...] = ()  # the Iceberg tables of dropped CQL tables, kept until `expire`
     clock: int = 0  # later than any timestamp given to a statement that had none
 
     @property
-    def pins(self) -> list[Pin]:
+    def pins(self) -> list[SnapshotRef]:
         return [pin for stored in self.tables.values() for pin in stored.pins]
 
     @property
     def awaits_restatement(self) -> bool:
         return any(stored.restate_from is not None for stored in self.tables.values())
 
-    def stored(self, table: Table) -> Stored:
-        return self.tables.get(table.id, Stored())
+    def stored(self, table: Table) -> TableState:
+        return self.tables.get(table.id, TableState())
 
-    def with_stored(self, table: Table, stored: Stored) -> Published:
+    def with_stored(self, table: Table, stored: TableState) -> Published:
         return replace(self, tables={**self.tables, table.id: stored})

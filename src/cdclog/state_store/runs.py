@@ -14,7 +14,7 @@ SILENCE_LIMIT = 3600 * times.SECOND
 _NO_REVISION = -1  # of a run that must never publish
 
 
-class RunStatus(StrEnum):
+class RunState(StrEnum):
     RUNNING = "running"
     FAILED = "failed"
     PUBLISHING = "publishing"  # its checks have passed: whoever next takes the lock must finish it
@@ -24,7 +24,7 @@ class RunStatus(StrEnum):
 @dataclass(frozen=True)
 class RunRecord:
     id: int
-    status: RunStatus
+    status: RunState
     revision: int  # the warehouse's, when the run was planned or last began to publish
     holds_lock: bool  # throughout, as one process; if not, its stages come and go
     started: int
@@ -36,7 +36,7 @@ class RunRecord:
 
     @property
     def is_decided(self) -> bool:
-        return self.status in (RunStatus.PUBLISHING, RunStatus.PUBLISHED)
+        return self.status in (RunState.PUBLISHING, RunState.PUBLISHED)
 
 
 def stale(run: int) -> StaleRunError:
@@ -52,7 +52,7 @@ class Runs:
 
     def _select(self, clause: str, *parameters: object) -> list[RunRecord]:
         rows = self._warehouse.query(f"SELECT * FROM runs {clause}", *parameters)
-        return [RunRecord(id_, RunStatus(status), *rest) for id_, status, *rest in rows]
+        return [RunRecord(id_, RunState(status), *rest) for id_, status, *rest in rows]
 
     def get(self, run: int) -> RunRecord | None:
         return next(iter(self._select("WHERE id = ?", run)), None)
@@ -64,12 +64,12 @@ class Runs:
         return self._select("WHERE json_extract(summary, '$.rejected') > 0 ORDER BY id DESC LIMIT ?", count)
 
     def unfinished(self) -> RunRecord | None:
-        return next(iter(self._select("WHERE status = ?", RunStatus.PUBLISHING)), None)
+        return next(iter(self._select("WHERE status = ?", RunState.PUBLISHING)), None)
 
     def in_flight(self) -> list[RunRecord]:
         """Runs that hold no lock between their stages, and that may yet publish."""
         clause = "WHERE status = ? AND NOT holds_lock AND revision = ? AND updated > ?"
-        return self._select(clause, RunStatus.RUNNING, self._warehouse.revision, times.now() - SILENCE_LIMIT)
+        return self._select(clause, RunState.RUNNING, self._warehouse.revision, times.now() - SILENCE_LIMIT)
 
     def with_leftovers(self) -> list[int]:
         """Runs that are over, oldest first."""
@@ -79,7 +79,7 @@ class Runs:
 
     def last_published_by(self, moment: int) -> int | None:
         sql = "SELECT max(id) FROM runs WHERE status = ? AND updated <= ?"
-        last: int | None = self._warehouse.value(sql, RunStatus.PUBLISHED, moment)
+        last: int | None = self._warehouse.value(sql, RunState.PUBLISHED, moment)
         return last
 
     def next_id(self) -> int:
@@ -91,12 +91,12 @@ class Runs:
         warehouse, now = self._warehouse, times.now()
         warehouse.query(
             "UPDATE runs SET status = ?, exit_code = ?, error = 'killed' WHERE status = ? AND holds_lock",
-            *(RunStatus.FAILED, CdclogError.exit_code, RunStatus.RUNNING),
+            *(RunState.FAILED, CdclogError.exit_code, RunState.RUNNING),
         )
         warehouse.query(
             "INSERT INTO runs (status, revision, holds_lock, started, updated, has_leftovers) "
             "VALUES (?, ?, ?, ?, ?, 1)",
-            *(RunStatus.RUNNING, warehouse.require_unchanged(), holds_lock, now, now),
+            *(RunState.RUNNING, warehouse.require_unchanged(), holds_lock, now, now),
         )
         return int(warehouse.value("SELECT last_insert_rowid()"))
 
@@ -107,13 +107,13 @@ class Runs:
             if not (record := self.get(run)) or record.revision != warehouse.require_unchanged():
                 raise stale(run)
             warehouse.query("UPDATE runs SET revision = ? WHERE id = ?", warehouse.advance(), run)
-            self.mark(run, RunStatus.PUBLISHING)
+            self.mark(run, RunState.PUBLISHING)
 
     def give_up(self, run: int) -> None:
         """Make sure that the run never publishes, unless it has begun to."""
         self._warehouse.query(
             "UPDATE runs SET revision = ? WHERE id = ? AND status IN (?, ?)",
-            *(_NO_REVISION, run, RunStatus.RUNNING, RunStatus.FAILED),
+            *(_NO_REVISION, run, RunState.RUNNING, RunState.FAILED),
         )
 
     def note_cleaned(self, run: int) -> None:
@@ -126,7 +126,7 @@ class Runs:
             storage,
         )
 
-    def mark(self, run: int, status: RunStatus, summary: str | None = None) -> None:
+    def mark(self, run: int, status: RunState, summary: str | None = None) -> None:
         changes = "status = ?, updated = ?, exit_code = NULL, error = NULL, summary = ?"
         self._warehouse.query(f"UPDATE runs SET {changes} WHERE id = ?", status, times.now(), summary, run)
 
@@ -136,11 +136,11 @@ class Runs:
             "UPDATE runs SET status = ?, updated = ?, exit_code = NULL, error = NULL "
             "WHERE id = ? AND (status = ? OR (status = ? AND exit_code = ?))",
             *(
-                RunStatus.RUNNING,
+                RunState.RUNNING,
                 times.now(),
                 run,
-                RunStatus.RUNNING,
-                RunStatus.FAILED,
+                RunState.RUNNING,
+                RunState.FAILED,
                 CdclogError.exit_code,
             ),
         )
@@ -153,6 +153,6 @@ class Runs:
         self._warehouse.query(
             "UPDATE runs SET status = iif(status = ?, status, ?), updated = ?, exit_code = ?, error = ? "
             "WHERE id = ? AND status != ? AND (exit_code IS NULL OR exit_code >= ?)",
-            *(RunStatus.PUBLISHING, RunStatus.FAILED, times.now(), error.exit_code, str(error)),
-            *(run, RunStatus.PUBLISHED, error.exit_code),
+            *(RunState.PUBLISHING, RunState.FAILED, times.now(), error.exit_code, str(error)),
+            *(run, RunState.PUBLISHED, error.exit_code),
         )

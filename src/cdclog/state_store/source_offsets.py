@@ -73,7 +73,7 @@ class Match:
 
 
 @dataclass
-class Ledger:
+class SourceOffsets:
     warehouse: Warehouse
     # By the run that is being planned:
     taken: dict[tuple[str, str], Prefix] = field(default_factory=dict)

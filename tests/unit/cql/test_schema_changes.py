@@ -6,8 +6,8 @@ import pytest
 
 from cdclog import InputError
 from cdclog.cql.schema.model import Schema
-from cdclog.sources.split_planner import Planner
-from cdclog.sources.splits import Bookmark, Source
+from cdclog.sources.split_planner import SplitPlanner
+from cdclog.sources.splits import Offset, SplitInput
 from tests.support.scripts import START, log_rows, project, state_rows
 
 TABLE = "USE a; CREATE TABLE t (k int PRIMARY KEY, v int) WITH cdc = {'enabled': true, 'preimage': 'full'};"
@@ -96,8 +96,8 @@ def test_if_clauses_make_a_change_harmless():
 
 
 def declared(schema, text):
-    planner = Planner(schema, declared=Schema())
-    planner.scan(Source("schema.cql"), io.BytesIO(text.encode()), Bookmark(), START, is_final=True)
+    planner = SplitPlanner(schema, declared=Schema())
+    planner.scan(SplitInput("schema.cql"), io.BytesIO(text.encode()), Offset(), START, is_final=True)
     planner.check()
     return planner.schema
 

@@ -15,7 +15,7 @@ from cdclog.engine import log_schema
 from cdclog.engine.columnar import encoding
 from cdclog.engine.mutation_schema import plain_type
 from cdclog.pipeline import simulate
-from cdclog.query.output import Rows, write_jsonl
+from cdclog.query.output import ResultSet, write_jsonl
 from tests.support.scripts import START, log_rows, project, seeded, state_rows
 
 TYPES = 'CREATE TYPE a.point (x int, "Label" text);'
@@ -28,7 +28,7 @@ def logged_json(type_, literal):
     script = simulate.read_script(cql, START)
     columns = {"v": log_schema.log_columns(script.schema.tables["a.b"])["v"]}
     batches = [log_schema.plain_batch(batch, columns) for batch in simulate.logs(script)["a.b"].to_batches()]
-    write_jsonl(Rows("", columns, batches), out := io.StringIO(), with_name=False)
+    write_jsonl(ResultSet("", columns, batches), out := io.StringIO(), with_name=False)
     return out.getvalue().removeprefix('{"v": ').removesuffix("}\n")
 
 

@@ -8,7 +8,7 @@ from pyiceberg.schema import Schema, assign_fresh_schema_ids
 from cdclog.iceberg.data_files import log_fields, writes_fields
 from cdclog.iceberg.field_ids import numbered
 from cdclog.pipeline.simulate import read_script
-from cdclog.state_store.published import Pin, Stored
+from cdclog.state_store.published import SnapshotRef, TableState
 from tests.support.model import random_scenario
 
 
@@ -16,8 +16,8 @@ from tests.support.model import random_scenario
 def test_a_new_table_is_numbered_as_pyiceberg_numbers_it(seed):
     for table in read_script(random_scenario(seed).cql, 1_700_000_000_000_000).schema.tables.values():
         for fields in [
-            writes_fields(table, Stored()),
-            *([log_fields(table, Stored())] if table.log_version else []),
+            writes_fields(table, TableState()),
+            *([log_fields(table, TableState())] if table.log_version else []),
         ]:
             schema = Schema.model_validate_json(fields.iceberg)
             assert schema.as_struct() == assign_fresh_schema_ids(schema).as_struct()
@@ -33,7 +33,7 @@ def test_ids_outlive_changes_and_are_never_used_again():
         return pa.list_(pa.field("element", pa.struct(dict.fromkeys(names, pa.int32()))))
 
     first = numbered(pa.schema({"k": pa.int32(), "v": pa.int32(), "u": places("a", "b")}), {"v": "old"}, None)
-    pin = Pin("t", "", 0, first.iceberg, first.last_id)
+    pin = SnapshotRef("t", "", 0, first.iceberg, first.last_id)
     second = numbered(
         pa.schema({"v": pa.string(), "k": pa.int32(), "u": places("b", "a", "c")}), {"v": "new"}, pin
     )

@@ -6,7 +6,7 @@ import pytest
 
 from cdclog.iceberg.manifests import described
 from cdclog.pipeline import check_job
-from cdclog.pipeline.check_job import Target, inspect
+from cdclog.pipeline.check_job import StagedTable, evaluate_rules
 from tests.support.model import random_scenario
 from tests.support.planted_faults import valid
 from tests.support.staging import stage
@@ -17,8 +17,8 @@ def violations(folder, staged, files):
         pq.write_table(rows, folder / name, row_group_size=3)
     pq.write_table(pa.Table.from_batches([staged.writes]), folder / "writes")
     log = [described(str(folder / name)) for name in files]
-    target = Target(staged.subject, log, [described(str(folder / "writes"))], len(staged.writes))
-    [found] = inspect(lambda: pytest.fail("so little needs no Spark"), [target])
+    target = StagedTable(staged.subject, log, [described(str(folder / "writes"))], len(staged.writes))
+    [found] = evaluate_rules(lambda: pytest.fail("so little needs no Spark"), [target])
     counts = found.concluded(staged.account, str).counts
     return {rule: count.violations for rule, count in counts.items() if count.violations}
 

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cdclog.engine import log_schema
-from cdclog.engine.cdc_log.emitter import Emitter, Tally
+from cdclog.engine.cdc_log.emitter import EmitMetrics, Emitter
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.mutation_schema import STREAM
 from cdclog.engine.ring.generations import Generation, timeline
 from cdclog.engine.ring.streams import vnode_streams
-from cdclog.engine.select import settle
+from cdclog.engine.select import compact
 from cdclog.pipeline.simulate import by_stream, read_script
 from cdclog.times import BEGINNING
 from tests.support.model import scenarios
@@ -35,7 +35,7 @@ class Runs:
 
     def run(self, statements, clock=START):
         self.count += 1
-        script, tally = read_script("\n".join(statements), clock, self.schema, self.count), Tally()
+        script, tally = read_script("\n".join(statements), clock, self.schema, self.count), EmitMetrics()
         for name, new in script.writes.items():
             table = self.schema.tables[name]
             watermark = max((micros(rows[0]) for rows in self.groups[name].values()), default=BEGINNING)
@@ -64,7 +64,7 @@ class Runs:
     def fold(self):
         for name, batches in self.writes.items():
             rows = pa.concat_batches(batches)
-            settled = settle(
+            settled = compact(
                 self.schema.tables[name], by_stream(rows, numbers(rows["token"])), self.chunk_rows
             )
             self.writes[name] = [batch.drop_columns(STREAM) for batch in settled]
@@ -85,7 +85,7 @@ def test_any_split_order_and_repetition_gives_the_same_log(scenario, seed, chunk
 
     deliveries = statements + chance.choices(statements, k=chance.randint(0, 5))
     chance.shuffle(deliveries)
-    total = Tally()
+    total = EmitMetrics()
     while deliveries:
         size = chance.randint(1, 10)
         total += pieces.run(deliveries[:size])

@@ -7,7 +7,7 @@ import pytest
 from cdclog import InputError
 from cdclog.quality.gx.suite_files import user_suites
 from cdclog.quality.gx.user_suites import without_table
-from cdclog.quality.results import Status
+from cdclog.quality.results import RuleStatus
 
 NOT_NULL = {"type": "expect_column_values_to_not_be_null", "kwargs": {"column": "v"}}
 
@@ -72,7 +72,7 @@ def test_a_suite_without_its_table_is_shown_as_not_checked(tmp_path):
     verdict = without_table(user, ["ks.order"])
     assert verdict.passed
     assert [(outcome.rule, outcome.status) for outcome in verdict.outcomes] == [
-        ("expect_column_values_to_not_be_null(v)", Status.NOT_CHECKED),
-        ("expect_column_values_to_not_be_null(v) #2", Status.NOT_CHECKED),
+        ("expect_column_values_to_not_be_null(v)", RuleStatus.NOT_CHECKED),
+        ("expect_column_values_to_not_be_null(v) #2", RuleStatus.NOT_CHECKED),
     ]
     assert "did you mean ks.order?" in verdict.outcomes[0].reason

@@ -9,7 +9,7 @@ import pytest
 
 from cdclog.cql.types import INT, TEXT
 from cdclog.execution.external_sort import SORT_KEY, sorted_batches
-from cdclog.query.output import FORMATS, Rows
+from cdclog.query.output import FORMATS, ResultSet
 from tests.support.scripts import command, parse_jsonl
 
 HOSTILE = ["=1+1", " @SUM(A1)", "'quoted", 'a,"b"\nc', "\x1b[2J\x9b", "", None]
@@ -17,7 +17,7 @@ HOSTILE = ["=1+1", " @SUM(A1)", "'quoted", 'a,"b"\nc', "\x1b[2J\x9b", "", None]
 
 def written(format_):
     batch = pa.record_batch({"=name": HOSTILE, "n": [-1] * len(HOSTILE)})
-    FORMATS[format_](Rows("a.t", {"=name": TEXT, "n": INT}, [batch]), out := io.StringIO(), True)
+    FORMATS[format_](ResultSet("a.t", {"=name": TEXT, "n": INT}, [batch]), out := io.StringIO(), True)
     return out.getvalue()
 
 

@@ -12,7 +12,7 @@ from cdclog.pipeline.ingest.stage import ingest
 from cdclog.pipeline.plan import plan
 from cdclog.pipeline.report import write_report
 from cdclog.quality.metrics import Activity, Count, Sample, StreamLoad, bin_width
-from cdclog.quality.results import Outcome, Profile, Status, Verdict
+from cdclog.quality.results import Profile, RuleResult, RuleStatus, ValidationResult
 from cdclog.report import charts
 from cdclog.report.models import Entry, Figure, Report, Section, Stage, Tone
 from cdclog.report.render import render_index, render_report
@@ -51,9 +51,9 @@ def inserts(count):
 def test_text_stays_text_in_every_place_and_nothing_is_loaded():
     m = MARKUP
     offences = {m: Count(2, 1, [Sample(m, m, [m], [[m], [None]], 0)])}
-    outcomes = [Outcome(m, f"{m}{n}", m, status, 2, offences, m) for n, status in enumerate(Status)]
+    outcomes = [RuleResult(m, f"{m}{n}", m, status, 2, offences, m) for n, status in enumerate(RuleStatus)]
     profile = Profile(Activity(1, {0: inserts(2)}), StreamLoad.of([(m, 2)]))
-    sections = [Section("generation-7", m, Verdict(outcomes, {m: profile}), 0, 4)]
+    sections = [Section("generation-7", m, ValidationResult(outcomes, {m: profile}), 0, 4)]
     report = Report(
         m, Tone.BAD, m, m, [m], m, [Figure(m, 1, m)], sections, {m: {m: 1}}, 1, [m], [m], [Stage(m, 0, 1)]
     )

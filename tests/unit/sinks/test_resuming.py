@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from cdclog.maintenance.retention_holds import last_foldable_run
-from cdclog.query.time_travel import Past
+from cdclog.maintenance.retention_holds import last_compactable_run
+from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import offsets, plan
 from cdclog.sinks.destinations.files import Folder
 from cdclog.times import FOREVER
@@ -140,7 +140,7 @@ def replace_warehouse(site):
 def expire_unsent(site):
     site.run(insert(2, 2, 20))
     with site.open() as warehouse:
-        past = Past.of(warehouse, "ks.t", FOREVER)
+        past = MutationScan.of(warehouse, "ks.t", FOREVER)
         warehouse.publish(warehouse.published().with_stored(past.table, replace(past.stored, folded_run=2)))
 
 
@@ -164,7 +164,7 @@ def test_an_export_that_could_not_end_equal_to_the_table_is_refused(site, mishap
 def test_expire_spares_what_a_topic_has_not_been_sent(site, caplog):
     def foldable(due):
         with site.open() as warehouse:
-            return last_foldable_run(Past.of(warehouse, "ks.t", FOREVER), due)
+            return last_compactable_run(MutationScan.of(warehouse, "ks.t", FOREVER), due)
 
     sent(site, TABLE, insert(1, 1, 10))
     with site.open() as warehouse:

@@ -15,7 +15,7 @@ from cdclog.pipeline.ingest.stage import ingest
 from cdclog.pipeline.plan import plan
 from cdclog.sources import splits
 from cdclog.sources.files.listing import find_files
-from cdclog.sources.files.source import Survey
+from cdclog.sources.files.source import FileSource
 from cdclog.state_store.published import Published
 from cdclog.state_store.store import FORMAT_VERSION, Warehouse
 from tests.support.planning import SCHEMA, consume
@@ -167,8 +167,10 @@ def test_reading_a_missing_warehouse_creates_nothing(tmp_path):
 
 
 def test_the_plan_stage_is_timed_from_before_it_reads_the_files(tmp_path, monkeypatch):
-    reading_at, read_all = [], Survey.read_all
-    monkeypatch.setattr(Survey, "read_all", lambda *given: reading_at.append(time.time()) or read_all(*given))
+    reading_at, read_all = [], FileSource.read_all
+    monkeypatch.setattr(
+        FileSource, "read_all", lambda *given: reading_at.append(time.time()) or read_all(*given)
+    )
     (tmp_path / "a.cql").write_text("CREATE TABLE ks.t (k int PRIMARY KEY);")
     with Warehouse(Settings(warehouse=tmp_path / "warehouse"), create=True) as warehouse:
         [timing] = plan(warehouse, [str(tmp_path / "a.cql")]).timings()

@@ -9,7 +9,7 @@ from cdclog.pipeline.plan import plan
 from cdclog.sources.files import compression
 from cdclog.sources.splits import MAX_STATEMENT_BYTES
 from cdclog.state_store import source_offsets
-from cdclog.state_store.source_offsets import Ledger
+from cdclog.state_store.source_offsets import SourceOffsets
 from tests.support.planning import SCHEMA, consume
 from tests.support.scripts import command
 
@@ -156,8 +156,10 @@ def test_each_statement_can_be_traced_to_its_file(warehouse, tmp_path):
     files[0].write_text(SCHEMA + ON + "USE a;" + OFF)
     files[1].write_bytes(gzip.compress(MORE.encode()))
     run = plan(warehouse, list(map(str, files)))
-    Ledger(warehouse).record_inputs(run.id, run.plan.inputs())
-    found = [Ledger(warehouse).input_of(run.id, split.first_statement).location for split in run.plan.splits]
+    SourceOffsets(warehouse).record_inputs(run.id, run.plan.inputs())
+    found = [
+        SourceOffsets(warehouse).input_of(run.id, split.first_statement).location for split in run.plan.splits
+    ]
     assert found == [str(files[0]), str(files[0]), str(files[1])]
 
 

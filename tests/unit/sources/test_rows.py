@@ -46,7 +46,7 @@ def as_parquet(*records):
     return parquet_of({name: pa.array([r.get(name) for r in records], types.get(name)) for name in names})
 
 
-WRITERS = {"rows.jsonl": jsonl, "rows.csv": as_csv, "rows.parquet": as_parquet}
+WRITERS = {"rows.jsonl": records_jsonl, "rows.csv": as_csv, "rows.parquet": as_parquet}
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ import pytest
 
 from cdclog.cql.parser.splitter import spans
 from cdclog.cql.schema.model import Schema
-from cdclog.sources.bad_records import Faults
-from cdclog.sources.split_planner import Planner
-from cdclog.sources.splits import Bookmark, Source
+from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.split_planner import SplitPlanner
+from cdclog.sources.splits import Offset, SplitInput
 from cdclog.sources.statements.reader import StatementReader
-from cdclog.sources.statements.vectorized.scanner import Scan
+from cdclog.sources.statements.vectorized.scanner import ScannedText
 from tests.support.fuzz import mangled
 from tests.support.model import random_scenario
 from tests.support.scripts import START, in_bulk
@@ -28,9 +28,9 @@ CREATE TABLE ks.t (k text, c int, i tinyint, f float, s text, a ascii, at timest
 
 def read(text, is_bulk):
     """The writes, the faults, and how many statements the grammar bound one by one."""
-    planner, faults = Planner(Schema()), []
-    planner.scan(Source("input"), io.BytesIO(text), Bookmark(), START, is_final=True)
-    reader = StatementReader(planner.schema, 1, Faults(lambda *fault: faults.append(fault)))
+    planner, faults = SplitPlanner(Schema()), []
+    planner.scan(SplitInput("input"), io.BytesIO(text), Offset(), START, is_final=True)
+    reader = StatementReader(planner.schema, 1, BadRecords(lambda *fault: faults.append(fault)))
     with in_bulk(is_bulk), mock.patch.object(reader, "_statement", wraps=reader._statement) as grammar:
         for split in planner.splits:
             reader.read(split, text[split.start.offset :][: split.size], planner.schemas[split.schema])
@@ -159,5 +159,5 @@ def test_scanning_finds_the_statements_that_the_definition_does():
     ]
     rng = Random(0)
     for _ in range(50 * EXAMPLES):
-        scan = Scan(text := b"".join(rng.choices(words, k=rng.randrange(25))))
+        scan = ScannedText(text := b"".join(rng.choices(words, k=rng.randrange(25))))
         assert list(zip(scan.begins, scan.ends, scan.is_write, strict=True)) == list(spans(text)), text

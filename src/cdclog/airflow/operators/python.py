@@ -128,10 +128,10 @@ class GenerationsOperator(WarehouseOperator):
         self.run: Any = run
 
     def execute(self, context: Context) -> list[GenerationRef]:
-        from cdclog.pipeline.context import Run
+        from cdclog.pipeline.context import RunContext
 
         with self.opened() as warehouse:
-            generations = Run(warehouse, self.run).intake().generations
+            generations = RunContext(warehouse, self.run).intake().generations
         return [GenerationRef(run=self.run, id=g.id, label=g.label) for g in generations]
 
 
@@ -144,14 +144,14 @@ class ReportOperator(WarehouseOperator):
         if (id_ := context["ti"].xcom_pull(task_ids=PLAN_TASK, key=RUN_KEY)) is None:
             raise AirflowSkipException("No run was planned, so there is nothing to report")
 
-        from cdclog.pipeline.context import Run
+        from cdclog.pipeline.context import RunContext
         from cdclog.pipeline.report import write_report
-        from cdclog.state_store.runs import Runs, RunStatus
+        from cdclog.state_store.runs import Runs, RunState
 
         with self.opened() as warehouse:
-            run = Run(warehouse, id_)
+            run = RunContext(warehouse, id_)
             # A task that was killed recorded nothing, and `expire` would wait for its run.
-            if run.record.status is RunStatus.RUNNING:
+            if run.record.status is RunState.RUNNING:
                 error = PlatformError(f"a task of the DAG run {context['run_id']} was stopped: see its log")
                 Runs(warehouse).fail(run.id, error)
             page = write_report(run)

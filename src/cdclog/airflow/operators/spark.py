@@ -27,7 +27,7 @@ from cdclog.errors import InputError, PlatformError, QualityError, StaleRunError
 from cdclog.resources import bundled
 
 if TYPE_CHECKING:
-    from cdclog.pipeline.context import Run
+    from cdclog.pipeline.context import RunContext
 
 
 class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
@@ -76,7 +76,7 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
             )
         return str(host)
 
-    def submit_stage(self, context: Context, run: Run, *arguments: str) -> None:
+    def submit_stage(self, context: Context, run: RunContext, *arguments: str) -> None:
         """Submits a stage, and raises what it recorded: spark-submit's own exit codes overlap ours."""
         run_arguments, started = ("--run", str(run.id), *arguments), times.now()
         _refuse_stale(run)
@@ -94,7 +94,7 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
             raise
 
 
-def _refuse_stale(run: Run) -> None:
+def _refuse_stale(run: RunContext) -> None:
     record = run.record
     if not record.is_decided and record.revision != run.warehouse.revision:
         from cdclog.state_store.runs import Runs
@@ -120,10 +120,10 @@ class StageOperator(SparkAppOperator):
 
     def execute(self, context: Context) -> None:
         from cdclog.airflow.hooks import cluster_connection
-        from cdclog.pipeline.context import Run
+        from cdclog.pipeline.context import RunContext
 
         with self.opened() as warehouse, cluster_connection(warehouse.settings):
-            self.submit_stage(context, Run(warehouse, self.run))
+            self.submit_stage(context, RunContext(warehouse, self.run))
 
 
 class GenerationOperator(SparkAppOperator):
@@ -137,10 +137,10 @@ class GenerationOperator(SparkAppOperator):
         self.generation: Any = generation
 
     def execute(self, context: Context) -> None:
-        from cdclog.pipeline.context import Run
+        from cdclog.pipeline.context import RunContext
 
         with self.opened() as warehouse:
-            run = Run(warehouse, self.generation["run"])
+            run = RunContext(warehouse, self.generation["run"])
             self.submit_stage(context, run, "--generation", str(self.generation["id"]))
 
 
@@ -152,7 +152,7 @@ class _Publisher(SparkAppOperator):
         self.logs = AssetAlias(f"{self.dag_id}/logs", group="cdclog")
         self.add_outlets([self.logs])
 
-    def publish(self, context: Context, run: Run) -> None:
+    def publish(self, context: Context, run: RunContext) -> None:
         from cdclog import serde
         from cdclog.pipeline.summary import RunSummary
 
@@ -176,17 +176,17 @@ class PublishOperator(_Publisher):
         self.run: Any = run
 
     def execute(self, context: Context) -> None:
-        from cdclog.pipeline.context import Run
+        from cdclog.pipeline.context import RunContext
 
         with self.opened() as warehouse:
-            self.publish(context, Run(warehouse, self.run))
+            self.publish(context, RunContext(warehouse, self.run))
 
 
 class RecoverOperator(_Publisher):
     """Finishes a run that died while publishing, as nothing can be planned until then."""
 
     def execute(self, context: Context) -> None:
-        from cdclog.pipeline.context import Run
+        from cdclog.pipeline.context import RunContext
         from cdclog.state_store.runs import Runs
 
         if not self.has_warehouse():
@@ -200,7 +200,7 @@ class RecoverOperator(_Publisher):
 
             from cdclog.pipeline.report import write_report
 
-            run = Run(warehouse, record.id)
+            run = RunContext(warehouse, record.id)
             try:
                 self.publish(context, run)
             except StaleRunError:

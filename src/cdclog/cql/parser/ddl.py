@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from cdclog.cql.parser import syntax
-from cdclog.cql.parser.lexer import CqlError, Kind
+from cdclog.cql.parser.lexer import CqlError, TokenKind
 from cdclog.cql.parser.terms import term, type_name
-from cdclog.cql.parser.token_stream import Cursor
+from cdclog.cql.parser.token_stream import TokenStream
 
 
-def create_keyspace(cursor: Cursor) -> syntax.CreateKeyspace:
+def create_keyspace(cursor: TokenStream) -> syntax.CreateKeyspace:
     cursor.accept("if", "not", "exists")
     name = cursor.name()
     _options(cursor)
     return syntax.CreateKeyspace(name)
 
 
-def create_type(cursor: Cursor) -> syntax.CreateType:
+def create_type(cursor: TokenStream) -> syntax.CreateType:
     if_absent = cursor.accept("if", "not", "exists")
     name = cursor.qualified_name()
     cursor.expect("(")
@@ -26,7 +26,7 @@ def create_type(cursor: Cursor) -> syntax.CreateType:
     return syntax.CreateType(name, fields, if_absent)
 
 
-def create_table(cursor: Cursor) -> syntax.CreateTable:
+def create_table(cursor: TokenStream) -> syntax.CreateTable:
     if_absent = cursor.accept("if", "not", "exists")
     name = cursor.qualified_name()
     columns: list[syntax.ColumnDefinition] = []
@@ -47,7 +47,7 @@ def create_table(cursor: Cursor) -> syntax.CreateTable:
     return syntax.CreateTable(name, columns, *keys[0], _options(cursor), if_absent)
 
 
-def alter(cursor: Cursor, what: str) -> syntax.Alter:
+def alter(cursor: TokenStream, what: str) -> syntax.Alter:
     if_exists = cursor.accept("if", "exists")
     statement = syntax.Alter(what, cursor.qualified_name(), if_exists)
     is_table = what == "table"
@@ -63,11 +63,11 @@ def alter(cursor: Cursor, what: str) -> syntax.Alter:
     elif is_table and cursor.accept("drop"):
         statement.lenient = cursor.accept("if", "exists")
         bracketed = cursor.accept("(")
-        statement.drop = cursor.separated(Cursor.name)
+        statement.drop = cursor.separated(TokenStream.name)
         if bracketed:
             cursor.expect(")")
         if cursor.accept("using", "timestamp"):
-            cursor.take(Kind.INTEGER)
+            cursor.take(TokenKind.INTEGER)
     elif is_table and cursor.sees("with"):
         statement.options = _options(cursor)
     elif cursor.sees("alter"):
@@ -77,24 +77,24 @@ def alter(cursor: Cursor, what: str) -> syntax.Alter:
     return statement
 
 
-def drop(cursor: Cursor, what: str) -> syntax.Drop:
+def drop(cursor: TokenStream, what: str) -> syntax.Drop:
     if_exists = cursor.accept("if", "exists")
     return syntax.Drop(what, cursor.qualified_name(), if_exists)
 
 
-def truncate(cursor: Cursor) -> syntax.Truncate:
+def truncate(cursor: TokenStream) -> syntax.Truncate:
     _ = cursor.accept("table") or cursor.accept("columnfamily")
     name = cursor.qualified_name()
     if cursor.accept("using", "timeout"):
-        cursor.take(Kind.DURATION)
+        cursor.take(TokenKind.DURATION)
     return syntax.Truncate(name)
 
 
-def _field(cursor: Cursor) -> syntax.ColumnDefinition:
+def _field(cursor: TokenStream) -> syntax.ColumnDefinition:
     return syntax.ColumnDefinition(cursor.name(), type_name(cursor))
 
 
-def _column(cursor: Cursor) -> syntax.ColumnDefinition:
+def _column(cursor: TokenStream) -> syntax.ColumnDefinition:
     definition = syntax.ColumnDefinition(cursor.name(), type_name(cursor), cursor.accept("static"))
     # Neither ScyllaDB's per-row expiry nor Cassandra's masking changes what a write logs.
     cursor.accept("ttl")
@@ -104,25 +104,25 @@ def _column(cursor: Cursor) -> syntax.ColumnDefinition:
     return definition
 
 
-def _renaming(cursor: Cursor) -> tuple[syntax.Name, syntax.Name]:
+def _renaming(cursor: TokenStream) -> tuple[syntax.Name, syntax.Name]:
     old = cursor.name()
     cursor.expect("to")
     return old, cursor.name()
 
 
-def _primary_key(cursor: Cursor) -> tuple[list[syntax.Name], list[syntax.Name]]:
+def _primary_key(cursor: TokenStream) -> tuple[list[syntax.Name], list[syntax.Name]]:
     cursor.expect("key", "(")
     if cursor.accept("("):
-        partition_key = cursor.separated(Cursor.name)
+        partition_key = cursor.separated(TokenStream.name)
         cursor.expect(")")
     else:
         partition_key = [cursor.name()]
-    clustering_key = cursor.separated(Cursor.name) if cursor.accept(",") else []
+    clustering_key = cursor.separated(TokenStream.name) if cursor.accept(",") else []
     cursor.expect(")")
     return partition_key, clustering_key
 
 
-def _options(cursor: Cursor) -> syntax.TableOptions:
+def _options(cursor: TokenStream) -> syntax.TableOptions:
     options = syntax.TableOptions()
     more = cursor.accept("with")
     while more:
@@ -142,6 +142,6 @@ def _options(cursor: Cursor) -> syntax.TableOptions:
     return options
 
 
-def _ordering(cursor: Cursor) -> tuple[syntax.Name, bool]:
+def _ordering(cursor: TokenStream) -> tuple[syntax.Name, bool]:
     name = cursor.name()
     return name, not cursor.accept("asc") and cursor.accept("desc")

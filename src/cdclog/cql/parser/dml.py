@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from cdclog.cql.parser import syntax
-from cdclog.cql.parser.lexer import CqlError, Kind
+from cdclog.cql.parser.lexer import CqlError, TokenKind
 from cdclog.cql.parser.terms import sees_value_word, term
-from cdclog.cql.parser.token_stream import Cursor
+from cdclog.cql.parser.token_stream import TokenStream
 
 _COMPARISONS = ("=", "<", "<=", ">", ">=")
 
 
-def batch(cursor: Cursor) -> syntax.Batch:
+def batch(cursor: TokenStream) -> syntax.Batch:
     cursor.expect("begin")
     _ = cursor.accept("unlogged") or cursor.accept("counter") or cursor.accept("logged")
     cursor.expect("batch")
@@ -24,7 +24,7 @@ def batch(cursor: Cursor) -> syntax.Batch:
     return syntax.Batch(using, writes)
 
 
-def write(cursor: Cursor) -> syntax.Write:
+def write(cursor: TokenStream) -> syntax.Write:
     if cursor.accept("insert"):
         return _insert(cursor)
     if cursor.accept("update"):
@@ -34,18 +34,18 @@ def write(cursor: Cursor) -> syntax.Write:
     raise cursor.unexpected("INSERT, UPDATE, DELETE or APPLY BATCH")
 
 
-def _insert(cursor: Cursor) -> syntax.Write:
+def _insert(cursor: TokenStream) -> syntax.Write:
     cursor.expect("into")
     table = cursor.qualified_name()
     statement: syntax.Write
     if cursor.accept("json"):
-        document = cursor.constant(Kind.STRING)
+        document = cursor.constant(TokenKind.STRING)
         omitted_are_null = not cursor.accept("default", "unset")
         if omitted_are_null:
             cursor.accept("default", "null")
         statement = syntax.InsertJson(document, omitted_are_null, table=table, using=syntax.Using())
     else:
-        names = cursor.enclosed("(", Cursor.name, ")")
+        names = cursor.enclosed("(", TokenStream.name, ")")
         cursor.expect("values")
         at = cursor.token.at
         values = cursor.enclosed("(", term, ")")
@@ -59,7 +59,7 @@ def _insert(cursor: Cursor) -> syntax.Write:
     return statement
 
 
-def _update(cursor: Cursor) -> syntax.Write:
+def _update(cursor: TokenStream) -> syntax.Write:
     table = cursor.qualified_name()
     using = _using(cursor)
     cursor.expect("set")
@@ -67,7 +67,7 @@ def _update(cursor: Cursor) -> syntax.Write:
     return _with_conditions(cursor, syntax.Update(assignments, _where(cursor), table=table, using=using))
 
 
-def _delete(cursor: Cursor) -> syntax.Write:
+def _delete(cursor: TokenStream) -> syntax.Write:
     targets = [] if cursor.sees("from") else cursor.separated(_target)
     cursor.expect("from")
     table = cursor.qualified_name()
@@ -77,23 +77,23 @@ def _delete(cursor: Cursor) -> syntax.Write:
     return _with_conditions(cursor, syntax.Delete(targets, _where(cursor), table=table, using=using))
 
 
-def _using(cursor: Cursor) -> syntax.Using:
+def _using(cursor: TokenStream) -> syntax.Using:
     using = syntax.Using()
     more = cursor.accept("using")
     while more:
         if using.timestamp is None and cursor.accept("timestamp"):
-            using.timestamp = cursor.constant(Kind.INTEGER)
+            using.timestamp = cursor.constant(TokenKind.INTEGER)
         elif using.ttl is None and cursor.accept("ttl"):
-            using.ttl = cursor.constant(Kind.INTEGER)
+            using.ttl = cursor.constant(TokenKind.INTEGER)
         elif cursor.accept("timeout"):
-            _ = cursor.bound() or cursor.take(Kind.DURATION)
+            _ = cursor.bound() or cursor.take(TokenKind.DURATION)
         else:
             raise cursor.unexpected("TIMESTAMP or TTL, once each")
         more = cursor.accept("and")
     return using
 
 
-def _target(cursor: Cursor) -> syntax.Target:
+def _target(cursor: TokenStream) -> syntax.Target:
     column = cursor.name()
     if cursor.accept("["):
         element = term(cursor)
@@ -102,7 +102,7 @@ def _target(cursor: Cursor) -> syntax.Target:
     return syntax.Target(column, field=cursor.name() if cursor.accept(".") else None)
 
 
-def _assignment(cursor: Cursor) -> syntax.Assignment:
+def _assignment(cursor: TokenStream) -> syntax.Assignment:
     target = _target(cursor)
     if target.element is not None or target.field is not None:
         cursor.expect("=")
@@ -114,7 +114,7 @@ def _assignment(cursor: Cursor) -> syntax.Assignment:
         if cursor.sees("+", 1) or cursor.sees("-", 1):
             _same_column(cursor, target)
             return syntax.Assignment(target, cursor.advance().text, term(cursor))
-        if cursor.peek().kind is Kind.INTEGER and cursor.peek().text[0] == "-":  # c = c -1
+        if cursor.peek().kind is TokenKind.INTEGER and cursor.peek().text[0] == "-":  # c = c -1
             _same_column(cursor, target)
             return syntax.Assignment(target, "+", term(cursor))
     value = term(cursor)
@@ -124,7 +124,7 @@ def _assignment(cursor: Cursor) -> syntax.Assignment:
     return syntax.Assignment(target, "=", value)
 
 
-def _same_column(cursor: Cursor, target: syntax.Target) -> None:
+def _same_column(cursor: TokenStream, target: syntax.Target) -> None:
     name = cursor.name()
     if name.text != target.column.text:
         raise CqlError(
@@ -132,18 +132,18 @@ def _same_column(cursor: Cursor, target: syntax.Target) -> None:
         )
 
 
-def _where(cursor: Cursor) -> list[syntax.Relation]:
+def _where(cursor: TokenStream) -> list[syntax.Relation]:
     cursor.expect("where")
     return cursor.separated(_relation, by="and")
 
 
-def _relation(cursor: Cursor) -> syntax.Relation:
+def _relation(cursor: TokenStream) -> syntax.Relation:
     if cursor.sees("token") and cursor.sees("(", 1):
         raise CqlError("a write cannot restrict by token()", cursor.token.at)
     is_tuple = cursor.sees("(")
-    columns = cursor.enclosed("(", Cursor.name, ")") if is_tuple else [cursor.name()]
+    columns = cursor.enclosed("(", TokenStream.name, ")") if is_tuple else [cursor.name()]
 
-    def option(cursor: Cursor) -> list[syntax.Term]:
+    def option(cursor: TokenStream) -> list[syntax.Term]:
         at = cursor.token.at
         return checked(_terms(cursor) if is_tuple else [term(cursor)], at)
 
@@ -166,18 +166,18 @@ def _items(bound: syntax.Bound) -> list[syntax.Bound]:
     return [syntax.Bound(item, bound.at) for item in bound.node]
 
 
-def _terms(cursor: Cursor) -> list[syntax.Term]:
+def _terms(cursor: TokenStream) -> list[syntax.Term]:
     """In parentheses, or bound as one list."""
     return list(_items(bound)) if (bound := cursor.bound()) else cursor.enclosed("(", term, ")")
 
 
-def _operator(cursor: Cursor, allowed: tuple[str, ...]) -> str:
-    if cursor.token.kind is Kind.SYMBOL and cursor.token.text in allowed:
+def _operator(cursor: TokenStream, allowed: tuple[str, ...]) -> str:
+    if cursor.token.kind is TokenKind.SYMBOL and cursor.token.text in allowed:
         return cursor.advance().text
     raise cursor.unexpected(f"{', '.join(allowed)} or IN")
 
 
-def _with_conditions(cursor: Cursor, statement: syntax.Write) -> syntax.Write:
+def _with_conditions(cursor: TokenStream, statement: syntax.Write) -> syntax.Write:
     if cursor.accept("if", "exists"):
         statement.must_exist = True
     elif cursor.accept("if"):
@@ -185,7 +185,7 @@ def _with_conditions(cursor: Cursor, statement: syntax.Write) -> syntax.Write:
     return statement
 
 
-def _condition(cursor: Cursor) -> syntax.Condition:
+def _condition(cursor: TokenStream) -> syntax.Condition:
     target = _target(cursor)
     if cursor.accept("in"):
         return syntax.Condition(target, "in", _terms(cursor))

@@ -28,7 +28,7 @@ class UnfinishedError(CqlError):
     """The text ends too soon, and more of it might make it valid."""
 
 
-class Kind(Enum):
+class TokenKind(Enum):
     WORD = "a word"
     QUOTED = "a quoted name"
     STRING = "a string"
@@ -43,7 +43,7 @@ class Kind(Enum):
 
 
 class Token(NamedTuple):
-    kind: Kind
+    kind: TokenKind
     text: str  # words in lower case, strings and quoted names without their quotes
     at: int
 
@@ -66,7 +66,7 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE | re.DOTALL | re.ASCII,
 )
-_KINDS = dict(Kind.__members__)
+_KINDS = dict(TokenKind.__members__)
 _OPENED = {"'": "string", "$$": "string", '"': "quoted name", "/*": "comment"}
 
 

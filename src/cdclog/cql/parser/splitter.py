@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.parser.statements import SHELL_COMMANDS, WRITE_VERBS
-from cdclog.cql.parser.token_stream import Cursor
+from cdclog.cql.parser.token_stream import TokenStream
 
 _COMMENT = rb"(?:--|//)[^\r\n]*+|/\*.*?\*/"
 _OPAQUE = rb"""'[^']*+'|"[^"]*+"|\$\$.*?\$\$|""" + _COMMENT
@@ -81,9 +81,9 @@ class Place:
         return f"{source}:{line}:{column}: {error}"
 
 
-def open_statement(statement: bytes) -> Cursor:
+def open_statement(statement: bytes) -> TokenStream:
     try:
-        return Cursor(statement.decode())
+        return TokenStream(statement.decode())
     except UnicodeDecodeError as error:
         at = len(statement[: error.start].decode())
         raise CqlError(

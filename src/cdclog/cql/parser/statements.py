@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from cdclog.cql.parser import ddl, dml, syntax
-from cdclog.cql.parser.lexer import CqlError, Kind, excerpt
-from cdclog.cql.parser.token_stream import Cursor
+from cdclog.cql.parser.lexer import CqlError, TokenKind, excerpt
+from cdclog.cql.parser.token_stream import TokenStream
 from cdclog.errors import suggestion
 
 WRITE_VERBS = ("insert", "update", "delete", "begin")
@@ -29,16 +29,16 @@ _OTHER_OBJECTS = (
 )
 
 
-def parse(cursor: Cursor) -> syntax.Statement:
+def parse(cursor: TokenStream) -> syntax.Statement:
     statement = _statement(cursor)
     cursor.accept(";")
-    if cursor.token.kind is not Kind.END:
+    if cursor.token.kind is not TokenKind.END:
         raise cursor.unexpected("';'")
     return statement
 
 
-def _statement(cursor: Cursor) -> syntax.Statement:
-    if cursor.token.kind is not Kind.WORD:
+def _statement(cursor: TokenStream) -> syntax.Statement:
+    if cursor.token.kind is not TokenKind.WORD:
         raise cursor.unexpected("a CQL statement")
     _, verb, at = cursor.token
     if verb in WRITE_VERBS:
@@ -52,7 +52,7 @@ def _statement(cursor: Cursor) -> syntax.Statement:
         return ddl.truncate(cursor)
     if verb == "source":
         raise CqlError("SOURCE is not followed: give that file as an input of its own", at)
-    if verb == "copy" and any(token[:2] == (Kind.WORD, "from") for token in cursor.tokens):
+    if verb == "copy" and any(token[:2] == (TokenKind.WORD, "from") for token in cursor.tokens):
         raise CqlError("COPY FROM writes rows that are not in this script, so they cannot be logged", at)
     if verb in SHELL_COMMANDS:
         return _skip(cursor, stoppers=())
@@ -65,9 +65,9 @@ def _statement(cursor: Cursor) -> syntax.Statement:
     raise CqlError(f"{excerpt(verb)} starts no CQL statement{suggestion(verb, map(str.upper, known))}", at)
 
 
-def _schema_statement(cursor: Cursor, verb: str) -> syntax.Statement:
+def _schema_statement(cursor: TokenStream, verb: str) -> syntax.Statement:
     kind, word, _ = cursor.token
-    if kind is not Kind.WORD or (word not in _OBJECTS and word not in _OTHER_OBJECTS):
+    if kind is not TokenKind.WORD or (word not in _OBJECTS and word not in _OTHER_OBJECTS):
         raise cursor.unexpected("TABLE, TYPE or KEYSPACE")
     cursor.advance()
     match verb, _OBJECTS.get(word):
@@ -84,10 +84,10 @@ def _schema_statement(cursor: Cursor, verb: str) -> syntax.Statement:
     return _skip(cursor, (*WRITE_VERBS, *_SCHEMA_VERBS, "truncate", "use"))
 
 
-def _skip(cursor: Cursor, stoppers: tuple[str, ...]) -> syntax.NotAWrite:
+def _skip(cursor: TokenStream, stoppers: tuple[str, ...]) -> syntax.NotAWrite:
     """Pass over a statement, but not over the next one, which a missing semicolon would join to it."""
-    while cursor.token.kind is not Kind.END:
+    while cursor.token.kind is not TokenKind.END:
         kind, text, at = cursor.advance()
-        if kind is Kind.WORD and text in stoppers:
+        if kind is TokenKind.WORD and text in stoppers:
             raise CqlError(f"expected ';' before {text.upper()}", at)
     return syntax.NotAWrite()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from cdclog.cql.parser.lexer import Kind
+from cdclog.cql.parser.lexer import TokenKind
 
 
 class Name(NamedTuple):
@@ -25,7 +25,7 @@ class TypeName(NamedTuple):
 
 
 class Constant(NamedTuple):
-    kind: Kind
+    kind: TokenKind
     text: str
     at: int
 

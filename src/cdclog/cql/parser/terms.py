@@ -5,15 +5,27 @@ from __future__ import annotations
 import re
 
 from cdclog.cql.parser import syntax
-from cdclog.cql.parser.lexer import CqlError, Kind
-from cdclog.cql.parser.token_stream import Cursor
+from cdclog.cql.parser.lexer import CqlError, TokenKind
+from cdclog.cql.parser.token_stream import TokenStream
 
-_CONSTANTS = (Kind.INTEGER, Kind.STRING, Kind.FLOAT, Kind.UUID, Kind.BLOB, Kind.DURATION)
+_CONSTANTS = (
+    TokenKind.INTEGER,
+    TokenKind.STRING,
+    TokenKind.FLOAT,
+    TokenKind.UUID,
+    TokenKind.BLOB,
+    TokenKind.DURATION,
+)
 _ISO_DURATION = re.compile(r"p(?=.)(\d+w|(\d+y)?(\d+m)?(\d+d)?(t(?=.)(\d+h)?(\d+m)?(\d+s)?)?)")
-_VALUE_WORDS = {"true": Kind.BOOLEAN, "false": Kind.BOOLEAN, "nan": Kind.FLOAT, "infinity": Kind.FLOAT}
+_VALUE_WORDS = {
+    "true": TokenKind.BOOLEAN,
+    "false": TokenKind.BOOLEAN,
+    "nan": TokenKind.FLOAT,
+    "infinity": TokenKind.FLOAT,
+}
 
 
-def term(cursor: Cursor) -> syntax.Term:
+def term(cursor: TokenStream) -> syntax.Term:
     kind, text, at = cursor.token
     if kind in _CONSTANTS:
         cursor.advance()
@@ -21,14 +33,14 @@ def term(cursor: Cursor) -> syntax.Term:
     return cursor.nested(_compound_term)
 
 
-def sees_value_word(cursor: Cursor) -> bool:
+def sees_value_word(cursor: TokenStream) -> bool:
     """Whether the next word starts a value, where a name could stand too."""
     kind, text, _ = cursor.token
     is_call = cursor.sees("(", 1) or (cursor.sees(".", 1) and cursor.sees("(", 3))
-    return kind is Kind.WORD and (is_call or text == "null" or text in _VALUE_WORDS)
+    return kind is TokenKind.WORD and (is_call or text == "null" or text in _VALUE_WORDS)
 
 
-def _compound_term(cursor: Cursor) -> syntax.Term:
+def _compound_term(cursor: TokenStream) -> syntax.Term:
     at = cursor.token.at
     if cursor.accept("null"):
         return syntax.Null(at)
@@ -42,18 +54,18 @@ def _compound_term(cursor: Cursor) -> syntax.Term:
         return bound
     sign = "-" if cursor.accept("-") else ""
     kind, text, _ = cursor.token
-    if kind is Kind.WORD and (text in _VALUE_WORDS or _ISO_DURATION.fullmatch(text)):
+    if kind is TokenKind.WORD and (text in _VALUE_WORDS or _ISO_DURATION.fullmatch(text)):
         cursor.advance()
-        return syntax.Constant(_VALUE_WORDS.get(text, Kind.DURATION), sign + text, at)
+        return syntax.Constant(_VALUE_WORDS.get(text, TokenKind.DURATION), sign + text, at)
     if not sign and sees_value_word(cursor):
         cursor.accept("system", ".")
         return syntax.Call(cursor.name().text, cursor.enclosed("(", term, ")"), at)
-    if kind is Kind.QUOTED:
+    if kind is TokenKind.QUOTED:
         raise CqlError("expected a value; text goes in single quotes, names in double quotes", at)
     raise cursor.unexpected("a value")
 
 
-def _braced(cursor: Cursor, at: int) -> syntax.Term:
+def _braced(cursor: TokenStream, at: int) -> syntax.Term:
     if cursor.accept("}"):
         return syntax.Bracketed("{", [], at)
     result: syntax.Term
@@ -72,20 +84,20 @@ def _braced(cursor: Cursor, at: int) -> syntax.Term:
     return result
 
 
-def _field(cursor: Cursor) -> tuple[syntax.Name, syntax.Term]:
+def _field(cursor: TokenStream) -> tuple[syntax.Name, syntax.Term]:
     name = cursor.name()
     cursor.expect(":")
     return name, term(cursor)
 
 
-def _entry(cursor: Cursor) -> tuple[syntax.Term, syntax.Term]:
+def _entry(cursor: TokenStream) -> tuple[syntax.Term, syntax.Term]:
     key = term(cursor)
     cursor.expect(":")
     return key, term(cursor)
 
 
-def _parenthesised(cursor: Cursor, at: int) -> syntax.Term:
-    is_word = cursor.token.kind is Kind.WORD
+def _parenthesised(cursor: TokenStream, at: int) -> syntax.Term:
+    is_word = cursor.token.kind is TokenKind.WORD
     if is_word and not sees_value_word(cursor) and not _ISO_DURATION.fullmatch(cursor.token.text):
         hint = type_name(cursor)
         cursor.expect(")")
@@ -95,7 +107,7 @@ def _parenthesised(cursor: Cursor, at: int) -> syntax.Term:
     return syntax.Bracketed("(", items, at)
 
 
-def type_name(cursor: Cursor) -> syntax.TypeName:
+def type_name(cursor: TokenStream) -> syntax.TypeName:
     at = cursor.token.at
     name = syntax.QualifiedName(None, "set", at) if cursor.accept("set") else cursor.qualified_name()
     if not cursor.sees("<"):
@@ -103,7 +115,7 @@ def type_name(cursor: Cursor) -> syntax.TypeName:
     return syntax.TypeName(name, tuple(cursor.enclosed("<", _type_parameter, ">")))
 
 
-def _type_parameter(cursor: Cursor) -> syntax.TypeName | int:
-    if cursor.token.kind is Kind.INTEGER and len(cursor.token.text) < 10:
+def _type_parameter(cursor: TokenStream) -> syntax.TypeName | int:
+    if cursor.token.kind is TokenKind.INTEGER and len(cursor.token.text) < 10:
         return int(cursor.advance().text)
     return cursor.nested(type_name)

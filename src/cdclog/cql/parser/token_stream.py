@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from cdclog.cql.parser.lexer import CqlError, Kind, Token, UnfinishedError, excerpt, tokenize
+from cdclog.cql.parser.lexer import CqlError, Token, TokenKind, UnfinishedError, excerpt, tokenize
 from cdclog.cql.parser.syntax import Bound, Constant, Name, QualifiedName
 from cdclog.cql.values.bindings import Bindings
 
@@ -21,7 +21,7 @@ _RESERVED = frozenset(
 )
 
 
-class Cursor:
+class TokenStream:
     def __init__(self, statement: str, bindings: Bindings | None = None) -> None:
         self._bindings = bindings
         self.tokens = tokenize(statement)
@@ -37,14 +37,14 @@ class Cursor:
 
     def advance(self) -> Token:
         token = self.tokens[self._index]
-        if token.kind is not Kind.END:
+        if token.kind is not TokenKind.END:
             self._index += 1
         return token
 
     def sees(self, text: str, ahead: int = 0) -> bool:
         """Whether the keyword or symbol comes next."""
         token = self.peek(ahead) if ahead else self.tokens[self._index]
-        return token.text == text and token.kind in (Kind.WORD, Kind.SYMBOL)
+        return token.text == text and token.kind in (TokenKind.WORD, TokenKind.SYMBOL)
 
     def accept(self, first: str, *rest: str) -> bool:
         """Consume the keywords or symbols if all of them come next."""
@@ -58,7 +58,7 @@ class Cursor:
             if not self.accept(text):
                 raise self.unexpected(text.upper() if text.isalpha() else repr(text))
 
-    def take(self, kind: Kind) -> Token:
+    def take(self, kind: TokenKind) -> Token:
         if self.token.kind is not kind:
             raise self.unexpected(kind.value)
         return self.advance()
@@ -80,24 +80,24 @@ class Cursor:
         self._bindings.check_all_used()
         return self._bindings.used
 
-    def constant(self, kind: Kind) -> Constant:
+    def constant(self, kind: TokenKind) -> Constant:
         """An integer or a string, written out or bound."""
         if not (bound := self.bound()):
             return Constant(*self.take(kind))
-        pattern = r"-?[0-9]+" if kind is Kind.INTEGER else r"(?s).*"
+        pattern = r"-?[0-9]+" if kind is TokenKind.INTEGER else r"(?s).*"
         if not isinstance(bound.node, str) or not re.fullmatch(pattern, bound.node):
             raise CqlError(f"this bind marker needs {kind.value}", bound.at)
         return Constant(kind, str(bound.node), bound.at)
 
     def unexpected(self, wanted: str) -> CqlError:
         token = self.token
-        if token.kind is Kind.END:
+        if token.kind is TokenKind.END:
             return UnfinishedError(f"expected {wanted}, but the statement ends", token.at)
         return CqlError(f"expected {wanted}, found {excerpt(token.text)}", token.at)
 
     def sees_name(self) -> bool:
         kind, text, _ = self.token
-        return (kind is Kind.QUOTED and text != "") or (kind is Kind.WORD and text not in _RESERVED)
+        return (kind is TokenKind.QUOTED and text != "") or (kind is TokenKind.WORD and text not in _RESERVED)
 
     def name(self) -> Name:
         if not self.sees_name():
@@ -111,20 +111,20 @@ class Cursor:
             return QualifiedName(first.text, self.name().text, first.at)
         return QualifiedName(None, first.text, first.at)
 
-    def separated(self, item: Callable[[Cursor], T], by: str = ",") -> list[T]:
+    def separated(self, item: Callable[[TokenStream], T], by: str = ",") -> list[T]:
         items = [item(self)]
         while self.accept(by):
             items.append(item(self))
         return items
 
-    def enclosed(self, opener: str, item: Callable[[Cursor], T], closer: str) -> list[T]:
+    def enclosed(self, opener: str, item: Callable[[TokenStream], T], closer: str) -> list[T]:
         """A bracketed, comma-separated list, which may be empty."""
         self.expect(opener)
         items = [] if self.sees(closer) else self.separated(item)
         self.expect(closer)
         return items
 
-    def nested(self, rule: Callable[[Cursor], T]) -> T:
+    def nested(self, rule: Callable[[TokenStream], T]) -> T:
         """Apply a recursive rule, within the limit on nesting."""
         if self._depth >= MAX_DEPTH:
             raise CqlError(f"nested more than {MAX_DEPTH} levels deep", self.token.at)

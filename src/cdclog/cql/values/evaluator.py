@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cdclog.cql.parser import syntax
-from cdclog.cql.parser.lexer import CqlError, Kind, Token, excerpt
+from cdclog.cql.parser.lexer import CqlError, Token, TokenKind, excerpt
 from cdclog.cql.types import (
     BIGINT,
     BLOB,
@@ -178,7 +178,7 @@ class Evaluator:
             value, type_ = self._result(term, TIMESTAMP)
         else:
             hint = _hinted_name(term) if isinstance(term, syntax.Hinted) else "timestamp"
-            is_uuid = isinstance(term, syntax.Constant) and term.kind is Kind.UUID
+            is_uuid = isinstance(term, syntax.Constant) and term.kind is TokenKind.UUID
             type_ = TIMEUUID if is_uuid else _BLOB_TYPES.get(hint, TIMESTAMP)
             value = self.value(term, type_)
         if type_ not in (TIMEUUID, TIMESTAMP, BIGINT, _DATE):
@@ -193,7 +193,7 @@ class Evaluator:
 
     def _draw(self) -> bytes:
         if not self._seed:
-            words = [token.text for token in self.tokens if token[:2] != (Kind.SYMBOL, ";")]
+            words = [token.text for token in self.tokens if token[:2] != (TokenKind.SYMBOL, ";")]
             self._seed = hashlib.sha256(ascii([*words, *self.bound_values]).encode()).digest()
         self._generated += 1
         return hashlib.sha256(b"%b %d %d" % (self._seed, self.timestamp, self._generated)).digest()[:16]

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 
-from cdclog.cql.parser.lexer import Kind
+from cdclog.cql.parser.lexer import TokenKind
 from cdclog.cql.types import INTEGER_BYTES, Value
 from cdclog.cql.values import temporal
 
@@ -22,7 +22,7 @@ def parse_scalar(type_name: str, text: str) -> Value:
     return _TYPES[type_name][0](text)
 
 
-def accepts(type_name: str, kind: Kind) -> bool:
+def accepts(type_name: str, kind: TokenKind) -> bool:
     """Whether CQL lets a constant of this kind stand for the type."""
     return kind in _TYPES[type_name][1]
 
@@ -140,22 +140,22 @@ def _time(text: str) -> int:
     return _within(nanos, 0, temporal.DAY_MILLIS * 10**6 - 1)
 
 
-_NUMBERS = (Kind.INTEGER, Kind.FLOAT)
-_TYPES: dict[str, tuple[Callable[[str], Value], tuple[Kind, ...]]] = {
-    **{name: (_signed(size), (Kind.INTEGER,)) for name, size in INTEGER_BYTES.items()},
-    "varint": (_varint, (Kind.INTEGER,)),
+_NUMBERS = (TokenKind.INTEGER, TokenKind.FLOAT)
+_TYPES: dict[str, tuple[Callable[[str], Value], tuple[TokenKind, ...]]] = {
+    **{name: (_signed(size), (TokenKind.INTEGER,)) for name, size in INTEGER_BYTES.items()},
+    "varint": (_varint, (TokenKind.INTEGER,)),
     "decimal": (_decimal, _NUMBERS),
     "double": (_double, _NUMBERS),
     "float": (_float, _NUMBERS),
-    "boolean": (_boolean, (Kind.BOOLEAN,)),
-    "text": (_text, (Kind.STRING,)),
-    "ascii": (_ascii, (Kind.STRING,)),
-    "blob": (_blob, (Kind.BLOB,)),
-    "uuid": (_uuid, (Kind.UUID,)),
-    "timeuuid": (_timeuuid, (Kind.UUID,)),
-    "inet": (_inet, (Kind.STRING,)),
-    "timestamp": (_timestamp, (Kind.STRING, Kind.INTEGER)),
-    "date": (_date, (Kind.STRING, Kind.INTEGER)),
-    "time": (_time, (Kind.STRING, Kind.INTEGER)),
-    "duration": (temporal.parse_duration, (Kind.DURATION, Kind.STRING)),
+    "boolean": (_boolean, (TokenKind.BOOLEAN,)),
+    "text": (_text, (TokenKind.STRING,)),
+    "ascii": (_ascii, (TokenKind.STRING,)),
+    "blob": (_blob, (TokenKind.BLOB,)),
+    "uuid": (_uuid, (TokenKind.UUID,)),
+    "timeuuid": (_timeuuid, (TokenKind.UUID,)),
+    "inet": (_inet, (TokenKind.STRING,)),
+    "timestamp": (_timestamp, (TokenKind.STRING, TokenKind.INTEGER)),
+    "date": (_date, (TokenKind.STRING, TokenKind.INTEGER)),
+    "time": (_time, (TokenKind.STRING, TokenKind.INTEGER)),
+    "duration": (temporal.parse_duration, (TokenKind.DURATION, TokenKind.STRING)),
 }

@@ -36,7 +36,7 @@ _SIGN_FLIPPED = bytes(byte ^ 0x80 for byte in range(256))
 Key = tuple[Value, ...]
 
 
-class Bound(NamedTuple):
+class RangeEnd(NamedTuple):
     """Just before or just after the rows that begin with a prefix."""
 
     prefix: Key

@@ -10,7 +10,7 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints
 from cdclog.engine.mutation_schema import Op
 from cdclog.engine.reconcile.merge import Changes, ColumnChanges
-from cdclog.engine.reconcile.visibility import Steps
+from cdclog.engine.reconcile.visibility import RowChanges
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def simple_requests(changes: Changes) -> Bools:
     )
 
 
-def split(changes: Changes, steps: Steps, is_simple: Bools) -> Deltas:
+def split(changes: Changes, steps: RowChanges, is_simple: Bools) -> Deltas:
     writes = changes.writes
     marker_ttl = arrays.scattered(
         len(steps), steps.of_row[changes.markers.row], writes.ttl[changes.markers.row]

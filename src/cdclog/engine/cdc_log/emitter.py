@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from cdclog.cql.schema.model import Table
 from cdclog.engine.cdc_log.deltas import simple_requests, split
 from cdclog.engine.cdc_log.materialize import log_batches, retractions
-from cdclog.engine.cdc_log.row_plan import by_version, outline
+from cdclog.engine.cdc_log.row_plan import by_version, plan_rows
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, numbers
 from cdclog.engine.mutation_schema import Op
-from cdclog.engine.reconcile.batch import Writes, is_logged
+from cdclog.engine.reconcile.batch import MutationBatch, is_logged
 from cdclog.engine.reconcile.chunking import CHUNK_ROWS, Carry, chunks
 from cdclog.engine.reconcile.merge import Changes
 from cdclog.engine.reconcile.read_before_write import resolved
@@ -36,7 +36,7 @@ class Refusal(NamedTuple):
 
 
 @dataclass
-class Tally:
+class EmitMetrics:
     """What became of a run's partition writes. Each is one of the first five."""
 
     logged: int = 0
@@ -50,8 +50,8 @@ class Tally:
     restated_groups: int = 0
     invalidated: int = 0  # earlier list edits that a late write left out of range, and so out of the log
 
-    def __add__(self, other: Tally) -> Tally:
-        return Tally(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+    def __add__(self, other: EmitMetrics) -> EmitMetrics:
+        return EmitMetrics(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
 
 @dataclass
@@ -66,14 +66,14 @@ class Emitter:
     open_bounds: bool = False  # whether the open side of a range gets a row
     chunk_rows: int = CHUNK_ROWS
     restate_from: int | None = None  # every published group from this time on is stated again
-    tally: Tally = field(default_factory=Tally)
+    tally: EmitMetrics = field(default_factory=EmitMetrics)
     refusals: list[Refusal] = field(default_factory=list)
 
     def emit(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Takes the whole history of each partition up to the interval's end, sorted by stream and start."""
         carry, changed = Carry(self.table), pa.array([], pa.binary())
         for chunk, goes_on in chunks(batches, self.chunk_rows):
-            given = Writes.of(self.table, carry.lend(chunk))
+            given = MutationBatch.of(self.table, carry.lend(chunk))
             writes, refusals = resolved(given)
             history = History(Changes.of(writes))
             yield from self._chunk(given, history, refusals, changed)
@@ -86,7 +86,7 @@ class Emitter:
                 carry, changed = Carry(self.table), changed[:0]
 
     def _chunk(
-        self, given: Writes, history: History, refusals: dict[int, str], changed_earlier: pa.Array
+        self, given: MutationBatch, history: History, refusals: dict[int, str], changed_earlier: pa.Array
     ) -> Iterator[pa.RecordBatch]:
         writes = history.writes
         is_restated = self._is_restated(given, changed_earlier)
@@ -95,7 +95,7 @@ class Emitter:
 
         is_simple = simple_requests(history.changes)
         deltas = split(history.changes, history.steps, is_simple)
-        lines = outline(history, deltas, is_simple, is_wanted, self.open_bounds)
+        lines = plan_rows(history, deltas, is_simple, is_wanted, self.open_bounds)
         yield from log_batches(history, deltas, lines, self.streams, self.interval.generation.start)
         if is_restated.any():
             yield (retracted := retractions(given, np.flatnonzero(is_restated), self.streams))
@@ -103,24 +103,24 @@ class Emitter:
 
         new_rows = int(is_new[lines.row].sum())
         self.tally += self._outcomes(given, history.changes, refusals)
-        self.tally += Tally(new_rows=new_rows, restated_rows=len(lines) - new_rows)
+        self.tally += EmitMetrics(new_rows=new_rows, restated_rows=len(lines) - new_rows)
         self.tally.invalidated += sum(bool(is_restated[row]) for row in refusals)
 
     def _within(self, times: Ints) -> Bools:
         return (times >= self.interval.begin) & (times < self.interval.end)
 
-    def _is_new(self, writes: Writes) -> Bools:
+    def _is_new(self, writes: MutationBatch) -> Bools:
         return np.asarray((numbers(writes.rows["run"]) == self.run) & ~np.asarray(writes.rows["settled"]))
 
-    def _has_log(self, writes: Writes) -> Bools:
+    def _has_log(self, writes: MutationBatch) -> Bools:
         return is_logged(self.table, writes.rows)
 
-    def _is_logged_here(self, writes: Writes) -> Bools:
+    def _is_logged_here(self, writes: MutationBatch) -> Bools:
         return np.asarray(
             self._within(writes.time) & self._has_log(writes) & ~np.asarray(writes.rows["settled"])
         )
 
-    def _is_restated(self, given: Writes, changed_earlier: pa.Array) -> Bools:
+    def _is_restated(self, given: MutationBatch, changed_earlier: pa.Array) -> Bools:
         """The published groups that follow a new write to their partition, and that depend on state."""
         is_new = self._is_new(given)
         first_new = arrays.lowest(given.span, given.partition[is_new], given.group[is_new])
@@ -134,13 +134,13 @@ class Emitter:
             is_affected |= given.time >= self.restate_from
         return np.asarray(is_affected & ~is_new & self._is_logged_here(given))
 
-    def _outcomes(self, given: Writes, changes: Changes, refusals: dict[int, str]) -> Tally:
+    def _outcomes(self, given: MutationBatch, changes: Changes, refusals: dict[int, str]) -> EmitMetrics:
         """Counts the run's requests that start in the interval, so that each is counted by one generation."""
 
-        def is_ours(writes: Writes) -> Bools:
+        def is_ours(writes: MutationBatch) -> Bools:
             return self._is_new(writes) & self._within(numbers(writes.rows["start"]))
 
-        def count(writes: Writes, mask: Bools) -> int:
+        def count(writes: MutationBatch, mask: Bools) -> int:
             return int(arrays.marked(writes.span, writes.request[mask]).sum())
 
         ours, writes, repeats = is_ours(given), changes.writes, given.repeats
@@ -150,7 +150,7 @@ class Emitter:
         for row in rows:
             place = given.rows["statement"][row].as_py(), given.rows["line"][row].as_py()
             self.refusals.append(Refusal(*place, refusals[row]))
-        return Tally(
+        return EmitMetrics(
             logged=count(writes, acts & self._has_log(writes)),
             unlogged=count(writes, acts & ~self._has_log(writes)),
             no_ops=count(given, ours) - count(writes, acts) - len(rows),
@@ -162,18 +162,18 @@ class Emitter:
         )
 
 
-def _partitions(writes: Writes) -> pa.Array:
+def _partitions(writes: MutationBatch) -> pa.Array:
     return arrays.joined(
         arrays.binary(arrays.big_endian(numbers(writes.rows["epoch"]), 4)), writes.rows["partition"]
     )
 
 
-def _in_groups(writes: Writes, given: Writes, chosen: Bools) -> Bools:
+def _in_groups(writes: MutationBatch, given: MutationBatch, chosen: Bools) -> Bools:
     """Which of the resolved writes belong to the groups chosen among the given ones."""
     if writes is given:
         return chosen
 
-    def names(some: Writes) -> pa.Array:
+    def names(some: MutationBatch) -> pa.Array:
         return arrays.binary(
             np.hstack([arrays.big_endian(numbers(some.rows[n]), 8) for n in ("time", "tiebreak")])
         )

@@ -26,7 +26,7 @@ _BOUNDS = (*BOUNDS_BEFORE, *BOUNDS_AFTER)
 
 
 @dataclass(frozen=True)
-class KeyHistory:
+class KeyFilter:
     """The rows with the given key values, and the partition and range deletes that cover such rows."""
 
     table: Table

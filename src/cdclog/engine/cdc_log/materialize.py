@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from cdclog.cql.schema.model import Role
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.deltas import Deltas
-from cdclog.engine.cdc_log.row_plan import Outline, by_version, versions_with
+from cdclog.engine.cdc_log.row_plan import LogRowPlan, by_version, versions_with
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints, numbers
 from cdclog.engine.columnar.uuids import timeuuids
 from cdclog.engine.mutation_schema import STREAM, Op, Origin, value_field
-from cdclog.engine.reconcile.batch import Writes
+from cdclog.engine.reconcile.batch import MutationBatch
 from cdclog.engine.reconcile.cells import Cells, MultiCellColumn
 from cdclog.engine.reconcile.visibility import History
 from cdclog.engine.ring.streams import StreamSet
@@ -37,7 +37,7 @@ class _Images(NamedTuple):
 
 
 def log_batches(
-    history: History, deltas: Deltas, lines: Outline, streams: StreamSet, generation_start: int
+    history: History, deltas: Deltas, lines: LogRowPlan, streams: StreamSet, generation_start: int
 ) -> Iterator[pa.RecordBatch]:
     if not len(lines):
         return
@@ -51,7 +51,7 @@ def log_batches(
         yield pa.record_batch([filled[name] for name in schema.names], schema)
 
 
-def retractions(writes: Writes, rows: Ints, streams: StreamSet) -> pa.RecordBatch:
+def retractions(writes: MutationBatch, rows: Ints, streams: StreamSet) -> pa.RecordBatch:
     """A row with only the stream and time of each group that the log is about to state again, or to lose."""
     rows = rows[np.unique(writes.group[rows], return_index=True)[1]]
     filled = {
@@ -65,14 +65,16 @@ def retractions(writes: Writes, rows: Ints, streams: StreamSet) -> pa.RecordBatc
     )
 
 
-def _stream_ids(writes: Writes, rows: Ints, streams: StreamSet) -> pa.Array:
+def _stream_ids(writes: MutationBatch, rows: Ints, streams: StreamSet) -> pa.Array:
     own = arrays.take(
         streams.sorted_ids, np.where(writes.is_verbatim, -1, numbers(writes.rows[STREAM]))[rows]
     )
     return pc.coalesce(writes.rows["stream_id"].take(rows), own) if writes.is_verbatim.any() else own
 
 
-def _header(writes: Writes, lines: Outline, streams: StreamSet, generation_start: int) -> dict[str, pa.Array]:
+def _header(
+    writes: MutationBatch, lines: LogRowPlan, streams: StreamSet, generation_start: int
+) -> dict[str, pa.Array]:
     is_first = arrays.run_starts(writes.group[lines.row])
     firsts, group = np.flatnonzero(is_first), np.cumsum(is_first) - 1
     rows = lines.row[firsts]
@@ -92,7 +94,7 @@ def _header(writes: Writes, lines: Outline, streams: StreamSet, generation_start
     }
 
 
-def _slices(history: History, lines: Outline) -> list[slice]:
+def _slices(history: History, lines: LogRowPlan) -> list[slice]:
     size = np.zeros(len(lines), np.int64)
     if len(images := np.flatnonzero(lines.moment >= 0)):
         for column, lifetimes in history.columns:
@@ -102,7 +104,7 @@ def _slices(history: History, lines: Outline) -> list[slice]:
     return list(map(slice, starts, [*starts[1:], len(lines)]))
 
 
-def _values(history: History, deltas: Deltas, lines: Outline) -> dict[str, pa.Array]:
+def _values(history: History, deltas: Deltas, lines: LogRowPlan) -> dict[str, pa.Array]:
     writes = history.writes
     table, version = writes.table, writes.version[lines.row]
     shown = np.flatnonzero((lines.delta >= 0) & by_version(table, lambda v: v.cdc.delta == "full")[version])
@@ -131,7 +133,7 @@ def _values(history: History, deltas: Deltas, lines: Outline) -> dict[str, pa.Ar
 
 
 def _data_column(
-    history: History, deltas: Deltas, index: int, lines: Outline, line_of_delta: Ints, images: _Images
+    history: History, deltas: Deltas, index: int, lines: LogRowPlan, line_of_delta: Ints, images: _Images
 ) -> dict[str, pa.Array]:
     """One base column's log columns, by the prefix of their names."""
     changes, size = history.changes.columns[index], len(lines)

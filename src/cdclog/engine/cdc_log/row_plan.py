@@ -32,7 +32,7 @@ class _Section(IntEnum):
 
 
 @dataclass(frozen=True)
-class Outline:
+class LogRowPlan:
     """An entry per log row."""
 
     row: Ints  # a write in its group
@@ -46,8 +46,8 @@ class Outline:
     def __len__(self) -> int:
         return len(self.row)
 
-    def __getitem__(self, chosen: Ints | Bools | slice) -> Outline:
-        return Outline(*(getattr(self, field.name)[chosen] for field in fields(self)))
+    def __getitem__(self, chosen: Ints | Bools | slice) -> LogRowPlan:
+        return LogRowPlan(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
 
 def by_version(table: Table, question: Callable[[Version], bool]) -> Bools:
@@ -58,12 +58,14 @@ def versions_with(table: Table, column: Column) -> Bools:
     return by_version(table, lambda version: any(other.id == column.id for other in version.columns))
 
 
-def outline(history: History, deltas: Deltas, is_simple: Bools, wanted: Bools, open_bounds: bool) -> Outline:
+def plan_rows(
+    history: History, deltas: Deltas, is_simple: Bools, wanted: Bools, open_bounds: bool
+) -> LogRowPlan:
     """The log rows of the groups of the `wanted` writes, by stream, time and sequence number."""
     changes, writes = history.changes, history.writes
     parts = [*_deltas(changes, deltas, is_simple), *_bounds(changes, open_bounds), *_images(history, wanted)]
-    lines = Outline(
-        *(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Outline))
+    lines = LogRowPlan(
+        *(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(LogRowPlan))
     )
     if not wanted.all():
         lines = lines[wanted[lines.row]]
@@ -87,14 +89,14 @@ def _lines(
     ttl: Ints | int = 0,
     delta: Ints | int = -1,
     moment: Ints | int = -1,
-) -> Outline:
+) -> LogRowPlan:
     rest = (
         np.broadcast_to(np.asarray(part, np.int64), len(row)) for part in (section, op, ttl, delta, moment)
     )
-    return Outline(row, row if key_row is None else key_row, *rest)
+    return LogRowPlan(row, row if key_row is None else key_row, *rest)
 
 
-def _deltas(changes: Changes, deltas: Deltas, is_simple: Bools) -> list[Outline]:
+def _deltas(changes: Changes, deltas: Deltas, is_simple: Bools) -> list[LogRowPlan]:
     writes, deletes = changes.writes, changes.row_deletes
     section = np.select(
         [writes.is_static[deltas.row], deltas.is_insert | is_simple[writes.request[deltas.row]]],
@@ -110,7 +112,7 @@ def _deltas(changes: Changes, deltas: Deltas, is_simple: Bools) -> list[Outline]
     ]
 
 
-def _bounds(changes: Changes, open_bounds: bool) -> list[Outline]:
+def _bounds(changes: Changes, open_bounds: bool) -> list[LogRowPlan]:
     writes, ranges = changes.writes, changes.ranges
     if not len(ranges.row):
         return []
@@ -132,7 +134,7 @@ def _bounds(changes: Changes, open_bounds: bool) -> list[Outline]:
     ]
 
 
-def _images(history: History, wanted: Bools) -> list[Outline]:
+def _images(history: History, wanted: Bools) -> list[LogRowPlan]:
     table, steps = history.writes.table, history.steps
     version = history.writes.version[steps.row]
     before = wanted[steps.row] & by_version(table, lambda v: v.cdc.preimage != "false")[version]

@@ -7,7 +7,7 @@ import numpy as np
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints
 from cdclog.engine.mutation_schema import Op
-from cdclog.engine.reconcile.batch import Writes
+from cdclog.engine.reconcile.batch import MutationBatch
 from cdclog.engine.reconcile.tombstones import Tombstones, disjoint_ranges
 
 ROW_OPS = (Op.UPDATE, Op.INSERT, Op.LIST_EDIT, Op.ROW_DELETE)
@@ -23,7 +23,7 @@ def first_covering(spans: Tombstones, positions: Ints, since: Ints | int) -> Int
 class Backlog:
     """Works on the writes as given, since one whose condition fails now may have applied before."""
 
-    def __init__(self, given: Writes, is_new: Bools, is_sent: Bools, follows_new: Bools) -> None:
+    def __init__(self, given: MutationBatch, is_new: Bools, is_sent: Bools, follows_new: Bools) -> None:
         """`follows_new` marks writes that come after a new one in an earlier chunk."""
         self._given = given
         first_new = arrays.lowest(given.span, given.partition[is_new], given.group[is_new])

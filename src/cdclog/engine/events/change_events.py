@@ -15,7 +15,7 @@ import pyarrow as pa
 from cdclog.cql.schema.model import Column, Table, Version
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints
-from cdclog.engine.events.event_plan import Kind, Plot, Story, stories
+from cdclog.engine.events.event_plan import EventKind, EventPlan, EventPlanner, stories
 from cdclog.engine.events.images import Images, RowImages
 from cdclog.engine.mutation_schema import value_field
 from cdclog.engine.reconcile.chunking import CHUNK_ROWS
@@ -52,7 +52,7 @@ def changes(
         rows = RowImages(story.history, view)
         yield from _pages(story, rows, story.due(rows))
         if truncated and story.is_final:
-            yield from _pages(story, rows, story.ending(rows, Kind.DELETE))
+            yield from _pages(story, rows, story.ending(rows, EventKind.DELETE))
 
 
 def between(table: Table, batches: Iterable[pa.RecordBatch], since: int, until: int) -> Iterator[RowEvents]:
@@ -71,7 +71,7 @@ def reshaped(
     for story in stories(table, batches, 0, True, chunk_rows):
         if story.is_final:
             was, now = RowImages(story.history, old), RowImages(story.history, new)
-            gone, kept = story.ending(was, Kind.DELETE), story.ending(now, Kind.READ)
+            gone, kept = story.ending(was, EventKind.DELETE), story.ending(now, EventKind.READ)
             if _key(old) == _key(new):
                 gone = gone[~np.isin(gone.position, kept.position)]
             yield from _pages(story, was, gone)
@@ -91,7 +91,7 @@ def _key(view: Version) -> list[tuple[object, ...]]:
     return [_shape(column) for column in view.columns if column.is_key]
 
 
-def _pages(story: Story, rows: RowImages, plot: Plot) -> Iterator[RowEvents]:
+def _pages(story: EventPlanner, rows: RowImages, plot: EventPlan) -> Iterator[RowEvents]:
     if not len(plot):
         return
     keys = {c.name: story.given.rows[value_field(c)] for c in rows.view.columns if c.is_key}

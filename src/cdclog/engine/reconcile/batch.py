@@ -22,7 +22,7 @@ BOUNDS_AFTER = (Op.START_EXCLUSIVE, Op.END_INCLUSIVE)
 
 
 @dataclass(frozen=True)
-class Writes:
+class MutationBatch:
     """Each array has an entry per row. The first four are dense ranks, and keep partitions apart."""
 
     table: Table
@@ -38,7 +38,7 @@ class Writes:
     repeats: pa.RecordBatch  # one row of each delivery that was left out as a duplicate
 
     @classmethod
-    def of(cls, table: Table, rows: pa.RecordBatch) -> Writes:
+    def of(cls, table: Table, rows: pa.RecordBatch) -> MutationBatch:
         codes = numbers(rows["partition"].dictionary_encode().indices)
         partition = dense_rank(numbers(rows["token"]), codes, numbers(rows["epoch"]))
         start, time, tiebreak = (numbers(rows[name]) for name in ("start", "time", "tiebreak"))

@@ -19,7 +19,7 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints, numbers, present
 from cdclog.engine.columnar.encoding import serialized, sort_keys
 from cdclog.engine.mutation_schema import Op, deleted_field, removed_field, value_field
-from cdclog.engine.reconcile.batch import Writes
+from cdclog.engine.reconcile.batch import MutationBatch
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Cells:
         return Cells(self.row[chosen], self.place[chosen], self.live[chosen], self.source[chosen])
 
 
-def markers(writes: Writes) -> Cells:
+def markers(writes: MutationBatch) -> Cells:
     rows = writes.with_op(Op.INSERT)
     return Cells(rows, writes.position[rows], np.ones(len(rows), bool), rows)
 
@@ -47,7 +47,7 @@ class CellColumn(ABC):
     cells: Cells
     wipes: Ints = NO_INDEXES  # the writes that carry a tombstone for the whole collection
 
-    def __init__(self, column: Column, writes: Writes) -> None:
+    def __init__(self, column: Column, writes: MutationBatch) -> None:
         self.column = column
         self.is_multi_cell = is_multi_cell(column.type)
         self._values = writes.rows[value_field(column)]
@@ -57,7 +57,7 @@ class CellColumn(ABC):
             self.wipes = np.flatnonzero(self._is_deleted)
 
     @abstractmethod
-    def _explode(self, writes: Writes) -> Cells: ...
+    def _explode(self, writes: MutationBatch) -> Cells: ...
 
     @abstractmethod
     def value_ranks(self, live: Cells) -> Ints:
@@ -80,7 +80,7 @@ class CellColumn(ABC):
 
 
 class AtomicColumn(CellColumn):
-    def _explode(self, writes: Writes) -> Cells:
+    def _explode(self, writes: MutationBatch) -> Cells:
         has_value = present(self._values)
         rows = np.flatnonzero(has_value | self._is_deleted)
         return Cells(rows, writes.position[rows], has_value[rows], rows)
@@ -105,7 +105,7 @@ class MultiCellColumn(CellColumn):
 
     _keys: pa.Array
 
-    def _with_removed(self, writes: Writes, live_rows: Ints, live_keys: pa.Array) -> Cells:
+    def _with_removed(self, writes: MutationBatch, live_rows: Ints, live_keys: pa.Array) -> Cells:
         removed = writes.rows[removed_field(self.column)]
         counts, dead_keys = arrays.unnest(removed)
         self._removed_type = removed.type
@@ -123,7 +123,7 @@ class MultiCellColumn(CellColumn):
 
 
 class CollectionColumn(MultiCellColumn):
-    def _explode(self, writes: Writes) -> Cells:
+    def _explode(self, writes: MutationBatch) -> Cells:
         counts, self._items = arrays.unnest(self._values)
         self._type = logged_type(self.column.type)
         keys = self._items.field("key") if isinstance(self._type, MapType) else self._items
@@ -146,7 +146,7 @@ class CollectionColumn(MultiCellColumn):
 
 
 class UserTypeColumn(MultiCellColumn):
-    def _explode(self, writes: Writes) -> Cells:
+    def _explode(self, writes: MutationBatch) -> Cells:
         assert isinstance(self.column.type, UserType)
         self._types = self.column.type.items
         self._fields = self._values.flatten()
@@ -181,13 +181,13 @@ def _lists(items: pa.Array, cells: Cells, owners: Ints, size: int, type_: pa.Dat
     return arrays.nest(counts, items.take(cells.source[arrays.order_by(owners)]), counts > 0, type_)
 
 
-def cell_column(column: Column, writes: Writes) -> CellColumn:
+def cell_column(column: Column, writes: MutationBatch) -> CellColumn:
     if not is_multi_cell(column.type):
         return AtomicColumn(column, writes)
     return (UserTypeColumn if isinstance(column.type, UserType) else CollectionColumn)(column, writes)
 
 
-def strengths(writes: Writes, cells: Cells, column: CellColumn | None) -> Ints:
+def strengths(writes: MutationBatch, cells: Cells, column: CellColumn | None) -> Ints:
     """Last write wins: of two versions of a cell, the one with the higher rank. No column means markers."""
     value = np.zeros(len(cells), np.int64)
     if column:

@@ -13,7 +13,7 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.mutation_schema import STREAM, Op
 from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, position_keys
-from cdclog.engine.reconcile.compaction import settled_rows
+from cdclog.engine.reconcile.compaction import checkpoint_rows
 from cdclog.engine.reconcile.visibility import History
 
 CHUNK_ROWS = 65_536
@@ -77,7 +77,7 @@ class Carry:
         return pa.concat_batches([*lent, *deletes, chunk])
 
     def keep(self, history: History) -> None:
-        writes, settled = history.writes, settled_rows(history)
+        writes, settled = history.writes, checkpoint_rows(history)
         self._rows = [*(part for part in self._rows if len(part[1])), (self._addresses(settled), settled)]
         deletes = writes.rows.take(writes.with_op(*WIDE_DELETES))
         flag = deletes.schema.get_field_index("settled")

@@ -10,7 +10,7 @@ from cdclog.engine.mutation_schema import HEADER, STREAM, Op, value_field
 from cdclog.engine.reconcile.visibility import History
 
 
-def settled_rows(history: History) -> pa.RecordBatch:
+def checkpoint_rows(history: History) -> pa.RecordBatch:
     """Rows that stand for the whole history to any write with a later timestamp."""
     writes = history.writes
     last_time = arrays.highest(writes.span, writes.partition, writes.time)[writes.partition]

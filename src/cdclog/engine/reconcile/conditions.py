@@ -40,7 +40,7 @@ class ListEdit(_Deferred):
 
 
 @dataclass(frozen=True)
-class Test(_Deferred):
+class LwtCondition(_Deferred):
     """One condition of an IF. Without a column, the operator is "exists" or "not exists"."""
 
     operator: str

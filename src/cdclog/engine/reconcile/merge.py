@@ -10,7 +10,7 @@ import numpy as np
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import NO_INDEXES, Ints
 from cdclog.engine.mutation_schema import Op
-from cdclog.engine.reconcile.batch import Writes
+from cdclog.engine.reconcile.batch import MutationBatch
 from cdclog.engine.reconcile.cells import CellColumn, Cells, cell_column, markers, strengths
 from cdclog.engine.reconcile.tombstones import Ranges, Tombstones, disjoint_ranges
 
@@ -26,7 +26,7 @@ class ColumnChanges:
 class Changes:
     """What the requests of a chunk do. Integer arrays are rows of `writes`."""
 
-    writes: Writes
+    writes: MutationBatch
     markers: Cells
     columns: list[ColumnChanges]
     row_deletes: Ints
@@ -34,7 +34,7 @@ class Changes:
     ranges: Ranges
 
     @classmethod
-    def of(cls, writes: Writes) -> Changes:
+    def of(cls, writes: MutationBatch) -> Changes:
         columns = [cell_column(column, writes) for column in writes.table.all_columns if not column.is_key]
         return cls(
             writes,
@@ -71,17 +71,17 @@ class Changes:
         )
 
 
-def _in_request(writes: Writes, rows: Ints) -> Ints:
+def _in_request(writes: MutationBatch, rows: Ints) -> Ints:
     """A key for a base row within a request."""
     return writes.position[rows] * writes.span + writes.request[rows]
 
 
-def _newest(writes: Writes, rows: Ints) -> Ints:
+def _newest(writes: MutationBatch, rows: Ints) -> Ints:
     rows = rows[arrays.order_by(_in_request(writes, rows), writes.time[rows])]
     return rows[arrays.run_ends(_in_request(writes, rows))]
 
 
-def _winners(writes: Writes, cells: Cells, column: CellColumn | None) -> Cells:
+def _winners(writes: MutationBatch, cells: Cells, column: CellColumn | None) -> Cells:
     key = cells.place * writes.span + writes.request[cells.row]
     order = arrays.order_by(key)
     is_last = arrays.run_ends(key[order])
@@ -91,7 +91,7 @@ def _winners(writes: Writes, cells: Cells, column: CellColumn | None) -> Cells:
     return cells[order[is_last]]
 
 
-def _merged(writes: Writes, column: CellColumn) -> ColumnChanges:
+def _merged(writes: MutationBatch, column: CellColumn) -> ColumnChanges:
     cells = _winners(writes, column.cells, column)
     if not len(column.wipes):
         return ColumnChanges(column, cells, NO_INDEXES)

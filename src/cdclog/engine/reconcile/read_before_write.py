@@ -28,8 +28,8 @@ from cdclog.cql.types import (
 from cdclog.cql.values.wire import serialize
 from cdclog.engine.columnar import arrays
 from cdclog.engine.mutation_schema import Op, removed_field, value_field
-from cdclog.engine.reconcile.batch import Writes
-from cdclog.engine.reconcile.conditions import ListEdit, Test, comparable
+from cdclog.engine.reconcile.batch import MutationBatch
+from cdclog.engine.reconcile.conditions import ListEdit, LwtCondition, comparable
 from cdclog.engine.reconcile.merge import Changes
 from cdclog.times import BEGINNING
 
@@ -48,13 +48,13 @@ class _RefusedError(Exception):
 
 
 @dataclass
-class _BaseRow:
+class _RowState:
     deleted_up_to: int = BEGINNING
     wiped_before: dict[int, int] = field(default_factory=dict)
     cells: defaultdict[int, dict[str | None, _Version]] = field(default_factory=lambda: defaultdict(dict))
 
 
-def resolved(writes: Writes) -> tuple[Writes, dict[int, str]]:
+def resolved(writes: MutationBatch) -> tuple[MutationBatch, dict[int, str]]:
     """The writes with nothing deferred, and why the database would refuse some, by a row of each."""
     deferred = writes.with_op(Op.CONDITION, Op.LIST_EDIT)
     if not len(deferred):
@@ -63,20 +63,20 @@ def resolved(writes: Writes) -> tuple[Writes, dict[int, str]]:
     resolver.run()
     is_dropped = np.isin(writes.request, list(resolver.unapplied)) | arrays.marked(len(writes), deferred)
     added = pa.RecordBatch.from_pylist(resolver.edits, writes.rows.schema)
-    return Writes.of(
+    return MutationBatch.of(
         writes.table, pa.concat_batches([writes.rows.filter(~is_dropped), added])
     ), resolver.refusals
 
 
 class _Resolver:
-    def __init__(self, writes: Writes, deferred: arrays.Ints) -> None:
+    def __init__(self, writes: MutationBatch, deferred: arrays.Ints) -> None:
         self.writes = writes
         self.unapplied: set[int] = set()
         self.refusals: dict[int, str] = {}
         self.edits: list[dict[str, Any]] = []
         self._columns = {column.id: column for column in writes.table.all_columns}
         self._read = np.unique(writes.position[deferred])
-        self._base_rows = {position: _BaseRow() for position in self._read.tolist()}
+        self._base_rows = {position: _RowState() for position in self._read.tolist()}
         self._requests: defaultdict[int, list[int]] = defaultdict(list)
         for row in deferred[arrays.order_by(writes.request[deferred])].tolist():
             self._requests[int(writes.request[row])].append(row)
@@ -139,7 +139,7 @@ class _Resolver:
             group = tombstones.group[n]
             self._schedule(group, self._delete, self._read[low[n] : high[n]], int(time_of[group]))
 
-    def _base_row(self, row: int) -> _BaseRow:
+    def _base_row(self, row: int) -> _RowState:
         return self._base_rows[int(self.writes.position[row])]
 
     def _delete(self, positions: arrays.Ints, time: int) -> None:
@@ -192,14 +192,14 @@ class _Resolver:
     def _decide(self, request: int, rows: list[int], now: int) -> None:
         texts = {row: self.writes.rows["deferred"][row].as_py() for row in rows}
         tests = [row for row in rows if self.writes.op[row] == Op.CONDITION]
-        if not all(self._holds(Test.from_json(texts[row]), row, now) for row in tests):
+        if not all(self._holds(LwtCondition.from_json(texts[row]), row, now) for row in tests):
             self.unapplied.add(request)
             return
         edits = [(row, ListEdit.from_json(texts[row])) for row in rows if row not in tests]
         for row, edit, versions in [(row, edit, self._edited(edit, row, now)) for row, edit in edits]:
             self._record(row, self._columns[edit.column], versions)
 
-    def _holds(self, test: Test, row: int, now: int) -> bool:
+    def _holds(self, test: LwtCondition, row: int, now: int) -> bool:
         if test.column is None:
             columns = self.writes.table.versions[self.writes.version[row]].columns
             exists = any(self._live(row, id_, now) for id_ in (_MARKER, *(column.id for column in columns)))

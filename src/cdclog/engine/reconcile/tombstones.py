@@ -11,7 +11,7 @@ import numpy as np
 
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints
-from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, Writes
+from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, MutationBatch
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Ranges:
     end: Ints
 
 
-def disjoint_ranges(writes: Writes) -> Ranges:
+def disjoint_ranges(writes: MutationBatch) -> Ranges:
     """Within a request, newer ranges trim older ones, and ranges of one timestamp fuse where they meet."""
     bounds = writes.with_op(*BOUNDS_BEFORE, *BOUNDS_AFTER)
     bounds = bounds[arrays.order_by(writes.request[bounds], arrays.numbers(writes.rows["ordinal"])[bounds])]
@@ -39,7 +39,7 @@ def disjoint_ranges(writes: Writes) -> Ranges:
     return Ranges(*np.concatenate((alone, np.array(pieces, np.int64).reshape(-1, 3))).T)
 
 
-def _sweep(writes: Writes, starts: list[int], ends: list[int]) -> Iterator[tuple[int, int, int]]:
+def _sweep(writes: MutationBatch, starts: list[int], ends: list[int]) -> Iterator[tuple[int, int, int]]:
     bound_at = {int(writes.position[row]): row for row in (*starts, *ends)}
     waiting = sorted(
         zip(writes.position[starts].tolist(), writes.position[ends].tolist(), starts, strict=True)

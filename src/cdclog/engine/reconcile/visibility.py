@@ -19,7 +19,7 @@ from cdclog.engine.reconcile.merge import Changes, ColumnChanges
 from cdclog.times import BEGINNING, FOREVER
 
 
-class Steps:
+class RowChanges:
     def __init__(self, changes: Changes) -> None:
         writes = changes.writes
         # Without a clustering key, deleting the partition is deleting its one row.
@@ -64,7 +64,7 @@ class Lifetimes:
 
 class History:
     def __init__(self, changes: Changes) -> None:
-        self.changes, self.writes, self.steps = changes, changes.writes, Steps(changes)
+        self.changes, self.writes, self.steps = changes, changes.writes, RowChanges(changes)
 
     @cached_property
     def markers(self) -> Lifetimes:

@@ -24,14 +24,14 @@ from cdclog.execution.spark import by_stream
 from cdclog.execution.spark_session import spark_schema, task_count
 from cdclog.pipeline.ingest.staged import StagedWrites
 from cdclog.pipeline.mutation_inputs import new_writes, touched_history
-from cdclog.sources.bad_records import Faults
+from cdclog.sources.bad_records import BadRecords
 
 _REFUSAL = pa.schema(zip(Refusal._fields, (pa.int64(), pa.int64(), pa.string()), strict=True))
 
 
-def reject_refused(staged: StagedWrites, tables: list[Table]) -> Faults:
+def reject_refused(staged: StagedWrites, tables: list[Table]) -> BadRecords:
     """A request that is taken out may have added the element that another one needs, so this repeats."""
-    faults = Faults()
+    faults = BadRecords()
     for round_ in itertools.count():
         if not (refused := [_refused(staged, table) for table in tables if table.id in staged.tables]):
             break

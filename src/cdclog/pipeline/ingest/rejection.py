@@ -11,7 +11,7 @@ from cdclog.cql.schema.model import Table
 from cdclog.engine.mutation_schema import Op
 from cdclog.pipeline.ingest.staged import StagedWrites
 from cdclog.pipeline.mutation_inputs import PARTITION, compacted, published_writes, touched_writes
-from cdclog.sources.bad_records import Faults
+from cdclog.sources.bad_records import BadRecords
 from cdclog.times import to_text
 
 _PLACE = ["task", "statement", "line"]
@@ -43,7 +43,7 @@ def remove_repeats(staged: StagedWrites, table: Table) -> tuple[int, int]:
     return counts.get(False, 0), counts.get(True, 0)
 
 
-def reject_too_late(staged: StagedWrites, tables: list[Table]) -> Faults:
+def reject_too_late(staged: StagedWrites, tables: list[Table]) -> BadRecords:
     def late(table: Table) -> DataFrame:
         marks = touched_writes(staged.run, table, staged.tables[table.id]).where(
             F.col("op") == Op.HORIZON.value
@@ -64,7 +64,7 @@ def reject_too_late(staged: StagedWrites, tables: list[Table]) -> Faults:
     return staged.reject(reduce(DataFrame.union, map(late, tables)), cause, "late")
 
 
-def reject_too_early(staged: StagedWrites, tables: list[Table]) -> Faults:
+def reject_too_early(staged: StagedWrites, tables: list[Table]) -> BadRecords:
     limit = staged.run.plan.limits.allowed
 
     def early(table: Table) -> DataFrame:

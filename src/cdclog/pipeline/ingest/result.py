@@ -14,7 +14,7 @@ from cdclog.engine.reconcile.batch import is_logged
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.iceberg.manifests import DataFile
 from cdclog.pipeline.ingest.timestamps import Limits, Outliers
-from cdclog.state_store.published import Provenance, Span, Waiting
+from cdclog.state_store.published import PendingRows, Provenance, Span
 from cdclog.times import BEGINNING, is_implausibly_old
 
 # Iceberg prunes files by an IN list only up to this length.
@@ -24,7 +24,7 @@ Spans = dict[int, Span]
 
 
 @dataclass
-class TableIntake:
+class TableIngest:
     """What a run has read for one table."""
 
     rows: int = 0
@@ -44,7 +44,7 @@ class TableIntake:
     @classmethod
     def of(
         cls, table: Table, writes: pa.RecordBatch, timeline: list[Interval], limits: Limits
-    ) -> TableIntake:
+    ) -> TableIngest:
         time = numbers(writes["time"])
         is_allowed, is_old = time <= limits.allowed, is_implausibly_old(time)
         has_log, is_ahead = is_logged(table, writes) & is_allowed, (time > limits.plausible) & is_allowed
@@ -74,9 +74,9 @@ class TableIntake:
                 intake.spans[id_] = span
         return intake
 
-    def __add__(self, other: TableIntake) -> TableIntake:
+    def __add__(self, other: TableIngest) -> TableIngest:
         tokens = None if self.tokens is None or other.tokens is None else self.tokens | other.tokens
-        return TableIntake(
+        return TableIngest(
             rows=self.rows + other.rows,
             first_start=min(self.first_start, other.first_start),
             first_epoch=min(self.first_epoch, other.first_epoch),
@@ -110,15 +110,15 @@ def merged_spans(*all_spans: Spans) -> Spans:
 
 
 @dataclass(frozen=True)
-class Intake:
-    tables: dict[int, TableIntake]
+class IngestResult:
+    tables: dict[int, TableIngest]
     ignored: dict[str, int]  # statements and records, by the reason
     generations: list[Generation]  # that must be emitted
     records: int = 0  # rows of tables and of logs
     notes: list[str] = field(default_factory=list)
     rejected: int = 0
     rejects: list[str] = field(default_factory=list)  # the first few
-    waiting: dict[int, Waiting | None] = field(default_factory=dict)  # for the tables where that changes
+    waiting: dict[int, PendingRows | None] = field(default_factory=dict)  # for the tables where that changes
     waiting_files: list[DataFile] = field(default_factory=list)
     repeats: dict[int, int] = field(default_factory=dict)  # duplicates that were taken out, by table
 

@@ -13,21 +13,21 @@ from cdclog.execution.bin_packing import is_little, packs
 from cdclog.filesystem import names_in, remove_folder
 from cdclog.iceberg.data_files import writes_fields
 from cdclog.iceberg.manifests import described
-from cdclog.pipeline.context import Run
-from cdclog.pipeline.ingest.result import Intake, TableIntake
-from cdclog.pipeline.ingest.task import Job, Outcome
+from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.ingest.result import IngestResult, TableIngest
+from cdclog.pipeline.ingest.task import IngestTask, TaskResult
 from cdclog.pipeline.ingest.timestamps import TOO_NEW, TOO_OLD
 from cdclog.pipeline.plan import split_schemas
-from cdclog.sources.bad_records import Faults
-from cdclog.sources.quarantine import reject_file
+from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.quarantine import quarantine_file
 from cdclog.sources.scylla.config import ClusterSettings
-from cdclog.state_store.published import Waiting
+from cdclog.state_store.published import PendingRows
 from cdclog.text import counted
 
 logger = logging.getLogger(__name__)
 
 
-def ingest(run: Run) -> Intake:
+def ingest(run: RunContext) -> IngestResult:
     with run.stage("ingest"):
         if run.record.is_decided:
             return run.intake()
@@ -48,7 +48,7 @@ def ingest(run: Run) -> Intake:
         ]
         generations = sorted({interval.generation for interval in intervals}, key=lambda g: (g.start, g.id))
         account, faults = outcome.account, outcome.faults
-        intake = Intake(
+        intake = IngestResult(
             outcome.tables,
             dict(account.ignored),
             generations,
@@ -64,7 +64,7 @@ def ingest(run: Run) -> Intake:
         return intake
 
 
-def _job(run: Run) -> Job:
+def _job(run: RunContext) -> IngestTask:
     plan = run.plan
     timelines = {id_: run.warehouse.timeline(table, run.base) for id_, table in run.tables.items()}
     schemas = split_schemas(run.base.schema, plan)
@@ -73,36 +73,38 @@ def _job(run: Run) -> Job:
     files = {id_: writes_fields(table, run.base.stored(table)).arrow for id_, table in run.tables.items()}
     folders = {id_: run.writes_folder(table) for id_, table in run.tables.items()}
     places = folders, plan.limits, f"{run.staging}/loose", run.rejects
-    return Job(run.id, plan.schema, schemas, plan.options, timelines, files, *places, cluster)
+    return IngestTask(run.id, plan.schema, schemas, plan.options, timelines, files, *places, cluster)
 
 
-def _raise_faults(run: Run, outcome: Outcome) -> None:
+def _raise_faults(run: RunContext, outcome: TaskResult) -> None:
     if outcome.error:
         raise InputError(outcome.error)
     if not run.plan.options.quarantines:
         outcome.faults.check()
 
 
-def _rejected_files(run: Run) -> Outcome:
-    with reject_file(run.rejects, "files") as keep:
-        faults = Faults(keep)
+def _rejected_files(run: RunContext) -> TaskResult:
+    with quarantine_file(run.rejects, "files") as keep:
+        faults = BadRecords(keep)
         for fault in run.plan.rejected_files:
             faults.add(fault, b"")
-    return Outcome(faults=faults)
+    return TaskResult(faults=faults)
 
 
-def _read_all(run: Run, job: Job) -> Outcome:
+def _read_all(run: RunContext, job: IngestTask) -> TaskResult:
     work = list(packs(run.plan.splits))
     if writes := sum(split.writes for split in run.plan.splits if not split.scan):
         logger.info("Reading %s", counted(writes, "write"))
     if is_little(run.plan.splits):
-        return sum(map(job.read, work), Outcome())
+        return sum(map(job.read, work), TaskResult())
     shared = run.spark.sparkContext.broadcast(job)
     outcomes = run.spark.sparkContext.parallelize(work, len(work)).map(lambda pack: shared.value.read(pack))
     return outcomes.reduce(operator.add)
 
 
-def _gathered(run: Run, job: Job, outcome: Outcome) -> tuple[Outcome, dict[int, Waiting | None]]:
+def _gathered(
+    run: RunContext, job: IngestTask, outcome: TaskResult
+) -> tuple[TaskResult, dict[int, PendingRows | None]]:
     """Joins the loose rows. A table's waiting rows are looked at again whenever more of its log comes."""
     waiting = {}
     for id_, table in run.tables.items():
@@ -115,7 +117,7 @@ def _gathered(run: Run, job: Job, outcome: Outcome) -> tuple[Outcome, dict[int, 
     return outcome, waiting
 
 
-def _refuse_keys_only(run: Run, outcome: Outcome) -> None:
+def _refuse_keys_only(run: RunContext, outcome: TaskResult) -> None:
     for name in outcome.account.updated - outcome.account.valued:
         if not run.base.stored(run.plan.schema.tables[name]).provenance.from_log:
             raise InputError(
@@ -124,22 +126,22 @@ def _refuse_keys_only(run: Run, outcome: Outcome) -> None:
             )
 
 
-def _screened(run: Run, outcome: Outcome) -> tuple[Outcome, dict[int, int]]:
+def _screened(run: RunContext, outcome: TaskResult) -> tuple[TaskResult, dict[int, int]]:
     """Without the writes that must not be logged. Also counts those that are duplicates, by table."""
 
-    def is_compacted(table: Table, intake: TableIntake) -> bool:
+    def is_compacted(table: Table, intake: TableIngest) -> bool:
         return intake.first_start <= run.base.stored(table).horizon
 
-    def may_repeat(table: Table, intake: TableIntake) -> bool:
+    def may_repeat(table: Table, intake: TableIngest) -> bool:
         return intake.provenance.from_log and (table.current.epoch > 0 or is_compacted(table, intake))
 
-    def is_ahead(_: Table, intake: TableIntake) -> bool:
+    def is_ahead(_: Table, intake: TableIngest) -> bool:
         return intake.last_time > run.plan.limits.allowed
 
-    def has_shared_edits(table: Table, _: TableIntake) -> bool:
+    def has_shared_edits(table: Table, _: TableIngest) -> bool:
         return run.plan.options.quarantines and table.id in outcome.account.shared_edits
 
-    def tables(intakes: dict[int, TableIntake], test: Callable[[Table, TableIntake], bool]) -> list[Table]:
+    def tables(intakes: dict[int, TableIngest], test: Callable[[Table, TableIngest], bool]) -> list[Table]:
         return [run.tables[id_] for id_, intake in sorted(intakes.items()) if test(run.tables[id_], intake)]
 
     if not any(
@@ -150,7 +152,7 @@ def _screened(run: Run, outcome: Outcome) -> tuple[Outcome, dict[int, int]]:
     from cdclog.pipeline.ingest.refused_edits import reject_refused
     from cdclog.pipeline.ingest.staged import StagedWrites
 
-    staged, repeats, found = StagedWrites(run, outcome.tables), {}, Outcome()
+    staged, repeats, found = StagedWrites(run, outcome.tables), {}, TaskResult()
     for table in tables(staged.tables, may_repeat):
         truncated, compacted = rejection.remove_repeats(staged, table)
         repeats[table.id] = truncated + compacted
@@ -169,15 +171,15 @@ def _screened(run: Run, outcome: Outcome) -> tuple[Outcome, dict[int, int]]:
     return replace(outcome, tables=staged.tables) + found, repeats
 
 
-def _timestamp_warnings(run: Run, outcome: Outcome) -> Iterator[str]:
+def _timestamp_warnings(run: RunContext, outcome: TaskResult) -> Iterator[str]:
     for id_, intake in sorted(outcome.tables.items()):
         for outliers, problem in ((intake.too_new, TOO_NEW), (intake.too_old, TOO_OLD)):
             yield from outliers.warnings(run.tables[id_].full_name, problem, run.plan.source_of)
 
 
-def _restatements(run: Run) -> Outcome:
+def _restatements(run: RunContext) -> TaskResult:
     """A log that must be computed again from some time on is treated as if a write had come then."""
     starts = {id_: run.base.stored(table).restate_from for id_, table in run.tables.items()}
-    return Outcome(
-        {id_: TableIntake(first_start=start) for id_, start in starts.items() if start is not None}
+    return TaskResult(
+        {id_: TableIngest(first_start=start) for id_, start in starts.items() if start is not None}
     )

@@ -16,12 +16,12 @@ from cdclog.cql.schema.model import Table
 from cdclog.filesystem import filesystem, remove_file
 from cdclog.iceberg.data_files import writes_writer
 from cdclog.iceberg.manifests import DataFile, NewFile, task_of
-from cdclog.pipeline.context import Run
-from cdclog.pipeline.ingest.result import TableIntake
+from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.mutation_inputs import new_writes
-from cdclog.sources.bad_records import Faults
-from cdclog.sources.quarantine import reject_file
-from cdclog.sources.record_lookup import Originals
+from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.quarantine import quarantine_file
+from cdclog.sources.record_lookup import RecordLookup
 
 _Replaced = dict[DataFile, DataFile | None]  # None if nothing is left of it
 
@@ -30,30 +30,30 @@ _Replaced = dict[DataFile, DataFile | None]  # None if nothing is left of it
 class StagedWrites:
     """A request is removed whole. One task has staged its writes to every table."""
 
-    run: Run
-    tables: dict[int, TableIntake]  # those that still have writes
+    run: RunContext
+    tables: dict[int, TableIngest]  # those that still have writes
 
     def frame(self, table: Table) -> DataFrame:
         task = F.substring_index(F.col("_metadata.file_name"), ".", 1)
         return new_writes(self.run, table, self.tables[table.id]).withColumn("task", task)
 
-    def reject(self, faulty: DataFrame, cause_of: Callable[[Row], str], label: str) -> Faults:
+    def reject(self, faulty: DataFrame, cause_of: Callable[[Row], str], label: str) -> BadRecords:
         """Takes rows with `task`, `statement` and `line`. Without quarantine, they are only reported."""
         plan, rejects = self.run.plan, self.run.rejects
-        quarantines, originals = plan.options.quarantines, Originals(plan.splits)
+        quarantines, originals = plan.options.quarantines, RecordLookup(plan.splits)
 
-        def keep_all(task: str, rows: Iterable[Row]) -> Faults:
-            with reject_file(rejects, f"{label}-{task}") as keep:
-                faults = Faults(keep if quarantines else None)
+        def keep_all(task: str, rows: Iterable[Row]) -> BadRecords:
+            with quarantine_file(rejects, f"{label}-{task}") as keep:
+                faults = BadRecords(keep if quarantines else None)
                 for statement, row in sorted({row.statement: row for row in rows}.items()):
                     faults.add(*originals.fault(statement, row.line, cause_of(row)))
-            return faults + Faults()
+            return faults + BadRecords()
 
         faulty = faulty.localCheckpoint()
         if faulty.isEmpty():
-            return Faults()
+            return BadRecords()
         by_task = faulty.rdd.groupBy(operator.attrgetter("task"))
-        found = by_task.map(lambda pair: keep_all(*pair)).fold(Faults(), operator.add)
+        found = by_task.map(lambda pair: keep_all(*pair)).fold(BadRecords(), operator.add)
         if quarantines:
             self.remove(faulty)
         return found

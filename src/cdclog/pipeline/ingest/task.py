@@ -16,39 +16,39 @@ from cdclog.errors import InputError
 from cdclog.iceberg.data_files import writes_writer
 from cdclog.iceberg.manifests import DataFile, NewFile
 from cdclog.options import RunOptions
-from cdclog.pipeline.ingest.result import TableIntake
+from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.ingest.timestamps import Limits
-from cdclog.sources.bad_records import Faults
-from cdclog.sources.quarantine import reject_file
+from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.quarantine import quarantine_file
 from cdclog.sources.scylla.config import ClusterSettings
-from cdclog.sources.split_reader import Account, Piece, Reader
+from cdclog.sources.split_reader import ReadMetrics, SplitReader, TableBatch
 from cdclog.sources.splits import Split
 
 
 @dataclass
-class Outcome:
-    tables: dict[int, TableIntake] = field(default_factory=dict)
+class TaskResult:
+    tables: dict[int, TableIngest] = field(default_factory=dict)
     loose: Counter[int] = field(default_factory=Counter)  # rows, by table
     loose_files: list[tuple[int, DataFile]] = field(default_factory=list)  # each with its table
-    account: Account = field(default_factory=Account)
-    faults: Faults = field(default_factory=Faults)
+    account: ReadMetrics = field(default_factory=ReadMetrics)
+    faults: BadRecords = field(default_factory=BadRecords)
     error: str | None = None  # which not even quarantine can get past
 
-    def __add__(self, other: Outcome) -> Outcome:
+    def __add__(self, other: TaskResult) -> TaskResult:
         tables = self.tables | {
             id_: self.tables[id_] + intake if id_ in self.tables else intake
             for id_, intake in other.tables.items()
         }
         loose = self.loose + other.loose, self.loose_files + other.loose_files
         sums = self.account + other.account, self.faults + other.faults
-        return Outcome(tables, *loose, *sums, self.error or other.error)
+        return TaskResult(tables, *loose, *sums, self.error or other.error)
 
     def loose_of(self, table: Table) -> list[DataFile]:
         return [file for id_, file in self.loose_files if id_ == table.id]
 
 
 @dataclass(frozen=True)
-class Job:
+class IngestTask:
     """What every task needs."""
 
     run: int
@@ -63,19 +63,21 @@ class Job:
     rejects: str
     cluster: ClusterSettings | None = None
 
-    def read(self, pack: list[Split]) -> Outcome:
+    def read(self, pack: list[Split]) -> TaskResult:
         name = str(pack[0].first_statement)
-        with reject_file(self.rejects, name) as keep:
-            faults = Faults(keep if self.options.quarantines else None)
-            reader = Reader(self.final, self.schemas, self.run, self.options, faults, cluster=self.cluster)
+        with quarantine_file(self.rejects, name) as keep:
+            faults = BadRecords(keep if self.options.quarantines else None)
+            reader = SplitReader(
+                self.final, self.schemas, self.run, self.options, faults, cluster=self.cluster
+            )
             try:
                 outcome = self.stage(reader.read(pack), name)
             except InputError as error:
-                return Outcome(error=str(error))
-        return outcome + Outcome(account=reader.account, faults=faults)
+                return TaskResult(error=str(error))
+        return outcome + TaskResult(account=reader.account, faults=faults)
 
-    def stage(self, pieces: Iterable[Piece], name: str) -> Outcome:
-        outcome, sinks = Outcome(), dict[tuple[int, bool], NewFile]()
+    def stage(self, pieces: Iterable[TableBatch], name: str) -> TaskResult:
+        outcome, sinks = TaskResult(), dict[tuple[int, bool], NewFile]()
         with ExitStack() as stack:
             files: dict[tuple[int, bool], pq.ParquetWriter] = {}
             for table, rows, is_loose in pieces:
@@ -90,8 +92,8 @@ class Job:
                 if is_loose:
                     outcome.loose[table.id] += len(rows)
                 else:
-                    intake = TableIntake.of(table, rows, self.timelines[table.id], self.limits)
-                    outcome += Outcome({table.id: intake})
+                    intake = TableIngest.of(table, rows, self.timelines[table.id], self.limits)
+                    outcome += TaskResult({table.id: intake})
         for (id_, is_loose), sink in sinks.items():
             if is_loose:
                 outcome.loose_files.append((id_, sink.written))

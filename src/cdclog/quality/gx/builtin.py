@@ -14,22 +14,22 @@ from great_expectations.expectations.expectation import Expectation
 
 from cdclog.quality.gx.context import Result, new_context, validate
 from cdclog.quality.gx.suite_files import built_in_suites
-from cdclog.quality.metrics import Evidence
-from cdclog.quality.results import Outcome, Profile, Status, Verdict
+from cdclog.quality.metrics import RuleMetrics
+from cdclog.quality.results import Profile, RuleResult, RuleStatus, ValidationResult
 
 
-def judge(
-    evidence: Mapping[str, Evidence],
+def validate_metrics(
+    evidence: Mapping[str, RuleMetrics],
     results: Path,
     extra_suites: Sequence[ExpectationSuite] = (),
     not_checked: Mapping[str, str] | None = None,
-) -> Verdict:
+) -> ValidationResult:
     """`evidence` is by table. `not_checked` gives the reason for each rule whose counts mean nothing.
 
     GX's validation results go into the folder `results`, a file for each suite.
     """
     if not evidence:
-        return Verdict()
+        return ValidationResult()
     suites, skipped = [*built_in_suites(), *extra_suites], not_checked or {}
     rules = [rule_of(expectation) for suite in suites for expectation in suite.expectations]
     violations = {rule: [found.count(rule).violations for found in evidence.values()] for rule in rules}
@@ -44,16 +44,18 @@ def judge(
         for expectation in suite.expectations:
             rule, description = rule_of(expectation), expectation.description or ""
             outcomes.append(
-                Outcome(suite.name, rule, description, Status.NOT_CHECKED, reason=skipped[rule])
+                RuleResult(suite.name, rule, description, RuleStatus.NOT_CHECKED, reason=skipped[rule])
                 if rule in skipped
                 else _outcome(suite.name, validated[rule], evidence)
             )
     counted = {rule for found in evidence.values() for rule in found.counts}
     outcomes += [
-        Outcome("unjudged", rule, "", Status.ERRORED, reason="no suite has an expectation for this rule")
+        RuleResult(
+            "unjudged", rule, "", RuleStatus.ERRORED, reason="no suite has an expectation for this rule"
+        )
         for rule in sorted(counted - {*rules, *skipped})
     ]
-    return Verdict(
+    return ValidationResult(
         outcomes, {table: Profile(found.activity, found.load) for table, found in evidence.items()}
     )
 
@@ -62,10 +64,10 @@ def rule_of(expectation: Expectation) -> str:
     return str(expectation.configuration.kwargs["column"])
 
 
-def _outcome(suite: str, result: Result, evidence: Mapping[str, Evidence]) -> Outcome:
+def _outcome(suite: str, result: Result, evidence: Mapping[str, RuleMetrics]) -> RuleResult:
     rule = rule_of(result.expectation)
     counts = {table: found.count(rule) for table, found in evidence.items()}
-    return Outcome(
+    return RuleResult(
         suite,
         rule,
         result.expectation.description or "",

@@ -22,7 +22,7 @@ from great_expectations.expectations.expectation import Expectation
 from great_expectations.expectations.metadata_types import FailureSeverity
 
 from cdclog.quality.log_batch.digests import shortened
-from cdclog.quality.results import Status
+from cdclog.quality.results import RuleStatus
 
 MAX_ERROR_CHARACTERS = 400
 
@@ -32,7 +32,7 @@ _POSITION = "position_in_suite"
 @dataclass(frozen=True)
 class Result:
     expectation: Expectation
-    status: Status
+    status: RuleStatus
     observed: dict[str, Any]
     error: str
 
@@ -63,11 +63,11 @@ def validate(batch: Batch, suite: gx.ExpectationSuite, file: Path) -> list[Resul
 
 def _result(expectation: Expectation, result: ExpectationValidationResult) -> Result:
     if error := _error_of(result):
-        status = Status.ERRORED
+        status = RuleStatus.ERRORED
     elif result.success:
-        status = Status.PASSED
+        status = RuleStatus.PASSED
     else:
-        status = Status.FAILED if expectation.severity == FailureSeverity.CRITICAL else Status.WARNED
+        status = RuleStatus.FAILED if expectation.severity == FailureSeverity.CRITICAL else RuleStatus.WARNED
     return Result(expectation, status, result.result, error)
 
 

@@ -17,7 +17,7 @@ from cdclog.quality.gx.suite_files import QUERY, UserSuite
 from cdclog.quality.log_batch.digests import shortened
 from cdclog.quality.log_batch.format import OPERATION, SEQUENCE, TIME
 from cdclog.quality.metrics import Count, Sample
-from cdclog.quality.results import Outcome, Status, Verdict
+from cdclog.quality.results import RuleResult, RuleStatus, ValidationResult
 from cdclog.quality.violations import MAX_SAMPLE_ROWS
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
 
 
-def run_suite(user: UserSuite, rows: DataFrame, key: Sequence[str], results: Path) -> Verdict:
+def run_suite(user: UserSuite, rows: DataFrame, key: Sequence[str], results: Path) -> ValidationResult:
     """`key` names the base table's key columns, which are shown beside an offending value."""
     source = new_context().data_sources.add_spark("cdclog", persist=False)
     # GX would run queries in the default session, where the view that it makes of these rows is unknown.
@@ -40,22 +40,24 @@ def run_suite(user: UserSuite, rows: DataFrame, key: Sequence[str], results: Pat
         raise InputError(f"{user.file}: {error}") from None
     outcomes = []
     for name, result in zip(_names(user), found, strict=True):
-        is_broken = result.status in (Status.FAILED, Status.WARNED)
+        is_broken = result.status in (RuleStatus.FAILED, RuleStatus.WARNED)
         checked = result.observed.get("element_count", 0)
         offences = {user.table: _offence(batch, user, result, key)} if is_broken else {}
         description = _description(result.expectation)
         outcomes.append(
-            Outcome(user.suite.name, name, description, result.status, checked, offences, result.error)
+            RuleResult(user.suite.name, name, description, result.status, checked, offences, result.error)
         )
-    return Verdict(outcomes)
+    return ValidationResult(outcomes)
 
 
-def without_table(user: UserSuite, tables: Sequence[str]) -> Verdict:
+def without_table(user: UserSuite, tables: Sequence[str]) -> ValidationResult:
     """The table may be yet to come, so this does not block."""
     reason = f"{user.file} is for {user.table}, which is no table with a log{suggestion(user.table, tables)}"
-    return Verdict(
+    return ValidationResult(
         [
-            Outcome(user.suite.name, name, _description(expectation), Status.NOT_CHECKED, reason=reason)
+            RuleResult(
+                user.suite.name, name, _description(expectation), RuleStatus.NOT_CHECKED, reason=reason
+            )
             for name, expectation in zip(_names(user), user.suite.expectations, strict=True)
         ]
     )

@@ -13,7 +13,7 @@ from cdclog.quality.log_batch.digests import combined, digests, identities
 
 
 @dataclass(frozen=True)
-class Cells:
+class DigestedCells:
     """Cells that belong to steps. Both digests include the step, so cells of two steps never match."""
 
     step: Ints
@@ -41,12 +41,12 @@ class Elements:
             self._values = self._keys if contents is None else digests(contents)
         self._starts = np.cumsum(self._counts) - self._counts
 
-    def cells(self, rows: Ints, steps: Ints | None = None) -> Cells:
+    def cells(self, rows: Ints, steps: Ints | None = None) -> DigestedCells:
         """The cells of these rows, which are one for each step unless `steps` says whose they are."""
         owner, nth = spread(np.where(rows >= 0, self._counts[rows.clip(0)], 0))
         step, item = owner if steps is None else steps[owner], self._starts[rows[owner]] + nth
         key = combined(step, self._keys[item])
-        return Cells(step, key, combined(key, self._values[item]))
+        return DigestedCells(step, key, combined(key, self._values[item]))
 
 
 def among(words: Words, others: Words) -> Bools:

@@ -11,7 +11,7 @@ DELETED, DELETED_ELEMENTS = "cdc$deleted_", "cdc$deleted_elements_"
 GENERATION, WRITETIME, VERSION = "cdc$generation", "cdc$writetime", "cdc$version"
 
 
-class Op(IntEnum):
+class LogOperation(IntEnum):
     PRE_IMAGE = 0
     UPDATE = 1
     INSERT = 2
@@ -28,8 +28,8 @@ class Op(IntEnum):
         return self.name.lower().replace("_image", "-image").replace("_", " ")
 
 
-IMAGES = (Op.PRE_IMAGE, Op.POST_IMAGE)
-WRITES = (Op.UPDATE, Op.INSERT)
-STARTS = (Op.START_INCLUSIVE, Op.START_EXCLUSIVE)
-ENDS = (Op.END_INCLUSIVE, Op.END_EXCLUSIVE)
-DELETES = (Op.ROW_DELETE, Op.PARTITION_DELETE, *STARTS, *ENDS)
+IMAGES = (LogOperation.PRE_IMAGE, LogOperation.POST_IMAGE)
+WRITES = (LogOperation.UPDATE, LogOperation.INSERT)
+STARTS = (LogOperation.START_INCLUSIVE, LogOperation.START_EXCLUSIVE)
+ENDS = (LogOperation.END_INCLUSIVE, LogOperation.END_EXCLUSIVE)
+DELETES = (LogOperation.ROW_DELETE, LogOperation.PARTITION_DELETE, *STARTS, *ENDS)

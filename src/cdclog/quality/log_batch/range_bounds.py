@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from cdclog.cql.values.sort_keys import AFTER, AT, BEFORE, position
 from cdclog.quality.log_batch.arrays import Bools, Ints, integers, mask
 from cdclog.quality.log_batch.digests import as_python
-from cdclog.quality.log_batch.format import ENDS, STARTS, WRITES, Op
-from cdclog.quality.log_batch.rows import Rows
+from cdclog.quality.log_batch.format import ENDS, STARTS, WRITES, LogOperation
+from cdclog.quality.log_batch.rows import LogRows
 
 
 class Bounds:
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: LogRows) -> None:
         is_bound = rows.is_op(*STARTS, *ENDS) & rows.shows_keys
         is_beside = rows.is_op(*WRITES) & ~rows.is_static & rows.groups_with(is_bound)[rows.group]
         self.rows, beside = np.flatnonzero(is_bound), np.flatnonzero(is_beside)
@@ -24,7 +24,7 @@ class Bounds:
         self.rank = ranks[: len(self.rows)]  # in clustering order, comparable within a group
         self.encloses = mask(len(rows), beside[self._enclose(rows, beside, ranks[len(self.rows) :])])
 
-    def _enclose(self, rows: Rows, written: Ints, ranks: Ints) -> Bools:
+    def _enclose(self, rows: LogRows, written: Ints, ranks: Ints) -> Bools:
         """A row is in a range if the nearest bound before it is a start, or the nearest after it an end."""
         if not len(written):
             return np.zeros(0, bool)
@@ -40,14 +40,14 @@ class Bounds:
         )
 
 
-def _ranks(rows: Rows, chosen: Ints) -> Ints:
+def _ranks(rows: LogRows, chosen: Ints) -> Ints:
     if not len(chosen):
         return chosen
     key = rows.subject.clustering_key
     columns = [as_python(rows.batch[column.name].take(chosen), column.type) for column in key]
     sides = {
-        **dict.fromkeys((Op.START_INCLUSIVE.value, Op.END_EXCLUSIVE.value), BEFORE),
-        **dict.fromkeys((Op.START_EXCLUSIVE.value, Op.END_INCLUSIVE.value), AFTER),
+        **dict.fromkeys((LogOperation.START_INCLUSIVE.value, LogOperation.END_EXCLUSIVE.value), BEFORE),
+        **dict.fromkeys((LogOperation.START_EXCLUSIVE.value, LogOperation.END_INCLUSIVE.value), AFTER),
     }
     entries = zip(rows.op[chosen].tolist(), rows.clustering_depth[chosen].tolist(), *columns, strict=True)
     places = [position(values[:depth], key, sides.get(op, AT)) for op, depth, *values in entries]

@@ -7,19 +7,19 @@ import numpy as np
 from cdclog.cql.schema.model import Column, Role
 from cdclog.cql.types import is_multi_cell
 from cdclog.quality.log_batch.arrays import Bools, Ints, changes, mask
-from cdclog.quality.log_batch.format import IMAGES, WRITES, Op
+from cdclog.quality.log_batch.format import IMAGES, WRITES, LogOperation
 from cdclog.quality.log_batch.range_bounds import Bounds
-from cdclog.quality.log_batch.rows import Rows
+from cdclog.quality.log_batch.rows import LogRows
 
 NO_ROW = -1
 
 
-class Steps:
+class LoggedRowChanges:
     """Arrays have an entry for each step. A base row's steps are adjacent, and in log order."""
 
-    def __init__(self, rows: Rows, bounds: Bounds) -> None:
+    def __init__(self, rows: LogRows, bounds: Bounds) -> None:
         self.rows, subject = rows, rows.subject
-        delete = Op.ROW_DELETE if subject.clustering_key else Op.PARTITION_DELETE
+        delete = LogOperation.ROW_DELETE if subject.clustering_key else LogOperation.PARTITION_DELETE
         members = np.flatnonzero(rows.is_op(*IMAGES, *WRITES, delete) & rows.shows_keys)
         self.members = members[np.argsort(rows.address[members], kind="stable")]  # the rows in any step
         starts = changes(rows.address[self.members], rows.group[self.members])
@@ -41,7 +41,7 @@ class Steps:
         self.is_covered: Bools = (
             self.is_deleted
             | self.having(bounds.encloses)
-            | rows.groups_with(rows.is_op(Op.PARTITION_DELETE))[self.group]
+            | rows.groups_with(rows.is_op(LogOperation.PARTITION_DELETE))[self.group]
         )
         self._touched: dict[int, Bools] = {}
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdclog.cql.values.timeuuids import UNIX_EPOCH_TICKS
-from cdclog.quality.context import Subject
+from cdclog.quality.context import ValidationContext
 from cdclog.quality.log_batch.arrays import (
     Bools,
     Ints,
@@ -30,7 +30,7 @@ from cdclog.quality.log_batch.format import (
     TIME,
     TTL,
     VERSION,
-    Op,
+    LogOperation,
 )
 
 # A group's place in the log: its stream's two halves, then its time's. Each compares as a signed number.
@@ -60,7 +60,7 @@ class Times:
         self.tail: Ints = raw.view(">i8")[:, 1] ^ 0x0080808080808080
 
 
-class Groups:
+class CdcBatches:
     """An entry for each run of rows with one stream and one time."""
 
     def __init__(self, batch: pa.RecordBatch, first: Ints) -> None:
@@ -82,14 +82,16 @@ class Groups:
         return "0x" + self.stream[group : group + 1].tobytes().hex()
 
 
-class Rows:
+class LogRows:
     """Each array has an entry for each row. Any value may be wrong, so none is trusted as an index."""
 
-    def __init__(self, subject: Subject, batch: pa.RecordBatch) -> None:
+    def __init__(self, subject: ValidationContext, batch: pa.RecordBatch) -> None:
         self.subject, self.batch = subject, batch
         self.op = integers(batch[OPERATION])
         if subject.from_log:  # A cluster shows the deletes of per-row expiry as negative.
-            self.op = np.where(np.isin(-self.op, (Op.ROW_DELETE, Op.PARTITION_DELETE)), -self.op, self.op)
+            self.op = np.where(
+                np.isin(-self.op, (LogOperation.ROW_DELETE, LogOperation.PARTITION_DELETE)), -self.op, self.op
+            )
         self.sequence = integers(batch[SEQUENCE], null=-1)
         self.ttl, self.has_ttl = integers(batch[TTL]), is_set(batch[TTL])
         self.stated_version = integers(batch[VERSION], null=-1)
@@ -98,14 +100,14 @@ class Rows:
 
         self.is_first = starts_of(batch, STREAM_ID, TIME)
         self.group = np.cumsum(self.is_first) - 1
-        self.groups = Groups(batch, np.flatnonzero(self.is_first))
+        self.groups = CdcBatches(batch, np.flatnonzero(self.is_first))
         self._has: dict[str, Bools] = {}
-        self._is_op: dict[tuple[Op, ...], Bools] = {}
+        self._is_op: dict[tuple[LogOperation, ...], Bools] = {}
 
     def __len__(self) -> int:
         return len(self.batch)
 
-    def is_op(self, *ops: Op) -> Bools:
+    def is_op(self, *ops: LogOperation) -> Bools:
         if ops not in self._is_op:
             self._is_op[ops] = np.logical_or.reduce([self.op == op.value for op in ops])
         return self._is_op[ops]

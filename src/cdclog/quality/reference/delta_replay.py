@@ -21,11 +21,11 @@ from cdclog.cql.types import SetType, UserType, Value, element_key_type, is_mult
 from cdclog.cql.values.json_values import to_text
 from cdclog.cql.values.sort_keys import AFTER, AT, BEFORE, position, sort_key
 from cdclog.quality.log_batch.digests import as_python, shortened
-from cdclog.quality.log_batch.format import DELETED, DELETED_ELEMENTS, ENDS, STARTS, WRITES, Op
-from cdclog.quality.log_batch.row_changes import Steps
-from cdclog.quality.log_batch.rows import Rows
+from cdclog.quality.log_batch.format import DELETED, DELETED_ELEMENTS, ENDS, STARTS, WRITES, LogOperation
+from cdclog.quality.log_batch.row_changes import LoggedRowChanges
+from cdclog.quality.log_batch.rows import LogRows
 from cdclog.quality.rules.images import POST_RULE, PRE_RULE
-from cdclog.quality.violations import Sheet
+from cdclog.quality.violations import ViolationCollector
 from cdclog.times import FOREVER, SECOND
 from cdclog.times import to_text as time_text
 
@@ -107,14 +107,14 @@ class _Offence(NamedTuple):
     cells: _Cells | None = None  # those that are wrong, as the image shows them
 
 
-class Chronicle:
+class DeltaReplayer:
     """Takes the chunks of a log in order, and remembers the base rows of the stream that it is in."""
 
     def __init__(self) -> None:
         self._stream = b""
         self._partitions: defaultdict[int, _Partition] = defaultdict(_Partition)
 
-    def check(self, steps: Steps, sheet: Sheet) -> None:
+    def check(self, steps: LoggedRowChanges, sheet: ViolationCollector) -> None:
         rows, chunk = steps.rows, _Chunk(steps)
         groups = rows.groups
         for group, (first, end) in enumerate(pairwise([*groups.first.tolist(), len(rows)])):
@@ -135,7 +135,7 @@ class Chronicle:
         judged[np.where(steps.pre >= 0, steps.pre, steps.row)] = rows.subject.has_pre_images[steps.version]
         for rule, by_row in notes.items():
             is_broken = np.isin(np.arange(len(rows)), list(by_row))
-            among = rows.is_op(Op.POST_IMAGE) if rule == POST_RULE else judged
+            among = rows.is_op(LogOperation.POST_IMAGE) if rule == POST_RULE else judged
             sheet.mark(rule, is_broken, by_row.__getitem__, among=among | is_broken)
         for partition in self._partitions.values():
             for base in partition.rows.values():
@@ -143,7 +143,7 @@ class Chronicle:
 
 
 class _Chunk:
-    def __init__(self, steps: Steps) -> None:
+    def __init__(self, steps: LoggedRowChanges) -> None:
         rows = self._rows = steps.rows
         self.offences: list[_Offence] = []
         self._steps, self._op = steps, rows.op.tolist()
@@ -179,8 +179,8 @@ class _Chunk:
         low = None
         for row in group:
             op = self._op[row]
-            side = BEFORE if op in (Op.START_INCLUSIVE, Op.END_EXCLUSIVE) else AFTER
-            if op == Op.PARTITION_DELETE:
+            side = BEFORE if op in (LogOperation.START_INCLUSIVE, LogOperation.END_EXCLUSIVE) else AFTER
+            if op == LogOperation.PARTITION_DELETE:
                 partition.delete(b"", AFTER, micros)
                 partition.was_deleted = True
             elif op in STARTS:
@@ -195,7 +195,7 @@ class _Chunk:
         expiry = micros + int(self._rows.ttl[row]) * SECOND
         life = (max(expiry - _EXPIRY_SLACK, micros + 1), expiry + _EXPIRY_SLACK) if expiry > micros else ()
         base.is_absent = False
-        if self._op[row] == Op.INSERT:
+        if self._op[row] == LogOperation.INSERT:
             base.marked_before = None if is_tied else _Cell(None, *life).alive_before
         for values in self._columns:
             column, is_hidden = values.column, not self._steps.has_full_deltas[step]
@@ -254,8 +254,8 @@ class _Chunk:
 class _ColumnValues:
     """One base column's part of the log, as cells."""
 
-    def __init__(self, steps: Steps, column: Column) -> None:
-        rows: Rows = steps.rows
+    def __init__(self, steps: LoggedRowChanges, column: Column) -> None:
+        rows: LogRows = steps.rows
         self.column, self._type, is_multi = column, logged_type(column.type), is_multi_cell(column.type)
         self.concerns, self.is_touched = steps.concern(column).tolist(), steps.touch(column).tolist()
         self.is_filled = np.logical_or.reduce(rows.marks(column.name, is_multi)).tolist()

@@ -13,7 +13,7 @@ ADDRESS = "address"
 
 
 @dataclass
-class Memory:
+class ImageCache:
     groups: int = 0  # how many have gone by
     last_micros: int | None = None
     # The number of the last group with such a delete, by partition.

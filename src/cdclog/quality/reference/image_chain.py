@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from cdclog.cql.schema.model import Column
 from cdclog.cql.types import is_multi_cell
 from cdclog.quality.log_batch.arrays import Bools, Ints, changes, latest
-from cdclog.quality.log_batch.format import DELETED, ENDS, STARTS, WRITES, Op
-from cdclog.quality.log_batch.row_changes import NO_ROW, Steps
-from cdclog.quality.reference.image_cache import ADDRESS, Memory
+from cdclog.quality.log_batch.format import DELETED, ENDS, STARTS, WRITES, LogOperation
+from cdclog.quality.log_batch.row_changes import NO_ROW, LoggedRowChanges
+from cdclog.quality.reference.image_cache import ADDRESS, ImageCache
 from cdclog.times import BEGINNING, FOREVER, SECOND
 
 # A value is held as its index in an array, or as one of these.
@@ -35,8 +35,8 @@ class Trace:
     is_loose: Bools
 
 
-class Replay:
-    def __init__(self, steps: Steps, memory: Memory) -> None:
+class ImageChain:
+    def __init__(self, steps: LoggedRowChanges, memory: ImageCache) -> None:
         self.steps, self._memory = steps, memory
         rows, subject = steps.rows, steps.rows.subject
         self.is_blind: Bools = subject.has_blind_spots[steps.version]
@@ -57,7 +57,9 @@ class Replay:
         self._kept = {ADDRESS: steps.address[self._closes], "group": number[self._closes]}
 
         previous = np.where(steps.opens, self._opening("group", 0), np.roll(number, 1))
-        self._is_cleared = self._last_delete(memory.partition_deletes, Op.PARTITION_DELETE) >= previous
+        self._is_cleared = (
+            self._last_delete(memory.partition_deletes, LogOperation.PARTITION_DELETE) >= previous
+        )
         self._is_cut = (
             self._last_delete(memory.range_deletes, *STARTS, *ENDS) >= previous
         ) & ~steps.is_static
@@ -69,7 +71,7 @@ class Replay:
     def existence(self) -> tuple[Bools, Bools]:
         """Before each step: whether its base row surely has a live marker, and whether it is surely gone."""
         steps = self.steps
-        insert = steps.row_where(steps.rows.is_op(Op.INSERT))
+        insert = steps.row_where(steps.rows.is_op(LogOperation.INSERT))
         is_sure = (insert >= 0) & ~self.may_lose & ~steps.is_deleted
         marked_until = self._carried(
             "marked until",
@@ -126,7 +128,7 @@ class Replay:
         rows, memory = self.steps.rows, self._memory
         memory.keep(pa.record_batch(self._kept))
         for known, ops in (
-            (memory.partition_deletes, (Op.PARTITION_DELETE,)),
+            (memory.partition_deletes, (LogOperation.PARTITION_DELETE,)),
             (memory.range_deletes, (*STARTS, *ENDS)),
         ):
             groups = np.flatnonzero(rows.groups_with(rows.is_op(*ops)))
@@ -181,7 +183,7 @@ class Replay:
         shares[order] |= ~changes(self._partition[order], micros[order])
         return shares
 
-    def _last_delete(self, remembered: dict[int, int], *ops: Op) -> Ints:
+    def _last_delete(self, remembered: dict[int, int], *ops: LogOperation) -> Ints:
         """For each step, the number of the last earlier group with such a delete in its partition, or -1."""
         rows, order = self.steps.rows, self._by_partition
         opens = changes(self._partition[order])

@@ -16,24 +16,24 @@ from numpy.typing import NDArray
 
 from cdclog.cql.types import is_multi_cell
 from cdclog.cql.values import timeuuids
-from cdclog.quality.context import Subject
+from cdclog.quality.context import ValidationContext
 from cdclog.quality.log_batch.arrays import Bools, Words, changes, integers, is_set, items_of
 from cdclog.quality.log_batch.digests import combined
 from cdclog.quality.log_batch.elements import among
-from cdclog.quality.log_batch.format import Op
+from cdclog.quality.log_batch.format import LogOperation
 from cdclog.quality.log_batch.rows import Times
 from cdclog.quality.metrics import MAX_SAMPLES, Count, Sample
 from cdclog.times import to_text
 
-Receipts = NDArray[np.void]
-RECEIPT = np.dtype(
+ReconciliationKeys = NDArray[np.void]
+RECONCILIATION_KEY = np.dtype(
     [("kind", "u1"), ("tail", "i8"), ("micros", "i8"), ("statement", "i8"), ("line", "u4"), ("token", "u4")]
 )
 
 _SNAPSHOT = 3  # as a write's origin
 
 
-class Kind(IntEnum):
+class KeyKind(IntEnum):
     GROUP = 0  # in the staged log
     RETRACTION = 1  # of a published group
     # One for each delivery of a write that starts in the generation:
@@ -46,7 +46,7 @@ class Kind(IntEnum):
 
 
 @dataclass(frozen=True)
-class Account:
+class ReportedCounts:
     """What the emitter says that it did."""
 
     logged: int
@@ -77,13 +77,13 @@ class Balance:
         return Balance(*(sorted(s)[:MAX_SAMPLES] if isinstance(s, list) else s for s in sums))  # type: ignore[arg-type]
 
 
-def log_receipts(times: Times, kind: Kind) -> Receipts:
-    receipts = np.zeros(len(times.tail), RECEIPT)
+def log_receipts(times: Times, kind: KeyKind) -> ReconciliationKeys:
+    receipts = np.zeros(len(times.tail), RECONCILIATION_KEY)
     receipts["kind"], receipts["tail"], receipts["micros"] = kind, times.tail, times.micros
     return receipts
 
 
-def write_receipts(subject: Subject, writes: pa.RecordBatch) -> Receipts:
+def mutation_keys(subject: ValidationContext, writes: pa.RecordBatch) -> ReconciliationKeys:
     """The batch must hold whole statements."""
     statement, tail, micros = (integers(writes[name]) for name in ("statement", "tiebreak", "time"))
     order = np.lexsort((micros, tail, statement))
@@ -93,7 +93,7 @@ def write_receipts(subject: Subject, writes: pa.RecordBatch) -> Receipts:
     reads_state = np.logical_or.reduceat(is_set(writes["deferred"])[order], np.flatnonzero(opens))
     acts = np.logical_or.reduceat(_acts(subject, writes)[order], moments)
 
-    receipts, row = np.zeros(len(moments), RECEIPT), order[moments]
+    receipts, row = np.zeros(len(moments), RECONCILIATION_KEY), order[moments]
     receipts["tail"], receipts["micros"] = tail[moments], micros[moments]
     receipts["statement"], receipts["line"] = statement[moments], integers(writes["line"])[row]
     receipts["token"] = integers(writes["token"])[row]
@@ -107,18 +107,18 @@ def write_receipts(subject: Subject, writes: pa.RecordBatch) -> Receipts:
     )
     is_state = np.asarray(writes["settled"]) | (integers(writes["origin"]) == _SNAPSHOT)
     kinds = {
-        Kind.FURTHER_TIME: ~(is_newest & starts_here),
-        Kind.UNLOGGED: ~subject.is_logged[version] | is_state[row],
-        Kind.UNCERTAIN: reads_state[delivery[moments]] | ~acts | ~is_here,
-        Kind.DUE_UNLESS_PUBLISHED: may_be_known,
+        KeyKind.FURTHER_TIME: ~(is_newest & starts_here),
+        KeyKind.UNLOGGED: ~subject.is_logged[version] | is_state[row],
+        KeyKind.UNCERTAIN: reads_state[delivery[moments]] | ~acts | ~is_here,
+        KeyKind.DUE_UNLESS_PUBLISHED: may_be_known,
     }
-    receipts["kind"] = np.select(list(kinds.values()), list(kinds), Kind.DUE)
+    receipts["kind"] = np.select(list(kinds.values()), list(kinds), KeyKind.DUE)
     return np.asarray(receipts[is_here | (is_newest & starts_here)])
 
 
-def _acts(subject: Subject, writes: pa.RecordBatch) -> Bools:
+def _acts(subject: ValidationContext, writes: pa.RecordBatch) -> Bools:
     """An update may be empty, as `s = s + {}` is. Every other write, and a real log's, is logged."""
-    acts = (integers(writes["op"]) != Op.UPDATE) | is_set(writes["stream_id"])
+    acts = (integers(writes["op"]) != LogOperation.UPDATE) | is_set(writes["stream_id"])
     for column in subject.table.all_columns:
         if not column.is_key:
             value = writes[f"value_{column.id}"]
@@ -134,11 +134,11 @@ def _acts(subject: Subject, writes: pa.RecordBatch) -> Bools:
     return np.asarray(acts)
 
 
-def _ids(receipts: Receipts) -> Words:
+def _ids(receipts: ReconciliationKeys) -> Words:
     return combined(receipts["tail"], receipts["micros"])
 
 
-def into_buckets(receipts: Receipts, buckets: int) -> Iterator[tuple[int, Receipts]]:
+def into_buckets(receipts: ReconciliationKeys, buckets: int) -> Iterator[tuple[int, ReconciliationKeys]]:
     """Receipts that must meet get the same bucket, whichever task they come from."""
     bucket = (_ids(receipts) % np.uint64(buckets)).astype(np.min_scalar_type(buckets))
     order = np.argsort(bucket, kind="stable")
@@ -146,27 +146,29 @@ def into_buckets(receipts: Receipts, buckets: int) -> Iterator[tuple[int, Receip
     yield from zip(bucket[order[starts]].tolist(), np.split(receipts.take(order), starts[1:]), strict=False)
 
 
-def reconcile(receipts: Receipts) -> Balance:
+def reconcile(receipts: ReconciliationKeys) -> Balance:
     """Takes every receipt of one table, or of one of its buckets."""
     ids = _ids(receipts)
     order = np.argsort(ids)  # which makes each search below a merge
     receipts, ids = receipts.take(order), ids[order]
 
-    def of(*kinds: Kind) -> Bools:
+    def of(*kinds: KeyKind) -> Bools:
         return np.isin(receipts["kind"], kinds)
 
-    def shared_with(*kinds: Kind) -> Bools:
+    def shared_with(*kinds: KeyKind) -> Bools:
         return among(ids, ids[of(*kinds)])
 
     def distinct(chosen: Bools) -> int:
         found: Words = ids[chosen]
         return int(changes(found).sum())
 
-    is_delivery = of(Kind.DUE, Kind.DUE_UNLESS_PUBLISHED, Kind.UNCERTAIN, Kind.UNLOGGED)
+    is_delivery = of(KeyKind.DUE, KeyKind.DUE_UNLESS_PUBLISHED, KeyKind.UNCERTAIN, KeyKind.UNLOGGED)
     # If the same write also came while CDC was off, that delivery may be the one that counted.
-    is_due = of(Kind.DUE, Kind.DUE_UNLESS_PUBLISHED) & ~shared_with(Kind.UNLOGGED)
-    is_missing, is_excusable = is_due & ~shared_with(Kind.GROUP), shared_with(Kind.DUE_UNLESS_PUBLISHED)
-    is_unexplained = of(Kind.GROUP) & ~shared_with(*(kind for kind in Kind if kind is not Kind.GROUP))
+    is_due = of(KeyKind.DUE, KeyKind.DUE_UNLESS_PUBLISHED) & ~shared_with(KeyKind.UNLOGGED)
+    is_missing, is_excusable = is_due & ~shared_with(KeyKind.GROUP), shared_with(KeyKind.DUE_UNLESS_PUBLISHED)
+    is_unexplained = of(KeyKind.GROUP) & ~shared_with(
+        *(kind for kind in KeyKind if kind is not KeyKind.GROUP)
+    )
     missing = receipts[is_missing]
     # In a real log, nothing but chance keeps two partitions from sharing a cdc$time.
     delivered = ids[is_delivery] + receipts["token"][is_delivery]
@@ -175,12 +177,12 @@ def reconcile(receipts: Receipts) -> Balance:
         deliveries=int(is_delivery.sum()),
         repeats=int((~changes(np.sort(delivered))).sum()),
         due=distinct(is_due),
-        found=distinct(is_due & ~is_missing & ~shared_with(Kind.RETRACTION)),
+        found=distinct(is_due & ~is_missing & ~shared_with(KeyKind.RETRACTION)),
         missing=distinct(is_missing & ~is_excusable),
         missing_unless_published=distinct(is_missing & is_excusable),
-        groups=int(of(Kind.GROUP).sum()),
+        groups=int(of(KeyKind.GROUP).sum()),
         unexplained=int(is_unexplained.sum()),
-        retractions=int(of(Kind.RETRACTION).sum()),
+        retractions=int(of(KeyKind.RETRACTION).sum()),
         missing_writes=[
             (bool(is_excusable[is_missing][n]), int(missing["statement"][n]), int(missing["line"][n]))
             for n in first_missing
@@ -189,7 +191,9 @@ def reconcile(receipts: Receipts) -> Balance:
     )
 
 
-def check(balance: Balance, rows: int, account: Account, source_of: Callable[[int], str]) -> dict[str, Count]:
+def check(
+    balance: Balance, rows: int, account: ReportedCounts, source_of: Callable[[int], str]
+) -> dict[str, Count]:
     """`source_of` names the file that a statement came from."""
     redelivered = max(0, account.duplicates - balance.repeats)
     lost = balance.missing + max(0, balance.missing_unless_published - redelivered)

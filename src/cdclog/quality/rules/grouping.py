@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from cdclog.quality.log_batch.arrays import changes, integers
-from cdclog.quality.log_batch.format import END_OF_BATCH, IMAGES, Op
+from cdclog.quality.log_batch.format import END_OF_BATCH, IMAGES, LogOperation
 from cdclog.quality.log_batch.range_bounds import Bounds
-from cdclog.quality.log_batch.rows import Rows
-from cdclog.quality.violations import Sheet
+from cdclog.quality.log_batch.rows import LogRows
+from cdclog.quality.violations import ViolationCollector
 
 
-def check(rows: Rows, sheet: Sheet, bounds: Bounds) -> None:
+def check(rows: LogRows, sheet: ViolationCollector, bounds: Bounds) -> None:
     first = rows.groups.first[rows.group]
     place = np.arange(len(rows)) - first
     sheet.mark(
@@ -25,7 +25,7 @@ def check(rows: Rows, sheet: Sheet, bounds: Bounds) -> None:
         lambda row: f"cdc$end_of_batch should be {'true' if is_last[row] else 'null'}.",
     )
 
-    section = 1 - rows.is_op(Op.PRE_IMAGE) + rows.is_op(Op.POST_IMAGE)
+    section = 1 - rows.is_op(LogOperation.PRE_IMAGE) + rows.is_op(LogOperation.POST_IMAGE)
     is_early = ~rows.is_first & (section < np.roll(section, 1))
     sheet.mark("images_surround_deltas", is_early, "This row belongs before the one above it.")
     has_delta = rows.groups_with(~rows.is_op(*IMAGES))
@@ -37,12 +37,12 @@ def check(rows: Rows, sheet: Sheet, bounds: Bounds) -> None:
     _check_bounds(rows, sheet, bounds)
 
 
-def _check_bounds(rows: Rows, sheet: Sheet, bounds: Bounds) -> None:
+def _check_bounds(rows: LogRows, sheet: ViolationCollector, bounds: Bounds) -> None:
     at, is_start = bounds.rows, bounds.is_start
     opens = changes(rows.group[at])
     closes = np.roll(opens, -1)
     is_open_side = rows.clustering_depth[at] == 0
-    is_inclusive = rows.is_op(Op.START_INCLUSIVE, Op.END_INCLUSIVE)[at]
+    is_inclusive = rows.is_op(LogOperation.START_INCLUSIVE, LogOperation.END_INCLUSIVE)[at]
     # A range must hold something, but the next one may start just where it ends.
     gap = bounds.rank - np.roll(bounds.rank, 1)
     faults = {

@@ -12,8 +12,8 @@ from cdclog.quality.log_batch.arrays import Bools, Ints
 from cdclog.quality.log_batch.digests import digests, shown
 from cdclog.quality.log_batch.elements import Elements, among
 from cdclog.quality.log_batch.format import DELETED, DELETED_ELEMENTS, WRITES
-from cdclog.quality.reference.image_chain import NULL, UNKNOWN, Replay, Trace
-from cdclog.quality.violations import Sheet
+from cdclog.quality.reference.image_chain import NULL, UNKNOWN, ImageChain, Trace
+from cdclog.quality.violations import ViolationCollector
 
 PRE_RULE, POST_RULE = "pre_image_continues_history", "post_image_is_pre_image_plus_delta"
 
@@ -26,7 +26,7 @@ class _Before:
     is_loose: Bools
 
 
-def check(replay: Replay, sheet: Sheet) -> None:
+def check(replay: ImageChain, sheet: ViolationCollector) -> None:
     steps = replay.steps
     is_marked, is_absent = replay.existence()
     is_judged = steps.rows.subject.has_pre_images[steps.version] & ~replay.is_blind
@@ -39,7 +39,7 @@ def check(replay: Replay, sheet: Sheet) -> None:
         _check_column(replay, sheet, column)
 
 
-def _check_column(replay: Replay, sheet: Sheet, column: Column) -> None:
+def _check_column(replay: ImageChain, sheet: ViolationCollector, column: Column) -> None:
     steps, trace = replay.steps, replay.trace(column)
     is_stated = trace.stated != UNKNOWN
     before = _Before(np.where(is_stated, trace.stated, trace.expected), trace.is_loose & ~is_stated)
@@ -69,7 +69,7 @@ def _check_column(replay: Replay, sheet: Sheet, column: Column) -> None:
     sheet.mark(POST_RULE, post_is_wrong, post_note, among=is_judged, at=steps.post)
 
 
-def _compare_values(replay: Replay, column: Column, trace: Trace, before: _Before) -> tuple[Bools, Bools]:
+def _compare_values(replay: ImageChain, column: Column, trace: Trace, before: _Before) -> tuple[Bools, Bools]:
     steps, rows = replay.steps, replay.steps.rows
     # The two extra entries serve the indexes UNKNOWN and NULL.
     digest = np.append(digests(trace.values), np.zeros(2, np.uint64))
@@ -85,7 +85,9 @@ def _compare_values(replay: Replay, column: Column, trace: Trace, before: _Befor
     return ~continues(trace.stated, trace.expected, trace.is_loose), ~post_is_right
 
 
-def _compare_elements(replay: Replay, column: Column, trace: Trace, before: _Before) -> tuple[Bools, Bools]:
+def _compare_elements(
+    replay: ImageChain, column: Column, trace: Trace, before: _Before
+) -> tuple[Bools, Bools]:
     steps, rows, size = replay.steps, replay.steps.rows, len(replay.steps)
     elements = Elements(trace.values, column.type)
     stated, expected = elements.cells(trace.stated), elements.cells(trace.expected)

@@ -9,13 +9,13 @@ import numpy as np
 
 from cdclog.quality.log_batch.arrays import Bools, changes, integers
 from cdclog.quality.log_batch.format import WRITETIME
-from cdclog.quality.log_batch.rows import GroupKey, Rows
+from cdclog.quality.log_batch.rows import GroupKey, LogRows
 from cdclog.quality.metrics import MAX_SAMPLES, Count, Sample
-from cdclog.quality.violations import Sheet
+from cdclog.quality.violations import ViolationCollector
 from cdclog.times import to_text
 
 
-def check(rows: Rows, sheet: Sheet, previous: GroupKey | None) -> None:
+def check(rows: LogRows, sheet: ViolationCollector, previous: GroupKey | None) -> None:
     """`previous` is the last group of the chunk before."""
     groups, times = rows.groups, rows.groups.times
     follows = _follows_predecessor(rows, previous)
@@ -42,7 +42,7 @@ def check_parts(extents: Iterable[tuple[GroupKey, GroupKey]]) -> dict[str, Count
     return {"stored_in_order": Count(0, len(shared), samples[:MAX_SAMPLES])}
 
 
-def _follows_predecessor(rows: Rows, previous: GroupKey | None) -> Bools:
+def _follows_predecessor(rows: LogRows, previous: GroupKey | None) -> Bools:
     follows = np.zeros(len(rows.groups), bool)
     for key in reversed(rows.groups.keys):
         follows[1:] = (key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & follows[1:])
@@ -50,7 +50,7 @@ def _follows_predecessor(rows: Rows, previous: GroupKey | None) -> Bools:
     return follows
 
 
-def _repeats(rows: Rows, follows: Bools) -> Bools:
+def _repeats(rows: LogRows, follows: Bools) -> Bools:
     """Keys that rise strictly are distinct, so only a chunk that breaks another rule needs sorting.
 
     Twins too far apart to share a chunk are missed here, but cannot both be stored in order.

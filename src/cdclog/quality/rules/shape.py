@@ -7,20 +7,27 @@ import numpy as np
 from cdclog.cql.schema.model import Column, Role
 from cdclog.cql.types import is_multi_cell
 from cdclog.quality.log_batch.arrays import integers
-from cdclog.quality.log_batch.format import DELETED, DELETES, ENDS, IMAGES, STARTS, WRITES, Op
-from cdclog.quality.log_batch.row_changes import Steps
-from cdclog.quality.log_batch.rows import Rows
-from cdclog.quality.violations import Sheet
+from cdclog.quality.log_batch.format import DELETED, DELETES, ENDS, IMAGES, STARTS, WRITES, LogOperation
+from cdclog.quality.log_batch.row_changes import LoggedRowChanges
+from cdclog.quality.log_batch.rows import LogRows
+from cdclog.quality.violations import ViolationCollector
 
 
-def check(rows: Rows, sheet: Sheet) -> None:
+def check(rows: LogRows, sheet: ViolationCollector) -> None:
     subject = rows.subject
-    sheet.mark("known_operation", (rows.op < min(Op)) | (rows.op > max(Op)), "There is no such operation.")
+    sheet.mark(
+        "known_operation",
+        (rows.op < min(LogOperation)) | (rows.op > max(LogOperation)),
+        "There is no such operation.",
+    )
     is_logged = (rows.stated_version == rows.version) & subject.is_logged[rows.version]
     sheet.mark("written_with_cdc_on", ~is_logged, "The row names no version of the table that has a log.")
 
     rule = "images_follow_options"
-    for op, is_on in ((Op.PRE_IMAGE, subject.has_pre_images), (Op.POST_IMAGE, subject.has_post_images)):
+    for op, is_on in (
+        (LogOperation.PRE_IMAGE, subject.has_pre_images),
+        (LogOperation.POST_IMAGE, subject.has_post_images),
+    ):
         sheet.mark(rule, rows.is_op(op) & ~is_on[rows.version], f"The table has {op.label}s turned off.")
 
     _check_keys(rows, sheet)
@@ -31,30 +38,30 @@ def check(rows: Rows, sheet: Sheet) -> None:
     shown = {column.id for column in subject.table.log_columns}
     shows_all = subject.has_full_deltas & subject.versions_where(lambda v: {c.id for c in v.columns} <= shown)
     # An export leaves such an update where it loses a value, or where a column was dropped.
-    is_idle = is_empty & rows.is_op(Op.UPDATE) & shows_all[rows.version] & (not subject.from_log)
+    is_idle = is_empty & rows.is_op(LogOperation.UPDATE) & shows_all[rows.version] & (not subject.from_log)
     sheet.mark("cells_fit_operation", is_idle, "This update changes nothing.")
 
 
-def _check_keys(rows: Rows, sheet: Sheet) -> None:
+def _check_keys(rows: LogRows, sheet: ViolationCollector) -> None:
     key, depth = rows.subject.clustering_key, rows.clustering_depth
     filled = np.sum([rows.has(column.name) for column in key], axis=0)
     has_statics = rows.subject.versions_where(lambda v: any(c.role is Role.STATIC for c in v.columns))
-    is_static_row = rows.is_static & rows.is_op(Op.UPDATE, *IMAGES) & has_statics[rows.version]
-    needs_row = rows.is_op(*WRITES, *IMAGES, Op.ROW_DELETE) & ~is_static_row
+    is_static_row = rows.is_static & rows.is_op(LogOperation.UPDATE, *IMAGES) & has_statics[rows.version]
+    needs_row = rows.is_op(*WRITES, *IMAGES, LogOperation.ROW_DELETE) & ~is_static_row
     faults = {
         "Part of the partition key is null.": ~rows.has_partition_key,
         "A clustering column is filled after a null one.": filled != depth,
         "This operation needs the whole clustering key.": needs_row & (depth < len(key)),
-        "A partition delete has no clustering key.": rows.is_op(Op.PARTITION_DELETE) & (depth > 0),
+        "A partition delete has no clustering key.": rows.is_op(LogOperation.PARTITION_DELETE) & (depth > 0),
         "Without clustering columns, every delete is a partition delete.": (
-            rows.is_op(Op.ROW_DELETE, *STARTS, *ENDS) & (not key)
+            rows.is_op(LogOperation.ROW_DELETE, *STARTS, *ENDS) & (not key)
         ),
     }
     for note, broken in faults.items():
         sheet.mark("keys_fit_operation", broken, note, among=rows.shows_keys)
 
 
-def _check_cells(rows: Rows, sheet: Sheet, column: Column) -> None:
+def _check_cells(rows: LogRows, sheet: ViolationCollector, column: Column) -> None:
     subject, name, is_multi = rows.subject, column.name, is_multi_cell(column.type)
     has_value, deletes, removes = rows.marks(name, is_multi)
     is_filled, is_write = has_value | deletes | removes, rows.is_op(*WRITES)
@@ -68,7 +75,7 @@ def _check_cells(rows: Rows, sheet: Sheet, column: Column) -> None:
         f"{DELETED}{name} must be true or null.": integers(rows.batch[DELETED + name], null=1) == 0,
         # Overwriting a collection deletes it and fills it at once.
         f"{name} is both given and deleted.": has_value & deletes & ~(is_write & is_multi),
-        f"A post-image cannot mark {name} as deleted.": deletes & rows.is_op(Op.POST_IMAGE),
+        f"A post-image cannot mark {name} as deleted.": deletes & rows.is_op(LogOperation.POST_IMAGE),
         f"An image cannot have deleted elements of {name}.": removes & rows.is_op(*IMAGES),
     }
     for note, broken in faults.items():
@@ -83,7 +90,7 @@ def _check_cells(rows: Rows, sheet: Sheet, column: Column) -> None:
     )
 
 
-def check_images(steps: Steps, sheet: Sheet) -> None:
+def check_images(steps: LoggedRowChanges, sheet: ViolationCollector) -> None:
     """Whether a pre-image is due depends on the row's history, so the images suite decides that."""
     rows, rule = steps.rows, "images_follow_options"
     has_post = steps.post >= 0

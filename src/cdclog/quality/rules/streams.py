@@ -6,13 +6,13 @@ import numpy as np
 
 from cdclog.quality.log_batch.arrays import integers
 from cdclog.quality.log_batch.format import GENERATION
-from cdclog.quality.log_batch.rows import Rows
+from cdclog.quality.log_batch.rows import LogRows
 from cdclog.quality.reference.ring import Ring, tokens_of
-from cdclog.quality.violations import Sheet
+from cdclog.quality.violations import ViolationCollector
 from cdclog.times import to_text
 
 
-def check(rows: Rows, sheet: Sheet) -> None:
+def check(rows: LogRows, sheet: ViolationCollector) -> None:
     subject, groups = rows.subject, rows.groups
     micros = groups.times.micros[rows.group]
     sheet.mark(
@@ -32,7 +32,7 @@ def check(rows: Rows, sheet: Sheet) -> None:
         _check_tokens(rows, sheet, subject.ring)
 
 
-def _check_tokens(rows: Rows, sheet: Sheet, ring: Ring) -> None:
+def _check_tokens(rows: LogRows, sheet: ViolationCollector, ring: Ring) -> None:
     key = rows.subject.partition_key
     keyed = np.flatnonzero(rows.has_partition_key)
     _, once, partition = np.unique(rows.partition[keyed], return_index=True, return_inverse=True)

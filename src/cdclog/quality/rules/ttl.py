@@ -5,11 +5,11 @@ from __future__ import annotations
 from cdclog.cql.schema.model import MAX_TTL
 from cdclog.cql.types import is_multi_cell
 from cdclog.quality.log_batch.format import WRITES
-from cdclog.quality.log_batch.rows import Rows
-from cdclog.quality.violations import Sheet
+from cdclog.quality.log_batch.rows import LogRows
+from cdclog.quality.violations import ViolationCollector
 
 
-def check(rows: Rows, sheet: Sheet) -> None:
+def check(rows: LogRows, sheet: ViolationCollector) -> None:
     is_write = rows.is_op(*WRITES)
     is_outside = (rows.ttl < 1) | (rows.ttl > MAX_TTL)
     sheet.mark("ttl_in_range", is_outside, f"A TTL must be 1 to {MAX_TTL:,} seconds.", among=rows.has_ttl)

@@ -14,7 +14,7 @@ from cdclog.errors import InputError
 from cdclog.filesystem import filesystem, written_whole
 from cdclog.sinks.cql import WRITES_WORTH_SPARK
 from cdclog.sinks.formats.debezium import Envelope
-from cdclog.sinks.plan import Piece
+from cdclog.sinks.plan import ExportBatch
 
 _RECORD = "_progress.json"
 
@@ -47,7 +47,7 @@ class Folder:
     def record(self) -> str:
         return f"{self.name}/{_RECORD}"
 
-    def send(self, piece: Piece, attempt: int) -> int:
+    def send(self, piece: ExportBatch, attempt: int) -> int:
         if not piece.stored.writes or piece.stored.writes.rows < WRITES_WORTH_SPARK:
             return self._write(attempt, 0, piece.leg.events(piece.writes()))
 

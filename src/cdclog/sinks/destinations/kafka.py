@@ -20,7 +20,7 @@ from cdclog.execution.spark_session import session, spark_schema
 from cdclog.sinks import offsets
 from cdclog.sinks.destinations.kafka_config import client_properties, topic_name
 from cdclog.sinks.formats.debezium import MESSAGES, Envelope
-from cdclog.sinks.plan import Piece
+from cdclog.sinks.plan import ExportBatch
 from cdclog.sinks.tasks import from_events
 from cdclog.state_store.store import Warehouse
 
@@ -37,7 +37,7 @@ class Topic:
     spark: SparkSession
     remedy: str = "Delete the topic, or use another prefix, and the next export starts from the beginning"
 
-    def send(self, piece: Piece, attempt: int) -> int:
+    def send(self, piece: ExportBatch, attempt: int) -> int:
         envelope, count = self.envelope, self.spark.sparkContext.accumulator(0)
 
         def messages(events: Iterator[RowEvents]) -> Iterator[pa.RecordBatch]:

@@ -26,11 +26,11 @@ from cdclog.engine.reconcile.chunking import CHUNK_ROWS
 from cdclog.engine.replay import (
     Append,
     ColumnWrite,
-    Delete,
     Mutation,
     Mutations,
+    PartitionOrRowDelete,
     RangeDelete,
-    Replay,
+    Replayable,
     RowWrite,
 )
 from cdclog.engine.select import stretches
@@ -70,7 +70,7 @@ class CqlScript:
 
     def requests(self, writes: Iterable[pa.RecordBatch], chunk_rows: int = CHUNK_ROWS) -> Iterator[str]:
         """Takes one epoch's writes, sorted by token and start, with the token as their stream."""
-        replay = Replay(self.since, self.received, list_keys=self.dialect == "scylla")
+        replay = Replayable(self.since, self.received, list_keys=self.dialect == "scylla")
         for stretch in stretches(self.table, writes, self.until, chunk_rows):
             for group in Mutations(stretch, replay).groups():
                 statements = [statement for mutation in group for statement in self._statements(mutation)]
@@ -94,7 +94,7 @@ class CqlScript:
             case Append(key, time, ttl, column, items):
                 name = identifier(column.name)
                 yield self._update(key, time, ttl, [f"{name} = {name} + {literal(items, column.type)}"])
-            case Delete(key, time):
+            case PartitionOrRowDelete(key, time):
                 yield self._delete(time, equalities(self._key, key))
             case RangeDelete(partition, start, end, time):
                 for relations in range_relations(self.table.current.clustering_key, start, end):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from cdclog.cql.schema.model import Column
 from cdclog.cql.values.literals import any_value, identifier, literal
-from cdclog.cql.values.sort_keys import AFTER, BEFORE, Bound, Key, sort_key
+from cdclog.cql.values.sort_keys import AFTER, BEFORE, Key, RangeEnd, sort_key
 
 
 def equalities(columns: Sequence[Column], values: Key) -> list[str]:
@@ -16,14 +16,14 @@ def equalities(columns: Sequence[Column], values: Key) -> list[str]:
     ]
 
 
-def range_relations(key: Sequence[Column], start: Bound, end: Bound) -> Iterator[list[str]]:
+def range_relations(key: Sequence[Column], start: RangeEnd, end: RangeEnd) -> Iterator[list[str]]:
     """The relations of each DELETE that it takes.
 
     Each compares one column. A tuple comparison means something else where ASC and DESC are mixed.
     """
     if not start.prefix and not end.prefix:
         # With no relation at all, the DELETE would take the static row too.
-        middle = Bound((any_value(key[0].type),), BEFORE)
+        middle = RangeEnd((any_value(key[0].type),), BEFORE)
         yield from range_relations(key, start, middle)
         yield from range_relations(key, middle, end)
         return
@@ -33,7 +33,7 @@ def range_relations(key: Sequence[Column], start: Bound, end: Bound) -> Iterator
             break
         shared += 1
 
-    def limit(bound: Bound, depth: int, is_start: bool) -> list[str]:
+    def limit(bound: RangeEnd, depth: int, is_start: bool) -> list[str]:
         if depth == len(bound.prefix):
             return []
         column = key[depth]

@@ -17,14 +17,14 @@ from cdclog.cql.values.json_values import json_string
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints
 from cdclog.engine.events.change_events import RowEvents
-from cdclog.engine.events.event_plan import Kind
+from cdclog.engine.events.event_plan import EventKind
 from cdclog.engine.events.images import Images
 from cdclog.errors import InputError
 from cdclog.sinks.formats.connect_json import spelled
 
 MESSAGES = pa.schema({"key": pa.string(), "value": pa.string()})
 
-_OPS = {Kind.CREATE: "c", Kind.UPDATE: "u", Kind.DELETE: "d", Kind.READ: "r"}
+_OPS = {EventKind.CREATE: "c", EventKind.UPDATE: "u", EventKind.DELETE: "d", EventKind.READ: "r"}
 _LAST_IN_NANOSECONDS = (2**63 - 1) // 1000
 
 
@@ -63,12 +63,12 @@ class Envelope:
                 "source": self._source(events),
                 "before": image(events.before),
                 "after": image(events.after),
-                "op": pa.array([f'"{_OPS[kind]}"' for kind in Kind]).take(events.kind),
+                "op": pa.array([f'"{_OPS[kind]}"' for kind in EventKind]).take(events.kind),
                 "transaction": "null",
                 **_instants(np.full(len(events.kind), times.now())),
             }
         )
-        event, nth = arrays.expand(1 + (events.kind == Kind.DELETE))
+        event, nth = arrays.expand(1 + (events.kind == EventKind.DELETE))
         return pa.record_batch(
             [_object(key).take(event), arrays.take(value, np.where(nth == 0, event, -1))], MESSAGES
         )
@@ -91,7 +91,7 @@ class Envelope:
                 "connector": '"scylla"',
                 "name": json_string(self.prefix),
                 **_instants(events.time),
-                "snapshot": pc.if_else(events.kind == Kind.READ, '"true"', '"false"'),
+                "snapshot": pc.if_else(events.kind == EventKind.READ, '"true"', '"false"'),
                 "db": json_string(self.keyspace),
                 "sequence": "null",
                 "keyspace_name": json_string(self.keyspace),

@@ -21,9 +21,9 @@ from cdclog.sources.bad_records import FileError
 from cdclog.sources.formats import parquet
 from cdclog.sources.formats.csv import CQLSH
 from cdclog.sources.formats.csv_dialect import csv_layout
-from cdclog.sources.formats.json import JsonCutter, framing_of
-from cdclog.sources.splits import Bookmark, Content, Layout
-from cdclog.sources.tabular.raw_batch import TABLE_FIELD, Vocabulary, content_of, folded
+from cdclog.sources.formats.json import JsonSplitter, framing_of
+from cdclog.sources.splits import Content, Layout, Offset
+from cdclog.sources.tabular.raw_batch import TABLE_FIELD, ColumnResolver, content_of, folded
 
 _HEAD_BYTES = 2**20
 _SAMPLED_RECORDS = 1000
@@ -117,8 +117,8 @@ def _json(
 
 
 def _sample(layout: Layout, head: bytes) -> list[dict[str, Any]]:
-    cutter, nodes = JsonCutter(layout), []
-    for _, _, record in islice(cutter.records(Bookmark(), head), _SAMPLED_RECORDS):
+    cutter, nodes = JsonSplitter(layout), []
+    for _, _, record in islice(cutter.records(Offset(), head), _SAMPLED_RECORDS):
         try:
             nodes.append(cutter.load(record))
         except CqlError:
@@ -128,7 +128,7 @@ def _sample(layout: Layout, head: bytes) -> list[dict[str, Any]]:
 
 def _parquet(name: str, stream: IO[bytes], schema: Schema, options: RunOptions) -> tuple[Layout, list[str]]:
     given = parquet.column_names(stream)
-    vocabulary = Vocabulary(_table(name, schema, options), content_of(given), options)
+    vocabulary = ColumnResolver(_table(name, schema, options), content_of(given), options)
     try:
         warnings = vocabulary.check_complete(names := vocabulary.resolve(given))
     except ValueError as error:

@@ -12,7 +12,7 @@ from cdclog.filesystem import exists
 from cdclog.sources.files.compression import open_plain
 from cdclog.sources.files.listing import InputFile
 from cdclog.sources.splits import Content
-from cdclog.state_store.source_offsets import Ledger, Prefix, Seen, fingerprint
+from cdclog.state_store.source_offsets import Prefix, Seen, SourceOffsets, fingerprint
 
 _LOOKAHEAD_BYTES = 2**16
 _LINE_END_BYTES = 4  # that a file may have after its last statement, and still be found by its size
@@ -25,7 +25,7 @@ class Resumption(NamedTuple):
 
 
 class FileMatcher:
-    def __init__(self, ledger: Ledger, files: Iterable[InputFile]) -> None:
+    def __init__(self, ledger: SourceOffsets, files: Iterable[InputFile]) -> None:
         """`files` are the run's own, among which a consumed file may lie under a new name."""
         self._ledger = ledger
         self._by_size: defaultdict[int, list[str]] = defaultdict(list)

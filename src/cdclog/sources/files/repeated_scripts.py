@@ -13,8 +13,8 @@ from typing import IO, NamedTuple
 
 from cdclog.cql.parser.splitter import canonical, spans
 from cdclog.sources import splits
-from cdclog.sources.formats.json import JsonCutter
-from cdclog.sources.splits import Bookmark, Content, Layout
+from cdclog.sources.formats.json import JsonSplitter
+from cdclog.sources.splits import Content, Layout, Offset
 
 _IN_RECORD = rb'.*?"cql"\s*:\s*"(?:\s|\\[nrt])*'
 _STARTS = {Content.CQL: b"", Content.STATEMENTS: _IN_RECORD}
@@ -24,7 +24,7 @@ _USES = {kind: re.compile(start + rb'use\s+\\?("?)(\w+)', _FLAGS) for kind, star
 _TIMESTAMP = re.compile(rb'\btimestamp(?:\s+[-\d?:]|"\s*:\s*[-\d"])', _FLAGS)
 
 
-class Position(NamedTuple):
+class StatementEnd(NamedTuple):
     """The end of a statement."""
 
     statements: int  # so far
@@ -46,7 +46,7 @@ def has_timestamp(stream: IO[bytes]) -> bool:
     return False
 
 
-def positions(layout: Layout, stream: IO[bytes], end: int) -> Iterator[Position]:
+def positions(layout: Layout, stream: IO[bytes], end: int) -> Iterator[StatementEnd]:
     resets, uses = _RESETS[layout.content], _USES[layout.content]
     digest, keyspace, is_timed, has_reset = b"", None, False, False
     for count, (offset, statement) in enumerate(_statements(layout, stream, end), 1):
@@ -56,12 +56,12 @@ def positions(layout: Layout, stream: IO[bytes], end: int) -> Iterator[Position]
         has_reset |= (is_reset := bool(resets.match(statement)))
         if use := uses.match(statement):
             keyspace = use[2].decode() if use[1] else use[2].decode().lower()
-        yield Position(count, offset, keyspace, digest, is_timed and has_reset, is_reset)
+        yield StatementEnd(count, offset, keyspace, digest, is_timed and has_reset, is_reset)
 
 
-def bookmark(stream: IO[bytes], position: Position) -> Bookmark:
+def bookmark(stream: IO[bytes], position: StatementEnd) -> Offset:
     stream.seek(0)
-    mark = Bookmark(keyspace=position.keyspace)
+    mark = Offset(keyspace=position.keyspace)
     while block := stream.read(min(splits.SPLIT_BYTES, position.offset - mark.offset)):
         mark = mark.after(block)
     return mark
@@ -74,7 +74,7 @@ def _statements(layout: Layout, stream: IO[bytes], end: int) -> Iterator[tuple[i
     while block := stream.read(min(splits.SPLIT_BYTES, end - passed - len(text))):
         text, last = text + block, 0
         whole = text + b"\n" if passed + len(text) == end else text
-        found = spans(whole) if layout.content is Content.CQL else JsonCutter(layout).spans(whole)
+        found = spans(whole) if layout.content is Content.CQL else JsonSplitter(layout).spans(whole)
         for first, last, *_ in found:
             yield passed + last, text[first:last]
         text, passed = text[last:], passed + last

@@ -10,15 +10,15 @@ from typing import IO
 from cdclog import times
 from cdclog.cql.schema.model import Schema
 from cdclog.errors import InputError
-from cdclog.sources.bad_records import Fault, FileError
+from cdclog.sources.bad_records import BadRecord, FileError
 from cdclog.sources.files import repeated_scripts
 from cdclog.sources.files.compression import CutShortError, is_packed, open_plain, unpack
 from cdclog.sources.files.format_selection import check_is_text, detect
 from cdclog.sources.files.listing import InputFile
 from cdclog.sources.files.matching import FileMatcher, has_more
-from cdclog.sources.split_planner import Planner
-from cdclog.sources.splits import CLOCK_STEP, Bookmark, Content, Layout, Source
-from cdclog.state_store.source_offsets import Ledger, Prefix, ScriptMark, Seen, fingerprint
+from cdclog.sources.split_planner import SplitPlanner
+from cdclog.sources.splits import CLOCK_STEP, Content, Layout, Offset, SplitInput
+from cdclog.state_store.source_offsets import Prefix, ScriptMark, Seen, SourceOffsets, fingerprint
 from cdclog.text import counted
 
 # An unfinished statement is waited for until its file has been still for this long.
@@ -28,9 +28,9 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class Survey:
-    ledger: Ledger
-    planner: Planner
+class FileSource:
+    ledger: SourceOffsets
+    planner: SplitPlanner
     published_clock: int
     copies: str  # the folder for unpacked files
     is_patient: bool = True  # whether a file that ends too soon may be left for a later run
@@ -38,7 +38,7 @@ class Survey:
     files: int = 0
     already_consumed: int = 0
     visited: list[Seen] = field(default_factory=list)
-    rejected: list[Fault] = field(default_factory=list)
+    rejected: list[BadRecord] = field(default_factory=list)
     _warnings: dict[str, None] = field(default_factory=dict)
 
     @property
@@ -80,7 +80,7 @@ class Survey:
                 digest, unfinished = self._read(file, stream, matcher, copy, is_final)
         except FileError as error:
             undo()  # Damage may show only at the end of a packed file.
-            fault = Fault(self.planner.numbered, file.location, error.line, error.column, str(error))
+            fault = BadRecord(self.planner.numbered, file.location, error.line, error.column, str(error))
             unfinished = str(fault) if isinstance(error, CutShortError) and not is_final else None
             digest = before.digest if before else ""
             if not unfinished and self.planner.options.quarantines and not is_schema:
@@ -109,7 +109,7 @@ class Survey:
         done, doubt = matcher.resume(file.location, stream, layout.content, match.consumed)
         if doubt and self.planner.declared is None:
             self._warn(doubt)
-        start = Bookmark(done.length, done.line, done.column, done.keyspace) if done else Bookmark()
+        start = Offset(done.length, done.line, done.column, done.keyspace) if done else Offset()
         _refuse_torn_record(layout, stream, start)
 
         def is_same_file(attempt: Prefix) -> bool:
@@ -121,7 +121,7 @@ class Survey:
         clock, planner = max(clock, self.clock), self.planner
         numbered, splits, resets_before = planner.numbered, len(planner.splits), planner.resets
         undo = planner.savepoint()
-        source = Source(file.location, layout, copy if is_packed(stream) else None)
+        source = SplitInput(file.location, layout, copy if is_packed(stream) else None)
         first, (end, unfinished) = start, planner.scan(source, stream, start, clock, is_final)
         has_reset = planner.resets > resets_before or bool(done and done.has_reset)
         if has_reset and (after := self._after_repeat(source, stream, start, end, match.consumed)):
@@ -142,8 +142,8 @@ class Survey:
         return digest, unfinished
 
     def _after_repeat(
-        self, source: Source, stream: IO[bytes], start: Bookmark, end: Bookmark, consumed: list[Prefix]
-    ) -> Bookmark | None:
+        self, source: SplitInput, stream: IO[bytes], start: Offset, end: Offset, consumed: list[Prefix]
+    ) -> Offset | None:
         """Where to go on, if the script repeats one whose TRUNCATE or DROP has been done. Marks it too."""
         if end.offset == start.offset or not repeated_scripts.has_timestamp(stream):
             return None
@@ -185,7 +185,7 @@ class Survey:
             self._warnings[message] = None
 
 
-def _refuse_torn_record(layout: Layout, stream: IO[bytes], start: Bookmark) -> None:
+def _refuse_torn_record(layout: Layout, stream: IO[bytes], start: Offset) -> None:
     """A CSV file's last line is taken without its line break, as many files end so."""
     if layout.columns and start.offset > layout.body:
         stream.seek(start.offset - 1)

@@ -14,9 +14,9 @@ from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints, numbers
-from cdclog.sources.bad_records import Fault, Faults
-from cdclog.sources.splits import Layout, Split, Stretch
-from cdclog.sources.tabular.raw_batch import Sheet
+from cdclog.sources.bad_records import BadRecord, BadRecords
+from cdclog.sources.splits import ByteRange, Layout, Split
+from cdclog.sources.tabular.raw_batch import RawBatch
 
 CQLSH = ("cqlsh", "cqlsh-py39")
 DIALECT_HINT = "give --format csv, cqlsh, cqlsh-py39 or dsbulk"
@@ -24,7 +24,7 @@ DIALECT_HINT = "give --format csv, cqlsh, cqlsh-py39 or dsbulk"
 _END = rb"(?:\r\n|\n|\r)"
 
 
-class CsvCutter:
+class CsvSplitter:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self._comma = rb"\x%02x" % ord(layout.delimiter)
@@ -78,15 +78,15 @@ class CsvCutter:
         pattern = b"(?s)^%b%b?$" % (self._separator.join([field] * len(self.layout.columns)), _END)
         return pc.match_substring_regex(records, pattern.decode())
 
-    def stretches(self, text: bytes) -> list[Stretch]:
+    def stretches(self, text: bytes) -> list[ByteRange]:
         ends = self._ends(text.removesuffix(b"\r"))  # which may be half of a line break
-        return [Stretch(0, int(ends[-1]), len(ends))] if len(ends) else []
+        return [ByteRange(0, int(ends[-1]), len(ends))] if len(ends) else []
 
-    def ending(self, rest: bytes) -> Stretch | CqlError | None:
+    def ending(self, rest: bytes) -> ByteRange | CqlError | None:
         if not rest.strip(b" \t\r\n\x1a"):
             return None
         if self._are_sound(pa.array([rest]))[0].as_py():
-            return Stretch(0, len(rest), 1)
+            return ByteRange(0, len(rest), 1)
         return CqlError(self._complaint(rest)[1])
 
     def fields(self, record: bytes) -> list[re.Match[bytes]]:
@@ -109,7 +109,9 @@ class CsvCutter:
         ends = self._ends(text)
         return _as_array(text, ends if len(ends) and ends[-1] == len(text) else np.append(ends, len(text)))
 
-    def sheet(self, split: Split, text: bytes, table: Table, null: str | None, faults: Faults) -> Sheet:
+    def sheet(
+        self, split: Split, text: bytes, table: Table, null: str | None, faults: BadRecords
+    ) -> RawBatch:
         records = self.records(text)
         heights = numbers(pc.count_substring(records, "\n")) + np.asarray(pc.ends_with(records, "\r"))
         lines = split.start.line + arrays.offsets_of(heights)[:-1]
@@ -125,7 +127,8 @@ class CsvCutter:
         for record in np.flatnonzero(~is_sound & ~is_filler).tolist():
             offset, cause = self._complaint(own := records[record].as_py())
             faults.add(
-                Fault(split.first_statement + record, split.source.name, *place(record, offset), cause), own
+                BadRecord(split.first_statement + record, split.source.name, *place(record, offset), cause),
+                own,
             )
 
         kept, names = np.flatnonzero(is_sound), self.layout.columns
@@ -136,7 +139,7 @@ class CsvCutter:
 
         columns = self._columns(arrays.raw_bytes(records.filter(is_sound))[1].tobytes(), null)
         cells = {name: column for name, column in zip(names, columns, strict=True) if name}
-        sheet = Sheet(
+        sheet = RawBatch(
             split, table, cells, kept, lines[kept], lambda row: records[kept[row]].as_py(), place_of
         )
         for column in (column for name, column in zip(names, columns, strict=True) if not name):

@@ -13,9 +13,9 @@ from cdclog.engine import log_schema
 from cdclog.errors import suggestion
 from cdclog.options import RunOptions
 from cdclog.sources.bad_records import FileError
-from cdclog.sources.formats.csv import CsvCutter
+from cdclog.sources.formats.csv import CsvSplitter
 from cdclog.sources.splits import Content, Layout
-from cdclog.sources.tabular.raw_batch import Vocabulary, content_of
+from cdclog.sources.tabular.raw_batch import ColumnResolver, content_of
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
@@ -46,7 +46,7 @@ def csv_layout(name: str, head: bytes, table: Table, options: RunOptions) -> tup
     else:
         layout, warnings = _without_header(lines[0], table, options), []
     body = head[layout.body :]
-    is_default = list(layout.columns) == Vocabulary(table, layout.content, options).default_order
+    is_default = list(layout.columns) == ColumnResolver(table, layout.content, options).default_order
     dialect = options.format or _dialect(name, body, layout, is_default)
     is_base64 = _first_cell(body, layout, log_schema.STREAM_ID, _BASE64_ID)
     if layout.content is Content.ROWS:
@@ -59,7 +59,7 @@ def _first_lines(head: bytes) -> Iterator[_Line]:
     for number, text in enumerate(head[begin:].splitlines(keepends=True)[:_TITLE_LINES], 1):
         outside = re.sub(_QUOTED, b"", text).decode(errors="replace")
         delimiter = max(_DELIMITERS, key=outside.count)
-        fields = CsvCutter(Layout(format="dsbulk", delimiter=delimiter, is_padded=True)).fields(text)
+        fields = CsvSplitter(Layout(format="dsbulk", delimiter=delimiter, is_padded=True)).fields(text)
         cells = [_unquoted(field[1].decode(errors="replace")) for field in fields]
         if any(cells):
             yield _Line(number, begin, begin + len(text), delimiter, cells)
@@ -73,7 +73,7 @@ def _unquoted(cell: str) -> str:
 
 def _is_header(line: _Line, table: Table, options: RunOptions) -> bool:
     """Near misses count, so that a misspelt header is reported and not read as a row."""
-    vocabulary, cells = Vocabulary(table, content_of(line.cells), options), list(filter(None, line.cells))
+    vocabulary, cells = ColumnResolver(table, content_of(line.cells), options), list(filter(None, line.cells))
     found = {vocabulary.find(cell) for cell in cells} - {None}
     alike = sum(bool(vocabulary.find(cell) or suggestion(cell[:200], vocabulary.known)) for cell in cells)
     has_key = all(column.name in found for column in table.current.partition_key)
@@ -85,7 +85,10 @@ def _is_like_data(line: _Line, header: _Line) -> bool:
 
 
 def _with_header(header: _Line, head: bytes, table: Table, options: RunOptions) -> tuple[Layout, list[str]]:
-    vocabulary, text = Vocabulary(table, content_of(header.cells), options), head[header.begin : header.end]
+    vocabulary, text = (
+        ColumnResolver(table, content_of(header.cells), options),
+        head[header.begin : header.end],
+    )
     try:
         names = iter(vocabulary.resolve(filter(None, header.cells)))
         columns = tuple(next(names) if cell else "" for cell in header.cells)
@@ -123,7 +126,7 @@ def _without_header(first: _Line, table: Table, options: RunOptions) -> Layout:
     content = Content.LOG if re.fullmatch(_HEX_ID, first.cells[0]) and len(first.cells) > 6 else Content.ROWS
     if content is Content.LOG and len(first.cells) == len(table.current.columns):
         content = Content.ROWS
-    columns = Vocabulary(table, content, options).default_order
+    columns = ColumnResolver(table, content, options).default_order
     if content is Content.LOG and len(first.cells) == len(columns) - 1:
         columns = [name for name in columns if name != log_schema.END_OF_BATCH]
     if len(first.cells) != len(columns):
@@ -146,7 +149,7 @@ def _first_cell(body: bytes, layout: Layout, name: str, pattern: str) -> bool:
     """Whether the first value of a column matches."""
     if name not in layout.columns:
         return False
-    cutter, index = CsvCutter(replace(layout, format="dsbulk")), layout.columns.index(name)
+    cutter, index = CsvSplitter(replace(layout, format="dsbulk")), layout.columns.index(name)
     for line in body.splitlines()[:1000]:
         if len(fields := cutter.fields(line)) == len(layout.columns) and (
             cell := fields[index][1].strip(b' "')

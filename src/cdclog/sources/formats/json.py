@@ -13,9 +13,9 @@ import numpy as np
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.parser.token_stream import MAX_DEPTH
 from cdclog.cql.values import json_values
-from cdclog.sources.bad_records import Fault, Faults
-from cdclog.sources.splits import Bookmark, Content, Layout, Split, Stretch
-from cdclog.sources.tabular.raw_batch import TABLE_FIELD, Sheet, Vocabulary
+from cdclog.sources.bad_records import BadRecord, BadRecords
+from cdclog.sources.splits import ByteRange, Content, Layout, Offset, Split
+from cdclog.sources.tabular.raw_batch import TABLE_FIELD, ColumnResolver, RawBatch
 from cdclog.sources.tabular.text_values import unescaped
 
 _INSIDE = rb'[^{}"]++|"(?:[^"\\\n]++|\\.)*+"'
@@ -68,7 +68,7 @@ def load_object(record: bytes) -> dict[str, Any]:
     return node
 
 
-class JsonCutter:
+class JsonSplitter:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
 
@@ -78,19 +78,19 @@ class JsonCutter:
             yield found.span(1)
             at = found.end()
 
-    def stretches(self, text: bytes) -> list[Stretch]:
+    def stretches(self, text: bytes) -> list[ByteRange]:
         has_ddl = self._layout.content is Content.STATEMENTS and _CHANGES_SCHEMA.search(text)
-        found: list[Stretch] = []
+        found: list[ByteRange] = []
         first = last = count = 0
         for begin, end in self.spans(text):
             if has_ddl and _CHANGES_SCHEMA.search(text, begin, end):
-                found += [Stretch(first, last, count)] * bool(count) + [Stretch(begin, end, 0)]
+                found += [ByteRange(first, last, count)] * bool(count) + [ByteRange(begin, end, 0)]
                 count = 0
             else:
                 first, last, count = first if count else begin, end, count + 1
-        return found + [Stretch(first, last, count)] * bool(count)
+        return found + [ByteRange(first, last, count)] * bool(count)
 
-    def ending(self, rest: bytes) -> Stretch | CqlError | None:
+    def ending(self, rest: bytes) -> ByteRange | CqlError | None:
         begin = self._gap(rest, 0)
         if begin == len(rest):
             return None
@@ -99,7 +99,7 @@ class JsonCutter:
         except CqlError:
             return CqlError("the last JSON record is not complete", len(rest[:begin].decode()))
         is_ddl = self._layout.content is Content.STATEMENTS and _CHANGES_SCHEMA.search(rest)
-        return Stretch(begin, len(rest), 0 if is_ddl else 1)
+        return ByteRange(begin, len(rest), 0 if is_ddl else 1)
 
     def _gap(self, text: bytes, at: int) -> int:
         found = re.compile(_GAPS[self._layout.framing]).match(text, at)
@@ -113,7 +113,7 @@ class JsonCutter:
                 raise CqlError(str(error)) from None
         return load_object(record)
 
-    def records(self, start: Bookmark, text: bytes) -> Iterator[tuple[int, int, bytes]]:
+    def records(self, start: Offset, text: bytes) -> Iterator[tuple[int, int, bytes]]:
         """Each with its line and column."""
         line, column, passed = start.line, start.column, 0
         spans = list(self.spans(text))
@@ -131,9 +131,9 @@ class JsonCutter:
         self,
         split: Split,
         text: bytes,
-        vocabulary_of: Callable[[str | None], Vocabulary | None],
-        faults: Faults,
-    ) -> Iterator[Sheet]:
+        vocabulary_of: Callable[[str | None], ColumnResolver | None],
+        faults: BadRecords,
+    ) -> Iterator[RawBatch]:
         """One for each table. `vocabulary_of` takes a record's cdc$table, and gives None to pass it over."""
         gatherers: dict[str, _Gatherer] = {}
         for number, (line, column, record) in enumerate(self.records(split.start, text)):
@@ -150,7 +150,7 @@ class JsonCutter:
             except CqlError as error:
                 place = error.place(record.decode(errors="replace"), line, column)
                 faults.add(
-                    Fault(split.first_statement + number, split.source.name, *place, str(error)), record
+                    BadRecord(split.first_statement + number, split.source.name, *place, str(error)), record
                 )
         return (gatherer.sheet(split) for gatherer in gatherers.values() if gatherer.origins)
 
@@ -159,7 +159,7 @@ class JsonCutter:
 class _Gatherer:
     """Turns one table's objects into columns."""
 
-    vocabulary: Vocabulary
+    vocabulary: ColumnResolver
     origins: list[tuple[int, int, int, bytes]] = field(default_factory=list)  # number, line, column, text
     _names: dict[tuple[str, ...], list[str]] = field(default_factory=dict)  # by an object's keys
     _rows: defaultdict[tuple[str, ...], list[tuple[Any, ...]]] = field(
@@ -172,7 +172,7 @@ class _Gatherer:
         self._rows[keys].append((len(self.origins), *node.values()))
         self.origins.append(origin)
 
-    def sheet(self, split: Split) -> Sheet:
+    def sheet(self, split: Split) -> RawBatch:
         size, table = len(self.origins), self.vocabulary.table
         cells: defaultdict[str, list[Any]] = defaultdict(lambda: [None] * size)
         given: defaultdict[str, Any] = defaultdict(lambda: np.zeros(size, bool))
@@ -183,7 +183,7 @@ class _Gatherer:
                 for row, node in zip(rows, nodes, strict=True):
                     own[row] = node
         numbers, lines = (np.array([origin[n] for origin in self.origins], np.int64) for n in (0, 1))
-        return Sheet(split, table, dict(cells), numbers, lines, self._text_of, self._place_of, dict(given))
+        return RawBatch(split, table, dict(cells), numbers, lines, self._text_of, self._place_of, dict(given))
 
     def _text_of(self, row: int) -> bytes:
         return self.origins[row][3]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Position:
+class LogPosition:
     """One for all streams, as a run reads every one of them, idle or not."""
 
     until: int  # every earlier time has been read
@@ -16,7 +16,7 @@ class Position:
 
 
 @dataclass(frozen=True)
-class Progress:
+class ClusterOffset:
     log_id: str  # the cluster's id of the log table
     epoch: int  # of the warehouse's table
-    position: Position
+    position: LogPosition

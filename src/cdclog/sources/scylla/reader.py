@@ -16,7 +16,7 @@ from cdclog.cql.types import CqlType
 from cdclog.engine import log_schema
 from cdclog.engine.columnar.arrays import Bools, Ints, present
 from cdclog.errors import InputError
-from cdclog.sources.bad_records import Faults
+from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.scylla import decoding, snapshot
 from cdclog.sources.scylla.address import Address
 from cdclog.sources.scylla.client import Connection
@@ -25,13 +25,13 @@ from cdclog.sources.scylla.log_queries import log_pages
 from cdclog.sources.scylla.scans import LogScan, TokenScan
 from cdclog.sources.scylla.session import Row
 from cdclog.sources.splits import Split
-from cdclog.sources.tabular.raw_batch import Sheet
+from cdclog.sources.tabular.raw_batch import RawBatch
 
 SHEET_ROWS = 32_768
 _SHEET_BYTES = 16 * 2**20
 
 
-def sheets(split: Split, table: Table, settings: ClusterSettings | None) -> Iterator[Sheet]:
+def sheets(split: Split, table: Table, settings: ClusterSettings | None) -> Iterator[RawBatch]:
     assert split.scan and settings
     with Connection(settings.at(Address.parse(split.source.name))) as connection:
         cutter = _Cutter(split, table)
@@ -47,7 +47,7 @@ class _Cutter:
     table: Table
     done: int = 0  # records
 
-    def of_log(self, pages: Iterable[Sequence[Row]]) -> Iterator[Sheet]:
+    def of_log(self, pages: Iterable[Sequence[Row]]) -> Iterator[RawBatch]:
         columns, held = log_schema.log_columns(self.table), _Held()
         for page in pages:
             held.add(page)
@@ -61,7 +61,7 @@ class _Cutter:
         if held.rows:
             yield self._log_sheet(held.rows, columns)
 
-    def of_table(self, connection: Connection, scan: TokenScan) -> Iterator[Sheet]:
+    def of_table(self, connection: Connection, scan: TokenScan) -> Iterator[RawBatch]:
         skew, held = connection.now() - time.monotonic_ns() // 1000, _Held()
         read_at: list[int] = []
         for page in snapshot.table_pages(connection, self.table, scan):
@@ -73,11 +73,11 @@ class _Cutter:
         if held.rows:
             yield self._table_sheet(held.rows, np.array(read_at))
 
-    def _log_sheet(self, rows: Sequence[Row], columns: dict[str, CqlType]) -> Sheet:
+    def _log_sheet(self, rows: Sequence[Row], columns: dict[str, CqlType]) -> RawBatch:
         cells, faults = _decoded(rows, columns)
         return self._sheet(_Fetched(rows, list(columns), np.arange(len(rows)), 2), cells, faults)
 
-    def _table_sheet(self, rows: Sequence[Row], read_at: Ints) -> Sheet:
+    def _table_sheet(self, rows: Sequence[Row], read_at: Ints) -> RawBatch:
         columns = snapshot.selection(self.table)
         selected, faults = _decoded(rows, columns)
         sources, cells = snapshot.as_writes(self.table, rows, selected, read_at)
@@ -142,10 +142,10 @@ class _Fetched:
         )
 
 
-class _ClusterSheet(Sheet):
+class _ClusterSheet(RawBatch):
     fetched: _Fetched
 
-    def report(self, faults: Faults) -> Bools:
+    def report(self, faults: BadRecords) -> Bools:
         """A row's number would not help anyone to find it."""
         for row, (name, cause) in self.faults.items():
             self.faults[row] = name, f"{cause} (where {self.fetched.key(row)})"

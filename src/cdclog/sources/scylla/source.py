@@ -15,14 +15,14 @@ from cdclog.sources.scylla.address import Address
 from cdclog.sources.scylla.client import Connection
 from cdclog.sources.scylla.config import ClusterSettings
 from cdclog.sources.scylla.describe import describe
-from cdclog.sources.scylla.offsets import Position, Progress
+from cdclog.sources.scylla.offsets import ClusterOffset, LogPosition
 from cdclog.sources.scylla.scans import Scan, Streams, log_scans, token_scans
 from cdclog.sources.scylla.schema_sync import in_step
 from cdclog.sources.scylla.topology import Topology
 from cdclog.sources.scylla.windows import Calendar, Window
-from cdclog.sources.split_planner import Planner
-from cdclog.sources.splits import Content, Layout, Source
-from cdclog.state_store.source_offsets import Ledger
+from cdclog.sources.split_planner import SplitPlanner
+from cdclog.sources.splits import Content, Layout, SplitInput
+from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.state_store.store import IMPORTED_ORIGIN, Warehouse
 from cdclog.times import to_text
 
@@ -30,11 +30,11 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class ClusterSurvey:
+class ScyllaSource:
     warehouse: Warehouse
-    planner: Planner
+    planner: SplitPlanner
     folder: str  # for the files of stream ids
-    progress: dict[int, Progress] = field(default_factory=dict)  # by table, once the run has published
+    progress: dict[int, ClusterOffset] = field(default_factory=dict)  # by table, once the run has published
 
     def visit_all(self, inputs: Iterable[str]) -> None:
         addresses = list(dict.fromkeys(map(Address.parse, inputs)))
@@ -47,7 +47,7 @@ class ClusterSurvey:
         for address in addresses:
             with Connection(settings.at(address)) as connection:
                 content, own = self._visit(connection, address)
-            source = Source(str(address), Layout(content, "cluster", address.full_name))
+            source = SplitInput(str(address), Layout(content, "cluster", address.full_name))
             scans += [(source, scan) for scan in own]
         self.planner.add_scans(scans)
 
@@ -58,7 +58,7 @@ class ClusterSurvey:
         check_table(described.table, Content.LOG)
         self.planner.schema = in_step(self.planner.schema, described.table)
         table = self.planner.schema.tables[address.full_name]
-        last = Ledger(self.warehouse).progress(table.id, Progress)
+        last = SourceOffsets(self.warehouse).progress(table.id, ClusterOffset)
         calendar = Calendar(
             address, connection.settings, now, topology.starts, described.table.current.cdc.ttl
         )
@@ -66,7 +66,7 @@ class ClusterSurvey:
         scans: Sequence[Scan]
         if is_snapshot := self.planner.options.snapshot:
             self._check_snapshot(address, table, last)
-            position: Position | None = calendar.at_snapshot()
+            position: LogPosition | None = calendar.at_snapshot()
             self._import(topology, calendar.at_snapshot().generation)
             scans = token_scans(connection.settings.tasks)
             logger.info("Taking a snapshot of %s", address)
@@ -78,10 +78,10 @@ class ClusterSurvey:
                 span = to_text(windows[0].begin), to_text(windows[-1].end)
                 logger.info("Taking the log of %s from %s to %s", address, *span)
         if scans and position:
-            self.progress[table.id] = Progress(described.log_id, table.current.epoch, position)
+            self.progress[table.id] = ClusterOffset(described.log_id, table.current.epoch, position)
         return Content.ROWS if is_snapshot else Content.LOG, scans
 
-    def _check_snapshot(self, address: Address, table: Table, last: Progress | None) -> None:
+    def _check_snapshot(self, address: Address, table: Table, last: ClusterOffset | None) -> None:
         if self.planner.options.timestamp_column:
             raise InputError(
                 f"{address}: a cluster gives each cell's timestamp, so leave out timestamp_column"
@@ -119,7 +119,7 @@ class ClusterSurvey:
         return found
 
 
-def _position(address: Address, table: Table, last: Progress | None, log_id: str) -> Position | None:
+def _position(address: Address, table: Table, last: ClusterOffset | None, log_id: str) -> LogPosition | None:
     if not last:
         return None
     if last.log_id != log_id:

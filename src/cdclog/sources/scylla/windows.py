@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cdclog.errors import InputError
 from cdclog.sources.scylla.address import Address
 from cdclog.sources.scylla.config import ClusterSettings
-from cdclog.sources.scylla.offsets import Position
+from cdclog.sources.scylla.offsets import LogPosition
 from cdclog.times import BEGINNING, FOREVER, MILLISECOND, SECOND, to_text
 
 # ScyllaDB takes timestamps this far ahead of its clock, so a log row may expire that much too soon.
@@ -37,11 +37,13 @@ class Calendar:
         """Writes with later timestamps may still be on their way."""
         return _rounded(self.now - self.settings.confidence_window * SECOND)
 
-    def at_snapshot(self) -> Position:
+    def at_snapshot(self) -> LogPosition:
         """The log takes over early enough for the writes that a snapshot may miss."""
-        return Position(self.end, self.end, self._operating(self.end), self.ttl)
+        return LogPosition(self.end, self.end, self._operating(self.end), self.ttl)
 
-    def windows(self, last: Position | None, folded: int = BEGINNING) -> tuple[list[Window], Position | None]:
+    def windows(
+        self, last: LogPosition | None, folded: int = BEGINNING
+    ) -> tuple[list[Window], LogPosition | None]:
         """What to read after `last`, and the position then. History up to `folded` takes no write again."""
         since = BEGINNING if self.address.since is None else _rounded(self.address.since)
         if last:
@@ -60,9 +62,9 @@ class Calendar:
                 deadline = FOREVER if life is None or end <= unread else max(first, unread) + life
                 windows.append(Window(start, first, end, deadline))
                 check_in_time(str(self.address), windows[-1], self.now)
-        return windows, Position(self.end, floor, self._operating(self.end), self.ttl)
+        return windows, LogPosition(self.end, floor, self._operating(self.end), self.ttl)
 
-    def _resumed(self, last: Position, since: int, folded: int) -> tuple[int, int, int]:
+    def _resumed(self, last: LogPosition, since: int, folded: int) -> tuple[int, int, int]:
         """The first time that is unread, the first to read, and the floor."""
         floor = max(last.floor, since)
         # A generation that was announced too late has streams that nobody has read.

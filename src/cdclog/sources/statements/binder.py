@@ -13,7 +13,7 @@ from cdclog.cql.values import json_values, timeuuids
 from cdclog.cql.values.evaluator import Evaluator
 from cdclog.cql.values.sort_keys import BEFORE, Key, position
 from cdclog.engine.mutation_schema import Op, value_field
-from cdclog.engine.reconcile.conditions import Test
+from cdclog.engine.reconcile.conditions import LwtCondition
 from cdclog.sources.statements import assignments
 from cdclog.sources.statements.assignments import Action, Edit, Fields, ListKeys, RowBuilder
 from cdclog.sources.statements.conditions import bind_condition
@@ -101,7 +101,7 @@ class _Statement:
     selection: Selection
     static: list[Edit]
     regular: list[Edit]
-    tests: list[tuple[bool, Test]]  # each with whether it reads the static row
+    tests: list[tuple[bool, LwtCondition]]  # each with whether it reads the static row
 
     @classmethod
     def of(cls, write: syntax.Write, table: Table, evaluator: Evaluator) -> _Statement:
@@ -121,7 +121,7 @@ class _Statement:
         statement = cls(write, table, selection, static, regular, tests)
         if write.must_exist is not None:
             reads_static = bool(static) and not statement.names_rows
-            tests.append((reads_static, Test("exists" if write.must_exist else "not exists")))
+            tests.append((reads_static, LwtCondition("exists" if write.must_exist else "not exists")))
         statement.check()
         return statement
 

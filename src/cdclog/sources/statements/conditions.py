@@ -7,11 +7,13 @@ from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.schema.model import Column, Table
 from cdclog.cql.types import DURATION, CqlType, ListType, MapType, SetType, UserType, is_multi_cell, parts
 from cdclog.cql.values.evaluator import Evaluator, field_index
-from cdclog.engine.reconcile.conditions import Test, comparable
+from cdclog.engine.reconcile.conditions import LwtCondition, comparable
 from cdclog.sources.statements.assignments import list_index
 
 
-def bind_condition(table: Table, condition: syntax.Condition, evaluator: Evaluator) -> tuple[Column, Test]:
+def bind_condition(
+    table: Table, condition: syntax.Condition, evaluator: Evaluator
+) -> tuple[Column, LwtCondition]:
     target, operator, terms = condition
     column, at = table.column(target.column), target.column.at
     if column.is_key:
@@ -40,7 +42,9 @@ def bind_condition(table: Table, condition: syntax.Condition, evaluator: Evaluat
         raise CqlError(f"{operator.upper()} cannot compare with null", at)
     if operator[0] in "<>" and DURATION in parts(type_):
         raise CqlError("durations have no order", at)
-    return column, Test(operator, column.id, [comparable(value, type_) for value in values], index, key)
+    return column, LwtCondition(
+        operator, column.id, [comparable(value, type_) for value in values], index, key
+    )
 
 
 def _member_type(type_: CqlType, operator: str, at: int) -> CqlType:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cdclog.cql.parser.lexer import CqlError, excerpt
-from cdclog.cql.parser.token_stream import Cursor
+from cdclog.cql.parser.token_stream import TokenStream
 from cdclog.cql.values import timeuuids
 from cdclog.cql.values.bindings import Bindings
 from cdclog.errors import suggestion
@@ -60,8 +60,8 @@ class StatementRecord:
         except ValueError as error:
             raise fault("timestamp", f"{excerpt(str(timestamp))} is not a write timestamp: {error}") from None
 
-    def open(self) -> Cursor:
-        return Cursor(self.cql, Bindings(self.values))
+    def open(self) -> TokenStream:
+        return TokenStream(self.cql, Bindings(self.values))
 
     @contextmanager
     def located(self) -> Iterator[None]:

@@ -13,21 +13,21 @@ from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError, UnfinishedError
 from cdclog.cql.parser.splitter import Place, open_statement, skip_gap, spans
 from cdclog.cql.parser.statements import parse
-from cdclog.cql.parser.token_stream import Cursor
+from cdclog.cql.parser.token_stream import TokenStream
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.cql.values.evaluator import Evaluator
 from cdclog.engine.columnar.arrays import one_batch
 from cdclog.engine.mutation_keys import identified
-from cdclog.engine.mutation_schema import Op, Origin, writes_schema
-from cdclog.sources.bad_records import Fault, Faults
-from cdclog.sources.formats.json import JsonCutter
+from cdclog.engine.mutation_schema import Op, Origin, mutation_schema
+from cdclog.sources.bad_records import BadRecord, BadRecords
+from cdclog.sources.formats.json import JsonSplitter
 from cdclog.sources.splits import CLOCK_STEP, Content, Split
 from cdclog.sources.statements.assignments import SNAPSHOT_TIME, Fields
 from cdclog.sources.statements.binder import bind_request
 from cdclog.sources.statements.outbox import StatementRecord
 from cdclog.sources.statements.splitter import lacks_its_end
 from cdclog.sources.statements.vectorized.reader import BulkReader
-from cdclog.sources.statements.vectorized.scanner import Scan
+from cdclog.sources.statements.vectorized.scanner import ScannedText
 from cdclog.sources.tabular.text_values import Spelling
 
 DROPPED = "write to tables that were then dropped"
@@ -37,7 +37,7 @@ WRITES_WORTH_BULK = 64
 def statements_in(split: Split, text: bytes) -> Iterator[tuple[int, int, bytes]]:
     """Each with its line and column. The last may be unfinished."""
     if split.source.layout.content is Content.STATEMENTS:
-        yield from JsonCutter(split.source.layout).records(split.start, text)
+        yield from JsonSplitter(split.source.layout).records(split.start, text)
         return
     found = [(begin, end) for begin, end, _ in spans(text)]
     if (last := skip_gap(text, found[-1][1] if found else 0)) < len(text):
@@ -59,7 +59,7 @@ class StatementReader:
 
     final: Schema
     run: int
-    faults: Faults
+    faults: BadRecords
     ignored: Counter[str] = field(default_factory=Counter)  # statements, by the reason
     is_snapshot: bool = False
     # The ids of tables with a list edit in a request that may write to other partitions too.
@@ -78,7 +78,8 @@ class StatementReader:
             except CqlError as error:
                 place = error.place(statement.decode(errors="replace"), line, column)
                 self.faults.add(
-                    Fault(split.first_statement + number, split.source.name, *place, str(error)), statement
+                    BadRecord(split.first_statement + number, split.source.name, *place, str(error)),
+                    statement,
                 )
             else:
                 self._keep(rows, split.first_statement + number, line)
@@ -88,7 +89,9 @@ class StatementReader:
     ) -> Iterator[tuple[int, tuple[int, int, bytes]]]:
         """Reads what can be read in bulk. Returns the other statements, each with its number."""
         is_plain_cql = split.source.layout.content is Content.CQL and not self.is_snapshot
-        if not (is_plain_cql and split.writes >= WRITES_WORTH_BULK and (scan := Scan(text)).is_regular):
+        if not (
+            is_plain_cql and split.writes >= WRITES_WORTH_BULK and (scan := ScannedText(text)).is_regular
+        ):
             return enumerate(statements_in(split, text))
         bulk, keyspace = self._bulk, split.start.keyspace
         if not bulk or bulk.is_full or bulk.schema is not schema or bulk.keyspace != keyspace:
@@ -120,7 +123,7 @@ class StatementReader:
             return self._bind(record.open(), schema, record.keyspace or keyspace, timestamp)
 
     def _bind(
-        self, cursor: Cursor, schema: Schema, keyspace: str | None, clock: int
+        self, cursor: TokenStream, schema: Schema, keyspace: str | None, clock: int
     ) -> list[tuple[Table, Fields]] | None:
         request = parse(cursor)
         if isinstance(request, syntax.NotAWrite):
@@ -154,7 +157,7 @@ class StatementReader:
         for table in self.final.tables.values():
             batches = self._batches.pop(table.id, [])
             if rows := self._rows.pop(table.id, None):
-                batches.append(pa.RecordBatch.from_pylist(rows, writes_schema(table)))
+                batches.append(pa.RecordBatch.from_pylist(rows, mutation_schema(table)))
             if batches:
                 found.append((table, identified(table, one_batch(batches))))
         return found

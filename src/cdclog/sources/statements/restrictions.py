@@ -13,7 +13,7 @@ from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.schema.model import Column, Role, Table
 from cdclog.cql.types import Native, Value
 from cdclog.cql.values.evaluator import Evaluator
-from cdclog.cql.values.sort_keys import AFTER, BEFORE, Bound, Key, position, sort_key
+from cdclog.cql.values.sort_keys import AFTER, BEFORE, Key, RangeEnd, position, sort_key
 from cdclog.cql.values.wire import serialize
 
 MAX_ROWS_PER_STATEMENT = 100_000
@@ -35,15 +35,15 @@ class Selection:
     slices: list[_Restriction]  # comparisons on what follows the prefix
     uses_in: bool  # with other than one value, which is the same as =
 
-    def ranges(self, key: Sequence[Column]) -> list[tuple[Bound, Bound]]:
+    def ranges(self, key: Sequence[Column]) -> list[tuple[RangeEnd, RangeEnd]]:
         """The selected intervals of a partition, in storage order, none of them empty."""
 
-        def place(bound: Bound) -> bytes:
+        def place(bound: RangeEnd) -> bytes:
             return position(bound.prefix, key, bound.side)
 
         found = []
         for prefix in self.prefixes:
-            pieces = [(Bound(prefix, BEFORE), Bound(prefix, AFTER))]
+            pieces = [(RangeEnd(prefix, BEFORE), RangeEnd(prefix, AFTER))]
             for comparison in self.slices:
                 pairs = itertools.product(pieces, _pieces(prefix, comparison))
                 pieces = [(max(a[0], b[0], key=place), min(a[1], b[1], key=place)) for a, b in pairs]
@@ -51,7 +51,7 @@ class Selection:
         return found
 
 
-def _pieces(prefix: Key, comparison: _Restriction) -> list[tuple[Bound, Bound]]:
+def _pieces(prefix: Key, comparison: _Restriction) -> list[tuple[RangeEnd, RangeEnd]]:
     """(a, b) > (1, 2) is a > 1, or a = 1 and b > 2. Each part is one interval, whatever the column order."""
     pieces = []
     (values,) = comparison.options
@@ -59,9 +59,9 @@ def _pieces(prefix: Key, comparison: _Restriction) -> list[tuple[Bound, Bound]]:
         outer, inner = (*prefix, *values[:n]), (*prefix, *values[: n + 1])
         is_inclusive = comparison.operator.endswith("=") and n == len(values) - 1
         if comparison.operator.startswith(">") != column.descending:
-            pieces.append((Bound(inner, BEFORE if is_inclusive else AFTER), Bound(outer, AFTER)))
+            pieces.append((RangeEnd(inner, BEFORE if is_inclusive else AFTER), RangeEnd(outer, AFTER)))
         else:
-            pieces.append((Bound(outer, BEFORE), Bound(inner, AFTER if is_inclusive else BEFORE)))
+            pieces.append((RangeEnd(outer, BEFORE), RangeEnd(inner, AFTER if is_inclusive else BEFORE)))
     return pieces
 
 

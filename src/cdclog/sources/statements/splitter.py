@@ -10,23 +10,23 @@ from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError, UnfinishedError
 from cdclog.cql.parser.splitter import open_statement, skip_gap
 from cdclog.cql.parser.statements import parse
-from cdclog.sources.splits import Stretch
-from cdclog.sources.statements.vectorized.scanner import Scan
+from cdclog.sources.splits import ByteRange
+from cdclog.sources.statements.vectorized.scanner import ScannedText
 
 CHANGES_SCHEMA = re.compile(rb"(?:create|alter|drop|truncate|use)\b", re.IGNORECASE)
 _LOOKAHEAD_WORDS = 4
 
 
-class CqlCutter:
-    def stretches(self, text: bytes) -> list[Stretch]:
-        scan = Scan(text)
+class CqlSplitter:
+    def stretches(self, text: bytes) -> list[ByteRange]:
+        scan = ScannedText(text)
         opens = ~(scan.is_write & np.roll(scan.is_write, 1))
         opens[:1] = True
         firsts, lasts = np.flatnonzero(opens), np.flatnonzero(np.roll(opens, -1))
         writes = (lasts - firsts + 1) * scan.is_write[firsts]
-        return list(map(Stretch, scan.begins[firsts].tolist(), scan.ends[lasts].tolist(), writes.tolist()))
+        return list(map(ByteRange, scan.begins[firsts].tolist(), scan.ends[lasts].tolist(), writes.tolist()))
 
-    def ending(self, rest: bytes) -> Stretch | CqlError | None:
+    def ending(self, rest: bytes) -> ByteRange | CqlError | None:
         begin = skip_gap(rest, 0)
         if not (last := rest[begin:]):
             return None
@@ -41,7 +41,7 @@ class CqlCutter:
                 last.endswith(b"\n") or _is_past_mending(last, error)
             )
             if is_wrong or (looks_finished and not awaits_batch_end):
-                return Stretch(begin, len(rest), 0)
+                return ByteRange(begin, len(rest), 0)
         return CqlError(str(lacks_its_end(last)), len(rest[:begin].decode(errors="replace")))
 
 

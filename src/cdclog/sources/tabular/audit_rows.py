@@ -9,11 +9,11 @@ from cdclog.cql import types
 from cdclog.engine import log_schema
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.mutation_schema import Op, value_field
-from cdclog.sources.bad_records import Faults
-from cdclog.sources.tabular.mutation_builder import Draft
+from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.tabular.mutation_builder import MutationBuilder
 
 
-def exported_rows(draft: Draft, faults: Faults) -> pa.RecordBatch:
+def exported_rows(draft: MutationBuilder, faults: BadRecords) -> pa.RecordBatch:
     """The log's columns, in plain types."""
     key = {
         log_schema.STREAM_ID: draft.stream_ids(),

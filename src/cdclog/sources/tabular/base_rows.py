@@ -21,12 +21,12 @@ from cdclog.engine.mutation_keys import UNFINISHED_KEY_LENGTH
 from cdclog.engine.mutation_schema import Op, Origin, deleted_field, plain_type, value_field
 from cdclog.errors import suggestion
 from cdclog.options import RunOptions
-from cdclog.sources.bad_records import Faults
+from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.splits import CLOCK_STEP
 from cdclog.sources.statements.assignments import MAX_LIST_KEYS, PREPEND_MIRROR, SNAPSHOT_TIME, list_key_parts
 from cdclog.sources.tabular import casts
 from cdclog.sources.tabular.casts import Converted
-from cdclog.sources.tabular.mutation_builder import BOUNDS, WRITES, Draft, as_batch, without_empties
+from cdclog.sources.tabular.mutation_builder import BOUNDS, WRITES, MutationBuilder, as_batch, without_empties
 from cdclog.sources.tabular.raw_batch import Cells, folded
 from cdclog.sources.tabular.text_values import micros_of
 
@@ -40,7 +40,7 @@ _OPERATIONS |= {str(op.value): op for op in _OPERATIONS.values()} | {
 
 
 def row_writes(
-    draft: Draft, options: RunOptions, run: int, schema: pa.Schema, faults: Faults
+    draft: MutationBuilder, options: RunOptions, run: int, schema: pa.Schema, faults: BadRecords
 ) -> pa.RecordBatch:
     """The sound rows, not yet identified, with range bounds not yet paired."""
     sheet, version = draft.sheet, draft.version
@@ -88,12 +88,12 @@ def row_writes(
     return both.take(wanted // 2 + wanted % 2 * len(sheet))
 
 
-def _names_row(draft: Draft) -> Bools:
+def _names_row(draft: MutationBuilder) -> Bools:
     key = draft.version.clustering_key
     return present(draft.fields[value_field(key[0])]) if key else np.ones(len(draft.sheet), bool)
 
 
-def _imply_deletions(draft: Draft, op: Ints, null_deletes: bool) -> None:
+def _imply_deletions(draft: MutationBuilder, op: Ints, null_deletes: bool) -> None:
     """As in CQL, an INSERT replaces a collection, and an empty one is null."""
     for column in draft.version.columns:
         if column.is_key:
@@ -108,7 +108,7 @@ def _imply_deletions(draft: Draft, op: Ints, null_deletes: bool) -> None:
         draft.fields[deleted_field(column)] = arrays.flags(is_deleted)
 
 
-def _operations(draft: Draft) -> Ints:
+def _operations(draft: MutationBuilder) -> Ints:
     def read(cell: Any) -> int | None:
         name = folded(re.sub(r"(?<=[a-z])(?=[A-Z])|\.0$", " ", str(cell)))
         if name and name not in _OPERATIONS:
@@ -128,7 +128,7 @@ def _operations(draft: Draft) -> Ints:
     return op if draft.version.clustering_key else np.where(op == Op.ROW_DELETE, Op.PARTITION_DELETE, op)
 
 
-def _timestamps(draft: Draft, options: RunOptions) -> tuple[Ints, Bools]:
+def _timestamps(draft: MutationBuilder, options: RunOptions) -> tuple[Ints, Bools]:
     """Each row's write timestamp, and whether the row gave it."""
     sheet, name = draft.sheet, options.timestamp_column or log_schema.WRITETIME
     column = draft.version.by_name.get(name)
@@ -146,7 +146,7 @@ def _timestamps(draft: Draft, options: RunOptions) -> tuple[Ints, Bools]:
     return np.where(is_timed & ~is_outside, micros, default), is_timed
 
 
-def _micros(cells: Cells, draft: Draft) -> Converted:
+def _micros(cells: Cells, draft: MutationBuilder) -> Converted:
     if not isinstance(cells, list) and pa.types.is_timestamp(cells.type):
         ticks = numbers(cells.cast(pa.int64()))
         factor = {"s": 10**6, "ms": 10**3}.get(cells.type.unit, 1)
@@ -176,7 +176,7 @@ class _ListKeys:
     def __init__(self, time: Ints) -> None:
         self._time, self.used = time, np.zeros(len(time), np.int64)
 
-    def read(self, draft: Draft, column: Column) -> pa.Array:
+    def read(self, draft: MutationBuilder, column: Column) -> pa.Array:
         """A cell is a list, or else a map that gives the keys, as the log shows it."""
         cells, keyed = draft.cells(column.name), types.logged_type(column.type)
         lists = casts.convert(cells, types.frozen(column.type), draft.spelling)

@@ -12,14 +12,14 @@ from cdclog.engine import log_schema
 from cdclog.engine.columnar import uuids
 from cdclog.engine.columnar.arrays import Ints, numbers, present
 from cdclog.engine.mutation_schema import Op, Origin
-from cdclog.sources.bad_records import Faults
-from cdclog.sources.tabular.mutation_builder import WRITES, Draft, as_batch
+from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.tabular.mutation_builder import WRITES, MutationBuilder, as_batch
 from cdclog.sources.tabular.reassembly import IS_LAST
 
 _MAX_SEQUENCE = 2**29
 
 
-def log_rows(draft: Draft, run: int, schema: pa.Schema, faults: Faults) -> pa.RecordBatch:
+def log_rows(draft: MutationBuilder, run: int, schema: pa.Schema, faults: BadRecords) -> pa.RecordBatch:
     """The sound rows. Images are among them, without their cells, as they count towards a whole group."""
     sheet, version = draft.sheet, draft.version
     stream = draft.stream_ids()
@@ -63,7 +63,7 @@ def log_rows(draft: Draft, run: int, schema: pa.Schema, faults: Faults) -> pa.Re
     return as_batch(fields, schema, len(sheet)).filter(sheet.report(faults))
 
 
-def _times(draft: Draft) -> tuple[Ints, Ints]:
+def _times(draft: MutationBuilder) -> tuple[Ints, Ints]:
     values = draft.required(log_schema.TIME, types.TIMEUUID)
     ticks, tiebreak = uuids.ticks_and_tiebreaks(values)
     micros, rest = np.divmod(ticks - timeuuids.UNIX_EPOCH_TICKS, 10)

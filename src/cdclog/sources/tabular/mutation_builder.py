@@ -22,17 +22,17 @@ from cdclog.sources.formats.csv import CQLSH, DIALECT_HINT
 from cdclog.sources.statements.restrictions import MAX_KEY_BYTES
 from cdclog.sources.tabular import casts
 from cdclog.sources.tabular.casts import Converted
-from cdclog.sources.tabular.raw_batch import Cells, Sheet
+from cdclog.sources.tabular.raw_batch import Cells, RawBatch
 from cdclog.sources.tabular.text_values import Spelling, unescaped
 
 BOUNDS = (*BOUNDS_BEFORE, *BOUNDS_AFTER)
 WRITES = (Op.UPDATE, Op.INSERT)
 
 
-class Draft:
+class MutationBuilder:
     """Faults go to the sheet, and leave null in their place."""
 
-    def __init__(self, sheet: Sheet, null: str | None, notes: set[str]) -> None:
+    def __init__(self, sheet: RawBatch, null: str | None, notes: set[str]) -> None:
         self.sheet, self.version, self._layout = sheet, sheet.table.current, sheet.split.source.layout
         self.spelling = Spelling(self._layout.format in CQLSH, self._layout.base64, null, notes)
         self.fields: dict[str, pa.Array] = {}  # of the one form

@@ -19,7 +19,7 @@ from cdclog.engine import log_schema
 from cdclog.engine.columnar.arrays import Bools, Ints
 from cdclog.errors import suggestion
 from cdclog.options import RunOptions
-from cdclog.sources.bad_records import Fault, Faults
+from cdclog.sources.bad_records import BadRecord, BadRecords
 from cdclog.sources.splits import Content, Split
 
 TABLE_FIELD = "cdc$table"
@@ -28,7 +28,7 @@ Cells: TypeAlias = pa.Array | list[Any]  # Arrow values, CSV text, or nodes from
 
 
 @dataclass
-class Sheet:
+class RawBatch:
     split: Split
     table: Table
     cells: dict[str, Cells]
@@ -50,13 +50,14 @@ class Sheet:
         for row in np.flatnonzero(rows).tolist():
             self.faults.setdefault(row, (name, cause))
 
-    def report(self, faults: Faults) -> Bools:
+    def report(self, faults: BadRecords) -> Bools:
         """Hands its faults over, and returns which rows have none."""
         is_sound = np.ones(len(self), bool)
         for row, (name, cause) in sorted(self.faults.items()):
             statement = self.split.first_statement + int(self.numbers[row])
             faults.add(
-                Fault(statement, self.split.source.name, *self.place_of(row, name), cause), self.text_of(row)
+                BadRecord(statement, self.split.source.name, *self.place_of(row, name), cause),
+                self.text_of(row),
             )
             is_sound[row] = False
         return is_sound
@@ -74,7 +75,7 @@ def content_of(names: Iterable[str]) -> Content:
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class ColumnResolver:
     """The columns that rows of a table, or its log, may have."""
 
     table: Table

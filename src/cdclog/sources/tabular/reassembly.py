@@ -15,7 +15,7 @@ from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, numbers, present
 from cdclog.engine.mutation_keys import identified, placed
-from cdclog.engine.mutation_schema import Op, value_field, writes_schema
+from cdclog.engine.mutation_schema import Op, mutation_schema, value_field
 from cdclog.engine.reconcile.batch import position_keys
 from cdclog.sources.tabular.mutation_builder import BOUNDS, as_batch, only
 
@@ -25,8 +25,8 @@ FILE = "file"  # a number that the rows of one file share
 _STARTS = (Op.START_INCLUSIVE, Op.START_EXCLUSIVE)
 
 
-def loose_schema(table: Table) -> pa.Schema:
-    return pa.schema([*writes_schema(table), (IS_LAST, pa.bool_()), (FILE, pa.int64())])
+def pending_schema(table: Table) -> pa.Schema:
+    return pa.schema([*mutation_schema(table), (IS_LAST, pa.bool_()), (FILE, pa.int64())])
 
 
 def of_file(table: Table, bounds: pa.RecordBatch, source: str) -> pa.RecordBatch:
@@ -35,10 +35,10 @@ def of_file(table: Table, bounds: pa.RecordBatch, source: str) -> pa.RecordBatch
         "start": bounds["time"],
         FILE: int.from_bytes(hashlib.blake2b(ascii(source).encode(), digest_size=7).digest()),
     }
-    return placed(table, as_batch(fields, loose_schema(table), len(bounds)))
+    return placed(table, as_batch(fields, pending_schema(table), len(bounds)))
 
 
-def joined(table: Table, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+def reassemble(table: Table, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch]:
     """Takes all the loose rows of some partitions and times. Returns writes, and rows that must wait."""
     is_from_log = present(rows["stream_id"])
     groups, rest = whole_groups(table, rows.filter(is_from_log), is_all=True)
@@ -77,7 +77,7 @@ def whole_groups(table: Table, rows: pa.RecordBatch, is_all: bool) -> tuple[pa.R
     shared = {
         name: rows[name].take(leader[deltas]) for name in ("run", "statement", "line", "version", "epoch")
     }
-    writes = _with(table, rows.select(writes_schema(table).names).take(deltas), **shared)
+    writes = _with(table, rows.select(mutation_schema(table).names).take(deltas), **shared)
     return _with_both_bounds(table, writes), rows.filter(is_loose)
 
 
@@ -95,7 +95,7 @@ def _paired_bounds(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
 
 def _with(table: Table, rows: pa.RecordBatch, **changes: object) -> pa.RecordBatch:
     fields = dict(zip(rows.schema.names, rows.columns, strict=True))
-    return as_batch(fields | changes, writes_schema(table), len(rows))
+    return as_batch(fields | changes, mutation_schema(table), len(rows))
 
 
 def _with_both_bounds(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:

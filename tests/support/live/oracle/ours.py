@@ -12,13 +12,13 @@ from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.mutation_schema import value_field
 from cdclog.errors import InputError
 from cdclog.pipeline import simulate
-from cdclog.query.output import Rows, write_jsonl
+from cdclog.query.output import ResultSet, write_jsonl
 from tests.support.live.oracle import images, rows
 from tests.support.scripts import START, by_token, exported, micros
 
 
 def _lines(columns, batches):
-    write_jsonl(Rows("", columns, batches), out := io.StringIO(), with_name=False)
+    write_jsonl(ResultSet("", columns, batches), out := io.StringIO(), with_name=False)
     return out.getvalue().splitlines()
 
 

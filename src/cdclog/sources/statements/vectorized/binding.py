@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from cdclog.cql import types
 from cdclog.cql.parser import syntax
-from cdclog.cql.parser.lexer import CqlError, Kind
+from cdclog.cql.parser.lexer import CqlError, TokenKind
 from cdclog.cql.parser.terms import term
-from cdclog.cql.parser.token_stream import Cursor
+from cdclog.cql.parser.token_stream import TokenStream
 from cdclog.cql.types import CqlType, MapType, Native, SetType, TupleType, UserType, Value
 from cdclog.cql.values.scalars import accepts, parse_scalar
 from cdclog.engine.columnar import arrays
@@ -87,7 +87,7 @@ class Filler:
         # A timestamp without quotes is milliseconds.
         bare_type = {"text": None, "ascii": None, "timestamp": types.BIGINT}.get(type_.name, type_)
         readings = (
-            (is_string, type_ if accepts(type_.name, Kind.STRING) else None, _Quoted()),
+            (is_string, type_ if accepts(type_.name, TokenKind.STRING) else None, _Quoted()),
             (~is_string, bare_type, _Bare()),
         )
         parts, order = [pa.nulls(0, plain_type(type_))], np.full(len(given), -1)
@@ -111,7 +111,7 @@ class _Quoted(Spelling):
 class _Bare(Spelling):
     def from_text(self, text: str, type_: CqlType) -> Value:
         try:
-            found = term(Cursor(text))
+            found = term(TokenStream(text))
         except CqlError as error:
             raise ValueError from error
         is_all = isinstance(found, syntax.Constant) and len(found.text) == len(text)

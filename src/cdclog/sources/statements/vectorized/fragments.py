@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints
-from cdclog.sources.statements.vectorized.scanner import Scan
+from cdclog.sources.statements.vectorized.scanner import ScannedText
 
 _IN_WORD = bytes(chr(n) in string.ascii_letters + string.digits + "_.-" for n in range(256))
 _UUID_LENGTH = 36
@@ -22,7 +22,7 @@ class Pieces:
     A bare literal is only something that looks like one, until it is converted.
     """
 
-    def __init__(self, scan: Scan) -> None:
+    def __init__(self, scan: ScannedText) -> None:
         statement = np.searchsorted(scan.ends, scan.stops)
         is_real = scan.stops > scan.begins[statement]  # and not a spare semicolon
         self.statement: Ints = statement[is_real]
@@ -42,7 +42,7 @@ class Pieces:
         self.shapes = pc.binary_join(pa.ListArray.from_arrays(offsets, between), b"?").dictionary_encode()
 
 
-def _strings(scan: Scan) -> tuple[Ints, Ints]:
+def _strings(scan: ScannedText) -> tuple[Ints, Ints]:
     starts, ends = scan.edges[0::2], scan.edges[1::2]
     is_string = scan.data[starts] == ord("'")
     starts, ends = starts[is_string], ends[is_string]
@@ -50,7 +50,7 @@ def _strings(scan: Scan) -> tuple[Ints, Ints]:
     return starts[~np.roll(goes_on, 1)], ends[~goes_on]
 
 
-def _bare(scan: Scan) -> tuple[Ints, Ints]:
+def _bare(scan: ScannedText) -> tuple[Ints, Ints]:
     """Numbers, blobs, durations, UUIDs and booleans."""
     in_word = np.frombuffer(b"\0" + scan.text.translate(_IN_WORD) + b"\0", bool)
     edges = np.flatnonzero(in_word[1:] != in_word[:-1])

@@ -9,7 +9,7 @@ from typing import Any
 from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.parser.statements import parse
-from cdclog.cql.parser.token_stream import Cursor
+from cdclog.cql.parser.token_stream import TokenStream
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.cql.types import CqlType, MapType, Native, SetType, Value
 from cdclog.cql.values.bindings import Bindings
@@ -56,7 +56,7 @@ def _prepared(shape: str, literals: int, schema: Schema, keyspace: str | None) -
     if words == ["apply", "batch"]:
         return Template(closes_batch=True)
     opens = words[:1] == ["begin"]
-    cursor = Cursor(shape + " apply batch" * opens, Bindings([str(n) for n in range(literals)]))
+    cursor = TokenStream(shape + " apply batch" * opens, Bindings([str(n) for n in range(literals)]))
     request = parse(cursor)
     cursor.bound_values()
     if not isinstance(request, syntax.Write | syntax.Batch) or isinstance(request, syntax.Batch) != opens:

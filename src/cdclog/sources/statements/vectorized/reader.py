@@ -17,14 +17,20 @@ from cdclog.cql.values import timeuuids
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, numbers, present
 from cdclog.engine.columnar.encoding import serialized
-from cdclog.engine.mutation_schema import deleted_field, plain_type, removed_field, value_field, writes_schema
+from cdclog.engine.mutation_schema import (
+    deleted_field,
+    mutation_schema,
+    plain_type,
+    removed_field,
+    value_field,
+)
 from cdclog.sources.splits import CLOCK_STEP, Split
 from cdclog.sources.statements.assignments import MAX_LIST_KEYS, Fields
 from cdclog.sources.statements.restrictions import MAX_KEY_BYTES, MAX_ROWS_PER_STATEMENT
 from cdclog.sources.statements.vectorized.binding import Filler, numbered_type
 from cdclog.sources.statements.vectorized.fragments import Pieces
 from cdclog.sources.statements.vectorized.prepared import NONE, prepare
-from cdclog.sources.statements.vectorized.scanner import Scan
+from cdclog.sources.statements.vectorized.scanner import ScannedText
 from cdclog.sources.tabular.base_rows import keyed_lists
 from cdclog.sources.tabular.mutation_builder import as_batch
 
@@ -40,7 +46,7 @@ _UNPREPARED = (NONE, 0, 0, NONE, NONE, NONE, 0, False, False, False)
 
 
 @dataclass
-class _Target:
+class _Slot:
     """One table's template rows."""
 
     table: Table  # as the run leaves it
@@ -64,13 +70,13 @@ class BulkReader:
         self.schema, self.keyspace, self._final, self._run = schema, keyspace, final, run
         self._uses: defaultdict[bytes, int] = defaultdict(int)
         self._facts: dict[tuple[bytes, int], tuple[Any, ...]] = {}
-        self._targets: dict[int, _Target] = {}
+        self._targets: dict[int, _Slot] = {}
 
     @property
     def is_full(self) -> bool:
         return len(self._uses) > MAX_SHAPES
 
-    def read(self, split: Split, scan: Scan) -> tuple[list[tuple[Table, pa.RecordBatch]], Bools]:
+    def read(self, split: Split, scan: ScannedText) -> tuple[list[tuple[Table, pa.RecordBatch]], Bools]:
         """Writes that are not yet identified, and which statements are left out of them."""
         pieces = Pieces(scan)
         facts, filler, statement = self._facts_of(pieces), Filler(pieces), pieces.statement
@@ -115,7 +121,7 @@ class BulkReader:
                 "op": rows["op"],
                 "ttl": np.where(ttl[piece] >= 0, ttl[piece], numbers(rows["ttl"])),
             }
-            found.append((target.table, as_batch(fields, writes_schema(target.table), len(rows)), piece))
+            found.append((target.table, as_batch(fields, mutation_schema(target.table), len(rows)), piece))
 
         is_left = arrays.marked(len(scan.begins), statement[filler.in_doubt])
         if not is_left.any():
@@ -147,7 +153,7 @@ class BulkReader:
         if table := template.table:
             if table.current.has_counters or not self._final.still_has(table):
                 return _UNPREPARED
-            new = _Target(self._final.tables[table.full_name], len(table.versions) - 1)
+            new = _Slot(self._final.tables[table.full_name], len(table.versions) - 1)
             target = self._targets.setdefault(table.id, new)
             place = (table.id, target.count, len(template.rows))
             target.pending += template.rows

@@ -16,7 +16,7 @@ _IS_SPACE = arrays.marked(256, np.frombuffer(b" \t\r\n", np.uint8).astype(np.int
 _LONGEST_INDENT = 16
 
 
-class Scan:
+class ScannedText:
     """`begins`, `ends` and `is_write` have an entry for each complete statement."""
 
     def __init__(self, text: bytes) -> None:
