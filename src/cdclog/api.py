@@ -32,13 +32,13 @@ if TYPE_CHECKING:
     from cdclog.pipeline.summary import RunSummary
     from cdclog.sinks.change_events import EventSummary
     from cdclog.sinks.cql import ExportSummary
-    from cdclog.state_store.store import Warehouse
+    from cdclog.warehouse import Warehouse
 
 Paths = StrPath | Iterable[StrPath]
 
 
 def open_warehouse(warehouse: StrPath | None, config: StrPath | None, create: bool = False) -> Warehouse:
-    from cdclog.state_store.store import Warehouse
+    from cdclog.warehouse import Warehouse
 
     return Warehouse(load_settings(warehouse, config), create)
 
@@ -143,7 +143,7 @@ def show(
 
     wanted = arrow.LogFilter.of(key or {}, stream, since, until, columns, limit)
     with open_warehouse(warehouse, config) as opened:
-        published = opened.published()
+        published = opened.state.published()
         return arrow.as_arrow(arrow.read_log(opened, published, published.schema.find(table), wanted))
 
 
@@ -164,7 +164,7 @@ def state(
 
     query = arrow.state_query(as_of, writetime, ttl)
     with open_warehouse(warehouse, config) as opened:
-        published = opened.published()
+        published = opened.state.published()
         return arrow.as_arrow(arrow.read_state(opened, published, published.schema.find(table), query))
 
 
@@ -183,7 +183,7 @@ def log_dataframe(
 
     wanted = arrow.LogFilter.of(key or {}, stream, since, until, (), None)
     with open_warehouse(warehouse, config) as opened:
-        published = opened.published()
+        published = opened.state.published()
         return dataframes.log_frame(
             opened, arrow.LogQuery.of(opened, published, published.schema.find(table), wanted)
         )
@@ -232,7 +232,7 @@ def export(
     from cdclog.query.time_travel import MutationScan
     from cdclog.sinks.change_events import export_events
     from cdclog.sinks.cql import export
-    from cdclog.state_store.store import Warehouse
+    from cdclog.warehouse import Warehouse
 
     kafka = kafka or brokers is not None
     if to == "debezium" and (dialect or ttl):
@@ -285,7 +285,7 @@ def repair(*, warehouse: StrPath | None = None, config: StrPath | None = None) -
 def relocate(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> RelocateSummary:
     """Adopt a warehouse that was moved, copied or restored to where the arguments and settings now point."""
     from cdclog.maintenance.relocate import relocate
-    from cdclog.state_store.store import Warehouse
+    from cdclog.warehouse import Warehouse
 
     with Warehouse(load_settings(warehouse, config), is_relocating=True) as opened:
         return relocate(opened)
@@ -294,7 +294,7 @@ def relocate(*, warehouse: StrPath | None = None, config: StrPath | None = None)
 def list_generations(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> list[Generation]:
     """The generations, oldest first."""
     with open_warehouse(warehouse, config, create=True) as opened:
-        return opened.generations()
+        return opened.state.generations()
 
 
 def add_generation(
@@ -332,7 +332,7 @@ def add_generation(
     with open_warehouse(warehouse, config, create=True) as opened:
         add_generations(opened, [Imported(micros, table, made)], origin)
         restate(opened)
-        return next(g for g in opened.generations() if (g.start, g.table) == (micros, table))
+        return next(g for g in opened.state.generations() if (g.start, g.table) == (micros, table))
 
 
 def import_generations(

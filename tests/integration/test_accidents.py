@@ -153,7 +153,7 @@ def test_implausible_timestamps_are_named_and_hold_nothing_up(site, tmp_path):
     assert (code, f"({file}:2)" in err) == (2, True), err
     new = cdclog.add_generation(nodes=4, warehouse=site.warehouse)
     with site.open() as warehouse:
-        streams = {f"0x{id_.hex()}" for id_ in warehouse.streams(new).sorted_ids.to_pylist()}
+        streams = {f"0x{id_.hex()}" for id_ in warehouse.state.streams(new).sorted_ids.to_pylist()}
     assert [row["cdc$stream_id"] in streams for row in in_time_order(site.rows("show", "t"))] == [0, 0, 1, 1]
 
     (config := tmp_path / "cdclog.toml").write_text('max_future = "1h"')

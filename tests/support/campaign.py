@@ -28,15 +28,16 @@ from cdclog.iceberg.table import IcebergTable
 from cdclog.pipeline import position_deletes
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.log_files import LogFiles
+from cdclog.state_store.database import Database
 from cdclog.state_store.runs import Runs
-from cdclog.state_store.store import Warehouse
+from cdclog.state_store.store import StateStore
 from tests.support.scripts import START, log_rows, project
 from tests.support.site import Site
 
 KINDS = ("kill", "full disk", "lost file", "kill, then a lost file", "second publisher")
 # Each with how many times it may be passed first.
 RUN_STEPS = {
-    (Warehouse, "query"): 14,
+    (Database, "query"): 14,
     (serde, "write_whole"): 9,
     (NewFile, "write"): 3,
     (LogFiles, "write"): 0,
@@ -44,12 +45,12 @@ RUN_STEPS = {
     (Runs, "decide"): 0,
     (IcebergTable, "commit"): 2,
     (IcebergTable, "_add"): 2,
-    (Warehouse, "publish"): 0,
+    (StateStore, "publish"): 0,
     (filesystem, "remove_folder"): 3,
 }
 ROLLBACK_STEPS = {(IcebergTable, "restore"): 0, (IcebergTable, "unregister"): 0, (IcebergTable, "rename"): 0}
 EXPIRE_STEPS = {
-    (Warehouse, "publish"): 4,
+    (StateStore, "publish"): 4,
     (position_deletes, "write_deletes"): 0,
     (IcebergTable, "commit"): 0,
     (DataFrameWriterV2, "overwrite"): 0,
@@ -84,8 +85,14 @@ class Fault:
 
     @contextmanager
     def armed(self):
-        for name in ("commit", "expire", "log_files", "restoring", "table_upkeep", "whole"):
-            importlib.import_module(f"cdclog.pipeline.{name}")
+        for name in (
+            "pipeline.commit",
+            "pipeline.emit",
+            "pipeline.restore",
+            "maintenance.expire",
+            "maintenance.table",
+        ):
+            importlib.import_module(f"cdclog.{name}")
         modules = [module for name, module in sys.modules.items() if name.startswith("cdclog.")]
         with ExitStack() as stack:
             for step in {*RUN_STEPS, *ROLLBACK_STEPS, *EXPIRE_STEPS, (RunContext, "verify")}:
@@ -128,7 +135,8 @@ class Fault:
             return not self.is_verified and bool(self.game.unpublished_files())
         # SQLite itself keeps a second publisher out of a transaction.
         return self.kind != "second publisher" or not (
-            isinstance(owner, Warehouse) and owner._db.in_transaction
+            isinstance(owner, Database | StateStore)
+            and getattr(owner, "_db", owner).connection.in_transaction
         )
 
 
@@ -163,7 +171,7 @@ class Game:
         goal = self.counts["faults"] + faults
         while self.counts["faults"] < goal:
             with self.site.open() as warehouse:
-                is_pending = Runs(warehouse).unfinished()
+                is_pending = warehouse.state.runs.unfinished()
             kind = KINDS[self.counts["faults"] % len(KINDS)]
             if self.seen == len(self.files) and "lost" not in kind and self.chance.random() < 0.35:
                 self.attempt(["expire"], EXPIRE_STEPS, kind)
@@ -232,7 +240,7 @@ class Game:
         """Another process, on a file system whose locks do not work."""
         self.deliver()
         words = ["expire"] if self.chance.random() < 0.1 else ["run", self.site.landing]
-        with mock.patch("cdclog.state_store.store.FileLock", lambda path: FileLock(f"{path}.other")):
+        with mock.patch("cdclog.warehouse.FileLock", lambda path: FileLock(f"{path}.other")):
             code, _, err = self.site.command(*words)
         assert code in (0, 3), err
 
@@ -259,7 +267,7 @@ class Game:
         except (OSError, ValueError):
             # A lost file that was committed to Iceberg breaks that table until the next run rolls it back.
             with self.site.open() as warehouse:
-                assert Runs(warehouse).unfinished()
+                assert warehouse.state.runs.unfinished()
             self.counts["unreadable to other engines until the next run"] += 1
             return
         logs = (self.expected(n).get("a.kept", []) for n in range(self.seen, len(self.files) + 1))

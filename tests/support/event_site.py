@@ -7,10 +7,10 @@ import pyarrow.compute as pc
 
 from cdclog.config import Settings
 from cdclog.engine.mutation_schema import mutation_schema
+from cdclog.iceberg.refs import SnapshotRef
 from cdclog.pipeline.simulate import read_script
-from cdclog.state_store.published import SnapshotRef
-from cdclog.state_store.runs import Runs, RunState
-from cdclog.state_store.store import Warehouse
+from cdclog.state_store.runs import RunState
+from cdclog.warehouse import Warehouse
 from tests.support.event_consumer import from_lines
 from tests.support.scripts import START, command, parse_jsonl
 
@@ -32,7 +32,7 @@ class MemorySite:
 
     def run(self, *statements):
         with self.open() as warehouse:
-            runs, published = Runs(warehouse), warehouse.published()
+            runs, published = warehouse.state.runs, warehouse.state.published()
             run = runs.begin(holds_lock=True)
             script = read_script("\n".join(statements), START + run * 10**6, published.schema, run)
             published = replace(published, schema=script.schema)
@@ -43,7 +43,7 @@ class MemorySite:
                 self.writes[str(table.id)] = [rows]
                 pin = SnapshotRef(str(table.id), "", len(rows), "", 0) if len(rows) else None
                 published = published.with_stored(table, replace(published.stored(table), writes=pin))
-            warehouse.publish(published)
+            warehouse.state.publish(published)
             runs.mark(run, RunState.PUBLISHED)
 
     def scan(self, pin, properties, columns, where):

@@ -9,13 +9,13 @@ from cassandra import cqltypes
 
 from cdclog.config import Settings
 from cdclog.options import RunOptions
-from cdclog.pipeline.plan import NothingNew, plan, split_schemas
+from cdclog.pipeline.plan import NothingNew, plan
+from cdclog.pipeline.run_plan import split_schemas
 from cdclog.sources.scylla.config import ClusterSettings
 from cdclog.sources.scylla.session import Page
 from cdclog.sources.split_reader import SplitReader
 from cdclog.state_store.published import Published
-from cdclog.state_store.source_offsets import SourceOffsets
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 from tests.support.ring import Ring, timeuuid
 
 SECOND, DAY = 1_000_000, 86_400_000_000
@@ -143,8 +143,8 @@ class Follower:
             self.pieces, self.table = list(reader.read(planned.splits)), planned.schema.tables.get("ks.t")
             reader.faults.check()
             if commits:
-                warehouse.publish(Published(planned.schema))
-                SourceOffsets(warehouse).record_progress(planned.progress)
+                warehouse.state.publish(Published(planned.schema))
+                warehouse.state.offsets.record_progress(planned.progress)
         column = self.table and self.table.current.by_name.get("v")
         cells = (piece.rows[f"value_{column.id}"].to_pylist() for piece in self.pieces)
         return sorted(text for texts in cells for text in texts if text is not None) if column else []

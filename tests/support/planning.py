@@ -3,7 +3,6 @@
 from cdclog.options import RunOptions
 from cdclog.pipeline.plan import NothingNew, plan
 from cdclog.state_store.published import Published
-from cdclog.state_store.source_offsets import SourceOffsets
 
 SCHEMA = "CREATE TABLE a.t (k int PRIMARY KEY, v text);\nUSE a;\n"
 
@@ -13,9 +12,9 @@ def consume(warehouse, *inputs, **options):
     run = plan(warehouse, list(map(str, inputs)), None, RunOptions(**options))
     if isinstance(run, NothingNew):
         return None
-    SourceOffsets(warehouse).record(run.plan.prefixes, consumed=True)
-    SourceOffsets(warehouse).record_files(run.plan.finished_files)
-    SourceOffsets(warehouse).record_marks(run.plan.marks)
-    warehouse.publish(Published(run.plan.schema, clock=run.plan.clock))
+    warehouse.state.offsets.record(run.plan.prefixes, consumed=True)
+    warehouse.state.offsets.record_files(run.plan.finished_files)
+    warehouse.state.offsets.record_marks(run.plan.marks)
+    warehouse.state.publish(Published(run.plan.schema, clock=run.plan.clock))
     texts = (split.text() for split in run.plan.splits)
     return b"".join(texts).decode()

@@ -10,11 +10,12 @@ from cdclog.config import Settings
 from cdclog.cql.schema.model import Schema
 from cdclog.options import RunOptions
 from cdclog.pipeline import simulate
-from cdclog.pipeline.plan import NothingNew, plan, split_schemas
+from cdclog.pipeline.plan import NothingNew, plan
+from cdclog.pipeline.run_plan import split_schemas
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.split_reader import SplitReader
 from cdclog.sources.tabular import reassembly
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 from tests.support.scripts import selected, spelled_log
 
 

@@ -7,7 +7,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 import cdclog
 from cdclog.config import Settings
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 from tests.support.scripts import command, parse_jsonl, project
 
 CDCLOG = [sys.executable, "-m", "cdclog"]

@@ -28,7 +28,7 @@ from cdclog.sources.split_reader import ReadMetrics, SplitReader
 from cdclog.sources.splits import Split
 from cdclog.sources.tabular.audit_rows import exported_rows
 from cdclog.sources.tabular.mutation_builder import MutationBuilder, as_batch
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 
 _PART, _ORDER, _FILE, _READING = "cdc$part", "cdc$order", "cdc$file", "cdc$reading"
 _OWN_FIELDS = {_PART: pa.int32(), _ORDER: pa.binary(), _FILE: pa.int64(), _READING: pa.binary()}

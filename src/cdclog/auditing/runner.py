@@ -29,9 +29,9 @@ from cdclog.sources.files.listing import find_files
 from cdclog.sources.files.source import FileSource
 from cdclog.sources.split_planner import SplitPlanner
 from cdclog.sources.splits import Content
-from cdclog.state_store.source_offsets import SourceOffsets
-from cdclog.state_store.store import IMPORTED_ORIGIN, Warehouse
+from cdclog.state_store.store import IMPORTED_ORIGIN
 from cdclog.text import counted, duration, moment
+from cdclog.warehouse import Warehouse
 
 _NOT_IN_AN_EXPORT = {
     "stored_in_order": "an export does not keep the order in which the cluster stores rows",
@@ -101,9 +101,9 @@ def _survey(
     """Cuts the files into splits. With a throwaway ledger, an audit neither skips input nor uses it up."""
     schema_files = find_files([schema_file] if schema_file else [], warehouse.root)
     files = [file for file in find_files(inputs, warehouse.root) if file not in schema_files]
-    planner = SplitPlanner(Schema() if schema_file else warehouse.published().schema, options)
+    planner = SplitPlanner(Schema() if schema_file else warehouse.state.published().schema, options)
     with Warehouse(Settings(warehouse=scratch), create=True) as throwaway:
-        survey = FileSource(SourceOffsets(throwaway), planner, 0, f"{copies}/schema", is_patient=False)
+        survey = FileSource(throwaway.state.offsets, planner, 0, f"{copies}/schema", is_patient=False)
         if fault := survey.read_all(schema_files, []):
             raise fault
         table = _as_it_stands(_audited_table(planner.schema, options.table))
@@ -113,7 +113,7 @@ def _survey(
             Schema().with_table(replace(table, versions=(readable,))),
             RunOptions(table.full_name, options.format, null_marker=options.null_marker),
         )
-        survey = FileSource(SourceOffsets(throwaway), planner, 0, copies, is_patient=False)
+        survey = FileSource(throwaway.state.offsets, planner, 0, copies, is_patient=False)
         fault = survey.read_all([], files)
     for source in (split.source for split in planner.splits):
         if source.layout.content is not Content.LOG:
@@ -140,7 +140,7 @@ def _as_it_stands(table: Table) -> Table:
 
 def _intervals(warehouse: Warehouse, table: Table) -> list[Interval]:
     """Unlike our own first generation, a cluster's may have had others before it."""
-    first, *rest = warehouse.timeline(table, replace(warehouse.published(), tables={}))
+    first, *rest = warehouse.state.timeline(table, replace(warehouse.state.published(), tables={}))
     unknown = Interval(replace(first.generation, origin=""), end=first.generation.start)
     if first.generation.origin != IMPORTED_ORIGIN:
         found = [first, *rest]
@@ -158,7 +158,7 @@ def _intervals(warehouse: Warehouse, table: Table) -> list[Interval]:
 def _subject(warehouse: Warehouse, table: Table, interval: Interval) -> ValidationContext:
     generation, ring = interval.generation, None
     if generation.origin == IMPORTED_ORIGIN:
-        streams = warehouse.streams(generation)
+        streams = warehouse.state.streams(generation)
         ring = Ring(streams.range_ends, streams.shard_counts, streams.ids, streams.ignore_msb)
     span = (generation.start, interval.begin, interval.end)
     return ValidationContext(

@@ -56,7 +56,7 @@ def show(arguments: Namespace) -> None:
         arguments.limit,
     )
     with api.open_warehouse(**_place(arguments)) as warehouse, explained(warehouse):
-        published = warehouse.published()
+        published = warehouse.state.published()
         if arguments.table:
             tables = [published.schema.find(arguments.table)]
         else:
@@ -74,7 +74,7 @@ def state(arguments: Namespace) -> None:
 
     query = arrow.state_query(arguments.as_of, arguments.writetime, arguments.ttl)
     with api.open_warehouse(**_place(arguments)) as warehouse, explained(warehouse):
-        published = warehouse.published()
+        published = warehouse.state.published()
         names = [arguments.table] if arguments.table else sorted(published.schema.tables)
         tables = [
             arrow.read_state(warehouse, published, published.schema.find(name), query) for name in names

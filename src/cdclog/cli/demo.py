@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 def run_demo(warehouse: str | None, config: str | None) -> None:
     warehouse = warehouse or os.environ.get("CDCLOG_WAREHOUSE") or DEFAULT_WAREHOUSE
     with api.open_warehouse(warehouse, config, create=True) as opened:
-        if any(table.keyspace != "shop" for table in opened.published().schema.tables.values()):
+        if any(table.keyspace != "shop" for table in opened.state.published().schema.tables.values()):
             raise InputError(f"{opened.root} holds other tables: give the demo a --warehouse of its own")
         schema, writes = demo_data.write_shop(opened.root / "demo")
     logger.info("Wrote a shop's day to %s; a fourth node joins its cluster at 13:00", writes)
@@ -35,7 +35,7 @@ def run_demo(warehouse: str | None, config: str | None) -> None:
     print("\nOne order's log. Operations: 0 pre-image, 1 update, 2 insert, 5 range delete, 9 post-image.\n")
     columns = (TIME, SEQUENCE, OPERATION, "customer", "order_no", "status", "total", "tags")
     with api.open_warehouse(warehouse, config) as opened:
-        published = opened.published()
+        published = opened.state.published()
         wanted = arrow.LogFilter(key={"customer": demo_data.FEATURED_CUSTOMER}, columns=columns)
         write_table(
             arrow.read_log(opened, published, published.schema.find("shop.orders"), wanted),

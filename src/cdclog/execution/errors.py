@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-import sqlite3
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from cdclog.errors import CdclogError, PlatformError
-from cdclog.state_store.store import Warehouse
+from cdclog.state_store.store import StateStoreError
+from cdclog.warehouse import Warehouse
 
 _KNOWN_CAUSES = {
     "No space left on device|disk is full": "the disk is full: free some space and run again",
@@ -42,7 +42,7 @@ def explained(warehouse: Warehouse) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, OSError | sqlite3.Error):
+    if isinstance(error, OSError | StateStoreError):
         return f"storage failed: {error}"
     # Java and Python traces both put the root cause on the last line that names an exception.
     named = re.findall(r"(?m)^(?:Caused by: |: )?((?:\w+\.)*\w+(?:Error|Exception): .*)", str(error))

@@ -24,7 +24,7 @@ from cdclog.execution import spark_launch
 from cdclog.filesystem import as_spark_glob, for_spark
 from cdclog.iceberg.identifiers import CATALOG, quoted
 from cdclog.iceberg.manifests import Manifest
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 
 T = TypeVar("T")
 R = TypeVar("R")

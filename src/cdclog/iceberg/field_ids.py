@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from cdclog.iceberg.identifiers import stored_name
-from cdclog.state_store.published import SnapshotRef
+from cdclog.iceberg.refs import SnapshotRef
 
 _FIELD_ID = "PARQUET:field_id"
 # For a column that files carry and the table does not. Iceberg reserves the ids above this.

@@ -24,7 +24,7 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import NO_INDEXES, Ints, numbers, present
 from cdclog.filesystem import s3_iceberg_properties
 from cdclog.iceberg.identifiers import stored_name
-from cdclog.state_store.published import SnapshotRef
+from cdclog.iceberg.refs import SnapshotRef
 
 Predicate = tuple[str, str, Any]  # a column, an operator and a value
 

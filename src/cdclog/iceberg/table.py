@@ -17,7 +17,7 @@ from cdclog.errors import DivergedError, PlatformError
 from cdclog.filesystem import for_spark, from_spark
 from cdclog.iceberg.field_ids import Numbered
 from cdclog.iceberg.identifiers import CATALOG, PRIVATE_NAMESPACE, quoted
-from cdclog.state_store.published import SnapshotRef
+from cdclog.iceberg.refs import SnapshotRef
 
 WAREHOUSE_PROPERTY = "cdclog.warehouse"  # of a table
 RUN_PROPERTY, NONCE_PROPERTY = "cdclog.run", "cdclog.nonce"  # of a snapshot

@@ -20,9 +20,8 @@ from cdclog.pipeline.cleanup import abandoned_runs, clean_up
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.runner import recover
 from cdclog.query.time_travel import MutationScan
-from cdclog.state_store.runs import Runs
-from cdclog.state_store.store import Warehouse
 from cdclog.text import counted
+from cdclog.warehouse import Warehouse
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -54,14 +53,14 @@ def expire(warehouse: Warehouse, dry_run: bool) -> ExpireSummary:
     with _alone(warehouse, dry_run), explained(warehouse):
         if not dry_run:
             recover(warehouse)
-        upkeep, published = _Upkeep(warehouse, dry_run, times.now()), warehouse.published()
+        upkeep, published = _Upkeep(warehouse, dry_run, times.now()), warehouse.state.published()
         tables, failures = {}, []
         for name, table in sorted(published.schema.tables.items()):
             try:
                 with explained(warehouse):
                     tables[name] = upkeep.table(table)
             except CdclogError as error:
-                warehouse.require_unchanged()
+                warehouse.state.require_unchanged()
                 failures.append(f"{name}: {error}")
         abandoned = abandoned_runs(warehouse)
         if not dry_run:
@@ -82,7 +81,7 @@ def _alone(warehouse: Warehouse, dry_run: bool) -> Iterator[None]:
     awaited = None
     while True:
         with warehouse.locked():
-            if dry_run or not (in_flight := Runs(warehouse).in_flight()):
+            if dry_run or not (in_flight := warehouse.state.runs.in_flight()):
                 yield
                 return
         if awaited != in_flight[0].id:
@@ -105,11 +104,11 @@ class _Upkeep:
 
     def table(self, table: Table) -> TableUpkeep:
         stored, ttl = (
-            self.warehouse.published().stored(table),
+            self.warehouse.state.published().stored(table),
             table.log_version.cdc.ttl if table.log_version else 0,
         )
         cutoff = self.now - ttl * times.SECOND
-        last_run = Runs(self.warehouse).last_published_by(cutoff) if ttl and stored.writes else None
+        last_run = self.warehouse.state.runs.last_published_by(cutoff) if ttl and stored.writes else None
         if last_run is not None:
             last_run = last_compactable_run(MutationScan(self.warehouse, table, stored), last_run)
         # A log that awaits a restatement is left to the next run first.
@@ -130,8 +129,8 @@ class _Upkeep:
             if folder := table.folder_in(warehouse.storage):
                 remove_folder(f"{warehouse.storage}/{folder}")
             table.unregister()
-        with warehouse.transaction():
-            warehouse.publish(replace(warehouse.published(), retired=()))
+        with warehouse.state.transaction():
+            warehouse.state.publish(replace(warehouse.state.published(), retired=()))
 
 
 def _clear_leftovers(warehouse: Warehouse, is_current: bool) -> None:
@@ -140,7 +139,9 @@ def _clear_leftovers(warehouse: Warehouse, is_current: bool) -> None:
             remove_folder(f"{warehouse.audit_staging}/{started}")
     # Each run that changes a table's waiting rows writes them anew.
     found = names_in(warehouse.waiting) if is_current else []
-    wanted = {stored.waiting.folder for stored in warehouse.published().tables.values() if stored.waiting}
-    warehouse.require_unchanged()
+    wanted = {
+        stored.waiting.folder for stored in warehouse.state.published().tables.values() if stored.waiting
+    }
+    warehouse.state.require_unchanged()
     for name in set(found) - {folder.rpartition("/")[2] for folder in wanted}:
         remove_folder(f"{warehouse.waiting}/{name}")

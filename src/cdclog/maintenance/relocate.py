@@ -18,8 +18,7 @@ from cdclog.pipeline.runner import restate
 from cdclog.state_store import identity
 from cdclog.state_store.identity import Identity
 from cdclog.state_store.published import Published
-from cdclog.state_store.runs import Runs, RunState
-from cdclog.state_store.store import DATABASE, Warehouse
+from cdclog.warehouse import DATABASE, Warehouse
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ def relocate(warehouse: Warehouse) -> RelocateSummary:
     with warehouse.locked(), explained(warehouse):
         old, root = warehouse.identity, str(warehouse.root)
         # The same on a second attempt, and never the same for two copies.
-        new_id = str(uuid.uuid5(uuid.UUID(old.id), f"{warehouse.revision} {root}"))
+        new_id = str(uuid.uuid5(uuid.UUID(old.id), f"{warehouse.state.require_unchanged()} {root}"))
         storage = without_file_scheme(warehouse.settings.storage_location)
         if storage != root and is_same_place(storage, warehouse.storage_setting):
             storage += warehouse.storage.removeprefix(without_file_scheme(warehouse.storage_setting))
@@ -44,9 +43,7 @@ def relocate(warehouse: Warehouse) -> RelocateSummary:
             restate(warehouse)
             return RelocateSummary(True, storage)
         _claim(warehouse, storage, old.id)
-        with warehouse.transaction():
-            warehouse.require_unchanged()
-            warehouse.bind(old.id, storage)
+        warehouse.bind(old.id, storage)
         return RelocateSummary(old.root != root, storage)
 
 
@@ -55,7 +52,7 @@ def _has_other_owner(warehouse: Warehouse, new_id: str) -> bool:
     old, here = warehouse.identity, replace(warehouse.identity, root=str(warehouse.root))
     if not (owner := identity.owner(warehouse.storage)):
         # Format 1 did not record its folder, so there is no telling where the original is.
-        return bool(warehouse.published().pins)
+        return bool(warehouse.state.published().pins)
     if owner == here or owner.id == new_id:
         return False
     return owner != old or (exists(f"{old.root}/{DATABASE}") and not is_same_place(old.root, here.root))
@@ -70,21 +67,20 @@ def _claim(warehouse: Warehouse, storage: str, id_: str) -> None:
 def _move_tables(warehouse: Warehouse, storage: str, new_id: str) -> None:
     from cdclog.maintenance.table_copies import TableCopies
 
-    runs, before = Runs(warehouse), warehouse.published()
+    runs, before = warehouse.state.runs, warehouse.state.published()
     copies = TableCopies(warehouse, storage, new_id)
     copies.require_own_places(before)
     _claim(warehouse, storage, new_id)
     tables = {id_: copies.of(stored) for id_, stored in before.tables.items()}
     copies.finish(after := Published(before.schema, tables, (), before.clock))
-    with warehouse.transaction():
-        warehouse.publish(after)
+    with warehouse.state.transaction():
+        warehouse.state.publish(after)
         if record := runs.unfinished():
             cause = (
                 f"run {record.id} had not finished publishing: the next `cdclog run` takes its input again"
             )
             logger.warning(cause)
-            runs.mark(record.id, RunState.FAILED)
-            runs.fail(record.id, PlatformError(cause))
+            runs.abort(record.id, PlatformError(cause))
         runs.move_rejects(storage)
         warehouse.bind(new_id, storage)
 

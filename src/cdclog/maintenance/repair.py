@@ -13,8 +13,7 @@ from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.publish import roll_back
 from cdclog.pipeline.restore import restore_tables
 from cdclog.pipeline.runner import recover, redo, restate
-from cdclog.state_store.runs import Runs
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
 
@@ -33,12 +32,12 @@ def repair(warehouse: Warehouse) -> RepairSummary:
         try:
             recover(warehouse)
         except DivergedError as error:
-            if record := Runs(warehouse).unfinished():
+            if record := warehouse.state.runs.unfinished():
                 roll_back(blocked := RunContext(warehouse, record.id), error)
         found = restore_tables(session(warehouse), warehouse)
-        if found.published != warehouse.published():
-            with warehouse.transaction():
-                warehouse.publish(found.published)
+        if found.published != warehouse.state.published():
+            with warehouse.state.transaction():
+                warehouse.state.publish(found.published)
         for pin in found.lost_logs:
             remove_folder(f"{warehouse.storage}/{pin.folder}")
         for name in found.lost_waiting:

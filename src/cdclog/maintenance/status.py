@@ -11,10 +11,9 @@ from cdclog.iceberg.identifiers import CATALOG
 from cdclog.pipeline.summary import RunSummary
 from cdclog.sources.scylla.offsets import ClusterOffset
 from cdclog.state_store.published import TableState
-from cdclog.state_store.runs import RunRecord, Runs
-from cdclog.state_store.source_offsets import SourceOffsets
-from cdclog.state_store.store import Warehouse
+from cdclog.state_store.runs import RunRecord
 from cdclog.times import BEGINNING
+from cdclog.warehouse import Warehouse
 
 RECENT_RUNS = 10
 
@@ -51,15 +50,15 @@ class Status:
 
 
 def status(warehouse: Warehouse) -> Status:
-    published = warehouse.published()
+    published = warehouse.state.published()
     return Status(
         [
-            _table(table, published.stored(table), SourceOffsets(warehouse).progress(table.id, ClusterOffset))
+            _table(table, published.stored(table), warehouse.state.offsets.progress(table.id, ClusterOffset))
             for _, table in sorted(published.schema.tables.items())
         ],
-        warehouse.generations(),
-        [_run(record) for record in Runs(warehouse).recent(RECENT_RUNS)],
-        [_run(record) for record in Runs(warehouse).with_rejects(RECENT_RUNS)],
+        warehouse.state.generations(),
+        [_run(record) for record in warehouse.state.runs.recent(RECENT_RUNS)],
+        [_run(record) for record in warehouse.state.runs.with_rejects(RECENT_RUNS)],
     )
 
 

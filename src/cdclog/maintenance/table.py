@@ -14,11 +14,11 @@ from cdclog.engine import log_schema
 from cdclog.execution.spark_session import column, task_count
 from cdclog.iceberg import procedures
 from cdclog.iceberg.data_files import log_fields
+from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.table import Change, IcebergTable, Parent
 from cdclog.maintenance.retention import Retention
 from cdclog.pipeline.position_deletes import POSITION, by_location, write_deletes
-from cdclog.state_store.published import SnapshotRef
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 
 _LOG_ORDER = [
     log_schema.GENERATION,
@@ -33,7 +33,7 @@ _GROUP = [log_schema.WRITETIME, log_schema.TIME]
 class TableMaintenance:
     def __init__(self, spark: SparkSession, warehouse: Warehouse, table: Table, dry_run: bool) -> None:
         self._spark, self._warehouse, self._table, self._dry_run = spark, warehouse, table, dry_run
-        self._stored = warehouse.published().stored(table)
+        self._stored = warehouse.state.published().stored(table)
         self._log = IcebergTable(spark, self._stored.log.identifier) if self._stored.log else None
         self._writes = IcebergTable(spark, self._stored.writes.identifier) if self._stored.writes else None
         self._orders = {t: order for t, order in ((self._log, _LOG_ORDER), (self._writes, ["token"])) if t}
@@ -108,5 +108,7 @@ class TableMaintenance:
 
     def _record(self, **changes: Any) -> None:
         self._stored = replace(self._stored, **changes)
-        with self._warehouse.transaction():
-            self._warehouse.publish(self._warehouse.published().with_stored(self._table, self._stored))
+        with self._warehouse.state.transaction():
+            self._warehouse.state.publish(
+                self._warehouse.state.published().with_stored(self._table, self._stored)
+            )

@@ -25,12 +25,13 @@ from cdclog.filesystem import copy_file, exists, for_spark, is_same_place, names
 from cdclog.iceberg.data_files import POSITION_DELETES, deletes_writer
 from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE
 from cdclog.iceberg.manifests import NewFile
+from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import LiteralFileIO, deleted_positions, open_table
 from cdclog.iceberg.table import WAREHOUSE_PROPERTY, IcebergTable, catalog_tables
 from cdclog.state_store import identity
-from cdclog.state_store.published import Published, SnapshotRef, TableState
-from cdclog.state_store.store import DATABASE, Warehouse
+from cdclog.state_store.published import Published, TableState
 from cdclog.times import BEGINNING
+from cdclog.warehouse import DATABASE, Warehouse
 
 _DRAFT = f"{PRIVATE_NAMESPACE}.relocating"
 _HISTORY = ("snapshots", "snapshot-log", "metadata-log", "statistics", "partition-statistics")

@@ -63,7 +63,7 @@ def check(run: RunContext, generation: Generation) -> ValidationResult:
 def _targets(
     run: RunContext, generation: Generation, intake: IngestResult, emitted: EmitResult
 ) -> list[StagedTable]:
-    streams = run.warehouse.streams(generation)
+    streams = run.warehouse.state.streams(generation)
     ring = Ring(streams.range_ends, streams.shard_counts, streams.ids, streams.ignore_msb)
     tables = sorted((run.tables[id_] for id_ in emitted.tallies), key=lambda table: table.full_name)
     return [

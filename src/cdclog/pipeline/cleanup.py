@@ -7,12 +7,12 @@ from contextlib import suppress
 from cdclog.errors import PlatformError
 from cdclog.filesystem import names_in, remove_folder
 from cdclog.pipeline.context import RunContext
-from cdclog.state_store.runs import Runs, RunState
-from cdclog.state_store.store import Warehouse
+from cdclog.state_store.runs import RunState
+from cdclog.warehouse import Warehouse
 
 
 def clean_up(run: RunContext) -> None:
-    runs = Runs(run.warehouse)
+    runs = run.warehouse.state.runs
     runs.give_up(run.id)
     record = runs.get(run.id)
     if record and record.status is RunState.PUBLISHING:
@@ -28,7 +28,7 @@ def clean_up(run: RunContext) -> None:
 
 
 def abandoned_runs(warehouse: Warehouse) -> list[int]:
-    runs = Runs(warehouse)
+    runs = warehouse.state.runs
     wanted = {record.id for record in (*runs.in_flight(), runs.unfinished()) if record}
     staged = {int(name) for name in names_in(warehouse.staging) if name.isdecimal()}
     return sorted((staged - wanted) | set(runs.with_leftovers()))

@@ -9,10 +9,10 @@ from cdclog.cql.schema.model import Table
 from cdclog.execution.spark_session import concurrently
 from cdclog.iceberg.data_files import log_fields, writes_fields
 from cdclog.iceberg.identifiers import log_identifier, writes_identifier
+from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.table import NONCE_PROPERTY, RUN_PROPERTY, Change, IcebergTable, Parent
 from cdclog.pipeline.context import Checked, RunContext
 from cdclog.pipeline.position_deletes import by_location
-from cdclog.state_store.published import SnapshotRef
 
 
 @dataclass(frozen=True)

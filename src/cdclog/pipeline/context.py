@@ -6,39 +6,31 @@ Each names the files that it wrote, and no stage reads a file by listing a folde
 
 from __future__ import annotations
 
-import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import ValidationError
 
 from cdclog import serde
-from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table
+from cdclog.cql.schema.model import Table
 from cdclog.engine.cdc_log.emitter import EmitMetrics
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.errors import CdclogError, InputError, LostFilesError, PlatformError
 from cdclog.execution.errors import explained
 from cdclog.filesystem import remove_folder
 from cdclog.iceberg import manifests
-from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE
 from cdclog.iceberg.manifests import DataFile, DeleteFile, Manifest
-from cdclog.options import RunOptions
 from cdclog.pipeline.ingest.result import IngestResult, TableIngest
-from cdclog.pipeline.ingest.timestamps import Limits
-from cdclog.sources.bad_records import BadRecord
-from cdclog.sources.record_lookup import split_of
-from cdclog.sources.scylla.offsets import ClusterOffset
-from cdclog.sources.splits import Split
+from cdclog.pipeline.run_plan import Plan
 from cdclog.state_store.published import Provenance, Published
-from cdclog.state_store.runs import RunRecord, Runs, RunState, stale
-from cdclog.state_store.source_offsets import Input, Prefix, ScriptMark, Seen
-from cdclog.state_store.store import IMPORTED_ORIGIN, Warehouse
+from cdclog.state_store.runs import RunRecord, RunState, stale
+from cdclog.state_store.store import IMPORTED_ORIGIN, StateStoreError
+from cdclog.warehouse import Warehouse
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -46,73 +38,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _BYTES_VERIFIED_ON_DRIVER = 64 * 2**20
-
-
-@dataclass(frozen=True)
-class InputCounts:
-    files: int = 0
-    files_already_consumed: int = 0
-    statements: int = 0
-    schema_statements: int = 0
-    not_writes: int = 0  # SELECTs, shell commands, grants and the like
-    records: int = 0  # rows of tables and of logs, counted once they are read
-    cluster_tables: int = 0
-
-    @property
-    def origin(self) -> str:
-        amounts = {"file": self.files, "cluster table": self.cluster_tables}
-        named = (f"{amount:,} {noun}{'s' * (amount != 1)}" for noun, amount in amounts.items() if amount)
-        return " and ".join(named) or "0 files"
-
-
-class Folders(NamedTuple):
-    """Of a table's Iceberg tables. Relative to the storage, so that a copy never reaches the original."""
-
-    writes: str
-    log: str
-
-
-def table_folders(schema: Schema, base: Published, label: str) -> dict[int, Folders]:
-    """A new Iceberg table gets a folder that is named after the run, so nothing else can have used it."""
-    found = {}
-    for table in schema.tables.values():
-        stored, ending = base.stored(table), f"{table.id}-{label}"
-        found[table.id] = Folders(
-            stored.writes.folder if stored.writes else f"tables/{PRIVATE_NAMESPACE}/writes-{ending}",
-            stored.log.folder if stored.log else f"tables/{table.keyspace}/{table.name}{LOG_SUFFIX}-{ending}",
-        )
-    return found
-
-
-@dataclass(frozen=True)
-class Plan:
-    schema: Schema  # as the run leaves it
-    # What changes from each of the schemas that splits see to the next. None is a dropped table.
-    table_changes: list[dict[str, Table | None]]
-    splits: list[Split]
-    prefixes: list[Prefix]
-    finished_files: list[Seen]
-    rejected_files: list[BadRecord]
-    options: RunOptions
-    clock: int
-    open_bounds: bool
-    counts: InputCounts
-    warnings: list[str]
-    progress: dict[int, ClusterOffset]  # through the logs of a cluster, by table
-    # A plan of format 1 has none of the rest.
-    nonce: str = ""  # tells this run from one of the same number in a copy of the warehouse
-    folders: dict[int, Folders] = field(default_factory=dict)
-    marks: list[ScriptMark] = field(default_factory=list)
-    limits: Limits = field(default_factory=Limits)
-    schema_file: str | None = None
-
-    def source_of(self, statement: int) -> str:
-        return split_of(self.splits, statement).source.name
-
-    def inputs(self) -> Iterator[Input]:
-        digests = {prefix.location: prefix.digest for prefix in self.prefixes}
-        for name, splits in groupby(self.splits, lambda split: split.source.name):
-            yield Input(next(splits).first_statement, name, digests.get(name, ""))
 
 
 @dataclass(frozen=True)
@@ -166,7 +91,7 @@ class RunContext:
 
     @property
     def record(self) -> RunRecord:
-        if not (record := Runs(self.warehouse).get(self.id)):
+        if not (record := self.warehouse.state.runs.get(self.id)):
             raise InputError(f"{self.warehouse.root} has no run {self.id}")
         return record
 
@@ -183,7 +108,7 @@ class RunContext:
     @cached_property
     def base(self) -> Published:
         """What was published when the run was planned."""
-        return self.warehouse.published()
+        return self.warehouse.state.published()
 
     @cached_property
     def tables(self) -> dict[int, Table]:
@@ -205,7 +130,7 @@ class RunContext:
         """Where the table's log changes: generations with new writes, or with rows that follow one."""
         spans = self.base.stored(table).spans
         changed = intake.generations | {id_ for id_, (_, last) in spans.items() if last >= intake.first_start}
-        return [i for i in self.warehouse.timeline(table, self.base) if i.generation.id in changed]
+        return [i for i in self.warehouse.state.timeline(table, self.base) if i.generation.id in changed]
 
     def provenance(self, table: Table, intake: TableIngest) -> Provenance:
         return self.base.stored(table).provenance | intake.provenance
@@ -262,7 +187,7 @@ class RunContext:
         try:
             return serde.loads(kind, self.path(name).read_bytes())
         except (FileNotFoundError, ValidationError):
-            if (record := Runs(self.warehouse).get(self.id)) and record.status is RunState.PUBLISHING:
+            if (record := self.warehouse.state.runs.get(self.id)) and record.status is RunState.PUBLISHING:
                 raise self.lost(f"{self.path(name)} is missing or damaged") from None
             raise PlatformError(
                 f"run {self.id} has no result from its {name} stage: run that stage first, or `cdclog run`"
@@ -281,11 +206,11 @@ class RunContext:
     @contextmanager
     def stage(self, name: str, generation: Generation | None = None, since: float = 0) -> Iterator[None]:
         """Times a stage, refuses to go on with a stale run, and records a failure for `status` to show."""
-        runs, started = Runs(self.warehouse), since or time.time()
+        runs, started = self.warehouse.state.runs, since or time.time()
         try:
             with explained(self.warehouse):
                 self.warehouse.require_storage()
-                (revision, self.base), record = self.warehouse.head(), self.record
+                (revision, self.base), record = self.warehouse.state.head(), self.record
                 if record.status is not RunState.PUBLISHED and record.revision != revision:
                     raise stale(self.id)
                 runs.touch(self.id)
@@ -297,7 +222,7 @@ class RunContext:
                 )
         except CdclogError as error:
             error.run = self.id
-            with suppress(OSError, sqlite3.Error, InputError):  # The disk may be full.
+            with suppress(OSError, StateStoreError, InputError):  # The disk may be full.
                 runs.fail(self.id, error)
                 if isinstance(error, LostFilesError):
                     runs.give_up(self.id)

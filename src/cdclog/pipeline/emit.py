@@ -50,7 +50,7 @@ def emit(run: RunContext, generation: Generation) -> EmitResult:
             for interval in run.intervals(run.tables[id_], intake)
             if interval.generation == generation
         ]
-        streams = run.spark.sparkContext.broadcast(run.warehouse.streams(generation))
+        streams = run.spark.sparkContext.broadcast(run.warehouse.state.streams(generation))
         logger.info("Computing the log of generation %s", generation.label)
         results = concurrently(run.spark, lambda item: _emit_table(run, *item, streams), work)
 

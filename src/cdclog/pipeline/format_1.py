@@ -16,9 +16,10 @@ from cdclog.engine.ring.generations import Generation
 from cdclog.filesystem import copy_file, filesystem, names_in
 from cdclog.iceberg import manifests
 from cdclog.iceberg.manifests import DataFile
-from cdclog.pipeline.context import LogManifest, RunContext, table_folders
+from cdclog.pipeline.context import LogManifest, RunContext
 from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.log_files import superseded
+from cdclog.pipeline.outputs import table_folders
 from cdclog.quality.results import ValidationResult
 
 
@@ -57,7 +58,7 @@ def _log(run: RunContext, table: Table, generation: Generation) -> LogManifest:
     retractions = [manifests.described(f"{staged}/{name}") for name in names]
     if (_rows(rows), _rows(retractions)) != (tally.new_rows + tally.restated_rows, tally.restated_groups):
         raise run.lost(f"staged log rows of {table.full_name} are missing")
-    [interval] = (i for i in run.warehouse.timeline(table, run.base) if i.generation == generation)
+    [interval] = (i for i in run.warehouse.state.timeline(table, run.base) if i.generation == generation)
     return LogManifest(rows, retractions, superseded(run, table, interval, retractions))
 
 

@@ -15,9 +15,9 @@ from cdclog.pipeline.ingest.result import Spans, merged_spans
 from cdclog.pipeline.publish import finish_interrupted
 from cdclog.query.time_travel import MutationScan
 from cdclog.sources.scylla.generation_import import Imported
-from cdclog.state_store.source_offsets import SourceOffsets
-from cdclog.state_store.store import DEFAULT_ORIGIN, IMPORTED_ORIGIN, Warehouse
+from cdclog.state_store.store import DEFAULT_ORIGIN, IMPORTED_ORIGIN
 from cdclog.times import to_text
+from cdclog.warehouse import Warehouse
 
 
 def add_generations(
@@ -26,8 +26,8 @@ def add_generations(
     """Adds all of them or none, and returns those that were new. The next run restates the rows that move."""
     with warehouse.locked():
         finish_interrupted(warehouse)
-        with warehouse.transaction():
-            known = {(g.table, g.start): g for g in warehouse.generations()}
+        with warehouse.state.transaction():
+            known = {(g.table, g.start): g for g in warehouse.state.generations()}
             added = []
             for new in given:
                 if not 0 < new.start <= MAX_MICROS:
@@ -35,8 +35,8 @@ def add_generations(
                         f"a generation must start between 1970 and 5236, not at {to_text(new.start)}"
                     )
                 if not (twin := known.get((new.table, new.start))):
-                    added.append(warehouse.add_generation(new.start, new.table, origin, new.streams))
-                elif warehouse.streams(twin) != new.streams:
+                    added.append(warehouse.state.add_generation(new.start, new.table, origin, new.streams))
+                elif warehouse.state.streams(twin) != new.streams:
                     raise InputError(f"a generation with other streams already starts at {twin.label}")
             if replace_default and any(generation.table is None for generation in added):
                 _drop_unused_default(warehouse)
@@ -46,18 +46,18 @@ def add_generations(
 
 def _drop_unused_default(warehouse: Warehouse) -> None:
     """A real cluster's first generation then covers all earlier time."""
-    used = {id_ for stored in warehouse.published().tables.values() for id_ in stored.spans}
-    for generation in warehouse.generations():
+    used = {id_ for stored in warehouse.state.published().tables.values() for id_ in stored.spans}
+    for generation in warehouse.state.generations():
         if generation.origin == DEFAULT_ORIGIN and generation.id not in used:
-            warehouse.remove_generation(generation)
+            warehouse.state.remove_generation(generation)
 
 
 def _move_spans(warehouse: Warehouse) -> None:
-    published = before = warehouse.published()
+    published = before = warehouse.state.published()
     for table in before.schema.tables.values():
         stored, spans = before.stored(table), Spans()
         starts = [] if stored.restate_from is None else [stored.restate_from]
-        for interval in warehouse.timeline(table, before):
+        for interval in warehouse.state.timeline(table, before):
             for id_, (first, last) in stored.spans.items():
                 if interval.begin <= last and first < interval.end:
                     span = max(first, interval.begin), min(last, interval.end - 1)
@@ -68,7 +68,7 @@ def _move_spans(warehouse: Warehouse) -> None:
         if spans != stored.spans:
             published = published.with_stored(table, replace(stored, spans=spans, restate_from=min(starts)))
     if published is not before:
-        warehouse.publish(published)
+        warehouse.state.publish(published)
 
 
 def _refuse_moving_the_past(past: MutationScan, interval: Interval, first: int, last: int) -> None:
@@ -82,7 +82,7 @@ def _refuse_moving_the_past(past: MutationScan, interval: Interval, first: int, 
             [row] = rows.slice(int(numbers(rows["time"]).argmax()), 1).to_pylist()
             latest = row if not latest or row["time"] > latest["time"] else latest
     if latest:
-        source = latest["line"] and SourceOffsets(past.warehouse).input_of(latest["run"], latest["statement"])
+        source = latest["line"] and past.warehouse.state.offsets.input_of(latest["run"], latest["statement"])
         place = f"{source.location}:{latest['line']}" if source else f"run {latest['run']}"
         raise InputError(
             f"a generation that starts at {interval.generation.label} would move rows of {table.full_name} "

@@ -15,17 +15,17 @@ from cdclog.errors import PlatformError
 from cdclog.filesystem import absolute, remove_folder
 from cdclog.options import RunOptions
 from cdclog.pipeline.cleanup import clean_up
-from cdclog.pipeline.context import InputCounts, Plan, RunContext, run_label, table_folders, unpacked_folder
+from cdclog.pipeline.context import RunContext, run_label, unpacked_folder
 from cdclog.pipeline.ingest.timestamps import Limits
+from cdclog.pipeline.outputs import table_folders
+from cdclog.pipeline.run_plan import InputCounts, Plan
 from cdclog.sources.files.listing import find_files
 from cdclog.sources.files.source import FileSource
 from cdclog.sources.scylla.address import is_cluster
 from cdclog.sources.scylla.offsets import ClusterOffset
 from cdclog.sources.scylla.source import ScyllaSource
 from cdclog.sources.split_planner import SplitPlanner
-from cdclog.state_store.runs import Runs
-from cdclog.state_store.source_offsets import SourceOffsets
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def plan(
 ) -> RunContext | NothingNew:
     holds_lock = warehouse.is_locked_here
     with warehouse.locked():
-        runs, started = Runs(warehouse), time.time()
+        runs, started = warehouse.state.runs, time.time()
         if unfinished := runs.unfinished():
             raise PlatformError(
                 f"run {unfinished.id} was interrupted while publishing: `cdclog run` finishes it, "
@@ -54,10 +54,10 @@ def plan(
         schema_files = find_files([schema_file] if schema_file else [], warehouse.root)
         paths = [given for given in inputs if not is_cluster(given)]
         files = [file for file in find_files(paths, warehouse.root) if file not in schema_files]
-        published, next_run = warehouse.published(), RunContext(warehouse, runs.next_id())
+        published, next_run = warehouse.state.published(), RunContext(warehouse, runs.next_id())
         copies = unpacked_folder(warehouse, next_run.id)
         planner = SplitPlanner(published.schema, options or warehouse.settings.options)
-        survey = FileSource(SourceOffsets(warehouse), planner, published.clock, copies)
+        survey = FileSource(warehouse.state.offsets, planner, published.clock, copies)
         clusters = ScyllaSource(warehouse, planner, f"{copies}/streams")
         with ExitStack() as unless_begun:
             remove_folder(next_run.staging)
@@ -66,8 +66,8 @@ def plan(
                 schema_files, files, lambda: clusters.visit_all(filter(is_cluster, inputs))
             )
             has_input = fault or survey.ledger.taken or survey.rejected or clusters.progress
-            with warehouse.transaction():
-                if not (has_input or warehouse.published().awaits_restatement):
+            with warehouse.state.transaction():
+                if not (has_input or warehouse.state.published().awaits_restatement):
                     survey.ledger.record_files(survey.visited)
                     return NothingNew(_counts(survey), survey.warnings)
                 # Whatever becomes of the run, the timestamps given to these statements stand.
@@ -124,13 +124,3 @@ def _changes(schemas: list[Schema]) -> Iterator[dict[str, Table | None]]:
         yield {
             name: new.tables.get(name) for name in names if old.tables.get(name) is not new.tables.get(name)
         }
-
-
-def split_schemas(base: Schema, plan: Plan) -> list[Schema]:
-    """The tables that splits see, by the index that each split holds."""
-    schemas = [base]
-    for changes in plan.table_changes:
-        schemas.append(
-            Schema({name: table for name, table in (schemas[-1].tables | changes).items() if table})
-        )
-    return schemas[1:]

@@ -15,35 +15,36 @@ from cdclog.execution.errors import explained
 from cdclog.filesystem import flush
 from cdclog.iceberg import manifests
 from cdclog.iceberg.identifiers import retired_identifier
+from cdclog.iceberg.refs import SnapshotRef
 from cdclog.pipeline.cleanup import clean_up
 from cdclog.pipeline.context import Checked, RunContext
 from cdclog.pipeline.ingest.result import TableIngest, merged_spans, span_around
 from cdclog.pipeline.summary import RunSummary, summarise
 from cdclog.quality.results import ValidationResult
-from cdclog.state_store.published import Published, SnapshotRef, TableState
-from cdclog.state_store.runs import Runs, RunState
-from cdclog.state_store.source_offsets import SourceOffsets
-from cdclog.state_store.store import Warehouse
+from cdclog.state_store.published import Published, TableState
+from cdclog.state_store.runs import RunState
 from cdclog.times import BEGINNING
+from cdclog.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
 
 
 def publish(run: RunContext) -> RunSummary:
-    warehouse, runs = run.warehouse, Runs(run.warehouse)
+    warehouse, runs = run.warehouse, run.warehouse.state.runs
     with warehouse.locked():
         if run.record.status is not RunState.PUBLISHED:
             with run.stage("publish"):
                 try:
                     published = _commit(run)
                 except Exception as error:
-                    warehouse.require_unchanged()  # Being overtaken explains any failure.
+                    warehouse.state.require_unchanged()  # Being overtaken explains any failure.
                     if isinstance(error, LostFilesError) and run.record.status is RunState.PUBLISHING:
                         roll_back(run, error)
                     raise
-            with warehouse.transaction():
-                warehouse.publish(published)
-                _consume(run)
+            flush(run.rejects)
+            with warehouse.state.transaction():
+                warehouse.state.publish(published)
+                run.plan.commit_offsets(warehouse.state, run.id)
                 runs.mark(run.id, RunState.PUBLISHED, serde.dumps(summarise(run)).decode())
         clean_up(run)
     return serde.loads(RunSummary, run.record.summary or "")
@@ -52,7 +53,7 @@ def publish(run: RunContext) -> RunSummary:
 def finish_interrupted(warehouse: Warehouse) -> RunSummary | None:
     """None if there is no such run, or if it had to be rolled back."""
     with warehouse.locked():
-        if not (record := Runs(warehouse).unfinished()):
+        if not (record := warehouse.state.runs.unfinished()):
             return None
         logger.info("Finishing run %d, which was interrupted while publishing", record.id)
         try:
@@ -66,24 +67,13 @@ def roll_back(run: RunContext, cause: CdclogError) -> None:
     """Undo whatever a run that has decided to publish has committed."""
     from cdclog.pipeline.restore import restore_tables
 
-    warehouse, runs = run.warehouse, Runs(run.warehouse)
+    warehouse, runs = run.warehouse, run.warehouse.state.runs
     with explained(warehouse):
         runs.decide(run.id)
         restored = restore_tables(run.spark, warehouse)
-        with warehouse.transaction():
-            warehouse.publish(restored.published)
-            runs.mark(run.id, RunState.FAILED)
-            runs.fail(run.id, cause)
-
-
-def _consume(run: RunContext) -> None:
-    ledger, plan = SourceOffsets(run.warehouse), run.plan
-    flush(run.rejects)
-    ledger.record(plan.prefixes, consumed=True)
-    ledger.record_files(plan.finished_files)
-    ledger.record_marks(plan.marks)
-    ledger.record_inputs(run.id, plan.inputs())
-    ledger.record_progress(plan.progress)
+        with warehouse.state.transaction():
+            warehouse.state.publish(restored.published)
+            runs.abort(run.id, cause)
 
 
 def _checked(run: RunContext) -> Checked:
@@ -130,13 +120,13 @@ def _commit(run: RunContext) -> Published:
         commit = Commit(run, checked, changed, renames)
         if not run.record.is_decided:
             commit.require_parents()
-        Runs(run.warehouse).decide(run.id)
+        run.warehouse.state.runs.decide(run.id)
         for table, (writes, log) in zip(changed, commit.apply(), strict=True):
             grown = _with_intake(stored[table.id], intakes.get(table.id, TableIngest()))
             stored[table.id] = replace(grown, writes=writes, log=log)
         run.verify(checked.files)
     else:
-        Runs(run.warehouse).decide(run.id)
+        run.warehouse.state.runs.decide(run.id)
     for id_, waiting in checked.intake.waiting.items():
         stored[id_] = replace(stored[id_], waiting=waiting)
     return Published(run.plan.schema, stored, (*retired, *renames.values()), run.plan.clock)

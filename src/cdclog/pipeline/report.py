@@ -10,12 +10,13 @@ from typing import TypeVar
 from cdclog import serde
 from cdclog.engine.ring.generations import Generation
 from cdclog.errors import InputError, PlatformError, QualityError
-from cdclog.pipeline.context import InputCounts, RunContext
+from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.run_plan import InputCounts
 from cdclog.pipeline.summary import RunSummary, TableSummary, summarise
 from cdclog.quality.results import RuleStatus, ValidationResult
 from cdclog.report.models import Entry, Figure, Report, Section, Stage, Tone
 from cdclog.report.render import render_index, render_report
-from cdclog.state_store.runs import RunRecord, Runs, RunState
+from cdclog.state_store.runs import RunRecord, RunState
 from cdclog.text import counted, duration, moment
 from cdclog.times import SECOND
 
@@ -46,7 +47,7 @@ _STATES: dict[RunState | int | None, tuple[Tone, str, str]] = {
 
 def write_report(run: RunContext) -> Path:
     warehouse = run.warehouse
-    recent = Runs(warehouse).recent(INDEXED_RUNS)
+    recent = warehouse.state.runs.recent(INDEXED_RUNS)
     # A killed run cannot write its own page.
     killed = [r.id for r in recent if r.status is RunState.FAILED and not _page(run, r.id).exists()]
     for id_ in {run.id, *killed}:

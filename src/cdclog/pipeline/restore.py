@@ -8,11 +8,12 @@ from pyspark.sql import SparkSession
 
 from cdclog.errors import DivergedError
 from cdclog.filesystem import from_spark, names_in, size_of
+from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import open_table
 from cdclog.iceberg.table import IcebergTable, Parent, catalog_tables
-from cdclog.state_store.published import Published, SnapshotRef, TableState
-from cdclog.state_store.store import Warehouse
+from cdclog.state_store.published import Published, TableState
 from cdclog.times import BEGINNING
+from cdclog.warehouse import Warehouse
 
 
 @dataclass
@@ -26,11 +27,11 @@ class Restored:
 
 def restore_tables(spark: SparkSession, warehouse: Warehouse) -> Restored:
     """No file is removed, so nothing that this does is beyond repair."""
-    result = Restored(published := warehouse.published())
+    result = Restored(published := warehouse.state.published())
     wanted = {*published.retired, *(pin.identifier for pin in published.pins)}
     for stray in catalog_tables(spark):
         if stray.identifier not in wanted and stray.is_debris(warehouse.storage):
-            warehouse.require_unchanged()
+            warehouse.state.require_unchanged()
             stray.unregister()
             result.restored.append(stray.identifier)
     for name, table in sorted(published.schema.tables.items()):
@@ -78,7 +79,7 @@ def _restore(
     try:
         table.require(Parent(warehouse.identity.id, pin))
     except DivergedError:
-        warehouse.require_unchanged()
+        warehouse.state.require_unchanged()
         result.restored.append(pin.identifier)
         return table.restore(pin, warehouse.identity.id)
     return pin

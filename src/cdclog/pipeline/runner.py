@@ -16,8 +16,7 @@ from cdclog.pipeline.plan import NothingNew, plan
 from cdclog.pipeline.publish import finish_interrupted, publish
 from cdclog.pipeline.summary import RunSummary
 from cdclog.quality.gx.preload import preload
-from cdclog.state_store.runs import Runs
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ def run_pipeline(
 
 def recover(warehouse: Warehouse) -> RunSummary | None:
     """Finish a run that was interrupted while publishing: from its files, or else from its input."""
-    if not (record := Runs(warehouse).unfinished()):
+    if not (record := warehouse.state.runs.unfinished()):
         return None
     with _reported(warehouse):
         finished = finish_interrupted(warehouse)
@@ -56,7 +55,7 @@ def redo(run: RunContext) -> RunSummary | None:
 def restate(warehouse: Warehouse) -> None:
     """Compute again what a new generation or a repair has left to the next run."""
     with warehouse.locked():
-        if warehouse.published().awaits_restatement:
+        if warehouse.state.published().awaits_restatement:
             run_pipeline(warehouse, [], None, RunOptions())
 
 

@@ -15,8 +15,7 @@ from typing import Any
 from cdclog.config import load_settings
 from cdclog.errors import CdclogError, PlatformError
 from cdclog.pipeline.context import RunContext
-from cdclog.state_store.runs import Runs
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 
 _HEARTBEAT_SECONDS = 600
 
@@ -91,4 +90,4 @@ def _keep_alive(warehouse: Warehouse, run: int) -> None:
     while True:
         time.sleep(_HEARTBEAT_SECONDS)
         with Warehouse(warehouse.settings) as own:  # A connection belongs to one thread.
-            Runs(own).touch(run)
+            own.state.runs.touch(run)

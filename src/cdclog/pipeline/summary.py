@@ -9,8 +9,9 @@ from dataclasses import asdict, dataclass, field, fields, replace
 
 from cdclog.engine.cdc_log.emitter import EmitMetrics
 from cdclog.errors import MAX_FAULTS_SHOWN
-from cdclog.pipeline.context import InputCounts, RunContext
+from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import IngestResult
+from cdclog.pipeline.run_plan import InputCounts
 from cdclog.times import to_text
 
 logger = logging.getLogger(__name__)

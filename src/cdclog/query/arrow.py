@@ -22,11 +22,12 @@ from cdclog.engine.ring.tokens import partition_keys, tokens
 from cdclog.engine.select import Query, select_all, state_columns
 from cdclog.errors import InputError, suggestion
 from cdclog.execution.external_sort import SORT_KEY, first_rows, signed_key, sorted_batches
+from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import Predicate, scan
 from cdclog.query.output import ResultSet
 from cdclog.query.time_travel import MutationScan
-from cdclog.state_store.published import Published, SnapshotRef
-from cdclog.state_store.store import Warehouse
+from cdclog.state_store.published import Published
+from cdclog.warehouse import Warehouse
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,10 @@ def _token(table: Table, key: dict[str, Value]) -> int | None:
 
 
 def _streams_of(warehouse: Warehouse, published: Published, table: Table, token: int) -> list[bytes]:
-    sets = (warehouse.streams(interval.generation) for interval in warehouse.timeline(table, published))
+    sets = (
+        warehouse.state.streams(interval.generation)
+        for interval in warehouse.state.timeline(table, published)
+    )
     ids = {streams.sorted_ids[streams.locate(np.array([token]))[0]].as_py() for streams in sets}
     if (stored := published.stored(table)).provenance.from_log and stored.writes:
         for batch in scan(stored.writes, warehouse.settings.catalog, ["stream_id"], [("token", "=", token)]):

@@ -25,12 +25,12 @@ from cdclog.execution.spark_session import (
     task_number,
 )
 from cdclog.iceberg.identifiers import stored_name
+from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import Predicate
 from cdclog.iceberg.table import IcebergTable
 from cdclog.query.arrow import LogQuery
 from cdclog.query.time_travel import MutationScan
-from cdclog.state_store.published import SnapshotRef
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 
 _OPERATORS: dict[str, Callable[[Column, Any], Column]] = {
     "=": operator.eq,

@@ -18,8 +18,8 @@ from cdclog.errors import InputError
 from cdclog.execution.external_sort import SORT_KEY, signed_key, sorted_batches
 from cdclog.iceberg.scan import Predicate, scan
 from cdclog.state_store.published import TableState
-from cdclog.state_store.store import Warehouse
 from cdclog.times import BEGINNING, FOREVER, to_text
+from cdclog.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class MutationScan:
 
     @classmethod
     def of(cls, warehouse: Warehouse, name: str, until: int) -> MutationScan:
-        published = warehouse.published()
+        published = warehouse.state.published()
         table = published.schema.find(name)
         return cls(warehouse, table, published.stored(table), until)
 

@@ -22,9 +22,9 @@ from cdclog.sinks.destinations.files import Folder
 from cdclog.sinks.destinations.kafka_config import client_properties, topic_name
 from cdclog.sinks.formats.debezium import Envelope
 from cdclog.sinks.plan import ExportBatch, export_passes
-from cdclog.state_store.store import Warehouse
 from cdclog.text import counted
 from cdclog.times import BEGINNING, FOREVER
+from cdclog.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def export_events(past: MutationScan, since: int, output: StrPath | TextIO | Non
 
 def tables_behind(warehouse: Warehouse) -> list[Table]:
     """Those of the settings whose topics lack something, as far as the warehouse knows. Needs no JVM."""
-    settings, schema = warehouse.settings, warehouse.published().schema
+    settings, schema = warehouse.settings, warehouse.state.published().schema
     client_properties(settings)
     if missing := [name for name in settings.kafka_tables if not schema.named(name)]:
         logger.warning("kafka.tables names what is no table, or not yet: %s", ", ".join(missing))

@@ -14,9 +14,8 @@ from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import offsets
 from cdclog.sinks.offsets import Delivery, SinkOffset
 from cdclog.sinks.plan import ExportBatch, export_passes
-from cdclog.state_store.runs import Runs
-from cdclog.state_store.store import Warehouse
 from cdclog.times import FOREVER
+from cdclog.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
 
@@ -49,8 +48,8 @@ class Head:
 
     @classmethod
     def of(cls, warehouse: Warehouse, name: str) -> Head:
-        runs = Runs(warehouse)
-        with warehouse.transaction():  # The run must be the one that the pinned writes end with.
+        runs = warehouse.state.runs
+        with warehouse.state.transaction():  # The run must be the one that the pinned writes end with.
             past, record = (
                 MutationScan.of(warehouse, name, FOREVER),
                 runs.get(runs.last_published_by(FOREVER) or 0),
@@ -103,7 +102,7 @@ def _resumed(head: Head, destination: Destination) -> Delivery:
 
 def _obstacle(head: Head, delivery: Delivery) -> str | None:
     table, stored, latest = head.past.table, head.past.stored, delivery.goal or delivery.reached
-    record = Runs(head.past.warehouse).get(latest.run)
+    record = head.past.warehouse.state.runs.get(latest.run)
     if not record or record.started != latest.started:
         return "it was written from another warehouse, or from a later state of this one"
     if delivery.table_id != table.id:

@@ -13,7 +13,7 @@ from cdclog.config import is_uri
 from cdclog.cql.schema.model import Version
 from cdclog.errors import InputError
 from cdclog.filesystem import filesystem
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 
 
 @dataclass(frozen=True)

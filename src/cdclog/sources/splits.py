@@ -15,6 +15,7 @@ from cdclog.sources.scylla.scans import Scan
 
 SPLIT_BYTES = 2 * 2**20
 MAX_STATEMENT_BYTES = 16 * 2**20
+_PARQUET_ROW_COST = 9  # so that a full split of Parquet costs as much as one of text
 # Statements without a timestamp are this far apart, as a collection's delete is logged 1 microsecond late.
 CLOCK_STEP = 2
 
@@ -86,6 +87,18 @@ class Split:
     checksum: int
     writes: int  # no fewer than it holds
     scan: Scan | None = None  # what to ask a cluster for, in place of reading a file
+
+    @property
+    def cost(self) -> int:
+        """The work of reading it, as so many bytes of text."""
+        if self.scan:  # Its size is unknown, so it gets a task to itself.
+            return 2**25 + 1
+        return self.writes * _PARQUET_ROW_COST if self.source.layout.format == "parquet" else self.size
+
+    @property
+    def counted_writes(self) -> int:
+        """For a progress message: 0 where `writes` is only a limit."""
+        return 0 if self.scan else self.writes
 
     def text(self) -> bytes:
         with open_input(self.source.location) as stream:

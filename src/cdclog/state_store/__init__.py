@@ -1,1 +1,1 @@
-"""The warehouse: its control database, its run folders and its Iceberg tables."""
+"""The state store: what is published, the runs, the generations and the sources' offsets."""

@@ -1,4 +1,4 @@
-"""The numbered steps that build the control database. A new warehouse takes them all, in order.
+"""The numbered steps that build the state store. A new warehouse takes them all, in order.
 
 They run in one transaction, so a kill leaves the old format. A released step is never edited, and works
 on stored JSON, not on classes that may have changed since.
@@ -78,8 +78,8 @@ def _add_watermark(stored: dict[str, Any], settings: Settings, can_read: bool) -
     limit = times.now() + times.PLAUSIBLE_SKEW
     last = max(found, default=times.BEGINNING)
     if last > limit and stored["log"] and can_read:
+        from cdclog.iceberg.refs import SnapshotRef
         from cdclog.iceberg.scan import scan
-        from cdclog.state_store.published import SnapshotRef
 
         column = "cdc$writetime"
         rows = scan(SnapshotRef(**stored["log"]), settings.catalog, [column], [(column, "<", limit + 1)])

@@ -1,4 +1,4 @@
-"""The record of runs, in the control database."""
+"""The record of runs, in the state store."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from cdclog import times
 from cdclog.errors import CdclogError, StaleRunError
-from cdclog.state_store.store import Warehouse
+from cdclog.state_store.database import Database
 
 # A run whose stages are separate processes is taken for dead after this long without a sign of life.
 SILENCE_LIMIT = 3600 * times.SECOND
@@ -47,11 +47,11 @@ def stale(run: int) -> StaleRunError:
 
 
 class Runs:
-    def __init__(self, warehouse: Warehouse) -> None:
-        self._warehouse = warehouse
+    def __init__(self, db: Database) -> None:
+        self._db = db
 
     def _select(self, clause: str, *parameters: object) -> list[RunRecord]:
-        rows = self._warehouse.query(f"SELECT * FROM runs {clause}", *parameters)
+        rows = self._db.query(f"SELECT * FROM runs {clause}", *parameters)
         return [RunRecord(id_, RunState(status), *rest) for id_, status, *rest in rows]
 
     def get(self, run: int) -> RunRecord | None:
@@ -69,58 +69,63 @@ class Runs:
     def in_flight(self) -> list[RunRecord]:
         """Runs that hold no lock between their stages, and that may yet publish."""
         clause = "WHERE status = ? AND NOT holds_lock AND revision = ? AND updated > ?"
-        return self._select(clause, RunState.RUNNING, self._warehouse.revision, times.now() - SILENCE_LIMIT)
+        return self._select(clause, RunState.RUNNING, self._db.revision, times.now() - SILENCE_LIMIT)
 
     def with_leftovers(self) -> list[int]:
         """Runs that are over, oldest first."""
         wanted = {record.id for record in (*self.in_flight(), self.unfinished()) if record}
-        found = self._warehouse.query("SELECT id FROM runs WHERE has_leftovers ORDER BY id")
+        found = self._db.query("SELECT id FROM runs WHERE has_leftovers ORDER BY id")
         return [id_ for (id_,) in found if id_ not in wanted]
 
     def last_published_by(self, moment: int) -> int | None:
         sql = "SELECT max(id) FROM runs WHERE status = ? AND updated <= ?"
-        last: int | None = self._warehouse.value(sql, RunState.PUBLISHED, moment)
+        last: int | None = self._db.value(sql, RunState.PUBLISHED, moment)
         return last
 
     def next_id(self) -> int:
         """It stays free while the caller holds the lock."""
-        return int(self._warehouse.value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0) + 1
+        return int(self._db.value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0) + 1
 
     def begin(self, holds_lock: bool) -> int:
         """The caller holds the lock, so any other run that claims to has died."""
-        warehouse, now = self._warehouse, times.now()
-        warehouse.query(
+        db, now = self._db, times.now()
+        db.query(
             "UPDATE runs SET status = ?, exit_code = ?, error = 'killed' WHERE status = ? AND holds_lock",
             *(RunState.FAILED, CdclogError.exit_code, RunState.RUNNING),
         )
-        warehouse.query(
+        db.query(
             "INSERT INTO runs (status, revision, holds_lock, started, updated, has_leftovers) "
             "VALUES (?, ?, ?, ?, ?, 1)",
-            *(RunState.RUNNING, warehouse.require_unchanged(), holds_lock, now, now),
+            *(RunState.RUNNING, db.require_unchanged(), holds_lock, now, now),
         )
-        return int(warehouse.value("SELECT last_insert_rowid()"))
+        return int(db.value("SELECT last_insert_rowid()"))
 
     def decide(self, run: int) -> None:
         """Record that the run will publish. Each attempt does, and so fences the earlier ones out."""
-        warehouse = self._warehouse
-        with warehouse.transaction():
-            if not (record := self.get(run)) or record.revision != warehouse.require_unchanged():
+        db = self._db
+        with db.transaction():
+            if not (record := self.get(run)) or record.revision != db.require_unchanged():
                 raise stale(run)
-            warehouse.query("UPDATE runs SET revision = ? WHERE id = ?", warehouse.advance(), run)
+            db.query("UPDATE runs SET revision = ? WHERE id = ?", db.advance(), run)
             self.mark(run, RunState.PUBLISHING)
 
     def give_up(self, run: int) -> None:
         """Make sure that the run never publishes, unless it has begun to."""
-        self._warehouse.query(
+        self._db.query(
             "UPDATE runs SET revision = ? WHERE id = ? AND status IN (?, ?)",
             *(_NO_REVISION, run, RunState.RUNNING, RunState.FAILED),
         )
 
+    def abort(self, run: int, cause: CdclogError) -> None:
+        """End a run that had begun to publish, once its commits are undone."""
+        self.mark(run, RunState.FAILED)
+        self.fail(run, cause)
+
     def note_cleaned(self, run: int) -> None:
-        self._warehouse.query("UPDATE runs SET has_leftovers = 0 WHERE id = ?", run)
+        self._db.query("UPDATE runs SET has_leftovers = 0 WHERE id = ?", run)
 
     def move_rejects(self, storage: str) -> None:
-        self._warehouse.query(
+        self._db.query(
             "UPDATE runs SET summary = json_set(summary, '$.rejects_folder', ? || '/rejects/' || id) "
             "WHERE json_extract(summary, '$.rejects_folder') IS NOT NULL",
             storage,
@@ -128,11 +133,11 @@ class Runs:
 
     def mark(self, run: int, status: RunState, summary: str | None = None) -> None:
         changes = "status = ?, updated = ?, exit_code = NULL, error = NULL, summary = ?"
-        self._warehouse.query(f"UPDATE runs SET {changes} WHERE id = ?", status, times.now(), summary, run)
+        self._db.query(f"UPDATE runs SET {changes} WHERE id = ?", status, times.now(), summary, run)
 
     def touch(self, run: int) -> None:
         """A stage is starting, perhaps as a retry. Another generation's final verdict stands."""
-        self._warehouse.query(
+        self._db.query(
             "UPDATE runs SET status = ?, updated = ?, exit_code = NULL, error = NULL "
             "WHERE id = ? AND (status = ? OR (status = ? AND exit_code = ?))",
             *(
@@ -150,7 +155,7 @@ class Runs:
 
         A passing fault does not replace a final verdict, which another generation may have reached.
         """
-        self._warehouse.query(
+        self._db.query(
             "UPDATE runs SET status = iif(status = ?, status, ?), updated = ?, exit_code = ?, error = ? "
             "WHERE id = ? AND status != ? AND (exit_code IS NULL OR exit_code >= ?)",
             *(RunState.PUBLISHING, RunState.FAILED, times.now(), error.exit_code, str(error)),

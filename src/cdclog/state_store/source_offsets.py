@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import IO, NamedTuple, TypeVar
 
 from cdclog import serde
-from cdclog.state_store.store import Warehouse
+from cdclog.state_store.database import Database
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ class Match:
 
 @dataclass
 class SourceOffsets:
-    warehouse: Warehouse
+    _db: Database
     # By the run that is being planned:
     taken: dict[tuple[str, str], Prefix] = field(default_factory=dict)
     marks: dict[str, ScriptMark] = field(default_factory=dict)
@@ -82,18 +82,18 @@ class SourceOffsets:
 
     def seen(self, location: str) -> Seen | None:
         """The file as it was when it was last read."""
-        rows = self.warehouse.query("SELECT * FROM files WHERE location = ?", location)
+        rows = self._db.query("SELECT * FROM files WHERE location = ?", location)
         return Seen(*rows[0]) if rows else None
 
     def is_whole_file(self, digest: str | None) -> bool:
         """Whether this prefix was read from its first byte, and not as the growth of another."""
         sql = "SELECT 1 FROM prefixes WHERE digest = ? AND json_extract(prefix, '$.read_from') = 0"
-        return bool(self.warehouse.value(sql, digest))
+        return bool(self._db.value(sql, digest))
 
     def seen_with(self, prefix: Prefix, sizes: range) -> list[str]:
         """The files that held the prefix. Of those that format 1 saw, only the size is known."""
         sql = "SELECT location FROM files WHERE digest = ? OR (size BETWEEN ? AND ? AND +digest IS NULL)"
-        return [name for (name,) in self.warehouse.query(sql, prefix.digest, sizes[0], sizes[-1])]
+        return [name for (name,) in self._db.query(sql, prefix.digest, sizes[0], sizes[-1])]
 
     def take(self, prefix: Prefix) -> None:
         self.taken[prefix.digest, prefix.scope] = prefix
@@ -101,7 +101,7 @@ class SourceOffsets:
 
     def _lengths_under(self, head: str) -> set[int]:
         if head not in self._lengths:
-            rows = self.warehouse.query("SELECT DISTINCT length FROM prefixes WHERE head = ?", head)
+            rows = self._db.query("SELECT DISTINCT length FROM prefixes WHERE head = ?", head)
             self._lengths[head] = {length for (length,) in rows}
         return self._lengths[head]
 
@@ -114,7 +114,7 @@ class SourceOffsets:
             "SELECT consumed, prefix FROM json_each(?) JOIN prefixes ON digest = value "
             "WHERE scope = coalesce(?, scope)"
         )
-        rows = self.warehouse.query(sql, json.dumps(digests), scope)
+        rows = self._db.query(sql, json.dumps(digests), scope)
         found = [(is_consumed, serde.loads(Prefix, text)) for is_consumed, text in rows]
         found += [(True, self.taken[key]) for d in digests if (key := (d, scope or "")) in self.taken]
         found.sort(key=lambda entry: entry[1].length)
@@ -122,7 +122,7 @@ class SourceOffsets:
 
     @cached_property
     def _marked_lengths(self) -> set[int]:
-        return {count for (count,) in self.warehouse.query("SELECT DISTINCT statements FROM scripts")}
+        return {count for (count,) in self._db.query("SELECT DISTINCT statements FROM scripts")}
 
     def take_mark(self, mark: ScriptMark) -> None:
         self.marks.setdefault(mark.digest, mark)
@@ -133,18 +133,18 @@ class SourceOffsets:
 
     def marked_script(self, digest: str) -> str | None:
         """The file that first delivered these statements."""
-        found: str | None = self.warehouse.value("SELECT location FROM scripts WHERE digest = ?", digest)
+        found: str | None = self._db.value("SELECT location FROM scripts WHERE digest = ?", digest)
         return found or (self.marks[digest].location if digest in self.marks else None)
 
     def record(self, prefixes: Collection[Prefix], consumed: bool) -> None:
         if consumed:  # Earlier attempts at these files must not lend their timestamps to another.
-            self.warehouse.query(
+            self._db.query(
                 "DELETE FROM prefixes WHERE NOT consumed "
                 "AND json_extract(prefix, '$.location') IN (SELECT value FROM json_each(?))",
                 json.dumps([prefix.location for prefix in prefixes]),
             )
         for prefix in prefixes:
-            self.warehouse.query(
+            self._db.query(
                 "INSERT INTO prefixes VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (digest, scope) DO UPDATE "
                 "SET consumed = excluded.consumed, prefix = excluded.prefix WHERE NOT consumed",
                 *(prefix.digest, prefix.scope, prefix.head, prefix.length, consumed),
@@ -153,19 +153,19 @@ class SourceOffsets:
 
     def record_files(self, files: Iterable[Seen]) -> None:
         for file in files:
-            self.warehouse.query("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?)", *file)
+            self._db.query("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?)", *file)
 
     def record_marks(self, marks: Iterable[ScriptMark]) -> None:
         for mark in marks:
-            self.warehouse.query("INSERT OR IGNORE INTO scripts VALUES (?, ?, ?)", *mark)
+            self._db.query("INSERT OR IGNORE INTO scripts VALUES (?, ?, ?)", *mark)
 
     def record_inputs(self, run: int, inputs: Iterable[Input]) -> None:
         for input_ in inputs:
-            self.warehouse.query("INSERT INTO inputs VALUES (?, ?, ?, ?)", run, *input_)
+            self._db.query("INSERT INTO inputs VALUES (?, ?, ?, ?)", run, *input_)
 
     def input_of(self, run: int, statement: int) -> Input | None:
         """Where a stored write came from. Format 1 did not record that."""
-        rows = self.warehouse.query(
+        rows = self._db.query(
             "SELECT first_statement, location, digest FROM inputs WHERE run = ? AND first_statement <= ? "
             "ORDER BY first_statement DESC LIMIT 1",
             *(run, statement),
@@ -174,13 +174,13 @@ class SourceOffsets:
 
     def progress(self, table: int, kind: type[T]) -> T | None:
         """How far the table's log has been read from a cluster."""
-        text = self.warehouse.value("SELECT progress FROM progress WHERE table_id = ?", table)
+        text = self._db.value("SELECT progress FROM progress WHERE table_id = ?", table)
         return serde.loads(kind, text) if text else None
 
     def record_progress(self, by_table: Mapping[int, object]) -> None:
         for table, progress in by_table.items():
             text = serde.dumps(progress).decode()
-            self.warehouse.query("INSERT OR REPLACE INTO progress VALUES (?, ?)", table, text)
+            self._db.query("INSERT OR REPLACE INTO progress VALUES (?, ?)", table, text)
 
 
 def fingerprint(stream: IO[bytes], length: int) -> tuple[str, str]:

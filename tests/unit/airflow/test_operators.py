@@ -22,7 +22,7 @@ from cdclog.api import open_warehouse
 from cdclog.errors import QualityError
 from cdclog.store.runs import Runs
 with open_warehouse(None, None) as warehouse:
-    Runs(warehouse).fail(1, QualityError("a rule is broken"))
+    warehouse.state.runs.fail(1, QualityError("a rule is broken"))
 raise SystemExit(1)
 """
 GOOD_INPUT = TABLE + insert(1, "a")

@@ -7,8 +7,9 @@ from pyiceberg.schema import Schema, assign_fresh_schema_ids
 
 from cdclog.iceberg.data_files import log_fields, writes_fields
 from cdclog.iceberg.field_ids import numbered
+from cdclog.iceberg.refs import SnapshotRef
 from cdclog.pipeline.simulate import read_script
-from cdclog.state_store.published import SnapshotRef, TableState
+from cdclog.state_store.published import TableState
 from tests.support.model import random_scenario
 
 

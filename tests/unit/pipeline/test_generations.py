@@ -10,8 +10,8 @@ import cdclog
 from cdclog import InputError
 from cdclog.config import Settings
 from cdclog.pipeline.simulate import read_script
-from cdclog.state_store.store import Warehouse
 from cdclog.times import BEGINNING, to_micros
+from cdclog.warehouse import Warehouse
 from tests.support.event_site import MemorySite
 from tests.support.generation_exports import KEY_0, LATER, OF_KEY_0, WHEN, WRAPPING, cqlsh, dsbulk, ring
 from tests.support.scripts import START, command
@@ -36,8 +36,8 @@ def load(warehouse, texts):
 
 
 def stream_of(warehouse, token, at=WHEN):
-    intervals = warehouse.timeline(TABLE, warehouse.published())
-    streams = warehouse.streams(next(i.generation for i in intervals if to_micros(at) < i.end))
+    intervals = warehouse.state.timeline(TABLE, warehouse.state.published())
+    streams = warehouse.state.streams(next(i.generation for i in intervals if to_micros(at) < i.end))
     return streams.sorted_ids[streams.locate(np.array([token]))[0]].as_py().hex()
 
 
@@ -51,8 +51,8 @@ def published(warehouse, monkeypatch):
         *(f"DELETE FROM a.t USING TIMESTAMP {at} WHERE k = 0;" for at in (100, 200)),
     )
     with warehouse.locked():
-        found = warehouse.published()
-        warehouse.publish(found.with_stored(TABLE, replace(found.stored(TABLE), spans={1: (100, 200)})))
+        found = warehouse.state.published()
+        warehouse.state.publish(found.with_stored(TABLE, replace(found.stored(TABLE), spans={1: (100, 200)})))
 
 
 @pytest.mark.parametrize(
@@ -108,10 +108,10 @@ def test_tablet_sets_come_from_current_streams_and_need_no_table_yet(warehouse):
     ],
 )
 def test_an_incomplete_export_is_refused_with_the_reason(warehouse, texts, reason):
-    before = warehouse.generations()
+    before = warehouse.state.generations()
     with pytest.raises(InputError, match=reason):
         load(warehouse, texts)
-    assert warehouse.generations() == before
+    assert warehouse.state.generations() == before
 
 
 @pytest.mark.parametrize("topology", [["--nodes", 4], ["--table", "a.t", "--tablets", 4]])
@@ -121,12 +121,12 @@ def test_a_generation_may_not_move_published_rows(warehouse, published, topology
     assert code == 2
     assert "would move rows of a.t" in err
     assert command(*add, 201)[0] == 0
-    assert [i.begin for i in warehouse.timeline(TABLE, warehouse.published())] == [BEGINNING, 201]
+    assert [i.begin for i in warehouse.state.timeline(TABLE, warehouse.state.published())] == [BEGINNING, 201]
 
 
 def test_the_default_generation_stays_under_rows_that_it_holds(warehouse, published):
     load(warehouse, cqlsh(ring()))
-    assert [generation.origin for generation in warehouse.generations()] == ["default", "imported"]
+    assert [generation.origin for generation in warehouse.state.generations()] == ["default", "imported"]
 
 
 def test_two_different_generations_cannot_share_a_start(warehouse):
@@ -137,7 +137,7 @@ def test_two_different_generations_cannot_share_a_start(warehouse):
 
 def test_a_hundred_thousand_streams(warehouse):
     generation = cdclog.add_generation(1, nodes=25, vnodes=250, shards=16, warehouse=warehouse.root)
-    streams = warehouse.streams(generation)
+    streams = warehouse.state.streams(generation)
     own_tokens = np.array([struct.unpack(">q8x", id_)[0] for id_ in streams.sorted_ids.to_pylist()])
     assert generation.streams == 100_000
     # A shard with no token in a range borrows the range's end.

@@ -16,7 +16,7 @@ from cdclog.quality.results import Profile, RuleResult, RuleStatus, ValidationRe
 from cdclog.report import charts
 from cdclog.report.models import Entry, Figure, Report, Section, Stage, Tone
 from cdclog.report.render import render_index, render_report
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 
 MARKUP = """<script>alert("1")</script><img src='//x'>"""
 TABLE = "CREATE TABLE a.t (k int PRIMARY KEY, v int) WITH cdc = {'enabled': true};\n"

@@ -141,7 +141,9 @@ def expire_unsent(site):
     site.run(insert(2, 2, 20))
     with site.open() as warehouse:
         past = MutationScan.of(warehouse, "ks.t", FOREVER)
-        warehouse.publish(warehouse.published().with_stored(past.table, replace(past.stored, folded_run=2)))
+        warehouse.state.publish(
+            warehouse.state.published().with_stored(past.table, replace(past.stored, folded_run=2))
+        )
 
 
 @pytest.mark.parametrize(

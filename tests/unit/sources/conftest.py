@@ -3,7 +3,7 @@
 import pytest
 
 from cdclog.config import Settings
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 
 
 @pytest.fixture

@@ -17,7 +17,8 @@ from cdclog.sources import splits
 from cdclog.sources.files.listing import find_files
 from cdclog.sources.files.source import FileSource
 from cdclog.state_store.published import Published
-from cdclog.state_store.store import FORMAT_VERSION, Warehouse
+from cdclog.state_store.store import FORMAT_VERSION
+from cdclog.warehouse import Warehouse
 from tests.support.planning import SCHEMA, consume
 from tests.support.scripts import command
 
@@ -142,7 +143,7 @@ def test_bad_input_exits_2_and_publishes_nothing(tmp_path, warehouse, content, m
     code, out, err = command("run", tmp_path / "in.cql", "--warehouse", warehouse.root)
     assert (code, out) == (2, "")
     assert message in err
-    assert warehouse.published() == Published()
+    assert warehouse.state.published() == Published()
 
 
 def test_a_run_with_nothing_new_needs_no_java(tmp_path):
@@ -155,7 +156,7 @@ def test_a_run_with_nothing_new_needs_no_java(tmp_path):
 
 
 def test_a_warehouse_of_a_newer_format_is_refused(warehouse):
-    warehouse.query(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
+    warehouse.state._db.query(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
     code, _, err = command("status", "--warehouse", warehouse.root)
     assert code == 2
     assert "upgrade cdclog" in err

@@ -9,7 +9,6 @@ from cdclog.pipeline.plan import plan
 from cdclog.sources.files import compression
 from cdclog.sources.splits import MAX_STATEMENT_BYTES
 from cdclog.state_store import source_offsets
-from cdclog.state_store.source_offsets import SourceOffsets
 from tests.support.planning import SCHEMA, consume
 from tests.support.scripts import command
 
@@ -76,7 +75,7 @@ def test_a_failed_run_lends_its_timestamps_to_no_other_file(deliver, warehouse, 
     plan(warehouse, [str(tmp_path / "in")])
     deliver(f1=then, f2=OFF)
     (file := tmp_path / "in" / ("f1" if then else "f3")).write_text(ON + MORE)
-    assert plan(warehouse, [str(file)]).plan.splits[0].clock >= warehouse.published().clock
+    assert plan(warehouse, [str(file)]).plan.splits[0].clock >= warehouse.state.published().clock
 
 
 def test_a_script_that_was_consumed_as_it_grew_is_known_again(deliver, warehouse):
@@ -87,7 +86,7 @@ def test_a_script_that_was_consumed_as_it_grew_is_known_again(deliver, warehouse
 
 def test_a_script_without_marks_is_known_by_its_bytes(deliver, warehouse):
     deliver(f1=(script := f"USE a; {BEFORE} TRUNCATE t; {AFTER}"))
-    warehouse.query("DELETE FROM scripts")  # as after format 1
+    warehouse.state._db.query("DELETE FROM scripts")  # as after format 1
     assert (deliver(f2=script + MORE), epoch(warehouse)) == (MORE, 1)
 
 
@@ -106,7 +105,7 @@ def test_a_doubt_is_told_once_and_names_both_files(deliver, caplog, tmp_path, fi
 
 
 def epoch(warehouse):
-    return warehouse.published().schema.tables["a.t"].current.epoch
+    return warehouse.state.published().schema.tables["a.t"].current.epoch
 
 
 @pytest.mark.parametrize("name", ["f1", "f2"])
@@ -148,7 +147,7 @@ def test_statement_records_that_come_again_do_not_drop_again(deliver, warehouse)
     records = [json.dumps({"cql": statement}) for statement in statements]
     deliver(f1="\n".join(records))
     assert deliver(f2="\r\n".join([*records, more := json.dumps({"cql": BEFORE})])) == more
-    assert warehouse.published().schema.tables_created == 2
+    assert warehouse.state.published().schema.tables_created == 2
 
 
 def test_each_statement_can_be_traced_to_its_file(warehouse, tmp_path):
@@ -156,9 +155,9 @@ def test_each_statement_can_be_traced_to_its_file(warehouse, tmp_path):
     files[0].write_text(SCHEMA + ON + "USE a;" + OFF)
     files[1].write_bytes(gzip.compress(MORE.encode()))
     run = plan(warehouse, list(map(str, files)))
-    SourceOffsets(warehouse).record_inputs(run.id, run.plan.inputs())
+    warehouse.state.offsets.record_inputs(run.id, run.plan.inputs())
     found = [
-        SourceOffsets(warehouse).input_of(run.id, split.first_statement).location for split in run.plan.splits
+        warehouse.state.offsets.input_of(run.id, split.first_statement).location for split in run.plan.splits
     ]
     assert found == [str(files[0]), str(files[0]), str(files[1])]
 
@@ -187,7 +186,7 @@ def test_the_work_of_planning_a_file_does_not_grow_with_the_others(warehouse, tm
         "_digests",
         lambda stream, lengths: tried.append(len(lengths)) or real(stream, lengths),
     )
-    warehouse._db.set_progress_handler(lambda: steps.append(1), 10)
+    warehouse.state._db.connection.set_progress_handler(lambda: steps.append(1), 10)
     (tmp_path / "schema.cql").write_text(SCHEMA)
     consume(warehouse, tmp_path / "schema.cql")
     work = []

@@ -15,8 +15,8 @@ from cdclog.pipeline.plan import plan
 from cdclog.pipeline.publish import publish
 from cdclog.state_store import migrations, store
 from cdclog.state_store.published import Published
-from cdclog.state_store.runs import Runs
-from cdclog.state_store.store import FORMAT_VERSION, Warehouse
+from cdclog.state_store.store import FORMAT_VERSION
+from cdclog.warehouse import Warehouse
 
 
 def opened(root, storage=None):
@@ -25,16 +25,16 @@ def opened(root, storage=None):
 
 def test_a_writer_that_was_overtaken_fails_even_without_the_lock(tmp_path, monkeypatch):
     names = iter(range(9))
-    monkeypatch.setattr(store, "FileLock", lambda path: FileLock(f"{path}{next(names)}"))
+    monkeypatch.setattr("cdclog.warehouse.FileLock", lambda path: FileLock(f"{path}{next(names)}"))
     with opened(tmp_path) as first, opened(tmp_path) as second, first.locked():
-        run = Runs(first).begin(holds_lock=False)
+        run = first.state.runs.begin(holds_lock=False)
         with second.locked():
-            second.publish(Published(clock=2))
+            second.state.publish(Published(clock=2))
         with pytest.raises(PlatformError, match="another process has changed"):
-            first.publish(Published(clock=1))
+            first.state.publish(Published(clock=1))
         with second.locked(), pytest.raises(PlatformError, match="changed since run 1 was planned"):
-            Runs(second).decide(run)
-        assert first.published().clock == 2
+            second.state.runs.decide(run)
+        assert first.state.published().clock == 2
 
 
 def test_a_staged_file_that_is_lost_stops_the_run_for_good_and_consumes_nothing(tmp_path):

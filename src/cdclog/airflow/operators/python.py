@@ -20,7 +20,7 @@ from cdclog.config import load_settings
 from cdclog.errors import CdclogError, InputError, PlatformError, QualityError, StaleRunError
 
 if TYPE_CHECKING:
-    from cdclog.state_store.store import Warehouse
+    from cdclog.warehouse import Warehouse
 
 
 class GenerationRef(TypedDict):
@@ -42,14 +42,14 @@ class WarehouseOperator(BaseOperator):
         self.config = config
 
     def has_warehouse(self) -> bool:
-        from cdclog.state_store.store import DATABASE
+        from cdclog.warehouse import DATABASE
 
         return (load_settings(self.warehouse, self.config, secrets=False).warehouse / DATABASE).exists()
 
     @contextmanager
     def opened(self, create: bool = False) -> Iterator[Warehouse]:
         """The warehouse. Errors that a retry cannot mend fail the task for good."""
-        from cdclog.state_store.store import Warehouse
+        from cdclog.warehouse import Warehouse
 
         try:
             settings = load_settings(self.warehouse, self.config)
@@ -109,9 +109,8 @@ def _has_ever_succeeded(context: Context) -> bool:
 
 def _record_failure(warehouse: Warehouse, error: CdclogError) -> int:
     """A missing file stops planning before there is a run, and without a run there would be no report."""
-    from cdclog.state_store.runs import Runs
 
-    runs = Runs(warehouse)
+    runs = warehouse.state.runs
     with warehouse.locked():
         id_ = runs.begin(holds_lock=False)
         runs.fail(id_, error)
@@ -146,14 +145,14 @@ class ReportOperator(WarehouseOperator):
 
         from cdclog.pipeline.context import RunContext
         from cdclog.pipeline.report import write_report
-        from cdclog.state_store.runs import Runs, RunState
+        from cdclog.state_store.runs import RunState
 
         with self.opened() as warehouse:
             run = RunContext(warehouse, id_)
             # A task that was killed recorded nothing, and `expire` would wait for its run.
             if run.record.status is RunState.RUNNING:
                 error = PlatformError(f"a task of the DAG run {context['run_id']} was stopped: see its log")
-                Runs(warehouse).fail(run.id, error)
+                warehouse.state.runs.fail(run.id, error)
             page = write_report(run)
         self.log.info("Wrote %s", page)
         return str(page)

@@ -96,15 +96,13 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
 
 def _refuse_stale(run: RunContext) -> None:
     record = run.record
-    if not record.is_decided and record.revision != run.warehouse.revision:
-        from cdclog.state_store.runs import Runs
-
+    if not record.is_decided and record.revision != run.warehouse.state.revision:
         error = StaleRunError(
             f"run {run.id} cannot publish, as the warehouse has changed since it was planned, or its files "
             "are gone. Nothing is lost: clear the task plan with its downstream, or wait for the next DAG run"
         )
         if record.error is None:
-            Runs(run.warehouse).fail(run.id, error)
+            run.warehouse.state.runs.fail(run.id, error)
         raise error
 
 
@@ -187,14 +185,13 @@ class RecoverOperator(_Publisher):
 
     def execute(self, context: Context) -> None:
         from cdclog.pipeline.context import RunContext
-        from cdclog.state_store.runs import Runs
 
         if not self.has_warehouse():
             raise AirflowSkipException("There is no warehouse here: the task plan starts one, or refuses to")
         with self.opened() as warehouse:
             # With the lock, a run that is still marked as publishing has no living publisher.
             with warehouse.locked():
-                record = Runs(warehouse).unfinished()
+                record = warehouse.state.runs.unfinished()
             if not record:
                 raise AirflowSkipException("No run was interrupted while publishing")
 

@@ -46,8 +46,8 @@ def reject_refused(staged: StagedWrites, tables: list[Table]) -> BadRecords:
 
 def _refused(staged: StagedWrites, table: Table) -> DataFrame:
     run, intake = staged.run, staged.tables[table.id]
-    generation, run_id = run.warehouse.timeline(table, run.base)[0].generation, run.id  # Any would do.
-    streams = run.spark.sparkContext.broadcast(run.warehouse.streams(generation))
+    generation, run_id = run.warehouse.state.timeline(table, run.base)[0].generation, run.id  # Any would do.
+    streams = run.spark.sparkContext.broadcast(run.warehouse.state.streams(generation))
 
     def decide(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         emitter = Emitter(table, Interval(generation), streams.value, run_id)

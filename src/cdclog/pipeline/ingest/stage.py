@@ -17,10 +17,8 @@ from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import IngestResult, TableIngest
 from cdclog.pipeline.ingest.task import IngestTask, TaskResult
 from cdclog.pipeline.ingest.timestamps import TOO_NEW, TOO_OLD
-from cdclog.pipeline.plan import split_schemas
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.quarantine import quarantine_file
-from cdclog.sources.scylla.config import ClusterSettings
 from cdclog.state_store.published import PendingRows
 from cdclog.text import counted
 
@@ -66,14 +64,12 @@ def ingest(run: RunContext) -> IngestResult:
 
 def _job(run: RunContext) -> IngestTask:
     plan = run.plan
-    timelines = {id_: run.warehouse.timeline(table, run.base) for id_, table in run.tables.items()}
-    schemas = split_schemas(run.base.schema, plan)
-    scans = sum(split.scan is not None for split in plan.splits)
-    cluster = ClusterSettings.of(run.warehouse.settings).shared_by(scans) if scans else None
+    timelines = {id_: run.warehouse.state.timeline(table, run.base) for id_, table in run.tables.items()}
+    reader = plan.split_reader(run.base.schema, run.warehouse.settings, run.id)
     files = {id_: writes_fields(table, run.base.stored(table)).arrow for id_, table in run.tables.items()}
     folders = {id_: run.writes_folder(table) for id_, table in run.tables.items()}
     places = folders, plan.limits, f"{run.staging}/loose", run.rejects
-    return IngestTask(run.id, plan.schema, schemas, plan.options, timelines, files, *places, cluster)
+    return IngestTask(reader, plan.options, timelines, files, *places)
 
 
 def _raise_faults(run: RunContext, outcome: TaskResult) -> None:
@@ -93,7 +89,7 @@ def _rejected_files(run: RunContext) -> TaskResult:
 
 def _read_all(run: RunContext, job: IngestTask) -> TaskResult:
     work = list(packs(run.plan.splits))
-    if writes := sum(split.writes for split in run.plan.splits if not split.scan):
+    if writes := sum(split.counted_writes for split in run.plan.splits):
         logger.info("Reading %s", counted(writes, "write"))
     if is_little(run.plan.splits):
         return sum(map(job.read, work), TaskResult())

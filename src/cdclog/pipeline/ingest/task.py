@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cdclog.cql.schema.model import Schema, Table
+from cdclog.cql.schema.model import Table
 from cdclog.engine.ring.generations import Interval
 from cdclog.errors import InputError
 from cdclog.iceberg.data_files import writes_writer
@@ -20,7 +20,6 @@ from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.ingest.timestamps import Limits
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.quarantine import quarantine_file
-from cdclog.sources.scylla.config import ClusterSettings
 from cdclog.sources.split_reader import ReadMetrics, SplitReader, TableBatch
 from cdclog.sources.splits import Split
 
@@ -51,9 +50,7 @@ class TaskResult:
 class IngestTask:
     """What every task needs."""
 
-    run: int
-    final: Schema
-    schemas: list[Schema]
+    reader: Callable[[BadRecords], SplitReader]
     options: RunOptions
     timelines: dict[int, list[Interval]]
     file_schemas: dict[int, pa.Schema]
@@ -61,15 +58,12 @@ class IngestTask:
     limits: Limits
     staging: str  # for loose rows
     rejects: str
-    cluster: ClusterSettings | None = None
 
     def read(self, pack: list[Split]) -> TaskResult:
         name = str(pack[0].first_statement)
         with quarantine_file(self.rejects, name) as keep:
             faults = BadRecords(keep if self.options.quarantines else None)
-            reader = SplitReader(
-                self.final, self.schemas, self.run, self.options, faults, cluster=self.cluster
-            )
+            reader = self.reader(faults)
             try:
                 outcome = self.stage(reader.read(pack), name)
             except InputError as error:

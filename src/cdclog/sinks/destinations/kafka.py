@@ -22,7 +22,7 @@ from cdclog.sinks.destinations.kafka_config import client_properties, topic_name
 from cdclog.sinks.formats.debezium import MESSAGES, Envelope
 from cdclog.sinks.plan import ExportBatch
 from cdclog.sinks.tasks import from_events
-from cdclog.state_store.store import Warehouse
+from cdclog.warehouse import Warehouse
 
 _KAFKA_ERRORS = "org.apache.kafka.common.errors."
 _NEEDS_MENDING = ("Authentication", "Authorization", "Sasl", "Invalid", "Policy")

@@ -22,9 +22,9 @@ from cdclog.sources.scylla.topology import Topology
 from cdclog.sources.scylla.windows import Calendar, Window
 from cdclog.sources.split_planner import SplitPlanner
 from cdclog.sources.splits import Content, Layout, SplitInput
-from cdclog.state_store.source_offsets import SourceOffsets
-from cdclog.state_store.store import IMPORTED_ORIGIN, Warehouse
+from cdclog.state_store.store import IMPORTED_ORIGIN
 from cdclog.times import to_text
+from cdclog.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class ScyllaSource:
         check_table(described.table, Content.LOG)
         self.planner.schema = in_step(self.planner.schema, described.table)
         table = self.planner.schema.tables[address.full_name]
-        last = SourceOffsets(self.warehouse).progress(table.id, ClusterOffset)
+        last = self.warehouse.state.offsets.progress(table.id, ClusterOffset)
         calendar = Calendar(
             address, connection.settings, now, topology.starts, described.table.current.cdc.ttl
         )
@@ -71,7 +71,7 @@ class ScyllaSource:
             scans = token_scans(connection.settings.tasks)
             logger.info("Taking a snapshot of %s", address)
         else:
-            folded = self.warehouse.published().stored(table).horizon
+            folded = self.warehouse.state.published().stored(table).horizon
             windows, position = calendar.windows(_position(address, table, last, described.log_id), folded)
             scans = log_scans(self._with_streams(topology, table, windows), connection.settings.tasks)
             if windows:
@@ -93,7 +93,7 @@ class ScyllaSource:
             )
 
     def _import(self, topology: Topology, oldest: int) -> None:
-        known = {g.start for g in self.warehouse.generations() if g.table == topology.table}
+        known = {g.start for g in self.warehouse.state.generations() if g.table == topology.table}
         new = [topology.generation(s) for s in topology.starts if s >= oldest and s not in known]
         add_generations(self.warehouse, new, IMPORTED_ORIGIN, replace_default=True)
 
@@ -103,7 +103,7 @@ class ScyllaSource:
         if not windows:
             return []
         self._import(topology, windows[0].generation)
-        timeline, found = self.warehouse.timeline(table, self.warehouse.published()), []
+        timeline, found = self.warehouse.state.timeline(table, self.warehouse.state.published()), []
         for window in windows:
             for interval in (i for i in timeline if i.begin < window.end and window.begin < i.end):
                 generation = interval.generation
@@ -114,7 +114,7 @@ class ScyllaSource:
                         f"so it cannot take the log of {table.full_name}: use a warehouse for each cluster"
                     )
                 with written_whole(file := f"{self.folder}/{generation.id}") as sink:
-                    sink.write(self.warehouse.streams(generation).ids)
+                    sink.write(self.warehouse.state.streams(generation).ids)
                 found.append((window, Streams(file, 0, generation.streams)))
         return found
 

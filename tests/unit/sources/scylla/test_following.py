@@ -138,8 +138,8 @@ def test_the_overlap_keeps_out_of_history_that_has_been_folded(cluster, site):
         cluster.write(at(seconds), 1, str(seconds))
     site.pull()
     with site.open() as warehouse:
-        published = warehouse.published()
-        warehouse.publish(
+        published = warehouse.state.published()
+        warehouse.state.publish(
             published.with_stored(site.table, replace(published.stored(site.table), horizon=at(-50)))
         )
     cluster.now = at(1)

@@ -1,0 +1,29 @@
+"""A reference to a published snapshot. It is stored as JSON, so its field names are part of the format."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from cdclog.filesystem import from_spark
+
+
+@dataclass(frozen=True)
+class SnapshotRef:
+    """An Iceberg table as it stood when it was last published."""
+
+    identifier: str
+    metadata: str
+    rows: int
+    schema: str  # Iceberg's JSON
+    last_column_id: int
+    snapshot: int | None = None  # format 1 left it to be read from the metadata
+
+    @property
+    def location(self) -> str:
+        """The table's folder."""
+        return from_spark(self.metadata.rsplit("/", 2)[0])
+
+    @property
+    def folder(self) -> str:
+        """The same, relative to the storage."""
+        return "/".join(self.metadata.split("/")[-5:-2])
