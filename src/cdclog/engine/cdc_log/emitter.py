@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,21 +17,11 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, numbers
 from cdclog.engine.mutation_schema import Op
 from cdclog.engine.reconcile.batch import MutationBatch, is_logged
-from cdclog.engine.reconcile.chunking import CHUNK_ROWS, Carry, chunks
-from cdclog.engine.reconcile.merge import Changes
-from cdclog.engine.reconcile.read_before_write import resolved
-from cdclog.engine.reconcile.visibility import History
+from cdclog.engine.reconcile.chunking import CHUNK_ROWS, ReconciledChunk, reconcile
+from cdclog.engine.reconcile.refusals import Refusal, refusals_among
 from cdclog.engine.ring.generations import Interval
 from cdclog.engine.ring.streams import StreamSet
 from cdclog.times import BEGINNING
-
-
-class Refusal(NamedTuple):
-    """A new write that the database would have answered with an error."""
-
-    statement: int
-    line: int
-    cause: str
 
 
 @dataclass
@@ -71,26 +60,19 @@ class Emitter:
 
     def emit(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Takes the whole history of each partition up to the interval's end, sorted by stream and start."""
-        carry, changed = Carry(self.table), pa.array([], pa.binary())
-        for chunk, goes_on in chunks(batches, self.chunk_rows):
-            given = MutationBatch.of(self.table, carry.lend(chunk))
-            writes, refusals = resolved(given)
-            history = History(Changes.of(writes))
-            yield from self._chunk(given, history, refusals, changed)
-            if goes_on:
-                carry.keep(history)
-                changed = pc.unique(
-                    pa.concat_arrays([changed, _partitions(given).filter(self._is_new(given))])
-                )
+        changed = pa.array([], pa.binary())
+        for chunk in reconcile(self.table, batches, self.chunk_rows):
+            yield from self._chunk(chunk, changed)
+            if chunk.is_final:
+                changed = changed[:0]
             else:
-                carry, changed = Carry(self.table), changed[:0]
+                added = _partitions(chunk.given).filter(chunk.given.is_from(self.run))
+                changed = pc.unique(pa.concat_arrays([changed, added]))
 
-    def _chunk(
-        self, given: MutationBatch, history: History, refusals: dict[int, str], changed_earlier: pa.Array
-    ) -> Iterator[pa.RecordBatch]:
-        writes = history.writes
+    def _chunk(self, chunk: ReconciledChunk, changed_earlier: pa.Array) -> Iterator[pa.RecordBatch]:
+        given, writes, history = chunk.given, chunk.resolved, chunk.history
         is_restated = self._is_restated(given, changed_earlier)
-        is_new = self._is_new(writes)
+        is_new = writes.is_from(self.run)
         is_wanted = (is_new & self._is_logged_here(writes)) | _in_groups(writes, given, is_restated)
 
         is_simple = simple_requests(history.changes)
@@ -102,27 +84,22 @@ class Emitter:
             self.tally.restated_groups += len(retracted)
 
         new_rows = int(is_new[lines.row].sum())
-        self.tally += self._outcomes(given, history.changes, refusals)
+        self.tally += self._outcomes(chunk)
         self.tally += EmitMetrics(new_rows=new_rows, restated_rows=len(lines) - new_rows)
-        self.tally.invalidated += sum(bool(is_restated[row]) for row in refusals)
+        self.tally.invalidated += sum(bool(is_restated[row]) for row in chunk.refused)
 
     def _within(self, times: Ints) -> Bools:
         return (times >= self.interval.begin) & (times < self.interval.end)
-
-    def _is_new(self, writes: MutationBatch) -> Bools:
-        return np.asarray((numbers(writes.rows["run"]) == self.run) & ~np.asarray(writes.rows["settled"]))
 
     def _has_log(self, writes: MutationBatch) -> Bools:
         return is_logged(self.table, writes.rows)
 
     def _is_logged_here(self, writes: MutationBatch) -> Bools:
-        return np.asarray(
-            self._within(writes.time) & self._has_log(writes) & ~np.asarray(writes.rows["settled"])
-        )
+        return np.asarray(self._within(writes.time) & self._has_log(writes) & ~writes.is_checkpoint)
 
     def _is_restated(self, given: MutationBatch, changed_earlier: pa.Array) -> Bools:
         """The published groups that follow a new write to their partition, and that depend on state."""
-        is_new = self._is_new(given)
+        is_new = given.is_from(self.run)
         first_new = arrays.lowest(given.span, given.partition[is_new], given.group[is_new])
         follows = given.group > first_new[given.partition]
         if len(changed_earlier):
@@ -134,31 +111,30 @@ class Emitter:
             is_affected |= given.time >= self.restate_from
         return np.asarray(is_affected & ~is_new & self._is_logged_here(given))
 
-    def _outcomes(self, given: MutationBatch, changes: Changes, refusals: dict[int, str]) -> EmitMetrics:
+    def _outcomes(self, chunk: ReconciledChunk) -> EmitMetrics:
         """Counts the run's requests that start in the interval, so that each is counted by one generation."""
 
         def is_ours(writes: MutationBatch) -> Bools:
-            return self._is_new(writes) & self._within(numbers(writes.rows["start"]))
+            return writes.is_from(self.run) & self._within(numbers(writes.rows["start"]))
 
         def count(writes: MutationBatch, mask: Bools) -> int:
             return int(arrays.marked(writes.span, writes.request[mask]).sum())
 
+        given, changes = chunk.given, chunk.history.changes
         ours, writes, repeats = is_ours(given), changes.writes, given.repeats
         deletes = (changes.row_deletes, changes.partition_deletes, changes.ranges.row)
         acts = is_ours(writes) & arrays.marked(len(writes), changes.written, *deletes)
-        rows = [row for row in refusals if ours[row]]
-        for row in rows:
-            place = given.rows["statement"][row].as_py(), given.rows["line"][row].as_py()
-            self.refusals.append(Refusal(*place, refusals[row]))
+        refusals = refusals_among(chunk, ours)
+        self.refusals += refusals
         return EmitMetrics(
             logged=count(writes, acts & self._has_log(writes)),
             unlogged=count(writes, acts & ~self._has_log(writes)),
-            no_ops=count(given, ours) - count(writes, acts) - len(rows),
+            no_ops=count(given, ours) - count(writes, acts) - len(refusals),
             duplicates=int(
                 ((numbers(repeats["run"]) == self.run) & self._within(numbers(repeats["start"]))).sum()
             ),
             late=count(given, ours & self._has_log(given) & (numbers(given.rows["start"]) < self.watermark)),
-            refused=len(rows),
+            refused=len(refusals),
         )
 
 

@@ -72,6 +72,14 @@ class MutationBatch:
     def with_op(self, *ops: Op) -> Ints:
         return np.flatnonzero(np.isin(self.op, ops))
 
+    def is_from(self, run: int) -> Bools:
+        """Whether that run ingested a row. A checkpoint row belongs to no run."""
+        return np.asarray((numbers(self.rows["run"]) == run) & ~self.is_checkpoint)
+
+    @cached_property
+    def is_checkpoint(self) -> Bools:
+        return np.asarray(self.rows["settled"])
+
     @cached_property
     def writes_cells(self) -> Bools:
         return np.isin(self.op, (Op.UPDATE, Op.INSERT))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +14,44 @@ from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.mutation_schema import STREAM, Op
-from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, position_keys
+from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, MutationBatch, position_keys
 from cdclog.engine.reconcile.compaction import checkpoint_rows
+from cdclog.engine.reconcile.merge import Changes
+from cdclog.engine.reconcile.read_before_write import resolved
 from cdclog.engine.reconcile.visibility import History
 
 CHUNK_ROWS = 65_536
 CHUNK_BYTES = 64 * 2**20
 
 WIDE_DELETES = (Op.PARTITION_DELETE, *BOUNDS_BEFORE, *BOUNDS_AFTER)
+
+
+@dataclass(frozen=True)
+class ReconciledChunk:
+    """The history of some whole partitions, or a part of one stream's."""
+
+    given: MutationBatch  # as stored, with the state carried from earlier chunks
+    resolved: MutationBatch  # with conditions and list edits decided
+    refused: dict[int, str]  # why the database would refuse a request, by one of its rows in `given`
+    is_final: bool  # whether it ends in its partitions' final state
+
+    @cached_property
+    def history(self) -> History:
+        return History(Changes.of(self.resolved))
+
+
+def reconcile(
+    table: Table, batches: Iterable[pa.RecordBatch], chunk_rows: int = CHUNK_ROWS
+) -> Iterator[ReconciledChunk]:
+    """Takes the whole history of each partition, sorted by stream and start."""
+    carry = Carry(table)
+    for rows, goes_on in chunks(batches, chunk_rows):
+        given = MutationBatch.of(table, carry.lend(rows))
+        yield (chunk := ReconciledChunk(given, *resolved(given), not goes_on))
+        if goes_on:
+            carry.keep(chunk.history)
+        else:
+            carry = Carry(table)
 
 
 def chunks(
