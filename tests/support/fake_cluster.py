@@ -10,10 +10,8 @@ from cassandra import cqltypes
 from cdclog.config import Settings
 from cdclog.options import RunOptions
 from cdclog.pipeline.plan import NothingNew, plan
-from cdclog.pipeline.run_plan import split_schemas
-from cdclog.sources.scylla.config import ClusterSettings
+from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.scylla.session import Page
-from cdclog.sources.split_reader import SplitReader
 from cdclog.state_store.published import Published
 from cdclog.warehouse import Warehouse
 from tests.support.ring import Ring, timeuuid
@@ -136,15 +134,13 @@ class Follower:
             run = plan(warehouse, [given], None, RunOptions(**options))
             if isinstance(run, NothingNew):
                 return None
-            planned, schemas = run.plan, split_schemas(run.base.schema, run.plan)
-            reader = SplitReader(
-                planned.schema, schemas, run.id, planned.options, cluster=ClusterSettings.of(self.settings)
-            )
+            planned = run.plan
+            reader = planned.split_reader(run.base.schema, self.settings, run.id)(BadRecords())
             self.pieces, self.table = list(reader.read(planned.splits)), planned.schema.tables.get("ks.t")
             reader.faults.check()
             if commits:
                 warehouse.state.publish(Published(planned.schema))
-                warehouse.state.offsets.record_progress(planned.progress)
+                planned.commit_offsets(warehouse.state, run.id)
         column = self.table and self.table.current.by_name.get("v")
         cells = (piece.rows[f"value_{column.id}"].to_pylist() for piece in self.pieces)
         return sorted(text for texts in cells for text in texts if text is not None) if column else []

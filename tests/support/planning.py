@@ -12,9 +12,7 @@ def consume(warehouse, *inputs, **options):
     run = plan(warehouse, list(map(str, inputs)), None, RunOptions(**options))
     if isinstance(run, NothingNew):
         return None
-    warehouse.state.offsets.record(run.plan.prefixes, consumed=True)
-    warehouse.state.offsets.record_files(run.plan.finished_files)
-    warehouse.state.offsets.record_marks(run.plan.marks)
+    run.plan.commit_offsets(warehouse.state, run.id)
     warehouse.state.publish(Published(run.plan.schema, clock=run.plan.clock))
     texts = (split.text() for split in run.plan.splits)
     return b"".join(texts).decode()

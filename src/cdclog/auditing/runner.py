@@ -25,7 +25,7 @@ from cdclog.quality.results import RuleStatus, ValidationResult
 from cdclog.report.models import Figure, Report, Section, Tone
 from cdclog.report.render import render_report
 from cdclog.resources import bundled
-from cdclog.sources.files.listing import find_files
+from cdclog.sources.base import PlanningContext
 from cdclog.sources.files.source import FileSource
 from cdclog.sources.split_planner import SplitPlanner
 from cdclog.sources.splits import Content
@@ -64,10 +64,10 @@ def audit(
     copies = f"{warehouse.audit_staging}/{started}"
     with explained(warehouse), tempfile.TemporaryDirectory() as scratch:
         try:
-            table, survey = _survey(warehouse, inputs, schema_file, options, Path(scratch), copies)
+            table, planned = _plan(warehouse, inputs, schema_file, options, Path(scratch), copies)
             intervals = _intervals(warehouse, table)
             subjects = [_subject(warehouse, table, interval) for interval in intervals]
-            planner, importing = survey.planner, preload()
+            planner, importing = planned.planner, preload()
             logger.info("Auditing %s", counted(sum(split.writes for split in planner.splits), "row"))
             scanned = scan_export(warehouse, AuditJob(planner.splits, planner.schemas, options, subjects))
         finally:
@@ -85,42 +85,43 @@ def audit(
             for number in sorted(scanned.parts)
         ]
         page = warehouse.root / "reports" / f"audit-{started}.html"
-        summary = _summary(table, sections, [*survey.warnings, *sorted(scanned.account.notes)], page)
-        serde.write_whole(page, render_report(_report(summary, sections, survey.files, started)).encode())
+        summary = _summary(table, sections, [*planned.warnings, *sorted(scanned.account.notes)], page)
+        report = _report(summary, sections, planned.counts["files"], started)
+        serde.write_whole(page, render_report(report).encode())
         return summary
 
 
-def _survey(
+def _plan(
     warehouse: Warehouse,
     inputs: Sequence[str],
     schema_file: str | None,
     options: RunOptions,
     scratch: Path,
     copies: str,
-) -> tuple[Table, FileSource]:
-    """Cuts the files into splits. With a throwaway ledger, an audit neither skips input nor uses it up."""
-    schema_files = find_files([schema_file] if schema_file else [], warehouse.root)
-    files = [file for file in find_files(inputs, warehouse.root) if file not in schema_files]
+) -> tuple[Table, PlanningContext]:
+    """Plans the export's splits. With throwaway offsets, an audit neither skips input nor consumes it."""
     planner = SplitPlanner(Schema() if schema_file else warehouse.state.published().schema, options)
+    schema, export = (
+        PlanningContext(warehouse, planner, at, schema_file) for at in (f"{copies}/schema", copies)
+    )
     with Warehouse(Settings(warehouse=scratch), create=True) as throwaway:
-        survey = FileSource(throwaway.state.offsets, planner, 0, f"{copies}/schema", is_patient=False)
-        if fault := survey.read_all(schema_files, []):
-            raise fault
+        files = FileSource(export, inputs, throwaway.state.offsets)
+        if error := planner.run(FileSource(schema, [], throwaway.state.offsets).plan_schema):
+            raise error
         table = _as_it_stands(_audited_table(planner.schema, options.table))
         # A keys-only log can be audited, though not enriched.
         readable = replace(table.current, cdc=replace(table.current.cdc, delta="full"))
-        planner = SplitPlanner(
+        export.planner = planner = SplitPlanner(
             Schema().with_table(replace(table, versions=(readable,))),
             RunOptions(table.full_name, options.format, null_marker=options.null_marker),
         )
-        survey = FileSource(throwaway.state.offsets, planner, 0, copies, is_patient=False)
-        fault = survey.read_all([], files)
+        error = planner.run(files.plan_splits)
     for source in (split.source for split in planner.splits):
         if source.layout.content is not Content.LOG:
             raise InputError(f"{source.name} holds {source.layout.content}, not an export of a CDC log")
-    if fault:
-        raise fault
-    return table, survey
+    if error:
+        raise error
+    return table, export
 
 
 def _audited_table(schema: Schema, name: str | None) -> Table:

@@ -9,7 +9,7 @@ from cdclog.cql.schema.model import Table
 from cdclog.engine.ring.generations import Generation
 from cdclog.iceberg.identifiers import CATALOG
 from cdclog.pipeline.summary import RunSummary
-from cdclog.sources.scylla.offsets import ClusterOffset
+from cdclog.sources.registry import SOURCES, source_class
 from cdclog.state_store.published import TableState
 from cdclog.state_store.runs import RunRecord
 from cdclog.times import BEGINNING
@@ -53,7 +53,7 @@ def status(warehouse: Warehouse) -> Status:
     published = warehouse.state.published()
     return Status(
         [
-            _table(table, published.stored(table), warehouse.state.offsets.progress(table.id, ClusterOffset))
+            _table(warehouse, table, published.stored(table))
             for _, table in sorted(published.schema.tables.items())
         ],
         warehouse.state.generations(),
@@ -62,11 +62,12 @@ def status(warehouse: Warehouse) -> Status:
     )
 
 
-def _table(table: Table, stored: TableState, progress: ClusterOffset | None) -> TableStatus:
+def _table(warehouse: Warehouse, table: Table, stored: TableState) -> TableStatus:
     cdc, log = table.current.cdc, stored.log
     options = (
         f"preimage={cdc.preimage} postimage={str(cdc.postimage).lower()} delta={cdc.delta} ttl={cdc.ttl}"
     )
+    offsets = (source_class(name).read_until(warehouse.state.offsets, table.id) for name in SOURCES)
     return TableStatus(
         name=table.full_name,
         cdc=options if cdc.enabled else "off",
@@ -74,7 +75,7 @@ def _table(table: Table, stored: TableState, progress: ClusterOffset | None) -> 
         log_rows=log.rows if log else 0,
         watermark=stored.watermark if stored.watermark > BEGINNING else None,
         waiting_groups=stored.waiting.groups if stored.waiting else 0,
-        read_until=progress.position.until if progress else None,
+        read_until=next((until for until in offsets if until is not None), None),
     )
 
 

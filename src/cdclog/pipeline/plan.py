@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
+import json
 import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
-from cdclog import times
+from cdclog import serde, times
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.errors import PlatformError
 from cdclog.filesystem import absolute, remove_folder
 from cdclog.options import RunOptions
 from cdclog.pipeline.cleanup import clean_up
 from cdclog.pipeline.context import RunContext, run_label, unpacked_folder
+from cdclog.pipeline.generations import add_generations
 from cdclog.pipeline.ingest.timestamps import Limits
 from cdclog.pipeline.outputs import table_folders
 from cdclog.pipeline.run_plan import InputCounts, Plan
-from cdclog.sources.files.listing import find_files
-from cdclog.sources.files.source import FileSource
-from cdclog.sources.scylla.address import is_cluster
-from cdclog.sources.scylla.offsets import ClusterOffset
-from cdclog.sources.scylla.source import ScyllaSource
+from cdclog.sources.base import PendingOffsets, PlanningContext
+from cdclog.sources.registry import SOURCES, source_class, source_name
 from cdclog.sources.split_planner import SplitPlanner
+from cdclog.state_store.store import IMPORTED_ORIGIN
 from cdclog.warehouse import Warehouse
 
 
@@ -51,70 +52,68 @@ def plan(
         # The latest failure's files stay, to be looked at or to go on from.
         for id_ in runs.with_leftovers()[:-1]:
             clean_up(RunContext(warehouse, id_))
-        schema_files = find_files([schema_file] if schema_file else [], warehouse.root)
-        paths = [given for given in inputs if not is_cluster(given)]
-        files = [file for file in find_files(paths, warehouse.root) if file not in schema_files]
         published, next_run = warehouse.state.published(), RunContext(warehouse, runs.next_id())
-        copies = unpacked_folder(warehouse, next_run.id)
         planner = SplitPlanner(published.schema, options or warehouse.settings.options)
-        survey = FileSource(warehouse.state.offsets, planner, published.clock, copies)
-        clusters = ScyllaSource(warehouse, planner, f"{copies}/streams")
+        staging = unpacked_folder(warehouse, next_run.id)
+        importer = partial(add_generations, warehouse, origin=IMPORTED_ORIGIN, replace_default=True)
+        context = PlanningContext(warehouse, planner, staging, schema_file, published.clock, importer)
+        sources = [
+            source_class(name)(context, [i for i in inputs if source_name(planner.options.format, i) == name])
+            for name in SOURCES
+        ]
         with ExitStack() as unless_begun:
             remove_folder(next_run.staging)
             unless_begun.callback(remove_folder, next_run.staging)
-            fault = survey.read_all(
-                schema_files, files, lambda: clusters.visit_all(filter(is_cluster, inputs))
-            )
-            has_input = fault or survey.ledger.taken or survey.rejected or clusters.progress
+            error = planner.run(*(s.plan_schema for s in sources), *(s.plan_splits for s in sources))
+            offsets = {name: source.pending_offsets() for name, source in zip(SOURCES, sources, strict=True)}
+            has_input = bool(error or context.rejected) or any(own.has_input for own in offsets.values())
             with warehouse.state.transaction():
-                if not (has_input or warehouse.state.published().awaits_restatement):
-                    survey.ledger.record_files(survey.visited)
-                    return NothingNew(_counts(survey), survey.warnings)
-                # Whatever becomes of the run, the timestamps given to these statements stand.
-                survey.ledger.record(survey.ledger.taken.values(), consumed=False)
+                starts_run = has_input or warehouse.state.published().awaits_restatement
+                for source in sources:
+                    source.end_planning(starts_run)
+                if not starts_run:
+                    return NothingNew(_counts(context), list(context.warnings))
                 run = RunContext(warehouse, runs.begin(holds_lock))
             unless_begun.pop_all()
         with run.stage("plan", since=started):
-            if fault:
-                raise fault
-            run.save("plan", _plan(run, survey, clusters.progress, schema_file))
+            if error:
+                raise error
+            run.save("plan", _plan(run, context, offsets))
         return run
 
 
-def _counts(survey: FileSource) -> InputCounts:
-    planner = survey.planner
+def _counts(context: PlanningContext) -> InputCounts:
+    planner = context.planner
     return InputCounts(
-        survey.files, survey.already_consumed, planner.statements, planner.schema_changes, planner.not_writes
+        statements=planner.statements,
+        schema_statements=planner.schema_changes,
+        not_writes=planner.not_writes,
+        **context.counts,
     )
 
 
-def _plan(
-    run: RunContext, survey: FileSource, progress: dict[int, ClusterOffset], schema_file: str | None
-) -> Plan:
-    settings, nonce = run.warehouse.settings, secrets.token_hex(6)
-    clock = max(survey.clock, survey.published_clock)
-    now = max(times.now(), clock)  # A timestamp that cdclog gave is never a mistake.
+def _plan(run: RunContext, context: PlanningContext, offsets: dict[str, PendingOffsets]) -> Plan:
+    planner, settings, nonce = context.planner, run.warehouse.settings, secrets.token_hex(6)
+    clock = max(context.clock, context.published_clock)
+    now = max(times.now(), clock)  # A timestamp that cdclog assigned is never a mistake.
     return Plan(
-        schema=survey.planner.schema,
-        table_changes=list(_changes([run.base.schema, *survey.planner.schemas])),
-        splits=survey.planner.splits,
-        prefixes=list(survey.ledger.taken.values()),
-        finished_files=survey.visited,
-        rejected_files=survey.rejected,
-        options=survey.planner.options,
+        schema=planner.schema,
+        table_changes=list(_changes([run.base.schema, *planner.schemas])),
+        splits=planner.splits,
+        offsets={name: json.loads(serde.dumps(own)) for name, own in offsets.items()},
+        rejected_files=context.rejected,
+        options=planner.options,
         clock=clock,
         open_bounds=settings.open_bounds == "explicit",
-        counts=replace(_counts(survey), cluster_tables=len(progress)),
-        warnings=survey.warnings,
-        progress=progress,
+        counts=_counts(context),
+        warnings=list(context.warnings),
         nonce=nonce,
-        folders=table_folders(survey.planner.schema, run.base, run_label(run.id, nonce)),
-        marks=list(survey.ledger.marks.values()),
+        folders=table_folders(planner.schema, run.base, run_label(run.id, nonce)),
         limits=Limits(
             now + times.PLAUSIBLE_SKEW,
             times.FOREVER if settings.max_future is None else now + settings.max_future,
         ),
-        schema_file=schema_file and absolute(schema_file),
+        schema_file=context.schema_file and absolute(context.schema_file),
     )
 
 

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
+from typing import Any
 
+from pydantic import model_validator
+
+from cdclog import serde
 from cdclog.config import Settings
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.options import RunOptions
 from cdclog.pipeline.ingest.timestamps import Limits
 from cdclog.pipeline.outputs import Folders
 from cdclog.sources.bad_records import BadRecord, BadRecords
+from cdclog.sources.base import PendingOffsets
 from cdclog.sources.record_lookup import split_of
-from cdclog.sources.scylla.config import ClusterSettings
-from cdclog.sources.scylla.offsets import ClusterOffset
+from cdclog.sources.registry import source_class
 from cdclog.sources.split_reader import SplitReader
 from cdclog.sources.splits import Split
-from cdclog.state_store.source_offsets import Input, Prefix, ScriptMark, Seen
+from cdclog.state_store.source_offsets import RunInput
 from cdclog.state_store.store import StateStore
 
 
@@ -45,46 +50,65 @@ class Plan:
     # What changes from each of the schemas that splits see to the next. None is a dropped table.
     table_changes: list[dict[str, Table | None]]
     splits: list[Split]
-    prefixes: list[Prefix]
-    finished_files: list[Seen]
+    offsets: dict[str, Any]  # each source's `PendingOffsets` as JSON, by the name of the source
     rejected_files: list[BadRecord]
     options: RunOptions
     clock: int
     open_bounds: bool
     counts: InputCounts
     warnings: list[str]
-    progress: dict[int, ClusterOffset]  # through the logs of a cluster, by table
     # A plan of format 1 has none of the rest.
     nonce: str = ""  # tells this run from one of the same number in a copy of the warehouse
     folders: dict[int, Folders] = field(default_factory=dict)
-    marks: list[ScriptMark] = field(default_factory=list)
     limits: Limits = field(default_factory=Limits)
     schema_file: str | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, saved: Any) -> Any:
+        """Its plans have the offsets among their own keys."""
+        if "offsets" in saved:
+            return saved
+        files = {key: saved.get(key, []) for key in ("prefixes", "finished_files", "marks")}
+        return {**saved, "offsets": {"files": files, "cluster": {"tables": saved.get("progress", {})}}}
+
     def split_reader(self, base: Schema, settings: Settings, run: int) -> Callable[[BadRecords], SplitReader]:
         """Makes each task's reader. It can be pickled."""
-        scans = sum(split.scan is not None for split in self.splits)
-        cluster = ClusterSettings.of(settings).shared_by(scans) if scans else None
-        return partial(
-            SplitReader, self.schema, split_schemas(base, self), run, self.options, cluster=cluster
-        )
+        by_source = {
+            kind: source_class(kind).task_settings(settings, [s for s in self.splits if s.kind == kind])
+            for kind in {split.kind for split in self.splits}
+        }
+        schemas = split_schemas(base, self)
+        return partial(SplitReader, self.schema, schemas, run, self.options, source_settings=by_source)
 
     def commit_offsets(self, state: StateStore, run: int) -> None:
         """Mark the input as consumed. Call this in the transaction that publishes the run."""
-        offsets = state.offsets
-        offsets.record(self.prefixes, consumed=True)
-        offsets.record_files(self.finished_files)
-        offsets.record_marks(self.marks)
-        offsets.record_inputs(run, self.inputs())
-        offsets.record_progress(self.progress)
+        for offsets in self._pending:
+            offsets.commit(state.offsets)
+        state.offsets.record_inputs(run, self.inputs())
+
+    def replayable_inputs(self) -> list[str]:
+        """The inputs to read again if the run is rolled back."""
+        return [name for offsets in self._pending for name in offsets.replayable()]
+
+    @property
+    def prefixes(self) -> Any:  # Only until pipeline/runner.py calls `replayable_inputs`.
+        return [prefix for offsets in self._pending for prefix in getattr(offsets, "prefixes", ())]
 
     def source_of(self, statement: int) -> str:
         return split_of(self.splits, statement).source.name
 
-    def inputs(self) -> Iterator[Input]:
-        digests = {prefix.location: prefix.digest for prefix in self.prefixes}
+    def inputs(self) -> Iterator[RunInput]:
+        digests = {name: digest for offsets in self._pending for name, digest in offsets.replayable().items()}
         for name, splits in groupby(self.splits, lambda split: split.source.name):
-            yield Input(next(splits).first_statement, name, digests.get(name, ""))
+            yield RunInput(next(splits).first_statement, name, digests.get(name, ""))
+
+    @cached_property
+    def _pending(self) -> list[PendingOffsets]:
+        return [
+            serde.loads(source_class(name).offsets_type, json.dumps(saved))
+            for name, saved in self.offsets.items()
+        ]
 
 
 def split_schemas(base: Schema, plan: Plan) -> list[Schema]:

@@ -22,13 +22,11 @@ from cdclog.sources import splits
 from cdclog.sources.formats import parquet
 from cdclog.sources.formats.csv import CsvSplitter
 from cdclog.sources.formats.json import JsonSplitter
-from cdclog.sources.scylla.scans import Scan
 from cdclog.sources.splits import CLOCK_STEP, ByteRange, Content, Layout, Offset, Split, SplitInput, Splitter
 from cdclog.sources.statements.outbox import StatementRecord
 from cdclog.sources.statements.splitter import CHANGES_SCHEMA, CqlSplitter, lacks_its_end
 
-# Nobody knows how many rows a scan will give, so scans share half of a run's statement numbers.
-_NUMBERS_FOR_SCANS, _MAX_SCAN_ROWS = 2**35, 2**31
+_PARQUET_ROW_COST = 9  # so that a full split of Parquet costs as much as one of text
 
 
 @dataclass
@@ -92,12 +90,27 @@ class SplitPlanner:
             ending = ByteRange(skip_gap(text, 0) if is_cql else 0, len(text), 0 if is_cql else 1)
         return self._take(source, text, [ending] if ending else [], mark, clock), None
 
-    def add_scans(self, scans: list[tuple[SplitInput, Scan]]) -> None:
-        """All those of the run, at once."""
-        for source, scan in scans:
-            rows = min(_NUMBERS_FOR_SCANS // len(scans), _MAX_SCAN_ROWS)
-            self._add_split(source, Offset(), 0, 0, 0, rows)
-            self.splits[-1] = replace(self.splits[-1], scan=scan)
+    def add(self, split: Split) -> None:
+        """Number its statements, and tie it to the present schema. Its clock is that of statement 0."""
+        if not self.schemas or self.schemas[-1] is not self.schema:
+            self.apply_options()
+            self.schemas.append(self.schema)
+        clock, schema = split.clock + CLOCK_STEP * self.numbered, len(self.schemas) - 1
+        self.splits.append(replace(split, clock=clock, first_statement=self.numbered, schema=schema))
+        self.numbered += split.writes
+
+    def run(self, *steps: Callable[[], None]) -> InputError | None:
+        """Run the sources' planning steps. The error is returned, so that a run can be recorded for it."""
+        try:
+            for step in steps:
+                step()
+            self.check()
+            self.apply_options()
+            if self.options.table:
+                self.schema.find(self.options.table)
+        except InputError as error:
+            return InputError.listing(self.faults) if self.faults else error
+        return None
 
     def check(self) -> None:
         if self.faults:
@@ -147,7 +160,7 @@ class SplitPlanner:
                         self.fail(Place(start.line, start.column).describe(source.name, own, error))
                         continue
             # What is neither understood nor about the schema is reported by the reader, as a bad write.
-            self._add_split(source, start, clock, len(own), zlib.crc32(own), writes or 1)
+            self.add(Split(source, writes or 1, len(own), start, len(own), zlib.crc32(own), clock))
         return mark
 
     def _spoils_schema(self, layout: Layout, statement: bytes) -> bool:
@@ -159,21 +172,11 @@ class SplitPlanner:
             return mark
         checksum, row = zlib.crc32(parquet.last_bytes(stream)), 1
         for first, groups, rows in parquet.row_groups(stream):
-            self._add_split(source, Offset(first, row), clock, groups, checksum, rows)
+            self.add(
+                Split(source, rows, rows * _PARQUET_ROW_COST, Offset(first, row), groups, checksum, clock)
+            )
             row += rows
         return Offset(stream.seek(0, 2), row)
-
-    def _add_split(
-        self, source: SplitInput, start: Offset, clock: int, size: int, checksum: int, writes: int
-    ) -> None:
-        if not self.schemas or self.schemas[-1] is not self.schema:
-            self.apply_options()
-            self.schemas.append(self.schema)
-        first_clock = clock + CLOCK_STEP * self.numbered
-        self.splits.append(
-            Split(source, start, self.numbered, first_clock, len(self.schemas) - 1, size, checksum, writes)
-        )
-        self.numbered += self.splits[-1].writes
 
     def _apply(self, layout: Layout, text: bytes, in_use: str | None) -> str | None:
         """Act on a statement that is not a write. Returns the keyspace in use after it."""

@@ -19,12 +19,9 @@ from cdclog.errors import InputError
 from cdclog.options import RunOptions
 from cdclog.sources import splits
 from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.base import ReadContext
 from cdclog.sources.files.format_selection import check_table
-from cdclog.sources.formats import parquet
-from cdclog.sources.formats.csv import CsvSplitter
-from cdclog.sources.formats.json import JsonSplitter
-from cdclog.sources.scylla import reader
-from cdclog.sources.scylla.config import ClusterSettings
+from cdclog.sources.registry import source_class
 from cdclog.sources.splits import Content, Split
 from cdclog.sources.statements.reader import DROPPED, StatementReader
 from cdclog.sources.tabular import reassembly
@@ -72,7 +69,7 @@ class SplitReader:
     options: RunOptions = field(default_factory=RunOptions)
     faults: BadRecords = field(default_factory=BadRecords)
     account: ReadMetrics = field(default_factory=ReadMetrics)
-    cluster: ClusterSettings | None = None
+    source_settings: dict[str, object] = field(default_factory=dict)  # by the name of the source
 
     def read(self, pack: Iterable[Split]) -> Iterator[TableBatch]:
         statements = StatementReader(
@@ -108,20 +105,9 @@ class SplitReader:
                 raise ValueError(str(error)) from None
             return ColumnResolver(found, layout.content, self.options)
 
-        def of_record(named: str | None) -> ColumnResolver | None:
-            if named and layout.table and named != layout.table:
-                self.account.ignored[f"belong to other tables than {layout.table}"] += 1
-                return None
-            return vocabulary(named or layout.table)
-
-        if split.scan:
-            return reader.sheets(split, vocabulary(layout.table).table, self.cluster)
-        if layout.format == "parquet":
-            return parquet.sheets(split, vocabulary(layout.table))
-        if layout.format == "json":
-            return JsonSplitter(layout).sheets(split, split.text(), of_record, self.faults)
-        table, null = vocabulary(layout.table).table, self.options.null_marker
-        return iter([CsvSplitter(layout).sheet(split, split.text(), table, null, self.faults)])
+        settings = self.source_settings.get(split.kind)
+        context = ReadContext(vocabulary, self.options, self.faults, self.account.ignored, settings)
+        return source_class(split.kind).read(split, context)
 
     def _pieces(self, sheet: RawBatch) -> Iterator[TableBatch]:
         self.account.records += len(sheet)

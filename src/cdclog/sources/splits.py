@@ -5,17 +5,16 @@ from __future__ import annotations
 import zlib
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.parser.splitter import Place
 from cdclog.errors import InputError
 from cdclog.sources.files.listing import open_input
-from cdclog.sources.scylla.scans import Scan
+from cdclog.sources.registry import source_name
 
 SPLIT_BYTES = 2 * 2**20
 MAX_STATEMENT_BYTES = 16 * 2**20
-_PARQUET_ROW_COST = 9  # so that a full split of Parquet costs as much as one of text
 # Statements without a timestamp are this far apart, as a collection's delete is logged 1 microsecond late.
 CLOCK_STEP = 2
 
@@ -32,7 +31,7 @@ class Layout:
     """What a file holds, and how it is written."""
 
     content: Content = Content.CQL
-    format: str = "cql"  # one of the values of --format, or "cluster"
+    format: str = "cql"  # one of the values of --format, or the name of a source
     table: str | None = None  # None also if each record names its own
     base64: bool = False  # how blobs are spelled
     marks_ends: bool = True  # whether a log has cdc$end_of_batch
@@ -79,26 +78,26 @@ class Split:
     """Whole statements or records that see one schema. In Parquet, offset and size count row groups."""
 
     source: SplitInput
-    start: Offset
-    first_statement: int  # numbered through the run
-    clock: int  # the timestamp of its first statement, if that gives none
-    schema: int  # an index into the run's schemas
-    size: int
-    checksum: int
     writes: int  # no fewer than it holds
-    scan: Scan | None = None  # what to ask a cluster for, in place of reading a file
+    cost: int = 0  # the work of reading it, as so many bytes of text
+    start: Offset = Offset()
+    size: int = 0
+    checksum: int = 0
+    clock: int = 0  # the timestamp of its first statement, if that gives none
+    is_counted: bool = True  # False if `writes` is only a limit
+    scan: dict[str, Any] | None = None  # JSON for its source alone: what to read, if not a byte range
+    # `SplitPlanner.add` sets these.
+    first_statement: int = 0  # numbered through the run
+    schema: int = 0  # an index into the run's schemas
 
     @property
-    def cost(self) -> int:
-        """The work of reading it, as so many bytes of text."""
-        if self.scan:  # Its size is unknown, so it gets a task to itself.
-            return 2**25 + 1
-        return self.writes * _PARQUET_ROW_COST if self.source.layout.format == "parquet" else self.size
+    def kind(self) -> str:
+        """The name of its `Source` in the registry."""
+        return source_name(self.source.layout.format)
 
     @property
     def counted_writes(self) -> int:
-        """For a progress message: 0 where `writes` is only a limit."""
-        return 0 if self.scan else self.writes
+        return self.writes if self.is_counted else 0
 
     def text(self) -> bytes:
         with open_input(self.source.location) as stream:

@@ -42,10 +42,7 @@ class StateStore:
     def __init__(self, file: Path, settings: Settings) -> None:
         self._db, self._settings = Database(file), settings
         self.runs = Runs(self._db)
-
-    @property
-    def offsets(self) -> SourceOffsets:
-        return SourceOffsets(self._db)
+        self.offsets = SourceOffsets(self._db)
 
     def close(self) -> None:
         self._db.connection.close()

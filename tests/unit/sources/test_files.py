@@ -168,9 +168,9 @@ def test_reading_a_missing_warehouse_creates_nothing(tmp_path):
 
 
 def test_the_plan_stage_is_timed_from_before_it_reads_the_files(tmp_path, monkeypatch):
-    reading_at, read_all = [], FileSource.read_all
+    reading_at, plan_schema = [], FileSource.plan_schema
     monkeypatch.setattr(
-        FileSource, "read_all", lambda *given: reading_at.append(time.time()) or read_all(*given)
+        FileSource, "plan_schema", lambda *given: reading_at.append(time.time()) or plan_schema(*given)
     )
     (tmp_path / "a.cql").write_text("CREATE TABLE ks.t (k int PRIMARY KEY);")
     with Warehouse(Settings(warehouse=tmp_path / "warehouse"), create=True) as warehouse:

@@ -6,9 +6,8 @@ import json
 import pytest
 
 from cdclog.pipeline.plan import plan
-from cdclog.sources.files import compression
+from cdclog.sources.files import compression, offsets
 from cdclog.sources.splits import MAX_STATEMENT_BYTES
-from cdclog.state_store import source_offsets
 from tests.support.planning import SCHEMA, consume
 from tests.support.scripts import command
 
@@ -180,9 +179,9 @@ def test_a_failed_run_keeps_no_unpacked_input_and_stops_unpacking_at_the_limit(t
 
 
 def test_the_work_of_planning_a_file_does_not_grow_with_the_others(warehouse, tmp_path, monkeypatch):
-    real, tried, steps = source_offsets._digests, [], []
+    real, tried, steps = offsets._digests, [], []
     monkeypatch.setattr(
-        source_offsets,
+        offsets,
         "_digests",
         lambda stream, lengths: tried.append(len(lengths)) or real(stream, lengths),
     )

@@ -16,7 +16,7 @@ from pyarrow import fs
 from cdclog.config import is_uri
 from cdclog.errors import InputError
 from cdclog.filesystem import filesystem
-from cdclog.sources.scylla.address import is_cluster
+from cdclog.sources.registry import scheme_of
 
 _UNFINISHED_ENDINGS = (".tmp", ".temp", ".part", ".partial", ".crdownload", ".inprogress", "._copying_", "~")
 
@@ -52,8 +52,8 @@ def find_files(inputs: Iterable[str], ignored: Path) -> list[InputFile]:
 def _expand(given: str) -> Iterator[InputFile]:
     if not given:
         raise InputError("an input is an empty string")
-    if is_cluster(given):
-        raise InputError("a scylla:// address can only be an input of `cdclog run`")
+    if scheme := scheme_of(given):
+        raise InputError(f"a {scheme} address can only be an input of `cdclog run`")
     system, path = filesystem(given)
     is_local = isinstance(system, fs.LocalFileSystem)
     prefix = "" if is_local or not is_uri(given) else given.removesuffix(path)

@@ -11,8 +11,9 @@ from cdclog.errors import InputError
 from cdclog.filesystem import exists
 from cdclog.sources.files.compression import open_plain
 from cdclog.sources.files.listing import InputFile
+from cdclog.sources.files.offsets import fingerprint
 from cdclog.sources.splits import Content
-from cdclog.state_store.source_offsets import Prefix, Seen, SourceOffsets, fingerprint
+from cdclog.state_store.source_offsets import Prefix, SeenFile, SourceOffsets
 
 _LOOKAHEAD_BYTES = 2**16
 _LINE_END_BYTES = 4  # that a file may have after its last statement, and still be found by its size
@@ -25,9 +26,9 @@ class Resumption(NamedTuple):
 
 
 class FileMatcher:
-    def __init__(self, ledger: SourceOffsets, files: Iterable[InputFile]) -> None:
+    def __init__(self, store: SourceOffsets, files: Iterable[InputFile]) -> None:
         """`files` are the run's own, among which a consumed file may lie under a new name."""
-        self._ledger = ledger
+        self._store = store
         self._by_size: defaultdict[int, list[str]] = defaultdict(list)
         self._by_stat: dict[tuple[int, int], str] = {}
         for file in files:
@@ -38,14 +39,14 @@ class FileMatcher:
 
     def resume(self, name: str, stream: IO[bytes], content: Content, consumed: list[Prefix]) -> Resumption:
         """Takes the file's consumed prefixes, shortest first."""
-        seen = self._ledger.seen(name)
+        seen = self._store.seen(name)
         changed = f"{name} has changed since it was consumed, so it is read as a new file"
         if not consumed:
             return Resumption(None, changed if seen and seen.digest != "" else None)
         longest, origin = consumed[-1], consumed[-1].location or "a file that was consumed earlier"
         own = next((prefix for prefix in consumed if seen and prefix.digest == seen.digest), None)
         # The name has held another file since this prefix was consumed under it.
-        is_replaced = bool(origin == name and seen and not own and self._ledger.is_whole_file(seen.digest))
+        is_replaced = bool(origin == name and seen and not own and self._store.is_whole_file(seen.digest))
 
         if not has_more(stream, longest.length, content):
             # A real log's rows all have their times, so its twin can only be a repeat.
@@ -65,13 +66,15 @@ class FileMatcher:
         )
         return Resumption(longest, None if had_it else doubt)
 
-    def _resume_own(self, seen: Seen, own: Prefix, content: Content, consumed: list[Prefix]) -> Resumption:
+    def _resume_own(
+        self, seen: SeenFile, own: Prefix, content: Content, consumed: list[Prefix]
+    ) -> Resumption:
         """The file starts with what its name last held."""
         name = seen.location
         self._digests[name, own.length] = ""
         # Renaming keeps a file's modification time, and copying seldom does.
         moved = self._by_stat.get((seen.size, seen.modified))
-        if moved and not self._ledger.seen(moved) and self._digest(moved, own.length, content) == own.digest:
+        if moved and not self._store.seen(moved) and self._digest(moved, own.length, content) == own.digest:
             return Resumption(None, f"{name} seems to have become {moved}, so it is now read as a new file")
         # A copy may have delivered more of it.
         done = [p for p in consumed if p is own or (p.length > own.length and p.read_from)][-1]
@@ -87,7 +90,7 @@ class FileMatcher:
         """A file that holds the prefix and no more."""
         if prefix.digest not in self._holders:
             sizes = _sizes(prefix)
-            names = [prefix.location, *self._ledger.seen_with(prefix, sizes)]
+            names = [prefix.location, *self._store.seen_with(prefix, sizes)]
             names += [name for size in sizes for name in self._by_size.get(size, ())]
             found = (name for name in names if self._digest(name, prefix.length, content) == prefix.digest)
             self._holders[prefix.digest] = next(found, None)

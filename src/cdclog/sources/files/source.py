@@ -1,144 +1,166 @@
-"""Goes through a run's files in order, and gives the planner what the ledger does not know."""
+"""The file source: plans splits for the parts of files that are not yet consumed, and reads them."""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from typing import IO
 
 from cdclog import times
 from cdclog.cql.schema.model import Schema
 from cdclog.errors import InputError
 from cdclog.sources.bad_records import BadRecord, FileError
+from cdclog.sources.base import PlanningContext, ReadContext, Source
 from cdclog.sources.files import repeated_scripts
 from cdclog.sources.files.compression import CutShortError, is_packed, open_plain, unpack
 from cdclog.sources.files.format_selection import check_is_text, detect
-from cdclog.sources.files.listing import InputFile
+from cdclog.sources.files.listing import InputFile, find_files
 from cdclog.sources.files.matching import FileMatcher, has_more
-from cdclog.sources.split_planner import SplitPlanner
-from cdclog.sources.splits import CLOCK_STEP, Content, Layout, Offset, SplitInput
-from cdclog.state_store.source_offsets import Prefix, ScriptMark, Seen, SourceOffsets, fingerprint
+from cdclog.sources.files.offsets import FileOffsets, PrefixIndex, fingerprint
+from cdclog.sources.formats import parquet
+from cdclog.sources.formats.csv import CsvSplitter
+from cdclog.sources.formats.json import JsonSplitter
+from cdclog.sources.splits import CLOCK_STEP, Content, Layout, Offset, Split, SplitInput
+from cdclog.sources.statements.reader import statements_in
+from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch
+from cdclog.state_store.source_offsets import Prefix, ScriptMark, SeenFile, SourceOffsets
 from cdclog.text import counted
 
 # An unfinished statement is waited for until its file has been still for this long.
 PATIENCE = 3600 * times.SECOND
 
-logger = logging.getLogger(__name__)
 
+class FileSource(Source):
+    offsets_type = FileOffsets
 
-@dataclass
-class FileSource:
-    ledger: SourceOffsets
-    planner: SplitPlanner
-    published_clock: int
-    copies: str  # the folder for unpacked files
-    is_patient: bool = True  # whether a file that ends too soon may be left for a later run
-    clock: int = 0  # later than the timestamps given so far in this run
-    files: int = 0
-    already_consumed: int = 0
-    visited: list[Seen] = field(default_factory=list)
-    rejected: list[BadRecord] = field(default_factory=list)
-    _warnings: dict[str, None] = field(default_factory=dict)
+    def __init__(
+        self, context: PlanningContext, inputs: Sequence[str], throwaway: SourceOffsets | None = None
+    ) -> None:
+        """With `throwaway` offsets no later run will follow, so no unfinished file is left for one."""
+        super().__init__(context, inputs)
+        root = context.warehouse.root
+        self._schema_files = find_files([context.schema_file] if context.schema_file else [], root)
+        self._files = [file for file in find_files(inputs, root) if file not in self._schema_files]
+        self._store, self._is_last_run = throwaway or context.warehouse.state.offsets, bool(throwaway)
+        self._index, self._matcher = PrefixIndex(self._store), FileMatcher(self._store, self._files)
+        self._visited: list[SeenFile] = []
 
-    @property
-    def warnings(self) -> list[str]:
-        return list(self._warnings)
+    def plan_schema(self) -> None:
+        self.context.planner.declared = Schema()
+        for number, file in enumerate(self._schema_files):
+            self._visit(file, f"{self.context.staging}/{number}")
+        self.context.planner.declared = None
 
-    def read_all(
-        self, schema_files: list[InputFile], files: list[InputFile], between: Callable[[], None] | None = None
-    ) -> InputError | None:
-        """`between` plans other input, which builds on the schema files and may define the files' tables."""
-        planner, matcher = self.planner, FileMatcher(self.ledger, files)
-        try:
-            planner.declared = Schema()
-            for number, file in enumerate(schema_files):
-                self._visit(file, matcher, f"{self.copies}/{number}")
-            planner.declared = None
-            if between and not planner.faults:
-                between()
-            for number, file in enumerate(files, len(schema_files)):
-                self._visit(file, matcher, f"{self.copies}/{number}")
-            planner.check()
-            planner.apply_options()
-            if planner.options.table:
-                planner.schema.find(planner.options.table)
-        except InputError as error:
-            return InputError.listing(planner.faults) if planner.faults else error
-        return None
+    def plan_splits(self) -> None:
+        for number, file in enumerate(self._files, len(self._schema_files)):
+            self._visit(file, f"{self.context.staging}/{number}")
 
-    def _visit(self, file: InputFile, matcher: FileMatcher, copy: str) -> None:
-        seen = Seen(file.location, file.size, file.modified, self.planner.options.table or "")
-        if (before := self.ledger.seen(file.location)) and before._replace(digest=None) == seen:
-            self.already_consumed += 1
+    def pending_offsets(self) -> FileOffsets:
+        prefixes, marks = self._index.new_prefixes.values(), self._index.new_marks.values()
+        return FileOffsets(list(prefixes), self._visited, list(marks))
+
+    def end_planning(self, starts_run: bool) -> None:
+        if starts_run:  # Whatever becomes of the run, the timestamps assigned to these statements stand.
+            self._store.record_prefixes(self._index.new_prefixes.values(), consumed=False)
+        else:
+            self._store.record_files(self._visited)
+
+    @staticmethod
+    def read(split: Split, context: ReadContext) -> Iterator[RawBatch]:
+        layout = split.source.layout
+
+        def resolver_for(named: str | None) -> ColumnResolver | None:
+            if named and layout.table and named != layout.table:
+                context.ignored[f"belong to other tables than {layout.table}"] += 1
+                return None
+            return context.resolver(named or layout.table)
+
+        if layout.format == "parquet":
+            return parquet.sheets(split, context.resolver(layout.table))
+        if layout.format == "json":
+            return JsonSplitter(layout).sheets(split, split.text(), resolver_for, context.bad_records)
+        table, null = context.resolver(layout.table).table, context.options.null_marker
+        return iter([CsvSplitter(layout).sheet(split, split.text(), table, null, context.bad_records)])
+
+    @staticmethod
+    def original_records(split: Split) -> list[tuple[int, bytes]]:
+        layout = split.source.layout
+        if layout.content in (Content.CQL, Content.STATEMENTS):
+            return [(column, text) for _, column, text in statements_in(split, split.text())]
+        if layout.format == "json":
+            return [(at, text) for _, at, text in JsonSplitter(layout).records(split.start, split.text())]
+        if layout.format == "parquet":
+            return [(1, text) for text in parquet.row_texts(split)]
+        return [(1, text) for text in CsvSplitter(layout).records(split.text()).to_pylist()]
+
+    def _visit(self, file: InputFile, copy: str) -> None:
+        context, planner = self.context, self.context.planner
+        seen = SeenFile(file.location, file.size, file.modified, planner.options.table or "")
+        if (before := self._store.seen(file.location)) and before._replace(digest=None) == seen:
+            context.counts["files_already_consumed"] += 1
             return
-        is_schema, undo = self.planner.declared is not None, self.planner.savepoint()
-        is_final = is_schema or not self.is_patient or times.now() - file.modified // 1000 > PATIENCE
+        is_schema, undo = planner.declared is not None, planner.savepoint()
+        is_final = is_schema or self._is_last_run or times.now() - file.modified // 1000 > PATIENCE
         digest: str | None
         try:
             with open_plain(file.location) as stream:
-                digest, unfinished = self._read(file, stream, matcher, copy, is_final)
+                digest, unfinished = self._plan_file(file, stream, copy, is_final)
         except FileError as error:
-            undo()  # Damage may show only at the end of a packed file.
-            fault = BadRecord(self.planner.numbered, file.location, error.line, error.column, str(error))
-            unfinished = str(fault) if isinstance(error, CutShortError) and not is_final else None
+            undo()  # Damage may show only at the end of a compressed file.
+            bad = BadRecord(planner.numbered, file.location, error.line, error.column, str(error))
+            unfinished = str(bad) if isinstance(error, CutShortError) and not is_final else None
             digest = before.digest if before else ""
-            if not unfinished and self.planner.options.quarantines and not is_schema:
-                self.rejected.append(fault)
+            if not unfinished and planner.options.quarantines and not is_schema:
+                context.rejected.append(bad)
             elif not unfinished:
-                self.planner.fail(str(fault))
+                planner.fail(str(bad))
         if unfinished:
-            self._warn(f"{unfinished}; it is left for a later run, in case the file is still being written")
+            context.warn(f"{unfinished}; it is left for a later run, in case the file is still being written")
         if digest or not unfinished:
-            self.visited.append(seen._replace(modified=-1 if unfinished else file.modified, digest=digest))
+            self._visited.append(seen._replace(modified=-1 if unfinished else file.modified, digest=digest))
 
-    def _read(
-        self, file: InputFile, stream: IO[bytes], matcher: FileMatcher, copy: str, is_final: bool
+    def _plan_file(
+        self, file: InputFile, stream: IO[bytes], copy: str, is_final: bool
     ) -> tuple[str, str | None]:
         """Returns the digest of what is consumed, and why the file's end is left for later, if it is."""
+        context, planner = self.context, self.context.planner
         try:
             layout, warnings = self._layout(file, stream)
         except InputError:
             # Its table may have changed since it was consumed under another name.
-            consumed = self.ledger.match(stream, None).consumed
+            consumed = self._index.match(stream, None).consumed
             if not consumed or has_more(stream, consumed[-1].length, Content.ROWS):
                 raise
-            self.already_consumed += 1
+            context.counts["files_already_consumed"] += 1
             return consumed[-1].digest, None
-        match = self.ledger.match(stream, scope := layout.table or "")
-        done, doubt = matcher.resume(file.location, stream, layout.content, match.consumed)
-        if doubt and self.planner.declared is None:
-            self._warn(doubt)
+        consumed, attempted = self._index.match(stream, scope := layout.table or "")
+        done, doubt = self._matcher.resume(file.location, stream, layout.content, consumed)
+        if doubt and planner.declared is None:
+            context.warn(doubt)
         start = Offset(done.length, done.line, done.column, done.keyspace) if done else Offset()
         _refuse_torn_record(layout, stream, start)
 
-        def is_same_file(attempt: Prefix) -> bool:
-            return attempt.location in (file.location, "") or not has_more(
-                stream, attempt.length, layout.content
-            )
-
-        clock = match.clock(start.offset, is_same_file) or max(times.now(), self.published_clock)
-        clock, planner = max(clock, self.clock), self.planner
+        clock = _attempted_clock(file, stream, layout, start, attempted)
+        clock = max(clock or max(times.now(), context.published_clock), context.clock)
         numbered, splits, resets_before = planner.numbered, len(planner.splits), planner.resets
         undo = planner.savepoint()
         source = SplitInput(file.location, layout, copy if is_packed(stream) else None)
         first, (end, unfinished) = start, planner.scan(source, stream, start, clock, is_final)
         has_reset = planner.resets > resets_before or bool(done and done.has_reset)
-        if has_reset and (after := self._after_repeat(source, stream, start, end, match.consumed)):
+        if has_reset and (after := self._after_repeat(source, stream, start, end, consumed)):
             undo()
             first, (end, unfinished) = after, planner.scan(source, stream, after, clock, is_final)
         if end.offset == first.offset:
-            self.already_consumed += bool(first.offset)
+            context.counts["files_already_consumed"] += bool(first.offset)
             return done.digest if done else "", unfinished
-        if source.unpacked and len(self.planner.splits) > splits and not self.planner.faults:
+        if source.unpacked and len(planner.splits) > splits and not planner.faults:
             unpack(file.location, copy)
-        self.files += 1
-        self.clock = clock + CLOCK_STEP * (self.planner.numbered - numbered)
+        context.counts["files"] += 1
+        context.clock = clock + CLOCK_STEP * (planner.numbered - numbered)
         digest, head = fingerprint(stream, end.offset)
         place = (end.offset, end.line, end.column, end.keyspace)
-        self.ledger.take(Prefix(digest, scope, head, *place, start.offset, clock, file.location, has_reset))
+        self._index.add(Prefix(digest, scope, head, *place, start.offset, clock, file.location, has_reset))
         for warning in warnings:
-            self._warn(warning)
+            context.warn(warning)
         return digest, unfinished
 
     def _after_repeat(
@@ -153,19 +175,18 @@ class FileSource:
         for position in repeated_scripts.positions(source.layout, stream, end.offset):
             if not position.is_distinctive:
                 continue
-            origin = origins.get(position.offset)
-            if not origin and self.ledger.has_marks_at(position.statements):
-                origin = self.ledger.marked_script(position.digest.hex())
+            digest = position.digest.hex()
+            origin = origins.get(position.offset) or self._index.script_origin(position.statements, digest)
             if origin and position.offset > start.offset:
                 repeated = position, origin
             if position.is_reset or position.offset == end.offset:
-                marks.append(ScriptMark(position.digest.hex(), position.statements, source.name))
+                marks.append(ScriptMark(digest, position.statements, source.name))
         for mark in marks:
-            self.ledger.take_mark(mark)
+            self._index.add_mark(mark)
         if not repeated:
             return None
         position, origin = repeated
-        self._warn(
+        self.context.warn(
             f"{source.name} starts with {counted(position.statements, 'statement')} consumed from {origin}, "
             "which are skipped, so that no TRUNCATE or DROP is done twice. To do one again, give it a file "
             "of its own"
@@ -173,16 +194,21 @@ class FileSource:
         return repeated_scripts.bookmark(stream, position)
 
     def _layout(self, file: InputFile, stream: IO[bytes]) -> tuple[Layout, list[str]]:
-        if self.planner.declared is None:
-            self.planner.apply_options()
-            return detect(file.location, stream, self.planner.schema, self.planner.options)
+        if (planner := self.context.planner).declared is None:
+            planner.apply_options()
+            return detect(file.location, stream, planner.schema, planner.options)
         check_is_text(stream.read(8))
         return Layout(), []
 
-    def _warn(self, message: str) -> None:
-        if message not in self._warnings:
-            logger.warning(message)
-            self._warnings[message] = None
+
+def _attempted_clock(
+    file: InputFile, stream: IO[bytes], layout: Layout, start: Offset, attempted: list[Prefix]
+) -> int | None:
+    """The timestamp that a failed run assigned to the statement at `start` of this same file."""
+    for prefix in (prefix for prefix in reversed(attempted) if prefix.read_from == start.offset):
+        if prefix.location in (file.location, "") or not has_more(stream, prefix.length, layout.content):
+            return prefix.clock
+    return None
 
 
 def _refuse_torn_record(layout: Layout, stream: IO[bytes], start: Offset) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from cdclog.state_store.source_offsets import SourceOffsets
+
 
 @dataclass(frozen=True)
 class LogPosition:
@@ -20,3 +22,18 @@ class ClusterOffset:
     log_id: str  # the cluster's id of the log table
     epoch: int  # of the warehouse's table
     position: LogPosition
+
+
+@dataclass(frozen=True)
+class ClusterOffsets:
+    tables: dict[int, ClusterOffset]  # by id
+
+    @property
+    def has_input(self) -> bool:
+        return bool(self.tables)
+
+    def commit(self, store: SourceOffsets) -> None:
+        store.record_table_offsets(self.tables)
+
+    def replayable(self) -> dict[str, str]:
+        return {}  # The next run that names the table reads on from the committed offset.

@@ -22,7 +22,7 @@ from cdclog.sources.scylla.address import Address
 from cdclog.sources.scylla.client import Connection
 from cdclog.sources.scylla.config import ClusterSettings
 from cdclog.sources.scylla.log_queries import log_pages
-from cdclog.sources.scylla.scans import LogScan, TokenScan
+from cdclog.sources.scylla.scans import SCAN_JSON, LogScan, TokenScan
 from cdclog.sources.scylla.session import Row
 from cdclog.sources.splits import Split
 from cdclog.sources.tabular.raw_batch import RawBatch
@@ -31,14 +31,14 @@ SHEET_ROWS = 32_768
 _SHEET_BYTES = 16 * 2**20
 
 
-def sheets(split: Split, table: Table, settings: ClusterSettings | None) -> Iterator[RawBatch]:
-    assert split.scan and settings
+def sheets(split: Split, table: Table, settings: ClusterSettings) -> Iterator[RawBatch]:
+    scan = SCAN_JSON.validate_python(split.scan)
     with Connection(settings.at(Address.parse(split.source.name))) as connection:
         cutter = _Cutter(split, table)
-        if isinstance(split.scan, LogScan):
-            yield from cutter.of_log(log_pages(connection, split.source.name, table, split.scan))
+        if isinstance(scan, LogScan):
+            yield from cutter.of_log(log_pages(connection, split.source.name, table, scan))
         else:
-            yield from cutter.of_table(connection, split.scan)
+            yield from cutter.of_table(connection, scan)
 
 
 @dataclass

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from pydantic import TypeAdapter
+
 from cdclog.engine.ring.tokens import MAX_TOKEN, MIN_TOKEN
 from cdclog.sources.scylla.windows import Window
 
@@ -32,6 +34,7 @@ class TokenScan:
 
 
 Scan = LogScan | TokenScan
+SCAN_JSON = TypeAdapter[Scan](Scan)  # to and from `Split.scan`
 
 
 def log_scans(windows: list[tuple[Window, Streams]], tasks: int) -> list[LogScan]:

@@ -3,86 +3,111 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from cdclog.config import Settings
 from cdclog.cql.schema.model import Table
 from cdclog.errors import InputError
 from cdclog.filesystem import written_whole
-from cdclog.pipeline.generations import add_generations
+from cdclog.sources.base import PlanningContext, ReadContext, Source
 from cdclog.sources.files.format_selection import check_table
+from cdclog.sources.scylla import reader
 from cdclog.sources.scylla.address import Address
 from cdclog.sources.scylla.client import Connection
 from cdclog.sources.scylla.config import ClusterSettings
 from cdclog.sources.scylla.describe import describe
-from cdclog.sources.scylla.offsets import ClusterOffset, LogPosition
-from cdclog.sources.scylla.scans import Scan, Streams, log_scans, token_scans
+from cdclog.sources.scylla.offsets import ClusterOffset, ClusterOffsets, LogPosition
+from cdclog.sources.scylla.scans import SCAN_JSON, Scan, Streams, log_scans, token_scans
 from cdclog.sources.scylla.schema_sync import in_step
 from cdclog.sources.scylla.topology import Topology
 from cdclog.sources.scylla.windows import Calendar, Window
-from cdclog.sources.split_planner import SplitPlanner
-from cdclog.sources.splits import Content, Layout, SplitInput
+from cdclog.sources.splits import Content, Layout, Split, SplitInput
+from cdclog.sources.tabular.raw_batch import RawBatch
+from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.state_store.store import IMPORTED_ORIGIN
 from cdclog.times import to_text
-from cdclog.warehouse import Warehouse
+
+# Nobody knows how many rows a scan will give, so scans share half of a run's statement numbers.
+_NUMBERS_FOR_SCANS, _MAX_SCAN_ROWS = 2**35, 2**31
+_SCAN_COST = 2**25 + 1  # more than any task is given, so that each scan gets one to itself
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class ScyllaSource:
-    warehouse: Warehouse
-    planner: SplitPlanner
-    folder: str  # for the files of stream ids
-    progress: dict[int, ClusterOffset] = field(default_factory=dict)  # by table, once the run has published
+class ScyllaSource(Source):
+    offsets_type = ClusterOffsets
 
-    def visit_all(self, inputs: Iterable[str]) -> None:
-        addresses = list(dict.fromkeys(map(Address.parse, inputs)))
-        if not addresses:
+    def __init__(self, context: PlanningContext, inputs: Sequence[str]) -> None:
+        super().__init__(context, inputs)
+        self._planner, self._state = context.planner, context.warehouse.state
+        self._offsets = ClusterOffsets({})
+
+    def plan_splits(self) -> None:
+        if not self.inputs or self._planner.faults:  # A bad schema file is reported without connecting.
             return
+        addresses = list(dict.fromkeys(map(Address.parse, self.inputs)))
         names = [address.full_name for address in addresses]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f"two inputs name the table {twice[0]}")
-        settings, scans = ClusterSettings.of(self.warehouse.settings), []
+        settings, scans = ClusterSettings.of(self.context.warehouse.settings), []
         for address in addresses:
             with Connection(settings.at(address)) as connection:
                 content, own = self._visit(connection, address)
             source = SplitInput(str(address), Layout(content, "cluster", address.full_name))
             scans += [(source, scan) for scan in own]
-        self.planner.add_scans(scans)
+        for source, scan in scans:
+            rows, as_json = min(_NUMBERS_FOR_SCANS // len(scans), _MAX_SCAN_ROWS), SCAN_JSON.dump_python(scan)
+            self._planner.add(Split(source, rows, _SCAN_COST, is_counted=False, scan=as_json))
+        self.context.counts["cluster_tables"] = len(self._offsets.tables)
+
+    def pending_offsets(self) -> ClusterOffsets:
+        return self._offsets
+
+    @staticmethod
+    def task_settings(settings: Settings, splits: Sequence[Split]) -> ClusterSettings:
+        return ClusterSettings.of(settings).shared_by(len(splits))
+
+    @staticmethod
+    def read(split: Split, context: ReadContext) -> Iterator[RawBatch]:
+        return reader.sheets(split, context.resolver(split.source.layout.table).table, context.settings)
+
+    @staticmethod
+    def read_until(store: SourceOffsets, table: int) -> int | None:
+        return offset.position.until if (offset := store.table_offset(table, ClusterOffset)) else None
 
     def _visit(self, connection: Connection, address: Address) -> tuple[Content, Sequence[Scan]]:
         # The time comes first, so that all we learn afterwards is recent enough for the writes before it.
         now = connection.now()
         described, topology = describe(connection, address), Topology(connection, address)
         check_table(described.table, Content.LOG)
-        self.planner.schema = in_step(self.planner.schema, described.table)
-        table = self.planner.schema.tables[address.full_name]
-        last = self.warehouse.state.offsets.progress(table.id, ClusterOffset)
+        self._planner.schema = in_step(self._planner.schema, described.table)
+        table = self._planner.schema.tables[address.full_name]
+        last = self._state.offsets.table_offset(table.id, ClusterOffset)
         calendar = Calendar(
             address, connection.settings, now, topology.starts, described.table.current.cdc.ttl
         )
 
         scans: Sequence[Scan]
-        if is_snapshot := self.planner.options.snapshot:
+        if is_snapshot := self._planner.options.snapshot:
             self._check_snapshot(address, table, last)
             position: LogPosition | None = calendar.at_snapshot()
             self._import(topology, calendar.at_snapshot().generation)
             scans = token_scans(connection.settings.tasks)
             logger.info("Taking a snapshot of %s", address)
         else:
-            folded = self.warehouse.state.published().stored(table).horizon
+            folded = self._state.published().stored(table).horizon
             windows, position = calendar.windows(_position(address, table, last, described.log_id), folded)
             scans = log_scans(self._with_streams(topology, table, windows), connection.settings.tasks)
             if windows:
                 span = to_text(windows[0].begin), to_text(windows[-1].end)
                 logger.info("Taking the log of %s from %s to %s", address, *span)
         if scans and position:
-            self.progress[table.id] = ClusterOffset(described.log_id, table.current.epoch, position)
+            self._offsets.tables[table.id] = ClusterOffset(described.log_id, table.current.epoch, position)
         return Content.ROWS if is_snapshot else Content.LOG, scans
 
     def _check_snapshot(self, address: Address, table: Table, last: ClusterOffset | None) -> None:
-        if self.planner.options.timestamp_column:
+        if self._planner.options.timestamp_column:
             raise InputError(
                 f"{address}: a cluster gives each cell's timestamp, so leave out timestamp_column"
             )
@@ -93,9 +118,10 @@ class ScyllaSource:
             )
 
     def _import(self, topology: Topology, oldest: int) -> None:
-        known = {g.start for g in self.warehouse.state.generations() if g.table == topology.table}
+        known = {g.start for g in self._state.generations() if g.table == topology.table}
         new = [topology.generation(s) for s in topology.starts if s >= oldest and s not in known]
-        add_generations(self.warehouse, new, IMPORTED_ORIGIN, replace_default=True)
+        assert self.context.import_generations
+        self.context.import_generations(new)
 
     def _with_streams(
         self, topology: Topology, table: Table, windows: list[Window]
@@ -103,7 +129,7 @@ class ScyllaSource:
         if not windows:
             return []
         self._import(topology, windows[0].generation)
-        timeline, found = self.warehouse.state.timeline(table, self.warehouse.state.published()), []
+        timeline, found = self._state.timeline(table, self._state.published()), []
         for window in windows:
             for interval in (i for i in timeline if i.begin < window.end and window.begin < i.end):
                 generation = interval.generation
@@ -113,8 +139,8 @@ class ScyllaSource:
                         f"the warehouse has a generation at {generation.label} that is not this cluster's, "
                         f"so it cannot take the log of {table.full_name}: use a warehouse for each cluster"
                     )
-                with written_whole(file := f"{self.folder}/{generation.id}") as sink:
-                    sink.write(self.warehouse.state.streams(generation).ids)
+                with written_whole(file := f"{self.context.staging}/streams/{generation.id}") as sink:
+                    sink.write(self._state.streams(generation).ids)
                 found.append((window, Streams(file, 0, generation.streams)))
         return found
 

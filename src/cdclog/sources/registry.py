@@ -1,0 +1,36 @@
+"""The list of sources, and the choice among them by an input's scheme or format."""
+
+from __future__ import annotations
+
+from functools import cache
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cdclog.sources.base import Source
+
+FILES = "files"
+# Each source's class and URI scheme, in planning order: a cluster may define the tables that files write to.
+# The name is the `Layout.format` of its splits, and selects it as a --format. Other formats are files'.
+SOURCES = {
+    "cluster": ("cdclog.sources.scylla.source:ScyllaSource", "scylla://"),
+    FILES: ("cdclog.sources.files.source:FileSource", None),
+}
+
+
+def scheme_of(given: str) -> str | None:
+    """The input's scheme, if that selects a source."""
+    return next((scheme for _, scheme in SOURCES.values() if scheme and given.startswith(scheme)), None)
+
+
+def source_name(format_: str | None, given: str = "") -> str:
+    if scheme := scheme_of(given):
+        return next(name for name, (_, own) in SOURCES.items() if own == scheme)
+    return format_ if format_ in SOURCES else FILES
+
+
+@cache
+def source_class(name: str) -> type[Source]:
+    """Imported on first use, as the sources build on modules that consult this one."""
+    found: type[Source] = resolve_name(SOURCES[name][0])
+    return found
