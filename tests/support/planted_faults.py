@@ -54,7 +54,7 @@ def rearranged(names, *into):
     return lambda staged: staged.edited(edit)
 
 
-def with_subject(**changes):
+def with_context(**changes):
     return lambda staged: replace(staged, subject=replace(staged.subject, **changes))
 
 
@@ -62,7 +62,7 @@ def with_options(**changes):
     def plant(staged):
         table = staged.subject.table
         version = replace(table.current, cdc=replace(table.current.cdc, **changes))
-        return with_subject(table=replace(table, versions=(version,)))(staged)
+        return with_context(table=replace(table, versions=(version,)))(staged)
 
     return plant
 
@@ -90,8 +90,8 @@ FAULTS = [
     ("time_is_timeuuid", "a version 4 UUID", changed(DELETE, "cdc$time", lambda t: f"{t[:14]}4{t[15:]}")),
     ("time_is_timeuuid", "no UUID", changed(DELETE, "cdc$time", "noon")),
     ("writetime_matches_time", "1 µs off", changed("ttl", "cdc$writetime", lambda t: t + timedelta(0, 0, 1))),
-    ("time_in_generation", "a write at the generation's end", with_subject(end=6000)),
-    ("time_in_generation", "a write before its start", with_subject(begin=1001)),
+    ("time_in_generation", "a write at the generation's end", with_context(end=6000)),
+    ("time_in_generation", "a write before its start", with_context(begin=1001)),
     ("time_in_generation", "another label", changed("ttl", "cdc$generation", lambda t: t + timedelta(1))),
     ("stream_in_generation", "an unknown id", changed(EVERY_ROW, "cdc$stream_id", bytes(16))),
     ("stream_in_generation", "a short id", changed(EVERY_ROW, "cdc$stream_id", b"\x01")),

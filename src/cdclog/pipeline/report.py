@@ -88,16 +88,18 @@ def _report(run: RunContext) -> Report:
     outcomes = [outcome for section in sections if section.verdict for outcome in section.verdict.outcomes]
     rules = {status: {(o.suite, o.rule) for o in outcomes if o.status is status} for status in RuleStatus}
     blocking = rules[RuleStatus.FAILED] | rules[RuleStatus.ERRORED]
-    judged = blocking | rules[RuleStatus.WARNED] | rules[RuleStatus.PASSED]
+    evaluated = blocking | rules[RuleStatus.WARNED] | rules[RuleStatus.PASSED]
 
     tone, headline, explanation = _state(record)
     if blocking:
-        explanation = f"{len(blocking)} of {counted(len(judged), 'rule')} did not pass. {explanation}"
+        explanation = f"{len(blocking)} of {counted(len(evaluated), 'rule')} did not pass. {explanation}"
     elif record.status is RunState.PUBLISHED and (warned := rules[RuleStatus.WARNED]):
         tone, headline = Tone.WARNING, "published, with warnings"
-        explanation = f"{len(warned)} of {counted(len(judged), 'rule')} gave a warning. The others passed."
+        explanation = f"{len(warned)} of {counted(len(evaluated), 'rule')} gave a warning. The others passed."
     elif record.status is RunState.PUBLISHED:
-        explanation = f"All {len(judged)} rules passed." if judged else "There were no log rows to check."
+        explanation = (
+            f"All {len(evaluated)} rules passed." if evaluated else "There were no log rows to check."
+        )
 
     context = [f"Started {moment(record.started)} UTC", duration(_seconds(record))]
     if summary.input.files or summary.input.cluster_tables:

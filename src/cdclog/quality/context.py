@@ -49,8 +49,8 @@ class ValidationContext:
         wanted = {column.id for column in columns}
         return [column for column in self.table.log_columns if column.id in wanted]
 
-    def versions_where(self, holds: Callable[[Version], bool]) -> Bools:
-        return np.array([holds(version) for version in self.table.versions])
+    def versions_where(self, predicate: Callable[[Version], bool]) -> Bools:
+        return np.array([predicate(version) for version in self.table.versions])
 
     def has_column(self, column: Column) -> Bools:
         return self._versions_with[column.id]
@@ -90,18 +90,18 @@ class ValidationContext:
         return np.arange(len(self.table.versions)) >= renamed
 
     @cached_property
-    def has_blind_spots(self) -> Bools:
+    def has_gaps(self) -> Bools:
         """Whether a base row can change, at any timestamp, without these rows showing it.
 
         That takes a version with CDC off or with hidden keys; or one without images, whose published
         groups a later run does not restate. TRUNCATE ends its influence.
         """
-        is_silent = ~self.is_logged | ~self.shows_keys
+        is_unlogged = ~self.is_logged | ~self.shows_keys
         if self.published_until is not None:
-            is_silent |= ~(self.has_pre_images | self.has_post_images)
+            is_unlogged |= ~(self.has_pre_images | self.has_post_images)
         # A run's options start a new version, often before the old one has had a write.
-        is_silent = is_silent & self.versions_where(lambda v: v.may_have_writes) | self.has_hidden_writes
-        return np.isin(self.epochs, self.epochs[is_silent])
+        is_unlogged = is_unlogged & self.versions_where(lambda v: v.may_have_writes) | self.has_hidden_writes
+        return np.isin(self.epochs, self.epochs[is_unlogged])
 
     def may_be_published(self, micros: Ints) -> Bools:
         if self.published_until is None:

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from cdclog.quality.context import ValidationContext
-from cdclog.quality.log_batch.arrays import changes
+from cdclog.quality.log_batch.arrays import run_starts
 from cdclog.quality.log_batch.format import OPERATION, STREAM_ID, TIME, LogOperation
-from cdclog.quality.log_batch.range_bounds import Bounds
+from cdclog.quality.log_batch.range_bounds import RangeBounds
 from cdclog.quality.log_batch.row_changes import LoggedRowChanges
-from cdclog.quality.log_batch.rows import GroupKey, LogRows, Times, starts_of
+from cdclog.quality.log_batch.rows import BatchKey, CdcTimes, LogRows, starts_of
 from cdclog.quality.metrics import Activity, RuleMetrics, StreamLoad, bin_width
 from cdclog.quality.reference.delta_replay import DeltaReplayer
 from cdclog.quality.reference.image_cache import ImageCache
@@ -25,7 +25,7 @@ from cdclog.quality.rules.completeness import (
     KeyKind,
     ReconciliationKeys,
     ReportedCounts,
-    log_receipts,
+    log_keys,
 )
 from cdclog.quality.violations import ViolationCollector
 
@@ -38,7 +38,7 @@ class PartialMetrics:
     """What some tasks have found of one table."""
 
     evidence: RuleMetrics = field(default_factory=RuleMetrics)
-    extents: list[tuple[GroupKey, GroupKey]] = field(default_factory=list)  # of each part
+    extents: list[tuple[BatchKey, BatchKey]] = field(default_factory=list)  # of each part
     balance: Balance = field(default_factory=Balance)
 
     def __add__(self, other: PartialMetrics) -> PartialMetrics:
@@ -46,78 +46,82 @@ class PartialMetrics:
             self.evidence + other.evidence, self.extents + other.extents, self.balance + other.balance
         )
 
-    def concluded(self, account: ReportedCounts, source_of: Callable[[int], str]) -> RuleMetrics:
+    def concluded(self, reported: ReportedCounts, source_of: Callable[[int], str]) -> RuleMetrics:
         """Adds the rules that need the sum of all tasks."""
-        counts = completeness.check(self.balance, self.evidence.load.rows, account, source_of)
+        counts = completeness.check(self.balance, self.evidence.load.rows, reported, source_of)
         return self.evidence + RuleMetrics(counts | ordering.check_parts(self.extents))
 
 
 class RuleEvaluator:
     """Inspects one part of a log: whole streams, in stored order."""
 
-    def __init__(self, subject: ValidationContext, chunk_rows: int = CHUNK_ROWS) -> None:
-        self._subject, self._chunk_rows = subject, chunk_rows
-        self._has_images = (subject.has_pre_images | subject.has_post_images).any()
-        self._evidence, self._memory, self._chronicle = RuleMetrics(), ImageCache(), DeltaReplayer()
+    def __init__(self, context: ValidationContext, chunk_rows: int = CHUNK_ROWS) -> None:
+        self._context, self._chunk_rows = context, chunk_rows
+        self._has_images = (context.has_pre_images | context.has_post_images).any()
+        self._metrics, self._cache, self._replayer = RuleMetrics(), ImageCache(), DeltaReplayer()
         self._stream_sizes: Counter[str] = Counter()
-        self._extent: tuple[GroupKey, GroupKey] | None = None
+        self._extent: tuple[BatchKey, BatchKey] | None = None
 
     def read(self, batches: Iterable[pa.RecordBatch]) -> Iterator[ReconciliationKeys]:
         """Yields the receipts that the completeness rules need from the log."""
         chunker = _Chunker(self._chunk_rows)
         for batch in batches:
             if batch[OPERATION].null_count:
-                yield log_receipts(Times(batch[TIME].filter(batch[OPERATION].is_null())), KeyKind.RETRACTION)
+                yield log_keys(CdcTimes(batch[TIME].filter(batch[OPERATION].is_null())), KeyKind.RETRACTION)
                 batch = batch.filter(batch[OPERATION].is_valid())
-            for chunk, goes_on in chunker.add(batch):
-                yield self._inspect(chunk, goes_on)
+            for chunk, stream_continues in chunker.add(batch):
+                yield self._evaluate(chunk, stream_continues)
         for chunk in chunker.rest():
-            yield self._inspect(chunk, goes_on=False)
+            yield self._evaluate(chunk, stream_continues=False)
 
     def result(self) -> PartialMetrics:
         load = RuleMetrics(load=StreamLoad.of(self._stream_sizes.items()))
-        return PartialMetrics(self._evidence + load, [self._extent] if self._extent else [])
+        return PartialMetrics(self._metrics + load, [self._extent] if self._extent else [])
 
-    def _inspect(self, chunk: pa.RecordBatch, goes_on: bool) -> ReconciliationKeys:
-        rows = LogRows(self._subject, chunk)
-        sheet, bounds, groups = ViolationCollector(rows), Bounds(rows), rows.groups
-        first, previous = self._extent or (groups.key(0), None)
-        self._extent = first, groups.key(-1)
+    def _evaluate(self, chunk: pa.RecordBatch, stream_continues: bool) -> ReconciliationKeys:
+        rows = LogRows(self._context, chunk)
+        violations, bounds, batches = ViolationCollector(rows), RangeBounds(rows), rows.batches
+        first, previous = self._extent or (batches.key(0), None)
+        self._extent = first, batches.key(-1)
 
-        ordering.check(rows, sheet, previous)
-        streams.check(rows, sheet)
-        grouping.check(rows, sheet, bounds)
-        ttl.check(rows, sheet)
-        shape.check(rows, sheet)
+        ordering.check(rows, violations, previous)
+        streams.check(rows, violations)
+        grouping.check(rows, violations, bounds)
+        ttl.check(rows, violations)
+        shape.check(rows, violations)
         if self._has_images:
-            self._check_images(LoggedRowChanges(rows, bounds), sheet, goes_on)
+            self._check_images(LoggedRowChanges(rows, bounds), violations, stream_continues)
 
-        self._evidence += RuleMetrics(sheet.counts(), _activity(rows))
-        starts = np.flatnonzero(changes(groups.stream))
-        for group, size in zip(starts, np.diff(groups.first[starts], append=len(rows)).tolist(), strict=True):
-            self._stream_sizes[groups.stream_id(int(group))] += size
-        return log_receipts(groups.times, KeyKind.GROUP)
+        self._metrics += RuleMetrics(violations.counts(), _activity(rows))
+        starts = np.flatnonzero(run_starts(batches.stream))
+        for batch, size in zip(
+            starts, np.diff(batches.first[starts], append=len(rows)).tolist(), strict=True
+        ):
+            self._stream_sizes[batches.stream_id(int(batch))] += size
+        return log_keys(batches.times, KeyKind.CDC_BATCH)
 
-    def _check_images(self, steps: LoggedRowChanges, sheet: ViolationCollector, goes_on: bool) -> None:
-        shape.check_images(steps, sheet)
-        if self._subject.is_export:
-            self._chronicle.check(steps, sheet)
+    def _check_images(
+        self, changes: LoggedRowChanges, violations: ViolationCollector, stream_continues: bool
+    ) -> None:
+        shape.check_images(changes, violations)
+        if self._context.is_export:
+            self._replayer.check(changes, violations)
             return
-        images.check(replay := ImageChain(steps, self._memory), sheet)
-        if goes_on:
-            replay.remember()
+        images.check(chain := ImageChain(changes, self._cache), violations)
+        if stream_continues:
+            chain.save()
         else:
-            self._memory = ImageCache()
+            self._cache = ImageCache()
 
 
 def _activity(rows: LogRows) -> Activity:
-    is_sound = rows.groups.times.is_timeuuid[rows.group] & rows.is_op(*LogOperation)
-    if not len(micros := rows.groups.times.micros[rows.group[is_sound]]):
+    is_valid = rows.batches.times.is_timeuuid[rows.batch] & rows.is_op(*LogOperation)
+    if not len(micros := rows.batches.times.micros[rows.batch[is_valid]]):
         return Activity()
     width = bin_width(int(micros.min()), int(micros.max()))
     first, bins = int(micros.min()) // width, micros // width - micros.min() // width
     counts = np.bincount(
-        bins * len(LogOperation) + rows.op[is_sound], minlength=(bins.max() + 1) * len(LogOperation)
+        bins * len(LogOperation) + rows.op[is_valid], minlength=(bins.max() + 1) * len(LogOperation)
     )
     by_bin = enumerate(counts.reshape(-1, len(LogOperation)).tolist(), first)
     return Activity(width, {number * width: by_op for number, by_op in by_bin if any(by_op)})
@@ -128,27 +132,27 @@ class _Chunker:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._held: list[pa.RecordBatch] = []
+        self._buffered: list[pa.RecordBatch] = []
         self._fullness = 0.0
         self._limit = 1.0  # doubles while one group fills the chunk, so that the search stays linear
 
     def add(self, batch: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, bool]]:
         """Yields chunks, each with whether its last stream goes on."""
         for offset in range(0, len(batch), self._size):
-            self._hold(batch.slice(offset, self._size))
+            self._buffer(batch.slice(offset, self._size))
             if self._fullness < self._limit:
                 continue
-            whole = pa.concat_batches(self._held)
+            whole = pa.concat_batches(self._buffered)
             between_streams = int(np.flatnonzero(starts_of(whole, STREAM_ID))[-1])
             cut = between_streams or int(np.flatnonzero(starts_of(whole, TIME))[-1])
             if cut:
                 yield whole[:cut], not between_streams
-            self._held, self._fullness, self._limit = [], 0.0, 1.0 if cut else 2 * self._limit
-            self._hold(whole[cut:])
+            self._buffered, self._fullness, self._limit = [], 0.0, 1.0 if cut else 2 * self._limit
+            self._buffer(whole[cut:])
 
     def rest(self) -> list[pa.RecordBatch]:
-        return [pa.concat_batches(self._held)] if self._held else []
+        return [pa.concat_batches(self._buffered)] if self._buffered else []
 
-    def _hold(self, batch: pa.RecordBatch) -> None:
-        self._held.append(batch)
+    def _buffer(self, batch: pa.RecordBatch) -> None:
+        self._buffered.append(batch)
         self._fullness += max(len(batch) / self._size, batch.nbytes / CHUNK_BYTES)

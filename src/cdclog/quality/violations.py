@@ -40,7 +40,7 @@ class ViolationCollector:
     """A rule may be marked many times, say for each column. A row still counts once."""
 
     def __init__(self, rows: LogRows) -> None:
-        self._rows, self._most = rows, MAX_AUDIT_SAMPLES if rows.subject.is_export else MAX_SAMPLES
+        self._rows, self._most = rows, MAX_AUDIT_SAMPLES if rows.context.is_export else MAX_SAMPLES
         self._marks: dict[str, _Marks] = {}
 
     def mark(
@@ -69,15 +69,15 @@ class ViolationCollector:
         }
 
     def _samples(self, notes: dict[int, str]) -> list[Sample]:
-        one_a_group = {self._rows.group[row]: row for row in sorted(notes, reverse=True)}
-        return [_sample(self._rows, row, notes[row]) for row in sorted(one_a_group.values())[: self._most]]
+        one_per_batch = {self._rows.batch[row]: row for row in sorted(notes, reverse=True)}
+        return [_sample(self._rows, row, notes[row]) for row in sorted(one_per_batch.values())[: self._most]]
 
 
 def _sample(rows: LogRows, row: int, note: str) -> Sample:
-    group = int(rows.group[row])
-    first, end = np.searchsorted(rows.group, [group, group + 1]).tolist()
+    batch = int(rows.batch[row])
+    first, end = np.searchsorted(rows.batch, [batch, batch + 1]).tolist()
     start = max(first, min(row - MAX_SAMPLE_ROWS // 2, end - MAX_SAMPLE_ROWS))
-    window = rows.batch[start : min(end, start + MAX_SAMPLE_ROWS)]
+    window = rows.chunk[start : min(end, start + MAX_SAMPLE_ROWS)]
     cells = {
         name: shown(window[name], type_)
         for name, type_ in _columns(rows)
@@ -85,7 +85,7 @@ def _sample(rows: LogRows, row: int, note: str) -> Sample:
     }
     return Sample(
         note,
-        f"stream {rows.groups.stream_id(group)}, time {shortened(str(window[TIME][0].as_py()))}",
+        f"stream {rows.batches.stream_id(batch)}, time {shortened(str(window[TIME][0].as_py()))}",
         list(cells),
         [list(line) for line in zip(*cells.values(), strict=True)],
         offender=row - start,
@@ -95,7 +95,7 @@ def _sample(rows: LogRows, row: int, note: str) -> Sample:
 
 def _columns(rows: LogRows) -> Iterator[tuple[str, CqlType]]:
     yield from {SEQUENCE: types.INT, OPERATION: types.INT, TTL: types.BIGINT}.items()
-    for column in rows.subject.table.log_columns:
+    for column in rows.context.table.log_columns:
         yield column.name, types.logged_type(column.type)
         if not column.is_key:
             yield DELETED + column.name, types.BOOLEAN

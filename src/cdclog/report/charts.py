@@ -36,7 +36,7 @@ class Segment:
 @dataclass(frozen=True)
 class Bar:
     x: float
-    pieces: list[Segment]
+    segments: list[Segment]
     tip: str
 
 
@@ -90,7 +90,7 @@ def _chart(size: tuple[int, int], slots: int, stacks: dict[int, Stack]) -> Chart
     return replace(
         frame,
         bars=[
-            Bar(frame.x(slot + 0.1), _pieces(frame, values), tip) for slot, (values, tip) in stacks.items()
+            Bar(frame.x(slot + 0.1), _segments(frame, values), tip) for slot, (values, tip) in stacks.items()
         ],
         levels=[Mark(frame.y(n * step), compact(n * step)) for n in range(steps + 1)],
     )
@@ -101,15 +101,15 @@ def _round_step(at_least: float) -> int:
     return int(next(factor * power for factor in (1, 2, 5, 10) if factor * power >= at_least))
 
 
-def _pieces(frame: Chart, values: dict[str, float]) -> list[Segment]:
-    pieces, total = [], 0.0
+def _segments(frame: Chart, values: dict[str, float]) -> list[Segment]:
+    segments, total = [], 0.0
     for kind, value in values.items():
         if value:
             # However small, what is there must show.
             height = max(round(frame.y(total) - frame.y(total + value), 1), 1)
-            pieces.append(Segment(kind, round(frame.y(total) - height, 1), height))
+            segments.append(Segment(kind, round(frame.y(total) - height, 1), height))
             total += value
-    return pieces
+    return segments
 
 
 def over_time(activity: Activity, boundaries: Sequence[int]) -> Chart:
@@ -119,8 +119,8 @@ def over_time(activity: Activity, boundaries: Sequence[int]) -> Chart:
     stacks = {}
     for start, by_op in activity.bins.items():
         counts = {kind: sum(by_op[op] for op in ops) for kind, ops in OPERATIONS.items()}
-        told = ", ".join(counted(count, kind) for kind, count in counts.items() if count)
-        stack: Stack = dict(counts), f"{moment(start, width)}, for {span(width)}: {told}"
+        amounts = ", ".join(counted(count, kind) for kind, count in counts.items() if count)
+        stack: Stack = dict(counts), f"{moment(start, width)}, for {span(width)}: {amounts}"
         stacks[(start - first) // width] = stack
     chart = _chart(WIDE, slots, stacks)
 
@@ -129,8 +129,8 @@ def over_time(activity: Activity, boundaries: Sequence[int]) -> Chart:
     most_labels = 10 if width >= SECOND and not needs_dates else 7
     step = next(w for w in ROUND_WIDTHS if w * most_labels >= end - first)
 
-    def marks(moments: Sequence[int], label: Callable[[int], str]) -> list[Mark]:
-        return [Mark(chart.x((at - first) / width), label(at)) for at in moments if first <= at < end]
+    def marks(times: Sequence[int], label: Callable[[int], str]) -> list[Mark]:
+        return [Mark(chart.x((at - first) / width), label(at)) for at in times if first <= at < end]
 
     ticks = range(first + -first % step, end - step // 3, step)
     return replace(

@@ -40,8 +40,8 @@ class _Rule:
 
 
 def render_report(report: Report) -> str:
-    judged = [(s, outcome) for s in report.sections if s.verdict for outcome in s.verdict.outcomes]
-    problems = [(s, o) for s, o in judged if o.status.blocks or o.status is RuleStatus.WARNED]
+    results = [(s, outcome) for s in report.sections if s.verdict for outcome in s.verdict.outcomes]
+    problems = [(s, o) for s, o in results if o.status.blocks or o.status is RuleStatus.WARNED]
     problems.sort(key=lambda problem: not problem[1].status.blocks)
     profiles = [p for s in report.sections if s.verdict for p in s.verdict.profiles.values()]
     activity = sum((profile.activity for profile in profiles), Activity())
@@ -52,7 +52,7 @@ def render_report(report: Report) -> str:
         problems=problems[:MAX_PROBLEMS],
         more_problems=len(problems[MAX_PROBLEMS:]),
         tables_a_problem=MAX_TABLES_A_PROBLEM,
-        suites=_by_suite([o for _, o in judged], [o for _, o in problems[:MAX_PROBLEMS]]),
+        suites=_by_suite([o for _, o in results], [o for _, o in problems[:MAX_PROBLEMS]]),
         activity=activity,
         over_time=charts.over_time(activity, starts) if activity.bins else None,
         operations=charts.OPERATIONS,

@@ -12,8 +12,8 @@ from cdclog.resources import bundled
 from tests.support.planted_faults import changed, valid
 
 
-def unusual(verdict):
-    return {o.rule: o.status for o in verdict.outcomes if o.status is not RuleStatus.PASSED}
+def unusual(validation):
+    return {o.rule: o.status for o in validation.outcomes if o.status is not RuleStatus.PASSED}
 
 
 def extra_suite(folder, **changes):
@@ -28,9 +28,9 @@ def with_extra(violations):
 
 
 def test_a_valid_log_passes_quietly_and_each_suite_leaves_its_result(tmp_path, capfd):
-    verdict = validate_metrics({"ks.t": valid().evidence()}, tmp_path)
-    assert verdict.passed
-    assert unusual(verdict) == {}
+    validation = validate_metrics({"ks.t": valid().evidence()}, tmp_path)
+    assert validation.passed
+    assert unusual(validation) == {}
     assert capfd.readouterr() == ("", "")
     assert {file.stem for file in bundled("expectations").glob("*.json")} == {*BUILT_IN, "concurrency"}
     for name in BUILT_IN:
@@ -40,9 +40,9 @@ def test_a_valid_log_passes_quietly_and_each_suite_leaves_its_result(tmp_path, c
 
 def test_a_violation_fails_its_rule_for_its_table_only(tmp_path):
     faulty = changed("delete", "cdc$ttl", 60)(valid())
-    verdict = validate_metrics({"ks.good": valid().evidence(), "ks.bad": faulty.evidence()}, tmp_path)
-    assert not verdict.passed
-    assert verdict.describe() == (
+    validation = validate_metrics({"ks.good": valid().evidence(), "ks.bad": faulty.evidence()}, tmp_path)
+    assert not validation.passed
+    assert validation.describe() == (
         "ks.bad: ttl.ttl_only_on_writes: 1 violation in 10: Images and deletes have no TTL."
     )
     assert json.loads((tmp_path / "ttl.json").read_text())["success"] is False
@@ -51,31 +51,31 @@ def test_a_violation_fails_its_rule_for_its_table_only(tmp_path):
 def test_a_rule_can_be_left_unchecked_with_a_reason(tmp_path):
     evidence = {"ks.t": changed("ttl", "cdc$ttl", 0)(valid()).evidence()}
     skipped = ("ttl_in_range", "pre_image_continues_history", "post_image_is_pre_image_plus_delta")
-    verdict = validate_metrics(evidence, tmp_path, not_checked=dict.fromkeys(skipped, "it is unknown"))
-    assert verdict.passed
-    assert unusual(verdict) == dict.fromkeys(skipped, RuleStatus.NOT_CHECKED)
-    assert verdict.lines(RuleStatus.NOT_CHECKED)[0] == "ttl.ttl_in_range: not checked: it is unknown"
+    validation = validate_metrics(evidence, tmp_path, not_checked=dict.fromkeys(skipped, "it is unknown"))
+    assert validation.passed
+    assert unusual(validation) == dict.fromkeys(skipped, RuleStatus.NOT_CHECKED)
+    assert validation.lines(RuleStatus.NOT_CHECKED)[0] == "ttl.ttl_in_range: not checked: it is unknown"
 
 
 @pytest.mark.parametrize(
     ("severity", "status"), [("critical", RuleStatus.FAILED), ("warning", RuleStatus.WARNED)]
 )
 def test_an_extra_suite_blocks_or_warns(tmp_path, severity, status):
-    verdict = validate_metrics(with_extra(1), tmp_path, [extra_suite(tmp_path, severity=severity)])
-    assert unusual(verdict) == {"extra": status}
-    assert verdict.passed == (status is RuleStatus.WARNED)
+    validation = validate_metrics(with_extra(1), tmp_path, [extra_suite(tmp_path, severity=severity)])
+    assert unusual(validation) == {"extra": status}
+    assert validation.passed == (status is RuleStatus.WARNED)
 
 
 def test_a_check_that_breaks_blocks_even_if_it_would_only_warn(tmp_path):
     kwargs = {"column": "extra", "max_value": "2026-01-01"}
-    verdict = validate_metrics(
+    validation = validate_metrics(
         with_extra(0), tmp_path, [extra_suite(tmp_path, severity="warning", kwargs=kwargs)]
     )
-    assert unusual(verdict) == {"extra": RuleStatus.ERRORED}
-    assert verdict.describe().startswith("more.extra: errored: ")
+    assert unusual(validation) == {"extra": RuleStatus.ERRORED}
+    assert validation.describe().startswith("more.extra: errored: ")
 
 
 def test_a_rule_that_no_suite_judges_blocks(tmp_path):
-    verdict = validate_metrics(with_extra(0), tmp_path)
-    assert unusual(verdict) == {"extra": RuleStatus.ERRORED}
-    assert not verdict.passed
+    validation = validate_metrics(with_extra(0), tmp_path)
+    assert unusual(validation) == {"extra": RuleStatus.ERRORED}
+    assert not validation.passed

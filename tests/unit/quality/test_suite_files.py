@@ -69,10 +69,10 @@ def test_a_suite_without_its_table_is_shown_as_not_checked(tmp_path):
     (tmp_path / "mine.json").write_text("\ufeff" + suite(NOT_NULL), encoding="utf-8")
     (tmp_path / "README.md").write_text("Not a suite.")
     [user] = user_suites(str(tmp_path))
-    verdict = without_table(user, ["ks.order"])
-    assert verdict.passed
-    assert [(outcome.rule, outcome.status) for outcome in verdict.outcomes] == [
+    validation = without_table(user, ["ks.order"])
+    assert validation.passed
+    assert [(outcome.rule, outcome.status) for outcome in validation.outcomes] == [
         ("expect_column_values_to_not_be_null(v)", RuleStatus.NOT_CHECKED),
         ("expect_column_values_to_not_be_null(v) #2", RuleStatus.NOT_CHECKED),
     ]
-    assert "did you mean ks.order?" in verdict.outcomes[0].reason
+    assert "did you mean ks.order?" in validation.outcomes[0].reason

@@ -50,8 +50,8 @@ def inserts(count):
 
 def test_text_stays_text_in_every_place_and_nothing_is_loaded():
     m = MARKUP
-    offences = {m: Count(2, 1, [Sample(m, m, [m], [[m], [None]], 0)])}
-    outcomes = [RuleResult(m, f"{m}{n}", m, status, 2, offences, m) for n, status in enumerate(RuleStatus)]
+    violations = {m: Count(2, 1, [Sample(m, m, [m], [[m], [None]], 0)])}
+    outcomes = [RuleResult(m, f"{m}{n}", m, status, 2, violations, m) for n, status in enumerate(RuleStatus)]
     profile = Profile(Activity(1, {0: inserts(2)}), StreamLoad.of([(m, 2)]))
     sections = [Section("generation-7", m, ValidationResult(outcomes, {m: profile}), 0, 4)]
     report = Report(
@@ -72,7 +72,7 @@ def test_a_generation_starts_where_its_first_bar_does_and_bars_are_to_scale():
     [boundary] = chart.boundaries
     assert boundary.label == "1970-01-02 06:00:00"
     assert small.x < large.x - chart.bar_width < boundary.at <= large.x
-    assert large.pieces[0].height == pytest.approx(4 * small.pieces[0].height, abs=0.5)
+    assert large.segments[0].height == pytest.approx(4 * small.segments[0].height, abs=0.5)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from cdclog.quality.results import Profile, RuleResult, RuleStatus, ValidationRe
 
 
 def validate_metrics(
-    evidence: Mapping[str, RuleMetrics],
+    metrics: Mapping[str, RuleMetrics],
     results: Path,
     extra_suites: Sequence[ExpectationSuite] = (),
     not_checked: Mapping[str, str] | None = None,
@@ -28,12 +28,12 @@ def validate_metrics(
 
     GX's validation results go into the folder `results`, a file for each suite.
     """
-    if not evidence:
+    if not metrics:
         return ValidationResult()
     suites, skipped = [*built_in_suites(), *extra_suites], not_checked or {}
     rules = [rule_of(expectation) for suite in suites for expectation in suite.expectations]
-    violations = {rule: [found.count(rule).violations for found in evidence.values()] for rule in rules}
-    frame = pd.DataFrame(violations, index=list(evidence))
+    violations = {rule: [found.count(rule).violations for found in metrics.values()] for rule in rules}
+    frame = pd.DataFrame(violations, index=list(metrics))
     asset = new_context().data_sources.add_pandas("cdclog").add_dataframe_asset("violations")
     batch = asset.add_batch_definition_whole_dataframe("by table").get_batch({"dataframe": frame})
 
@@ -46,9 +46,9 @@ def validate_metrics(
             outcomes.append(
                 RuleResult(suite.name, rule, description, RuleStatus.NOT_CHECKED, reason=skipped[rule])
                 if rule in skipped
-                else _outcome(suite.name, validated[rule], evidence)
+                else _rule_result(suite.name, validated[rule], metrics)
             )
-    counted = {rule for found in evidence.values() for rule in found.counts}
+    counted = {rule for found in metrics.values() for rule in found.counts}
     outcomes += [
         RuleResult(
             "unjudged", rule, "", RuleStatus.ERRORED, reason="no suite has an expectation for this rule"
@@ -56,7 +56,7 @@ def validate_metrics(
         for rule in sorted(counted - {*rules, *skipped})
     ]
     return ValidationResult(
-        outcomes, {table: Profile(found.activity, found.load) for table, found in evidence.items()}
+        outcomes, {table: Profile(found.activity, found.load) for table, found in metrics.items()}
     )
 
 
@@ -64,9 +64,9 @@ def rule_of(expectation: Expectation) -> str:
     return str(expectation.configuration.kwargs["column"])
 
 
-def _outcome(suite: str, result: Result, evidence: Mapping[str, RuleMetrics]) -> RuleResult:
+def _rule_result(suite: str, result: Result, metrics: Mapping[str, RuleMetrics]) -> RuleResult:
     rule = rule_of(result.expectation)
-    counts = {table: found.count(rule) for table, found in evidence.items()}
+    counts = {table: found.count(rule) for table, found in metrics.items()}
     return RuleResult(
         suite,
         rule,

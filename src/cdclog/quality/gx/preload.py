@@ -14,11 +14,11 @@ def preload() -> Thread:
     # Spark's client imports these as well, and two threads must not both be halfway through one package.
     for shared in ("pandas", "pyspark.sql"):
         import_module(shared)
-    thread = Thread(target=_import_gate, name="cdclog-preload")
+    thread = Thread(target=_import_gx, name="cdclog-preload")
     thread.start()
     return thread
 
 
-def _import_gate() -> None:
+def _import_gx() -> None:
     with suppress(Exception):  # The real import meets the same fault, and has a caller to tell.
         import_module("cdclog.quality.gx.builtin")

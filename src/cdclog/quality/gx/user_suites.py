@@ -42,10 +42,10 @@ def run_suite(user: UserSuite, rows: DataFrame, key: Sequence[str], results: Pat
     for name, result in zip(_names(user), found, strict=True):
         is_broken = result.status in (RuleStatus.FAILED, RuleStatus.WARNED)
         checked = result.observed.get("element_count", 0)
-        offences = {user.table: _offence(batch, user, result, key)} if is_broken else {}
+        violations = {user.table: _violations(batch, user, result, key)} if is_broken else {}
         description = _description(result.expectation)
         outcomes.append(
-            RuleResult(user.suite.name, name, description, result.status, checked, offences, result.error)
+            RuleResult(user.suite.name, name, description, result.status, checked, violations, result.error)
         )
     return ValidationResult(outcomes)
 
@@ -81,12 +81,12 @@ def _description(expectation: Expectation) -> str:
     return expectation.description or f"With {shortened(arguments)}."
 
 
-def _offence(batch: Batch, user: UserSuite, result: Result, key: Sequence[str]) -> Count:
+def _violations(batch: Batch, user: UserSuite, result: Result, key: Sequence[str]) -> Count:
     observed = result.observed
     if QUERY in result.expectation.configuration.kwargs:
         count = observed["observed_value"]
         # For a query, this format holds 200 rows at most.
-        rows = _look_again(batch, user, result, "COMPLETE").get("details", {}).get("unexpected_rows", [])
+        rows = _revalidate(batch, user, result, "COMPLETE").get("details", {}).get("unexpected_rows", [])
         return Count(0, count, [_sample("The query returns these rows.", rows, count)])
     values = [{"value": value} for value in observed.get("partial_unexpected_list", [])]
     if (count := observed.get("unexpected_count")) and "element_count" not in observed:
@@ -97,12 +97,12 @@ def _offence(batch: Batch, user: UserSuite, result: Result, key: Sequence[str]) 
             "partial_unexpected_count": MAX_SAMPLE_ROWS,
             "unexpected_index_column_names": [TIME, SEQUENCE, OPERATION, *key],
         }
-        rows = _look_again(batch, user, result, with_keys).get("partial_unexpected_index_list") or values
+        rows = _revalidate(batch, user, result, with_keys).get("partial_unexpected_index_list") or values
         return Count(observed["element_count"], count, [_sample("These rows break the rule.", rows, count)])
     return Count(0, 1, [Sample(f"The observed value is {_text(observed.get('observed_value'))}.")])
 
 
-def _look_again(batch: Batch, user: UserSuite, result: Result, result_format: Any) -> dict[str, Any]:
+def _revalidate(batch: Batch, user: UserSuite, result: Result, result_format: Any) -> dict[str, Any]:
     """Samples cost Spark jobs, so only a failure pays for them. If they cannot be had, this is empty."""
     parameters = user.suite.suite_parameters
     again = batch.validate(result.expectation, result_format=result_format, expectation_parameters=parameters)

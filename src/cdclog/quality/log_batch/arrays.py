@@ -36,7 +36,7 @@ def mask(size: int, chosen: Ints) -> Bools:
     return result
 
 
-def changes(*keys: NDArray[Any]) -> Bools:
+def run_starts(*keys: NDArray[Any]) -> Bools:
     """True at the first entry, and wherever any key differs from the entry before."""
     result = np.ones(len(keys[0]), bool)
     result[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])

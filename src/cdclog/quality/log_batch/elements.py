@@ -16,12 +16,12 @@ from cdclog.quality.log_batch.digests import combined, digests, identities
 class DigestedCells:
     """Cells that belong to steps. Both digests include the step, so cells of two steps never match."""
 
-    step: Ints
+    change: Ints
     key: Words
     entry: Words  # the key with its value
 
-    def steps_with(self, chosen: Bools, size: int) -> Bools:
-        return mask(size, self.step[chosen])
+    def changes_with(self, chosen: Bools, size: int) -> Bools:
+        return mask(size, self.change[chosen])
 
 
 class Elements:
@@ -41,12 +41,12 @@ class Elements:
             self._values = self._keys if contents is None else digests(contents)
         self._starts = np.cumsum(self._counts) - self._counts
 
-    def cells(self, rows: Ints, steps: Ints | None = None) -> DigestedCells:
+    def cells(self, rows: Ints, changes: Ints | None = None) -> DigestedCells:
         """The cells of these rows, which are one for each step unless `steps` says whose they are."""
         owner, nth = spread(np.where(rows >= 0, self._counts[rows.clip(0)], 0))
-        step, item = owner if steps is None else steps[owner], self._starts[rows[owner]] + nth
-        key = combined(step, self._keys[item])
-        return DigestedCells(step, key, combined(key, self._values[item]))
+        change, item = owner if changes is None else changes[owner], self._starts[rows[owner]] + nth
+        key = combined(change, self._keys[item])
+        return DigestedCells(change, key, combined(key, self._values[item]))
 
 
 def among(words: Words, others: Words) -> Bools:

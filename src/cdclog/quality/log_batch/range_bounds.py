@@ -13,10 +13,10 @@ from cdclog.quality.log_batch.format import ENDS, STARTS, WRITES, LogOperation
 from cdclog.quality.log_batch.rows import LogRows
 
 
-class Bounds:
+class RangeBounds:
     def __init__(self, rows: LogRows) -> None:
         is_bound = rows.is_op(*STARTS, *ENDS) & rows.shows_keys
-        is_beside = rows.is_op(*WRITES) & ~rows.is_static & rows.groups_with(is_bound)[rows.group]
+        is_beside = rows.is_op(*WRITES) & ~rows.is_static & rows.batches_with(is_bound)[rows.batch]
         self.rows, beside = np.flatnonzero(is_bound), np.flatnonzero(is_beside)
         self.is_start: Bools = rows.is_op(*STARTS)[self.rows]
 
@@ -29,22 +29,22 @@ class Bounds:
         if not len(written):
             return np.zeros(0, bool)
         span = len(rows) + 1
-        places = rows.group[self.rows] * span + self.rank
+        places = rows.batch[self.rows] * span + self.rank
         order = np.argsort(places, kind="stable")
-        after = np.searchsorted(places[order], rows.group[written] * span + ranks)
+        after = np.searchsorted(places[order], rows.batch[written] * span + ranks)
         # Padded, so that there is always a neighbour on each side.
-        group, is_start = np.append(rows.group[self.rows][order], -1), np.append(self.is_start[order], False)
-        own = rows.group[written]
+        batch, is_start = np.append(rows.batch[self.rows][order], -1), np.append(self.is_start[order], False)
+        own = rows.batch[written]
         return np.asarray(
-            ((group[after - 1] == own) & is_start[after - 1]) | ((group[after] == own) & ~is_start[after])
+            ((batch[after - 1] == own) & is_start[after - 1]) | ((batch[after] == own) & ~is_start[after])
         )
 
 
 def _ranks(rows: LogRows, chosen: Ints) -> Ints:
     if not len(chosen):
         return chosen
-    key = rows.subject.clustering_key
-    columns = [as_python(rows.batch[column.name].take(chosen), column.type) for column in key]
+    key = rows.context.clustering_key
+    columns = [as_python(rows.chunk[column.name].take(chosen), column.type) for column in key]
     sides = {
         **dict.fromkeys((LogOperation.START_INCLUSIVE.value, LogOperation.END_EXCLUSIVE.value), BEFORE),
         **dict.fromkeys((LogOperation.START_EXCLUSIVE.value, LogOperation.END_INCLUSIVE.value), AFTER),

@@ -6,9 +6,9 @@ import numpy as np
 
 from cdclog.cql.schema.model import Column, Role
 from cdclog.cql.types import is_multi_cell
-from cdclog.quality.log_batch.arrays import Bools, Ints, changes, mask
+from cdclog.quality.log_batch.arrays import Bools, Ints, mask, run_starts
 from cdclog.quality.log_batch.format import IMAGES, WRITES, LogOperation
-from cdclog.quality.log_batch.range_bounds import Bounds
+from cdclog.quality.log_batch.range_bounds import RangeBounds
 from cdclog.quality.log_batch.rows import LogRows
 
 NO_ROW = -1
@@ -17,22 +17,22 @@ NO_ROW = -1
 class LoggedRowChanges:
     """Arrays have an entry for each step. A base row's steps are adjacent, and in log order."""
 
-    def __init__(self, rows: LogRows, bounds: Bounds) -> None:
-        self.rows, subject = rows, rows.subject
-        delete = LogOperation.ROW_DELETE if subject.clustering_key else LogOperation.PARTITION_DELETE
+    def __init__(self, rows: LogRows, bounds: RangeBounds) -> None:
+        self.rows, context = rows, rows.context
+        delete = LogOperation.ROW_DELETE if context.clustering_key else LogOperation.PARTITION_DELETE
         members = np.flatnonzero(rows.is_op(*IMAGES, *WRITES, delete) & rows.shows_keys)
-        self.members = members[np.argsort(rows.address[members], kind="stable")]  # the rows in any step
-        starts = changes(rows.address[self.members], rows.group[self.members])
+        self.members = members[np.argsort(rows.row_key[members], kind="stable")]  # the rows in any step
+        starts = run_starts(rows.row_key[self.members], rows.batch[self.members])
         self.of_row = np.full(len(rows), -1)
         self.of_row[self.members] = np.cumsum(starts) - 1
 
         self.row = self.members[starts]
-        self.address, self.group = rows.address[self.row], rows.group[self.row]
-        self.opens = changes(self.address)  # the first step of its base row
-        self.micros = rows.groups.times.micros[self.group]
+        self.row_key, self.batch = rows.row_key[self.row], rows.batch[self.row]
+        self.opens = run_starts(self.row_key)  # the first step of its base row
+        self.micros = rows.batches.times.micros[self.batch]
         self.version = rows.version[self.row]
         self.is_static = rows.is_static[self.row]
-        self.has_full_deltas = subject.has_full_deltas[self.version]
+        self.has_full_deltas = context.has_full_deltas[self.version]
 
         self.pre, self.post = (self.row_where(rows.is_op(op)) for op in IMAGES)
         self.is_written = self.having(rows.is_op(*WRITES))
@@ -41,7 +41,7 @@ class LoggedRowChanges:
         self.is_covered: Bools = (
             self.is_deleted
             | self.having(bounds.encloses)
-            | rows.groups_with(rows.is_op(LogOperation.PARTITION_DELETE))[self.group]
+            | rows.batches_with(rows.is_op(LogOperation.PARTITION_DELETE))[self.batch]
         )
         self._touched: dict[int, Bools] = {}
 
@@ -60,12 +60,12 @@ class LoggedRowChanges:
     def having(self, chosen: Bools) -> Bools:
         return mask(len(self), self.of_row[self.rows_where(chosen)])
 
-    def concern(self, column: Column) -> Bools:
+    def has_column(self, column: Column) -> Bools:
         """Whether the base row has this column, in the step's version of the table."""
-        has_column = self.rows.subject.has_column(column)[self.version]
+        has_column = self.rows.context.has_column(column)[self.version]
         return np.asarray(has_column & (self.is_static == (column.role is Role.STATIC)))
 
-    def touch(self, column: Column) -> Bools:
+    def touches(self, column: Column) -> Bools:
         """Whether a delta shows a change to this column."""
         if column.id not in self._touched:
             marks = self.rows.marks(column.name, is_multi_cell(column.type))

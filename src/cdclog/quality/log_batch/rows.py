@@ -34,19 +34,19 @@ from cdclog.quality.log_batch.format import (
 )
 
 # A group's place in the log: its stream's two halves, then its time's. Each compares as a signed number.
-GroupKey = tuple[int, int, int, int]
+BatchKey = tuple[int, int, int, int]
 
 
-def starts_of(batch: pa.RecordBatch, *names: str) -> Bools:
+def starts_of(chunk: pa.RecordBatch, *names: str) -> Bools:
     """True at the first row, and wherever one of these text or binary columns changes."""
-    starts = mask(len(batch), np.zeros(1, np.int64))
+    starts = mask(len(chunk), np.zeros(1, np.int64))
     for name in names:
-        values = batch[name].fill_null("")
+        values = chunk[name].fill_null("")
         starts[1:] |= np.asarray(pc.not_equal(values[1:], values[:-1]))
     return starts
 
 
-class Times:
+class CdcTimes:
     """Decoded values of `cdc$time`."""
 
     def __init__(self, texts: pa.Array) -> None:
@@ -63,10 +63,10 @@ class Times:
 class CdcBatches:
     """An entry for each run of rows with one stream and one time."""
 
-    def __init__(self, batch: pa.RecordBatch, first: Ints) -> None:
+    def __init__(self, chunk: pa.RecordBatch, first: Ints) -> None:
         self.first = first
-        self.times = Times(batch[TIME].take(first))
-        raw, self.has_stream = fixed_width(batch[STREAM_ID].take(first), 16)
+        self.times = CdcTimes(chunk[TIME].take(first))
+        raw, self.has_stream = fixed_width(chunk[STREAM_ID].take(first), 16)
         self.stream = raw.view("S16")[:, 0]
         token, rest = raw.view(">i8").astype(np.int64).T
         self.keys = (token, rest ^ -(2**63), self.times.ticks, self.times.tail)
@@ -74,38 +74,38 @@ class CdcBatches:
     def __len__(self) -> int:
         return len(self.first)
 
-    def key(self, group: int) -> GroupKey:
-        token, rest, ticks, tail = (int(part[group]) for part in self.keys)
+    def key(self, batch: int) -> BatchKey:
+        token, rest, ticks, tail = (int(part[batch]) for part in self.keys)
         return token, rest, ticks, tail
 
-    def stream_id(self, group: int) -> str:
-        return "0x" + self.stream[group : group + 1].tobytes().hex()
+    def stream_id(self, batch: int) -> str:
+        return "0x" + self.stream[batch : batch + 1].tobytes().hex()
 
 
 class LogRows:
     """Each array has an entry for each row. Any value may be wrong, so none is trusted as an index."""
 
-    def __init__(self, subject: ValidationContext, batch: pa.RecordBatch) -> None:
-        self.subject, self.batch = subject, batch
-        self.op = integers(batch[OPERATION])
-        if subject.from_log:  # A cluster shows the deletes of per-row expiry as negative.
+    def __init__(self, context: ValidationContext, chunk: pa.RecordBatch) -> None:
+        self.context, self.chunk = context, chunk
+        self.op = integers(chunk[OPERATION])
+        if context.from_log:  # A cluster shows the deletes of per-row expiry as negative.
             self.op = np.where(
                 np.isin(-self.op, (LogOperation.ROW_DELETE, LogOperation.PARTITION_DELETE)), -self.op, self.op
             )
-        self.sequence = integers(batch[SEQUENCE], null=-1)
-        self.ttl, self.has_ttl = integers(batch[TTL]), is_set(batch[TTL])
-        self.stated_version = integers(batch[VERSION], null=-1)
-        self.version = self.stated_version.clip(0, len(subject.table.versions) - 1)
-        self.shows_keys: Bools = subject.shows_keys[self.version]
+        self.sequence = integers(chunk[SEQUENCE], null=-1)
+        self.ttl, self.has_ttl = integers(chunk[TTL]), is_set(chunk[TTL])
+        self.stated_version = integers(chunk[VERSION], null=-1)
+        self.version = self.stated_version.clip(0, len(context.table.versions) - 1)
+        self.shows_keys: Bools = context.shows_keys[self.version]
 
-        self.is_first = starts_of(batch, STREAM_ID, TIME)
-        self.group = np.cumsum(self.is_first) - 1
-        self.groups = CdcBatches(batch, np.flatnonzero(self.is_first))
+        self.is_first = starts_of(chunk, STREAM_ID, TIME)
+        self.batch = np.cumsum(self.is_first) - 1
+        self.batches = CdcBatches(chunk, np.flatnonzero(self.is_first))
         self._has: dict[str, Bools] = {}
         self._is_op: dict[tuple[LogOperation, ...], Bools] = {}
 
     def __len__(self) -> int:
-        return len(self.batch)
+        return len(self.chunk)
 
     def is_op(self, *ops: LogOperation) -> Bools:
         if ops not in self._is_op:
@@ -114,11 +114,11 @@ class LogRows:
 
     def has(self, name: str) -> Bools:
         if name not in self._has:
-            self._has[name] = is_set(self.batch[name])
+            self._has[name] = is_set(self.chunk[name])
         return self._has[name]
 
-    def groups_with(self, rows: Bools) -> Bools:
-        return mask(len(self.groups), self.group[rows])
+    def batches_with(self, rows: Bools) -> Bools:
+        return mask(len(self.batches), self.batch[rows])
 
     def marks(self, column_name: str, is_multi_cell: bool) -> tuple[Bools, Bools, Bools]:
         """Which rows give a base column a value, a deleted flag, and deleted elements."""
@@ -127,20 +127,20 @@ class LogRows:
 
     @cached_property
     def has_partition_key(self) -> Bools:
-        return np.asarray(np.logical_and.reduce([self.has(c.name) for c in self.subject.partition_key]))
+        return np.asarray(np.logical_and.reduce([self.has(c.name) for c in self.context.partition_key]))
 
     @cached_property
     def clustering_depth(self) -> Ints:
         """How many clustering columns are filled before the first null one."""
         depth = np.zeros(len(self), np.int64)
-        for place, column in enumerate(self.subject.clustering_key):
+        for place, column in enumerate(self.context.clustering_key):
             depth += (depth == place) & self.has(column.name)
         return depth
 
     @cached_property
     def is_static(self) -> Bools:
         """Whether a row that addresses a base row addresses the static one."""
-        return np.asarray((self.clustering_depth == 0) & bool(self.subject.clustering_key))
+        return np.asarray((self.clustering_depth == 0) & bool(self.context.clustering_key))
 
     @cached_property
     def partition(self) -> Words:
@@ -148,11 +148,11 @@ class LogRows:
 
         So it is in each of a cluster's unknown streams, as those are not stored in the order of their times.
         """
-        names = [column.name for column in self.subject.partition_key] + [STREAM_ID] * (not self.subject.ring)
-        return combined(self.subject.epochs[self.version], *(digests(self.batch[name]) for name in names))
+        names = [column.name for column in self.context.partition_key] + [STREAM_ID] * (not self.context.ring)
+        return combined(self.context.epochs[self.version], *(digests(self.chunk[name]) for name in names))
 
     @cached_property
-    def address(self) -> Words:
+    def row_key(self) -> Words:
         """A digest of the primary key."""
-        keys = (identities(self.batch[column.name], column.type) for column in self.subject.clustering_key)
+        keys = (identities(self.chunk[column.name], column.type) for column in self.context.clustering_key)
         return combined(self.partition, *keys)

@@ -46,14 +46,14 @@ class _Cell(NamedTuple):
 
 
 @dataclass
-class _Known:
+class _KnownCells:
     """What the log has told of one column of one base row."""
 
     cells: dict[bytes, _Cell] = field(default_factory=dict)
     is_whole: bool = False  # there are no other cells
 
 
-class _Change(NamedTuple):
+class _CellChange(NamedTuple):
     column: int | None  # None for every column
     key: bytes | None  # None for every cell
     value: Value
@@ -63,17 +63,17 @@ class _Change(NamedTuple):
 @dataclass
 class _BaseRow:
     is_absent: bool  # deleted, and not written since
-    columns: dict[int, _Known] = field(default_factory=dict)
+    columns: dict[int, _KnownCells] = field(default_factory=dict)
     was_cleared: bool = False  # so a column that is not listed is null
     marked_before: int | None = None
-    changes: list[_Change] = field(default_factory=list)
+    history: list[_CellChange] = field(default_factory=list)
 
-    def known(self, column: Column) -> _Known:
-        return self.columns.setdefault(column.id, _Known(is_whole=self.was_cleared))
+    def known(self, column: Column) -> _KnownCells:
+        return self.columns.setdefault(column.id, _KnownCells(is_whole=self.was_cleared))
 
     def clear(self, micros: int) -> None:
         self.columns, self.was_cleared, self.is_absent, self.marked_before = {}, True, True, None
-        self.changes.append(_Change(None, None, None, micros))
+        self.history.append(_CellChange(None, None, None, micros))
 
 
 @dataclass
@@ -98,7 +98,7 @@ class _Partition:
         del self.written[covered]
 
 
-class _Offence(NamedTuple):
+class _Violation(NamedTuple):
     row: int
     text: str
     base: _BaseRow | None = None  # for a pre-image, with the changes that came before it
@@ -114,70 +114,72 @@ class DeltaReplayer:
         self._stream = b""
         self._partitions: defaultdict[int, _Partition] = defaultdict(_Partition)
 
-    def check(self, steps: LoggedRowChanges, sheet: ViolationCollector) -> None:
-        rows, chunk = steps.rows, _Chunk(steps)
-        groups = rows.groups
-        for group, (first, end) in enumerate(pairwise([*groups.first.tolist(), len(rows)])):
-            if groups.stream[group] != self._stream:
-                self._stream, self._partitions = groups.stream[group], defaultdict(_Partition)
+    def check(self, changes: LoggedRowChanges, violations: ViolationCollector) -> None:
+        rows, chunk = changes.rows, _ChunkReplay(changes)
+        batches = rows.batches
+        for batch, (first, end) in enumerate(pairwise([*batches.first.tolist(), len(rows)])):
+            if batches.stream[batch] != self._stream:
+                self._stream, self._partitions = batches.stream[batch], defaultdict(_Partition)
             partition = self._partitions[int(rows.partition[first])]
-            chunk.follow(partition, range(first, end), int(groups.times.micros[group]))
+            chunk.replay(partition, range(first, end), int(batches.times.micros[batch]))
 
         notes: dict[str, dict[int, str]] = {
             rule: {} for rule in (PRE_RULE, STALE_RULE, FUTURE_RULE, POST_RULE)
         }
-        for offence in chunk.offences:
-            rule, note = _named(offence)
-            notes[rule][offence.row] = (
-                f"{notes[rule].get(offence.row, f'{chunk.place(offence.row)}:')} {note}."
+        for violation in chunk.found:
+            rule, note = _classified(violation)
+            notes[rule][violation.row] = (
+                f"{notes[rule].get(violation.row, f'{chunk.place(violation.row)}:')} {note}."
             )
-        judged = np.zeros(len(rows), bool)
-        judged[np.where(steps.pre >= 0, steps.pre, steps.row)] = rows.subject.has_pre_images[steps.version]
+        is_checked = np.zeros(len(rows), bool)
+        is_checked[np.where(changes.pre >= 0, changes.pre, changes.row)] = rows.context.has_pre_images[
+            changes.version
+        ]
         for rule, by_row in notes.items():
             is_broken = np.isin(np.arange(len(rows)), list(by_row))
-            among = rows.is_op(LogOperation.POST_IMAGE) if rule == POST_RULE else judged
-            sheet.mark(rule, is_broken, by_row.__getitem__, among=among | is_broken)
+            among = rows.is_op(LogOperation.POST_IMAGE) if rule == POST_RULE else is_checked
+            violations.mark(rule, is_broken, by_row.__getitem__, among=among | is_broken)
         for partition in self._partitions.values():
             for base in partition.rows.values():
-                del base.changes[:-_NEARBY_CHANGES]
+                del base.history[:-_NEARBY_CHANGES]
 
 
-class _Chunk:
-    def __init__(self, steps: LoggedRowChanges) -> None:
-        rows = self._rows = steps.rows
-        self.offences: list[_Offence] = []
-        self._steps, self._op = steps, rows.op.tolist()
-        self._columns = [_ColumnValues(steps, column) for column in rows.subject.data_columns]
-        self._key = (*rows.subject.partition_key, *rows.subject.clustering_key)
-        self._keys = [as_python(rows.batch[column.name], column.type) for column in self._key]
+class _ChunkReplay:
+    def __init__(self, changes: LoggedRowChanges) -> None:
+        rows = self._rows = changes.rows
+        self.found: list[_Violation] = []
+        self._changes, self._op = changes, rows.op.tolist()
+        self._columns = [_ColumnValues(changes, column) for column in rows.context.data_columns]
+        self._key = (*rows.context.partition_key, *rows.context.clustering_key)
+        self._keys = [as_python(rows.chunk[column.name], column.type) for column in self._key]
 
-    def follow(self, partition: _Partition, group: range, micros: int) -> None:
+    def replay(self, partition: _Partition, batch: range, micros: int) -> None:
         # Which of two writes at one timestamp wins is left open, so what the second touches becomes unknown.
         is_tied, partition.last_micros = partition.last_micros == micros, micros
-        by_step = defaultdict(list)
-        for row in group:
-            if (step := int(self._steps.of_row[row])) >= 0:
-                by_step[step].append(row)
-        for step, own in by_step.items():
+        by_change = defaultdict(list)
+        for row in batch:
+            if (change := int(self._changes.of_row[row])) >= 0:
+                by_change[change].append(row)
+        for change, own in by_change.items():
             base = partition.row(self._position(own[0], AT))
-            self._pre_image(base, step, micros)
+            self._pre_image(base, change, micros)
             for row in own:
                 if self._op[row] in WRITES:
-                    self._write(base, step, row, micros, is_tied)
-            if self._steps.is_deleted[step]:
+                    self._write(base, change, row, micros, is_tied)
+            if self._changes.is_deleted[change]:
                 base.clear(micros)
-            elif self._steps.post[step] >= 0 and not is_tied:
-                self._post_image(base, step, micros)
-        self._wide_deletes(partition, group, micros)
+            elif self._changes.post[change] >= 0 and not is_tied:
+                self._post_image(base, change, micros)
+        self._wide_deletes(partition, batch, micros)
 
     def _position(self, row: int, side: bytes) -> bytes:
-        key, depth = self._rows.subject.clustering_key, self._rows.clustering_depth[row]
+        key, depth = self._rows.context.clustering_key, self._rows.clustering_depth[row]
         prefix = [values[row] for values in self._keys[len(self._key) - len(key) :][:depth]]
         return position(prefix, key, side) if depth or side != AT else b""
 
-    def _wide_deletes(self, partition: _Partition, group: range, micros: int) -> None:
+    def _wide_deletes(self, partition: _Partition, batch: range, micros: int) -> None:
         low = None
-        for row in group:
+        for row in batch:
             op = self._op[row]
             side = BEFORE if op in (LogOperation.START_INCLUSIVE, LogOperation.END_EXCLUSIVE) else AFTER
             if op == LogOperation.PARTITION_DELETE:
@@ -191,79 +193,86 @@ class _Chunk:
         if low:
             partition.delete(low, AFTER, micros)
 
-    def _write(self, base: _BaseRow, step: int, row: int, micros: int, is_tied: bool) -> None:
+    def _write(self, base: _BaseRow, change: int, row: int, micros: int, is_tied: bool) -> None:
         expiry = micros + int(self._rows.ttl[row]) * SECOND
         life = (max(expiry - _EXPIRY_SLACK, micros + 1), expiry + _EXPIRY_SLACK) if expiry > micros else ()
         base.is_absent = False
         if self._op[row] == LogOperation.INSERT:
             base.marked_before = None if is_tied else _Cell(None, *life).alive_before
         for values in self._columns:
-            column, is_hidden = values.column, not self._steps.has_full_deltas[step]
-            if not values.concerns[step] or not (is_hidden or values.is_filled[row]):
+            column, is_hidden = values.column, not self._changes.has_full_deltas[change]
+            if not values.has_column[change] or not (is_hidden or values.is_filled[row]):
                 continue
             known, written = base.known(column), values.cells(row) | values.removals(row)
             # In a group that is split by TTL, the row that overwrites a column comes first.
             if values.is_deleted[row] or not is_multi_cell(column.type):
                 known.cells, known.is_whole = {}, True
             if values.is_deleted[row]:
-                base.changes.append(_Change(column.id, None, None, micros))
+                base.history.append(_CellChange(column.id, None, None, micros))
             known.cells |= {key: _Cell(value, *life) for key, value in written.items()}
-            base.changes += (_Change(column.id, key, value, micros) for key, value in written.items())
+            base.history += (_CellChange(column.id, key, value, micros) for key, value in written.items())
             if is_hidden or is_tied:
-                base.columns[column.id] = _Known()
+                base.columns[column.id] = _KnownCells()
 
-    def _pre_image(self, base: _BaseRow, step: int, micros: int) -> None:
-        steps, found = self._steps, len(self.offences)
-        row = int(steps.pre[step])
-        if row < 0 and not self._rows.subject.has_pre_images[steps.version[step]]:
+    def _pre_image(self, base: _BaseRow, change: int, micros: int) -> None:
+        changes, found_before = self._changes, len(self.found)
+        row = int(changes.pre[change])
+        if row < 0 and not self._rows.context.has_pre_images[changes.version[change]]:
             return
-        at, opening = (row, "the pre-image has") if row >= 0 else (int(steps.row[step]), "no pre-image shows")
+        at, opening = (
+            (row, "the pre-image has") if row >= 0 else (int(changes.row[change]), "no pre-image shows")
+        )
         for values in self._columns:
             # A static row that lacks an image may only lack the columns that were read.
             is_covered = (
-                values.is_filled[row] if row >= 0 else values.is_touched[step] or not steps.is_static[step]
+                values.is_filled[row]
+                if row >= 0
+                else values.is_touched[change] or not changes.is_static[change]
             )
-            if values.concerns[step] and is_covered:
+            if values.has_column[change] and is_covered:
                 shown = values.cells(row) if row >= 0 else {}
                 if wrong := _disagreements(base, values.column, shown, micros):
                     text = f"{opening} {values.column.name}{f' = {values.text(shown)}' * (row >= 0)}"
-                    text += f"; it should be {values.text(_put_right(shown, wrong))}"
+                    text += f"; it should be {values.text(_corrected(shown, wrong))}"
                     cells = {key: shown.get(key) for key in wrong}
-                    self.offences.append(_Offence(at, text, base, len(base.changes), values.column.id, cells))
-        if len(self.offences) == found and row >= 0 and base.is_absent:
-            self.offences.append(_Offence(at, "the row did not exist, but has a pre-image", base))
-        elif len(self.offences) == found and row < 0 and micros < (base.marked_before or micros):
+                    self.found.append(_Violation(at, text, base, len(base.history), values.column.id, cells))
+        if len(self.found) == found_before and row >= 0 and base.is_absent:
+            self.found.append(_Violation(at, "the row did not exist, but has a pre-image", base))
+        elif len(self.found) == found_before and row < 0 and micros < (base.marked_before or micros):
             text = "an earlier INSERT keeps the row alive, but it has no pre-image"
-            self.offences.append(_Offence(at, text, base, cells={}))
+            self.found.append(_Violation(at, text, base, cells={}))
 
-    def _post_image(self, base: _BaseRow, step: int, micros: int) -> None:
-        row = int(self._steps.post[step])
+    def _post_image(self, base: _BaseRow, change: int, micros: int) -> None:
+        row = int(self._changes.post[change])
         for values in self._columns:
             shown = values.cells(row)
-            if values.concerns[step] and (wrong := _disagreements(base, values.column, shown, micros)):
-                right = values.text(_put_right(shown, wrong))
+            if values.has_column[change] and (wrong := _disagreements(base, values.column, shown, micros)):
+                right = values.text(_corrected(shown, wrong))
                 text = f"the post-image has {values.column.name} = {values.text(shown)}; it should be {right}"
-                self.offences.append(_Offence(row, text))
+                self.found.append(_Violation(row, text))
 
     def place(self, row: int) -> str:
         pairs = ((column, values[row]) for column, values in zip(self._key, self._keys, strict=True))
         key = ", ".join(f"{c.name} = {shortened(to_text(v, c.type))}" for c, v in pairs if v is not None)
-        return f"{key} at {time_text(int(self._rows.groups.times.micros[self._rows.group[row]]))}"
+        return f"{key} at {time_text(int(self._rows.batches.times.micros[self._rows.batch[row]]))}"
 
 
 class _ColumnValues:
     """One base column's part of the log, as cells."""
 
-    def __init__(self, steps: LoggedRowChanges, column: Column) -> None:
-        rows: LogRows = steps.rows
+    def __init__(self, changes: LoggedRowChanges, column: Column) -> None:
+        rows: LogRows = changes.rows
         self.column, self._type, is_multi = column, logged_type(column.type), is_multi_cell(column.type)
-        self.concerns, self.is_touched = steps.concern(column).tolist(), steps.touch(column).tolist()
+        self.has_column, self.is_touched = (
+            changes.has_column(column).tolist(),
+            changes.touches(column).tolist(),
+        )
         self.is_filled = np.logical_or.reduce(rows.marks(column.name, is_multi)).tolist()
         self.is_deleted = rows.has(DELETED + column.name).tolist()
-        self._values = as_python(rows.batch[column.name], self._type)
+        self._values = as_python(rows.chunk[column.name], self._type)
         self._key_type = element_key_type(column.type)
         self._removed = (
-            as_python(rows.batch[DELETED_ELEMENTS + column.name], SetType(self._key_type))
+            as_python(rows.chunk[DELETED_ELEMENTS + column.name], SetType(self._key_type))
             if is_multi
             else None
         )
@@ -303,7 +312,7 @@ def _disagreements(base: _BaseRow, column: Column, shown: _Cells, micros: int) -
         value, cell = shown.get(key), known.cells.get(key, _Cell(None) if known.is_whole else None)
         if cell is None:
             known.cells[key] = _Cell(value, alive_before=micros + 1)  # It may have had a TTL.
-            base.changes.append(_Change(column.id, key, value, micros))
+            base.history.append(_CellChange(column.id, key, value, micros))
         elif not (value is None and micros >= cell.alive_before):
             right = None if micros >= cell.gone_from else cell.value
             if not _same(value, right):
@@ -312,22 +321,26 @@ def _disagreements(base: _BaseRow, column: Column, shown: _Cells, micros: int) -
     return wrong
 
 
-def _put_right(shown: _Cells, wrong: _Cells) -> _Cells:
+def _corrected(shown: _Cells, wrong: _Cells) -> _Cells:
     return {key: value for key, value in (shown | wrong).items() if value is not None}
 
 
-def _named(offence: _Offence) -> tuple[str, str]:
+def _classified(violation: _Violation) -> tuple[str, str]:
     """A wrong value is put down to the nearest change that would have given it."""
-    if offence.base is None:
-        return POST_RULE, offence.text
-    if not offence.cells:
-        return (PRE_RULE, offence.text) if offence.cells is None else (STALE_RULE, f"stale: {offence.text}")
-    changes, at = offence.base.changes, offence.before
-    earlier, later = changes[max(0, at - _NEARBY_CHANGES) : at][::-1], changes[at : at + _NEARBY_CHANGES]
+    if violation.base is None:
+        return POST_RULE, violation.text
+    if not violation.cells:
+        return (
+            (PRE_RULE, violation.text)
+            if violation.cells is None
+            else (STALE_RULE, f"stale: {violation.text}")
+        )
+    history, at = violation.base.history, violation.before
+    earlier, later = history[max(0, at - _NEARBY_CHANGES) : at][::-1], history[at : at + _NEARBY_CHANGES]
     is_stale = False
-    for key, value in offence.cells.items():
+    for key, value in violation.cells.items():
         back, ahead = (
-            [c for c in some if c.column in (None, offence.column) and c.key in (None, key)]
+            [c for c in some if c.column in (None, violation.column) and c.key in (None, key)]
             for some in (earlier, later)
         )
         # Before its first change, a cell may have been null.
@@ -337,6 +350,6 @@ def _named(offence: _Offence) -> tuple[str, str]:
         )
         if until is not None and (since is None or until < since):
             source = f"It shows the write at {time_text(ahead[until].micros)}"
-            return FUTURE_RULE, f"from the future: {offence.text}. {source}"
+            return FUTURE_RULE, f"from the future: {violation.text}. {source}"
         is_stale |= since is not None
-    return (STALE_RULE, f"stale: {offence.text}") if is_stale else (PRE_RULE, offence.text)
+    return (STALE_RULE, f"stale: {violation.text}") if is_stale else (PRE_RULE, violation.text)

@@ -9,34 +9,34 @@ import pyarrow as pa
 
 from cdclog.quality.log_batch.arrays import Bools, Words
 
-ADDRESS = "address"
+ROW_KEY = "address"
 
 
 @dataclass
 class ImageCache:
-    groups: int = 0  # how many have gone by
+    batches: int = 0  # how many have gone by
     last_micros: int | None = None
     # The number of the last group with such a delete, by partition.
     partition_deletes: dict[int, int] = field(default_factory=dict)
     range_deletes: dict[int, int] = field(default_factory=dict)
     # Base rows sorted by address, a batch for each chunk, beside which of them are still current.
-    _batches: list[tuple[pa.RecordBatch, Bools]] = field(default_factory=list)
+    _chunks: list[tuple[pa.RecordBatch, Bools]] = field(default_factory=list)
 
-    def keep(self, base_rows: pa.RecordBatch) -> None:
-        batches = [*self._batches, (base_rows, np.ones(len(base_rows), bool))]
-        self._batches = [
-            (batch, current) if current.mean() > 0.5 else (batch.filter(current), current[current])
-            for batch, current in batches
+    def put(self, base_rows: pa.RecordBatch) -> None:
+        chunks = [*self._chunks, (base_rows, np.ones(len(base_rows), bool))]
+        self._chunks = [
+            (chunk, current) if current.mean() > 0.5 else (chunk.filter(current), current[current])
+            for chunk, current in chunks
             if current.any()
         ]
 
-    def recall(self, addresses: Words) -> pa.RecordBatch | None:
+    def pop(self, row_keys: Words) -> pa.RecordBatch | None:
         """Gives up what is known of these base rows, which the caller is about to change."""
         found = []
-        for batch, current in self._batches:
-            known = np.asarray(batch[ADDRESS])
-            places = np.searchsorted(known, addresses).clip(max=len(known) - 1)
-            places = places[(known[places] == addresses) & current[places]]
+        for chunk, current in self._chunks:
+            known = np.asarray(chunk[ROW_KEY])
+            places = np.searchsorted(known, row_keys).clip(max=len(known) - 1)
+            places = places[(known[places] == row_keys) & current[places]]
             current[places] = False
-            found.append(batch.take(places))
+            found.append(chunk.take(places))
         return pa.concat_batches(found) if found else None

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from cdclog.cql.schema.model import Column
 from cdclog.cql.types import is_multi_cell
-from cdclog.quality.log_batch.arrays import Bools, Ints, changes, latest
+from cdclog.quality.log_batch.arrays import Bools, Ints, latest, run_starts
 from cdclog.quality.log_batch.format import DELETED, ENDS, STARTS, WRITES, LogOperation
 from cdclog.quality.log_batch.row_changes import NO_ROW, LoggedRowChanges
-from cdclog.quality.reference.image_cache import ADDRESS, ImageCache
+from cdclog.quality.reference.image_cache import ROW_KEY, ImageCache
 from cdclog.times import BEGINNING, FOREVER, SECOND
 
 # A value is held as its index in an array, or as one of these.
@@ -26,142 +26,144 @@ NULL, UNKNOWN = NO_ROW, -2
 
 
 @dataclass(frozen=True)
-class Trace:
+class ColumnTrace:
     """One column's value just before each step, as indexes into `values`."""
 
     values: pa.Array  # the chunk's column, then remembered values
     stated: Ints  # by the step's own pre-image, or by the lack of one
     expected: Ints  # by earlier steps
-    is_loose: Bools
+    may_be_gone: Bools
 
 
 class ImageChain:
-    def __init__(self, steps: LoggedRowChanges, memory: ImageCache) -> None:
-        self.steps, self._memory = steps, memory
-        rows, subject = steps.rows, steps.rows.subject
-        self.is_blind: Bools = subject.has_blind_spots[steps.version]
-        self._partition = rows.partition[rows.groups.first]
+    def __init__(self, changes: LoggedRowChanges, cache: ImageCache) -> None:
+        self.changes, self._cache = changes, cache
+        rows, context = changes.rows, changes.rows.context
+        self.has_gaps: Bools = context.has_gaps[changes.version]
+        self._partition = rows.partition[rows.batches.first]
         self._by_partition = np.argsort(self._partition, kind="stable")
         # Another write to the partition may share this one's timestamp, and win the tie.
         self.may_lose: Bools = (
-            self._shares_timestamp()[steps.group] | subject.may_be_published(steps.micros) | self.is_blind
+            self._shares_timestamp()[changes.batch] | context.may_be_published(changes.micros) | self.has_gaps
         )
 
-        openers = np.flatnonzero(steps.opens)
-        self._recalled = memory.recall(steps.address[openers])
-        self._recalled_at = openers[:0]
-        if self._recalled:
-            self._recalled_at = np.searchsorted(steps.address, np.asarray(self._recalled[ADDRESS]))
-        self._closes = np.flatnonzero(np.roll(steps.opens, -1))
-        number = memory.groups + steps.group
-        self._kept = {ADDRESS: steps.address[self._closes], "group": number[self._closes]}
+        firsts = np.flatnonzero(changes.opens)
+        self._cached = cache.pop(changes.row_key[firsts])
+        self._cached_at = firsts[:0]
+        if self._cached:
+            self._cached_at = np.searchsorted(changes.row_key, np.asarray(self._cached[ROW_KEY]))
+        self._last = np.flatnonzero(np.roll(changes.opens, -1))
+        number = cache.batches + changes.batch
+        self._to_cache = {ROW_KEY: changes.row_key[self._last], "group": number[self._last]}
 
-        previous = np.where(steps.opens, self._opening("group", 0), np.roll(number, 1))
+        previous = np.where(changes.opens, self._initial("group", 0), np.roll(number, 1))
         self._is_cleared = (
-            self._last_delete(memory.partition_deletes, LogOperation.PARTITION_DELETE) >= previous
+            self._last_delete(cache.partition_deletes, LogOperation.PARTITION_DELETE) >= previous
         )
-        self._is_cut = (
-            self._last_delete(memory.range_deletes, *STARTS, *ENDS) >= previous
-        ) & ~steps.is_static
-        self._restarts = steps.opens | self._is_cleared
+        self._after_range = (
+            self._last_delete(cache.range_deletes, *STARTS, *ENDS) >= previous
+        ) & ~changes.is_static
+        self._restarts = changes.opens | self._is_cleared
         self._expiry = np.where(
-            rows.has_ttl, rows.groups.times.micros[rows.group] + rows.ttl * SECOND, FOREVER
+            rows.has_ttl, rows.batches.times.micros[rows.batch] + rows.ttl * SECOND, FOREVER
         )
 
     def existence(self) -> tuple[Bools, Bools]:
         """Before each step: whether its base row surely has a live marker, and whether it is surely gone."""
-        steps = self.steps
-        insert = steps.row_where(steps.rows.is_op(LogOperation.INSERT))
-        is_sure = (insert >= 0) & ~self.may_lose & ~steps.is_deleted
+        changes = self.changes
+        insert = changes.row_where(changes.rows.is_op(LogOperation.INSERT))
+        is_sure = (insert >= 0) & ~self.may_lose & ~changes.is_deleted
         marked_until = self._carried(
             "marked until",
-            (insert >= 0) | steps.is_deleted | self._is_cut,
+            (insert >= 0) | changes.is_deleted | self._after_range,
             np.where(is_sure, self._expiry[insert], BEGINNING),
             if_empty=BEGINNING,
             if_unseen=BEGINNING,
         )
-        always = np.ones(len(steps), bool)
-        is_absent = self._carried("absent", always, steps.is_deleted, if_empty=True, if_unseen=False)
-        return (steps.micros < marked_until) & ~self._is_cut, is_absent
+        always = np.ones(len(changes), bool)
+        is_absent = self._carried("absent", always, changes.is_deleted, if_empty=True, if_unseen=False)
+        return (changes.micros < marked_until) & ~self._after_range, is_absent
 
-    def trace(self, column: Column) -> Trace:
-        steps, rows, label = self.steps, self.steps.rows, f"column {column.id}"
-        concerns, values = steps.concern(column), rows.batch[column.name]
-        is_covered = (rows.has(column.name) | rows.has(DELETED + column.name))[steps.pre]
+    def trace(self, column: Column) -> ColumnTrace:
+        changes, rows, label = self.changes, self.changes.rows, f"column {column.id}"
+        has_column, values = changes.has_column(column), rows.chunk[column.name]
+        is_covered = (rows.has(column.name) | rows.has(DELETED + column.name))[changes.pre]
         stated = np.select(
-            [~concerns, steps.pre < 0, is_covered],
-            [UNKNOWN, np.where(rows.subject.has_pre_images[steps.version], NULL, UNKNOWN), steps.pre],
+            [~has_column, changes.pre < 0, is_covered],
+            [UNKNOWN, np.where(rows.context.has_pre_images[changes.version], NULL, UNKNOWN), changes.pre],
             UNKNOWN,
         )
 
-        is_hidden = concerns & steps.is_written & ~steps.has_full_deltas
-        is_touched = steps.touch(column)
-        written = steps.row_where(rows.is_op(*WRITES) & rows.has(column.name))
+        is_hidden = has_column & changes.is_written & ~changes.has_full_deltas
+        is_touched = changes.touches(column)
+        written = changes.row_where(rows.is_op(*WRITES) & rows.has(column.name))
         outcomes = [
-            (steps.is_deleted, NULL),
-            (concerns & (steps.post >= 0), steps.post),
+            (changes.is_deleted, NULL),
+            (has_column & (changes.post >= 0), changes.post),
             (is_hidden | (is_touched & (self.may_lose | is_multi_cell(column.type))), UNKNOWN),
             (is_touched, written),
             (stated != UNKNOWN, stated),
         ]
         conditions, choices = zip(*outcomes, strict=True)
-        tells = np.logical_or.reduce(conditions)
+        is_shown = np.logical_or.reduce(conditions)
 
-        opening = self._opening(f"{label} is known", rows.subject.starts_empty)
-        initial = np.where(opening | self._is_cleared, NULL, UNKNOWN)
-        if self._recalled:
-            is_usable = (opening & ~self._is_cleared)[self._recalled_at]
-            initial[self._recalled_at[is_usable]] = len(values) + np.flatnonzero(is_usable)
-            values = pa.concat_arrays([values, self._recalled[label]])
-        expected, after = self._filled(initial, tells, np.select(conditions, choices))
-        last = after[self._closes]
-        self._kept[label] = values.take(pa.array(last, mask=last < 0))
-        self._kept[f"{label} is known"] = last != UNKNOWN
+        was_known = self._initial(f"{label} is known", rows.context.starts_empty)
+        initial = np.where(was_known | self._is_cleared, NULL, UNKNOWN)
+        if self._cached:
+            is_usable = (was_known & ~self._is_cleared)[self._cached_at]
+            initial[self._cached_at[is_usable]] = len(values) + np.flatnonzero(is_usable)
+            values = pa.concat_arrays([values, self._cached[label]])
+        expected, after = self._filled(initial, is_shown, np.select(conditions, choices))
+        last = after[self._last]
+        self._to_cache[label] = values.take(pa.array(last, mask=last < 0))
+        self._to_cache[f"{label} is known"] = last != UNKNOWN
 
-        was_cut = self._carried(f"{label} was cut", tells | self._is_cut, ~tells, False, False)
+        was_in_range = self._carried(
+            f"{label} was cut", is_shown | self._after_range, ~is_shown, False, False
+        )
         may_expire, has_expired = self._expiries(column, written, is_hidden)
-        expected = np.select([self.is_blind | ~concerns, has_expired], [UNKNOWN, NULL], expected)
-        return Trace(values, stated, expected, was_cut | self._is_cut | may_expire)
+        expected = np.select([self.has_gaps | ~has_column, has_expired], [UNKNOWN, NULL], expected)
+        return ColumnTrace(values, stated, expected, was_in_range | self._after_range | may_expire)
 
-    def remember(self) -> None:
+    def save(self) -> None:
         """Call this once every column is traced, if the chunk's stream goes on."""
-        rows, memory = self.steps.rows, self._memory
-        memory.keep(pa.record_batch(self._kept))
+        rows, cache = self.changes.rows, self._cache
+        cache.put(pa.record_batch(self._to_cache))
         for known, ops in (
-            (memory.partition_deletes, (LogOperation.PARTITION_DELETE,)),
-            (memory.range_deletes, (*STARTS, *ENDS)),
+            (cache.partition_deletes, (LogOperation.PARTITION_DELETE,)),
+            (cache.range_deletes, (*STARTS, *ENDS)),
         ):
-            groups = np.flatnonzero(rows.groups_with(rows.is_op(*ops)))
+            batches = np.flatnonzero(rows.batches_with(rows.is_op(*ops)))
             known.update(
-                zip(self._partition[groups].tolist(), (memory.groups + groups).tolist(), strict=True)
+                zip(self._partition[batches].tolist(), (cache.batches + batches).tolist(), strict=True)
             )
-        memory.groups += len(rows.groups)
-        memory.last_micros = int(rows.groups.times.micros[-1])
+        cache.batches += len(rows.batches)
+        cache.last_micros = int(rows.batches.times.micros[-1])
 
     def _expiries(self, column: Column, written: Ints, is_hidden: Bools) -> tuple[Bools, Bools]:
         """Before each step: whether a cell of the column may have expired, and whether all must have."""
-        steps, rows, label = self.steps, self.steps.rows, f"column {column.id}"
+        changes, rows, label = self.changes, self.changes.rows, f"column {column.id}"
         if is_multi_cell(column.type):
             # Elements expire one by one, so one with a TTL keeps the column loose until it is overwritten.
-            is_mortal = is_hidden | steps.having(rows.has(column.name) & rows.has_ttl)
-            is_overwritten = steps.having(rows.is_op(*WRITES) & rows.has(DELETED + column.name))
-            is_fresh = (is_overwritten & ~self.may_lose) | steps.is_deleted
-            may_expire = self._carried(f"{label} is mortal", is_mortal | is_fresh, is_mortal, False, True)
-            return may_expire, np.zeros(len(steps), bool)
+            has_ttl = is_hidden | changes.having(rows.has(column.name) & rows.has_ttl)
+            is_overwritten = changes.having(rows.is_op(*WRITES) & rows.has(DELETED + column.name))
+            is_fresh = (is_overwritten & ~self.may_lose) | changes.is_deleted
+            may_expire = self._carried(f"{label} is mortal", has_ttl | is_fresh, has_ttl, False, True)
+            return may_expire, np.zeros(len(changes), bool)
         is_new, is_unsure = (written >= 0) | is_hidden, is_hidden | self.may_lose
         earliest, last = (
             self._carried(f"{label} {end}", is_new, np.where(is_unsure, far, self._expiry[written]), far, far)
             for end, far in (("expires from", BEGINNING), ("expires by", FOREVER))
         )
-        return steps.micros >= earliest, steps.micros >= last
+        return changes.micros >= earliest, changes.micros >= last
 
     def _carried(
         self, name: str, is_set: Bools, set_to: NDArray[Any], if_empty: int, if_unseen: int
     ) -> NDArray[Any]:
         """A fact about a base row before each step. Steps set it, and it is remembered under the name."""
-        opening = self._opening(name, if_empty if self.steps.rows.subject.starts_empty else if_unseen)
-        before, after = self._filled(np.where(self._is_cleared, if_empty, opening), is_set, set_to)
-        self._kept[name] = after[self._closes]
+        was_known = self._initial(name, if_empty if self.changes.rows.context.starts_empty else if_unseen)
+        before, after = self._filled(np.where(self._is_cleared, if_empty, was_known), is_set, set_to)
+        self._to_cache[name] = after[self._last]
         return before
 
     def _filled(
@@ -170,26 +172,26 @@ class ImageChain:
         after = np.where(is_set, set_to, initial)[latest(is_set | self._restarts)]
         return np.where(self._restarts, initial, np.roll(after, 1)), after
 
-    def _opening(self, name: str, default: int) -> NDArray[Any]:
-        found = np.full(len(self.steps), default)
-        if self._recalled:
-            found[self._recalled_at] = np.asarray(self._recalled[name])
+    def _initial(self, name: str, default: int) -> NDArray[Any]:
+        found = np.full(len(self.changes), default)
+        if self._cached:
+            found[self._cached_at] = np.asarray(self._cached[name])
         return found
 
     def _shares_timestamp(self) -> Bools:
         """For each group, whether the one before it in its partition has the same timestamp."""
-        order, micros = self._by_partition, self.steps.rows.groups.times.micros
-        shares = np.asarray(micros == self._memory.last_micros)
-        shares[order] |= ~changes(self._partition[order], micros[order])
+        order, micros = self._by_partition, self.changes.rows.batches.times.micros
+        shares = np.asarray(micros == self._cache.last_micros)
+        shares[order] |= ~run_starts(self._partition[order], micros[order])
         return shares
 
-    def _last_delete(self, remembered: dict[int, int], *ops: LogOperation) -> Ints:
+    def _last_delete(self, cached: dict[int, int], *ops: LogOperation) -> Ints:
         """For each step, the number of the last earlier group with such a delete in its partition, or -1."""
-        rows, order = self.steps.rows, self._by_partition
-        opens = changes(self._partition[order])
-        numbers = np.roll(self._memory.groups + order, 1)
-        numbers[opens] = [remembered.get(key, -1) for key in self._partition[order[opens]].tolist()]
-        follows_delete = np.roll(rows.groups_with(rows.is_op(*ops))[order], 1)
+        rows, order = self.changes.rows, self._by_partition
+        opens = run_starts(self._partition[order])
+        numbers = np.roll(self._cache.batches + order, 1)
+        numbers[opens] = [cached.get(key, -1) for key in self._partition[order[opens]].tolist()]
+        follows_delete = np.roll(rows.batches_with(rows.is_op(*ops))[order], 1)
         last = np.empty(len(order), np.int64)
         last[order] = numbers[latest(opens | follows_delete)]
-        return last.take(self.steps.group)
+        return last.take(self.changes.batch)

@@ -42,7 +42,7 @@ class Ring:
     def _sorted_ids(self) -> StreamIds:
         return np.sort(np.frombuffer(self.ids, "S16"))
 
-    def holds(self, ids: StreamIds) -> Bools:
+    def contains(self, ids: StreamIds) -> Bools:
         return np.asarray(self._sorted_ids.take(np.searchsorted(self._sorted_ids, ids), mode="clip") == ids)
 
     def streams_of(self, tokens: Ints) -> StreamIds:
@@ -93,20 +93,20 @@ def _murmur3(keys: pa.Array) -> Ints:
     for block in range(blocks.max(initial=0)):
         on = np.flatnonzero(blocks > block)
         k1, k2 = data[(starts[on] + 16 * block)[:, None] + sixteen].view("<u8").T
-        h1[on] = (_turned(h1[on] ^ _turned(k1 * _C1, 31) * _C2, 27) + h2[on]) * 5 + 0x52DCE729
-        h2[on] = (_turned(h2[on] ^ _turned(k2 * _C2, 33) * _C1, 31) + h1[on]) * 5 + 0x38495AB5
+        h1[on] = (_rotated(h1[on] ^ _rotated(k1 * _C1, 31) * _C2, 27) + h2[on]) * 5 + 0x52DCE729
+        h2[on] = (_rotated(h2[on] ^ _rotated(k2 * _C2, 33) * _C1, 31) + h1[on]) * 5 + 0x38495AB5
 
     tail = data[(starts + 16 * blocks)[:, None] + sixteen].view(np.int8) * (sixteen < lengths[:, None] % 16)
     shifted = tail.astype(np.int64) << 8 * (sixteen % 8)
     k1, k2 = np.bitwise_xor.reduce(shifted.reshape(-1, 2, 8), axis=2).view(np.uint64).T
-    h1 ^= _turned(k1 * _C1, 31) * _C2 ^ lengths.view(np.uint64)
-    h2 ^= _turned(k2 * _C2, 33) * _C1 ^ lengths.view(np.uint64)
+    h1 ^= _rotated(k1 * _C1, 31) * _C2 ^ lengths.view(np.uint64)
+    h2 ^= _rotated(k2 * _C2, 33) * _C1 ^ lengths.view(np.uint64)
 
     tokens = (_avalanche(h1 + h2) + _avalanche(h1 + h2 + h2)).view(np.int64)
     return np.where(tokens == -(2**63), 2**63 - 1, tokens)
 
 
-def _turned(words: Words, bits: int) -> Words:
+def _rotated(words: Words, bits: int) -> Words:
     return np.asarray(words << bits | words >> 64 - bits, np.uint64)
 
 

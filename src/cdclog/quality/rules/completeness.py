@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 from cdclog.cql.types import is_multi_cell
 from cdclog.cql.values import timeuuids
 from cdclog.quality.context import ValidationContext
-from cdclog.quality.log_batch.arrays import Bools, Words, changes, integers, is_set, items_of
+from cdclog.quality.log_batch.arrays import Bools, Words, integers, is_set, items_of, run_starts
 from cdclog.quality.log_batch.digests import combined
 from cdclog.quality.log_batch.elements import among
 from cdclog.quality.log_batch.format import LogOperation
-from cdclog.quality.log_batch.rows import Times
+from cdclog.quality.log_batch.rows import CdcTimes
 from cdclog.quality.metrics import MAX_SAMPLES, Count, Sample
 from cdclog.times import to_text
 
@@ -34,7 +34,7 @@ _SNAPSHOT = 3  # as a write's origin
 
 
 class KeyKind(IntEnum):
-    GROUP = 0  # in the staged log
+    CDC_BATCH = 0  # in the staged log
     RETRACTION = 1  # of a published group
     # One for each delivery of a write that starts in the generation:
     DUE = 2  # it must have a group at this timestamp
@@ -66,136 +66,139 @@ class Balance:
     found: int = 0  # due writes that are new in the log
     missing: int = 0
     missing_unless_published: int = 0
-    groups: int = 0
+    batches: int = 0
     unexplained: int = 0  # groups that no write or retraction accounts for
     retractions: int = 0
     missing_writes: list[tuple[bool, int, int]] = field(default_factory=list)  # excusable, statement, line
-    unexplained_groups: list[tuple[int, int]] = field(default_factory=list)  # timestamp and tail
+    unexplained_batches: list[tuple[int, int]] = field(default_factory=list)  # timestamp and tail
 
     def __add__(self, other: Balance) -> Balance:
         sums = (getattr(self, f.name) + getattr(other, f.name) for f in fields(self))
         return Balance(*(sorted(s)[:MAX_SAMPLES] if isinstance(s, list) else s for s in sums))  # type: ignore[arg-type]
 
 
-def log_receipts(times: Times, kind: KeyKind) -> ReconciliationKeys:
-    receipts = np.zeros(len(times.tail), RECONCILIATION_KEY)
-    receipts["kind"], receipts["tail"], receipts["micros"] = kind, times.tail, times.micros
-    return receipts
+def log_keys(times: CdcTimes, kind: KeyKind) -> ReconciliationKeys:
+    keys = np.zeros(len(times.tail), RECONCILIATION_KEY)
+    keys["kind"], keys["tail"], keys["micros"] = kind, times.tail, times.micros
+    return keys
 
 
-def mutation_keys(subject: ValidationContext, writes: pa.RecordBatch) -> ReconciliationKeys:
+def mutation_keys(context: ValidationContext, mutations: pa.RecordBatch) -> ReconciliationKeys:
     """The batch must hold whole statements."""
-    statement, tail, micros = (integers(writes[name]) for name in ("statement", "tiebreak", "time"))
+    statement, tail, micros = (integers(mutations[name]) for name in ("statement", "tiebreak", "time"))
     order = np.lexsort((micros, tail, statement))
     statement, tail, micros = statement[order], tail[order], micros[order]
-    opens, is_new_time = changes(statement, tail), changes(statement, tail, micros)
-    delivery, moments = np.cumsum(opens) - 1, np.flatnonzero(is_new_time)
-    reads_state = np.logical_or.reduceat(is_set(writes["deferred"])[order], np.flatnonzero(opens))
-    acts = np.logical_or.reduceat(_acts(subject, writes)[order], moments)
+    opens, is_new_time = run_starts(statement, tail), run_starts(statement, tail, micros)
+    delivery, time_starts = np.cumsum(opens) - 1, np.flatnonzero(is_new_time)
+    reads_state = np.logical_or.reduceat(is_set(mutations["deferred"])[order], np.flatnonzero(opens))
+    has_effect = np.logical_or.reduceat(_has_effect(context, mutations)[order], time_starts)
 
-    receipts, row = np.zeros(len(moments), RECONCILIATION_KEY), order[moments]
-    receipts["tail"], receipts["micros"] = tail[moments], micros[moments]
-    receipts["statement"], receipts["line"] = statement[moments], integers(writes["line"])[row]
-    receipts["token"] = integers(writes["token"])[row]
+    keys, row = np.zeros(len(time_starts), RECONCILIATION_KEY), order[time_starts]
+    keys["tail"], keys["micros"] = tail[time_starts], micros[time_starts]
+    keys["statement"], keys["line"] = statement[time_starts], integers(mutations["line"])[row]
+    keys["token"] = integers(mutations["token"])[row]
 
-    version, start = integers(writes["version"])[row], micros[opens][delivery[moments]]
-    is_here, starts_here = ((t >= subject.begin) & (t < subject.end) for t in (micros[moments], start))
+    version, start = integers(mutations["version"])[row], micros[opens][delivery[time_starts]]
+    is_here, starts_here = ((t >= context.begin) & (t < context.end) for t in (micros[time_starts], start))
     # Statements of one request overrule each other, so only its newest timestamp is sure to be logged.
-    is_newest = np.roll(opens[moments], -1)
-    may_be_known = subject.may_be_published(start) | (
-        subject.has_blind_spots[version] & (subject.published_until is not None)
+    is_newest = np.roll(opens[time_starts], -1)
+    may_be_known = context.may_be_published(start) | (
+        context.has_gaps[version] & (context.published_until is not None)
     )
-    is_state = np.asarray(writes["settled"]) | (integers(writes["origin"]) == _SNAPSHOT)
+    is_state = np.asarray(mutations["settled"]) | (integers(mutations["origin"]) == _SNAPSHOT)
     kinds = {
         KeyKind.FURTHER_TIME: ~(is_newest & starts_here),
-        KeyKind.UNLOGGED: ~subject.is_logged[version] | is_state[row],
-        KeyKind.UNCERTAIN: reads_state[delivery[moments]] | ~acts | ~is_here,
+        KeyKind.UNLOGGED: ~context.is_logged[version] | is_state[row],
+        KeyKind.UNCERTAIN: reads_state[delivery[time_starts]] | ~has_effect | ~is_here,
         KeyKind.DUE_UNLESS_PUBLISHED: may_be_known,
     }
-    receipts["kind"] = np.select(list(kinds.values()), list(kinds), KeyKind.DUE)
-    return np.asarray(receipts[is_here | (is_newest & starts_here)])
+    keys["kind"] = np.select(list(kinds.values()), list(kinds), KeyKind.DUE)
+    return np.asarray(keys[is_here | (is_newest & starts_here)])
 
 
-def _acts(subject: ValidationContext, writes: pa.RecordBatch) -> Bools:
+def _has_effect(context: ValidationContext, mutations: pa.RecordBatch) -> Bools:
     """An update may be empty, as `s = s + {}` is. Every other write, and a real log's, is logged."""
-    acts = (integers(writes["op"]) != LogOperation.UPDATE) | is_set(writes["stream_id"])
-    for column in subject.table.all_columns:
+    has_effect = (integers(mutations["op"]) != LogOperation.UPDATE) | is_set(mutations["stream_id"])
+    for column in context.table.all_columns:
         if not column.is_key:
-            value = writes[f"value_{column.id}"]
-            acts |= is_set(writes[f"deleted_{column.id}"])
+            value = mutations[f"value_{column.id}"]
+            has_effect |= is_set(mutations[f"deleted_{column.id}"])
             if not is_multi_cell(column.type):
-                acts |= is_set(value)
+                has_effect |= is_set(value)
                 continue
-            acts |= items_of(writes[f"removed_{column.id}"])[0] > 0
+            has_effect |= items_of(mutations[f"removed_{column.id}"])[0] > 0
             if pa.types.is_struct(value.type):
-                acts |= np.logical_or.reduce([is_set(part) for part in value.flatten()])
+                has_effect |= np.logical_or.reduce([is_set(part) for part in value.flatten()])
             else:
-                acts |= items_of(value)[0] > 0
-    return np.asarray(acts)
+                has_effect |= items_of(value)[0] > 0
+    return np.asarray(has_effect)
 
 
-def _ids(receipts: ReconciliationKeys) -> Words:
-    return combined(receipts["tail"], receipts["micros"])
+def _ids(keys: ReconciliationKeys) -> Words:
+    return combined(keys["tail"], keys["micros"])
 
 
-def into_buckets(receipts: ReconciliationKeys, buckets: int) -> Iterator[tuple[int, ReconciliationKeys]]:
+def into_buckets(keys: ReconciliationKeys, buckets: int) -> Iterator[tuple[int, ReconciliationKeys]]:
     """Receipts that must meet get the same bucket, whichever task they come from."""
-    bucket = (_ids(receipts) % np.uint64(buckets)).astype(np.min_scalar_type(buckets))
+    bucket = (_ids(keys) % np.uint64(buckets)).astype(np.min_scalar_type(buckets))
     order = np.argsort(bucket, kind="stable")
-    starts = np.flatnonzero(changes(bucket[order]))
-    yield from zip(bucket[order[starts]].tolist(), np.split(receipts.take(order), starts[1:]), strict=False)
+    starts = np.flatnonzero(run_starts(bucket[order]))
+    yield from zip(bucket[order[starts]].tolist(), np.split(keys.take(order), starts[1:]), strict=False)
 
 
-def reconcile(receipts: ReconciliationKeys) -> Balance:
+def reconcile(keys: ReconciliationKeys) -> Balance:
     """Takes every receipt of one table, or of one of its buckets."""
-    ids = _ids(receipts)
+    ids = _ids(keys)
     order = np.argsort(ids)  # which makes each search below a merge
-    receipts, ids = receipts.take(order), ids[order]
+    keys, ids = keys.take(order), ids[order]
 
     def of(*kinds: KeyKind) -> Bools:
-        return np.isin(receipts["kind"], kinds)
+        return np.isin(keys["kind"], kinds)
 
     def shared_with(*kinds: KeyKind) -> Bools:
         return among(ids, ids[of(*kinds)])
 
     def distinct(chosen: Bools) -> int:
         found: Words = ids[chosen]
-        return int(changes(found).sum())
+        return int(run_starts(found).sum())
 
     is_delivery = of(KeyKind.DUE, KeyKind.DUE_UNLESS_PUBLISHED, KeyKind.UNCERTAIN, KeyKind.UNLOGGED)
     # If the same write also came while CDC was off, that delivery may be the one that counted.
     is_due = of(KeyKind.DUE, KeyKind.DUE_UNLESS_PUBLISHED) & ~shared_with(KeyKind.UNLOGGED)
-    is_missing, is_excusable = is_due & ~shared_with(KeyKind.GROUP), shared_with(KeyKind.DUE_UNLESS_PUBLISHED)
-    is_unexplained = of(KeyKind.GROUP) & ~shared_with(
-        *(kind for kind in KeyKind if kind is not KeyKind.GROUP)
+    is_missing, is_excusable = (
+        is_due & ~shared_with(KeyKind.CDC_BATCH),
+        shared_with(KeyKind.DUE_UNLESS_PUBLISHED),
     )
-    missing = receipts[is_missing]
+    is_unexplained = of(KeyKind.CDC_BATCH) & ~shared_with(
+        *(kind for kind in KeyKind if kind is not KeyKind.CDC_BATCH)
+    )
+    missing = keys[is_missing]
     # In a real log, nothing but chance keeps two partitions from sharing a cdc$time.
-    delivered = ids[is_delivery] + receipts["token"][is_delivery]
+    delivered = ids[is_delivery] + keys["token"][is_delivery]
     first_missing = np.lexsort((missing["statement"], is_excusable[is_missing]))[:MAX_SAMPLES]
     return Balance(
         deliveries=int(is_delivery.sum()),
-        repeats=int((~changes(np.sort(delivered))).sum()),
+        repeats=int((~run_starts(np.sort(delivered))).sum()),
         due=distinct(is_due),
         found=distinct(is_due & ~is_missing & ~shared_with(KeyKind.RETRACTION)),
         missing=distinct(is_missing & ~is_excusable),
         missing_unless_published=distinct(is_missing & is_excusable),
-        groups=int(of(KeyKind.GROUP).sum()),
+        batches=int(of(KeyKind.CDC_BATCH).sum()),
         unexplained=int(is_unexplained.sum()),
         retractions=int(of(KeyKind.RETRACTION).sum()),
         missing_writes=[
             (bool(is_excusable[is_missing][n]), int(missing["statement"][n]), int(missing["line"][n]))
             for n in first_missing
         ],
-        unexplained_groups=receipts[is_unexplained][["micros", "tail"]][:MAX_SAMPLES].tolist(),
+        unexplained_batches=keys[is_unexplained][["micros", "tail"]][:MAX_SAMPLES].tolist(),
     )
 
 
 def check(
-    balance: Balance, rows: int, account: ReportedCounts, source_of: Callable[[int], str]
+    balance: Balance, rows: int, reported: ReportedCounts, source_of: Callable[[int], str]
 ) -> dict[str, Count]:
     """`source_of` names the file that a statement came from."""
-    redelivered = max(0, account.duplicates - balance.repeats)
+    redelivered = max(0, reported.duplicates - balance.repeats)
     lost = balance.missing + max(0, balance.missing_unless_published - redelivered)
     lost_samples = [
         Sample(
@@ -206,20 +209,22 @@ def check(
     ]
     stray_samples = [
         Sample(f"No write at {to_text(micros)} gives this group.", f"time {_timeuuid(micros, tail)}")
-        for micros, tail in balance.unexplained_groups
+        for micros, tail in balance.unexplained_batches
     ]
-    claimed = account.logged + account.duplicates + account.others
+    claimed = reported.logged + reported.duplicates + reported.others
     return {
         "every_write_is_logged": Count(balance.due, lost, lost_samples if lost else []),
-        "every_group_has_a_write": Count(balance.groups, balance.unexplained, stray_samples),
+        "every_group_has_a_write": Count(balance.batches, balance.unexplained, stray_samples),
         "writes_add_up": _differences(
             balance.deliveries,
             ("writes in all", balance.deliveries, claimed),
-            ("logged writes", max(balance.found, account.logged), account.logged),
-            ("duplicates", max(balance.repeats, account.duplicates), account.duplicates),
+            ("logged writes", max(balance.found, reported.logged), reported.logged),
+            ("duplicates", max(balance.repeats, reported.duplicates), reported.duplicates),
         ),
         "rows_add_up": _differences(
-            rows, ("log rows", rows, account.rows), ("retractions", balance.retractions, account.retractions)
+            rows,
+            ("log rows", rows, reported.rows),
+            ("retractions", balance.retractions, reported.retractions),
         ),
     }
 

@@ -4,42 +4,44 @@ from __future__ import annotations
 
 import numpy as np
 
-from cdclog.quality.log_batch.arrays import changes, integers
+from cdclog.quality.log_batch.arrays import integers, run_starts
 from cdclog.quality.log_batch.format import END_OF_BATCH, IMAGES, LogOperation
-from cdclog.quality.log_batch.range_bounds import Bounds
+from cdclog.quality.log_batch.range_bounds import RangeBounds
 from cdclog.quality.log_batch.rows import LogRows
 from cdclog.quality.violations import ViolationCollector
 
 
-def check(rows: LogRows, sheet: ViolationCollector, bounds: Bounds) -> None:
-    first = rows.groups.first[rows.group]
+def check(rows: LogRows, violations: ViolationCollector, bounds: RangeBounds) -> None:
+    first = rows.batches.first[rows.batch]
     place = np.arange(len(rows)) - first
-    sheet.mark(
+    violations.mark(
         "sequence_is_dense", rows.sequence != place, lambda row: f"cdc$batch_seq_no should be {place[row]}."
     )
 
     is_last = np.roll(rows.is_first, -1)
-    sheet.mark(
+    violations.mark(
         "end_of_batch_is_last",
-        integers(rows.batch[END_OF_BATCH], null=-1) != np.where(is_last, 1, -1),
+        integers(rows.chunk[END_OF_BATCH], null=-1) != np.where(is_last, 1, -1),
         lambda row: f"cdc$end_of_batch should be {'true' if is_last[row] else 'null'}.",
     )
 
     section = 1 - rows.is_op(LogOperation.PRE_IMAGE) + rows.is_op(LogOperation.POST_IMAGE)
     is_early = ~rows.is_first & (section < np.roll(section, 1))
-    sheet.mark("images_surround_deltas", is_early, "This row belongs before the one above it.")
-    has_delta = rows.groups_with(~rows.is_op(*IMAGES))
-    sheet.mark("images_surround_deltas", ~has_delta[rows.group], "The group has images but no delta.")
+    violations.mark("images_surround_deltas", is_early, "This row belongs before the one above it.")
+    has_delta = rows.batches_with(~rows.is_op(*IMAGES))
+    violations.mark("images_surround_deltas", ~has_delta[rows.batch], "The group has images but no delta.")
 
     rule = "one_partition_per_group"
-    sheet.mark(rule, rows.partition != rows.partition[first], "The group starts in another partition.")
-    sheet.mark(rule, rows.version != rows.version[first], "The group starts in another version of the table.")
-    _check_bounds(rows, sheet, bounds)
+    violations.mark(rule, rows.partition != rows.partition[first], "The group starts in another partition.")
+    violations.mark(
+        rule, rows.version != rows.version[first], "The group starts in another version of the table."
+    )
+    _check_bounds(rows, violations, bounds)
 
 
-def _check_bounds(rows: LogRows, sheet: ViolationCollector, bounds: Bounds) -> None:
+def _check_bounds(rows: LogRows, violations: ViolationCollector, bounds: RangeBounds) -> None:
     at, is_start = bounds.rows, bounds.is_start
-    opens = changes(rows.group[at])
+    opens = run_starts(rows.batch[at])
     closes = np.roll(opens, -1)
     is_open_side = rows.clustering_depth[at] == 0
     is_inclusive = rows.is_op(LogOperation.START_INCLUSIVE, LogOperation.END_INCLUSIVE)[at]
@@ -51,12 +53,12 @@ def _check_bounds(rows: LogRows, sheet: ViolationCollector, bounds: Bounds) -> N
         "The open side of a range must be inclusive.": is_open_side & ~is_inclusive,
     }
     is_alone = np.where(is_start, closes, opens)
-    if rows.subject.open_bounds:
+    if rows.context.open_bounds:
         faults["The other side of this range has no row."] = is_alone
-    elif rows.subject.open_bounds is not None:
+    elif rows.context.open_bounds is not None:
         other_is_open = np.where(is_start, np.roll(is_open_side, -1), np.roll(is_open_side, 1))
         faults["An open side has a row only if both sides are open."] = is_open_side & (
             is_alone | ~other_is_open
         )
     for note, broken in faults.items():
-        sheet.mark("range_bounds_well_formed", broken, note, at=at)
+        violations.mark("range_bounds_well_formed", broken, note, at=at)

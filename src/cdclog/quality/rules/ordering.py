@@ -7,46 +7,46 @@ from itertools import pairwise
 
 import numpy as np
 
-from cdclog.quality.log_batch.arrays import Bools, changes, integers
+from cdclog.quality.log_batch.arrays import Bools, integers, run_starts
 from cdclog.quality.log_batch.format import WRITETIME
-from cdclog.quality.log_batch.rows import GroupKey, LogRows
+from cdclog.quality.log_batch.rows import BatchKey, LogRows
 from cdclog.quality.metrics import MAX_SAMPLES, Count, Sample
 from cdclog.quality.violations import ViolationCollector
 from cdclog.times import to_text
 
 
-def check(rows: LogRows, sheet: ViolationCollector, previous: GroupKey | None) -> None:
+def check(rows: LogRows, violations: ViolationCollector, previous: BatchKey | None) -> None:
     """`previous` is the last group of the chunk before."""
-    groups, times = rows.groups, rows.groups.times
+    batches, times = rows.batches, rows.batches.times
     follows = _follows_predecessor(rows, previous)
-    sheet.mark(
-        "stored_in_order", ~follows[rows.group], "The group stored before this one does not precede it."
+    violations.mark(
+        "stored_in_order", ~follows[rows.batch], "The group stored before this one does not precede it."
     )
-    sheet.mark("unique_key", _repeats(rows, follows), "Another row has this stream, time and number.")
+    violations.mark("unique_key", _repeats(rows, follows), "Another row has this stream, time and number.")
 
     # ScyllaDB fills the last eight bytes with random bits, the variant's among them.
-    is_timeuuid = (times.is_timeuuid & (times.has_variant | rows.subject.from_log))[rows.group]
-    sheet.mark("time_is_timeuuid", ~is_timeuuid, "cdc$time is not a version 1 UUID.")
-    sheet.mark(
+    is_timeuuid = (times.is_timeuuid & (times.has_variant | rows.context.from_log))[rows.batch]
+    violations.mark("time_is_timeuuid", ~is_timeuuid, "cdc$time is not a version 1 UUID.")
+    violations.mark(
         "writetime_matches_time",
-        ~rows.has(WRITETIME) | (integers(rows.batch[WRITETIME]) != times.micros[rows.group]),
-        lambda row: f"cdc$writetime should be {to_text(int(groups.times.micros[rows.group[row]]))}.",
+        ~rows.has(WRITETIME) | (integers(rows.chunk[WRITETIME]) != times.micros[rows.batch]),
+        lambda row: f"cdc$writetime should be {to_text(int(batches.times.micros[rows.batch[row]]))}.",
         among=is_timeuuid,
     )
 
 
-def check_parts(extents: Iterable[tuple[GroupKey, GroupKey]]) -> dict[str, Count]:
+def check_parts(extents: Iterable[tuple[BatchKey, BatchKey]]) -> dict[str, Count]:
     """Each part was checked alone, given its first and last group. That is sound if they share no stream."""
     shared = [after for (_, before), (after, _) in pairwise(sorted(extents)) if after[:2] <= before[:2]]
     samples = [Sample(f"Two files hold rows of the streams around token {key[0]}.") for key in shared]
     return {"stored_in_order": Count(0, len(shared), samples[:MAX_SAMPLES])}
 
 
-def _follows_predecessor(rows: LogRows, previous: GroupKey | None) -> Bools:
-    follows = np.zeros(len(rows.groups), bool)
-    for key in reversed(rows.groups.keys):
+def _follows_predecessor(rows: LogRows, previous: BatchKey | None) -> Bools:
+    follows = np.zeros(len(rows.batches), bool)
+    for key in reversed(rows.batches.keys):
         follows[1:] = (key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & follows[1:])
-    follows[0] = previous is None or previous < rows.groups.key(0)
+    follows[0] = previous is None or previous < rows.batches.key(0)
     return follows
 
 
@@ -57,7 +57,7 @@ def _repeats(rows: LogRows, follows: Bools) -> Bools:
     """
     repeats = np.zeros(len(rows), bool)
     if not (follows.all() and (rows.is_first[1:] | (np.diff(rows.sequence) > 0)).all()):
-        keys = [rows.sequence, *(key[rows.group] for key in rows.groups.keys)]
+        keys = [rows.sequence, *(key[rows.batch] for key in rows.batches.keys)]
         order = np.lexsort(keys)
-        repeats[order] = ~changes(*(key[order] for key in keys))
+        repeats[order] = ~run_starts(*(key[order] for key in keys))
     return repeats

@@ -13,39 +13,41 @@ from cdclog.quality.log_batch.rows import LogRows
 from cdclog.quality.violations import ViolationCollector
 
 
-def check(rows: LogRows, sheet: ViolationCollector) -> None:
-    subject = rows.subject
-    sheet.mark(
+def check(rows: LogRows, violations: ViolationCollector) -> None:
+    context = rows.context
+    violations.mark(
         "known_operation",
         (rows.op < min(LogOperation)) | (rows.op > max(LogOperation)),
         "There is no such operation.",
     )
-    is_logged = (rows.stated_version == rows.version) & subject.is_logged[rows.version]
-    sheet.mark("written_with_cdc_on", ~is_logged, "The row names no version of the table that has a log.")
+    is_logged = (rows.stated_version == rows.version) & context.is_logged[rows.version]
+    violations.mark(
+        "written_with_cdc_on", ~is_logged, "The row names no version of the table that has a log."
+    )
 
     rule = "images_follow_options"
     for op, is_on in (
-        (LogOperation.PRE_IMAGE, subject.has_pre_images),
-        (LogOperation.POST_IMAGE, subject.has_post_images),
+        (LogOperation.PRE_IMAGE, context.has_pre_images),
+        (LogOperation.POST_IMAGE, context.has_post_images),
     ):
-        sheet.mark(rule, rows.is_op(op) & ~is_on[rows.version], f"The table has {op.label}s turned off.")
+        violations.mark(rule, rows.is_op(op) & ~is_on[rows.version], f"The table has {op.label}s turned off.")
 
-    _check_keys(rows, sheet)
+    _check_keys(rows, violations)
     is_empty = np.ones(len(rows), bool)
-    for column in subject.data_columns:
-        _check_cells(rows, sheet, column)
+    for column in context.data_columns:
+        _check_cells(rows, violations, column)
         is_empty &= ~np.logical_or.reduce(rows.marks(column.name, is_multi_cell(column.type)))
-    shown = {column.id for column in subject.table.log_columns}
-    shows_all = subject.has_full_deltas & subject.versions_where(lambda v: {c.id for c in v.columns} <= shown)
+    shown = {column.id for column in context.table.log_columns}
+    shows_all = context.has_full_deltas & context.versions_where(lambda v: {c.id for c in v.columns} <= shown)
     # An export leaves such an update where it loses a value, or where a column was dropped.
-    is_idle = is_empty & rows.is_op(LogOperation.UPDATE) & shows_all[rows.version] & (not subject.from_log)
-    sheet.mark("cells_fit_operation", is_idle, "This update changes nothing.")
+    is_idle = is_empty & rows.is_op(LogOperation.UPDATE) & shows_all[rows.version] & (not context.from_log)
+    violations.mark("cells_fit_operation", is_idle, "This update changes nothing.")
 
 
-def _check_keys(rows: LogRows, sheet: ViolationCollector) -> None:
-    key, depth = rows.subject.clustering_key, rows.clustering_depth
+def _check_keys(rows: LogRows, violations: ViolationCollector) -> None:
+    key, depth = rows.context.clustering_key, rows.clustering_depth
     filled = np.sum([rows.has(column.name) for column in key], axis=0)
-    has_statics = rows.subject.versions_where(lambda v: any(c.role is Role.STATIC for c in v.columns))
+    has_statics = rows.context.versions_where(lambda v: any(c.role is Role.STATIC for c in v.columns))
     is_static_row = rows.is_static & rows.is_op(LogOperation.UPDATE, *IMAGES) & has_statics[rows.version]
     needs_row = rows.is_op(*WRITES, *IMAGES, LogOperation.ROW_DELETE) & ~is_static_row
     faults = {
@@ -58,31 +60,31 @@ def _check_keys(rows: LogRows, sheet: ViolationCollector) -> None:
         ),
     }
     for note, broken in faults.items():
-        sheet.mark("keys_fit_operation", broken, note, among=rows.shows_keys)
+        violations.mark("keys_fit_operation", broken, note, among=rows.shows_keys)
 
 
-def _check_cells(rows: LogRows, sheet: ViolationCollector, column: Column) -> None:
-    subject, name, is_multi = rows.subject, column.name, is_multi_cell(column.type)
+def _check_cells(rows: LogRows, violations: ViolationCollector, column: Column) -> None:
+    context, name, is_multi = rows.context, column.name, is_multi_cell(column.type)
     has_value, deletes, removes = rows.marks(name, is_multi)
     is_filled, is_write = has_value | deletes | removes, rows.is_op(*WRITES)
     faults = {
         f"A delete must leave {name} empty.": is_filled & rows.is_op(*DELETES),
         f"The table had no column {name} at this write.": is_filled
-        & ~subject.has_column(column)[rows.version],
+        & ~context.has_column(column)[rows.version],
         f"A keys-only delta must leave {name} empty.": (
-            is_filled & is_write & ~subject.has_full_deltas[rows.version]
+            is_filled & is_write & ~context.has_full_deltas[rows.version]
         ),
-        f"{DELETED}{name} must be true or null.": integers(rows.batch[DELETED + name], null=1) == 0,
+        f"{DELETED}{name} must be true or null.": integers(rows.chunk[DELETED + name], null=1) == 0,
         # Overwriting a collection deletes it and fills it at once.
         f"{name} is both given and deleted.": has_value & deletes & ~(is_write & is_multi),
         f"A post-image cannot mark {name} as deleted.": deletes & rows.is_op(LogOperation.POST_IMAGE),
         f"An image cannot have deleted elements of {name}.": removes & rows.is_op(*IMAGES),
     }
     for note, broken in faults.items():
-        sheet.mark("cells_fit_operation", broken, note)
+        violations.mark("cells_fit_operation", broken, note)
 
     is_static = column.role is Role.STATIC
-    sheet.mark(
+    violations.mark(
         "static_rows_apart",
         is_filled & (rows.is_static != is_static),
         f"{name} belongs in a row {'without' if is_static else 'with'} a clustering key.",
@@ -90,29 +92,31 @@ def _check_cells(rows: LogRows, sheet: ViolationCollector, column: Column) -> No
     )
 
 
-def check_images(steps: LoggedRowChanges, sheet: ViolationCollector) -> None:
+def check_images(changes: LoggedRowChanges, violations: ViolationCollector) -> None:
     """Whether a pre-image is due depends on the row's history, so the images suite decides that."""
-    rows, rule = steps.rows, "images_follow_options"
-    has_post = steps.post >= 0
-    is_due = steps.is_written & ~steps.is_covered & rows.subject.has_post_images[steps.version]
-    is_changed = steps.is_written | steps.is_deleted
-    sheet.mark(rule, is_due & ~has_post, "This write has no post-image.", at=steps.row)
-    sheet.mark(rule, ~is_changed, "The group does not change the row that this image shows.", at=steps.row)
-    sheet.mark(rule, steps.is_covered, "The group deletes this row.", among=has_post, at=steps.post)
+    rows, rule = changes.rows, "images_follow_options"
+    has_post = changes.post >= 0
+    is_due = changes.is_written & ~changes.is_covered & rows.context.has_post_images[changes.version]
+    is_changed = changes.is_written | changes.is_deleted
+    violations.mark(rule, is_due & ~has_post, "This write has no post-image.", at=changes.row)
+    violations.mark(
+        rule, ~is_changed, "The group does not change the row that this image shows.", at=changes.row
+    )
+    violations.mark(rule, changes.is_covered, "The group deletes this row.", among=has_post, at=changes.post)
 
-    images = steps.members[rows.is_op(*IMAGES)[steps.members]]
-    step = steps.of_row[images]
-    is_extra = (images != steps.pre[step]) & (images != steps.post[step])
-    sheet.mark(rule, is_extra, "The group has two such images of this row.", at=images)
+    images = changes.members[rows.is_op(*IMAGES)[changes.members]]
+    change = changes.of_row[images]
+    is_extra = (images != changes.pre[change]) & (images != changes.post[change])
+    violations.mark(rule, is_extra, "The group has two such images of this row.", at=images)
 
-    is_full = rows.subject.versions_where(lambda version: version.cdc.preimage == "full")[steps.version]
-    covers_all = is_full | steps.is_deleted
-    for column in rows.subject.data_columns:
-        is_covered = (rows.has(column.name) | rows.has(DELETED + column.name))[steps.pre]
-        is_wanted = covers_all | steps.touch(column)
-        known = (steps.pre >= 0) & steps.concern(column) & (covers_all | steps.has_full_deltas)
+    is_full = rows.context.versions_where(lambda version: version.cdc.preimage == "full")[changes.version]
+    covers_all = is_full | changes.is_deleted
+    for column in rows.context.data_columns:
+        is_covered = (rows.has(column.name) | rows.has(DELETED + column.name))[changes.pre]
+        is_wanted = covers_all | changes.touches(column)
+        known = (changes.pre >= 0) & changes.has_column(column) & (covers_all | changes.has_full_deltas)
         for broken, note in (
             (is_wanted & ~is_covered, f"The pre-image must give {column.name}, or mark it as deleted."),
             (is_covered & ~is_wanted, f"The group does not change {column.name}, so it must be left out."),
         ):
-            sheet.mark("pre_image_columns", broken, note, among=known, at=steps.pre)
+            violations.mark("pre_image_columns", broken, note, among=known, at=changes.pre)

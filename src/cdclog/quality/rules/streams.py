@@ -12,36 +12,36 @@ from cdclog.quality.violations import ViolationCollector
 from cdclog.times import to_text
 
 
-def check(rows: LogRows, sheet: ViolationCollector) -> None:
-    subject, groups = rows.subject, rows.groups
-    micros = groups.times.micros[rows.group]
-    sheet.mark(
+def check(rows: LogRows, violations: ViolationCollector) -> None:
+    context, batches = rows.context, rows.batches
+    micros = batches.times.micros[rows.batch]
+    violations.mark(
         "time_in_generation",
-        (micros < subject.begin) | (micros >= subject.end),
+        (micros < context.begin) | (micros >= context.end),
         lambda row: f"Another generation operates at {to_text(int(micros[row]))}.",
-        among=groups.times.is_timeuuid[rows.group],
+        among=batches.times.is_timeuuid[rows.batch],
     )
-    sheet.mark(
+    violations.mark(
         "time_in_generation",
-        ~rows.has(GENERATION) | (integers(rows.batch[GENERATION]) != subject.generation_start),
-        f"cdc$generation should be {to_text(subject.generation_start)}.",
+        ~rows.has(GENERATION) | (integers(rows.chunk[GENERATION]) != context.generation_start),
+        f"cdc$generation should be {to_text(context.generation_start)}.",
     )
-    if subject.ring:
-        is_known = groups.has_stream & subject.ring.holds(groups.stream)
-        sheet.mark("stream_in_generation", ~is_known[rows.group], "The generation has no such stream.")
-        _check_tokens(rows, sheet, subject.ring)
+    if context.ring:
+        is_known = batches.has_stream & context.ring.contains(batches.stream)
+        violations.mark("stream_in_generation", ~is_known[rows.batch], "The generation has no such stream.")
+        _check_tokens(rows, violations, context.ring)
 
 
-def _check_tokens(rows: LogRows, sheet: ViolationCollector, ring: Ring) -> None:
-    key = rows.subject.partition_key
+def _check_tokens(rows: LogRows, violations: ViolationCollector, ring: Ring) -> None:
+    key = rows.context.partition_key
     keyed = np.flatnonzero(rows.has_partition_key)
     _, once, partition = np.unique(rows.partition[keyed], return_index=True, return_inverse=True)
-    tokens = tokens_of([rows.batch[c.name].take(keyed[once]) for c in key], [c.type for c in key])
+    tokens = tokens_of([rows.chunk[c.name].take(keyed[once]) for c in key], [c.type for c in key])
     streams = ring.streams_of(tokens)
 
     def note(entry: int) -> str:
         n = partition[entry]
         return f"The key's token, {tokens[n]}, belongs to stream 0x{streams[n : n + 1].tobytes().hex()}."
 
-    is_elsewhere = streams[partition] != rows.groups.stream[rows.group[keyed]]
-    sheet.mark("stream_matches_token", is_elsewhere, note, at=keyed)
+    is_elsewhere = streams[partition] != rows.batches.stream[rows.batch[keyed]]
+    violations.mark("stream_matches_token", is_elsewhere, note, at=keyed)

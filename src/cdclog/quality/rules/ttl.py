@@ -9,12 +9,16 @@ from cdclog.quality.log_batch.rows import LogRows
 from cdclog.quality.violations import ViolationCollector
 
 
-def check(rows: LogRows, sheet: ViolationCollector) -> None:
+def check(rows: LogRows, violations: ViolationCollector) -> None:
     is_write = rows.is_op(*WRITES)
     is_outside = (rows.ttl < 1) | (rows.ttl > MAX_TTL)
-    sheet.mark("ttl_in_range", is_outside, f"A TTL must be 1 to {MAX_TTL:,} seconds.", among=rows.has_ttl)
-    sheet.mark("ttl_only_on_writes", rows.has_ttl, "Only an insert or update has a TTL.", among=~is_write)
-    for column in rows.subject.data_columns:
+    violations.mark(
+        "ttl_in_range", is_outside, f"A TTL must be 1 to {MAX_TTL:,} seconds.", among=rows.has_ttl
+    )
+    violations.mark(
+        "ttl_only_on_writes", rows.has_ttl, "Only an insert or update has a TTL.", among=~is_write
+    )
+    for column in rows.context.data_columns:
         _, deletes, removes = rows.marks(column.name, is_multi_cell(column.type))
         note = f"The deletion in {column.name} needs a row of its own, without a TTL."
-        sheet.mark("ttl_not_beside_dead_cell", deletes | removes, note, among=rows.has_ttl & is_write)
+        violations.mark("ttl_not_beside_dead_cell", deletes | removes, note, among=rows.has_ttl & is_write)
