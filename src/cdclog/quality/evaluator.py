@@ -17,8 +17,7 @@ from cdclog.quality.log_batch.row_changes import LoggedRowChanges
 from cdclog.quality.log_batch.rows import BatchKey, CdcTimes, LogRows, starts_of
 from cdclog.quality.metrics import Activity, RuleMetrics, StreamLoad, bin_width
 from cdclog.quality.reference.delta_replay import DeltaReplayer
-from cdclog.quality.reference.image_cache import ImageCache
-from cdclog.quality.reference.image_chain import ImageChain
+from cdclog.quality.reference.image_chain import ImageCache, ImageChain
 from cdclog.quality.rules import completeness, grouping, images, ordering, shape, streams, ttl
 from cdclog.quality.rules.completeness import (
     Balance,

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
 from cdclog.cql import types
-from cdclog.cql.types import CqlType, MapType, Native, TupleType, UserType, Value
+from cdclog.cql.types import CqlType, MapType, Native, SetType, TupleType, UserType, Value
 from cdclog.cql.values.json_values import to_text
 from cdclog.cql.values.sort_keys import sort_key
-from cdclog.quality.log_batch.arrays import Ints, Words, bytes_of, integers, is_set, items_of, spread
+from cdclog.quality.log_batch.arrays import (
+    Bools,
+    Ints,
+    Words,
+    bytes_of,
+    integers,
+    is_set,
+    items_of,
+    mask,
+    spread,
+)
 
 MAX_SHOWN_CHARACTERS = 160
 
@@ -71,6 +82,50 @@ def _totals(words: Words, counts: Ints) -> Words:
     np.cumsum(words, out=running[1:])
     ends = np.cumsum(counts)
     return np.asarray(running[ends] - running[ends - counts])
+
+
+@dataclass(frozen=True)
+class DigestedCells:
+    """Cells that belong to steps. Both digests include the step, so cells of two steps never match."""
+
+    change: Ints
+    key: Words
+    entry: Words  # the key with its value
+
+    def changes_with(self, chosen: Bools, size: int) -> Bools:
+        return mask(size, self.change[chosen])
+
+
+class Elements:
+    """A column of multi-cell values, taken apart."""
+
+    def __init__(self, values: pa.Array, type_: CqlType) -> None:
+        if isinstance(type_, UserType):
+            fields = values.flatten()
+            is_live = np.stack([is_set(field) for field in fields], axis=1)
+            self._counts = is_live.sum(axis=1)
+            self._keys = digests(pa.array(np.nonzero(is_live)[1]))
+            self._values = np.stack([digests(field) for field in fields], axis=1)[is_live]
+        else:
+            self._counts, items = items_of(values)
+            keys, contents = (items, None) if isinstance(type_, SetType) else items.flatten()
+            self._keys = identities(keys, types.element_key_type(type_))
+            self._values = self._keys if contents is None else digests(contents)
+        self._starts = np.cumsum(self._counts) - self._counts
+
+    def cells(self, rows: Ints, changes: Ints | None = None) -> DigestedCells:
+        """The cells of these rows, which are one for each step unless `steps` says whose they are."""
+        owner, nth = spread(np.where(rows >= 0, self._counts[rows.clip(0)], 0))
+        change, item = owner if changes is None else changes[owner], self._starts[rows[owner]] + nth
+        key = combined(change, self._keys[item])
+        return DigestedCells(change, key, combined(key, self._values[item]))
+
+
+def among(words: Words, others: Words) -> Bools:
+    if not len(others):
+        return np.zeros(len(words), bool)
+    ordered = np.sort(others)
+    return np.asarray(ordered.take(np.searchsorted(ordered, words), mode="clip") == words)
 
 
 def as_python(values: pa.Array, type_: CqlType) -> list[Value]:

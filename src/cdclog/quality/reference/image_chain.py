@@ -6,7 +6,7 @@ The log may start in the middle of a row's history, so a value can be unknown. A
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,48 @@ from numpy.typing import NDArray
 
 from cdclog.cql.schema.model import Column
 from cdclog.cql.types import is_multi_cell
-from cdclog.quality.log_batch.arrays import Bools, Ints, latest, run_starts
+from cdclog.quality.log_batch.arrays import Bools, Ints, Words, latest, run_starts
 from cdclog.quality.log_batch.format import DELETED, ENDS, STARTS, WRITES, LogOperation
 from cdclog.quality.log_batch.row_changes import NO_ROW, LoggedRowChanges
-from cdclog.quality.reference.image_cache import ROW_KEY, ImageCache
 from cdclog.times import BEGINNING, FOREVER, SECOND
 
 # A value is held as its index in an array, or as one of these.
 NULL, UNKNOWN = NO_ROW, -2
+
+
+ROW_KEY = "address"
+
+
+@dataclass
+class ImageCache:
+    """What earlier chunks of a stream showed. Only a stream too long for one chunk needs it."""
+
+    batches: int = 0  # how many have gone by
+    last_micros: int | None = None
+    # The number of the last group with such a delete, by partition.
+    partition_deletes: dict[int, int] = field(default_factory=dict)
+    range_deletes: dict[int, int] = field(default_factory=dict)
+    # Base rows sorted by address, a batch for each chunk, beside which of them are still current.
+    _chunks: list[tuple[pa.RecordBatch, Bools]] = field(default_factory=list)
+
+    def put(self, base_rows: pa.RecordBatch) -> None:
+        chunks = [*self._chunks, (base_rows, np.ones(len(base_rows), bool))]
+        self._chunks = [
+            (chunk, current) if current.mean() > 0.5 else (chunk.filter(current), current[current])
+            for chunk, current in chunks
+            if current.any()
+        ]
+
+    def pop(self, row_keys: Words) -> pa.RecordBatch | None:
+        """Gives up what is known of these base rows, which the caller is about to change."""
+        found = []
+        for chunk, current in self._chunks:
+            known = np.asarray(chunk[ROW_KEY])
+            places = np.searchsorted(known, row_keys).clip(max=len(known) - 1)
+            places = places[(known[places] == row_keys) & current[places]]
+            current[places] = False
+            found.append(chunk.take(places))
+        return pa.concat_batches(found) if found else None
 
 
 @dataclass(frozen=True)

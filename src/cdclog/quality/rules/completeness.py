@@ -18,8 +18,7 @@ from cdclog.cql.types import is_multi_cell
 from cdclog.cql.values import timeuuids
 from cdclog.quality.context import ValidationContext
 from cdclog.quality.log_batch.arrays import Bools, Words, integers, is_set, items_of, run_starts
-from cdclog.quality.log_batch.digests import combined
-from cdclog.quality.log_batch.elements import among
+from cdclog.quality.log_batch.digests import among, combined
 from cdclog.quality.log_batch.format import LogOperation
 from cdclog.quality.log_batch.rows import CdcTimes
 from cdclog.quality.metrics import MAX_SAMPLES, Count, Sample

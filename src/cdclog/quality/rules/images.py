@@ -9,8 +9,7 @@ import numpy as np
 from cdclog.cql.schema.model import Column
 from cdclog.cql.types import SetType, element_key_type, is_multi_cell, logged_type
 from cdclog.quality.log_batch.arrays import Bools, Ints
-from cdclog.quality.log_batch.digests import digests, shown
-from cdclog.quality.log_batch.elements import Elements, among
+from cdclog.quality.log_batch.digests import Elements, among, digests, shown
 from cdclog.quality.log_batch.format import DELETED, DELETED_ELEMENTS, WRITES
 from cdclog.quality.reference.image_chain import NULL, UNKNOWN, ColumnTrace, ImageChain
 from cdclog.quality.violations import ViolationCollector
