@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -29,11 +30,7 @@ _UNCHANGED = "Nothing was published, and no input was consumed."
 # A tone, a headline and an explanation: by the run's status or, if it failed, by its exit code.
 _STATES: dict[RunState | int | None, tuple[Tone, str, str]] = {
     RunState.PUBLISHED: (Tone.GOOD, "published", ""),
-    RunState.RUNNING: (
-        Tone.NEUTRAL,
-        "unfinished",
-        "It is still going, or was killed. Nothing is published yet.",
-    ),
+    RunState.RUNNING: (Tone.NEUTRAL, "unfinished", "It is running, or was killed. Nothing is published yet."),
     RunState.PUBLISHING: (
         Tone.WARNING,
         "not fully published",
@@ -77,14 +74,14 @@ def _if_reached(load: Callable[[], T]) -> T | None:
 
 
 def _report(run: RunContext) -> Report:
-    record, intake = run.record, _if_reached(run.intake)
+    record, ingested = run.record, _if_reached(run.intake)
     if record.summary:
         summary = serde.loads(RunSummary, record.summary)
     else:
         plan = _if_reached(lambda: run.plan)
         known = RunSummary(run.id, plan.counts, warnings=plan.warnings) if plan else None
         summary = _if_reached(lambda: summarise(run)) or known or RunSummary(run.id, InputCounts())
-    sections = [_section(run, generation) for generation in (intake.generations if intake else [])]
+    sections = [_section(run, generation) for generation in (ingested.generations if ingested else [])]
     outcomes = [outcome for section in sections if section.verdict for outcome in section.verdict.outcomes]
     rules = {status: {(o.suite, o.rule) for o in outcomes if o.status is status} for status in RuleStatus}
     blocking = rules[RuleStatus.FAILED] | rules[RuleStatus.ERRORED]
@@ -165,19 +162,13 @@ def _figures(summary: RunSummary) -> list[Figure]:
 
 def _entry(record: RunRecord, page: Path) -> Entry:
     tone, headline, _ = _state(record)
-    basics = (
-        record.id,
-        page.name if page.exists() else None,
-        tone,
-        headline,
-        record.started,
-        _seconds(record),
-    )
+    address = page.name if page.exists() else None
+    entry = Entry(record.id, address, tone, headline, record.started, _seconds(record))
     if not record.summary:
-        return Entry(*basics, cause=" ".join((record.error or "").splitlines()[:2]))
+        return replace(entry, cause=" ".join((record.error or "").splitlines()[:2]))
     summary = serde.loads(RunSummary, record.summary)
-    return Entry(
-        *basics,
+    return replace(
+        entry,
         writes=_total(summary, lambda t: t.writes),
         rows=_total(summary, lambda t: t.new_rows),
         late=_total(summary, lambda t: t.late),

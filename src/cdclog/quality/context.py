@@ -29,9 +29,7 @@ class ValidationContext:
     has_hidden_writes: bool = False  # which lie among these in time, but in a snapshot or in other streams
     from_log: bool = False  # some deltas are a real cluster's, kept as they were
     is_export: bool = False  # its images are, too
-    published_ahead: tuple[int, int] | None = (
-        None  # the first and last of earlier runs' far-future timestamps
-    )
+    published_ahead: tuple[int, int] | None = None  # the range of earlier runs' far-future timestamps
 
     @cached_property
     def partition_key(self) -> list[Column]:

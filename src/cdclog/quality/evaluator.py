@@ -19,13 +19,7 @@ from cdclog.quality.metrics import Activity, RuleMetrics, StreamLoad, bin_width
 from cdclog.quality.reference.delta_replay import DeltaReplayer
 from cdclog.quality.reference.image_chain import ImageCache, ImageChain
 from cdclog.quality.rules import completeness, grouping, images, ordering, shape, streams, ttl
-from cdclog.quality.rules.completeness import (
-    Balance,
-    KeyKind,
-    ReconciliationKeys,
-    ReportedCounts,
-    log_keys,
-)
+from cdclog.quality.rules.completeness import Balance, KeyKind, ReconciliationKeys, ReportedCounts, log_keys
 from cdclog.quality.violations import ViolationCollector
 
 CHUNK_ROWS = 49_152
@@ -89,40 +83,30 @@ class RuleEvaluator:
         ttl.check(rows, violations)
         shape.check(rows, violations)
         if self._has_images:
-            self._check_images(LoggedRowChanges(rows, bounds), violations, stream_continues)
+            shape.check_images(changes := LoggedRowChanges(rows, bounds), violations)
+            if self._context.is_export:
+                self._replayer.check(changes, violations)
+            else:
+                images.check(chain := ImageChain(changes, self._cache), violations)
+                self._cache = chain.saved() if stream_continues else ImageCache()
 
         self._metrics += RuleMetrics(violations.counts(), _activity(rows))
         starts = np.flatnonzero(run_starts(batches.stream))
-        for batch, size in zip(
-            starts, np.diff(batches.first[starts], append=len(rows)).tolist(), strict=True
-        ):
-            self._stream_sizes[batches.stream_id(int(batch))] += size
+        sizes = np.diff(batches.first[starts], append=len(rows))
+        for batch, size in zip(starts.tolist(), sizes.tolist(), strict=True):
+            self._stream_sizes[batches.stream_id(batch)] += size
         return log_keys(batches.times, KeyKind.CDC_BATCH)
-
-    def _check_images(
-        self, changes: LoggedRowChanges, violations: ViolationCollector, stream_continues: bool
-    ) -> None:
-        shape.check_images(changes, violations)
-        if self._context.is_export:
-            self._replayer.check(changes, violations)
-            return
-        images.check(chain := ImageChain(changes, self._cache), violations)
-        if stream_continues:
-            chain.save()
-        else:
-            self._cache = ImageCache()
 
 
 def _activity(rows: LogRows) -> Activity:
     is_valid = rows.batches.times.is_timeuuid[rows.batch] & rows.is_op(*LogOperation)
-    if not len(micros := rows.batches.times.micros[rows.batch[is_valid]]):
+    if not len(micros := rows.micros[is_valid]):
         return Activity()
     width = bin_width(int(micros.min()), int(micros.max()))
     first, bins = int(micros.min()) // width, micros // width - micros.min() // width
-    counts = np.bincount(
-        bins * len(LogOperation) + rows.op[is_valid], minlength=(bins.max() + 1) * len(LogOperation)
-    )
-    by_bin = enumerate(counts.reshape(-1, len(LogOperation)).tolist(), first)
+    ops = len(LogOperation)
+    counts = np.bincount(bins * ops + rows.op[is_valid], minlength=(bins.max() + 1) * ops)
+    by_bin = enumerate(counts.reshape(-1, ops).tolist(), first)
     return Activity(width, {number * width: by_op for number, by_op in by_bin if any(by_op)})
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from cdclog.quality.metrics import Activity, Count, StreamLoad
+from cdclog.text import counted
 
 MAX_LINES_DESCRIBED = 20
 
@@ -46,7 +47,7 @@ class RuleResult:
             return [f"{name}: {self.status}: {self.reason}"]
         lines = []
         for table, count in self.offences.items():
-            amount = f"{count.violations:,} violation{'' if count.violations == 1 else 's'}"
+            amount = counted(count.violations, "violation")
             among = f" in {count.checked:,}" if count.checked else ""
             # A note about rows makes sense only beside them, in the report.
             notes = [sample.note for sample in count.samples[:1] if not sample.rows]

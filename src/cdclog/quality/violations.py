@@ -9,17 +9,9 @@ import numpy as np
 
 from cdclog.cql import types
 from cdclog.cql.types import CqlType
+from cdclog.quality.log_batch import format as cdc
 from cdclog.quality.log_batch.arrays import Bools, Ints
 from cdclog.quality.log_batch.digests import shortened, shown
-from cdclog.quality.log_batch.format import (
-    DELETED,
-    DELETED_ELEMENTS,
-    END_OF_BATCH,
-    OPERATION,
-    SEQUENCE,
-    TIME,
-    TTL,
-)
 from cdclog.quality.log_batch.rows import LogRows
 from cdclog.quality.metrics import MAX_AUDIT_SAMPLES, MAX_SAMPLES, Count, Sample
 
@@ -60,12 +52,17 @@ class ViolationCollector:
         for entry, row in zip(entries[: self._most].tolist(), rows[: self._most].tolist(), strict=True):
             marks.notes.setdefault(row, note if isinstance(note, str) else note(entry))
 
+    def mark_each(
+        self, rule: str, cases: dict[str, Bools], among: Bools | None = None, at: Ints | None = None
+    ) -> None:
+        """`cases` gives the broken entries for each note."""
+        for note, broken in cases.items():
+            self.mark(rule, broken, note, among, at)
+
     def counts(self) -> dict[str, Count]:
         return {
-            rule: Count(
-                int(marks.checked.sum()), int(marks.broken.sum()), self._samples(marks.notes), self._most
-            )
-            for rule, marks in self._marks.items()
+            rule: Count(int(m.checked.sum()), int(m.broken.sum()), self._samples(m.notes), self._most)
+            for rule, m in self._marks.items()
         }
 
     def _samples(self, notes: dict[int, str]) -> list[Sample]:
@@ -81,11 +78,11 @@ def _sample(rows: LogRows, row: int, note: str) -> Sample:
     cells = {
         name: shown(window[name], type_)
         for name, type_ in _columns(rows)
-        if window[name].null_count < len(window) or name == SEQUENCE
+        if window[name].null_count < len(window) or name == cdc.SEQUENCE
     }
     return Sample(
         note,
-        f"stream {rows.batches.stream_id(batch)}, time {shortened(str(window[TIME][0].as_py()))}",
+        f"stream {rows.batches.stream_id(batch)}, time {shortened(str(window[cdc.TIME][0].as_py()))}",
         list(cells),
         [list(line) for line in zip(*cells.values(), strict=True)],
         offender=row - start,
@@ -94,11 +91,11 @@ def _sample(rows: LogRows, row: int, note: str) -> Sample:
 
 
 def _columns(rows: LogRows) -> Iterator[tuple[str, CqlType]]:
-    yield from {SEQUENCE: types.INT, OPERATION: types.INT, TTL: types.BIGINT}.items()
+    yield from {cdc.SEQUENCE: types.INT, cdc.OPERATION: types.INT, cdc.TTL: types.BIGINT}.items()
     for column in rows.context.table.log_columns:
         yield column.name, types.logged_type(column.type)
         if not column.is_key:
-            yield DELETED + column.name, types.BOOLEAN
+            yield cdc.DELETED + column.name, types.BOOLEAN
         if types.is_multi_cell(column.type):
-            yield DELETED_ELEMENTS + column.name, types.SetType(types.element_key_type(column.type))
-    yield END_OF_BATCH, types.BOOLEAN
+            yield cdc.DELETED_ELEMENTS + column.name, types.SetType(types.element_key_type(column.type))
+    yield cdc.END_OF_BATCH, types.BOOLEAN

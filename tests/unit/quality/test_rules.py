@@ -40,7 +40,7 @@ def test_a_sample_shows_the_offender_within_its_group():
         changed("ttl pre, ttl post", "v", "first")(valid()).evidence().count("pre_image_continues_history")
     )
     sample = count.samples[0]
-    assert sample.note == "Earlier groups leave v as second, but the pre-image has first."
+    assert sample.note == "Earlier CDC batches leave v as second, but the pre-image has first."
     assert [row[sample.columns.index("cdc$operation")] for row in sample.rows] == ["0", "1", "9"]
     assert sample.offender == 0
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from enum import IntEnum
 
+from cdclog.cql.values.sort_keys import AFTER, BEFORE
+
 STREAM_ID, TIME, SEQUENCE = "cdc$stream_id", "cdc$time", "cdc$batch_seq_no"
 END_OF_BATCH, OPERATION, TTL = "cdc$end_of_batch", "cdc$operation", "cdc$ttl"
 DELETED, DELETED_ELEMENTS = "cdc$deleted_", "cdc$deleted_elements_"
@@ -33,3 +35,5 @@ WRITES = (LogOperation.UPDATE, LogOperation.INSERT)
 STARTS = (LogOperation.START_INCLUSIVE, LogOperation.START_EXCLUSIVE)
 ENDS = (LogOperation.END_INCLUSIVE, LogOperation.END_EXCLUSIVE)
 DELETES = (LogOperation.ROW_DELETE, LogOperation.PARTITION_DELETE, *STARTS, *ENDS)
+# Where a range bound sorts, relative to the rows that have its clustering prefix.
+BOUND_SIDES: dict[int, bytes] = dict(zip((*STARTS, *ENDS), (BEFORE, AFTER, AFTER, BEFORE), strict=True))

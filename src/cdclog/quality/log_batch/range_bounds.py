@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cdclog.cql.values.sort_keys import AFTER, AT, BEFORE, position
+from cdclog.cql.values.sort_keys import AT, position
 from cdclog.quality.log_batch.arrays import Bools, Ints, integers, mask
 from cdclog.quality.log_batch.digests import as_python
-from cdclog.quality.log_batch.format import ENDS, STARTS, WRITES, LogOperation
+from cdclog.quality.log_batch.format import BOUND_SIDES, ENDS, STARTS, WRITES
 from cdclog.quality.log_batch.rows import LogRows
 
 
@@ -45,10 +45,6 @@ def _ranks(rows: LogRows, chosen: Ints) -> Ints:
         return chosen
     key = rows.context.clustering_key
     columns = [as_python(rows.chunk[column.name].take(chosen), column.type) for column in key]
-    sides = {
-        **dict.fromkeys((LogOperation.START_INCLUSIVE.value, LogOperation.END_EXCLUSIVE.value), BEFORE),
-        **dict.fromkeys((LogOperation.START_EXCLUSIVE.value, LogOperation.END_INCLUSIVE.value), AFTER),
-    }
     entries = zip(rows.op[chosen].tolist(), rows.clustering_depth[chosen].tolist(), *columns, strict=True)
-    places = [position(values[:depth], key, sides.get(op, AT)) for op, depth, *values in entries]
+    places = [position(values[:depth], key, BOUND_SIDES.get(op, AT)) for op, depth, *values in entries]
     return integers(pc.rank(pa.array(places, pa.binary()), tiebreaker="dense"))

@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from cdclog.cql.schema.model import Column, Role
-from cdclog.cql.types import is_multi_cell
 from cdclog.quality.log_batch.arrays import Bools, Ints, mask, run_starts
-from cdclog.quality.log_batch.format import IMAGES, WRITES, LogOperation
+from cdclog.quality.log_batch.format import DELETED, IMAGES, WRITES, LogOperation
 from cdclog.quality.log_batch.range_bounds import RangeBounds
 from cdclog.quality.log_batch.rows import LogRows
 
@@ -29,9 +28,10 @@ class LoggedRowChanges:
         self.row = self.members[starts]
         self.row_key, self.batch = rows.row_key[self.row], rows.batch[self.row]
         self.opens = run_starts(self.row_key)  # the first step of its base row
-        self.micros = rows.batches.times.micros[self.batch]
+        self.micros = rows.micros[self.row]
         self.version = rows.version[self.row]
         self.is_static = rows.is_static[self.row]
+        self.has_pre_images = context.has_pre_images[self.version]
         self.has_full_deltas = context.has_full_deltas[self.version]
 
         self.pre, self.post = (self.row_where(rows.is_op(op)) for op in IMAGES)
@@ -68,6 +68,17 @@ class LoggedRowChanges:
     def touches(self, column: Column) -> Bools:
         """Whether a delta shows a change to this column."""
         if column.id not in self._touched:
-            marks = self.rows.marks(column.name, is_multi_cell(column.type))
-            self._touched[column.id] = self.having(self.rows.is_op(*WRITES) & np.logical_or.reduce(marks))
+            self._touched[column.id] = self.having(self.rows.is_op(*WRITES) & self.rows.fills(column))
         return self._touched[column.id]
+
+    def deletes(self, column: Column) -> Bools:
+        """Whether a delta has the column's deleted flag: a cell tombstone, or a collection tombstone."""
+        return self.having(self.rows.is_op(*WRITES) & self.rows.has(DELETED + column.name))
+
+    def value_row(self, column: Column) -> Ints:
+        """The delta that gives the column a value, or NO_ROW."""
+        return self.row_where(self.rows.is_op(*WRITES) & self.rows.has(column.name))
+
+    def pre_image_covers(self, column: Column) -> Bools:
+        """Meaningful only where there is a pre-image."""
+        return (self.rows.has(column.name) | self.rows.has(DELETED + column.name))[self.pre]

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cdclog.cql.schema.model import Column
+from cdclog.cql.types import is_multi_cell
 from cdclog.cql.values.timeuuids import UNIX_EPOCH_TICKS
 from cdclog.quality.context import ValidationContext
 from cdclog.quality.log_batch.arrays import (
@@ -101,6 +103,7 @@ class LogRows:
         self.is_first = starts_of(chunk, STREAM_ID, TIME)
         self.batch = np.cumsum(self.is_first) - 1
         self.batches = CdcBatches(chunk, np.flatnonzero(self.is_first))
+        self.micros: Ints = self.batches.times.micros[self.batch]
         self._has: dict[str, Bools] = {}
         self._is_op: dict[tuple[LogOperation, ...], Bools] = {}
 
@@ -120,10 +123,14 @@ class LogRows:
     def batches_with(self, rows: Bools) -> Bools:
         return mask(len(self.batches), self.batch[rows])
 
-    def marks(self, column_name: str, is_multi_cell: bool) -> tuple[Bools, Bools, Bools]:
+    def cell_flags(self, column: Column) -> tuple[Bools, Bools, Bools]:
         """Which rows give a base column a value, a deleted flag, and deleted elements."""
-        removes = self.has(DELETED_ELEMENTS + column_name) if is_multi_cell else np.zeros(len(self), bool)
-        return self.has(column_name), self.has(DELETED + column_name), removes
+        name, is_multi = column.name, is_multi_cell(column.type)
+        removes = self.has(DELETED_ELEMENTS + name) if is_multi else np.zeros(len(self), bool)
+        return self.has(name), self.has(DELETED + name), removes
+
+    def fills(self, column: Column) -> Bools:
+        return np.asarray(np.logical_or.reduce(self.cell_flags(column)))
 
     @cached_property
     def has_partition_key(self) -> Bools:

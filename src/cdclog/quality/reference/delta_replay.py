@@ -20,10 +20,9 @@ from cdclog.cql.schema.model import Column
 from cdclog.cql.types import SetType, UserType, Value, element_key_type, is_multi_cell, logged_type, slot
 from cdclog.cql.values.json_values import to_text
 from cdclog.cql.values.sort_keys import AFTER, AT, BEFORE, position, sort_key
+from cdclog.quality.log_batch import format as cdc
 from cdclog.quality.log_batch.digests import as_python, shortened
-from cdclog.quality.log_batch.format import DELETED, DELETED_ELEMENTS, ENDS, STARTS, WRITES, LogOperation
 from cdclog.quality.log_batch.row_changes import LoggedRowChanges
-from cdclog.quality.log_batch.rows import LogRows
 from cdclog.quality.rules.images import POST_RULE, PRE_RULE
 from cdclog.quality.violations import ViolationCollector
 from cdclog.times import FOREVER, SECOND
@@ -123,21 +122,16 @@ class DeltaReplayer:
             partition = self._partitions[int(rows.partition[first])]
             chunk.replay(partition, range(first, end), int(batches.times.micros[batch]))
 
-        notes: dict[str, dict[int, str]] = {
-            rule: {} for rule in (PRE_RULE, STALE_RULE, FUTURE_RULE, POST_RULE)
-        }
+        notes: dict[str, dict[int, str]] = {r: {} for r in (PRE_RULE, STALE_RULE, FUTURE_RULE, POST_RULE)}
         for violation in chunk.found:
             rule, note = _classified(violation)
-            notes[rule][violation.row] = (
-                f"{notes[rule].get(violation.row, f'{chunk.place(violation.row)}:')} {note}."
-            )
+            so_far = notes[rule].get(violation.row, f"{chunk.place(violation.row)}:")
+            notes[rule][violation.row] = f"{so_far} {note}."
         is_checked = np.zeros(len(rows), bool)
-        is_checked[np.where(changes.pre >= 0, changes.pre, changes.row)] = rows.context.has_pre_images[
-            changes.version
-        ]
+        is_checked[np.where(changes.pre >= 0, changes.pre, changes.row)] = changes.has_pre_images
         for rule, by_row in notes.items():
             is_broken = np.isin(np.arange(len(rows)), list(by_row))
-            among = rows.is_op(LogOperation.POST_IMAGE) if rule == POST_RULE else is_checked
+            among = rows.is_op(cdc.LogOperation.POST_IMAGE) if rule == POST_RULE else is_checked
             violations.mark(rule, is_broken, by_row.__getitem__, among=among | is_broken)
         for partition in self._partitions.values():
             for base in partition.rows.values():
@@ -164,7 +158,7 @@ class _ChunkReplay:
             base = partition.row(self._position(own[0], AT))
             self._pre_image(base, change, micros)
             for row in own:
-                if self._op[row] in WRITES:
+                if self._op[row] in cdc.WRITES:
                     self._write(base, change, row, micros, is_tied)
             if self._changes.is_deleted[change]:
                 base.clear(micros)
@@ -181,14 +175,13 @@ class _ChunkReplay:
         low = None
         for row in batch:
             op = self._op[row]
-            side = BEFORE if op in (LogOperation.START_INCLUSIVE, LogOperation.END_EXCLUSIVE) else AFTER
-            if op == LogOperation.PARTITION_DELETE:
+            if op == cdc.LogOperation.PARTITION_DELETE:
                 partition.delete(b"", AFTER, micros)
                 partition.was_deleted = True
-            elif op in STARTS:
-                low = self._position(row, side)
-            elif op in ENDS:
-                partition.delete(low or BEFORE, self._position(row, side), micros)
+            elif op in cdc.STARTS:
+                low = self._position(row, cdc.BOUND_SIDES[op])
+            elif op in cdc.ENDS:
+                partition.delete(low or BEFORE, self._position(row, cdc.BOUND_SIDES[op]), micros)
                 low = None
         if low:
             partition.delete(low, AFTER, micros)
@@ -197,7 +190,7 @@ class _ChunkReplay:
         expiry = micros + int(self._rows.ttl[row]) * SECOND
         life = (max(expiry - _EXPIRY_SLACK, micros + 1), expiry + _EXPIRY_SLACK) if expiry > micros else ()
         base.is_absent = False
-        if self._op[row] == LogOperation.INSERT:
+        if self._op[row] == cdc.LogOperation.INSERT:
             base.marked_before = None if is_tied else _Cell(None, *life).alive_before
         for values in self._columns:
             column, is_hidden = values.column, not self._changes.has_full_deltas[change]
@@ -217,22 +210,17 @@ class _ChunkReplay:
     def _pre_image(self, base: _BaseRow, change: int, micros: int) -> None:
         changes, found_before = self._changes, len(self.found)
         row = int(changes.pre[change])
-        if row < 0 and not self._rows.context.has_pre_images[changes.version[change]]:
+        if row < 0 and not changes.has_pre_images[change]:
             return
-        at, opening = (
-            (row, "the pre-image has") if row >= 0 else (int(changes.row[change]), "no pre-image shows")
-        )
+        at = row if row >= 0 else int(changes.row[change])
         for values in self._columns:
             # A static row that lacks an image may only lack the columns that were read.
-            is_covered = (
-                values.is_filled[row]
-                if row >= 0
-                else values.is_touched[change] or not changes.is_static[change]
-            )
-            if values.has_column[change] and is_covered:
-                shown = values.cells(row) if row >= 0 else {}
+            is_read = values.is_touched[change] or not changes.is_static[change]
+            if values.has_column[change] and (values.is_filled[row] if row >= 0 else is_read):
+                name, shown = values.column.name, values.cells(row) if row >= 0 else {}
                 if wrong := _disagreements(base, values.column, shown, micros):
-                    text = f"{opening} {values.column.name}{f' = {values.text(shown)}' * (row >= 0)}"
+                    has = f"the pre-image has {name} = {values.text(shown)}"
+                    text = has if row >= 0 else f"no pre-image shows {name}"
                     text += f"; it should be {values.text(_corrected(shown, wrong))}"
                     cells = {key: shown.get(key) for key in wrong}
                     self.found.append(_Violation(at, text, base, len(base.history), values.column.id, cells))
@@ -254,28 +242,23 @@ class _ChunkReplay:
     def place(self, row: int) -> str:
         pairs = ((column, values[row]) for column, values in zip(self._key, self._keys, strict=True))
         key = ", ".join(f"{c.name} = {shortened(to_text(v, c.type))}" for c, v in pairs if v is not None)
-        return f"{key} at {time_text(int(self._rows.batches.times.micros[self._rows.batch[row]]))}"
+        return f"{key} at {time_text(int(self._rows.micros[row]))}"
 
 
 class _ColumnValues:
     """One base column's part of the log, as cells."""
 
     def __init__(self, changes: LoggedRowChanges, column: Column) -> None:
-        rows: LogRows = changes.rows
+        rows = changes.rows
         self.column, self._type, is_multi = column, logged_type(column.type), is_multi_cell(column.type)
-        self.has_column, self.is_touched = (
-            changes.has_column(column).tolist(),
-            changes.touches(column).tolist(),
-        )
-        self.is_filled = np.logical_or.reduce(rows.marks(column.name, is_multi)).tolist()
-        self.is_deleted = rows.has(DELETED + column.name).tolist()
+        self.has_column = changes.has_column(column).tolist()
+        self.is_touched = changes.touches(column).tolist()
+        self.is_filled = rows.fills(column).tolist()
+        self.is_deleted = rows.has(cdc.DELETED + column.name).tolist()
         self._values = as_python(rows.chunk[column.name], self._type)
         self._key_type = element_key_type(column.type)
-        self._removed = (
-            as_python(rows.chunk[DELETED_ELEMENTS + column.name], SetType(self._key_type))
-            if is_multi
-            else None
-        )
+        removed = rows.chunk[cdc.DELETED_ELEMENTS + column.name] if is_multi else None
+        self._removed = None if removed is None else as_python(removed, SetType(self._key_type))
 
     def cells(self, row: int) -> _Cells:
         """A cell of a user type is a dict of its one field, and one of a map is its entry."""

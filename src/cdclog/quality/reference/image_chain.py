@@ -7,6 +7,7 @@ The log may start in the middle of a row's history, so a value can be unknown. A
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from cdclog.cql.schema.model import Column
 from cdclog.cql.types import is_multi_cell
 from cdclog.quality.log_batch.arrays import Bools, Ints, Words, latest, run_starts
-from cdclog.quality.log_batch.format import DELETED, ENDS, STARTS, WRITES, LogOperation
+from cdclog.quality.log_batch.format import ENDS, STARTS, LogOperation
 from cdclog.quality.log_batch.row_changes import NO_ROW, LoggedRowChanges
 from cdclog.times import BEGINNING, FOREVER, SECOND
 
@@ -66,7 +67,16 @@ class ColumnTrace:
     values: pa.Array  # the chunk's column, then remembered values
     stated: Ints  # by the step's own pre-image, or by the lack of one
     expected: Ints  # by earlier steps
-    may_be_gone: Bools
+    may_be_gone: Bools  # said of `expected`
+
+    @cached_property
+    def before(self) -> Ints:
+        """What a post-image builds on: the pre-image where that shows the column, or else earlier changes."""
+        return np.where(self.stated != UNKNOWN, self.stated, self.expected)
+
+    @cached_property
+    def before_may_be_gone(self) -> Bools:
+        return np.asarray(self.may_be_gone & (self.stated == UNKNOWN))
 
 
 class ImageChain:
@@ -88,19 +98,15 @@ class ImageChain:
             self._cached_at = np.searchsorted(changes.row_key, np.asarray(self._cached[ROW_KEY]))
         self._last = np.flatnonzero(np.roll(changes.opens, -1))
         number = cache.batches + changes.batch
-        self._to_cache = {ROW_KEY: changes.row_key[self._last], "group": number[self._last]}
+        self._to_cache = {ROW_KEY: changes.row_key[self._last], "batch": number[self._last]}
 
-        previous = np.where(changes.opens, self._initial("group", 0), np.roll(number, 1))
-        self._is_cleared = (
-            self._last_delete(cache.partition_deletes, LogOperation.PARTITION_DELETE) >= previous
-        )
-        self._after_range = (
-            self._last_delete(cache.range_deletes, *STARTS, *ENDS) >= previous
-        ) & ~changes.is_static
+        previous = np.where(changes.opens, self._initial("batch", 0), np.roll(number, 1))
+        last_partition_delete = self._last_delete(cache.partition_deletes, LogOperation.PARTITION_DELETE)
+        last_range_delete = self._last_delete(cache.range_deletes, *STARTS, *ENDS)
+        self._is_cleared = last_partition_delete >= previous
+        self._after_range = (last_range_delete >= previous) & ~changes.is_static
         self._restarts = changes.opens | self._is_cleared
-        self._expiry = np.where(
-            rows.has_ttl, rows.batches.times.micros[rows.batch] + rows.ttl * SECOND, FOREVER
-        )
+        self._expiry = np.where(rows.has_ttl, rows.micros + rows.ttl * SECOND, FOREVER)
 
     def existence(self) -> tuple[Bools, Bools]:
         """Before each step: whether its base row surely has a live marker, and whether it is surely gone."""
@@ -121,16 +127,14 @@ class ImageChain:
     def trace(self, column: Column) -> ColumnTrace:
         changes, rows, label = self.changes, self.changes.rows, f"column {column.id}"
         has_column, values = changes.has_column(column), rows.chunk[column.name]
-        is_covered = (rows.has(column.name) | rows.has(DELETED + column.name))[changes.pre]
         stated = np.select(
-            [~has_column, changes.pre < 0, is_covered],
-            [UNKNOWN, np.where(rows.context.has_pre_images[changes.version], NULL, UNKNOWN), changes.pre],
+            [~has_column, changes.pre < 0, changes.pre_image_covers(column)],
+            [UNKNOWN, np.where(changes.has_pre_images, NULL, UNKNOWN), changes.pre],
             UNKNOWN,
         )
 
         is_hidden = has_column & changes.is_written & ~changes.has_full_deltas
-        is_touched = changes.touches(column)
-        written = changes.row_where(rows.is_op(*WRITES) & rows.has(column.name))
+        is_touched, written = changes.touches(column), changes.value_row(column)
         outcomes = [
             (changes.is_deleted, NULL),
             (has_column & (changes.post >= 0), changes.post),
@@ -152,14 +156,12 @@ class ImageChain:
         self._to_cache[label] = values.take(pa.array(last, mask=last < 0))
         self._to_cache[f"{label} is known"] = last != UNKNOWN
 
-        was_in_range = self._carried(
-            f"{label} was cut", is_shown | self._after_range, ~is_shown, False, False
-        )
+        in_range = self._carried(f"{label} in range", is_shown | self._after_range, ~is_shown, False, False)
         may_expire, has_expired = self._expiries(column, written, is_hidden)
         expected = np.select([self.has_gaps | ~has_column, has_expired], [UNKNOWN, NULL], expected)
-        return ColumnTrace(values, stated, expected, was_in_range | self._after_range | may_expire)
+        return ColumnTrace(values, stated, expected, in_range | self._after_range | may_expire)
 
-    def save(self) -> None:
+    def saved(self) -> ImageCache:
         """Call this once every column is traced, if the chunk's stream goes on."""
         rows, cache = self.changes.rows, self._cache
         cache.put(pa.record_batch(self._to_cache))
@@ -168,11 +170,11 @@ class ImageChain:
             (cache.range_deletes, (*STARTS, *ENDS)),
         ):
             batches = np.flatnonzero(rows.batches_with(rows.is_op(*ops)))
-            known.update(
-                zip(self._partition[batches].tolist(), (cache.batches + batches).tolist(), strict=True)
-            )
+            numbers = (cache.batches + batches).tolist()
+            known.update(zip(self._partition[batches].tolist(), numbers, strict=True))
         cache.batches += len(rows.batches)
-        cache.last_micros = int(rows.batches.times.micros[-1])
+        cache.last_micros = int(rows.micros[-1])
+        return cache
 
     def _expiries(self, column: Column, written: Ints, is_hidden: Bools) -> tuple[Bools, Bools]:
         """Before each step: whether a cell of the column may have expired, and whether all must have."""
@@ -180,9 +182,8 @@ class ImageChain:
         if is_multi_cell(column.type):
             # Elements expire one by one, so one with a TTL keeps the column loose until it is overwritten.
             has_ttl = is_hidden | changes.having(rows.has(column.name) & rows.has_ttl)
-            is_overwritten = changes.having(rows.is_op(*WRITES) & rows.has(DELETED + column.name))
-            is_fresh = (is_overwritten & ~self.may_lose) | changes.is_deleted
-            may_expire = self._carried(f"{label} is mortal", has_ttl | is_fresh, has_ttl, False, True)
+            is_fresh = (changes.deletes(column) & ~self.may_lose) | changes.is_deleted
+            may_expire = self._carried(f"{label} has a TTL", has_ttl | is_fresh, has_ttl, False, True)
             return may_expire, np.zeros(len(changes), bool)
         is_new, is_unsure = (written >= 0) | is_hidden, is_hidden | self.may_lose
         earliest, last = (
@@ -195,8 +196,8 @@ class ImageChain:
         self, name: str, is_set: Bools, set_to: NDArray[Any], if_empty: int, if_unseen: int
     ) -> NDArray[Any]:
         """A fact about a base row before each step. Steps set it, and it is remembered under the name."""
-        was_known = self._initial(name, if_empty if self.changes.rows.context.starts_empty else if_unseen)
-        before, after = self._filled(np.where(self._is_cleared, if_empty, was_known), is_set, set_to)
+        cached = self._initial(name, if_empty if self.changes.rows.context.starts_empty else if_unseen)
+        before, after = self._filled(np.where(self._is_cleared, if_empty, cached), is_set, set_to)
         self._to_cache[name] = after[self._last]
         return before
 

@@ -29,7 +29,8 @@ RECONCILIATION_KEY = np.dtype(
     [("kind", "u1"), ("tail", "i8"), ("micros", "i8"), ("statement", "i8"), ("line", "u4"), ("token", "u4")]
 )
 
-_SNAPSHOT = 3  # as a write's origin
+_SNAPSHOT = 3  # as a mutation's origin
+_LOST = "This write has no CDC batch in the log"
 
 
 class KeyKind(IntEnum):
@@ -101,9 +102,8 @@ def mutation_keys(context: ValidationContext, mutations: pa.RecordBatch) -> Reco
     is_here, starts_here = ((t >= context.begin) & (t < context.end) for t in (micros[time_starts], start))
     # Statements of one request overrule each other, so only its newest timestamp is sure to be logged.
     is_newest = np.roll(opens[time_starts], -1)
-    may_be_known = context.may_be_published(start) | (
-        context.has_gaps[version] & (context.published_until is not None)
-    )
+    is_later_run = context.published_until is not None
+    may_be_known = context.may_be_published(start) | (context.has_gaps[version] & is_later_run)
     is_state = np.asarray(mutations["settled"]) | (integers(mutations["origin"]) == _SNAPSHOT)
     kinds = {
         KeyKind.FURTHER_TIME: ~(is_newest & starts_here),
@@ -118,18 +118,17 @@ def mutation_keys(context: ValidationContext, mutations: pa.RecordBatch) -> Reco
 def _has_effect(context: ValidationContext, mutations: pa.RecordBatch) -> Bools:
     """An update may be empty, as `s = s + {}` is. Every other write, and a real log's, is logged."""
     has_effect = (integers(mutations["op"]) != LogOperation.UPDATE) | is_set(mutations["stream_id"])
-    for column in context.table.all_columns:
-        if not column.is_key:
-            value = mutations[f"value_{column.id}"]
-            has_effect |= is_set(mutations[f"deleted_{column.id}"])
-            if not is_multi_cell(column.type):
-                has_effect |= is_set(value)
-                continue
-            has_effect |= items_of(mutations[f"removed_{column.id}"])[0] > 0
-            if pa.types.is_struct(value.type):
-                has_effect |= np.logical_or.reduce([is_set(part) for part in value.flatten()])
-            else:
-                has_effect |= items_of(value)[0] > 0
+    for column in (column for column in context.table.all_columns if not column.is_key):
+        value = mutations[f"value_{column.id}"]
+        has_effect |= is_set(mutations[f"deleted_{column.id}"])
+        if not is_multi_cell(column.type):
+            has_effect |= is_set(value)
+            continue
+        has_effect |= items_of(mutations[f"removed_{column.id}"])[0] > 0
+        if pa.types.is_struct(value.type):
+            has_effect |= np.logical_or.reduce([is_set(part) for part in value.flatten()])
+        else:
+            has_effect |= items_of(value)[0] > 0
     return np.asarray(has_effect)
 
 
@@ -158,19 +157,14 @@ def reconcile(keys: ReconciliationKeys) -> Balance:
         return among(ids, ids[of(*kinds)])
 
     def distinct(chosen: Bools) -> int:
-        found: Words = ids[chosen]
-        return int(run_starts(found).sum())
+        return int(run_starts(ids[chosen]).sum())
 
     is_delivery = of(KeyKind.DUE, KeyKind.DUE_UNLESS_PUBLISHED, KeyKind.UNCERTAIN, KeyKind.UNLOGGED)
     # If the same write also came while CDC was off, that delivery may be the one that counted.
     is_due = of(KeyKind.DUE, KeyKind.DUE_UNLESS_PUBLISHED) & ~shared_with(KeyKind.UNLOGGED)
-    is_missing, is_excusable = (
-        is_due & ~shared_with(KeyKind.CDC_BATCH),
-        shared_with(KeyKind.DUE_UNLESS_PUBLISHED),
-    )
-    is_unexplained = of(KeyKind.CDC_BATCH) & ~shared_with(
-        *(kind for kind in KeyKind if kind is not KeyKind.CDC_BATCH)
-    )
+    is_missing = is_due & ~shared_with(KeyKind.CDC_BATCH)
+    is_excusable = shared_with(KeyKind.DUE_UNLESS_PUBLISHED)
+    is_unexplained = of(KeyKind.CDC_BATCH) & ~among(ids, ids[~of(KeyKind.CDC_BATCH)])
     missing = keys[is_missing]
     # In a real log, nothing but chance keeps two partitions from sharing a cdc$time.
     delivered = ids[is_delivery] + keys["token"][is_delivery]
@@ -199,11 +193,9 @@ def check(
     """`source_of` names the file that a statement came from."""
     redelivered = max(0, reported.duplicates - balance.repeats)
     lost = balance.missing + max(0, balance.missing_unless_published - redelivered)
+    notes = {False: f"{_LOST}.", True: f"{_LOST}, unless an earlier run ingested it."}
     lost_samples = [
-        Sample(
-            "This write has no group in the log" + (", unless an earlier run took it." if excusable else "."),
-            f"{source_of(statement)}:{line}",
-        )
+        Sample(notes[excusable], f"{source_of(statement)}:{line}")
         for excusable, statement, line in balance.missing_writes
     ]
     stray_samples = [

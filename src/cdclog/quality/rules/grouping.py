@@ -26,16 +26,16 @@ def check(rows: LogRows, violations: ViolationCollector, bounds: RangeBounds) ->
     )
 
     section = 1 - rows.is_op(LogOperation.PRE_IMAGE) + rows.is_op(LogOperation.POST_IMAGE)
-    is_early = ~rows.is_first & (section < np.roll(section, 1))
-    violations.mark("images_surround_deltas", is_early, "This row belongs before the one above it.")
-    has_delta = rows.batches_with(~rows.is_op(*IMAGES))
-    violations.mark("images_surround_deltas", ~has_delta[rows.batch], "The group has images but no delta.")
-
-    rule = "one_partition_per_group"
-    violations.mark(rule, rows.partition != rows.partition[first], "The group starts in another partition.")
-    violations.mark(
-        rule, rows.version != rows.version[first], "The group starts in another version of the table."
-    )
+    cases = {
+        "This row belongs before the one above it.": ~rows.is_first & (section < np.roll(section, 1)),
+        "The CDC batch has images but no delta.": ~rows.batches_with(~rows.is_op(*IMAGES))[rows.batch],
+    }
+    violations.mark_each("images_surround_deltas", cases)
+    cases = {
+        "The CDC batch starts in another partition.": rows.partition != rows.partition[first],
+        "The CDC batch starts in another version of the table.": rows.version != rows.version[first],
+    }
+    violations.mark_each("one_partition_per_group", cases)
     _check_bounds(rows, violations, bounds)
 
 
@@ -47,18 +47,16 @@ def _check_bounds(rows: LogRows, violations: ViolationCollector, bounds: RangeBo
     is_inclusive = rows.is_op(LogOperation.START_INCLUSIVE, LogOperation.END_INCLUSIVE)[at]
     # A range must hold something, but the next one may start just where it ends.
     gap = bounds.rank - np.roll(bounds.rank, 1)
-    faults = {
+    cases = {
         "Starts and ends must alternate.": ~opens & (is_start == np.roll(is_start, 1)),
         "This bound lies before the one above it.": ~opens & (gap < np.where(is_start, 0, 1)),
         "The open side of a range must be inclusive.": is_open_side & ~is_inclusive,
     }
     is_alone = np.where(is_start, closes, opens)
     if rows.context.open_bounds:
-        faults["The other side of this range has no row."] = is_alone
+        cases["The other side of this range has no row."] = is_alone
     elif rows.context.open_bounds is not None:
         other_is_open = np.where(is_start, np.roll(is_open_side, -1), np.roll(is_open_side, 1))
-        faults["An open side has a row only if both sides are open."] = is_open_side & (
-            is_alone | ~other_is_open
-        )
-    for note, broken in faults.items():
-        violations.mark("range_bounds_well_formed", broken, note, at=at)
+        is_needless = is_open_side & (is_alone | ~other_is_open)
+        cases["An open side has a row only if both sides are open."] = is_needless
+    violations.mark_each("range_bounds_well_formed", cases, at=at)

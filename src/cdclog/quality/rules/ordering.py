@@ -17,11 +17,9 @@ from cdclog.times import to_text
 
 def check(rows: LogRows, violations: ViolationCollector, previous: BatchKey | None) -> None:
     """`previous` is the last group of the chunk before."""
-    batches, times = rows.batches, rows.batches.times
-    follows = _follows_predecessor(rows, previous)
-    violations.mark(
-        "stored_in_order", ~follows[rows.batch], "The group stored before this one does not precede it."
-    )
+    times, follows = rows.batches.times, _follows_predecessor(rows, previous)
+    note = "The CDC batch stored before this one does not precede it."
+    violations.mark("stored_in_order", ~follows[rows.batch], note)
     violations.mark("unique_key", _repeats(rows, follows), "Another row has this stream, time and number.")
 
     # ScyllaDB fills the last eight bytes with random bits, the variant's among them.
@@ -29,8 +27,8 @@ def check(rows: LogRows, violations: ViolationCollector, previous: BatchKey | No
     violations.mark("time_is_timeuuid", ~is_timeuuid, "cdc$time is not a version 1 UUID.")
     violations.mark(
         "writetime_matches_time",
-        ~rows.has(WRITETIME) | (integers(rows.chunk[WRITETIME]) != times.micros[rows.batch]),
-        lambda row: f"cdc$writetime should be {to_text(int(batches.times.micros[rows.batch[row]]))}.",
+        ~rows.has(WRITETIME) | (integers(rows.chunk[WRITETIME]) != rows.micros),
+        lambda row: f"cdc$writetime should be {to_text(int(rows.micros[row]))}.",
         among=is_timeuuid,
     )
 

@@ -15,28 +15,24 @@ from cdclog.quality.violations import ViolationCollector
 
 def check(rows: LogRows, violations: ViolationCollector) -> None:
     context = rows.context
-    violations.mark(
-        "known_operation",
-        (rows.op < min(LogOperation)) | (rows.op > max(LogOperation)),
-        "There is no such operation.",
-    )
+    is_unknown = (rows.op < min(LogOperation)) | (rows.op > max(LogOperation))
+    violations.mark("known_operation", is_unknown, "There is no such operation.")
     is_logged = (rows.stated_version == rows.version) & context.is_logged[rows.version]
     violations.mark(
         "written_with_cdc_on", ~is_logged, "The row names no version of the table that has a log."
     )
 
-    rule = "images_follow_options"
-    for op, is_on in (
-        (LogOperation.PRE_IMAGE, context.has_pre_images),
-        (LogOperation.POST_IMAGE, context.has_post_images),
-    ):
-        violations.mark(rule, rows.is_op(op) & ~is_on[rows.version], f"The table has {op.label}s turned off.")
+    cases = {
+        f"The table has {op.label}s turned off.": rows.is_op(op) & ~is_on[rows.version]
+        for op, is_on in zip(IMAGES, (context.has_pre_images, context.has_post_images), strict=True)
+    }
+    violations.mark_each("images_follow_options", cases)
 
     _check_keys(rows, violations)
     is_empty = np.ones(len(rows), bool)
     for column in context.data_columns:
         _check_cells(rows, violations, column)
-        is_empty &= ~np.logical_or.reduce(rows.marks(column.name, is_multi_cell(column.type)))
+        is_empty &= ~rows.fills(column)
     shown = {column.id for column in context.table.log_columns}
     shows_all = context.has_full_deltas & context.versions_where(lambda v: {c.id for c in v.columns} <= shown)
     # An export leaves such an update where it loses a value, or where a column was dropped.
@@ -50,7 +46,7 @@ def _check_keys(rows: LogRows, violations: ViolationCollector) -> None:
     has_statics = rows.context.versions_where(lambda v: any(c.role is Role.STATIC for c in v.columns))
     is_static_row = rows.is_static & rows.is_op(LogOperation.UPDATE, *IMAGES) & has_statics[rows.version]
     needs_row = rows.is_op(*WRITES, *IMAGES, LogOperation.ROW_DELETE) & ~is_static_row
-    faults = {
+    cases = {
         "Part of the partition key is null.": ~rows.has_partition_key,
         "A clustering column is filled after a null one.": filled != depth,
         "This operation needs the whole clustering key.": needs_row & (depth < len(key)),
@@ -59,29 +55,25 @@ def _check_keys(rows: LogRows, violations: ViolationCollector) -> None:
             rows.is_op(LogOperation.ROW_DELETE, *STARTS, *ENDS) & (not key)
         ),
     }
-    for note, broken in faults.items():
-        violations.mark("keys_fit_operation", broken, note, among=rows.shows_keys)
+    violations.mark_each("keys_fit_operation", cases, among=rows.shows_keys)
 
 
 def _check_cells(rows: LogRows, violations: ViolationCollector, column: Column) -> None:
     context, name, is_multi = rows.context, column.name, is_multi_cell(column.type)
-    has_value, deletes, removes = rows.marks(name, is_multi)
+    has_value, deletes, removes = rows.cell_flags(column)
     is_filled, is_write = has_value | deletes | removes, rows.is_op(*WRITES)
-    faults = {
+    exists, is_full = context.has_column(column)[rows.version], context.has_full_deltas[rows.version]
+    cases = {
         f"A delete must leave {name} empty.": is_filled & rows.is_op(*DELETES),
-        f"The table had no column {name} at this write.": is_filled
-        & ~context.has_column(column)[rows.version],
-        f"A keys-only delta must leave {name} empty.": (
-            is_filled & is_write & ~context.has_full_deltas[rows.version]
-        ),
+        f"The table had no column {name} at this write.": is_filled & ~exists,
+        f"A keys-only delta must leave {name} empty.": is_filled & is_write & ~is_full,
         f"{DELETED}{name} must be true or null.": integers(rows.chunk[DELETED + name], null=1) == 0,
         # Overwriting a collection deletes it and fills it at once.
         f"{name} is both given and deleted.": has_value & deletes & ~(is_write & is_multi),
         f"A post-image cannot mark {name} as deleted.": deletes & rows.is_op(LogOperation.POST_IMAGE),
         f"An image cannot have deleted elements of {name}.": removes & rows.is_op(*IMAGES),
     }
-    for note, broken in faults.items():
-        violations.mark("cells_fit_operation", broken, note)
+    violations.mark_each("cells_fit_operation", cases)
 
     is_static = column.role is Role.STATIC
     violations.mark(
@@ -98,11 +90,13 @@ def check_images(changes: LoggedRowChanges, violations: ViolationCollector) -> N
     has_post = changes.post >= 0
     is_due = changes.is_written & ~changes.is_covered & rows.context.has_post_images[changes.version]
     is_changed = changes.is_written | changes.is_deleted
-    violations.mark(rule, is_due & ~has_post, "This write has no post-image.", at=changes.row)
-    violations.mark(
-        rule, ~is_changed, "The group does not change the row that this image shows.", at=changes.row
-    )
-    violations.mark(rule, changes.is_covered, "The group deletes this row.", among=has_post, at=changes.post)
+    cases = {
+        "This write has no post-image.": is_due & ~has_post,
+        "The CDC batch does not change the row that this image shows.": ~is_changed,
+    }
+    violations.mark_each(rule, cases, at=changes.row)
+    note = "The CDC batch deletes this row."
+    violations.mark(rule, changes.is_covered, note, among=has_post, at=changes.post)
 
     images = changes.members[rows.is_op(*IMAGES)[changes.members]]
     change = changes.of_row[images]
@@ -112,11 +106,11 @@ def check_images(changes: LoggedRowChanges, violations: ViolationCollector) -> N
     is_full = rows.context.versions_where(lambda version: version.cdc.preimage == "full")[changes.version]
     covers_all = is_full | changes.is_deleted
     for column in rows.context.data_columns:
-        is_covered = (rows.has(column.name) | rows.has(DELETED + column.name))[changes.pre]
+        name, is_covered = column.name, changes.pre_image_covers(column)
         is_wanted = covers_all | changes.touches(column)
         known = (changes.pre >= 0) & changes.has_column(column) & (covers_all | changes.has_full_deltas)
-        for broken, note in (
-            (is_wanted & ~is_covered, f"The pre-image must give {column.name}, or mark it as deleted."),
-            (is_covered & ~is_wanted, f"The group does not change {column.name}, so it must be left out."),
-        ):
-            violations.mark("pre_image_columns", broken, note, among=known, at=changes.pre)
+        cases = {
+            f"The pre-image must give {name}, or mark it as deleted.": is_wanted & ~is_covered,
+            f"The CDC batch does not change {name}, so it must be left out.": is_covered & ~is_wanted,
+        }
+        violations.mark_each("pre_image_columns", cases, among=known, at=changes.pre)

@@ -13,8 +13,7 @@ from cdclog.times import to_text
 
 
 def check(rows: LogRows, violations: ViolationCollector) -> None:
-    context, batches = rows.context, rows.batches
-    micros = batches.times.micros[rows.batch]
+    context, batches, micros = rows.context, rows.batches, rows.micros
     violations.mark(
         "time_in_generation",
         (micros < context.begin) | (micros >= context.end),

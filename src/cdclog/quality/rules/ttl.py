@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from cdclog.cql.schema.model import MAX_TTL
-from cdclog.cql.types import is_multi_cell
 from cdclog.quality.log_batch.format import WRITES
 from cdclog.quality.log_batch.rows import LogRows
 from cdclog.quality.violations import ViolationCollector
@@ -19,6 +18,6 @@ def check(rows: LogRows, violations: ViolationCollector) -> None:
         "ttl_only_on_writes", rows.has_ttl, "Only an insert or update has a TTL.", among=~is_write
     )
     for column in rows.context.data_columns:
-        _, deletes, removes = rows.marks(column.name, is_multi_cell(column.type))
+        _, deletes, removes = rows.cell_flags(column)
         note = f"The deletion in {column.name} needs a row of its own, without a TTL."
         violations.mark("ttl_not_beside_dead_cell", deletes | removes, note, among=rows.has_ttl & is_write)
