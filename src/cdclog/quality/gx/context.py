@@ -11,16 +11,12 @@ from typing import Any
 
 import great_expectations as gx
 from great_expectations.core import ExpectationValidationResult
-from great_expectations.data_context.data_context.ephemeral_data_context import EphemeralDataContext
-from great_expectations.data_context.types.base import (
-    DataContextConfig,
-    InMemoryStoreBackendDefaults,
-    ProgressBarsConfig,
-)
+from great_expectations.data_context.types import base as configs
 from great_expectations.datasource.fluent.interfaces import Batch
+from great_expectations.datasource.fluent.sources import DataSourceManager
 from great_expectations.expectations.expectation import Expectation
-from great_expectations.expectations.metadata_types import FailureSeverity
 
+from cdclog.quality.gx import internals
 from cdclog.quality.log_batch.digests import shortened
 from cdclog.quality.results import RuleStatus
 
@@ -30,45 +26,45 @@ _POSITION = "position_in_suite"
 
 
 @dataclass(frozen=True)
-class Result:
+class ExpectationResult:
     expectation: Expectation
     status: RuleStatus
     observed: dict[str, Any]
     error: str
 
 
-def new_context() -> EphemeralDataContext:
+def data_sources() -> DataSourceManager:
+    """Those of a new context in memory."""
     # Whatever goes wrong is in the results as well, and is reported from there.
     logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
-    config = DataContextConfig(
-        store_backend_defaults=InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+    config = configs.DataContextConfig(
+        store_backend_defaults=configs.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
         analytics_enabled=False,
-        progress_bars=ProgressBarsConfig(globally=False),
+        progress_bars=configs.ProgressBarsConfig(globally=False),
     )
-    return gx.get_context(config, mode="ephemeral")
+    return gx.get_context(config, mode="ephemeral").data_sources
 
 
-def validate(batch: Batch, suite: gx.ExpectationSuite, file: Path) -> list[Result]:
-    """A result for each expectation, in the suite's order. The file gets GX's own account of them."""
+def validate(batch: Batch, suite: gx.ExpectationSuite, file: Path) -> list[ExpectationResult]:
+    """A result for each expectation, in the suite's order. The file gets GX's own results, as JSON."""
     numbered = gx.ExpectationSuite(suite.name, list(map(copy, suite.expectations)), meta=suite.meta)
     for position, expectation in enumerate(numbered.expectations):  # GX returns results in another order.
         expectation.meta = (expectation.meta or {}) | {_POSITION: position}
     whole = batch.validate(numbered, expectation_parameters=suite.suite_parameters)
     file.parent.mkdir(parents=True, exist_ok=True)
-    document = whole.to_json_dict()  # type: ignore[no-untyped-call]
-    file.write_text(json.dumps(document, indent=2), encoding="utf-8")
+    file.write_text(json.dumps(internals.as_json(whole), indent=2), encoding="utf-8")
     found = {r.expectation_config.meta[_POSITION]: r for r in whole.results if r.expectation_config}
     return [_result(expectation, found[position]) for position, expectation in enumerate(suite.expectations)]
 
 
-def _result(expectation: Expectation, result: ExpectationValidationResult) -> Result:
+def _result(expectation: Expectation, result: ExpectationValidationResult) -> ExpectationResult:
     if error := _error_of(result):
         status = RuleStatus.ERRORED
     elif result.success:
         status = RuleStatus.PASSED
     else:
-        status = RuleStatus.FAILED if expectation.severity == FailureSeverity.CRITICAL else RuleStatus.WARNED
-    return Result(expectation, status, result.result, error)
+        status = RuleStatus.FAILED if expectation.severity == "critical" else RuleStatus.WARNED
+    return ExpectationResult(expectation, status, result.result, error)
 
 
 def _error_of(result: ExpectationValidationResult) -> str:

@@ -1,4 +1,4 @@
-"""Importing Great Expectations takes seconds, which can pass while Python only waits for Spark."""
+"""Imports Great Expectations in the background: it takes seconds, which can pass while Spark works."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from threading import Thread
 
 @cache
 def preload() -> Thread:
-    """Starts the import, once. Join the thread before using the gate."""
+    """Starts the import, once. Join the thread before importing GX yourself."""
     # Spark's client imports these as well, and two threads must not both be halfway through one package.
     for shared in ("pandas", "pyspark.sql"):
         import_module(shared)
@@ -20,5 +20,5 @@ def preload() -> Thread:
 
 
 def _import_gx() -> None:
-    with suppress(Exception):  # The real import meets the same fault, and has a caller to tell.
+    with suppress(Exception):  # The real import meets the same error, and has a caller to tell.
         import_module("cdclog.quality.gx.builtin")

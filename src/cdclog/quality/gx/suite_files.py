@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from great_expectations import ExpectationSuite
-from great_expectations.exceptions.exceptions import GreatExpectationsError
+from great_expectations.exceptions import GreatExpectationsError
 from great_expectations.expectations.expectation import Expectation
-from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
-from great_expectations.expectations.registry import list_registered_expectation_implementations
 from pyarrow import fs
 
 from cdclog.errors import InputError, suggestion
 from cdclog.filesystem import filesystem
+from cdclog.quality.gx import internals
 from cdclog.resources import bundled
 
 # From the form of a row to the meaning of the whole log, which is the order to read failures in.
@@ -52,9 +51,8 @@ def user_suites(folder: str) -> list[UserSuite]:
             with system.open_input_stream(info.path) as stream:
                 suite = _parsed(source, stream.read())
             if not isinstance(table := suite.meta.get("table"), str):
-                raise InputError(
-                    f'{source}: name the table to check, as "meta": {{"table": "keyspace.name"}}'
-                )
+                example = '"meta": {"table": "keyspace.name"}'
+                raise InputError(f"{source}: name the table to check, as {example}")
             if suite.name in BUILT_IN or suite.name in found:
                 owner = found[suite.name].file if suite.name in found else "a built-in suite"
                 raise InputError(f"{source}: the name {suite.name} is taken by {owner}")
@@ -69,7 +67,6 @@ def _parsed(source: str, text: bytes) -> ExpectationSuite:
             raise ValueError("expectations must be a list of at least one")
         if not isinstance(document.get("meta") or {}, dict):
             raise ValueError("meta must be a JSON object")
-        # Given these as JSON, ExpectationSuite would log an invalid one and go on without it.
         expectations = [_expectation(number, entry) for number, entry in enumerate(entries, 1)]
         document.update(expectations=expectations, id=None)
         return ExpectationSuite(**document)
@@ -82,11 +79,11 @@ def _parsed(source: str, text: bytes) -> ExpectationSuite:
 def _expectation(number: int, entry: object) -> Expectation:
     try:
         fields: dict[str, Any] = {"kwargs": {}} | _with_known_keys(entry, _EXPECTATION_KEYS) | {"id": None}
-        if (type_ := fields.get("type")) not in (known := list_registered_expectation_implementations()):
+        if (type_ := fields.get("type")) not in (known := internals.expectation_types()):
             raise ValueError(f"unknown type {type_}{suggestion(str(type_), known)}")
         if QUERY in fields["kwargs"] and "{batch}" not in fields["kwargs"][QUERY]:
             raise ValueError("the query must select from {batch}")
-        return ExpectationConfiguration(**fields).to_domain_obj()
+        return internals.parse_expectation(fields)
     except (ValueError, TypeError, GreatExpectationsError) as error:
         raise ValueError(f"expectation {number}: {' '.join(str(error).split())}") from None
 

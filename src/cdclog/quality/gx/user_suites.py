@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from great_expectations.datasource.fluent.interfaces import Batch
-from great_expectations.exceptions.exceptions import GreatExpectationsError
+from great_expectations.exceptions import GreatExpectationsError
 from great_expectations.expectations.expectation import Expectation
 
 from cdclog.errors import InputError, suggestion
-from cdclog.quality.gx.context import Result, new_context, validate
+from cdclog.quality.gx import internals
+from cdclog.quality.gx.context import ExpectationResult, data_sources, validate
 from cdclog.quality.gx.suite_files import QUERY, UserSuite
 from cdclog.quality.log_batch.digests import shortened
 from cdclog.quality.log_batch.format import OPERATION, SEQUENCE, TIME
@@ -27,10 +28,9 @@ _COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
 
 
 def run_suite(user: UserSuite, rows: DataFrame, key: Sequence[str], results: Path) -> ValidationResult:
-    """`key` names the base table's key columns, which are shown beside an offending value."""
-    source = new_context().data_sources.add_spark("cdclog", persist=False)
-    # GX would run queries in the default session, where the view that it makes of these rows is unknown.
-    source.get_execution_engine().spark = rows.sparkSession
+    """`key` names the base table's key columns, which are shown beside an unexpected value."""
+    source = data_sources().add_spark("cdclog", persist=False)
+    internals.use_session(source, rows.sparkSession)
     definition = source.add_dataframe_asset(user.table).add_batch_definition_whole_dataframe("staged rows")
     batch = definition.get_batch({"dataframe": rows})
 
@@ -42,32 +42,28 @@ def run_suite(user: UserSuite, rows: DataFrame, key: Sequence[str], results: Pat
     for name, result in zip(_names(user), found, strict=True):
         is_broken = result.status in (RuleStatus.FAILED, RuleStatus.WARNED)
         checked = result.observed.get("element_count", 0)
-        violations = {user.table: _violations(batch, user, result, key)} if is_broken else {}
+        broken = {user.table: _violations(batch, user, result, key)} if is_broken else {}
         description = _description(result.expectation)
-        outcomes.append(
-            RuleResult(user.suite.name, name, description, result.status, checked, violations, result.error)
-        )
+        outcome = RuleResult(user.suite.name, name, description, result.status, checked, broken, result.error)
+        outcomes.append(outcome)
     return ValidationResult(outcomes)
 
 
 def without_table(user: UserSuite, tables: Sequence[str]) -> ValidationResult:
     """The table may be yet to come, so this does not block."""
     reason = f"{user.file} is for {user.table}, which is no table with a log{suggestion(user.table, tables)}"
-    return ValidationResult(
-        [
-            RuleResult(
-                user.suite.name, name, _description(expectation), RuleStatus.NOT_CHECKED, reason=reason
-            )
-            for name, expectation in zip(_names(user), user.suite.expectations, strict=True)
-        ]
-    )
+    outcomes = [
+        RuleResult(user.suite.name, name, _description(expectation), RuleStatus.NOT_CHECKED, reason=reason)
+        for name, expectation in zip(_names(user), user.suite.expectations, strict=True)
+    ]
+    return ValidationResult(outcomes)
 
 
 def _names(user: UserSuite) -> list[str]:
     """Each expectation's `meta.name`, or else its type and columns, made distinct."""
     names, uses = [], Counter[str]()
     for expectation in user.suite.expectations:
-        arguments = expectation.configuration.kwargs
+        arguments = internals.arguments(expectation)
         columns = ", ".join(str(arguments[name]) for name in _COLUMN_ARGUMENTS if name in arguments)
         default = f"{expectation.expectation_type}({columns})" if columns else expectation.expectation_type
         name = str((expectation.meta or {}).get("name", default))
@@ -77,13 +73,13 @@ def _names(user: UserSuite) -> list[str]:
 
 
 def _description(expectation: Expectation) -> str:
-    arguments = ", ".join(f"{name} = {value}" for name, value in expectation.configuration.kwargs.items())
+    arguments = ", ".join(f"{name} = {value}" for name, value in internals.arguments(expectation).items())
     return expectation.description or f"With {shortened(arguments)}."
 
 
-def _violations(batch: Batch, user: UserSuite, result: Result, key: Sequence[str]) -> Count:
+def _violations(batch: Batch, user: UserSuite, result: ExpectationResult, key: Sequence[str]) -> Count:
     observed = result.observed
-    if QUERY in result.expectation.configuration.kwargs:
+    if QUERY in internals.arguments(result.expectation):
         count = observed["observed_value"]
         # For a query, this format holds 200 rows at most.
         rows = _revalidate(batch, user, result, "COMPLETE").get("details", {}).get("unexpected_rows", [])
@@ -102,10 +98,10 @@ def _violations(batch: Batch, user: UserSuite, result: Result, key: Sequence[str
     return Count(0, 1, [Sample(f"The observed value is {_text(observed.get('observed_value'))}.")])
 
 
-def _revalidate(batch: Batch, user: UserSuite, result: Result, result_format: Any) -> dict[str, Any]:
+def _revalidate(batch: Batch, user: UserSuite, result: ExpectationResult, format_: Any) -> dict[str, Any]:
     """Samples cost Spark jobs, so only a failure pays for them. If they cannot be had, this is empty."""
     parameters = user.suite.suite_parameters
-    again = batch.validate(result.expectation, result_format=result_format, expectation_parameters=parameters)
+    again = batch.validate(result.expectation, result_format=format_, expectation_parameters=parameters)
     return dict(again.result)
 
 
