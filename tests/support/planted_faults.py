@@ -84,7 +84,7 @@ FAULTS = [
     ("unique_key", "a row twice", rearranged("update", "update", "update")),
     (
         "stored_in_order",
-        "two groups swapped",
+        "two CDC batches swapped",
         rearranged("static, range end", "range start", "range end", "static", "static post"),
     ),
     ("time_is_timeuuid", "a version 4 UUID", changed(DELETE, "cdc$time", lambda t: f"{t[:14]}4{t[15:]}")),
@@ -129,8 +129,12 @@ FAULTS = [
     ("post_image_is_pre_image_plus_delta", "the delta ignored", changed("update post", "v", "first")),
     ("post_image_is_pre_image_plus_delta", "another cell changed", changed("update post", "w", 7)),
     ("post_image_is_pre_image_plus_delta", "a stray element", changed("update post", "tags", [1, 2, 3])),
-    ("every_write_is_logged", "a group lost", rearranged(DELETE)),
-    ("every_group_has_a_write", "a group invented", changed(DELETE, "cdc$time", lambda t: t[:24] + "0" * 12)),
+    ("every_write_is_logged", "a CDC batch lost", rearranged(DELETE)),
+    (
+        "every_group_has_a_write",
+        "a CDC batch invented",
+        changed(DELETE, "cdc$time", lambda t: t[:24] + "0" * 12),
+    ),
     ("writes_add_up", "a write not counted", miscounted("logged", -1)),
     ("rows_add_up", "a row counted but not stored", miscounted("rows", 1)),
 ]

@@ -37,7 +37,7 @@ _STATES: dict[RunState | int | None, tuple[Tone, str, str]] = {
         "Its checks have passed. If it was interrupted, the next run finishes it.",
     ),
     QualityError.exit_code: (Tone.BAD, "failed its checks", _UNCHANGED),
-    InputError.exit_code: (Tone.BAD, "bad input", f"{_UNCHANGED} Mend what is named below, and run again."),
+    InputError.exit_code: (Tone.BAD, "bad input", f"{_UNCHANGED} Fix what is named below, and run again."),
     PlatformError.exit_code: (Tone.BAD, "stopped", f"{_UNCHANGED} Running again may help."),
 }
 

@@ -1,1 +1,1 @@
-"""The checks that gate publication. They restate the rules, and share no code with the engine."""
+"""Validates a log before it is published. It shares no code with the engine, so a bug cannot hide in both."""

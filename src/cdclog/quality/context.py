@@ -1,4 +1,4 @@
-"""What is being checked: one table's rows in one generation, and how much of its history they show."""
+"""The validation context: one table in one generation, and how much of its history the rows show."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class ValidationContext:
     table: Table
     ring: Ring | None  # None if the rows are in a real cluster's streams, which were not imported
     generation_start: int
-    begin: int = BEGINNING  # the timestamps that the generation takes, up to but excluding `end`
+    begin: int = BEGINNING  # the generation's timestamps, up to but excluding `end`
     end: int = FOREVER
     open_bounds: bool | None = False  # whether the open side of a range has a row; None allows both
     published_until: int | None = None  # the latest ordinary timestamp of earlier runs, if there were any
@@ -92,7 +92,7 @@ class ValidationContext:
         """Whether a base row can change, at any timestamp, without these rows showing it.
 
         That takes a version with CDC off or with hidden keys; or one without images, whose published
-        groups a later run does not restate. TRUNCATE ends its influence.
+        CDC batches a later run does not restate. A gap ends with its truncation epoch.
         """
         is_unlogged = ~self.is_logged | ~self.shows_keys
         if self.published_until is not None:

@@ -28,7 +28,7 @@ CHUNK_BYTES = 32 * 2**20
 
 @dataclass(frozen=True)
 class PartialMetrics:
-    """What some tasks have found of one table."""
+    """One table's metrics from some of the tasks."""
 
     evidence: RuleMetrics = field(default_factory=RuleMetrics)
     extents: list[tuple[BatchKey, BatchKey]] = field(default_factory=list)  # of each part
@@ -46,7 +46,7 @@ class PartialMetrics:
 
 
 class RuleEvaluator:
-    """Inspects one part of a log: whole streams, in stored order."""
+    """Evaluates the rules on one part of a log: whole streams, in stored order."""
 
     def __init__(self, context: ValidationContext, chunk_rows: int = CHUNK_ROWS) -> None:
         self._context, self._chunk_rows = context, chunk_rows
@@ -56,7 +56,7 @@ class RuleEvaluator:
         self._extent: tuple[BatchKey, BatchKey] | None = None
 
     def read(self, batches: Iterable[pa.RecordBatch]) -> Iterator[ReconciliationKeys]:
-        """Yields the receipts that the completeness rules need from the log."""
+        """Yields the reconciliation keys that the completeness rules need from the log."""
         chunker = _Chunker(self._chunk_rows)
         for batch in batches:
             if batch[OPERATION].null_count:
@@ -111,16 +111,16 @@ def _activity(rows: LogRows) -> Activity:
 
 
 class _Chunker:
-    """Cuts between streams where it can, and otherwise between groups."""
+    """Splits rows into chunks: between streams where it can, and otherwise between CDC batches."""
 
     def __init__(self, size: int) -> None:
         self._size = size
         self._buffered: list[pa.RecordBatch] = []
         self._fullness = 0.0
-        self._limit = 1.0  # doubles while one group fills the chunk, so that the search stays linear
+        self._limit = 1.0  # doubles while one CDC batch fills the chunk, so that the search stays linear
 
     def add(self, batch: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, bool]]:
-        """Yields chunks, each with whether its last stream goes on."""
+        """Yields chunks, each with whether its last stream continues in the next."""
         for offset in range(0, len(batch), self._size):
             self._buffer(batch.slice(offset, self._size))
             if self._fullness < self._limit:

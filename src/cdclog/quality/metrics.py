@@ -1,4 +1,4 @@
-"""What inspecting a table's rows finds. Pieces add up in any order, and their size is bounded."""
+"""Violation counts, samples and row statistics. Partial metrics add up in any order, to a bounded size."""
 
 from __future__ import annotations
 
@@ -20,19 +20,19 @@ ROUND_WIDTHS: list[int] = list(
 
 @dataclass(frozen=True)
 class Sample:
-    """An offence in words and, if it lies in a row, that row among the others of its group."""
+    """A violation in words and, if it lies in a row, that row among the others of its CDC batch."""
 
     note: str
     place: str = ""
     columns: list[str] = field(default_factory=list)
     rows: list[list[str | None]] = field(default_factory=list)
-    offender: int | None = None  # an index into `rows`; None if they all offend
+    offender: int | None = None  # the violating row, as an index into `rows`; None if all of them are
     omitted: int = 0  # further rows, which are not shown
 
 
 @dataclass(frozen=True)
 class Count:
-    """How one rule fared."""
+    """One rule's counts for one table."""
 
     checked: int = 0
     violations: int = 0

@@ -1,4 +1,4 @@
-"""The outcome of the checks, as plain data that can be stored, and read without Great Expectations."""
+"""Validation results, as plain data that is stored as JSON and read without Great Expectations."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ class RuleStatus(StrEnum):
 
 @dataclass(frozen=True)
 class RuleResult:
-    """How one rule fared over all the tables."""
+    """One rule's result over all the tables."""
 
     suite: str
     rule: str
     description: str
     status: RuleStatus
     checked: int = 0
-    offences: dict[str, Count] = field(default_factory=dict)  # by table, for those that have any
+    offences: dict[str, Count] = field(default_factory=dict)  # violations by table, for those that have any
     reason: str = ""  # why it errored, or was not checked
 
     @property
@@ -57,7 +57,7 @@ class RuleResult:
 
 @dataclass(frozen=True)
 class Profile:
-    """What a table's rows look like, right or wrong."""
+    """Statistics of a table's rows, for the report's charts."""
 
     activity: Activity
     load: StreamLoad
@@ -67,7 +67,7 @@ class Profile:
 class ValidationResult:
     outcomes: list[RuleResult] = field(default_factory=list)
     profiles: dict[str, Profile] = field(default_factory=dict)  # by table
-    manifest: str = ""  # the digest of the files that were judged
+    manifest: str = ""  # the digest of the files that were validated
 
     def __add__(self, other: ValidationResult) -> ValidationResult:
         return ValidationResult(self.outcomes + other.outcomes, self.profiles | other.profiles)

@@ -1,4 +1,4 @@
-"""Where the rules mark a chunk's rows, and how a marked row becomes a sample."""
+"""Collects the violations that the rules find in a chunk, and makes samples of the first few."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from cdclog.quality.metrics import MAX_AUDIT_SAMPLES, MAX_SAMPLES, Count, Sample
 
 MAX_SAMPLE_ROWS = 9
 
-# What is wrong, or a function of the offender's index in the arrays given that says so.
+# What is wrong, or a function of the violation's index, in the arrays given, that says so.
 Note = str | Callable[[int], str]
 
 

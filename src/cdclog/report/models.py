@@ -1,4 +1,4 @@
-"""What a page says, as plain data. Nothing here knows about a warehouse."""
+"""The content of a report page, as plain data. Nothing here knows about a warehouse."""
 
 from __future__ import annotations
 

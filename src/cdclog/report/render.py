@@ -1,4 +1,4 @@
-"""From a page's data to its HTML. Every value is escaped, and no page runs or loads anything."""
+"""Renders a page's data as HTML. Every value is escaped, and no page runs or loads anything."""
 
 from __future__ import annotations
 

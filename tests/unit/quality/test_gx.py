@@ -1,4 +1,4 @@
-"""Great Expectations turns the evidence into a verdict."""
+"""Great Expectations validates the per-rule violation counts."""
 
 import json
 
@@ -49,9 +49,9 @@ def test_a_violation_fails_its_rule_for_its_table_only(tmp_path):
 
 
 def test_a_rule_can_be_left_unchecked_with_a_reason(tmp_path):
-    evidence = {"ks.t": changed("ttl", "cdc$ttl", 0)(valid()).evidence()}
+    metrics = {"ks.t": changed("ttl", "cdc$ttl", 0)(valid()).evidence()}
     skipped = ("ttl_in_range", "pre_image_continues_history", "post_image_is_pre_image_plus_delta")
-    validation = validate_metrics(evidence, tmp_path, not_checked=dict.fromkeys(skipped, "it is unknown"))
+    validation = validate_metrics(metrics, tmp_path, not_checked=dict.fromkeys(skipped, "it is unknown"))
     assert validation.passed
     assert unusual(validation) == dict.fromkeys(skipped, RuleStatus.NOT_CHECKED)
     assert validation.lines(RuleStatus.NOT_CHECKED)[0] == "ttl.ttl_in_range: not checked: it is unknown"
@@ -75,7 +75,7 @@ def test_a_check_that_breaks_blocks_even_if_it_would_only_warn(tmp_path):
     assert validation.describe().startswith("more.extra: errored: ")
 
 
-def test_a_rule_that_no_suite_judges_blocks(tmp_path):
+def test_a_rule_that_no_suite_covers_blocks(tmp_path):
     validation = validate_metrics(with_extra(0), tmp_path)
     assert unusual(validation) == {"extra": RuleStatus.ERRORED}
     assert not validation.passed

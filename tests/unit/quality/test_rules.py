@@ -35,7 +35,7 @@ def test_the_code_and_the_suites_have_the_same_rules():
     assert sorted(valid().evidence().counts) == sorted(SUITE_RULES)
 
 
-def test_a_sample_shows_the_offender_within_its_group():
+def test_a_sample_shows_the_violating_row_within_its_cdc_batch():
     count = (
         changed("ttl pre, ttl post", "v", "first")(valid()).evidence().count("pre_image_continues_history")
     )

@@ -81,7 +81,7 @@ def test_an_enriched_log_from_overlapping_exports(seed):
     assert_clean({"ks.t": replace(staged, subject=subject)}, Random(seed))
 
 
-def test_a_field_of_one_step_is_not_taken_for_another_field_of_the_next():
+def test_a_field_of_one_row_change_is_not_mistaken_for_another_field_of_the_next():
     cql = """
         CREATE TYPE ks.pair (a int, b int);
         CREATE TABLE ks.t (k int PRIMARY KEY, v pair) WITH cdc = {'enabled': true, 'postimage': true};

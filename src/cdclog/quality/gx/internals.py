@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from great_expectations.core import ExpectationSuiteValidationResult
 from great_expectations.datasource.fluent.spark_datasource import SparkDatasource
+from great_expectations.exceptions.exceptions import GreatExpectationsError
 from great_expectations.expectations.expectation import Expectation
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 from great_expectations.expectations.registry import list_registered_expectation_implementations
@@ -13,6 +14,7 @@ from great_expectations.expectations.registry import list_registered_expectation
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+GxError = GreatExpectationsError  # No exception is marked as public.
 # Nothing public lists the types that a suite file may name.
 expectation_types = list_registered_expectation_implementations
 

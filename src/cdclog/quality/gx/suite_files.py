@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from great_expectations import ExpectationSuite
-from great_expectations.exceptions import GreatExpectationsError
 from great_expectations.expectations.expectation import Expectation
 from pyarrow import fs
 
@@ -84,7 +83,7 @@ def _expectation(number: int, entry: object) -> Expectation:
         if QUERY in fields["kwargs"] and "{batch}" not in fields["kwargs"][QUERY]:
             raise ValueError("the query must select from {batch}")
         return internals.parse_expectation(fields)
-    except (ValueError, TypeError, GreatExpectationsError) as error:
+    except (ValueError, TypeError, internals.GxError) as error:
         raise ValueError(f"expectation {number}: {' '.join(str(error).split())}") from None
 
 

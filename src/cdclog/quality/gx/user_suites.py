@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from great_expectations.datasource.fluent.interfaces import Batch
-from great_expectations.exceptions import GreatExpectationsError
 from great_expectations.expectations.expectation import Expectation
 
 from cdclog.errors import InputError, suggestion
@@ -36,7 +35,7 @@ def run_suite(user: UserSuite, rows: DataFrame, key: Sequence[str], results: Pat
 
     try:
         found = validate(batch, user.suite, results / f"user-{user.file}")
-    except GreatExpectationsError as error:  # such as a parameter without a value
+    except internals.GxError as error:  # such as a parameter without a value
         raise InputError(f"{user.file}: {error}") from None
     outcomes = []
     for name, result in zip(_names(user), found, strict=True):

@@ -1,4 +1,4 @@
-"""The few numpy and Arrow idioms that the rules are written in."""
+"""NumPy and Arrow helpers for the rules. The engine has its own, which the checks must not share."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A log's values as digests, which compare a column at a time, and as Python data, which is slow."""
+"""Converts a log's values to digests, which compare a column at a time, or to Python data, which is slow."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def _totals(words: Words, counts: Ints) -> Words:
 
 @dataclass(frozen=True)
 class DigestedCells:
-    """Cells that belong to steps. Both digests include the step, so cells of two steps never match."""
+    """Cells of row changes. Both digests include the change, so cells of two changes never match."""
 
     change: Ints
     key: Words
@@ -97,7 +97,7 @@ class DigestedCells:
 
 
 class Elements:
-    """A column of multi-cell values, taken apart."""
+    """The cells of a column of collections or user types, as digests that set operations can compare."""
 
     def __init__(self, values: pa.Array, type_: CqlType) -> None:
         if isinstance(type_, UserType):
@@ -114,7 +114,7 @@ class Elements:
         self._starts = np.cumsum(self._counts) - self._counts
 
     def cells(self, rows: Ints, changes: Ints | None = None) -> DigestedCells:
-        """The cells of these rows, which are one for each step unless `steps` says whose they are."""
+        """The cells of these rows, which are one for each row change unless `changes` says whose they are."""
         owner, nth = spread(np.where(rows >= 0, self._counts[rows.clip(0)], 0))
         change, item = owner if changes is None else changes[owner], self._starts[rows[owner]] + nth
         key = combined(change, self._keys[item])

@@ -1,4 +1,4 @@
-"""The range bounds in a chunk: their order, and the rows of their own group that they enclose."""
+"""The range bounds in a chunk: their order, and the rows of their own CDC batch that they enclose."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class RangeBounds:
         self.is_start: Bools = rows.is_op(*STARTS)[self.rows]
 
         ranks = _ranks(rows, np.append(self.rows, beside))
-        self.rank = ranks[: len(self.rows)]  # in clustering order, comparable within a group
+        self.rank = ranks[: len(self.rows)]  # in clustering order, comparable within a CDC batch
         self.encloses = mask(len(rows), beside[self._enclose(rows, beside, ranks[len(self.rows) :])])
 
     def _enclose(self, rows: LogRows, written: Ints, ranks: Ints) -> Bools:

@@ -1,4 +1,4 @@
-"""A chunk by base row. A step is all that one group says of one base row."""
+"""Groups a chunk into row changes. A row change is all that one CDC batch logs for one base row."""
 
 from __future__ import annotations
 
@@ -14,20 +14,20 @@ NO_ROW = -1
 
 
 class LoggedRowChanges:
-    """Arrays have an entry for each step. A base row's steps are adjacent, and in log order."""
+    """Arrays have an entry for each row change. A base row's changes are adjacent, and in log order."""
 
     def __init__(self, rows: LogRows, bounds: RangeBounds) -> None:
         self.rows, context = rows, rows.context
         delete = LogOperation.ROW_DELETE if context.clustering_key else LogOperation.PARTITION_DELETE
         members = np.flatnonzero(rows.is_op(*IMAGES, *WRITES, delete) & rows.shows_keys)
-        self.members = members[np.argsort(rows.row_key[members], kind="stable")]  # the rows in any step
+        self.members = members[np.argsort(rows.row_key[members], kind="stable")]  # the rows of all changes
         starts = run_starts(rows.row_key[self.members], rows.batch[self.members])
         self.of_row = np.full(len(rows), -1)
         self.of_row[self.members] = np.cumsum(starts) - 1
 
         self.row = self.members[starts]
         self.row_key, self.batch = rows.row_key[self.row], rows.batch[self.row]
-        self.opens = run_starts(self.row_key)  # the first step of its base row
+        self.opens = run_starts(self.row_key)  # the first change of its base row
         self.micros = rows.micros[self.row]
         self.version = rows.version[self.row]
         self.is_static = rows.is_static[self.row]
@@ -37,7 +37,7 @@ class LoggedRowChanges:
         self.pre, self.post = (self.row_where(rows.is_op(op)) for op in IMAGES)
         self.is_written = self.having(rows.is_op(*WRITES))
         self.is_deleted = self.having(rows.is_op(delete))
-        # By a delete of any kind in its own group.
+        # By a delete of any kind in its own CDC batch.
         self.is_covered: Bools = (
             self.is_deleted
             | self.having(bounds.encloses)
@@ -52,7 +52,7 @@ class LoggedRowChanges:
         return np.flatnonzero(chosen & (self.of_row >= 0))
 
     def row_where(self, chosen: Bools) -> Ints:
-        """One of each step's chosen rows, or NO_ROW."""
+        """One of each change's chosen rows, or NO_ROW."""
         found, rows = np.full(len(self), NO_ROW), self.rows_where(chosen)
         found[self.of_row[rows]] = rows
         return found
@@ -61,7 +61,7 @@ class LoggedRowChanges:
         return mask(len(self), self.of_row[self.rows_where(chosen)])
 
     def has_column(self, column: Column) -> Bools:
-        """Whether the base row has this column, in the step's version of the table."""
+        """Whether the base row has this column, in the change's version of the table."""
         has_column = self.rows.context.has_column(column)[self.version]
         return np.asarray(has_column & (self.is_static == (column.role is Role.STATIC)))
 

@@ -1,4 +1,4 @@
-"""A chunk of whole groups, in stored order, decoded once for all the rules."""
+"""A chunk of whole CDC batches, in stored order, decoded once for all the rules."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ from cdclog.quality.log_batch.format import (
     LogOperation,
 )
 
-# A group's place in the log: its stream's two halves, then its time's. Each compares as a signed number.
+# A CDC batch's position in the log: its stream's two halves, then its time's, all as signed numbers.
 BatchKey = tuple[int, int, int, int]
 
 
@@ -63,7 +63,7 @@ class CdcTimes:
 
 
 class CdcBatches:
-    """An entry for each run of rows with one stream and one time."""
+    """Arrays have an entry for each CDC batch: a run of rows with one stream id and one `cdc$time`."""
 
     def __init__(self, chunk: pa.RecordBatch, first: Ints) -> None:
         self.first = first
@@ -101,7 +101,7 @@ class LogRows:
         self.shows_keys: Bools = context.shows_keys[self.version]
 
         self.is_first = starts_of(chunk, STREAM_ID, TIME)
-        self.batch = np.cumsum(self.is_first) - 1
+        self.batch = np.cumsum(self.is_first) - 1  # the row's CDC batch, as an index into `batches`
         self.batches = CdcBatches(chunk, np.flatnonzero(self.is_first))
         self.micros: Ints = self.batches.times.micros[self.batch]
         self._has: dict[str, Bools] = {}

@@ -1,1 +1,1 @@
-"""Reference computations that share no code with the engine."""
+"""Reference implementations of tokens, streams and row history, to compare the engine's output with."""

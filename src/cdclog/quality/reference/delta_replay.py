@@ -1,9 +1,9 @@
-"""Judges another system's images against its deltas alone, and tells a stale image from an early one.
+"""Validates an audited log's images by replaying its deltas, and tells stale images from future ones.
 
-`Replay` lets each image stand for the history before it, which suits a log whose images should all be
+`ImageChain` lets each image stand for the history before it, which suits a log whose images should all be
 right. Under concurrent writes ScyllaDB's are not, and one wrong image must not put the blame on the next.
-So this keeps each base row's cells and goes through the steps in order. A log may start in the middle of
-a row's history: what no delta has told yet is taken from the first image that shows it.
+So this keeps each base row's cells and applies the row changes in order. A log may start in the middle of
+a row's history: a cell that no delta has written yet gets its value from the first image that shows it.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ class _Cell(NamedTuple):
 
 @dataclass
 class _KnownCells:
-    """What the log has told of one column of one base row."""
+    """What the log has shown of one column of one base row."""
 
     cells: dict[bytes, _Cell] = field(default_factory=dict)
     is_whole: bool = False  # there are no other cells
@@ -64,7 +64,7 @@ class _BaseRow:
     is_absent: bool  # deleted, and not written since
     columns: dict[int, _KnownCells] = field(default_factory=dict)
     was_cleared: bool = False  # so a column that is not listed is null
-    marked_before: int | None = None
+    marked_before: int | None = None  # until then, its row marker is surely live
     history: list[_CellChange] = field(default_factory=list)
 
     def known(self, column: Column) -> _KnownCells:
@@ -197,7 +197,7 @@ class _ChunkReplay:
             if not values.has_column[change] or not (is_hidden or values.is_filled[row]):
                 continue
             known, written = base.known(column), values.cells(row) | values.removals(row)
-            # In a group that is split by TTL, the row that overwrites a column comes first.
+            # In a CDC batch that is split by TTL, the row that overwrites a column comes first.
             if values.is_deleted[row] or not is_multi_cell(column.type):
                 known.cells, known.is_whole = {}, True
             if values.is_deleted[row]:
@@ -309,7 +309,7 @@ def _corrected(shown: _Cells, wrong: _Cells) -> _Cells:
 
 
 def _classified(violation: _Violation) -> tuple[str, str]:
-    """A wrong value is put down to the nearest change that would have given it."""
+    """A wrong value is attributed to the nearest change that would have given it."""
     if violation.base is None:
         return POST_RULE, violation.text
     if not violation.cells:

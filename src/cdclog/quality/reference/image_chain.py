@@ -1,7 +1,7 @@
-"""Replays a chunk to tell what each base row held before each step, as far as the log can show it.
+"""Derives each base row's state before each row change, from the log's earlier images and deltas.
 
-The log may start in the middle of a row's history, so a value can be unknown. A known value can also be
-"loose": it may have expired, or lain in a deleted range, so it is either still there or gone.
+The log may start in the middle of a row's history, so a value can be unknown. A known value may also have
+expired, or lain in a deleted range: then it is either still there or gone.
 """
 
 from __future__ import annotations
@@ -32,12 +32,12 @@ ROW_KEY = "address"
 class ImageCache:
     """What earlier chunks of a stream showed. Only a stream too long for one chunk needs it."""
 
-    batches: int = 0  # how many have gone by
+    batches: int = 0  # how many CDC batches those chunks had
     last_micros: int | None = None
-    # The number of the last group with such a delete, by partition.
+    # The number of the last CDC batch with such a delete, by partition.
     partition_deletes: dict[int, int] = field(default_factory=dict)
     range_deletes: dict[int, int] = field(default_factory=dict)
-    # Base rows sorted by address, a batch for each chunk, beside which of them are still current.
+    # Base rows sorted by key, for each chunk, with a mask of which of them are still current.
     _chunks: list[tuple[pa.RecordBatch, Bools]] = field(default_factory=list)
 
     def put(self, base_rows: pa.RecordBatch) -> None:
@@ -49,7 +49,7 @@ class ImageCache:
         ]
 
     def pop(self, row_keys: Words) -> pa.RecordBatch | None:
-        """Gives up what is known of these base rows, which the caller is about to change."""
+        """Removes and returns what is known of these base rows, which the caller is about to change."""
         found = []
         for chunk, current in self._chunks:
             known = np.asarray(chunk[ROW_KEY])
@@ -62,11 +62,11 @@ class ImageCache:
 
 @dataclass(frozen=True)
 class ColumnTrace:
-    """One column's value just before each step, as indexes into `values`."""
+    """One column's value just before each row change, as indexes into `values`."""
 
-    values: pa.Array  # the chunk's column, then remembered values
-    stated: Ints  # by the step's own pre-image, or by the lack of one
-    expected: Ints  # by earlier steps
+    values: pa.Array  # the chunk's column, then cached values
+    stated: Ints  # by the change's own pre-image, or by the lack of one
+    expected: Ints  # by earlier changes
     may_be_gone: Bools  # said of `expected`
 
     @cached_property
@@ -109,7 +109,7 @@ class ImageChain:
         self._expiry = np.where(rows.has_ttl, rows.micros + rows.ttl * SECOND, FOREVER)
 
     def existence(self) -> tuple[Bools, Bools]:
-        """Before each step: whether its base row surely has a live marker, and whether it is surely gone."""
+        """Before each change: whether its row marker is surely live, and whether the row is surely gone."""
         changes = self.changes
         insert = changes.row_where(changes.rows.is_op(LogOperation.INSERT))
         is_sure = (insert >= 0) & ~self.may_lose & ~changes.is_deleted
@@ -162,7 +162,7 @@ class ImageChain:
         return ColumnTrace(values, stated, expected, in_range | self._after_range | may_expire)
 
     def saved(self) -> ImageCache:
-        """Call this once every column is traced, if the chunk's stream goes on."""
+        """The cache for the stream's next chunk. Call this once every column is traced."""
         rows, cache = self.changes.rows, self._cache
         cache.put(pa.record_batch(self._to_cache))
         for known, ops in (
@@ -177,10 +177,10 @@ class ImageChain:
         return cache
 
     def _expiries(self, column: Column, written: Ints, is_hidden: Bools) -> tuple[Bools, Bools]:
-        """Before each step: whether a cell of the column may have expired, and whether all must have."""
+        """Before each change: whether a cell of the column may have expired, and whether all must have."""
         changes, rows, label = self.changes, self.changes.rows, f"column {column.id}"
         if is_multi_cell(column.type):
-            # Elements expire one by one, so one with a TTL keeps the column loose until it is overwritten.
+            # Elements expire one by one, so after any TTL, some may be gone until the column is overwritten.
             has_ttl = is_hidden | changes.having(rows.has(column.name) & rows.has_ttl)
             is_fresh = (changes.deletes(column) & ~self.may_lose) | changes.is_deleted
             may_expire = self._carried(f"{label} has a TTL", has_ttl | is_fresh, has_ttl, False, True)
@@ -195,7 +195,7 @@ class ImageChain:
     def _carried(
         self, name: str, is_set: Bools, set_to: NDArray[Any], if_empty: int, if_unseen: int
     ) -> NDArray[Any]:
-        """A fact about a base row before each step. Steps set it, and it is remembered under the name."""
+        """A fact about a base row before each change. Changes set it, and it is cached under `name`."""
         cached = self._initial(name, if_empty if self.changes.rows.context.starts_empty else if_unseen)
         before, after = self._filled(np.where(self._is_cleared, if_empty, cached), is_set, set_to)
         self._to_cache[name] = after[self._last]
@@ -214,14 +214,14 @@ class ImageChain:
         return found
 
     def _shares_timestamp(self) -> Bools:
-        """For each group, whether the one before it in its partition has the same timestamp."""
+        """For each CDC batch, whether the one before it in its partition has the same timestamp."""
         order, micros = self._by_partition, self.changes.rows.batches.times.micros
         shares = np.asarray(micros == self._cache.last_micros)
         shares[order] |= ~run_starts(self._partition[order], micros[order])
         return shares
 
     def _last_delete(self, cached: dict[int, int], *ops: LogOperation) -> Ints:
-        """For each step, the number of the last earlier group with such a delete in its partition, or -1."""
+        """For each change, the number of its partition's last earlier CDC batch with such a delete, or -1."""
         rows, order = self.changes.rows, self._by_partition
         opens = run_starts(self._partition[order])
         numbers = np.roll(self._cache.batches + order, 1)

@@ -1,4 +1,4 @@
-"""From a partition key to its token, and from a token to its stream, worked out afresh."""
+"""Maps a partition key to its Murmur3 token, and a token to its stream, independently of the engine."""
 
 from __future__ import annotations
 

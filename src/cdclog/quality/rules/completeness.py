@@ -1,7 +1,7 @@
-"""Matches the writes that a run staged with the groups of its log, and both with the emitter's account.
+"""Reconciles a run's staged mutations with the CDC batches of its log, and both with the emit metrics.
 
-A write and its groups share the last eight bytes of `cdc$time`, which are a digest of the write. So each
-side is reduced to small receipts, and those of one `cdc$time` can be reconciled apart from all others.
+A write and its CDC batches share the last eight bytes of `cdc$time`, which are a digest of the write. So each
+side is reduced to small reconciliation keys, and those of one `cdc$time` can be matched apart from the rest.
 """
 
 from __future__ import annotations
@@ -35,10 +35,10 @@ _LOST = "This write has no CDC batch in the log"
 
 class KeyKind(IntEnum):
     CDC_BATCH = 0  # in the staged log
-    RETRACTION = 1  # of a published group
+    RETRACTION = 1  # of a published CDC batch
     # One for each delivery of a write that starts in the generation:
-    DUE = 2  # it must have a group at this timestamp
-    DUE_UNLESS_PUBLISHED = 3  # the same, unless an earlier run took the same write
+    DUE = 2  # it must have a CDC batch at this timestamp
+    DUE_UNLESS_PUBLISHED = 3  # the same, unless an earlier run ingested the same write
     UNCERTAIN = 4  # it has a condition, or may change nothing
     UNLOGGED = 5
     # And one for each other timestamp of a write:
@@ -47,7 +47,7 @@ class KeyKind(IntEnum):
 
 @dataclass(frozen=True)
 class ReportedCounts:
-    """What the emitter says that it did."""
+    """The emit metrics that the rules compare with the staged files."""
 
     logged: int
     duplicates: int
@@ -58,7 +58,7 @@ class ReportedCounts:
 
 @dataclass(frozen=True)
 class Balance:
-    """What the receipts show."""
+    """The counts that reconciling the keys gives."""
 
     deliveries: int = 0
     repeats: int = 0  # deliveries of a write that this run has had already
@@ -67,7 +67,7 @@ class Balance:
     missing: int = 0
     missing_unless_published: int = 0
     batches: int = 0
-    unexplained: int = 0  # groups that no write or retraction accounts for
+    unexplained: int = 0  # CDC batches that no write or retraction accounts for
     retractions: int = 0
     missing_writes: list[tuple[bool, int, int]] = field(default_factory=list)  # excusable, statement, line
     unexplained_batches: list[tuple[int, int]] = field(default_factory=list)  # timestamp and tail
@@ -84,7 +84,7 @@ def log_keys(times: CdcTimes, kind: KeyKind) -> ReconciliationKeys:
 
 
 def mutation_keys(context: ValidationContext, mutations: pa.RecordBatch) -> ReconciliationKeys:
-    """The batch must hold whole statements."""
+    """`mutations` must hold whole statements."""
     statement, tail, micros = (integers(mutations[name]) for name in ("statement", "tiebreak", "time"))
     order = np.lexsort((micros, tail, statement))
     statement, tail, micros = statement[order], tail[order], micros[order]
@@ -100,10 +100,11 @@ def mutation_keys(context: ValidationContext, mutations: pa.RecordBatch) -> Reco
 
     version, start = integers(mutations["version"])[row], micros[opens][delivery[time_starts]]
     is_here, starts_here = ((t >= context.begin) & (t < context.end) for t in (micros[time_starts], start))
-    # Statements of one request overrule each other, so only its newest timestamp is sure to be logged.
+    # A BATCH's statements override each other, so only its newest timestamp is sure to be logged.
     is_newest = np.roll(opens[time_starts], -1)
     is_later_run = context.published_until is not None
     may_be_known = context.may_be_published(start) | (context.has_gaps[version] & is_later_run)
+    # A compacted row (`settled`) or a snapshot's row is state, and is never logged.
     is_state = np.asarray(mutations["settled"]) | (integers(mutations["origin"]) == _SNAPSHOT)
     kinds = {
         KeyKind.FURTHER_TIME: ~(is_newest & starts_here),
@@ -137,7 +138,7 @@ def _ids(keys: ReconciliationKeys) -> Words:
 
 
 def into_buckets(keys: ReconciliationKeys, buckets: int) -> Iterator[tuple[int, ReconciliationKeys]]:
-    """Receipts that must meet get the same bucket, whichever task they come from."""
+    """Keys that must be compared get the same bucket, whichever task they come from."""
     bucket = (_ids(keys) % np.uint64(buckets)).astype(np.min_scalar_type(buckets))
     order = np.argsort(bucket, kind="stable")
     starts = np.flatnonzero(run_starts(bucket[order]))
@@ -145,7 +146,7 @@ def into_buckets(keys: ReconciliationKeys, buckets: int) -> Iterator[tuple[int, 
 
 
 def reconcile(keys: ReconciliationKeys) -> Balance:
-    """Takes every receipt of one table, or of one of its buckets."""
+    """Takes every key of one table, or of one of its buckets."""
     ids = _ids(keys)
     order = np.argsort(ids)  # which makes each search below a merge
     keys, ids = keys.take(order), ids[order]
@@ -199,7 +200,7 @@ def check(
         for excusable, statement, line in balance.missing_writes
     ]
     stray_samples = [
-        Sample(f"No write at {to_text(micros)} gives this group.", f"time {_timeuuid(micros, tail)}")
+        Sample(f"No write at {to_text(micros)} gives this CDC batch.", f"time {_timeuuid(micros, tail)}")
         for micros, tail in balance.unexplained_batches
     ]
     claimed = reported.logged + reported.duplicates + reported.others

@@ -1,4 +1,4 @@
-"""The rows of one `cdc$time` form a well-made group."""
+"""The rows of one `cdc$time` form a well-formed CDC batch."""
 
 from __future__ import annotations
 

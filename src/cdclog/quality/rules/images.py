@@ -1,4 +1,4 @@
-"""Images agree with their own group's deltas, and with the groups before."""
+"""Images agree with their own CDC batch's deltas, and with the CDC batches before."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ def _compare_elements(chain: ImageChain, column: Column, trace: ColumnTrace) -> 
     old, new = elements.cells(trace.before), elements.cells(changes.post)
     has_tombstone = changes.deletes(column)
 
-    # A collection's tombstone spares the elements of its own timestamp, which only a tie can have put there.
+    # A collection tombstone spares the elements of its own timestamp, which only a tie can have put there.
     is_replaced = (has_tombstone[new.change] | among(new.key, added.key)) & ~chain.may_lose[new.change]
     was_there = (trace.before == UNKNOWN)[new.change] | among(new.entry, old.entry)
     is_stray = among(new.key, removed.key) | ~(among(new.entry, added.entry) | (was_there & ~is_replaced))

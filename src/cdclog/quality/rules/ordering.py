@@ -16,7 +16,7 @@ from cdclog.times import to_text
 
 
 def check(rows: LogRows, violations: ViolationCollector, previous: BatchKey | None) -> None:
-    """`previous` is the last group of the chunk before."""
+    """`previous` is the last CDC batch of the chunk before."""
     times, follows = rows.batches.times, _follows_predecessor(rows, previous)
     note = "The CDC batch stored before this one does not precede it."
     violations.mark("stored_in_order", ~follows[rows.batch], note)
@@ -34,7 +34,7 @@ def check(rows: LogRows, violations: ViolationCollector, previous: BatchKey | No
 
 
 def check_parts(extents: Iterable[tuple[BatchKey, BatchKey]]) -> dict[str, Count]:
-    """Each part was checked alone, given its first and last group. That is sound if they share no stream."""
+    """Parts are checked apart, which is sound if they share no stream. An extent is a part's key range."""
     shared = [after for (_, before), (after, _) in pairwise(sorted(extents)) if after[:2] <= before[:2]]
     samples = [Sample(f"Two files hold rows of the streams around token {key[0]}.") for key in shared]
     return {"stored_in_order": Count(0, len(shared), samples[:MAX_SAMPLES])}
@@ -51,7 +51,7 @@ def _follows_predecessor(rows: LogRows, previous: BatchKey | None) -> Bools:
 def _repeats(rows: LogRows, follows: Bools) -> Bools:
     """Keys that rise strictly are distinct, so only a chunk that breaks another rule needs sorting.
 
-    Twins too far apart to share a chunk are missed here, but cannot both be stored in order.
+    Duplicates too far apart to share a chunk are missed here, but cannot both be stored in order.
     """
     repeats = np.zeros(len(rows), bool)
     if not (follows.all() and (rows.is_first[1:] | (np.diff(rows.sequence) > 0)).all()):

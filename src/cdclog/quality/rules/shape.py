@@ -101,7 +101,7 @@ def check_images(changes: LoggedRowChanges, violations: ViolationCollector) -> N
     images = changes.members[rows.is_op(*IMAGES)[changes.members]]
     change = changes.of_row[images]
     is_extra = (images != changes.pre[change]) & (images != changes.post[change])
-    violations.mark(rule, is_extra, "The group has two such images of this row.", at=images)
+    violations.mark(rule, is_extra, "The CDC batch has two such images of this row.", at=images)
 
     is_full = rows.context.versions_where(lambda version: version.cdc.preimage == "full")[changes.version]
     covers_all = is_full | changes.is_deleted

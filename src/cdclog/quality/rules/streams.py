@@ -20,11 +20,9 @@ def check(rows: LogRows, violations: ViolationCollector) -> None:
         lambda row: f"Another generation operates at {to_text(int(micros[row]))}.",
         among=batches.times.is_timeuuid[rows.batch],
     )
-    violations.mark(
-        "time_in_generation",
-        ~rows.has(GENERATION) | (integers(rows.chunk[GENERATION]) != context.generation_start),
-        f"cdc$generation should be {to_text(context.generation_start)}.",
-    )
+    is_mislabelled = ~rows.has(GENERATION) | (integers(rows.chunk[GENERATION]) != context.generation_start)
+    note = f"cdc$generation should be {to_text(context.generation_start)}."
+    violations.mark("time_in_generation", is_mislabelled, note)
     if context.ring:
         is_known = batches.has_stream & context.ring.contains(batches.stream)
         violations.mark("stream_in_generation", ~is_known[rows.batch], "The generation has no such stream.")
