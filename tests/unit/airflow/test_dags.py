@@ -145,5 +145,11 @@ def test_loading_the_dag_files_imports_no_engine_and_touches_no_storage(configur
 
     loaded = set(modules.split())
     assert {"cdclog.airflow.dags", "cdclog.airflow.plugin.reports"} <= loaded
-    assert not loaded & {"pyspark", "great_expectations", "pyiceberg", "cdclog.pipeline", "cdclog.store"}
+    assert not loaded & {
+        "pyspark",
+        "great_expectations",
+        "pyiceberg",
+        "cdclog.pipeline",
+        "cdclog.state_store",
+    }
     assert {path.name for path in tmp_path.iterdir()} <= {"airflow", "cdclog.toml"}

@@ -20,7 +20,6 @@ RUN_THE_APPLICATION = f'while [ "$1" != client ]; do shift; done; shift; exec {s
 RECORD_A_FAILED_CHECK = """
 from cdclog.api import open_warehouse
 from cdclog.errors import QualityError
-from cdclog.store.runs import Runs
 with open_warehouse(None, None) as warehouse:
     warehouse.state.runs.fail(1, QualityError("a rule is broken"))
 raise SystemExit(1)
