@@ -14,7 +14,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from starlette.exceptions import HTTPException
 
 from cdclog.airflow.links import plugin_path
-from cdclog.airflow.plugin import pipelines
+from cdclog.airflow.plugin import internals
 
 # Reports quote the users' data. They are escaped, and should that ever fail, nothing in them can run or load.
 HEADERS = {
@@ -42,7 +42,7 @@ of_dag = APIRouter(
 @app.get("/")
 def menu(user: GetUserDep) -> Response:
     readable = get_auth_manager().get_authorized_dag_ids(user=user)
-    dag_ids = [dag_id for dag_id in pipelines.pipeline_ids() if dag_id in readable]
+    dag_ids = [dag_id for dag_id in internals.pipeline_ids() if dag_id in readable]
     if not dag_ids:
         return _notice("<p>There is no cdclog pipeline that you may read.</p>")
     if len(dag_ids) == 1:
@@ -55,10 +55,10 @@ def menu(user: GetUserDep) -> Response:
 
 @of_dag.get("/runs/{run_id}")
 def report_of_dag_run(dag_id: str, run_id: str) -> Response:
-    if not (folder := pipelines.reports_folder(dag_id)):
+    if not (folder := internals.reports_folder(dag_id)):
         # Airflow shows the tab on the runs of every DAG.
         raise HTTPException(404, "This DAG is not a cdclog pipeline, so its runs have no CDC report.")
-    if (run := pipelines.planned_run(dag_id, run_id)) is None:
+    if (run := internals.planned_run(dag_id, run_id)) is None:
         raise HTTPException(404, "This DAG run has no report: it found nothing new, or has not looked yet.")
     if not (folder / f"run-{run}.html").exists():
         raise HTTPException(404, f"Run {run} has no report yet. The DAG's last task writes it.")
@@ -67,7 +67,7 @@ def report_of_dag_run(dag_id: str, run_id: str) -> Response:
 
 @of_dag.get("/reports/{name}")
 def page(dag_id: str, name: str) -> Response:
-    folder = pipelines.reports_folder(dag_id)
+    folder = internals.reports_folder(dag_id)
     if not folder or not _PAGE_NAME.fullmatch(name) or (folder / name).is_symlink():
         raise HTTPException(404, "There is no such report.")
     try:
