@@ -143,7 +143,7 @@ def test_a_missing_connection_does_not_mean_yarn(errors, configure):
 
 
 def test_secrets_stay_off_the_command_line_and_are_masked(configure):
-    from airflow.sdk._shared.secrets_masker import redact
+    from airflow.sdk.log import redact
 
     configure("""
         catalog.uri = 'jdbc:postgresql://127.0.0.1/catalog?password=hidden-in-uri'
@@ -174,7 +174,7 @@ def test_a_secret_that_must_be_on_the_command_line_is_refused(errors, configure)
 def test_a_cluster_s_connection_reaches_spark_through_the_environment_alone(
     configure, spark_submit, monkeypatch
 ):
-    from airflow.sdk._shared.secrets_masker import redact
+    from airflow.sdk.log import redact
 
     cluster = FakeCluster()
     monkeypatch.setattr(client, "open_session", cluster.open)

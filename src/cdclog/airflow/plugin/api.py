@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import re
 from html import escape
+from typing import Annotated
 from urllib.parse import quote
 
-from airflow.api_fastapi.app import get_auth_manager
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
 from fastapi import APIRouter, Depends, FastAPI, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from starlette.exceptions import HTTPException
@@ -34,22 +32,16 @@ _NOTICE = """<!doctype html><html lang="en"><meta charset="utf-8"><title>CDC rep
 
 app = FastAPI(openapi_url=None, redirect_slashes=False)
 # A report shows rows, as a task's log may, so it takes the same permission.
-of_dag = APIRouter(
-    prefix="/dags/{dag_id}", dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.TASK_LOGS))]
-)
+of_dag = APIRouter(prefix="/dags/{dag_id}", dependencies=[Depends(internals.may_read_task_logs)])
 
 
 @app.get("/")
-def menu(user: GetUserDep) -> Response:
-    readable = get_auth_manager().get_authorized_dag_ids(user=user)
-    dag_ids = [dag_id for dag_id in internals.pipeline_ids() if dag_id in readable]
+def menu(dag_ids: Annotated[list[str], Depends(internals.readable_pipelines)]) -> Response:
     if not dag_ids:
         return _notice("<p>There is no cdclog pipeline that you may read.</p>")
     if len(dag_ids) == 1:
-        return RedirectResponse(_address(dag_ids[0], _INDEX), headers=HEADERS)
-    items = "".join(
-        f'<li><a href="{escape(_address(id_, _INDEX))}">{escape(id_)}</a></li>' for id_ in dag_ids
-    )
+        return RedirectResponse(_url(dag_ids[0], _INDEX), headers=HEADERS)
+    items = "".join(f'<li><a href="{escape(_url(id_, _INDEX))}">{escape(id_)}</a></li>' for id_ in dag_ids)
     return _notice(f"<h1>CDC reports</h1><ul>{items}</ul>")
 
 
@@ -62,7 +54,7 @@ def report_of_dag_run(dag_id: str, run_id: str) -> Response:
         raise HTTPException(404, "This DAG run has no report: it found nothing new, or has not looked yet.")
     if not (folder / f"run-{run}.html").exists():
         raise HTTPException(404, f"Run {run} has no report yet. The DAG's last task writes it.")
-    return RedirectResponse(_address(dag_id, f"run-{run}.html"), headers=HEADERS)
+    return RedirectResponse(_url(dag_id, f"run-{run}.html"), headers=HEADERS)
 
 
 @of_dag.get("/reports/{name}")
@@ -78,12 +70,12 @@ def page(dag_id: str, name: str) -> Response:
 
 
 @app.exception_handler(HTTPException)
-def refusal(_: Request, error: HTTPException) -> Response:
+def error_page(_: Request, error: HTTPException) -> Response:
     message = "Log in to Airflow to see this report." if error.status_code == 401 else error.detail
     return _notice(f"<p>{escape(message)}</p>", error.status_code)
 
 
-def _address(dag_id: str, name: str) -> str:
+def _url(dag_id: str, name: str) -> str:
     return f"{plugin_path()}/dags/{quote(dag_id)}/reports/{name}"
 
 
