@@ -54,7 +54,7 @@ def log_asset(table: str, dag_id: str = "cdc_pipeline") -> Asset:
 
 
 def report_plugin() -> type[AirflowPlugin]:
-    """The plugin that shows every pipeline's reports. Assign it to a name in Airflow's plugins folder."""
+    """The plugin that shows every pipeline's reports, for the plugins folder. An entry point also has it."""
     from cdclog.airflow.plugin.reports import ReportPlugin
 
     return ReportPlugin

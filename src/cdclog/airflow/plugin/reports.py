@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from airflow.plugins_manager import AirflowPlugin
 
@@ -39,3 +39,8 @@ class ReportPlugin(AirflowPlugin):
             "url_route": "cdclog-report",
         },
     ]
+    is_registered = False
+
+    @classmethod
+    def on_load(cls, *args: Any, **kwargs: Any) -> None:
+        ReportPlugin.is_registered = True  # not on `cls`, which may be a user's subclass
