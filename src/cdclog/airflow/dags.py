@@ -87,7 +87,9 @@ def pipeline(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
         # One failed check settles `publish` at once, but the report must wait for the other generations.
         checks >> report
         if settings.kafka_brokers is not None:
-            publish >> ExportOperator(task_id="export", trigger_rule=TriggerRule.NONE_FAILED, **spark)
+            publish >> ExportOperator(
+                task_id="export", app="export", trigger_rule=TriggerRule.NONE_FAILED, **spark
+            )
     return dag
 
 
@@ -104,7 +106,9 @@ def maintenance(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> D
         },
     }
     with _dag(dag_id, settings, defaults, arguments) as dag:
-        ExpireOperator(task_id="expire", conn_id=settings.airflow_connection, **_place(settings))
+        ExpireOperator(
+            task_id="expire", app="expire", conn_id=settings.airflow_connection, **_place(settings)
+        )
     return dag
 
 

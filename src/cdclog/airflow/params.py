@@ -10,20 +10,44 @@ from airflow.sdk import Param
 
 from cdclog.options import CHOICES, RunOptions
 
-_IMAGES = "Images"
-_ROWS = "Rows and log exports"
+_IMAGES = {"section": "Images"}
+_ROWS = {"section": "Rows and log exports"}
+_BOOLEANS = ("snapshot", "postimage", "null_deletes")
+# Each option's title, description and section, in the form's order.
+_OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "format": ("Format", "How to read every input. By default, each file's format is detected.", {}),
+    "on_error": ("On error", "A bad record fails the run, or is quarantined and listed in the report.", {}),
+    "snapshot": ("Snapshot", "The input is earlier state: images build on it, but it is not logged.", {}),
+    "preimage": (
+        "Pre-images",
+        "None, the changed columns, or the full row. By default, as the table's cdc option says.",
+        _IMAGES,
+    ),
+    "postimage": (
+        "Post-images",
+        "Log each row as it stands after a write. Left untouched, as the table's cdc option says.",
+        _IMAGES,
+    ),
+    "table": ("Table", "The keyspace.table that they belong to.", _ROWS),
+    "timestamp_column": ("Timestamp column", "The column that holds each row's write time.", _ROWS),
+    "null_deletes": (
+        "Nulls delete",
+        "A null in a row deletes that cell, instead of leaving it as it is.",
+        _ROWS,
+    ),
+    "null_marker": ("Null marker", "What stands for null in CSV, if not the empty field.", _ROWS),
+}
 
 
 def form(configured: RunOptions) -> dict[str, Param]:
     """A field that accepts null is one that Airflow lets the user leave empty."""
 
-    def option(
-        name: str, title: str, description: str, kind: str = "string", **more: Any
-    ) -> dict[str, Param]:
+    def option(name: str) -> Param:
+        title, description, more = _OPTIONS[name]
         if name in CHOICES:
-            more |= {"enum": [None, *CHOICES[name]], "values_display": {"null": "(default)"}}
-        default = getattr(configured, name)
-        return {name: Param(default, type=[kind, "null"], title=title, description=description, **more)}
+            more = {**more, "enum": [None, *CHOICES[name]], "values_display": {"null": "(default)"}}
+        kinds = ["boolean" if name in _BOOLEANS else "string", "null"]
+        return Param(getattr(configured, name), type=kinds, title=title, description=description, **more)
 
     return {
         "inputs": Param(
@@ -43,51 +67,7 @@ def form(configured: RunOptions) -> dict[str, Param]:
             description="CQL that defines the tables, if the inputs do not. "
             "Leave empty for the schema in cdclog.toml.",
         ),
-        **option("format", "Format", "How to read every input. By default, each file's format is detected."),
-        **option(
-            "on_error",
-            "On error",
-            "Input that cannot be understood fails the run, or is quarantined and listed in the report.",
-        ),
-        **option(
-            "snapshot",
-            "Snapshot",
-            "The input is earlier state: images build on it, but it is not logged.",
-            "boolean",
-        ),
-        **option(
-            "preimage",
-            "Pre-images",
-            "None, the changed columns, or the full row. By default, as the table's cdc option says.",
-            section=_IMAGES,
-        ),
-        **option(
-            "postimage",
-            "Post-images",
-            "Log each row as it stands after a write. Left untouched, as the table's cdc option says.",
-            "boolean",
-            section=_IMAGES,
-        ),
-        **option("table", "Table", "The keyspace.table that they belong to.", section=_ROWS),
-        **option(
-            "timestamp_column",
-            "Timestamp column",
-            "The column that holds each row's write time.",
-            section=_ROWS,
-        ),
-        **option(
-            "null_deletes",
-            "Nulls delete",
-            "A null in a row deletes that cell, instead of leaving it as it is.",
-            "boolean",
-            section=_ROWS,
-        ),
-        **option(
-            "null_marker",
-            "Null marker",
-            "What stands for null in CSV, if not the empty field.",
-            section=_ROWS,
-        ),
+        **{name: option(name) for name in _OPTIONS},
     }
 
 

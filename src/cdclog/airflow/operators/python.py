@@ -20,6 +20,7 @@ from cdclog.config import load_settings
 from cdclog.errors import CdclogError, InputError, PlatformError, QualityError, StaleRunError
 
 if TYPE_CHECKING:
+    from cdclog.pipeline.context import RunContext
     from cdclog.warehouse import Warehouse
 
 
@@ -65,6 +66,13 @@ class WarehouseOperator(BaseOperator):
         except (InputError, QualityError, StaleRunError) as error:
             raise AirflowFailException(str(error)) from None
 
+    @contextmanager
+    def opened_run(self, id_: int) -> Iterator[RunContext]:
+        from cdclog.pipeline.context import RunContext
+
+        with self.opened() as warehouse:
+            yield RunContext(warehouse, id_)
+
 
 class PlanOperator(WarehouseOperator):
     """Finds the new input and returns the id of a run for it, or skips if there is none."""
@@ -109,7 +117,6 @@ def _has_ever_succeeded(context: Context) -> bool:
 
 def _record_failure(warehouse: Warehouse, error: CdclogError) -> int:
     """A missing file stops planning before there is a run, and without a run there would be no report."""
-
     runs = warehouse.state.runs
     with warehouse.locked():
         id_ = runs.begin(holds_lock=False)
@@ -117,8 +124,8 @@ def _record_failure(warehouse: Warehouse, error: CdclogError) -> int:
     return id_
 
 
-class GenerationsOperator(WarehouseOperator):
-    """Returns the generations that an ingested run must emit."""
+class RunOperator(WarehouseOperator):
+    """A task on the run that `plan` returned."""
 
     template_fields: Sequence[str] = (*WarehouseOperator.template_fields, "run")
 
@@ -126,11 +133,13 @@ class GenerationsOperator(WarehouseOperator):
         super().__init__(**kwargs)
         self.run: Any = run
 
-    def execute(self, context: Context) -> list[GenerationRef]:
-        from cdclog.pipeline.context import RunContext
 
-        with self.opened() as warehouse:
-            generations = RunContext(warehouse, self.run).intake().generations
+class GenerationsOperator(RunOperator):
+    """Returns the generations that an ingested run must emit."""
+
+    def execute(self, context: Context) -> list[GenerationRef]:
+        with self.opened_run(self.run) as run:
+            generations = run.intake().generations
         return [GenerationRef(run=self.run, id=g.id, label=g.label) for g in generations]
 
 
@@ -143,16 +152,14 @@ class ReportOperator(WarehouseOperator):
         if (id_ := context["ti"].xcom_pull(task_ids=PLAN_TASK, key=RUN_KEY)) is None:
             raise AirflowSkipException("No run was planned, so there is nothing to report")
 
-        from cdclog.pipeline.context import RunContext
         from cdclog.pipeline.report import write_report
         from cdclog.state_store.runs import RunState
 
-        with self.opened() as warehouse:
-            run = RunContext(warehouse, id_)
+        with self.opened_run(id_) as run:
             # A task that was killed recorded nothing, and `expire` would wait for its run.
             if run.record.status is RunState.RUNNING:
                 error = PlatformError(f"a task of the DAG run {context['run_id']} was stopped: see its log")
-                warehouse.state.runs.fail(run.id, error)
+                run.warehouse.state.runs.fail(run.id, error)
             page = write_report(run)
         self.log.info("Wrote %s", page)
         return str(page)

@@ -20,7 +20,7 @@ from airflow.sdk.exceptions import (
 from cdclog import times
 from cdclog.airflow import log_asset
 from cdclog.airflow.links import GenerationReportLink, ReportLink
-from cdclog.airflow.operators.python import GenerationRef, WarehouseOperator
+from cdclog.airflow.operators.python import GenerationRef, RunOperator, WarehouseOperator
 from cdclog.airflow.secrets import command_line_conf
 from cdclog.config import Settings
 from cdclog.errors import InputError, PlatformError, QualityError, StaleRunError
@@ -106,22 +106,17 @@ def _refuse_stale(run: RunContext) -> None:
         raise error
 
 
-class StageOperator(SparkAppOperator):
+class StageOperator(RunOperator, SparkAppOperator):
     """One stage of a planned run."""
 
     template_fields: Sequence[str] = (*SparkAppOperator.template_fields, "run")
     operator_extra_links = (ReportLink(),)
 
-    def __init__(self, *, run: int | XComArg, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.run: Any = run
-
     def execute(self, context: Context) -> None:
         from cdclog.airflow.hooks import cluster_connection
-        from cdclog.pipeline.context import RunContext
 
-        with self.opened() as warehouse, cluster_connection(warehouse.settings):
-            self.submit_stage(context, RunContext(warehouse, self.run))
+        with self.opened_run(self.run) as run, cluster_connection(run.warehouse.settings):
+            self.submit_stage(context, run)
 
 
 class GenerationOperator(SparkAppOperator):
@@ -135,10 +130,7 @@ class GenerationOperator(SparkAppOperator):
         self.generation: Any = generation
 
     def execute(self, context: Context) -> None:
-        from cdclog.pipeline.context import RunContext
-
-        with self.opened() as warehouse:
-            run = RunContext(warehouse, self.generation["run"])
+        with self.opened_run(self.generation["run"]) as run:
             self.submit_stage(context, run, "--generation", str(self.generation["id"]))
 
 
@@ -163,21 +155,12 @@ class _Publisher(SparkAppOperator):
                 context["outlet_events"][self.logs].add(log_asset(table, self.dag_id), extra=extra)
 
 
-class PublishOperator(_Publisher):
+class PublishOperator(_Publisher, StageOperator):
     """Publishes a checked run, and emits an asset event for each log that it changed."""
 
-    template_fields: Sequence[str] = (*SparkAppOperator.template_fields, "run")
-    operator_extra_links = (ReportLink(),)
-
-    def __init__(self, *, run: int | XComArg, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.run: Any = run
-
     def execute(self, context: Context) -> None:
-        from cdclog.pipeline.context import RunContext
-
-        with self.opened() as warehouse:
-            self.publish(context, RunContext(warehouse, self.run))
+        with self.opened_run(self.run) as run:
+            self.publish(context, run)
 
 
 class RecoverOperator(_Publisher):
@@ -208,9 +191,6 @@ class RecoverOperator(_Publisher):
 class ExportOperator(SparkAppOperator):
     """Sends Kafka whatever it lacks, which includes what an earlier DAG run failed to send."""
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(app="export", **kwargs)
-
     def execute(self, context: Context) -> None:
         from cdclog.sinks.change_events import tables_behind
 
@@ -222,9 +202,6 @@ class ExportOperator(SparkAppOperator):
 
 class ExpireOperator(SparkAppOperator):
     """Retention and compaction."""
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(app="expire", **kwargs)
 
     def execute(self, context: Context) -> None:
         with self.opened() as warehouse:
