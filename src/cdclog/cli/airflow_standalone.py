@@ -126,18 +126,10 @@ def _process(command: list[str], home: Home, **options: Any) -> Iterator[subproc
 @contextmanager
 def _server(home: Home, name: str, *options: str) -> Iterator[subprocess.Popen[bytes]]:
     # In a session of its own, Ctrl-C reaches only us, and we stop the servers in the reverse order.
-    with (
-        home.log_file(name).open("wb") as log,
-        _process(
-            [*AIRFLOW, name, *options],
-            home,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        ) as server,
-    ):
-        yield server
+    with home.log_file(name).open("wb") as log:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        with _process([*AIRFLOW, name, *options], home, start_new_session=True, **streams) as server:
+            yield server
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

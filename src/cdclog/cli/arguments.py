@@ -1,13 +1,11 @@
-"""The commands and their options."""
+"""The argument parser. It imports no command, which keeps `--help` quick."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
-from cdclog.cli import commands
 from cdclog.options import CHOICES, EXPORT_CHOICES
 
 _EXIT_CODES = "Exit codes: 0 done, 1 a quality check failed, 2 bad input or usage, 3 the environment failed."
@@ -20,14 +18,14 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"cdclog {version('cdclog')}")
     _add_shared(parser, default=None)
-    verbs = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    _verb(verbs, "demo", commands.demo, "run a bundled shop's writes, and show some of their log")
+    _command(commands, "demo", "run a bundled shop's writes, and show some of their log")
 
-    _add_run(verbs)
-    _add_audit(verbs)
+    _add_run(commands)
+    _add_audit(commands)
 
-    show = _verb(verbs, "show", commands.show, "print the published log")
+    show = _command(commands, "show", "print the published log")
     _add_output(show)
     show.add_argument(
         "--key",
@@ -43,33 +41,31 @@ def build_parser() -> argparse.ArgumentParser:
     show.add_argument("--columns", default=(), type=_names, metavar="A,B", help="only these columns")
     show.add_argument("--limit", type=int, metavar="N", help="only the first N rows of each table")
 
-    state = _verb(verbs, "state", commands.state, "print the base table, as SELECT * would")
+    state = _command(commands, "state", "print the base table, as SELECT * would")
     _add_output(state)
     state.add_argument("--as-of", metavar="TIME", help=f"the table as it was at this time: {_TIME}")
     state.add_argument("--writetime", action="store_true", help="add each column's write timestamp")
     state.add_argument("--ttl", action="store_true", help="add the seconds that each column has left")
 
-    _add_export(verbs)
-    _add_generations(verbs)
+    _add_export(commands)
+    _add_generations(commands)
 
-    status = _verb(verbs, "status", commands.status, "print tables, watermarks, generations and recent runs")
+    status = _command(commands, "status", "print tables, watermarks, generations and recent runs")
     status.add_argument("--format", choices=("table", "json"), default="table")
 
-    expire = _verb(
-        verbs, "expire", commands.expire, "apply each log's ttl, compact files and remove leftovers"
-    )
+    expire = _command(commands, "expire", "apply each log's ttl, compact files and remove leftovers")
     expire.add_argument("--dry-run", action="store_true", help="only say what would be done")
 
-    _verb(verbs, "repair", commands.repair, "put the Iceberg tables back as they were published")
-    _verb(verbs, "relocate", commands.relocate, "adopt a warehouse that was moved, copied or restored")
+    _command(commands, "repair", "put the Iceberg tables back as they were published")
+    _command(commands, "relocate", "adopt a warehouse that was moved, copied or restored")
 
-    airflow = _verb(verbs, "airflow", commands.airflow, "start a local Airflow with the DAGs loaded")
+    airflow = _command(commands, "airflow", "start a local Airflow with the DAGs loaded")
     airflow.add_argument("args", nargs="*", metavar="-- ARGS", help="run Airflow's own command line instead")
     return parser
 
 
-def _add_run(verbs: Any) -> None:
-    run = _verb(verbs, "run", commands.run, "read new writes, then compute, check and publish their log")
+def _add_run(commands: Any) -> None:
+    run = _command(commands, "run", "read new writes, then compute, check and publish their log")
     run.add_argument(
         "inputs",
         nargs="*",
@@ -102,8 +98,8 @@ def _add_run(verbs: Any) -> None:
     )
 
 
-def _add_audit(verbs: Any) -> None:
-    audit = _verb(verbs, "audit", commands.audit, "check an export of a ScyllaDB log, and write a report")
+def _add_audit(commands: Any) -> None:
+    audit = _command(commands, "audit", "check an export of a ScyllaDB log, and write a report")
     audit.add_argument("inputs", nargs="+", metavar="INPUT", help="files, folders, patterns or URIs")
     _add_reading(audit)
     audit.add_argument(
@@ -112,8 +108,8 @@ def _add_audit(verbs: Any) -> None:
     audit.add_argument("--postimage", action=argparse.BooleanOptionalAction, help="likewise")
 
 
-def _add_export(verbs: Any) -> None:
-    export = _verb(verbs, "export", commands.export, "write a table as a CQL script, or as change events")
+def _add_export(commands: Any) -> None:
+    export = _command(commands, "export", "write a table as a CQL script, or as change events")
     export.add_argument("table", metavar="KS.T")
     export.add_argument("--to", choices=EXPORT_CHOICES["to"], default="cql", help="default: cql")
     export.add_argument("--dialect", choices=EXPORT_CHOICES["dialect"], help="for cql; default: scylla")
@@ -147,12 +143,12 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_generations(verbs: Any) -> None:
-    parent = _verb(verbs, "generations", commands.list_generations, "list, add or import stream generations")
+def _add_generations(commands: Any) -> None:
+    parent = _command(commands, "generations", "list, add or import stream generations", "list_generations")
     actions = parent.add_subparsers(title="actions", metavar="ACTION")
-    _verb(actions, "list", commands.list_generations, "list the generations")
+    _command(actions, "list", "list the generations", "list_generations")
 
-    add = _verb(actions, "add", commands.add_generation, "start a generation from a topology")
+    add = _command(actions, "add", "start a generation from a topology", "add_generation")
     add.add_argument("--start", metavar="TIME", help=f"default: now; {_TIME}")
     add.add_argument("--nodes", type=int, metavar="N", help="default: 3")
     add.add_argument("--vnodes", type=int, metavar="N", help="for each node; default: 64")
@@ -160,9 +156,7 @@ def _add_generations(verbs: Any) -> None:
     add.add_argument("--table", metavar="KS.T", help="with --tablets: a stream set for this table alone")
     add.add_argument("--tablets", type=int, metavar="N", help="a power of two")
 
-    imported = _verb(
-        actions, "import", commands.import_generations, "take generations from a cluster's exports"
-    )
+    imported = _command(actions, "import", "take generations from a cluster's exports", "import_generations")
     imported.add_argument("files", nargs="+", metavar="FILE", help="CSV or JSON, from cqlsh or DSBulk")
     imported.add_argument(
         "--ignore-msb",
@@ -173,13 +167,12 @@ def _add_generations(verbs: Any) -> None:
     )
 
 
-def _verb(
-    verbs: Any, name: str, command: Callable[[argparse.Namespace], int | None], summary: str
-) -> argparse.ArgumentParser:
-    parser: argparse.ArgumentParser = verbs.add_parser(
+def _command(commands: Any, name: str, summary: str, function: str = "") -> argparse.ArgumentParser:
+    """Adds a command. It runs the function in `commands.py` of the same name, unless another is named."""
+    parser: argparse.ArgumentParser = commands.add_parser(
         name, help=summary, description=summary[0].upper() + summary[1:] + "."
     )
-    parser.set_defaults(command=command)
+    parser.set_defaults(command=function or name)
     # Suppressed, so that a value given before the command's name is not overwritten.
     _add_shared(parser, default=argparse.SUPPRESS)
     return parser

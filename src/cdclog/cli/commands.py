@@ -1,20 +1,20 @@
-"""What each command does. Heavy imports wait until a command needs them, which keeps `--help` quick."""
+"""One function for each command. An option has the name of the API's argument that it sets."""
 
 from __future__ import annotations
 
 import json
 from argparse import Namespace
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import Any
 
 from cdclog import api
+from cdclog.cli import summaries
 from cdclog.config import load_settings
 from cdclog.errors import InputError, QualityError
-from cdclog.options import RunOptions
 from cdclog.text import counted
 
 
-def _place(arguments: Namespace) -> dict[str, Any]:
+def _paths(arguments: Namespace) -> dict[str, Any]:
     return {"warehouse": arguments.warehouse, "config": arguments.config}
 
 
@@ -25,19 +25,11 @@ def demo(arguments: Namespace) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from cdclog.cli import summaries
-
-    options = {option.name: getattr(arguments, option.name) for option in fields(RunOptions)}
-    print(summaries.run(api.run(arguments.inputs, schema=arguments.schema, **options, **_place(arguments))))
+    print(summaries.run(api.run(**vars(arguments))))
 
 
 def audit(arguments: Namespace) -> int:
-    from cdclog.cli import summaries
-
-    names = ("schema", "table", "format", "preimage", "postimage", "null_marker")
-    summary = api.audit(
-        arguments.inputs, **{name: getattr(arguments, name) for name in names}, **_place(arguments)
-    )
+    summary = api.audit(**vars(arguments))
     print(summaries.audit(summary))
     return 0 if summary.passed else QualityError.exit_code
 
@@ -55,7 +47,7 @@ def show(arguments: Namespace) -> None:
         arguments.columns,
         arguments.limit,
     )
-    with api.open_warehouse(**_place(arguments)) as warehouse, explained(warehouse):
+    with api.open_warehouse(**_paths(arguments)) as warehouse, explained(warehouse):
         published = warehouse.state.published()
         if arguments.table:
             tables = [published.schema.find(arguments.table)]
@@ -73,7 +65,7 @@ def state(arguments: Namespace) -> None:
     from cdclog.query import arrow
 
     query = arrow.state_query(arguments.as_of, arguments.writetime, arguments.ttl)
-    with api.open_warehouse(**_place(arguments)) as warehouse, explained(warehouse):
+    with api.open_warehouse(**_paths(arguments)) as warehouse, explained(warehouse):
         published = warehouse.state.published()
         names = [arguments.table] if arguments.table else sorted(published.schema.tables)
         tables = [
@@ -85,9 +77,7 @@ def state(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     from cdclog.sinks.change_events import EventSummary
 
-    names = ("to", "dialect", "ttl", "since", "until", "output", "kafka", "brokers", "prefix")
-    options = {name: getattr(arguments, name) for name in names}
-    summary = api.export(arguments.table, **options, **_place(arguments))
+    summary = api.export(**vars(arguments))
     if isinstance(summary, EventSummary):
         if summary.destination:
             print(f"{summary.table}: {counted(summary.events, 'event')} to {summary.destination}")
@@ -97,53 +87,41 @@ def export(arguments: Namespace) -> None:
 
 
 def status(arguments: Namespace) -> None:
-    from cdclog.cli import summaries
-
-    found = api.status(**_place(arguments))
+    found = api.status(**_paths(arguments))
     print(json.dumps(asdict(found), indent=2) if arguments.format == "json" else summaries.status(found))
 
 
 def expire(arguments: Namespace) -> None:
-    from cdclog.cli import summaries
-
-    print(summaries.expiry(api.expire(dry_run=arguments.dry_run, **_place(arguments))))
+    print(summaries.expiry(api.expire(**vars(arguments))))
 
 
 def repair(arguments: Namespace) -> None:
-    summary = api.repair(**_place(arguments))
-    lines = [f"Restored {name}." for name in summary.restored] + [
-        f"Rebuilt {name}." for name in summary.rebuilt
-    ]
+    summary = api.repair(**_paths(arguments))
+    lines = [f"Restored {name}." for name in summary.restored]
+    lines += [f"Rebuilt {name}." for name in summary.rebuilt]
     print("\n".join(lines) or "Every table is as it was published.")
 
 
 def relocate(arguments: Namespace) -> None:
-    summary = api.relocate(**_place(arguments))
+    summary = api.relocate(**_paths(arguments))
     outcome = "now lives here" if summary.changed else "was in its place already"
     print(f"The warehouse {outcome}. Its tables are in {summary.storage}.")
 
 
 def list_generations(arguments: Namespace) -> None:
-    from cdclog.cli import summaries
-
-    print(summaries.generations(api.list_generations(**_place(arguments))))
+    print(summaries.generations(api.list_generations(**_paths(arguments))))
 
 
 def add_generation(arguments: Namespace) -> None:
-    from cdclog.cli import summaries
-
-    topology = {name: getattr(arguments, name) for name in ("nodes", "vnodes", "shards", "table", "tablets")}
-    print(summaries.generations([api.add_generation(arguments.start, **topology, **_place(arguments))]))
+    print(summaries.generations([api.add_generation(**vars(arguments))]))
 
 
 def import_generations(arguments: Namespace) -> None:
-    from cdclog.cli import summaries
-
-    added = api.import_generations(arguments.files, ignore_msb=arguments.ignore_msb, **_place(arguments))
+    added = api.import_generations(**vars(arguments))
     print(summaries.generations(added) if added else "The warehouse already has these generations.")
 
 
 def airflow(arguments: Namespace) -> int:
     from cdclog.cli.airflow_standalone import run_airflow
 
-    return run_airflow(load_settings(**_place(arguments)), arguments.args)
+    return run_airflow(load_settings(**_paths(arguments)), arguments.args)

@@ -37,11 +37,8 @@ def run_demo(warehouse: str | None, config: str | None) -> None:
     with api.open_warehouse(warehouse, config) as opened:
         published = opened.state.published()
         wanted = arrow.LogFilter(key={"customer": demo_data.FEATURED_CUSTOMER}, columns=columns)
-        write_table(
-            arrow.read_log(opened, published, published.schema.find("shop.orders"), wanted),
-            sys.stdout,
-            False,
-        )
+        log = arrow.read_log(opened, published, published.schema.find("shop.orders"), wanted)
+        write_table(log, sys.stdout, False)
 
     place = f"--warehouse {shlex.quote(warehouse)}"
     print("\nNext:", *(f"  cdclog {command} {place}" for command in _NEXT), sep="\n")

@@ -30,7 +30,9 @@ def execute(argv: Sequence[str]) -> int:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     try:
-        code = arguments.command(arguments) or 0
+        from cdclog.cli import commands
+
+        code = getattr(commands, vars(arguments).pop("command"))(arguments) or 0
         sys.stdout.flush()
         return code
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
@@ -64,8 +66,5 @@ class _Progress(logging.Handler):
         if record.levelno >= logging.WARNING:
             _complain(record.getMessage(), "warning")
         else:
-            print(
-                f"[{time.monotonic() - self._started:3.0f}s] {record.getMessage()}",
-                file=sys.stderr,
-                flush=True,
-            )
+            elapsed = time.monotonic() - self._started
+            print(f"[{elapsed:3.0f}s] {record.getMessage()}", file=sys.stderr, flush=True)

@@ -35,27 +35,16 @@ def run(summary: RunSummary) -> str:
         f"{counted(counts.statements, 'statement')} "
         f"({counts.schema_statements:,} on the schema, {counts.not_writes:,} not writes)"
     )
-    read = [counted(counts.records, "row")] * bool(counts.records) + [statements] * bool(counts.statements)
+    read = [counted(counts.records, "row")] if counts.records else []
+    read += [statements] if counts.statements else []
     lines = [
         f"Run {summary.run} published {' and '.join(read) or 'nothing'} from {counts.origin}"
         + (f"; {consumed}." if counts.files_already_consumed else ".")
     ]
     if summary.tables:
-        header = [
-            "table",
-            "writes",
-            "logged",
-            "duplicates",
-            "no-ops",
-            "state only",
-            "late",
-            "new rows",
-            "restated rows",
-        ]
-        lines += [
-            "",
-            _grid(header, ((name, table.writes, *astuple(table)) for name, table in summary.tables.items())),
-        ]
+        header = ["table", "writes", "logged", "duplicates", "no-ops", "state only", "late"]
+        rows = ((name, table.writes, *astuple(table)) for name, table in summary.tables.items())
+        lines += ["", _grid([*header, "new rows", "restated rows"], rows)]
     if summary.rejected:
         lines += ["", *_rejects(summary)]
     lines += [f"\n{note}" for note in summary.notes]
@@ -69,7 +58,7 @@ def _rejects(summary: RunSummary) -> list[str]:
     return [
         f"Run {summary.run} set {counted(summary.rejected, 'reject')} aside in {summary.rejects_folder}:",
         *(f"  {printable(reject)}" for reject in summary.rejects),
-        *([f"  ... and {hidden:,} more"] * bool(hidden)),
+        *([f"  ... and {hidden:,} more"] if hidden else []),
     ]
 
 
@@ -79,7 +68,7 @@ def audit(summary: AuditSummary) -> str:
     for rule, count in summary.violations.items():
         shown = summary.findings[rule][:MAX_FAULTS_SHOWN]
         lines += ["", f"{rule}: {count:,}", *(f"  {printable(finding)}" for finding in shown)]
-        lines += [f"  ... and {count - len(shown):,} more"] * (count > len(shown))
+        lines += [f"  ... and {count - len(shown):,} more"] if count > len(shown) else []
     lines += ["", "Not checked:"]
     for reason in dict.fromkeys(summary.not_checked.values()):
         lines.append(f"  {', '.join(r for r, why in summary.not_checked.items() if why == reason)}: {reason}")
@@ -97,24 +86,21 @@ def status(found: Status) -> str:
         for t in found.tables
     )
     runs = ((str(r.run), to_text(r.started // SECOND * SECOND), r.status, _outcome(r)) for r in found.runs)
-    return "\n\n".join(
-        (
-            _grid(["table", "log rows", "watermark", "cdc"], tables),
-            generations(found.generations),
-            _grid(["run", "started", "status", "outcome"], runs),
-            *(
-                f"{t.name}: {counted(t.waiting_groups, 'group')} cut short, waiting for the rest"
-                for t in found.tables
-                if t.waiting_groups
-            ),
-            *(
-                f"{t.name}: read from its cluster up to {to_text(t.read_until)}"
-                for t in found.tables
-                if t.read_until
-            ),
-            *("\n".join(_rejects(r.summary)) for r in found.runs_with_rejects if r.summary),
-        )
-    )
+    parts = [
+        _grid(["table", "log rows", "watermark", "cdc"], tables),
+        generations(found.generations),
+        _grid(["run", "started", "status", "outcome"], runs),
+    ]
+    for table in found.tables:
+        if table.waiting_groups:
+            parts.append(
+                f"{table.name}: {counted(table.waiting_groups, 'group')} cut short, waiting for the rest"
+            )
+    for table in found.tables:
+        if table.read_until:
+            parts.append(f"{table.name}: read from its cluster up to {to_text(table.read_until)}")
+    parts += ["\n".join(_rejects(r.summary)) for r in found.runs_with_rejects if r.summary]
+    return "\n\n".join(parts)
 
 
 def _outcome(record: RunStatus) -> str:
@@ -138,6 +124,5 @@ def expiry(summary: ExpireSummary) -> str:
         if summary.dry_run
         else f"Removed {leftovers}."
     )
-    return (
-        f"{_grid(header, ((name, *astuple(table)) for name, table in summary.tables.items()))}\n\n{closing}"
-    )
+    rows = ((name, *astuple(table)) for name, table in summary.tables.items())
+    return f"{_grid(header, rows)}\n\n{closing}"
