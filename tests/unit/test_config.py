@@ -47,6 +47,22 @@ def test_no_file_is_needed(folder):
             "max_future must be a number and one of the units s, m, h and d, such as '1h', not '1'",
         ),
         ("schema = '${NOT_SET}'", "schema uses the environment variable NOT_SET, which is not set"),
+        ("catalog.a.b = '${NOT_SET}'", "catalog uses the environment variable NOT_SET, which is not set"),
+        ("airflow_port = 1", "unknown setting airflow_port; did you mean airflow.port?"),
+        ("file = 'a'", "unknown setting file"),
+        ("snapshot = true", "unknown setting snapshot"),
+        ("spark = 'local'", "unknown setting spark; did you mean spark.conf?"),
+        ("kafka.client = 's3cret'", "kafka.client must be a table"),
+        ("kafka.password = 's3cret'", "unknown setting kafka.password; did you mean kafka.brokers?"),
+        ("kafka.tables = ['ks.t', 1]", "kafka.tables must be a list of strings"),
+        ("[schema]\nfile = 'a'", "schema must be a string"),
+        ("max_future = 60", "max_future must be a string"),
+        ("format = 1", "format must be a string"),
+        ("preimage = 'half'", "preimage must be 'false' or 'true' or 'full', not 'half'"),
+        ("airflow.port = 80.0", "airflow.port must be a whole number"),
+        ("postimage = 1", "postimage must be true or false"),
+        ("airflow.port = 0\nzzz = 1\nwarehouse = 1", "airflow.port must be from 1 to 65535, not 0"),
+        ("zzz = 1\nwarehouse = 1", "unknown setting zzz"),
     ],
 )
 def test_a_wrong_setting_is_named_with_its_file(folder, text, message):
@@ -82,7 +98,7 @@ def test_paths_start_at_the_file_and_uris_are_kept(folder):
     assert settings.warehouse == file.parent / "warehouse"
 
 
-def test_the_options_of_a_run_are_spelled_as_in_cql(folder):
+def test_the_options_of_a_run_are_written_as_in_cql(folder):
     options = settings_from("preimage = true\npostimage = true\ntable = 'ks.t'", folder).options
     assert options == RunOptions(table="ks.t", preimage="true", postimage=True)
 
