@@ -27,9 +27,9 @@ class InputError(CdclogError):
     exit_code = 2
 
     @classmethod
-    def listing(cls, faults: Sequence[str], total: int = 0) -> InputError:
-        shown = list(faults[:MAX_FAULTS_SHOWN])
-        if (hidden := max(total, len(faults)) - len(shown)) > 0:
+    def listing(cls, messages: Sequence[str], total: int = 0) -> InputError:
+        shown = list(messages[:MAX_FAULTS_SHOWN])
+        if (hidden := max(total, len(messages)) - len(shown)) > 0:
             shown.append(f"... and {hidden:,} more")
         return cls("\n".join(shown))
 

@@ -25,7 +25,7 @@ class RunOptions:
     format: str | None = None  # by default, each file's is detected
     preimage: str | None = None  # these two override the table's cdc options
     postimage: bool | None = None
-    snapshot: bool = False  # rows and statements are earlier state, not writes to log
+    snapshot: bool = False  # the input is the table's earlier state, and is not logged
     on_error: str = "fail"
     timestamp_column: str | None = None
     null_deletes: bool = False

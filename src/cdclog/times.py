@@ -1,4 +1,4 @@
-"""Moments as microseconds since the Unix epoch, the unit of CQL write timestamps."""
+"""Timestamps as microseconds since the Unix epoch, the unit of CQL write timestamps."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 BEGINNING = -(2**63)
 FOREVER = 2**63 - 1
 
-# A write dated further ahead of the clock than this is taken for a mistake.
+# A write dated further ahead of the clock than this is probably a mistake.
 PLAUSIBLE_SKEW = 3600 * SECOND
 # So is one before the year 2000, where seconds and milliseconds land. Smaller numbers are counters.
 PLAUSIBLE_SINCE, _COUNTERS_UNTIL = 946_684_800 * SECOND, 10**9
 
 _UNITS = {"s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND, "d": 86_400 * SECOND}
 
-Moment = int | str | datetime
+Moment = int | str | datetime  # a time as a user may give it
 
 
 def now() -> int:
@@ -29,7 +29,7 @@ def now() -> int:
 
 
 def is_implausibly_old(micros: Any) -> Any:
-    """Takes a number or an array."""
+    """Accepts a number or an array."""
     return (micros >= _COUNTERS_UNTIL) & (micros < PLAUSIBLE_SINCE)
 
 
@@ -40,28 +40,28 @@ def duration(text: str) -> int:
     return int(found[1]) * _UNITS[found[2]]
 
 
-def to_micros(moment: Moment) -> int:
+def to_micros(when: Moment) -> int:
     """Read microseconds, ISO 8601 text or a datetime. No zone means UTC."""
-    if isinstance(moment, int):
-        if not BEGINNING <= moment <= FOREVER:
-            raise InputError(f"{moment} microseconds is out of range for a time")
-        return moment
-    if isinstance(moment, str):
-        text = moment.strip()
+    if isinstance(when, int):
+        if not BEGINNING <= when <= FOREVER:
+            raise InputError(f"{when} microseconds is out of range for a time")
+        return when
+    if isinstance(when, str):
+        text = when.strip()
         if re.fullmatch(r"-?\d{1,30}", text):
             return to_micros(int(text))
         try:
-            moment = datetime.fromisoformat(text)
+            when = datetime.fromisoformat(text)
         except ValueError:
             raise InputError(
                 f"cannot read {text!r} as a time: write it like 2026-03-01T08:00:00Z, or in microseconds"
             ) from None
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+    return (when.replace(tzinfo=when.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
 
 
 def to_text(micros: int) -> str:
     try:
-        moment = EPOCH + timedelta(microseconds=micros)
+        instant = EPOCH + timedelta(microseconds=micros)
     except OverflowError:
         return str(micros)
-    return moment.isoformat().replace("+00:00", "Z")
+    return instant.isoformat().replace("+00:00", "Z")

@@ -1,4 +1,4 @@
-"""The shape of the DAGs. Nothing here opens the warehouse or imports the engine."""
+"""Builds the pipeline and maintenance DAGs. Nothing here opens the warehouse or imports the engine."""
 
 from __future__ import annotations
 
@@ -35,12 +35,12 @@ Reads what is new in the inputs, computes its CDC log, checks it, and publishes 
 | `ingest` | Parses the input and stages its writes. |
 | `generations` | Lists the stream generations whose log changes. |
 | `generation.emit` | Computes and stages one generation's log rows. |
-| `generation.check` | Judges them with the quality suites. |
+| `generation.check` | Validates them with the quality suites. |
 | `publish` | Commits every table, and emits an asset event for each log that changed. |
 | `export` | With `kafka.brokers` set, sends each topic the change events that it lacks. |
 | `report` | Writes the page under the **CDC report** tab, however the run ended. |
 
-Any task can be cleared. After mending an input file, clear `plan` with its downstream, or trigger a new run.
+Any task can be cleared. After fixing an input file, clear `plan` with its downstream, or trigger a new run.
 """
 _MAINTENANCE_DOC = """\
 Runs `cdclog expire`: **deletes log rows that are older than their table's CDC `ttl`**, compacts small files,
@@ -57,15 +57,15 @@ def pipeline(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
         ),
         "params": form(settings.options),
     }
-    place = _place(settings)
-    spark = {**place, "conn_id": settings.airflow_connection}
+    paths = _paths(settings)
+    spark = {**paths, "conn_id": settings.airflow_connection}
 
     with _dag(dag_id, settings, defaults, arguments) as dag:
         recover = RecoverOperator(task_id="recover", **spark)
-        plan = PlanOperator(task_id=PLAN_TASK, trigger_rule=TriggerRule.NONE_FAILED, **place)
+        plan = PlanOperator(task_id=PLAN_TASK, trigger_rule=TriggerRule.NONE_FAILED, **paths)
         run = plan.output
         ingest = StageOperator(task_id="ingest", app="ingest", run=run, **spark)
-        generations = GenerationsOperator(task_id="generations", run=run, **place)
+        generations = GenerationsOperator(task_id="generations", run=run, **paths)
 
         @task_group(group_id="generation", tooltip="Once for each stream generation, in any order")
         def emit_and_check(generation: Any) -> GenerationOperator:
@@ -80,11 +80,11 @@ def pipeline(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
             task_id="publish", run=run, trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS, **spark
         )
         # A teardown runs after a failure too, and its success does not turn the DAG run green.
-        report = ReportOperator(task_id="report", **place).as_teardown()
+        report = ReportOperator(task_id="report", **paths).as_teardown()
 
         recover >> plan >> ingest >> generations
         checks >> publish >> report
-        # One failed check settles `publish` at once, but the report must wait for the other generations.
+        # One failed check fails `publish` at once, but the report must wait for the other generations.
         checks >> report
         if settings.kafka_brokers is not None:
             publish >> ExportOperator(
@@ -107,7 +107,7 @@ def maintenance(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> D
     }
     with _dag(dag_id, settings, defaults, arguments) as dag:
         ExpireOperator(
-            task_id="expire", app="expire", conn_id=settings.airflow_connection, **_place(settings)
+            task_id="expire", app="expire", conn_id=settings.airflow_connection, **_paths(settings)
         )
     return dag
 
@@ -119,7 +119,7 @@ def _dag(dag_id: str, settings: Settings, defaults: dict[str, Any], arguments: d
         raise InputError("fail_fast cannot be used: with it, Airflow can mark a failed mapped run successful")
     common: dict[str, Any] = {
         "start_date": datetime(2025, 1, 1, tzinfo=UTC),
-        # The ledger decides what is new, not the data interval, so there is nothing to catch up on.
+        # Source offsets decide what is new, not the data interval, so there is nothing to catch up on.
         "catchup": False,
         "max_active_runs": 1,
         "max_active_tasks": settings.airflow_parallelism,
@@ -150,6 +150,6 @@ def _schedule(key: str, value: str) -> str | None:
     return value
 
 
-def _place(settings: Settings) -> dict[str, Any]:
+def _paths(settings: Settings) -> dict[str, Any]:
     """Tasks get only these two paths, and read the settings themselves, so no secret is ever serialised."""
     return {"warehouse": str(settings.warehouse), "config": str(settings.file) if settings.file else None}

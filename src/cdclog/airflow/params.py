@@ -57,7 +57,7 @@ def form(configured: RunOptions) -> dict[str, Param]:
             title="Inputs",
             description="Files, folders, patterns or URIs, one a line: CQL text, statement records, rows or "
             "ScyllaDB log exports. Or a cluster's table, as scylla:///keyspace.table. "
-            "What has already been consumed is passed over. "
+            "What has already been consumed is skipped. "
             "Leave empty for the inputs in cdclog.toml.",
         ),
         "schema": Param(

@@ -59,7 +59,7 @@ def _serve(home: Home) -> int:
         start("api-server")
         start("dag-processor")
         deadline = time.monotonic() + _START_SECONDS
-        while not _answers(home.settings.airflow_port):
+        while not _is_healthy(home.settings.airflow_port):
             require_alive()
             if time.monotonic() > deadline:
                 raise PlatformError(f"Airflow did not start in time: see {home.log_file('api-server')}")
@@ -91,10 +91,10 @@ def _stoppable() -> Iterator[None]:
 @contextmanager
 def _only_server(home: Home) -> Iterator[None]:
     try:
-        held = FileLock(home.folder / "server.lock").acquire(timeout=0)
+        lock = FileLock(home.folder / "server.lock").acquire(timeout=0)
     except Timeout:
         raise PlatformError(f"Airflow is already running for {home.settings.warehouse}") from None
-    with held:
+    with lock:
         yield
 
 
@@ -107,7 +107,7 @@ def _require_free_port(port: int) -> None:
         ) from None
 
 
-def _answers(port: int) -> bool:
+def _is_healthy(port: int) -> bool:
     with suppress(OSError, HTTPException), closing(HTTPConnection(HOST, port, timeout=5)) as connection:
         connection.request("GET", "/api/v2/monitor/health")
         return connection.getresponse().status == 200
@@ -133,19 +133,19 @@ def _server(home: Home, name: str, *options: str) -> Iterator[subprocess.Popen[b
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    """End the process and all it started. Tasks leave its process group, so they are found by descent."""
+    """End the process and all it started. Tasks leave its process group, so this walks the process tree."""
     if process.poll() is not None:
         return
-    family = []
+    descendants = []
     with suppress(psutil.NoSuchProcess):
-        family = psutil.Process(process.pid).children(recursive=True)
+        descendants = psutil.Process(process.pid).children(recursive=True)
     try:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
             process.wait(_STOP_SECONDS)
     finally:  # A second Ctrl-C only cuts the wait short.
         process.kill()
-        for member in family:
+        for descendant in descendants:
             with suppress(psutil.NoSuchProcess):
-                member.kill()
+                descendant.kill()
         process.wait()

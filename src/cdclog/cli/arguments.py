@@ -81,12 +81,12 @@ def _add_run(commands: Any) -> None:
     run.add_argument(
         "--snapshot",
         action="store_true",
-        help="take rows and statements as the table's earlier contents, and do not log them",
+        help="load rows and statements as the table's earlier contents, and do not log them",
     )
     run.add_argument(
         "--on-error",
         choices=CHOICES["on_error"],
-        help="stop at bad input (default), or set it aside and publish the rest",
+        help="stop at a bad record (default), or quarantine it and publish the rest",
     )
     run.add_argument(
         "--timestamp-column", metavar="NAME", help="the column of rows that holds each write's timestamp"
@@ -123,7 +123,7 @@ def _add_export(commands: Any) -> None:
     export.add_argument(
         "--output",
         metavar="FOLDER",
-        help="a new or empty folder or URI, or for debezium one to go on with; default: stdout",
+        help="a new or empty folder or URI, or for debezium an export to resume; default: stdout",
     )
     export.add_argument("--brokers", metavar="HOST:PORT,...", help="for debezium: send the events to Kafka")
     export.add_argument("--kafka", action="store_true", help="likewise, to the brokers in cdclog.toml")
@@ -156,7 +156,9 @@ def _add_generations(commands: Any) -> None:
     add.add_argument("--table", metavar="KS.T", help="with --tablets: a stream set for this table alone")
     add.add_argument("--tablets", type=int, metavar="N", help="a power of two")
 
-    imported = _command(actions, "import", "take generations from a cluster's exports", "import_generations")
+    imported = _command(
+        actions, "import", "import generations from a cluster's exports", "import_generations"
+    )
     imported.add_argument("files", nargs="+", metavar="FILE", help="CSV or JSON, from cqlsh or DSBulk")
     imported.add_argument(
         "--ignore-msb",
@@ -195,7 +197,7 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format",
         choices=("table", "jsonl", "csv", "parquet"),
-        help="default: by the file's ending, or table",
+        help="default: by the file's extension, or table",
     )
     parser.add_argument("--output", metavar="FILE", help="a file or URI; default: stdout")
 

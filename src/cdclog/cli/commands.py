@@ -39,7 +39,7 @@ def show(arguments: Namespace) -> None:
     from cdclog.execution.errors import explained
     from cdclog.query import arrow
 
-    wanted = arrow.LogFilter.of(
+    log_filter = arrow.LogFilter.of(
         dict(arguments.key),
         arguments.stream,
         arguments.since,
@@ -53,9 +53,9 @@ def show(arguments: Namespace) -> None:
             tables = [published.schema.find(arguments.table)]
         else:
             tables = [table for _, table in sorted(published.schema.tables.items()) if table.log_version]
-            if wanted.key and len(tables) > 1:
+            if log_filter.key and len(tables) > 1:
                 raise InputError("--key needs a table: name one")
-        logs = [arrow.read_log(warehouse, published, table, wanted) for table in tables]
+        logs = [arrow.read_log(warehouse, published, table, log_filter) for table in tables]
         write_rows(logs, arguments.format, arguments.output, with_names=not arguments.table)
 
 

@@ -36,9 +36,9 @@ def run_demo(warehouse: str | None, config: str | None) -> None:
     columns = (TIME, SEQUENCE, OPERATION, "customer", "order_no", "status", "total", "tags")
     with api.open_warehouse(warehouse, config) as opened:
         published = opened.state.published()
-        wanted = arrow.LogFilter(key={"customer": demo_data.FEATURED_CUSTOMER}, columns=columns)
-        log = arrow.read_log(opened, published, published.schema.find("shop.orders"), wanted)
+        log_filter = arrow.LogFilter(key={"customer": demo_data.FEATURED_CUSTOMER}, columns=columns)
+        log = arrow.read_log(opened, published, published.schema.find("shop.orders"), log_filter)
         write_table(log, sys.stdout, False)
 
-    place = f"--warehouse {shlex.quote(warehouse)}"
-    print("\nNext:", *(f"  cdclog {command} {place}" for command in _NEXT), sep="\n")
+    option = f"--warehouse {shlex.quote(warehouse)}"
+    print("\nNext:", *(f"  cdclog {command} {option}" for command in _NEXT), sep="\n")

@@ -77,36 +77,36 @@ def write_shop(folder: Path, actions: int = 4000) -> list[Path]:
 
 
 def _day(actions: int) -> Iterator[str]:
-    chance = random.Random(2026)
-    customers = [_Customer(f"customer-{number:03}", chance) for number in range(120)]
-    moments = sorted(OPENING + int(chance.random() * 10 * 3600 * SECOND) for _ in range(actions))
-    lines = [(moment, chance.choice(customers).act(moment)) for moment in moments]
+    rng = random.Random(2026)
+    customers = [_Customer(f"customer-{number:03}", rng) for number in range(120)]
+    timestamps = sorted(OPENING + int(rng.random() * 10 * 3600 * SECOND) for _ in range(actions))
+    lines = [(timestamp, rng.choice(customers).act(timestamp)) for timestamp in timestamps]
     for minute, text in _FEATURED:
-        moment = OPENING + minute * 60 * SECOND
-        lines.append((moment, text.format(using=f"USING TIMESTAMP {moment}")))
+        timestamp = OPENING + minute * 60 * SECOND
+        lines.append((timestamp, text.format(using=f"USING TIMESTAMP {timestamp}")))
     return (line for _, line in sorted(lines))
 
 
 @dataclass
 class _Customer:
     name: str
-    chance: random.Random
+    rng: random.Random
     cart: dict[str, int] = field(default_factory=dict)
     open_orders: dict[int, str] = field(default_factory=dict)
     orders: int = 0
 
-    def act(self, moment: int) -> str:
-        using, own, luck = f"USING TIMESTAMP {moment}", f"customer = '{self.name}'", self.chance.random()
-        if luck < 0.02:
-            return f"UPDATE orders {using} SET tier = '{self.chance.choice(('silver', 'gold'))}' WHERE {own};"
-        if luck < 0.07 and (oldest := min(self.open_orders, default=self.orders)) > 1:
+    def act(self, timestamp: int) -> str:
+        using, own, roll = f"USING TIMESTAMP {timestamp}", f"customer = '{self.name}'", self.rng.random()
+        if roll < 0.02:
+            return f"UPDATE orders {using} SET tier = '{self.rng.choice(('silver', 'gold'))}' WHERE {own};"
+        if roll < 0.07 and (oldest := min(self.open_orders, default=self.orders)) > 1:
             return f"DELETE FROM orders {using} WHERE {own} AND order_no < {oldest};"
-        if luck < 0.55 and self.open_orders:
+        if roll < 0.55 and self.open_orders:
             return self._follow_up(using, own)
-        if luck < 0.72 and self.cart:
+        if roll < 0.72 and self.cart:
             return self._check_out(using, own)
-        sku = self.chance.choice(list(_PRICES))
-        if sku in self.cart and luck > 0.9:
+        sku = self.rng.choice(list(_PRICES))
+        if sku in self.cart and roll > 0.9:
             del self.cart[sku]
             return f"DELETE FROM carts {using} WHERE {own} AND sku = '{sku}';"
         self.cart[sku] = self.cart.get(sku, 0) + 1
@@ -114,16 +114,16 @@ class _Customer:
         return f"INSERT INTO carts (customer, sku, quantity, added_at) VALUES ({values}) {using};"
 
     def _street(self) -> str:
-        return f"{self.chance.randint(1, 99)} {self.chance.choice(_STREETS)}".replace("'", "''")
+        return f"{self.rng.randint(1, 99)} {self.rng.choice(_STREETS)}".replace("'", "''")
 
     def _check_out(self, using: str, own: str) -> str:
         pence = sum(_PRICES[sku] * quantity for sku, quantity in self.cart.items())
         self.cart.clear()
         self.orders += 1
         self.open_orders[self.orders] = "placed"
-        city, postcode = self.chance.choice(_CITIES)
+        city, postcode = self.rng.choice(_CITIES)
         address = f"{{street: '{self._street()}', city: '{city}', postcode: '{postcode}'}}"
-        tags = self.chance.choice(("{'web'}", "{'app'}", "{'web', 'gift'}"))
+        tags = self.rng.choice(("{'web'}", "{'app'}", "{'web', 'gift'}"))
         total = f"{pence // 100}.{pence % 100:02}"
         return (
             f"BEGIN BATCH {using}\n"
@@ -134,11 +134,11 @@ class _Customer:
         )
 
     def _follow_up(self, using: str, own: str) -> str:
-        number = self.chance.choice(list(self.open_orders))
-        status, luck = self.open_orders[number], self.chance.random()
-        if luck < 0.15 and status != "shipped":
-            change = self.chance.choice(("tags = tags + {'express'}", "tags = tags - {'gift'}"))
-        elif luck < 0.22 and status != "shipped":
+        number = self.rng.choice(list(self.open_orders))
+        status, roll = self.open_orders[number], self.rng.random()
+        if roll < 0.15 and status != "shipped":
+            change = self.rng.choice(("tags = tags + {'express'}", "tags = tags - {'gift'}"))
+        elif roll < 0.22 and status != "shipped":
             change = f"ship_to.street = '{self._street()}'"
         else:
             self.open_orders[number] = status = _NEXT_STATUS[status]

@@ -39,20 +39,20 @@ def execute(argv: Sequence[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except KeyboardInterrupt:
-        _complain("interrupted; what was published is whole, and the next run goes on from there")
+        _print_error("interrupted; what was published is whole, and the next run goes on from there")
         return 128 + signal.SIGINT
     except CdclogError as error:
-        _complain(str(error))
+        _print_error(str(error))
         return error.exit_code
     except (OSError, sqlite3.Error) as error:
-        _complain(f"storage failed: {error}")
+        _print_error(f"storage failed: {error}")
         return PlatformError.exit_code
     finally:
         logger.removeHandler(progress)
         logger.propagate = True
 
 
-def _complain(message: str, label: str = "cdclog") -> None:
+def _print_error(message: str, label: str = "cdclog") -> None:
     for line in message.split("\n"):
         print(f"{label}: " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), file=sys.stderr)
 
@@ -64,7 +64,7 @@ class _Progress(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            _complain(record.getMessage(), "warning")
+            _print_error(record.getMessage(), "warning")
         else:
             elapsed = time.monotonic() - self._started
             print(f"[{elapsed:3.0f}s] {record.getMessage()}", file=sys.stderr, flush=True)

@@ -15,8 +15,8 @@ from cdclog.query.parquet_output import write_parquet
 
 
 def write_rows(tables: list[ResultSet], format_: str | None, output: str | None, with_names: bool) -> None:
-    ending = (output or "").rpartition(".")[2].lower()
-    format_ = format_ or (ending if ending in (*FORMATS, "parquet") else "table")
+    extension = (output or "").rpartition(".")[2].lower()
+    format_ = format_ or (extension if extension in (*FORMATS, "parquet") else "table")
     if format_ == "parquet" and not (output and len(tables) == 1):
         raise InputError("Parquet needs one table and a file: name the table, and give --output")
     if not output:

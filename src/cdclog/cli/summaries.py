@@ -46,17 +46,18 @@ def run(summary: RunSummary) -> str:
         rows = ((name, table.writes, *astuple(table)) for name, table in summary.tables.items())
         lines += ["", _grid([*header, "new rows", "restated rows"], rows)]
     if summary.rejected:
-        lines += ["", *_rejects(summary)]
+        lines += ["", *_quarantined(summary)]
     lines += [f"\n{note}" for note in summary.notes]
     if summary.report:
         lines += ["", f"Report: {summary.report}"]
     return "\n".join(lines)
 
 
-def _rejects(summary: RunSummary) -> list[str]:
+def _quarantined(summary: RunSummary) -> list[str]:
     hidden = summary.rejected - len(summary.rejects)
+    records = counted(summary.rejected, "bad record")
     return [
-        f"Run {summary.run} set {counted(summary.rejected, 'reject')} aside in {summary.rejects_folder}:",
+        f"Run {summary.run} quarantined {records} in {summary.rejects_folder}:",
         *(f"  {printable(reject)}" for reject in summary.rejects),
         *([f"  ... and {hidden:,} more"] if hidden else []),
     ]
@@ -92,14 +93,13 @@ def status(found: Status) -> str:
         _grid(["run", "started", "status", "outcome"], runs),
     ]
     for table in found.tables:
-        if table.waiting_groups:
-            parts.append(
-                f"{table.name}: {counted(table.waiting_groups, 'group')} cut short, waiting for the rest"
-            )
+        if pending := table.waiting_groups:
+            batches = "CDC batch" if pending == 1 else "CDC batches"
+            parts.append(f"{table.name}: {pending:,} incomplete {batches}, waiting for the rest")
     for table in found.tables:
         if table.read_until:
             parts.append(f"{table.name}: read from its cluster up to {to_text(table.read_until)}")
-    parts += ["\n".join(_rejects(r.summary)) for r in found.runs_with_rejects if r.summary]
+    parts += ["\n".join(_quarantined(r.summary)) for r in found.runs_with_rejects if r.summary]
     return "\n\n".join(parts)
 
 

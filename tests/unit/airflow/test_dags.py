@@ -20,7 +20,7 @@ FIVE_LINES = """\
 from cdclog.airflow import maintenance_dag, pipeline_dag
 
 orders = pipeline_dag("orders_cdc", config="orders.toml", schedule="@hourly", tags=["shop"])
-upkeep = maintenance_dag("orders_upkeep", config="orders.toml")
+maintenance = maintenance_dag("orders_maintenance", config="orders.toml")
 """
 
 
@@ -124,7 +124,7 @@ def test_a_team_adds_its_own_pipeline_in_five_lines(tmp_path):
 
     orders = found["orders"]
     assert (orders.dag_id, orders.schedule, orders.tags) == ("orders_cdc", "@hourly", {"cdclog", "shop"})
-    for task in (orders.get_task("ingest"), found["upkeep"].get_task("expire")):
+    for task in (orders.get_task("ingest"), found["maintenance"].get_task("expire")):
         assert (task.warehouse, task.conn_id) == (str(tmp_path / "orders"), "our_spark")
 
 

@@ -91,7 +91,7 @@ def test_a_worker_without_the_warehouse_does_not_start_one(errors, task_id):
         run.execute("recover")
     run.dag = maintenance_dag() if task_id == "expire" else run.dag
     with pytest.raises(cdclog.PlatformError, match="this worker has no warehouse"):
-        run.execute(task_id)
+        run.execute(task_id, generation=GENERATION)
     assert not Path("warehouse").exists()
 
 

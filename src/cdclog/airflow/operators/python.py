@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class GenerationRef(TypedDict):
-    """What a mapped task is told, through XCom."""
+    """A mapped task's argument, passed through XCom."""
 
     run: int
     id: int
@@ -49,7 +49,7 @@ class WarehouseOperator(BaseOperator):
 
     @contextmanager
     def opened(self, create: bool = False) -> Iterator[Warehouse]:
-        """The warehouse. Errors that a retry cannot mend fail the task for good."""
+        """The warehouse. Errors that a retry cannot fix fail the task for good."""
         from cdclog.warehouse import Warehouse
 
         try:

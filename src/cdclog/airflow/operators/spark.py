@@ -79,7 +79,7 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
     def submit_stage(self, context: Context, run: RunContext, *arguments: str) -> None:
         """Submits a stage, and raises what it recorded: spark-submit's own exit codes overlap ours."""
         run_arguments, started = ("--run", str(run.id), *arguments), times.now()
-        _refuse_stale(run)
+        _raise_if_stale(run)
         try:
             self.submit(context, run.warehouse.settings, *run_arguments)
         except AirflowFailException:
@@ -90,11 +90,11 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
                 for kind in (InputError, QualityError):
                     if record.exit_code == kind.exit_code:
                         raise kind(record.error) from None
-            _refuse_stale(run)
+            _raise_if_stale(run)
             raise
 
 
-def _refuse_stale(run: RunContext) -> None:
+def _raise_if_stale(run: RunContext) -> None:
     record = run.record
     if not record.is_decided and record.revision != run.warehouse.state.revision:
         error = StaleRunError(
@@ -172,7 +172,7 @@ class RecoverOperator(_Publisher):
         if not self.has_warehouse():
             raise AirflowSkipException("There is no warehouse here: the task plan starts one, or refuses to")
         with self.opened() as warehouse:
-            # With the lock, a run that is still marked as publishing has no living publisher.
+            # With the lock, a run that is still marked as publishing has lost its process.
             with warehouse.locked():
                 record = warehouse.state.runs.unfinished()
             if not record:
