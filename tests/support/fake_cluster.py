@@ -11,7 +11,7 @@ from cdclog.config import Settings
 from cdclog.options import RunOptions
 from cdclog.pipeline.plan import NothingNew, plan
 from cdclog.sources.bad_records import BadRecords
-from cdclog.sources.scylla.session import Page
+from cdclog.sources.scylla.client import Page
 from cdclog.state_store.published import Published
 from cdclog.warehouse import Warehouse
 from tests.support.ring import Ring, timeuuid

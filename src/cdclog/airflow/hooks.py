@@ -16,8 +16,7 @@ from airflow.sdk.log import mask_secret
 
 from cdclog.config import Settings
 from cdclog.errors import InputError, suggestion
-from cdclog.sources.scylla.address import Address, is_cluster
-from cdclog.sources.scylla.config import KEYS, VARIABLE_PREFIX, ClusterSettings
+from cdclog.sources.scylla.config import KEYS, VARIABLE_PREFIX, Address, ClusterSettings, is_cluster
 
 
 @contextmanager

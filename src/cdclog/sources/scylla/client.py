@@ -7,18 +7,46 @@ import random
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Self, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 from cdclog.cql.values.timeuuids import UNIX_EPOCH_TICKS
 from cdclog.errors import InputError, PlatformError
 from cdclog.sources.scylla.config import ClusterSettings
-from cdclog.sources.scylla.session import Page, Request, Row, Session, TransientError, UnreachableError
 
+Row = Sequence[bytes | None]  # each cell in CQL's binary form
 T = TypeVar("T")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
 
 logger = logging.getLogger(__name__)
+
+
+class Request(NamedTuple):
+    cql: str
+    values: Sequence[object] = ()
+    consistency: str | None = None  # if not the configured one
+
+
+class Page(NamedTuple):
+    rows: Sequence[Row]
+    following: bytes | None  # where the next page starts
+
+
+class TransientError(Exception):
+    """A timeout, an overload or too few replicas: the same request may work later."""
+
+
+class UnreachableError(TransientError):
+    """No node answers, so the session must be opened again."""
+
+
+class Session(Protocol):
+    @property
+    def nodes(self) -> int: ...
+
+    def fetch(self, request: Request, position: bytes | None) -> Page: ...
+
+    def close(self) -> None: ...
 
 
 def open_session(settings: ClusterSettings) -> Session:

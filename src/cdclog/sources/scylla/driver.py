@@ -16,8 +16,8 @@ from cassandra.policies import DCAwareRoundRobinPolicy, FallthroughRetryPolicy
 from cassandra.query import SimpleStatement, tuple_factory
 
 from cdclog.errors import InputError
+from cdclog.sources.scylla.client import Page, Request, TransientError, UnreachableError
 from cdclog.sources.scylla.config import ClusterSettings
-from cdclog.sources.scylla.session import Page, Request, TransientError, UnreachableError
 
 _CONNECT_SECONDS = 10
 

@@ -7,28 +7,34 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 
-from cdclog.cql.schema.model import Table
+from cdclog.cql.schema.model import LOG_SUFFIX, Table
 from cdclog.cql.types import CqlType
+from cdclog.cql.values.literals import identifier
 from cdclog.engine import log_schema
 from cdclog.engine.columnar.arrays import Bools, Ints, present
+from cdclog.engine.ring.streams import vnode_index_in
 from cdclog.errors import InputError
 from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.files.listing import open_input
 from cdclog.sources.scylla import decoding, snapshot
-from cdclog.sources.scylla.address import Address
-from cdclog.sources.scylla.client import Connection
-from cdclog.sources.scylla.config import ClusterSettings
-from cdclog.sources.scylla.log_queries import log_pages
-from cdclog.sources.scylla.scans import SCAN_JSON, LogScan, TokenScan
-from cdclog.sources.scylla.session import Row
+from cdclog.sources.scylla.client import Connection, Request, Row
+from cdclog.sources.scylla.config import Address, ClusterSettings
+from cdclog.sources.scylla.offsets import check_in_time
+from cdclog.sources.scylla.splits import SCAN_JSON, LogScan, Streams, TokenScan
 from cdclog.sources.splits import Split
 from cdclog.sources.tabular.raw_batch import RawBatch
+from cdclog.times import MILLISECOND
 
 SHEET_ROWS = 32_768
 _SHEET_BYTES = 16 * 2**20
+ID_BYTES = 16
+# ScyllaDB refuses more than 100 partition keys in a query.
+_MAX_GROUP = 64
 
 
 def sheets(split: Split, table: Table, settings: ClusterSettings) -> Iterator[RawBatch]:
@@ -160,3 +166,30 @@ def _decoded(rows: Sequence[Row], columns: dict[str, CqlType]) -> tuple[dict[str
         arrays[name] = found.values
         faults = {row: f"column {name}: {cause}" for row, cause in found.faults.items()} | faults
     return arrays, faults
+
+
+def log_pages(connection: Connection, name: str, table: Table, scan: LogScan) -> Iterator[Sequence[Row]]:
+    """The rows have the columns of `public.log_columns`."""
+    stream, time = identifier(log_schema.STREAM_ID), identifier(log_schema.TIME)
+    cql = (
+        f"SELECT {', '.join(map(identifier, log_schema.log_columns(table)))} "
+        f"FROM {identifier(table.keyspace, table.name + LOG_SUFFIX)} "
+        f"WHERE {stream} IN ? AND {time} >= minTimeuuid(?) AND {time} < minTimeuuid(?)"
+    )
+    for window, streams in scan.windows:
+        bounds = window.begin // MILLISECOND, window.end // MILLISECOND
+        for group in _groups(streams):
+            yield from connection.pages(Request(cql, [group, *bounds]))
+        # The TTL goes on running while we read.
+        check_in_time(name, window, connection.now())
+
+
+def _groups(streams: Streams) -> Iterator[list[bytes]]:
+    """The streams of one vnode have the same replicas."""
+    with open_input(streams.file) as file:
+        file.seek(streams.first * ID_BYTES)
+        data = file.read(streams.number * ID_BYTES)
+    ids = (data[at : at + ID_BYTES] for at in range(0, len(data), ID_BYTES))
+    for _, members in groupby(ids, vnode_index_in):
+        vnode = list(members)
+        yield from (vnode[at : at + _MAX_GROUP] for at in range(0, len(vnode), _MAX_GROUP))

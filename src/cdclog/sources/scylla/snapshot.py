@@ -15,9 +15,8 @@ from cdclog.engine import log_schema
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints, numbers, present
 from cdclog.engine.mutation_schema import Op
-from cdclog.sources.scylla.client import Connection
-from cdclog.sources.scylla.scans import TokenScan
-from cdclog.sources.scylla.session import Request, Row
+from cdclog.sources.scylla.client import Connection, Request, Row
+from cdclog.sources.scylla.splits import TokenScan
 from cdclog.times import BEGINNING, FOREVER, SECOND
 
 _UNTIMED = BEGINNING

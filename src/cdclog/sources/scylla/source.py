@@ -13,15 +13,12 @@ from cdclog.filesystem import written_whole
 from cdclog.sources.base import PlanningContext, ReadContext, Source
 from cdclog.sources.files.format_selection import check_table
 from cdclog.sources.scylla import reader
-from cdclog.sources.scylla.address import Address
 from cdclog.sources.scylla.client import Connection
-from cdclog.sources.scylla.config import ClusterSettings
-from cdclog.sources.scylla.describe import describe
-from cdclog.sources.scylla.offsets import ClusterOffset, ClusterOffsets, LogPosition
-from cdclog.sources.scylla.scans import SCAN_JSON, Scan, Streams, log_scans, token_scans
-from cdclog.sources.scylla.schema_sync import in_step
+from cdclog.sources.scylla.config import Address, ClusterSettings
+from cdclog.sources.scylla.offsets import Calendar, ClusterOffset, ClusterOffsets, LogPosition, Window
+from cdclog.sources.scylla.schema_sync import describe, in_step
+from cdclog.sources.scylla.splits import SCAN_JSON, Scan, Streams, log_scans, token_scans
 from cdclog.sources.scylla.topology import Topology
-from cdclog.sources.scylla.windows import Calendar, Window
 from cdclog.sources.splits import Content, Layout, Split, SplitInput
 from cdclog.sources.tabular.raw_batch import RawBatch
 from cdclog.state_store.source_offsets import SourceOffsets

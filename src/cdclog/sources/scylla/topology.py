@@ -6,11 +6,10 @@ from collections.abc import Iterator
 
 from cdclog.cql import types
 from cdclog.errors import InputError, PlatformError
-from cdclog.sources.scylla.address import Address
-from cdclog.sources.scylla.client import Connection
+from cdclog.sources.scylla.client import Connection, Request
+from cdclog.sources.scylla.config import Address
 from cdclog.sources.scylla.decoding import value
 from cdclog.sources.scylla.generation_import import Imported, Record, generations_in
-from cdclog.sources.scylla.session import Request
 from cdclog.times import MILLISECOND
 
 _VNODE_TIMES = "SELECT time FROM system_distributed.cdc_generation_timestamps WHERE key = 'timestamps'"

@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from cdclog.config import load_settings
-from cdclog.sources.scylla.address import Address
 from cdclog.sources.scylla.client import Connection
-from cdclog.sources.scylla.config import ClusterSettings
+from cdclog.sources.scylla.config import Address, ClusterSettings
 from tests.support.fake_cluster import ADDRESS
 from tests.support.scripts import command
 

@@ -7,7 +7,7 @@ import pytest
 import cdclog
 from cdclog import InputError, PlatformError
 from cdclog.sources.scylla import reader
-from cdclog.sources.scylla.session import TransientError, UnreachableError
+from cdclog.sources.scylla.client import TransientError, UnreachableError
 from tests.support.fake_cluster import ADDRESS, DAY, NOON, SECOND
 from tests.support.ring import Ring
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from pydantic import TypeAdapter
 
 from cdclog.engine.ring.tokens import MAX_TOKEN, MIN_TOKEN
-from cdclog.sources.scylla.windows import Window
+from cdclog.sources.scylla.offsets import Window
 
 
 class Streams(NamedTuple):
