@@ -36,7 +36,7 @@ class FakeCluster:
     rings: list = field(default_factory=lambda: [Ring((NOON - 400 * DAY) // 1000)])
     log: list = field(default_factory=list)  # of (micros, cells)
     base: list = field(default_factory=list)  # of (token, cells by selector)
-    faults: list = field(default_factory=list)  # raised in turn by reads of the log; None lets one through
+    errors: list = field(default_factory=list)  # raised in turn by reads of the log; None lets one through
     requests: list = field(default_factory=list)
     page_size: int = 2
     seconds_a_read: int = 0
@@ -44,7 +44,7 @@ class FakeCluster:
     sessions: int = 0
 
     def write(self, micros, pk, *texts):
-        """A group of inserts."""
+        """A CDC batch of inserts."""
         ring = [ring for ring in self.rings if ring.start * 1000 <= micros][-1]
         for number, text in enumerate(texts):
             cells = {
@@ -105,8 +105,8 @@ class FakeCluster:
 
     def _logged(self, streams, begin, end):
         self.now += self.seconds_a_read * SECOND
-        if self.faults and (fault := self.faults.pop(0)):
-            raise fault
+        if self.errors and (error := self.errors.pop(0)):
+            raise error
         in_time = [cells for micros, cells in self.log if begin * 1000 <= micros < end * 1000]
         return [cells for stream in streams for cells in in_time if cells["cdc$stream_id"] == stream]
 
@@ -136,13 +136,13 @@ class Follower:
                 return None
             planned = run.plan
             reader = planned.split_reader(run.base.schema, self.settings, run.id)(BadRecords())
-            self.pieces, self.table = list(reader.read(planned.splits)), planned.schema.tables.get("ks.t")
+            self.batches, self.table = list(reader.read(planned.splits)), planned.schema.tables.get("ks.t")
             reader.faults.check()
             if commits:
                 warehouse.state.publish(Published(planned.schema))
                 planned.commit_offsets(warehouse.state, run.id)
         column = self.table and self.table.current.by_name.get("v")
-        cells = (piece.rows[f"value_{column.id}"].to_pylist() for piece in self.pieces)
+        cells = (batch.rows[f"value_{column.id}"].to_pylist() for batch in self.batches)
         return sorted(text for texts in cells for text in texts if text is not None) if column else []
 
     def apply(self, cql):

@@ -1,4 +1,4 @@
-"""Hands an Airflow connection to the stages that read a cluster.
+"""The ScyllaDB hook: passes an Airflow connection to the stages that read a ScyllaDB cluster.
 
 It goes through the task's own environment, which spark-submit inherits. The operator's `env_vars` would
 not do: for YARN and Kubernetes, the provider puts them on the command line.
@@ -16,11 +16,12 @@ from airflow.sdk.log import mask_secret
 
 from cdclog.config import Settings
 from cdclog.errors import InputError, suggestion
-from cdclog.sources.scylla.config import KEYS, VARIABLE_PREFIX, Address, ClusterSettings, is_cluster
+from cdclog.sources.scylla.config import KEYS, SCHEME, VARIABLE_PREFIX, Address, ClusterSettings
 
 
 @contextmanager
 def cluster_connection(settings: Settings) -> Iterator[None]:
+    """Sets the `CDCLOG_CLUSTER_*` variables from the connection, and masks its secrets in the task's log."""
     id_ = settings.airflow_cluster_connection
     variables = _variables(id_) if id_ else {}
     before = {name: os.environ[name] for name in variables if name in os.environ}
@@ -38,7 +39,7 @@ def cluster_connection(settings: Settings) -> Iterator[None]:
 
 def require_configured_hosts(settings: Settings, inputs: Iterable[str]) -> None:
     """Whoever may trigger the DAG must not be able to have the password sent to a server of their own."""
-    for address in (Address.parse(i) for i in inputs if is_cluster(i) and i not in settings.inputs):
+    for address in (Address.parse(i) for i in inputs if i.startswith(SCHEME) and i not in settings.inputs):
         cluster = ClusterSettings.of(settings)
         if address.hosts and cluster.password and not cluster.hosts:
             raise InputError(

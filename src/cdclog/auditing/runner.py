@@ -1,4 +1,4 @@
-"""Runs the quality suites on an export of another system's log. Only the report is kept."""
+"""The audit: runs the quality suites on an export of another system's log. Only the report is kept."""
 
 from __future__ import annotations
 
@@ -66,10 +66,10 @@ def audit(
         try:
             table, planned = _plan(warehouse, inputs, schema_file, options, Path(scratch), copies)
             intervals = _intervals(warehouse, table)
-            subjects = [_subject(warehouse, table, interval) for interval in intervals]
+            contexts = [_validation_context(warehouse, table, interval) for interval in intervals]
             planner, importing = planned.planner, preload()
             logger.info("Auditing %s", counted(sum(split.writes for split in planner.splits), "row"))
-            scanned = scan_export(warehouse, AuditJob(planner.splits, planner.schemas, options, subjects))
+            scanned = scan_export(warehouse, AuditJob(planner.splits, planner.schemas, options, contexts))
         finally:
             remove_folder(copies)
         scanned.faults.check()
@@ -81,7 +81,7 @@ def audit(
         if not all(split.source.layout.marks_ends for split in planner.splits):
             skipped["end_of_batch_is_last"] = "the export has no cdc$end_of_batch"
         sections = [
-            _section(scanned, number, intervals[number], subjects[number], skipped, Path(scratch))
+            _section(scanned, number, intervals[number], contexts[number], skipped, Path(scratch))
             for number in sorted(scanned.parts)
         ]
         page = warehouse.root / "reports" / f"audit-{started}.html"
@@ -108,7 +108,7 @@ def _plan(
         files = FileSource(export, inputs, throwaway.state.offsets)
         if error := planner.run(FileSource(schema, [], throwaway.state.offsets).plan_schema):
             raise error
-        table = _as_it_stands(_audited_table(planner.schema, options.table))
+        table = _current_version_only(_audited_table(planner.schema, options.table))
         # A keys-only log can be audited, though not enriched.
         readable = replace(table.current, cdc=replace(table.current.cdc, delta="full"))
         export.planner = planner = SplitPlanner(
@@ -132,7 +132,7 @@ def _audited_table(schema: Schema, name: str | None) -> Table:
     return logged[0]
 
 
-def _as_it_stands(table: Table) -> Table:
+def _current_version_only(table: Table) -> Table:
     """Without its history, as an export's rows do not say which version of the table made them."""
     columns = tuple(replace(column, named_since=0) for column in table.current.columns)
     version = replace(table.current, columns=columns, cdc=replace(table.current.cdc, enabled=True))
@@ -156,7 +156,7 @@ def _intervals(warehouse: Warehouse, table: Table) -> list[Interval]:
     return joined
 
 
-def _subject(warehouse: Warehouse, table: Table, interval: Interval) -> ValidationContext:
+def _validation_context(warehouse: Warehouse, table: Table, interval: Interval) -> ValidationContext:
     generation, ring = interval.generation, None
     if generation.origin == IMPORTED_ORIGIN:
         streams = warehouse.state.streams(generation)
@@ -171,29 +171,29 @@ def _section(
     scanned: AuditMetrics,
     number: int,
     interval: Interval,
-    subject: ValidationContext,
+    context: ValidationContext,
     skipped: dict[str, str],
     scratch: Path,
 ) -> Section:
     from cdclog.quality.gx.builtin import validate_metrics
     from cdclog.quality.gx.suite_files import read_suite
 
-    generation, evidence = interval.generation, {subject.table.full_name: scanned.parts[number].evidence}
-    if not subject.ring:
+    generation, metrics = interval.generation, {context.table.full_name: scanned.parts[number].evidence}
+    if not context.ring:
         skipped = skipped | dict.fromkeys((*RING_RULES, "time_in_generation"), NO_RING)
-    verdict = validate_metrics(
-        evidence, scratch, [read_suite(bundled("expectations") / "concurrency.json")], skipped
+    result = validate_metrics(
+        metrics, scratch, [read_suite(bundled("expectations") / "concurrency.json")], skipped
     )
-    if not subject.ring:
-        return Section(f"part-{number}", "Generation not imported", verdict)
+    if not context.ring:
+        return Section(f"part-{number}", "Generation not imported", result)
     return Section(
-        f"part-{number}", f"Generation {generation.label}", verdict, generation.start, generation.streams
+        f"part-{number}", f"Generation {generation.label}", result, generation.start, generation.streams
     )
 
 
 def _summary(table: Table, sections: list[Section], warnings: list[str], page: Path) -> AuditSummary:
-    verdicts = [section.verdict for section in sections if section.verdict]
-    whole = sum(verdicts, ValidationResult())
+    results = [section.verdict for section in sections if section.verdict]
+    whole = sum(results, ValidationResult())
     violations: dict[str, int] = {}
     findings: dict[str, list[str]] = {}
     for outcome in whole.outcomes:
@@ -201,39 +201,23 @@ def _summary(table: Table, sections: list[Section], warnings: list[str], page: P
             samples = [sample for count in outcome.offences.values() for sample in count.samples]
             violations[outcome.rule] = violations.get(outcome.rule, 0) + outcome.violations
             findings.setdefault(outcome.rule, []).extend(f"{s.note} ({s.place})" for s in samples)
+    rows = sum(result.profiles[table.full_name].load.rows for result in results)
+    not_checked = {o.rule: o.reason for o in whole.outcomes if o.status is RuleStatus.NOT_CHECKED}
     return AuditSummary(
-        table.full_name,
-        sum(verdict.profiles[table.full_name].load.rows for verdict in verdicts),
-        whole.passed,
-        violations,
-        findings,
-        {
-            outcome.rule: outcome.reason
-            for outcome in whole.outcomes
-            if outcome.status is RuleStatus.NOT_CHECKED
-        },
-        warnings,
-        str(page),
+        table.full_name, rows, whole.passed, violations, findings, not_checked, warnings, str(page)
     )
 
 
 def _report(summary: AuditSummary, sections: list[Section], files: int, started: int) -> Report:
-    violations, skipped = (
-        summary.violations,
-        f"{counted(len(summary.not_checked), 'rule')} could not be checked.",
-    )
+    violations = summary.violations
+    outcome = f"{counted(len(violations), 'rule')} did not pass" if violations else "No rule is broken"
+    seconds = (times.now() - started) / times.SECOND
     return Report(
         f"Audit of {summary.table}",
         Tone.GOOD if summary.passed else Tone.BAD,
         "passed" if summary.passed else "violations found",
-        f"{counted(len(violations), 'rule')} did not pass. {skipped}"
-        if violations
-        else f"No rule is broken. {skipped}",
-        [
-            f"Started {moment(started)} UTC",
-            duration((times.now() - started) / times.SECOND),
-            counted(files, "file"),
-        ],
+        f"{outcome}. {counted(len(summary.not_checked), 'rule')} could not be checked.",
+        [f"Started {moment(started)} UTC", duration(seconds), counted(files, "file")],
         figures=[
             Figure("Log rows", summary.rows, "deltas and images"),
             Figure("Violations", sum(violations.values()), "of all rules"),

@@ -1,4 +1,4 @@
-"""What a warehouse holds, and what has happened to it lately."""
+"""A warehouse's status: its tables, its generations and its recent runs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from cdclog.engine.ring.generations import Generation
 from cdclog.iceberg.identifiers import CATALOG
 from cdclog.pipeline.summary import RunSummary
 from cdclog.sources.registry import SOURCES, source_class
-from cdclog.state_store.published import TableState
+from cdclog.state_store.published import Published
 from cdclog.state_store.runs import RunRecord
 from cdclog.times import BEGINNING
 from cdclog.warehouse import Warehouse
@@ -25,7 +25,7 @@ class TableStatus:
     log_table: str | None  # its name in Spark SQL
     log_rows: int
     watermark: int | None  # the latest logged write timestamp that is plausible
-    waiting_groups: int  # of a real log, that an export has cut short
+    waiting_groups: int  # incomplete CDC batches of a real log, which an export has cut short
     read_until: int | None  # how far its log has been read from a cluster
 
 
@@ -52,17 +52,15 @@ class Status:
 def status(warehouse: Warehouse) -> Status:
     published = warehouse.state.published()
     return Status(
-        [
-            _table(warehouse, table, published.stored(table))
-            for _, table in sorted(published.schema.tables.items())
-        ],
+        [_table(warehouse, table, published) for _, table in sorted(published.schema.tables.items())],
         warehouse.state.generations(),
         [_run(record) for record in warehouse.state.runs.recent(RECENT_RUNS)],
         [_run(record) for record in warehouse.state.runs.with_rejects(RECENT_RUNS)],
     )
 
 
-def _table(warehouse: Warehouse, table: Table, stored: TableState) -> TableStatus:
+def _table(warehouse: Warehouse, table: Table, published: Published) -> TableStatus:
+    stored = published.stored(table)
     cdc, log = table.current.cdc, stored.log
     options = (
         f"preimage={cdc.preimage} postimage={str(cdc.postimage).lower()} delta={cdc.delta} ttl={cdc.ttl}"

@@ -1,4 +1,4 @@
-"""The plan stage: finds the new input, and applies its schema statements. It needs no Spark."""
+"""The plan stage: each source plans its new input, and schema statements are applied. It needs no Spark."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def plan(
                 f"run {unfinished.id} was interrupted while publishing: `cdclog run` finishes it, "
                 "as does the task recover"
             )
-        # The latest failure's files stay, to be looked at or to go on from.
+        # The latest failure's files stay, to be inspected or resumed.
         for id_ in runs.with_leftovers()[:-1]:
             clean_up(RunContext(warehouse, id_))
         published, next_run = warehouse.state.published(), RunContext(warehouse, runs.next_id())

@@ -1,4 +1,4 @@
-"""What the plan stage leaves to the later stages. It is stored as JSON."""
+"""The plan: a run's schemas, splits and pending offsets. It is saved as JSON for the later stages."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ from cdclog.sources.split_reader import SplitReader
 from cdclog.sources.splits import Split
 from cdclog.state_store.source_offsets import RunInput
 from cdclog.state_store.store import StateStore
+from cdclog.text import counted
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,7 @@ class InputCounts:
     @property
     def origin(self) -> str:
         amounts = {"file": self.files, "cluster table": self.cluster_tables}
-        named = (f"{amount:,} {noun}{'s' * (amount != 1)}" for noun, amount in amounts.items() if amount)
-        return " and ".join(named) or "0 files"
+        return " and ".join(counted(amount, noun) for noun, amount in amounts.items() if amount) or "0 files"
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,6 @@ def split_schemas(base: Schema, plan: Plan) -> list[Schema]:
     """The tables that splits see, by the index that each split holds."""
     schemas = [base]
     for changes in plan.table_changes:
-        schemas.append(
-            Schema({name: table for name, table in (schemas[-1].tables | changes).items() if table})
-        )
+        tables = schemas[-1].tables | changes
+        schemas.append(Schema({name: table for name, table in tables.items() if table}))
     return schemas[1:]

@@ -1,1 +1,1 @@
-"""Readers: each turns input files into the one form of a write."""
+"""Sources of input, and the readers that turn it into mutations. Start at `base.py`."""

@@ -1,4 +1,4 @@
-"""What could not be understood, and where."""
+"""Bad records: input that could not be ingested, with its location and the cause."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from cdclog.errors import MAX_FAULTS_SHOWN, InputError
 
 @dataclass(frozen=True, order=True)
 class BadRecord:
-    statement: int  # its place in the run's input
+    statement: int  # its number in the run's input
     source: str
     line: int
     column: int
@@ -21,7 +21,7 @@ class BadRecord:
 
 
 class FileError(InputError):
-    """A fault that spoils the whole file, such as one in its header."""
+    """An error that invalidates the whole file, such as one in its header."""
 
     def __init__(self, cause: str, line: int = 1, column: int = 1) -> None:
         super().__init__(cause)
@@ -30,18 +30,18 @@ class FileError(InputError):
 
 @dataclass
 class BadRecords:
-    """Counts them all and holds the first few. `keep` is given each with its text, to quarantine it."""
+    """Counts them all and keeps the first few. `keep` is given each with its text, to quarantine it."""
 
     keep: Callable[[BadRecord, bytes], None] | None = None
     count: int = 0
     first: list[BadRecord] = field(default_factory=list)
 
-    def add(self, fault: BadRecord, text: bytes) -> None:
+    def add(self, record: BadRecord, text: bytes) -> None:
         self.count += 1
-        if len(self.first) < MAX_FAULTS_SHOWN or fault < self.first[-1]:
-            self.first = sorted([*self.first, fault])[:MAX_FAULTS_SHOWN]
+        if len(self.first) < MAX_FAULTS_SHOWN or record < self.first[-1]:
+            self.first = sorted([*self.first, record])[:MAX_FAULTS_SHOWN]
         if self.keep:
-            self.keep(fault, text)
+            self.keep(record, text)
 
     def __add__(self, other: BadRecords) -> BadRecords:
         return BadRecords(None, self.count + other.count, sorted(self.first + other.first)[:MAX_FAULTS_SHOWN])

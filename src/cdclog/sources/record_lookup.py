@@ -1,4 +1,4 @@
-"""Finds a write's text again, for a fault that shows only after it was parsed."""
+"""Looks up a record's original text, for one that is rejected only after it was parsed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from cdclog.sources.splits import Split
 
 @dataclass
 class RecordLookup:
-    """Quick if asked in the order of the statements, as it holds one split's texts."""
+    """Quick if asked in the order of the statements, as it caches one split's texts."""
 
     splits: list[Split]
     _cached: tuple[Split, list[tuple[int, bytes]] | None] | None = field(default=None, repr=False)

@@ -1,4 +1,4 @@
-"""The first pass over the input: applies schema statements in order, and cuts the writes into splits.
+"""The first pass over the input: applies schema statements in order, and divides the writes into splits.
 
 It is sequential but light, as it parses no write.
 """
@@ -35,7 +35,7 @@ class SplitPlanner:
     options: RunOptions = field(default_factory=RunOptions)
     schemas: list[Schema] = field(default_factory=list)
     splits: list[Split] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)  # in the schema, so they stop any run
+    errors: list[str] = field(default_factory=list)  # schema errors, which stop any run
     numbered: int = 0  # how many statement numbers have been given out
     statements: int = 0
     schema_changes: int = 0
@@ -49,46 +49,46 @@ class SplitPlanner:
     def savepoint(self) -> Callable[[], None]:
         """A function that undoes whatever is planned from now on."""
         saved = dict(vars(self))
-        lengths = [(held, len(held)) for held in saved.values() if isinstance(held, list)]
+        lengths = [(items, len(items)) for items in saved.values() if isinstance(items, list)]
 
         def undo() -> None:
             vars(self).update(saved)
-            for held, length in lengths:
-                del held[length:]
+            for items, length in lengths:
+                del items[length:]
 
         return undo
 
     def scan(
-        self, source: SplitInput, stream: IO[bytes], mark: Offset, clock: int, is_final: bool
+        self, source: SplitInput, stream: IO[bytes], position: Offset, clock: int, is_final: bool
     ) -> tuple[Offset, str | None]:
-        """Read from `mark`; `clock` is for the first statement there.
+        """Read from `position`; `clock` is for the first statement there.
 
-        Returns how far it got and, unless the file `is_final`, why its end is left for later.
+        Returns the offset reached and, unless the file `is_final`, why its end is left for later.
         """
         clock -= CLOCK_STEP * self.numbered
         if source.layout.format == "parquet":
-            return self._scan_parquet(source, stream, mark, clock), None
-        if mark.offset < source.layout.body:
+            return self._scan_parquet(source, stream, position, clock), None
+        if position.offset < source.layout.body:
             stream.seek(0)
-            mark = Offset().after(stream.read(source.layout.body))
-        stream.seek(mark.offset)
-        cutter, text = _cutter(source.layout), b""
+            position = Offset().after(stream.read(source.layout.body))
+        stream.seek(position.offset)
+        splitter, text = _splitter_for(source.layout), b""
         while block := stream.read(max(splits.SPLIT_BYTES, len(text))):
             text += block
-            reached = self._take(source, text, cutter.stretches(text), mark, clock)
-            text, mark = text[reached.offset - mark.offset :], reached
+            reached = self._plan_ranges(source, text, splitter.stretches(text), position, clock)
+            text, position = text[reached.offset - position.offset :], reached
             if len(text) > splits.MAX_STATEMENT_BYTES:
                 # Nothing after it can be trusted to begin where it seems to, so quarantine cannot help.
-                self.fail(_too_long(source, mark.after(text[: skip_gap(text, 0)])))
-                return mark, None
+                self.fail(_too_long(source, position.after(text[: skip_gap(text, 0)])))
+                return position, None
 
-        ending = cutter.ending(text)
+        ending = splitter.ending(text)
         if isinstance(ending, CqlError):
             if not is_final:
-                return mark, Place(mark.line, mark.column).describe(source.name, text, ending)
+                return position, Place(position.line, position.column).describe(source.name, text, ending)
             is_cql = source.layout.content is Content.CQL
             ending = ByteRange(skip_gap(text, 0) if is_cql else 0, len(text), 0 if is_cql else 1)
-        return self._take(source, text, [ending] if ending else [], mark, clock), None
+        return self._plan_ranges(source, text, [ending] if ending else [], position, clock), None
 
     def add(self, split: Split) -> None:
         """Number its statements, and tie it to the present schema. Its clock is that of statement 0."""
@@ -109,16 +109,16 @@ class SplitPlanner:
             if self.options.table:
                 self.schema.find(self.options.table)
         except InputError as error:
-            return InputError.listing(self.faults) if self.faults else error
+            return InputError.listing(self.errors) if self.errors else error
         return None
 
     def check(self) -> None:
-        if self.faults:
-            raise InputError.listing(self.faults)
+        if self.errors:
+            raise InputError.listing(self.errors)
 
     def fail(self, message: str) -> None:
-        self.faults.append(message)
-        if len(self.faults) >= MAX_FAULTS_SHOWN:
+        self.errors.append(message)
+        if len(self.errors) >= MAX_FAULTS_SHOWN:
             self.check()
 
     def apply_options(self) -> None:
@@ -137,39 +137,39 @@ class SplitPlanner:
                 self.schema = evolution.with_cdc(self.schema, table, cdc, self._may_have_writes(table))
 
     def _may_have_writes(self, table: Table) -> bool:
-        seen = (schema.tables.get(table.full_name) for schema in (self._base, *self.schemas[-1:]))
+        earlier = (schema.tables.get(table.full_name) for schema in (self._base, *self.schemas[-1:]))
         return any(
-            other and (other.id, len(other.versions)) == (table.id, len(table.versions)) for other in seen
+            other and (other.id, len(other.versions)) == (table.id, len(table.versions)) for other in earlier
         )
 
-    def _take(
-        self, source: SplitInput, text: bytes, stretches: list[ByteRange], mark: Offset, clock: int
+    def _plan_ranges(
+        self, source: SplitInput, text: bytes, ranges: list[ByteRange], position: Offset, clock: int
     ) -> Offset:
-        base = mark.offset
-        for begin, end, writes in stretches:
-            start, own = mark.after(text[mark.offset - base : begin]), text[begin:end]
-            mark = start.after(own)
+        base = position.offset
+        for begin, end, writes in ranges:
+            start, own = position.after(text[position.offset - base : begin]), text[begin:end]
+            position = start.after(own)
             if source.layout.content in (Content.CQL, Content.STATEMENTS):
                 self.statements += writes or 1
             if not writes:
                 try:
-                    mark = replace(mark, keyspace=self._apply(source.layout, own, mark.keyspace))
+                    position = replace(position, keyspace=self._apply(source.layout, own, position.keyspace))
                     continue
                 except CqlError as error:
-                    if self._spoils_schema(source.layout, own):
+                    if self._is_schema_error(source.layout, own):
                         self.fail(Place(start.line, start.column).describe(source.name, own, error))
                         continue
             # What is neither understood nor about the schema is reported by the reader, as a bad write.
             self.add(Split(source, writes or 1, len(own), start, len(own), zlib.crc32(own), clock))
-        return mark
+        return position
 
-    def _spoils_schema(self, layout: Layout, statement: bytes) -> bool:
+    def _is_schema_error(self, layout: Layout, statement: bytes) -> bool:
         is_record = layout.content is Content.STATEMENTS
         return self.declared is not None or is_record or bool(CHANGES_SCHEMA.match(statement))
 
-    def _scan_parquet(self, source: SplitInput, stream: IO[bytes], mark: Offset, clock: int) -> Offset:
-        if mark.offset:
-            return mark
+    def _scan_parquet(self, source: SplitInput, stream: IO[bytes], position: Offset, clock: int) -> Offset:
+        if position.offset:
+            return position
         checksum, row = zlib.crc32(parquet.last_bytes(stream)), 1
         for first, groups, rows in parquet.row_groups(stream):
             self.add(
@@ -179,17 +179,17 @@ class SplitPlanner:
         return Offset(stream.seek(0, 2), row)
 
     def _apply(self, layout: Layout, text: bytes, in_use: str | None) -> str | None:
-        """Act on a statement that is not a write. Returns the keyspace in use after it."""
+        """Apply a statement that is not a write. Returns the keyspace in use after it."""
         if layout.content is Content.STATEMENTS:
             record = StatementRecord.parse(text)
             with record.located():
-                return self._act(parse(record.open()), record.keyspace or in_use) or in_use
+                return self._execute(parse(record.open()), record.keyspace or in_use) or in_use
         statement = parse(open_statement(text))
         if not isinstance(statement, syntax.NotAWrite) and not text.endswith(b";"):
             raise lacks_its_end(text)
-        return self._act(statement, in_use) or in_use
+        return self._execute(statement, in_use) or in_use
 
-    def _act(self, statement: syntax.Statement, keyspace: str | None) -> str | None:
+    def _execute(self, statement: syntax.Statement, keyspace: str | None) -> str | None:
         """Returns the keyspace that a USE names."""
         self.numbered += 1
         if isinstance(statement, syntax.Use):
@@ -206,7 +206,7 @@ class SplitPlanner:
         return None
 
 
-def _cutter(layout: Layout) -> Splitter:
+def _splitter_for(layout: Layout) -> Splitter:
     if layout.content is Content.CQL:
         return CqlSplitter()
     return JsonSplitter(layout) if layout.format in ("json", "statements") else CsvSplitter(layout)

@@ -1,4 +1,4 @@
-"""The second pass over the input: turns splits of any format into the one form of a write."""
+"""The second pass over the input: reads splits of any source and format into mutations."""
 
 from __future__ import annotations
 
@@ -34,12 +34,12 @@ from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch
 class TableBatch(NamedTuple):
     table: Table
     rows: pa.RecordBatch  # whole statements
-    is_loose: bool = False
+    is_loose: bool = False  # incomplete CDC batches or range bounds, to be reassembled across splits
 
 
 @dataclass
 class ReadMetrics:
-    """What reading found, other than writes and faults."""
+    """What reading found, other than mutations and bad records."""
 
     records: int = 0
     ignored: Counter[str] = field(default_factory=Counter)  # statements and records, by the reason
@@ -71,7 +71,7 @@ class SplitReader:
     account: ReadMetrics = field(default_factory=ReadMetrics)
     source_settings: dict[str, object] = field(default_factory=dict)  # by the name of the source
 
-    def read(self, pack: Iterable[Split]) -> Iterator[TableBatch]:
+    def read(self, task: Iterable[Split]) -> Iterator[TableBatch]:
         statements = StatementReader(
             self.final,
             self.run,
@@ -80,23 +80,24 @@ class SplitReader:
             self.options.snapshot,
             self.account.shared_edits,
         )
-        held = 0
-        for split in pack:
+        buffered = 0
+        for split in task:
             if split.source.layout.content in (Content.ROWS, Content.LOG):
-                for sheet in self.sheets(split):
-                    yield from (piece for piece in self._pieces(sheet) if len(piece.rows))
+                for raw in self.sheets(split):
+                    yield from (batch for batch in self._mutations(raw) if len(batch.rows))
                 continue
             statements.read(split, split.text(), self.schemas[split.schema])
-            if (held := held + split.size) >= splits.SPLIT_BYTES // 2:
+            if (buffered := buffered + split.size) >= splits.SPLIT_BYTES // 2:
                 yield from (TableBatch(*writes) for writes in statements.flush())
-                held = 0
+                buffered = 0
         yield from (TableBatch(*writes) for writes in statements.flush())
 
     def sheets(self, split: Split) -> Iterator[RawBatch]:
+        """The split's records as raw batches."""
         layout, schema = split.source.layout, self.schemas[split.schema]
 
         @cache
-        def vocabulary(table: str | None) -> ColumnResolver:
+        def resolver(table: str | None) -> ColumnResolver:
             if not table:
                 raise ValueError("this record does not say which table it is for: give --table")
             try:
@@ -106,33 +107,30 @@ class SplitReader:
             return ColumnResolver(found, layout.content, self.options)
 
         settings = self.source_settings.get(split.kind)
-        context = ReadContext(vocabulary, self.options, self.faults, self.account.ignored, settings)
+        context = ReadContext(resolver, self.options, self.faults, self.account.ignored, settings)
         return source_class(split.kind).read(split, context)
 
-    def _pieces(self, sheet: RawBatch) -> Iterator[TableBatch]:
-        self.account.records += len(sheet)
-        if not self.final.still_has(sheet.table):
-            self.account.ignored[DROPPED] += len(sheet)
+    def _mutations(self, raw: RawBatch) -> Iterator[TableBatch]:
+        self.account.records += len(raw)
+        if not self.final.still_has(raw.table):
+            self.account.ignored[DROPPED] += len(raw)
             return
-        table = self.final.tables[sheet.table.full_name]
-        draft = MutationBuilder(sheet, self.options.null_marker, self.account.notes)
-        if sheet.split.source.layout.content is Content.LOG:
-            rows = placed(table, log_rows(draft, self.run, reassembly.pending_schema(table), self.faults))
+        table = self.final.tables[raw.table.full_name]
+        builder = MutationBuilder(raw, self.options.null_marker, self.account.notes)
+        if raw.split.source.layout.content is Content.LOG:
+            rows = placed(table, log_rows(builder, self.run, reassembly.pending_schema(table), self.faults))
             if (numbers(rows["op"]) == Op.UPDATE).any():
                 self.account.updated.add(table.full_name)
             if any(
-                rows[name].null_count < len(rows) for name in draft.data_fields(Role.STATIC, Role.REGULAR)
+                rows[name].null_count < len(rows) for name in builder.data_fields(Role.STATIC, Role.REGULAR)
             ):
                 self.account.valued.add(table.full_name)
             writes, rest = reassembly.whole_groups(table, rows, is_all=False)
             yield from (TableBatch(table, writes), TableBatch(table, rest, is_loose=True))
             return
-        rows = row_writes(draft, self.options, self.run, mutation_schema(table), self.faults)
+        rows = row_writes(builder, self.options, self.run, mutation_schema(table), self.faults)
         if (is_bound := np.isin(numbers(rows["op"]), BOUNDS)).any():
-            yield TableBatch(
-                table,
-                reassembly.of_file(table, rows.filter(is_bound), sheet.split.source.name),
-                is_loose=True,
-            )
+            bounds = reassembly.of_file(table, rows.filter(is_bound), raw.split.source.name)
+            yield TableBatch(table, bounds, is_loose=True)
             rows = rows.filter(~is_bound)
         yield TableBatch(table, identified(table, rows))

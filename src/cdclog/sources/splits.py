@@ -1,4 +1,4 @@
-"""Pieces of input that can be read anywhere, in any order."""
+"""Splits: parts of the input that any task can read, in any order. They are saved in the plan."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Layout:
     content: Content = Content.CQL
     format: str = "cql"  # one of the values of --format, or the name of a source
     table: str | None = None  # None also if each record names its own
-    base64: bool = False  # how blobs are spelled
+    base64: bool = False  # how blobs are encoded
     marks_ends: bool = True  # whether a log has cdc$end_of_batch
     # JSON
     framing: str = "lines"  # or "objects" that run over lines, or "cqlsh" for its [json] table
@@ -51,7 +51,7 @@ class Layout:
 class SplitInput:
     name: str
     layout: Layout = Layout()
-    unpacked: str | None = None  # where its plain UTF-8 copy is, if it is compressed or UTF-16
+    unpacked: str | None = None  # the location of its plain UTF-8 copy, if it is compressed or UTF-16
 
     @property
     def location(self) -> str:
@@ -60,7 +60,7 @@ class SplitInput:
 
 @dataclass(frozen=True)
 class Offset:
-    """The end of a complete statement or record, with all that is needed to read on from there."""
+    """A position in a file, after a complete statement or record, with the state needed to resume there."""
 
     offset: int = 0
     line: int = 1
@@ -121,7 +121,7 @@ class Splitter(Protocol):
     """Finds the ends of one format's statements or records, without parsing them."""
 
     def stretches(self, text: bytes) -> list[ByteRange]:
-        """The complete ones."""
+        """The byte ranges of the complete ones."""
 
     def ending(self, rest: bytes) -> ByteRange | CqlError | None:
         """For what is left at the end of the file: a last one, or why it is unfinished, or None if blank."""

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Prefix:
-    """A file's bytes up to the end of a statement, and what a reader needs to go on from there."""
+    """A file's bytes up to the end of a statement, and what a reader needs to resume there."""
 
     digest: str
     scope: str  # the table that its rows were read for; empty if the file names its own tables
@@ -25,7 +25,7 @@ class Prefix:
     column: int
     keyspace: str | None
     read_from: int  # where the run that first saw it began to read
-    clock: int  # the timestamp given to the statement there
+    clock: int  # the timestamp assigned to the statement there
     location: str = ""  # of the file that it was read from; format 1 did not say
     has_reset: bool = False  # a TRUNCATE or a DROP
 
@@ -39,7 +39,7 @@ class SeenFile(NamedTuple):
 
 
 class ScriptMark(NamedTuple):
-    """The first statements of a script, without their comments and spacing."""
+    """A fingerprint of a script's first statements, without their comments and spacing."""
 
     digest: str
     statements: int
@@ -120,7 +120,7 @@ class SourceOffsets:
             self._db.query("INSERT INTO inputs VALUES (?, ?, ?, ?)", run, *input_)
 
     def input_of(self, run: int, statement: int) -> RunInput | None:
-        """Where a stored write came from. Format 1 did not record that."""
+        """Where a stored mutation came from. Format 1 did not record that."""
         rows = self._db.query(
             "SELECT first_statement, location, digest FROM inputs WHERE run = ? AND first_statement <= ? "
             "ORDER BY first_statement DESC LIMIT 1",

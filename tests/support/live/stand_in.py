@@ -173,7 +173,7 @@ class StandIn:
         )
 
     def log(self, table, micros, pk, *deltas):
-        """One group. Each delta is an operation, and CQL literals by column. Returns its stream."""
+        """One CDC batch. Each delta is an operation, and CQL literals by column. Returns its stream."""
         rings = self._rings.get(table) or self._rings[None]
         stream = [ring for ring in rings if ring.start * 1000 <= micros][-1].stream(pk)
         inserts = []

@@ -1,4 +1,4 @@
-"""Which input a run takes. A run that only plans is marked as published by hand, so no JVM starts."""
+"""Which input a run ingests. A run that only plans is marked as published by hand, so no JVM starts."""
 
 import gzip
 import os
@@ -48,11 +48,11 @@ def test_a_growing_file_gives_each_statement_once_wherever_it_is_cut(warehouse, 
         f"BEGIN BATCH\n{delete(2)}\nAPPLY BATCH;",
     ]
     text, file = (SCHEMA + "\n/* note */ ".join(statements) + "\n").encode(), tmp_path / "log.cql"
-    taken = []
+    ingested = []
     for size in range(len(text) + 1):
         file.write_bytes(text[:size])
-        taken.append(consume(warehouse, file))
-    assert list(filter(None, taken)) == statements
+        ingested.append(consume(warehouse, file))
+    assert list(filter(None, ingested)) == statements
 
 
 def test_a_growing_csv_file_gives_each_row_once_also_after_it_is_compressed(warehouse, tmp_path):
@@ -73,8 +73,8 @@ def test_a_growing_csv_file_gives_each_row_once_also_after_it_is_compressed(ware
 def test_the_same_rows_are_new_to_another_table(warehouse, tmp_path):
     (schema := tmp_path / "schema.cql").write_text(SCHEMA + SCHEMA.replace("a.t", "a.u"))
     (file := tmp_path / "rows.csv").write_text("k,v\n1,a\n")
-    taken = [consume(warehouse, schema, file, table=table) for table in ("a.t", "a.u", "t")]
-    assert taken == ["1,a\n", "1,a\n", None]
+    ingested = [consume(warehouse, schema, file, table=table) for table in ("a.t", "a.u", "t")]
+    assert ingested == ["1,a\n", "1,a\n", None]
 
 
 def test_an_unfinished_statement_is_reported_and_at_last_refused(warehouse, tmp_path):

@@ -43,7 +43,7 @@ def test_it_is_new_too_if_that_one_was_renamed(deliver):
     assert deliver(f1=None, f2=ON + MORE, z_done=ON) == ON + MORE
 
 
-def test_a_file_that_was_first_seen_empty_is_judged_by_what_it_then_holds(deliver, caplog):
+def test_a_file_that_was_first_seen_empty_is_matched_by_what_it_then_holds(deliver, caplog):
     deliver(f1=ON, f2="")
     assert (deliver(f2=ON + MORE), caplog.messages) == (ON + MORE, [])
 
@@ -95,7 +95,7 @@ def test_a_copy_with_a_closing_comment_is_no_new_file(deliver):
 
 
 @pytest.mark.parametrize(("files", "read"), [({"f1": None, "f2": ON + MORE}, MORE), ({"f2": ON}, None)])
-def test_a_doubt_is_told_once_and_names_both_files(deliver, caplog, tmp_path, files, read):
+def test_an_uncertain_match_is_reported_once_and_names_both_files(deliver, caplog, tmp_path, files, read):
     deliver(f1=ON)
     assert deliver(**files) == read
     [warning] = caplog.messages

@@ -1,4 +1,4 @@
-"""Expands the inputs of a run into files, and opens files anywhere."""
+"""Expands the inputs of a run into files, and opens them on any file system."""
 
 from __future__ import annotations
 
@@ -42,9 +42,8 @@ def find_files(inputs: Iterable[str], ignored: Path) -> list[InputFile]:
     found: dict[str, InputFile] = {}
     for given in inputs:
         for file in _expand(given):
-            if not file.location.startswith(f"{ignored}{os.sep}") or file.location == str(
-                Path(given).absolute()
-            ):
+            is_ignored = file.location.startswith(f"{ignored}{os.sep}")
+            if not is_ignored or file.location == str(Path(given).absolute()):
                 found.setdefault(file.location, file)
     return list(found.values())
 

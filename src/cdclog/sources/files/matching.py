@@ -34,11 +34,11 @@ class FileMatcher:
         for file in files:
             self._by_stat[file.size, file.modified] = file.location
             self._by_size[file.size].append(file.location)
-        self._holders: dict[str, str | None] = {}  # by the prefix's digest
+        self._containers: dict[str, str | None] = {}  # by the prefix's digest
         self._digests: dict[tuple[str, int], str] = {}  # of files that end at a length
 
     def resume(self, name: str, stream: IO[bytes], content: Content, consumed: list[Prefix]) -> Resumption:
-        """Takes the file's consumed prefixes, shortest first."""
+        """`consumed` are the file's consumed prefixes, shortest first."""
         seen = self._store.seen(name)
         changed = f"{name} has changed since it was consumed, so it is read as a new file"
         if not consumed:
@@ -49,22 +49,24 @@ class FileMatcher:
         is_replaced = bool(origin == name and seen and not own and self._store.is_whole_file(seen.digest))
 
         if not has_more(stream, longest.length, content):
-            # A real log's rows all have their times, so its twin can only be a repeat.
-            is_twin = not own and content is not Content.LOG and origin != name
-            if is_replaced or (is_twin and self._digest(origin, longest.length, content) == longest.digest):
+            # A real log's rows all have their times, so its duplicate can only be a repeat.
+            is_duplicate = not own and content is not Content.LOG and origin != name
+            if is_replaced or (
+                is_duplicate and self._digest(origin, longest.length, content) == longest.digest
+            ):
                 return Resumption(longest, f"{name} is skipped, as it repeats {origin}. {_TO_READ_ANEW}")
             return Resumption(longest)
         if seen and own and own.location in (name, ""):
             return self._resume_own(seen, own, content, consumed)
         is_from_format_1 = seen is not None and seen.digest is None
-        if is_replaced or (not is_from_format_1 and self._holder(longest, content)):
+        if is_replaced or (not is_from_format_1 and self._container(longest, content)):
             return Resumption(None, changed if is_replaced else None)
         had_it = own or (seen and is_from_format_1 and seen.size in _sizes(longest))
-        doubt = (
+        warning = (
             f"{name} starts with what was consumed from {origin}, which is gone or has changed. So it is "
-            f"taken for that file, grown, and read from line {longest.line} on. {_TO_READ_ANEW}"
+            f"treated as that file, grown, and read from line {longest.line} on. {_TO_READ_ANEW}"
         )
-        return Resumption(longest, None if had_it else doubt)
+        return Resumption(longest, None if had_it else warning)
 
     def _resume_own(
         self, seen: SeenFile, own: Prefix, content: Content, consumed: list[Prefix]
@@ -78,23 +80,23 @@ class FileMatcher:
             return Resumption(None, f"{name} seems to have become {moved}, so it is now read as a new file")
         # A copy may have delivered more of it.
         done = [p for p in consumed if p is own or (p.length > own.length and p.read_from)][-1]
-        if not (holder := self._holder(own, content)):
+        if not (container := self._container(own, content)):
             return Resumption(done)
         return Resumption(
             done,
-            f"{name} starts with what {holder} holds, and held that itself. So it is taken to have grown, "
-            f"and read from line {done.line} on. {_TO_READ_ANEW}",
+            f"{name} starts with what {container} holds, and held that itself. So it is assumed to have "
+            f"grown, and read from line {done.line} on. {_TO_READ_ANEW}",
         )
 
-    def _holder(self, prefix: Prefix, content: Content) -> str | None:
+    def _container(self, prefix: Prefix, content: Content) -> str | None:
         """A file that holds the prefix and no more."""
-        if prefix.digest not in self._holders:
+        if prefix.digest not in self._containers:
             sizes = _sizes(prefix)
             names = [prefix.location, *self._store.seen_with(prefix, sizes)]
             names += [name for size in sizes for name in self._by_size.get(size, ())]
             found = (name for name in names if self._digest(name, prefix.length, content) == prefix.digest)
-            self._holders[prefix.digest] = next(found, None)
-        return self._holders[prefix.digest]
+            self._containers[prefix.digest] = next(found, None)
+        return self._containers[prefix.digest]
 
     def _digest(self, name: str, length: int, content: Content) -> str:
         """Empty unless the file ends at this length."""
@@ -112,7 +114,7 @@ def _digest_if_ending(name: str, length: int, content: Content) -> str:
         with open_plain(name) as stream:
             digest, _ = fingerprint(stream, length)
             return "" if not digest or has_more(stream, length, content) else digest
-    except InputError:  # It is no input of this run, so its faults do not matter.
+    except InputError:  # It is no input of this run, so its errors do not matter.
         return ""
 
 

@@ -25,15 +25,13 @@ _TIMESTAMP = re.compile(rb'\btimestamp(?:\s+[-\d?:]|"\s*:\s*[-\d"])', _FLAGS)
 
 
 class StatementEnd(NamedTuple):
-    """The end of a statement."""
-
     statements: int  # so far
     offset: int
     keyspace: str | None
     digest: bytes  # of all the statements so far
-    # Whether a timestamped write and a reset have come, so that only a repeat would have come the same way.
+    # Whether a timestamped write and a TRUNCATE or DROP have come, so that only a repeat has this digest.
     is_distinctive: bool
-    is_reset: bool
+    is_reset: bool  # a TRUNCATE or a DROP
 
 
 def has_timestamp(stream: IO[bytes]) -> bool:
@@ -59,12 +57,12 @@ def positions(layout: Layout, stream: IO[bytes], end: int) -> Iterator[Statement
         yield StatementEnd(count, offset, keyspace, digest, is_timed and has_reset, is_reset)
 
 
-def bookmark(stream: IO[bytes], position: StatementEnd) -> Offset:
+def offset_after(stream: IO[bytes], position: StatementEnd) -> Offset:
     stream.seek(0)
-    mark = Offset(keyspace=position.keyspace)
-    while block := stream.read(min(splits.SPLIT_BYTES, position.offset - mark.offset)):
-        mark = mark.after(block)
-    return mark
+    reached = Offset(keyspace=position.keyspace)
+    while block := stream.read(min(splits.SPLIT_BYTES, position.offset - reached.offset)):
+        reached = reached.after(block)
+    return reached
 
 
 def _statements(layout: Layout, stream: IO[bytes], end: int) -> Iterator[tuple[int, bytes]]:

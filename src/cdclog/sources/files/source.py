@@ -25,8 +25,8 @@ from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch
 from cdclog.state_store.source_offsets import Prefix, ScriptMark, SeenFile, SourceOffsets
 from cdclog.text import counted
 
-# An unfinished statement is waited for until its file has been still for this long.
-PATIENCE = 3600 * times.SECOND
+# An unfinished statement is waited for until its file has been unchanged for this long.
+UNFINISHED_GRACE = 3600 * times.SECOND
 
 
 class FileSource(Source):
@@ -99,7 +99,7 @@ class FileSource(Source):
             context.counts["files_already_consumed"] += 1
             return
         is_schema, undo = planner.declared is not None, planner.savepoint()
-        is_final = is_schema or self._is_last_run or times.now() - file.modified // 1000 > PATIENCE
+        is_final = is_schema or self._is_last_run or times.now() - file.modified // 1000 > UNFINISHED_GRACE
         digest: str | None
         try:
             with open_plain(file.location) as stream:
@@ -133,9 +133,9 @@ class FileSource(Source):
             context.counts["files_already_consumed"] += 1
             return consumed[-1].digest, None
         consumed, attempted = self._index.match(stream, scope := layout.table or "")
-        done, doubt = self._matcher.resume(file.location, stream, layout.content, consumed)
-        if doubt and planner.declared is None:
-            context.warn(doubt)
+        done, resume_warning = self._matcher.resume(file.location, stream, layout.content, consumed)
+        if resume_warning and planner.declared is None:
+            context.warn(resume_warning)
         start = Offset(done.length, done.line, done.column, done.keyspace) if done else Offset()
         _refuse_torn_record(layout, stream, start)
 
@@ -152,7 +152,7 @@ class FileSource(Source):
         if end.offset == first.offset:
             context.counts["files_already_consumed"] += bool(first.offset)
             return done.digest if done else "", unfinished
-        if source.unpacked and len(planner.splits) > splits and not planner.faults:
+        if source.unpacked and len(planner.splits) > splits and not planner.errors:
             unpack(file.location, copy)
         context.counts["files"] += 1
         context.clock = clock + CLOCK_STEP * (planner.numbered - numbered)
@@ -166,7 +166,7 @@ class FileSource(Source):
     def _after_repeat(
         self, source: SplitInput, stream: IO[bytes], start: Offset, end: Offset, consumed: list[Prefix]
     ) -> Offset | None:
-        """Where to go on, if the script repeats one whose TRUNCATE or DROP has been done. Marks it too."""
+        """Where to resume, if the script repeats one whose TRUNCATE or DROP was applied. Also marks it."""
         if end.offset == start.offset or not repeated_scripts.has_timestamp(stream):
             return None
         # These stand in for marks, which format 1 did not make.
@@ -191,7 +191,7 @@ class FileSource(Source):
             "which are skipped, so that no TRUNCATE or DROP is done twice. To do one again, give it a file "
             "of its own"
         )
-        return repeated_scripts.bookmark(stream, position)
+        return repeated_scripts.offset_after(stream, position)
 
     def _layout(self, file: InputFile, stream: IO[bytes]) -> tuple[Layout, list[str]]:
         if (planner := self.context.planner).declared is None:
@@ -212,9 +212,9 @@ def _attempted_clock(
 
 
 def _refuse_torn_record(layout: Layout, stream: IO[bytes], start: Offset) -> None:
-    """A CSV file's last line is taken without its line break, as many files end so."""
+    """A CSV file's last line is ingested without its line break, as many files end so."""
     if layout.columns and start.offset > layout.body:
         stream.seek(start.offset - 1)
         if len(around := stream.read(2)) == 2 and not set(around) & set(b"\r\n"):
-            cause = "this record has grown since a run took it as complete: write files under a .tmp name"
+            cause = "this record has grown since a run ingested it as complete: write files under a .tmp name"
             raise FileError(cause, start.line, start.column)

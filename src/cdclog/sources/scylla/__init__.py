@@ -1,1 +1,1 @@
-"""Reads a table's CDC log, or its contents, from a running cluster. Only `driver` needs scylla-driver."""
+"""The ScyllaDB source: reads a table's CDC log, or a snapshot of it. Only `driver` needs scylla-driver."""

@@ -1,4 +1,4 @@
-"""Paged reads that keep to a rate limit, and go on from the same page after a fault."""
+"""The cluster client: paged reads under a rate limit, retried from the same page after an error."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import random
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from operator import methodcaller
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 from cdclog.cql.values.timeuuids import UNIX_EPOCH_TICKS
@@ -29,7 +30,7 @@ class Request(NamedTuple):
 
 class Page(NamedTuple):
     rows: Sequence[Row]
-    following: bytes | None  # where the next page starts
+    paging_state: bytes | None  # None after the last page
 
 
 class TransientError(Exception):
@@ -41,10 +42,12 @@ class UnreachableError(TransientError):
 
 
 class Session(Protocol):
+    """What the client needs from the driver."""
+
     @property
     def nodes(self) -> int: ...
 
-    def fetch(self, request: Request, position: bytes | None) -> Page: ...
+    def fetch(self, request: Request, paging_state: bytes | None) -> Page: ...
 
     def close(self) -> None: ...
 
@@ -64,7 +67,7 @@ class Connection:
         self.settings = settings
         self._session: Session | None = None
         self._interval = 1 / settings.rate_limit if settings.rate_limit else 0.0
-        self._next_turn = 0.0
+        self._next_request_at = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -73,12 +76,12 @@ class Connection:
         self._close()
 
     def pages(self, request: Request) -> Iterator[Sequence[Row]]:
-        position = None
+        paging_state = None
         while True:
-            rows, position = self._page(request, position)
+            rows, paging_state = self._retried(methodcaller("fetch", request, paging_state))
             if rows:
                 yield rows
-            if not position:
+            if not paging_state:
                 return
 
     def rows(self, request: Request) -> list[Row]:
@@ -92,32 +95,29 @@ class Connection:
         [[moment]] = self.rows(Request("SELECT now() FROM system.local WHERE key = 'local'", (), "ONE"))
         return (uuid.UUID(bytes=moment).time - UNIX_EPOCH_TICKS) // 10
 
-    def _page(self, request: Request, position: bytes | None) -> Page:
-        return self._retried(lambda session: session.fetch(request, position))
-
     def _retried(self, action: Callable[[Session], T]) -> T:
         failures = 0
         while True:
             try:
                 self._session = self._session or open_session(self.settings)
-                self._wait_for_turn()
+                self._throttle()
                 return action(self._session)
             except TransientError as error:
                 if isinstance(error, UnreachableError):
                     self._close()
-                fault = f"cannot read the cluster at {self.settings.place}: {error}"
+                problem = f"cannot read the cluster at {self.settings.place}: {error}"
                 if failures == self.settings.retries:
-                    raise PlatformError(fault) from None
+                    raise PlatformError(problem) from None
                 # Tasks that failed together should not all come back together.
                 pause = min(_FIRST_PAUSE * 2**failures, _LONGEST_PAUSE) * random.uniform(0.75, 1)
-                logger.warning("%s; trying again in %.1f s", fault, pause)
+                logger.warning("%s; trying again in %.1f s", problem, pause)
                 time.sleep(pause)
                 failures += 1
 
-    def _wait_for_turn(self) -> None:
-        if (early := self._next_turn - time.monotonic()) > 0:
+    def _throttle(self) -> None:
+        if (early := self._next_request_at - time.monotonic()) > 0:
             time.sleep(early)
-        self._next_turn = time.monotonic() + self._interval
+        self._next_request_at = time.monotonic() + self._interval
 
     def _close(self) -> None:
         if self._session:

@@ -1,6 +1,7 @@
-"""How to reach the cluster: `[cluster]` in cdclog.toml, and the `CDCLOG_CLUSTER_*` variables, which win.
+"""How to reach a ScyllaDB cluster: `scylla://host:9042/keyspace.table` inputs, and the connection settings.
 
-These hold secrets, so they are never saved with a plan. Each stage that needs them reads them anew.
+Those are `[cluster]` in cdclog.toml, and the `CDCLOG_CLUSTER_*` variables, which win. They hold secrets, so
+they are never saved with a plan: each stage that needs them reads them anew.
 """
 
 from __future__ import annotations
@@ -18,10 +19,10 @@ from cdclog.cql.schema.model import LOG_SUFFIX
 from cdclog.engine.ring.streams import DEFAULT_IGNORE_MSB
 from cdclog.errors import InputError, suggestion
 
-_SCHEME = "scylla://"
+SCHEME = "scylla://"
 _HOST = r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])"
 _ADDRESS = re.compile(
-    rf"{_SCHEME}(?:(?P<hosts>{_HOST}(?:,{_HOST})*)(?::(?P<port>\d{{1,9}}))?)?"
+    rf"{SCHEME}(?:(?P<hosts>{_HOST}(?:,{_HOST})*)(?::(?P<port>\d{{1,9}}))?)?"
     r"/(?P<keyspace>\w+)\.(?P<table>\w+)(?:\?since=(?P<since>[^&]+))?",
     re.ASCII,
 )
@@ -40,10 +41,6 @@ _RANGES = {
     "retries": (0, 100),
     "ignore_msb": (0, 63),
 }
-
-
-def is_cluster(given: str) -> bool:
-    return given.startswith(_SCHEME)
 
 
 @dataclass(frozen=True)
@@ -79,7 +76,7 @@ class Address:
 
     def __str__(self) -> str:
         hosts = ",".join(f"[{host}]" if ":" in host else host for host in self.hosts)
-        return f"{_SCHEME}{hosts}{f':{self.port}' if self.port else ''}/{self.full_name}"
+        return f"{SCHEME}{hosts}{f':{self.port}' if self.port else ''}/{self.full_name}"
 
 
 @dataclass(frozen=True)

@@ -61,13 +61,13 @@ class DriverSession:
     def nodes(self) -> int:
         return len(self._cluster.metadata.all_hosts())
 
-    def fetch(self, request: Request, position: bytes | None) -> Page:
+    def fetch(self, request: Request, paging_state: bytes | None) -> Page:
         with self._translated():
             statement = self._statement(request.cql, request.values)
             statement.fetch_size = self._settings.page_size
             level = request.consistency or self._settings.consistency
             statement.consistency_level = cassandra.ConsistencyLevel.name_to_value[level]
-            result = self._session.execute(statement, paging_state=position)
+            result = self._session.execute(statement, paging_state=paging_state)
             return Page(result.current_rows, result.paging_state)
 
     def _statement(self, cql: str, values: Sequence[object]) -> Any:
@@ -79,36 +79,36 @@ class DriverSession:
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
-        """Sorts the driver's errors by whether trying again can help."""
+        """Classifies the driver's errors by whether a retry can help."""
         place = f"the cluster at {self._settings.place}"
         try:
             yield
         except NoHostAvailable as error:
-            # If a node answered at first and none took a session, the driver lists hosts without causes.
+            # If a node answered at first and none accepted a session, the driver lists hosts without causes.
             causes = list(error.errors.values()) if isinstance(error.errors, dict) else []
             for cause in causes:
                 if isinstance(cause, cassandra.AuthenticationFailed):
-                    raise InputError(f"{place} {self._login_fault()}") from None
+                    raise InputError(f"{place} {self._login_problem()}") from None
                 if isinstance(cause, ssl.SSLCertVerificationError) or "CERTIFICATE_VERIFY" in str(cause):
                     raise InputError(
-                        f"{place} has a certificate that is not trusted: {_told(cause)}"
+                        f"{place} has a certificate that is not trusted: {_one_line(cause)}"
                     ) from None
-            raise UnreachableError(_told(causes[0]) if causes else "no node is up") from None
+            raise UnreachableError(_one_line(causes[0]) if causes else "no node is up") from None
         except cassandra.UnresolvableContactPoints:
             raise UnreachableError("no such host") from None
         except (ConnectionException, OSError) as error:
-            raise UnreachableError(_told(error)) from None
+            raise UnreachableError(_one_line(error)) from None
         except (cassandra.RequestValidationException, protocol.RequestValidationException) as error:
-            raise InputError(f"{place} refused a read: {_told(error)}") from None
+            raise InputError(f"{place} refused a read: {_one_line(error)}") from None
         except (cassandra.DriverException, protocol.ErrorMessage) as error:
-            raise TransientError(_told(error)) from None
+            raise TransientError(_one_line(error)) from None
 
     def _check_datacenter(self) -> None:
         known = sorted({host.datacenter for host in self._cluster.metadata.all_hosts() if host.datacenter})
         if known and (wanted := self._settings.datacenter) and wanted not in known:
             raise InputError(f"the cluster has no datacenter {wanted}, only {', '.join(known)}") from None
 
-    def _login_fault(self) -> str:
+    def _login_problem(self) -> str:
         if name := self._settings.username:
             return f"refused the username {name!r} or its password"
         return "wants a login: set CDCLOG_CLUSTER_USERNAME and CDCLOG_CLUSTER_PASSWORD"
@@ -154,5 +154,5 @@ def _tls(settings: ClusterSettings) -> ssl.SSLContext:
     return context
 
 
-def _told(error: BaseException) -> str:
+def _one_line(error: BaseException) -> str:
     return " ".join(str(error).split())[:300] or type(error).__name__

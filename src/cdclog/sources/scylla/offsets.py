@@ -1,4 +1,7 @@
-"""How far a cluster's log has been read. It is committed with the run that read it."""
+"""The ScyllaDB source's offsets, and the time windows of the log that a run reads after them.
+
+Every bound is a whole millisecond, as in CQL.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from cdclog.sources.scylla.config import Address, ClusterSettings
 from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.times import BEGINNING, FOREVER, MILLISECOND, SECOND, to_text
 
-# ScyllaDB takes timestamps this far ahead of its clock, so a log row may expire that much too soon.
+# ScyllaDB accepts timestamps this far ahead of its clock, so a log row may expire that much too soon.
 _LEEWAY = 5 * SECOND
 
 
@@ -54,8 +57,8 @@ class Window(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Calendar:
-    """What the cluster says at the start of a run."""
+class WindowPlanner:
+    """Plans one window for each generation, from what the cluster reports at the start of a run."""
 
     address: Address
     settings: ClusterSettings
@@ -73,18 +76,18 @@ class Calendar:
         return LogPosition(self.end, self.end, self._operating(self.end), self.ttl)
 
     def windows(
-        self, last: LogPosition | None, folded: int = BEGINNING
+        self, last: LogPosition | None, watermark: int = BEGINNING
     ) -> tuple[list[Window], LogPosition | None]:
-        """What to read after `last`, and the position then. History up to `folded` takes no write again."""
+        """The windows after `last`, and the next position. History up to `watermark` is compacted."""
         since = BEGINNING if self.address.since is None else _rounded(self.address.since)
         if last:
-            unread, begin, floor = self._resumed(last, since, folded)
+            unread, begin, floor = self._resumed(last, since, watermark)
         else:
             unread = begin = floor = since if since > BEGINNING else self._oldest_kept()
         if self.end <= unread:
             return [], last
         ttl = min(filter(None, (self.ttl, last.ttl if last else 0)), default=0)
-        # A first read with no `since` takes what is there, so it can miss nothing.
+        # A first read with no `since` reads what is there, so it can miss nothing.
         life = ttl * SECOND - _LEEWAY if ttl and (last or since > BEGINNING) else None
         windows = []
         for start, following in zip(self.starts, [*self.starts[1:], FOREVER], strict=True):
@@ -95,14 +98,14 @@ class Calendar:
                 check_in_time(str(self.address), windows[-1], self.now)
         return windows, LogPosition(self.end, floor, self._operating(self.end), self.ttl)
 
-    def _resumed(self, last: LogPosition, since: int, folded: int) -> tuple[int, int, int]:
+    def _resumed(self, last: LogPosition, since: int, watermark: int) -> tuple[int, int, int]:
         """The first time that is unread, the first to read, and the floor."""
         floor = max(last.floor, since)
         # A generation that was announced too late has streams that nobody has read.
         unread = max(min([last.until, *(start for start in self.starts if start > last.generation)]), floor)
         if since < self.starts[0] and last.generation < self.starts[0] > last.until:
             raise _gap(str(self.address), f"the streams before {to_text(self.starts[0])} are gone")
-        again = max(last.until - self.settings.overlap * SECOND, floor, _rounded(folded) + MILLISECOND)
+        again = max(last.until - self.settings.overlap * SECOND, floor, _rounded(watermark) + MILLISECOND)
         return unread, min(unread, again), floor
 
     def _oldest_kept(self) -> int:

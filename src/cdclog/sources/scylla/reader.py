@@ -1,4 +1,4 @@
-"""A split of a cluster's table as sheets, which go the way of an exported file's."""
+"""Reads a split of a cluster's log or base table into raw batches, like those of an exported file."""
 
 from __future__ import annotations
 
@@ -30,71 +30,71 @@ from cdclog.sources.splits import Split
 from cdclog.sources.tabular.raw_batch import RawBatch
 from cdclog.times import MILLISECOND
 
-SHEET_ROWS = 32_768
-_SHEET_BYTES = 16 * 2**20
-ID_BYTES = 16
+BATCH_ROWS = 32_768
+_BATCH_BYTES = 16 * 2**20
+_ID_BYTES = 16
 # ScyllaDB refuses more than 100 partition keys in a query.
-_MAX_GROUP = 64
+_MAX_IDS_PER_QUERY = 64
 
 
-def sheets(split: Split, table: Table, settings: ClusterSettings) -> Iterator[RawBatch]:
+def read_split(split: Split, table: Table, settings: ClusterSettings) -> Iterator[RawBatch]:
     scan = SCAN_JSON.validate_python(split.scan)
     with Connection(settings.at(Address.parse(split.source.name))) as connection:
-        cutter = _Cutter(split, table)
+        batcher = _Batcher(split, table)
         if isinstance(scan, LogScan):
-            yield from cutter.of_log(log_pages(connection, split.source.name, table, scan))
+            yield from batcher.of_log(_log_pages(connection, split.source.name, table, scan))
         else:
-            yield from cutter.of_table(connection, scan)
+            yield from batcher.of_table(connection, scan)
 
 
 @dataclass
-class _Cutter:
+class _Batcher:
     split: Split
     table: Table
     done: int = 0  # records
 
     def of_log(self, pages: Iterable[Sequence[Row]]) -> Iterator[RawBatch]:
-        columns, held = log_schema.log_columns(self.table), _Held()
+        columns, buffer = log_schema.log_columns(self.table), _RowBuffer()
         for page in pages:
-            held.add(page)
-            if held.is_full:
-                # A group that two sheets share would have to be joined by a shuffle.
-                rows, last = held.rows, held.rows[-1][:2]
+            buffer.add(page)
+            if buffer.is_full:
+                # A CDC batch that two raw batches share would have to be joined by a shuffle.
+                rows, last = buffer.rows, buffer.rows[-1][:2]
                 cut = next((n for n in range(len(rows), 0, -1) if rows[n - 1][:2] != last), len(rows))
-                yield self._log_sheet(rows[:cut], columns)
-                held = _Held()
-                held.add(rows[cut:])
-        if held.rows:
-            yield self._log_sheet(held.rows, columns)
+                yield self._log_batch(rows[:cut], columns)
+                buffer = _RowBuffer()
+                buffer.add(rows[cut:])
+        if buffer.rows:
+            yield self._log_batch(buffer.rows, columns)
 
     def of_table(self, connection: Connection, scan: TokenScan) -> Iterator[RawBatch]:
-        skew, held = connection.now() - time.monotonic_ns() // 1000, _Held()
+        skew, buffer = connection.now() - time.monotonic_ns() // 1000, _RowBuffer()
         read_at: list[int] = []
         for page in snapshot.table_pages(connection, self.table, scan):
-            held.add(page)
+            buffer.add(page)
             read_at += [skew + time.monotonic_ns() // 1000] * len(page)
-            if held.is_full:
-                yield self._table_sheet(held.rows, np.array(read_at))
-                held, read_at = _Held(), []
-        if held.rows:
-            yield self._table_sheet(held.rows, np.array(read_at))
+            if buffer.is_full:
+                yield self._table_batch(buffer.rows, np.array(read_at))
+                buffer, read_at = _RowBuffer(), []
+        if buffer.rows:
+            yield self._table_batch(buffer.rows, np.array(read_at))
 
-    def _log_sheet(self, rows: Sequence[Row], columns: dict[str, CqlType]) -> RawBatch:
-        cells, faults = _decoded(rows, columns)
-        return self._sheet(_Fetched(rows, list(columns), np.arange(len(rows)), 2), cells, faults)
+    def _log_batch(self, rows: Sequence[Row], columns: dict[str, CqlType]) -> RawBatch:
+        cells, errors = _decoded(rows, columns)
+        return self._batch(_Fetched(rows, list(columns), np.arange(len(rows)), 2), cells, errors)
 
-    def _table_sheet(self, rows: Sequence[Row], read_at: Ints) -> RawBatch:
+    def _table_batch(self, rows: Sequence[Row], read_at: Ints) -> RawBatch:
         columns = snapshot.selection(self.table)
-        selected, faults = _decoded(rows, columns)
-        sources, cells = snapshot.as_writes(self.table, rows, selected, read_at)
-        spoilt = {n: faults[sources[n]] for n in np.flatnonzero(np.isin(sources, list(faults))).tolist()}
+        selected, errors = _decoded(rows, columns)
+        sources, cells = snapshot.as_mutations(self.table, rows, selected, read_at)
+        by_mutation = {n: errors[sources[n]] for n in np.flatnonzero(np.isin(sources, list(errors))).tolist()}
         keys = sum(column.is_key for column in self.table.current.columns)
-        sheet = self._sheet(_Fetched(rows, list(columns), sources, keys), cells, spoilt)
+        raw = self._batch(_Fetched(rows, list(columns), sources, keys), cells, by_mutation)
         # A null stands for a cell of another write, so it must never delete.
-        sheet.given = {name: present(column) for name, column in cells.items()}
-        return sheet
+        raw.given = {name: present(column) for name, column in cells.items()}
+        return raw
 
-    def _sheet(self, fetched: _Fetched, cells: dict[str, pa.Array], faults: dict[int, str]) -> _ClusterSheet:
+    def _batch(self, fetched: _Fetched, cells: dict[str, pa.Array], errors: dict[int, str]) -> _ClusterBatch:
         numbers = self.done + np.arange(len(fetched.sources))
         self.done += len(numbers)
         if self.done > self.split.writes:
@@ -103,14 +103,14 @@ class _Cutter:
                 "read fewer tables at once, or raise cluster.tasks"
             )
         lines = numbers + 1
-        sheet = _ClusterSheet(
+        raw = _ClusterBatch(
             self.split, self.table, cells, numbers, lines, fetched.text, lambda row, _: (int(lines[row]), 1)
         )
-        sheet.fetched, sheet.faults = fetched, {row: ("", cause) for row, cause in faults.items()}
-        return sheet
+        raw.fetched, raw.faults = fetched, {row: ("", cause) for row, cause in errors.items()}
+        return raw
 
 
-class _Held:
+class _RowBuffer:
     def __init__(self) -> None:
         self.rows: list[Row] = []
         self._bytes = 0
@@ -121,12 +121,12 @@ class _Held:
 
     @property
     def is_full(self) -> bool:
-        return len(self.rows) >= SHEET_ROWS or self._bytes >= _SHEET_BYTES
+        return len(self.rows) >= BATCH_ROWS or self._bytes >= _BATCH_BYTES
 
 
 @dataclass(frozen=True)
 class _Fetched:
-    """The rows as they came, for the message and the text of a reject."""
+    """The rows as they came, for the message and the text of a bad record."""
 
     rows: Sequence[Row]
     names: list[str]
@@ -148,28 +148,28 @@ class _Fetched:
         )
 
 
-class _ClusterSheet(RawBatch):
+class _ClusterBatch(RawBatch):
     fetched: _Fetched
 
-    def report(self, faults: BadRecords) -> Bools:
+    def report(self, bad_records: BadRecords) -> Bools:
         """A row's number would not help anyone to find it."""
         for row, (name, cause) in self.faults.items():
             self.faults[row] = name, f"{cause} (where {self.fetched.key(row)})"
-        return super().report(faults)
+        return super().report(bad_records)
 
 
 def _decoded(rows: Sequence[Row], columns: dict[str, CqlType]) -> tuple[dict[str, pa.Array], dict[int, str]]:
     arrays: dict[str, pa.Array] = {}
-    faults: dict[int, str] = {}
+    errors: dict[int, str] = {}
     for (name, type_), cells in zip(columns.items(), zip(*rows, strict=True), strict=True):
         found = decoding.column(cells, type_)
         arrays[name] = found.values
-        faults = {row: f"column {name}: {cause}" for row, cause in found.faults.items()} | faults
-    return arrays, faults
+        errors = {row: f"column {name}: {cause}" for row, cause in found.faults.items()} | errors
+    return arrays, errors
 
 
-def log_pages(connection: Connection, name: str, table: Table, scan: LogScan) -> Iterator[Sequence[Row]]:
-    """The rows have the columns of `public.log_columns`."""
+def _log_pages(connection: Connection, name: str, table: Table, scan: LogScan) -> Iterator[Sequence[Row]]:
+    """The rows have the columns of `log_schema.log_columns`."""
     stream, time = identifier(log_schema.STREAM_ID), identifier(log_schema.TIME)
     cql = (
         f"SELECT {', '.join(map(identifier, log_schema.log_columns(table)))} "
@@ -178,18 +178,18 @@ def log_pages(connection: Connection, name: str, table: Table, scan: LogScan) ->
     )
     for window, streams in scan.windows:
         bounds = window.begin // MILLISECOND, window.end // MILLISECOND
-        for group in _groups(streams):
-            yield from connection.pages(Request(cql, [group, *bounds]))
+        for stream_ids in _stream_id_lists(streams):
+            yield from connection.pages(Request(cql, [stream_ids, *bounds]))
         # The TTL goes on running while we read.
         check_in_time(name, window, connection.now())
 
 
-def _groups(streams: Streams) -> Iterator[list[bytes]]:
+def _stream_id_lists(streams: Streams) -> Iterator[list[bytes]]:
     """The streams of one vnode have the same replicas."""
     with open_input(streams.file) as file:
-        file.seek(streams.first * ID_BYTES)
-        data = file.read(streams.number * ID_BYTES)
-    ids = (data[at : at + ID_BYTES] for at in range(0, len(data), ID_BYTES))
+        file.seek(streams.first * _ID_BYTES)
+        data = file.read(streams.number * _ID_BYTES)
+    ids = (data[at : at + _ID_BYTES] for at in range(0, len(data), _ID_BYTES))
     for _, members in groupby(ids, vnode_index_in):
         vnode = list(members)
-        yield from (vnode[at : at + _MAX_GROUP] for at in range(0, len(vnode), _MAX_GROUP))
+        yield from (vnode[at : at + _MAX_IDS_PER_QUERY] for at in range(0, len(vnode), _MAX_IDS_PER_QUERY))

@@ -1,10 +1,9 @@
-"""Brings the warehouse's definition of a table in step with the cluster's, by the statements that would."""
+"""Reads a table's definition from the cluster, and alters the warehouse's to match it."""
 
 from __future__ import annotations
 
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError
@@ -22,13 +21,8 @@ from cdclog.sources.scylla.config import Address
 _TABLES = "SELECT table_name, id FROM system_schema.tables WHERE keyspace_name = ?"
 
 
-@dataclass(frozen=True)
-class Described:
-    table: Table
-    log_id: str  # which changes if the log is dropped and made again
-
-
-def describe(connection: Connection, address: Address) -> Described:
+def describe(connection: Connection, address: Address) -> tuple[Table, str]:
+    """The table, and the id of its log, which changes if the log is dropped and created again."""
     ids = {_text(name): id_ for name, id_ in connection.rows(Request(_TABLES, [address.keyspace], "ONE"))}
     if address.table not in ids:
         hint = suggestion(address.table, ids) if ids else f", and none in the keyspace {address.keyspace}"
@@ -46,7 +40,7 @@ def describe(connection: Connection, address: Address) -> Described:
             f"{address}: the cluster keeps no CDC log of this table: "
             f"ALTER TABLE {address.full_name} WITH cdc = {{'enabled': true}} starts one on ScyllaDB"
         )
-    return Described(table, str(uuid.UUID(bytes=log_id)))
+    return table, str(uuid.UUID(bytes=log_id))
 
 
 def _definitions(connection: Connection, address: Address) -> Iterator[syntax.Statement]:
@@ -61,8 +55,8 @@ def _text(cell: bytes | None) -> str:
     return (cell or b"").decode()
 
 
-def in_step(schema: Schema, theirs: Table) -> Schema:
-    """The cdc options are taken only once: after that they say which images cdclog adds."""
+def synced(schema: Schema, theirs: Table) -> Schema:
+    """The cdc options are copied only once: after that they say which images cdclog adds."""
     *create_types, create_table = create_statements(theirs, with_cdc=True)
     try:
         schema = _applied(schema, *create_types)
@@ -99,10 +93,11 @@ def _type_changes(ours: UserType, theirs: UserType) -> Iterator[str]:
 def _table_changes(ours: Table, theirs: Table) -> Iterator[str]:
     alter = f"ALTER TABLE {identifier(ours.keyspace, ours.name)}"
     old_key, new_key = ([c for c in table.current.columns if c.is_key] for table in (ours, theirs))
-    if list(map(_shape, old_key)) != list(map(_shape, new_key)):
+    if list(map(_signature, old_key)) != list(map(_signature, new_key)):
         raise CqlError("it has another primary key there")
     old_data, new_data = (
-        {(c.name, _shape(c)): c for c in table.current.columns if not c.is_key} for table in (ours, theirs)
+        {(c.name, _signature(c)): c for c in table.current.columns if not c.is_key}
+        for table in (ours, theirs)
     )
     for column in (column for key, column in old_data.items() if key not in new_data):
         yield f"{alter} DROP {identifier(column.name)};"
@@ -110,12 +105,12 @@ def _table_changes(ours: Table, theirs: Table) -> Iterator[str]:
         if old.name != new.name:
             yield f"{alter} RENAME {identifier(old.name)} TO {identifier(new.name)};"
     for column in (column for key, column in new_data.items() if key not in old_data):
-        static = " STATIC" * (column.role is Role.STATIC)
+        static = " STATIC" if column.role is Role.STATIC else ""
         yield f"{alter} ADD {identifier(column.name)} {type_name(column.type)}{static};"
     yield f"{alter} WITH default_time_to_live = {theirs.current.default_ttl};"
     if not ours.current.cdc.enabled:
         yield f"{alter} WITH cdc = {{'enabled': true, 'ttl': {theirs.current.cdc.ttl}}};"
 
 
-def _shape(column: Column) -> tuple[Role, str, bool]:
+def _signature(column: Column) -> tuple[Role, str, bool]:
     return column.role, str(column.type), column.descending

@@ -1,4 +1,4 @@
-"""Reads a token range of a base table, and turns its rows into the writes that would leave them."""
+"""Reads a token range of a base table, and turns its rows into the mutations that would produce them."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ _UNTIMED = BEGINNING
 
 
 def selection(table: Table) -> dict[str, CqlType]:
-    """The columns in their order, then each one's timestamp and TTL where CQL tells them."""
+    """The columns in their order, then each one's timestamp and TTL where CQL can select them."""
     selected = {identifier(column.name): types.frozen(column.type) for column in table.current.columns}
     for column in filter(_is_timed, table.current.columns):
-        selected |= {_asked("WRITETIME", column): types.BIGINT, _asked("TTL", column): types.INT}
+        selected |= {_selector("WRITETIME", column): types.BIGINT, _selector("TTL", column): types.INT}
     return selected
 
 
@@ -39,10 +39,10 @@ def table_pages(connection: Connection, table: Table, scan: TokenScan) -> Iterat
     return connection.pages(Request(cql, [scan.after, scan.last]))
 
 
-def as_writes(
+def as_mutations(
     table: Table, rows: Sequence[Row], selected: dict[str, pa.Array], read_at: Ints
 ) -> tuple[Ints, dict[str, pa.Array]]:
-    """A write for each timestamp and TTL in a row. Returns the row of each, and their cells."""
+    """A mutation for each timestamp and TTL in a row. Returns the row of each, and their cells."""
     version, size = table.current, len(rows)
     data = [column for column in version.columns if not column.is_key]
     # A partition's static cells come again with each of its rows.
@@ -78,15 +78,15 @@ def _is_timed(column: Column) -> bool:
     return not column.is_key and not is_multi_cell(column.type)
 
 
-def _asked(function: str, column: Column) -> str:
+def _selector(function: str, column: Column) -> str:
     return f"{function}({identifier(column.name)})"
 
 
 def _lifetimes(column: Column, selected: dict[str, pa.Array], read_at: Ints) -> tuple[Ints, Ints]:
-    """The server tells the seconds that are left, and our TTLs count from the write's timestamp."""
+    """The server reports the seconds that are left, and our TTLs count from the write's timestamp."""
     if not _is_timed(column):
         return np.full(len(read_at), _UNTIMED), np.zeros(len(read_at), np.int64)
-    time, left = numbers(selected[_asked("WRITETIME", column)]), selected[_asked("TTL", column)]
+    time, left = numbers(selected[_selector("WRITETIME", column)]), selected[_selector("TTL", column)]
     expiry = (read_at // SECOND + numbers(left)) * SECOND
     # Only a timestamp that no clock gave can be further from its expiry than the longest TTL.
     time = np.where(present(left), np.maximum(time, expiry - MAX_TTL * SECOND), time)

@@ -1,4 +1,4 @@
-"""Plans the reading of a cluster's tables: takes their schema and generations, and shares out the scans."""
+"""The ScyllaDB source: imports each table's schema and generations, and plans the scans of it."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from cdclog.sources.files.format_selection import check_table
 from cdclog.sources.scylla import reader
 from cdclog.sources.scylla.client import Connection
 from cdclog.sources.scylla.config import Address, ClusterSettings
-from cdclog.sources.scylla.offsets import Calendar, ClusterOffset, ClusterOffsets, LogPosition, Window
-from cdclog.sources.scylla.schema_sync import describe, in_step
+from cdclog.sources.scylla.offsets import ClusterOffset, ClusterOffsets, LogPosition, Window, WindowPlanner
+from cdclog.sources.scylla.schema_sync import describe, synced
 from cdclog.sources.scylla.splits import SCAN_JSON, Scan, Streams, log_scans, token_scans
 from cdclog.sources.scylla.topology import Topology
 from cdclog.sources.splits import Content, Layout, Split, SplitInput
@@ -41,7 +41,7 @@ class ScyllaSource(Source):
         self._offsets = ClusterOffsets({})
 
     def plan_splits(self) -> None:
-        if not self.inputs or self._planner.faults:  # A bad schema file is reported without connecting.
+        if not self.inputs or self._planner.errors:  # A bad schema file is reported without connecting.
             return
         addresses = list(dict.fromkeys(map(Address.parse, self.inputs)))
         names = [address.full_name for address in addresses]
@@ -50,7 +50,7 @@ class ScyllaSource(Source):
         settings, scans = ClusterSettings.of(self.context.warehouse.settings), []
         for address in addresses:
             with Connection(settings.at(address)) as connection:
-                content, own = self._visit(connection, address)
+                content, own = self._plan_table(connection, address)
             source = SplitInput(str(address), Layout(content, "cluster", address.full_name))
             scans += [(source, scan) for scan in own]
         for source, scan in scans:
@@ -67,40 +67,41 @@ class ScyllaSource(Source):
 
     @staticmethod
     def read(split: Split, context: ReadContext) -> Iterator[RawBatch]:
-        return reader.sheets(split, context.resolver(split.source.layout.table).table, context.settings)
+        return reader.read_split(split, context.resolver(split.source.layout.table).table, context.settings)
 
     @staticmethod
     def read_until(store: SourceOffsets, table: int) -> int | None:
         return offset.position.until if (offset := store.table_offset(table, ClusterOffset)) else None
 
-    def _visit(self, connection: Connection, address: Address) -> tuple[Content, Sequence[Scan]]:
+    def _plan_table(self, connection: Connection, address: Address) -> tuple[Content, Sequence[Scan]]:
         # The time comes first, so that all we learn afterwards is recent enough for the writes before it.
         now = connection.now()
-        described, topology = describe(connection, address), Topology(connection, address)
-        check_table(described.table, Content.LOG)
-        self._planner.schema = in_step(self._planner.schema, described.table)
+        theirs, log_id = describe(connection, address)
+        topology = Topology(connection, address)
+        check_table(theirs, Content.LOG)
+        self._planner.schema = synced(self._planner.schema, theirs)
         table = self._planner.schema.tables[address.full_name]
         last = self._state.offsets.table_offset(table.id, ClusterOffset)
-        calendar = Calendar(
-            address, connection.settings, now, topology.starts, described.table.current.cdc.ttl
+        window_planner = WindowPlanner(
+            address, connection.settings, now, topology.starts, theirs.current.cdc.ttl
         )
 
         scans: Sequence[Scan]
         if is_snapshot := self._planner.options.snapshot:
             self._check_snapshot(address, table, last)
-            position: LogPosition | None = calendar.at_snapshot()
-            self._import(topology, calendar.at_snapshot().generation)
+            position: LogPosition | None = window_planner.at_snapshot()
+            self._import_generations(topology, window_planner.at_snapshot().generation)
             scans = token_scans(connection.settings.tasks)
             logger.info("Taking a snapshot of %s", address)
         else:
-            folded = self._state.published().stored(table).horizon
-            windows, position = calendar.windows(_position(address, table, last, described.log_id), folded)
+            watermark = self._state.published().stored(table).horizon
+            windows, position = window_planner.windows(_position(address, table, last, log_id), watermark)
             scans = log_scans(self._with_streams(topology, table, windows), connection.settings.tasks)
             if windows:
                 span = to_text(windows[0].begin), to_text(windows[-1].end)
-                logger.info("Taking the log of %s from %s to %s", address, *span)
+                logger.info("Reading the log of %s from %s to %s", address, *span)
         if scans and position:
-            self._offsets.tables[table.id] = ClusterOffset(described.log_id, table.current.epoch, position)
+            self._offsets.tables[table.id] = ClusterOffset(log_id, table.current.epoch, position)
         return Content.ROWS if is_snapshot else Content.LOG, scans
 
     def _check_snapshot(self, address: Address, table: Table, last: ClusterOffset | None) -> None:
@@ -114,7 +115,7 @@ class ScyllaSource(Source):
                 f"leave out --snapshot, or first run a file that says TRUNCATE {table.full_name};"
             )
 
-    def _import(self, topology: Topology, oldest: int) -> None:
+    def _import_generations(self, topology: Topology, oldest: int) -> None:
         known = {g.start for g in self._state.generations() if g.table == topology.table}
         new = [topology.generation(s) for s in topology.starts if s >= oldest and s not in known]
         assert self.context.import_generations
@@ -125,7 +126,7 @@ class ScyllaSource(Source):
     ) -> list[tuple[Window, Streams]]:
         if not windows:
             return []
-        self._import(topology, windows[0].generation)
+        self._import_generations(topology, windows[0].generation)
         timeline, found = self._state.timeline(table, self._state.published()), []
         for window in windows:
             for interval in (i for i in timeline if i.begin < window.end and window.begin < i.end):
@@ -134,7 +135,7 @@ class ScyllaSource(Source):
                 if (generation.start, generation.table, generation.origin) != own:
                     raise InputError(
                         f"the warehouse has a generation at {generation.label} that is not this cluster's, "
-                        f"so it cannot take the log of {table.full_name}: use a warehouse for each cluster"
+                        f"so it cannot ingest the log of {table.full_name}: use a warehouse for each cluster"
                     )
                 with written_whole(file := f"{self.context.staging}/streams/{generation.id}") as sink:
                     sink.write(self._state.streams(generation).ids)

@@ -1,4 +1,4 @@
-"""One task's share of a cluster's table. These are saved with the plan, so they hold no secret."""
+"""The scans that splits of a cluster's table hold. They are saved with the plan, so they hold no secret."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ SCAN_JSON = TypeAdapter[Scan](Scan)  # to and from `Split.scan`
 
 
 def log_scans(windows: list[tuple[Window, Streams]], tasks: int) -> list[LogScan]:
-    """Each takes the same part of every generation."""
+    """Each reads the same part of every generation."""
     tasks = min(tasks, max((streams.number for _, streams in windows), default=0))
 
     def share(streams: Streams, task: int) -> Streams:

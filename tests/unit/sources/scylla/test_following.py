@@ -77,16 +77,16 @@ def test_a_generation_that_is_announced_too_late_is_read_from_its_start(cluster,
     assert site.pull() == ["before the overlap"]
 
 
-def test_a_group_is_not_cut_between_sheets(cluster, site, monkeypatch):
-    monkeypatch.setattr(reader, "SHEET_ROWS", 4)
+def test_a_cdc_batch_is_not_cut_between_raw_batches(cluster, site, monkeypatch):
+    monkeypatch.setattr(reader, "BATCH_ROWS", 4)
     cluster.columns = "pk int, ck int, v text, PRIMARY KEY (pk, ck)"
     for n in range(5):
         cluster.write(at(-100 + n), 1, "a", "b", "c")
     assert site.pull() == sorted("abc" * 5)
-    assert [(len(piece.rows), piece.is_loose) for piece in site.pieces] == [(3, False)] * 5
+    assert [(len(batch.rows), batch.is_loose) for batch in site.batches] == [(3, False)] * 5
 
 
-def test_a_fault_says_which_row_it_is_in(cluster, site):
+def test_a_bad_record_says_which_row_it_is_in(cluster, site):
     cluster.write(at(-100), 1, b"\xff")
     stream = cluster.rings[0].stream(1).hex()
     with pytest.raises(
@@ -133,7 +133,7 @@ def test_unread_tablets_that_the_cluster_has_forgotten(cluster, site):
         site.pull()
 
 
-def test_the_overlap_keeps_out_of_history_that_has_been_folded(cluster, site):
+def test_the_overlap_keeps_out_of_history_that_has_been_compacted(cluster, site):
     for seconds in (-50, -40):
         cluster.write(at(seconds), 1, str(seconds))
     site.pull()
@@ -220,7 +220,7 @@ def test_a_read_backs_off_and_goes_on_from_the_same_page(cluster, site, configur
     cluster.rings = [ring_at(-3600, size=1)]
     for n in range(5):
         cluster.write(at(-100 + n), 1, str(n))
-    cluster.faults = [None, TransientError("timeout"), UnreachableError("down"), TransientError("timeout")]
+    cluster.errors = [None, TransientError("timeout"), UnreachableError("down"), TransientError("timeout")]
 
     assert site.pull() == list("01234")
 
@@ -231,7 +231,7 @@ def test_a_read_backs_off_and_goes_on_from_the_same_page(cluster, site, configur
 
 def test_retries_run_out(cluster, site, configure, pauses):
     configure(retries=2)
-    cluster.faults = [TransientError("overloaded")] * 3
+    cluster.errors = [TransientError("overloaded")] * 3
     with pytest.raises(PlatformError, match=r"^cannot read the cluster at 127\.0\.0\.1:9042: overloaded$"):
         site.pull()
     assert len(pauses) == 2

@@ -18,7 +18,7 @@ def row(pk, ck, **more):
 
 
 def state(site, seconds, *columns):
-    writes = pa.concat_batches([piece.rows for piece in site.pieces])
+    writes = pa.concat_batches([batch.rows for batch in site.batches])
     rows = queried(site.table, writes, Query(NOON + seconds * SECOND, writetime=True))
     return sorted(project(rows, "pk", "ck", *columns), key=lambda values: (values[0], values[1] or 0))
 
