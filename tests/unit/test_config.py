@@ -53,7 +53,7 @@ def test_no_file_is_needed(folder):
         ("snapshot = true", "unknown setting snapshot"),
         ("spark = 'local'", "unknown setting spark; did you mean spark.conf?"),
         ("kafka.client = 's3cret'", "kafka.client must be a table"),
-        ("kafka.password = 's3cret'", "unknown setting kafka.password; did you mean kafka.brokers?"),
+        ("kafka.password = 's3cret'", "unknown setting kafka.password; did you mean kafka.tables?"),
         ("kafka.tables = ['ks.t', 1]", "kafka.tables must be a list of strings"),
         ("[schema]\nfile = 'a'", "schema must be a string"),
         ("max_future = 60", "max_future must be a string"),
