@@ -144,14 +144,14 @@ def test_quotes_and_backslashes(text, options, note):
     ],
     ids=lambda value: value[:70] if isinstance(value, str) else "",
 )
-def test_faults(content, message):
+def test_bad_records(content, message):
     with pytest.raises(InputError) as caught:
         read(SCHEMA, {"in.csv": content})
     assert message in str(caught.value)
     assert re.match(r".*/in\.csv:\d+:\d+: ", str(caught.value))
 
 
-def test_the_first_twenty_faults_are_listed_in_order():
+def test_the_first_twenty_errors_are_listed_in_order():
     with pytest.raises(InputError) as caught:
         read(SCHEMA, {"a.cql": "INSRT 1;\nDELETE FROM ks.t WHERE k = 1;\n", "b.csv": "id\n" + "x\n" * 30})
     places = re.findall(r"(\w\.\w+:\d+)", str(caught.value))

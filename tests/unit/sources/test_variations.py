@@ -30,6 +30,6 @@ def test_the_same_log(text):
         ("t.cql", "UPDATE ks.t SET v 'a' WHERE k = 1", "1:19: expected '='"),
     ],
 )
-def test_a_fault(name, text, cause):
+def test_an_error(name, text, cause):
     with pytest.raises(InputError, match=f"{name}:{cause}"):
         read(SCHEMA, {name: text})

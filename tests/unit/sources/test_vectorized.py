@@ -31,7 +31,7 @@ def read(text, is_bulk):
     planner, faults = SplitPlanner(Schema()), []
     planner.scan(SplitInput("input"), io.BytesIO(text), Offset(), START, is_final=True)
     reader = StatementReader(planner.schema, 1, BadRecords(lambda *fault: faults.append(fault)))
-    with in_bulk(is_bulk), mock.patch.object(reader, "_statement", wraps=reader._statement) as grammar:
+    with in_bulk(is_bulk), mock.patch.object(reader, "_statement", wraps=reader._statement) as parser:
         for split in planner.splits:
             reader.read(split, text[split.start.offset :][: split.size], planner.schemas[split.schema])
     # The digest covers the values, and the elements of a collection in any order.
@@ -40,10 +40,10 @@ def read(text, is_bulk):
         table.full_name: sorted(zip(*(rows[name].to_pylist() for name in names), strict=True))
         for table, rows in reader.flush()
     }
-    return (writes, faults, reader.ignored), grammar.call_count
+    return (writes, faults, reader.ignored), parser.call_count
 
 
-def left_to_the_grammar(text):
+def fallbacks(text):
     (in_columns, left), (one_by_one, _) = read(text, True), read(text, False)
     assert in_columns == one_by_one
     return left
@@ -51,17 +51,17 @@ def left_to_the_grammar(text):
 
 def test_random_scripts():
     scripts = [random_scenario(seed).cql.encode() for seed in range(EXAMPLES)]
-    assert sum(map(left_to_the_grammar, scripts)) < 0.75 * sum(read(text, False)[1] for text in scripts)
+    assert sum(map(fallbacks, scripts)) < 0.75 * sum(read(text, False)[1] for text in scripts)
 
 
 def test_mangled_scripts():
     for seed in range(EXAMPLES):
         rng, lines = Random(seed), random_scenario(seed).cql.encode().splitlines(keepends=True)
         writes = (b"INSERT", b"UPDATE", b"DELETE", b"BEGIN")
-        spoilt = [
+        damaged = [
             mangled(line, rng) if line.startswith(writes) and rng.random() < 0.3 else line for line in lines
         ]
-        left_to_the_grammar(b"".join(spoilt))
+        fallbacks(b"".join(damaged))
 
 
 @pytest.mark.parametrize(
@@ -79,8 +79,8 @@ def test_mangled_scripts():
         "  INSERT INTO ks.t (k, c, l) VALUES ('j', 1, [3]);\n  DELETE FROM ks.t WHERE k = 'i';\nAPPLY BATCH;",
     ],
 )
-def test_usual_statements_need_no_grammar(statement):
-    assert left_to_the_grammar(SCHEMA + statement.encode() * 2) == 0
+def test_usual_statements_need_no_parser(statement):
+    assert fallbacks(SCHEMA + statement.encode() * 2) == 0
 
 
 @pytest.mark.parametrize(
@@ -99,11 +99,11 @@ def test_usual_statements_need_no_grammar(statement):
         ("m = {{1.0: 'a', {}: 'b'}}", "2", ["1.00"]),
     ],
 )
-def test_odd_values_are_left_to_the_grammar(template, sound, others):
+def test_odd_values_fall_back_to_the_parser(template, valid, others):
     lines = [
-        f"UPDATE ks.t SET {template.format(value)} WHERE k = 'k' AND c = 0;\n" for value in (sound, *others)
+        f"UPDATE ks.t SET {template.format(value)} WHERE k = 'k' AND c = 0;\n" for value in (valid, *others)
     ]
-    assert left_to_the_grammar(SCHEMA + "".join(lines).encode(errors="surrogateescape")) == len(others)
+    assert fallbacks(SCHEMA + "".join(lines).encode(errors="surrogateescape")) == len(others)
 
 
 @pytest.mark.parametrize(
@@ -126,8 +126,8 @@ def test_odd_values_are_left_to_the_grammar(template, sound, others):
     ],
     ids=lambda statement: statement[:70],
 )
-def test_odd_statements_are_left_to_the_grammar(statement):
-    assert left_to_the_grammar(SCHEMA + statement.encode() * 2) == 2
+def test_odd_statements_fall_back_to_the_parser(statement):
+    assert fallbacks(SCHEMA + statement.encode() * 2) == 2
 
 
 def test_scanning_finds_the_statements_that_the_definition_does():

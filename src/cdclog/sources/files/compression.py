@@ -23,12 +23,12 @@ class CutShortError(FileError):
     """The file ends too soon. It may still be being written."""
 
 
-class Unpacking(io.RawIOBase):
+class _PlainStream(io.RawIOBase):
     """Unpacks only as far as it is read, and stores nothing. To go back, it starts again."""
 
     def __init__(self, location: str) -> None:
         self._location, self._blocks = location, plain_blocks(location)
-        self._held, self._position = memoryview(b""), 0
+        self._buffer, self._position = memoryview(b""), 0
 
     def readable(self) -> bool:
         return True
@@ -37,24 +37,24 @@ class Unpacking(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        taken = self._take(len(buffer))
-        buffer[: len(taken)] = taken
-        return len(taken)
+        chunk = self._next_bytes(len(buffer))
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        while whence == io.SEEK_END and self._take(_BLOCK_BYTES):
+        while whence == io.SEEK_END and self._next_bytes(_BLOCK_BYTES):
             pass
         if (target := offset if whence == io.SEEK_SET else self._position + offset) < self._position:
-            self._blocks, self._held, self._position = plain_blocks(self._location), memoryview(b""), 0
-        while self._position < target and self._take(target - self._position):
+            self._blocks, self._buffer, self._position = plain_blocks(self._location), memoryview(b""), 0
+        while self._position < target and self._next_bytes(target - self._position):
             pass
         return self._position
 
-    def _take(self, size: int) -> memoryview:
-        self._held = self._held or memoryview(next(filter(None, self._blocks), b""))
-        taken, self._held = self._held[:size], self._held[size:]
-        self._position += len(taken)
-        return taken
+    def _next_bytes(self, size: int) -> memoryview:
+        self._buffer = self._buffer or memoryview(next(filter(None, self._blocks), b""))
+        chunk, self._buffer = self._buffer[:size], self._buffer[size:]
+        self._position += len(chunk)
+        return chunk
 
 
 def open_plain(location: str) -> IO[bytes]:
@@ -63,7 +63,7 @@ def open_plain(location: str) -> IO[bytes]:
         stream.seek(0)
         return stream
     stream.close()
-    return io.BufferedReader(Unpacking(location))
+    return io.BufferedReader(_PlainStream(location))
 
 
 def is_packed(stream: IO[bytes]) -> bool:

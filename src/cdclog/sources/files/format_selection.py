@@ -23,7 +23,7 @@ from cdclog.sources.formats.csv import CQLSH
 from cdclog.sources.formats.csv_dialect import csv_layout
 from cdclog.sources.formats.json import JsonSplitter, framing_of
 from cdclog.sources.splits import Content, Layout, Offset
-from cdclog.sources.tabular.raw_batch import TABLE_FIELD, ColumnResolver, content_of, folded
+from cdclog.sources.tabular.raw_batch import TABLE_FIELD, ColumnResolver, content_of, normalized
 
 _HEAD_BYTES = 2**20
 _SAMPLED_RECORDS = 1000
@@ -46,7 +46,7 @@ def detect(name: str, stream: IO[bytes], schema: Schema, options: RunOptions) ->
     if layout.table:
         table = schema.tables[layout.table]
         check_table(table, layout.content)
-        warnings += _losses(layout, table, options)
+        warnings += _loss_warnings(layout, table, options)
     return layout, warnings
 
 
@@ -103,13 +103,13 @@ def _json(
         return replace(layout, content=Content.STATEMENTS, format="statements"), []
     if not nodes and b'"cql"' in head:
         return replace(layout, content=Content.STATEMENTS, format="statements"), []
-    ids = (str(node[key]) for node in nodes for key in node if folded(key) == log_schema.STREAM_ID)
+    ids = (str(node[key]) for node in nodes for key in node if normalized(key) == log_schema.STREAM_ID)
     layout = replace(
         layout,
         content=content_of(keys),
         base64=next(ids, "").endswith("==")
         or bool(re.match(r"output-\d+\.json", PurePosixPath(name).name) and b'"0x' not in head),
-        marks_ends=log_schema.END_OF_BATCH in map(folded, keys),
+        marks_ends=log_schema.END_OF_BATCH in map(normalized, keys),
     )
     if not nodes or (TABLE_FIELD in keys and not options.table):
         return layout, []
@@ -117,10 +117,10 @@ def _json(
 
 
 def _sample(layout: Layout, head: bytes) -> list[dict[str, Any]]:
-    cutter, nodes = JsonSplitter(layout), []
-    for _, _, record in islice(cutter.records(Offset(), head), _SAMPLED_RECORDS):
+    splitter, nodes = JsonSplitter(layout), []
+    for _, _, record in islice(splitter.records(Offset(), head), _SAMPLED_RECORDS):
         try:
-            nodes.append(cutter.load(record))
+            nodes.append(splitter.load(record))
         except CqlError:
             continue  # The reader reports it.
     return nodes
@@ -128,13 +128,13 @@ def _sample(layout: Layout, head: bytes) -> list[dict[str, Any]]:
 
 def _parquet(name: str, stream: IO[bytes], schema: Schema, options: RunOptions) -> tuple[Layout, list[str]]:
     given = parquet.column_names(stream)
-    vocabulary = ColumnResolver(_table(name, schema, options), content_of(given), options)
+    resolver = ColumnResolver(_table(name, schema, options), content_of(given), options)
     try:
-        warnings = vocabulary.check_complete(names := vocabulary.resolve(given))
+        warnings = resolver.check_complete(names := resolver.resolve(given))
     except ValueError as error:
         raise FileError(str(error)) from None
-    table = vocabulary.table.full_name
-    return Layout(vocabulary.content, "parquet", table, marks_ends=log_schema.END_OF_BATCH in names), warnings
+    table = resolver.table.full_name
+    return Layout(resolver.content, "parquet", table, marks_ends=log_schema.END_OF_BATCH in names), warnings
 
 
 def _table(name: str, schema: Schema, options: RunOptions) -> Table:
@@ -159,13 +159,13 @@ def _named_in(location: str, tables: Iterable[Table]) -> list[Table]:
     ]
 
 
-def _losses(layout: Layout, table: Table, options: RunOptions) -> list[str]:
-    spelled = [str(column.type) for column in table.current.columns]
+def _loss_warnings(layout: Layout, table: Table, options: RunOptions) -> list[str]:
+    type_names = [str(column.type) for column in table.current.columns]
     kinds = {str(part) for column in table.current.columns for part in parts(column.type)}
     warnings = []
     if layout.format in CQLSH and kinds & {"float", "double"}:
         warnings.append("cqlsh's CSV rounds floats and doubles, so their last digits may be lost")
-    if layout.format in CQLSH and {"text", "ascii"} & set(spelled) and not options.null_marker:
+    if layout.format in CQLSH and {"text", "ascii"} & set(type_names) and not options.null_marker:
         warnings.append("cqlsh's CSV writes empty text like null, so any that it held is read as null")
     if (
         layout.format == "json"
@@ -176,7 +176,7 @@ def _losses(layout: Layout, table: Table, options: RunOptions) -> list[str]:
         warnings.append("SELECT JSON writes NaN and infinities as null, so any that it held are lost")
     if layout.content is Content.LOG and not layout.marks_ends:
         warnings.append("an export has no cdc$end_of_batch, so a group that it cuts short cannot be noticed")
-    if options.snapshot and layout.content is Content.ROWS and any(s.startswith("list<") for s in spelled):
+    if options.snapshot and layout.content is Content.ROWS and any(s.startswith("list<") for s in type_names):
         warnings.append(
             "a snapshot has no list keys, so a logged change to one of its elements cannot find it"
         )

@@ -66,14 +66,14 @@ class CsvSplitter:
         breaks = np.flatnonzero((data == 10) | ((data == 13) & (np.append(data[1:], 0) != 10))) + 1
         if self.layout.format in CQLSH or b'"' not in text:
             return breaks
-        if pc.all(self._are_sound(_as_array(text, breaks))).as_py():
+        if pc.all(self._are_well_formed(_as_array(text, breaks))).as_py():
             return breaks
         ends = [0]
         while found := self._record.match(text, ends[-1]):
             ends.append(found.end())
         return np.array(ends[1:], np.int64)
 
-    def _are_sound(self, records: pa.Array) -> pa.Array:
+    def _are_well_formed(self, records: pa.Array) -> pa.Array:
         field = b"(?:%b|%b)" % (self._quoted, self._bare)
         pattern = b"(?s)^%b%b?$" % (self._separator.join([field] * len(self.layout.columns)), _END)
         return pc.match_substring_regex(records, pattern.decode())
@@ -85,9 +85,9 @@ class CsvSplitter:
     def ending(self, rest: bytes) -> ByteRange | CqlError | None:
         if not rest.strip(b" \t\r\n\x1a"):
             return None
-        if self._are_sound(pa.array([rest]))[0].as_py():
+        if self._are_well_formed(pa.array([rest]))[0].as_py():
             return ByteRange(0, len(rest), 1)
-        return CqlError(self._complaint(rest)[1])
+        return CqlError(self._diagnose(rest)[1])
 
     def fields(self, record: bytes) -> list[re.Match[bytes]]:
         found = []
@@ -97,7 +97,7 @@ class CsvSplitter:
                 break
         return found
 
-    def _complaint(self, record: bytes) -> tuple[int, str]:
+    def _diagnose(self, record: bytes) -> tuple[int, str]:
         fields = self.fields(record)
         for field in fields:
             if not re.fullmatch(rb"%b|%b" % (self._whole_quoted, self._bare), field[1], re.DOTALL):
@@ -110,7 +110,7 @@ class CsvSplitter:
         return _as_array(text, ends if len(ends) and ends[-1] == len(text) else np.append(ends, len(text)))
 
     def sheet(
-        self, split: Split, text: bytes, table: Table, null: str | None, faults: BadRecords
+        self, split: Split, text: bytes, table: Table, null: str | None, bad_records: BadRecords
     ) -> RawBatch:
         records = self.records(text)
         heights = numbers(pc.count_substring(records, "\n")) + np.asarray(pc.ends_with(records, "\r"))
@@ -122,33 +122,33 @@ class CsvSplitter:
                 before.rpartition(b"\n")[2].decode(errors="replace")
             ) + 1
 
-        is_filler = self._are_filler(records)
-        is_sound = np.asarray(self._are_sound(records)) & ~is_filler
-        for record in np.flatnonzero(~is_sound & ~is_filler).tolist():
-            offset, cause = self._complaint(own := records[record].as_py())
-            faults.add(
+        is_skipped = self._are_skipped(records)
+        is_valid = np.asarray(self._are_well_formed(records)) & ~is_skipped
+        for record in np.flatnonzero(~is_valid & ~is_skipped).tolist():
+            offset, cause = self._diagnose(own := records[record].as_py())
+            bad_records.add(
                 BadRecord(split.first_statement + record, split.source.name, *place(record, offset), cause),
                 own,
             )
 
-        kept, names = np.flatnonzero(is_sound), self.layout.columns
+        kept, names = np.flatnonzero(is_valid), self.layout.columns
 
         def place_of(row: int, name: str) -> tuple[int, int]:
             fields = self.fields(records[kept[row]].as_py())
             return place(kept[row], fields[names.index(name)].start() if name in names else 0)
 
-        columns = self._columns(arrays.raw_bytes(records.filter(is_sound))[1].tobytes(), null)
+        columns = self._columns(arrays.raw_bytes(records.filter(is_valid))[1].tobytes(), null)
         cells = {name: column for name, column in zip(names, columns, strict=True) if name}
-        sheet = RawBatch(
+        raw = RawBatch(
             split, table, cells, kept, lines[kept], lambda row: records[kept[row]].as_py(), place_of
         )
         for column in (column for name, column in zip(names, columns, strict=True) if not name):
-            sheet.refuse(
+            raw.reject(
                 numbers(pc.binary_length(column)) > 0, "", "a value stands in a column that has no name"
             )
-        return sheet
+        return raw
 
-    def _are_filler(self, records: pa.Array) -> arrays.Bools:
+    def _are_skipped(self, records: pa.Array) -> arrays.Bools:
         """Empty rows, and the header where files were joined."""
         header = "".join(f"\\x{byte:02x}" for byte in self.layout.header.encode())
         pattern = rf'^(?:(?:[\s\x1a{self._comma.decode()}]|"")*|(?:\xef\xbb\xbf)?{header}\s*)$'

@@ -73,9 +73,9 @@ def _unquoted(cell: str) -> str:
 
 def _is_header(line: _Line, table: Table, options: RunOptions) -> bool:
     """Near misses count, so that a misspelt header is reported and not read as a row."""
-    vocabulary, cells = ColumnResolver(table, content_of(line.cells), options), list(filter(None, line.cells))
-    found = {vocabulary.find(cell) for cell in cells} - {None}
-    alike = sum(bool(vocabulary.find(cell) or suggestion(cell[:200], vocabulary.known)) for cell in cells)
+    resolver, cells = ColumnResolver(table, content_of(line.cells), options), list(filter(None, line.cells))
+    found = {resolver.find(cell) for cell in cells} - {None}
+    alike = sum(bool(resolver.find(cell) or suggestion(cell[:200], resolver.known)) for cell in cells)
     has_key = all(column.name in found for column in table.current.partition_key)
     return has_key or len(found) > 1 or (len(cells) > 1 and alike == len(cells))
 
@@ -85,19 +85,19 @@ def _is_like_data(line: _Line, header: _Line) -> bool:
 
 
 def _with_header(header: _Line, head: bytes, table: Table, options: RunOptions) -> tuple[Layout, list[str]]:
-    vocabulary, text = (
+    resolver, text = (
         ColumnResolver(table, content_of(header.cells), options),
         head[header.begin : header.end],
     )
     try:
-        names = iter(vocabulary.resolve(filter(None, header.cells)))
+        names = iter(resolver.resolve(filter(None, header.cells)))
         columns = tuple(next(names) if cell else "" for cell in header.cells)
-        warnings = vocabulary.check_complete(columns)
+        warnings = resolver.check_complete(columns)
     except ValueError as error:
         raise FileError(str(error), header.number) from None
     delimiter, first_record = header.delimiter.encode(), b"".join(head[header.end :].split(b"\n", 1)[:1])
     return Layout(
-        vocabulary.content,
+        resolver.content,
         table=table.full_name,
         marks_ends=log_schema.END_OF_BATCH in columns,
         columns=columns,
@@ -149,9 +149,9 @@ def _first_cell(body: bytes, layout: Layout, name: str, pattern: str) -> bool:
     """Whether the first value of a column matches."""
     if name not in layout.columns:
         return False
-    cutter, index = CsvSplitter(replace(layout, format="dsbulk")), layout.columns.index(name)
+    splitter, index = CsvSplitter(replace(layout, format="dsbulk")), layout.columns.index(name)
     for line in body.splitlines()[:1000]:
-        if len(fields := cutter.fields(line)) == len(layout.columns) and (
+        if len(fields := splitter.fields(line)) == len(layout.columns) and (
             cell := fields[index][1].strip(b' "')
         ):
             return bool(re.fullmatch(pattern.encode(), cell))

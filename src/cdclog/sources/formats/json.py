@@ -131,35 +131,35 @@ class JsonSplitter:
         self,
         split: Split,
         text: bytes,
-        vocabulary_of: Callable[[str | None], ColumnResolver | None],
-        faults: BadRecords,
+        resolver_for: Callable[[str | None], ColumnResolver | None],
+        bad_records: BadRecords,
     ) -> Iterator[RawBatch]:
         """One for each table. `vocabulary_of` takes a record's cdc$table, and gives None to pass it over."""
-        gatherers: dict[str, _Gatherer] = {}
+        collectors: dict[str, _ColumnCollector] = {}
         for number, (line, column, record) in enumerate(self.records(split.start, text)):
             try:
                 node = self.load(record)
                 named = node.get(TABLE_FIELD)
                 try:
-                    if vocabulary := vocabulary_of(None if named is None else str(named)):
-                        if (name := vocabulary.table.full_name) not in gatherers:
-                            gatherers[name] = _Gatherer(vocabulary)
-                        gatherers[name].add(node, (number, line, column, record))
+                    if resolver := resolver_for(None if named is None else str(named)):
+                        if (name := resolver.table.full_name) not in collectors:
+                            collectors[name] = _ColumnCollector(resolver)
+                        collectors[name].add(node, (number, line, column, record))
                 except ValueError as error:
                     raise CqlError(str(error)) from None
             except CqlError as error:
                 place = error.place(record.decode(errors="replace"), line, column)
-                faults.add(
+                bad_records.add(
                     BadRecord(split.first_statement + number, split.source.name, *place, str(error)), record
                 )
-        return (gatherer.sheet(split) for gatherer in gatherers.values() if gatherer.origins)
+        return (collector.raw_batch(split) for collector in collectors.values() if collector.origins)
 
 
 @dataclass
-class _Gatherer:
+class _ColumnCollector:
     """Turns one table's objects into columns."""
 
-    vocabulary: ColumnResolver
+    resolver: ColumnResolver
     origins: list[tuple[int, int, int, bytes]] = field(default_factory=list)  # number, line, column, text
     _names: dict[tuple[str, ...], list[str]] = field(default_factory=dict)  # by an object's keys
     _rows: defaultdict[tuple[str, ...], list[tuple[Any, ...]]] = field(
@@ -168,12 +168,12 @@ class _Gatherer:
 
     def add(self, node: dict[str, Any], origin: tuple[int, int, int, bytes]) -> None:
         if (keys := tuple(node)) not in self._names:
-            self._names[keys] = self.vocabulary.resolve(keys)
+            self._names[keys] = self.resolver.resolve(keys)
         self._rows[keys].append((len(self.origins), *node.values()))
         self.origins.append(origin)
 
-    def sheet(self, split: Split) -> RawBatch:
-        size, table = len(self.origins), self.vocabulary.table
+    def raw_batch(self, split: Split) -> RawBatch:
+        size, table = len(self.origins), self.resolver.table
         cells: defaultdict[str, list[Any]] = defaultdict(lambda: [None] * size)
         given: defaultdict[str, Any] = defaultdict(lambda: np.zeros(size, bool))
         for keys, alike in self._rows.items():

@@ -65,10 +65,10 @@ def row_groups(stream: IO[bytes]) -> Iterator[tuple[int, int, int]]:
             first, rows = group + 1, 0
 
 
-def sheets(split: Split, vocabulary: ColumnResolver) -> Iterator[RawBatch]:
+def sheets(split: Split, resolver: ColumnResolver) -> Iterator[RawBatch]:
     done = 0
     for batch in _batches(split):
-        yield _sheet(split, vocabulary, batch, np.arange(done, done + len(batch)))
+        yield _raw_batch(split, resolver, batch, np.arange(done, done + len(batch)))
         done += len(batch)
 
 
@@ -87,14 +87,14 @@ def _batches(split: Split) -> Iterator[pa.RecordBatch]:
             raise InputError(f"{place}: this Parquet file is damaged: {_first_line(error)}") from None
 
 
-def _sheet(split: Split, vocabulary: ColumnResolver, batch: pa.RecordBatch, numbers: Ints) -> RawBatch:
-    names, lines = vocabulary.resolve(batch.schema.names), split.start.line + numbers
+def _raw_batch(split: Split, resolver: ColumnResolver, batch: pa.RecordBatch, numbers: Ints) -> RawBatch:
+    names, lines = resolver.resolve(batch.schema.names), split.start.line + numbers
 
     def place_of(row: int, name: str) -> tuple[int, int]:
         return int(lines[row]), names.index(name) + 1 if name in names else 1
 
     cells = dict(zip(names, batch.columns, strict=True))
-    return RawBatch(split, vocabulary.table, cells, numbers, lines, partial(_text, batch), place_of)
+    return RawBatch(split, resolver.table, cells, numbers, lines, partial(_text, batch), place_of)
 
 
 def row_texts(split: Split) -> Iterator[bytes]:

@@ -43,32 +43,32 @@ class Imported:
 def read_generations(locations: Iterable[str], ignore_msb: int) -> list[Imported]:
     if not 0 <= ignore_msb < 64:
         raise InputError(f"ignore_msb must be 0 to 63, not {ignore_msb}")
-    exports = _Exports()
+    rows = _GenerationRows()
     for location in locations:
         for line, record in _records(location):
             try:
-                exports.add(record)
+                rows.add(record)
             except ValueError as error:
                 raise InputError(f"{location}:{line}: {error}") from None
-    return _assembled(exports, ignore_msb)
+    return _assembled(rows, ignore_msb)
 
 
 def generations_in(records: Iterable[Record], ignore_msb: int) -> list[Imported]:
     """From rows that were read from the cluster itself."""
-    exports = _Exports()
+    rows = _GenerationRows()
     try:
         for record in records:
-            exports.add(record)
+            rows.add(record)
     except ValueError as error:
         raise InputError(f"the cluster's generations cannot be understood: {error}") from None
-    return _assembled(exports, ignore_msb)
+    return _assembled(rows, ignore_msb)
 
 
-def _assembled(exports: _Exports, ignore_msb: int) -> list[Imported]:
+def _assembled(rows: _GenerationRows, ignore_msb: int) -> list[Imported]:
     found = []
-    for table, start in sorted({*exports.announced, *exports.ranges}, key=lambda key: (key[1], key[0] or "")):
+    for table, start in sorted({*rows.announced, *rows.ranges}, key=lambda key: (key[1], key[0] or "")):
         try:
-            found.append(Imported(start, table, exports.streams(table, start, ignore_msb)))
+            found.append(Imported(start, table, rows.streams(table, start, ignore_msb)))
         except ValueError as error:
             name = f"the stream set of {table}" if table else "the generation"
             raise InputError(f"{name} that starts at {to_text(start)} is incomplete: {error}") from None
@@ -78,7 +78,7 @@ def _assembled(exports: _Exports, ignore_msb: int) -> list[Imported]:
 
 
 @dataclass
-class _Exports:
+class _GenerationRows:
     announced: set[tuple[str | None, int]] = field(default_factory=set)
     ranges: defaultdict[tuple[str | None, int], dict[int, list[bytes]]] = field(
         default_factory=lambda: defaultdict(dict)

@@ -20,8 +20,8 @@ from cdclog.sources.statements.conditions import bind_condition
 from cdclog.sources.statements.restrictions import MAX_ROWS_PER_STATEMENT, Selection, key_value, select
 
 
-def bind_request(
-    request: syntax.Write | syntax.Batch,
+def bind_mutations(
+    parsed: syntax.Write | syntax.Batch,
     evaluator: Evaluator,
     schema: Schema,
     keyspace: str | None,
@@ -29,7 +29,7 @@ def bind_request(
     list_keys: ListKeys | None = None,
 ) -> list[tuple[Table, Fields]]:
     """The evaluator comes with the timestamp for statements that give none."""
-    batch = request if isinstance(request, syntax.Batch) else syntax.Batch(syntax.Using(), [request])
+    batch = parsed if isinstance(parsed, syntax.Batch) else syntax.Batch(syntax.Using(), [parsed])
     _check_batch(batch)
     clock, list_keys = evaluator.timestamp, list_keys or ListKeys(is_snapshot)
     rows: list[tuple[Table, Fields]] = []
@@ -101,7 +101,7 @@ class _Statement:
     selection: Selection
     static: list[Edit]
     regular: list[Edit]
-    tests: list[tuple[bool, LwtCondition]]  # each with whether it reads the static row
+    conditions: list[tuple[bool, LwtCondition]]  # each with whether it reads the static row
 
     @classmethod
     def of(cls, write: syntax.Write, table: Table, evaluator: Evaluator) -> _Statement:
@@ -115,13 +115,13 @@ class _Statement:
                 changes = [assignments.deletion(table, target, evaluator) for target in write.targets]
         assignments.check_compatible(changes)
         bound = [bind_condition(table, condition, evaluator) for condition in write.conditions]
-        tests = [(column.role is Role.STATIC, test) for column, test in bound]
+        conditions = [(column.role is Role.STATIC, condition) for column, condition in bound]
         static = [edit for edit in changes if edit.column.role is Role.STATIC]
         regular = [edit for edit in changes if edit.column.role is Role.REGULAR]
-        statement = cls(write, table, selection, static, regular, tests)
+        statement = cls(write, table, selection, static, regular, conditions)
         if write.must_exist is not None:
             reads_static = bool(static) and not statement.names_rows
-            tests.append((reads_static, LwtCondition("exists" if write.must_exist else "not exists")))
+            conditions.append((reads_static, LwtCondition("exists" if write.must_exist else "not exists")))
         statement.check()
         return statement
 
@@ -140,9 +140,9 @@ class _Statement:
     def check(self) -> None:
         version, selection, at = self.table.current, self.selection, self.write.table.at
         restricts_clustering = bool(selection.depth or selection.slices)
-        reads_row = any(not is_static for is_static, _ in self.tests)
-        tests_row = reads_row and self.write.must_exist is None
-        is_static_only = bool(self.static) and not self.regular and not tests_row
+        reads_row = any(not is_static for is_static, _ in self.conditions)
+        has_row_condition = reads_row and self.write.must_exist is None
+        is_static_only = bool(self.static) and not self.regular and not has_row_condition
         if self.write.is_conditional and selection.uses_in:
             raise CqlError("a conditional write cannot use IN in its WHERE clause", at)
         if is_static_only and restricts_clustering and not self.is_insert:
@@ -165,10 +165,10 @@ class _Statement:
         for partition in self.selection.partitions:
             static_key = _keyed(version.partition_key, partition)
             keys = [static_key | _keyed(version.clustering_key, prefix) for prefix in self.selection.prefixes]
-            for is_static, test in self.tests:
+            for is_static, condition in self.conditions:
                 yield (static_key if is_static else keys[0]) | {
                     "op": Op.CONDITION,
-                    "deferred": test.to_json(),
+                    "deferred": condition.to_json(),
                 }
             if self.deletes_rows:
                 yield from (static_key | row for row in self._deletes())

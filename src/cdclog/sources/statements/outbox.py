@@ -32,20 +32,20 @@ class StatementRecord:
     def parse(cls, record: bytes) -> StatementRecord:
         node, text = load_object(record), record.decode()
 
-        def fault(key: str, cause: str) -> CqlError:
+        def error_at(key: str, cause: str) -> CqlError:
             return CqlError(cause, max(0, text.find(json.dumps(key, ensure_ascii=False))))
 
         # An outbox has fields of its own, such as an id. Only a near miss could be one of ours.
         for key in node.keys() - _FIELDS:
             if hint := suggestion(key, set(_FIELDS) - node.keys(), cutoff=0.8):
-                raise fault(key, f"unknown field {excerpt(key)}{hint}")
+                raise error_at(key, f"unknown field {excerpt(key)}{hint}")
         cql, values, timestamp, keyspace = map(node.get, _FIELDS)
         if type(cql) is not str:
-            raise fault("cql", "a record needs the field cql, a string")
+            raise error_at("cql", "a record needs the field cql, a string")
         if not isinstance(values, list | dict | None):
-            raise fault("values", "values must be a list or an object")
+            raise error_at("values", "values must be a list or an object")
         if keyspace is not None and type(keyspace) is not str:
-            raise fault("keyspace", "keyspace must be a string")
+            raise error_at("keyspace", "keyspace must be a string")
         try:
             f"{cql}{keyspace}".encode()
             return cls(
@@ -56,9 +56,11 @@ class StatementRecord:
                 keyspace,
             )
         except UnicodeEncodeError:
-            raise fault("cql", "an escape spells half a character") from None
+            raise error_at("cql", "an escape spells half a character") from None
         except ValueError as error:
-            raise fault("timestamp", f"{excerpt(str(timestamp))} is not a write timestamp: {error}") from None
+            raise error_at(
+                "timestamp", f"{excerpt(str(timestamp))} is not a write timestamp: {error}"
+            ) from None
 
     def open(self) -> TokenStream:
         return TokenStream(self.cql, Bindings(self.values))

@@ -23,7 +23,7 @@ from cdclog.sources.bad_records import BadRecord, BadRecords
 from cdclog.sources.formats.json import JsonSplitter
 from cdclog.sources.splits import CLOCK_STEP, Content, Split
 from cdclog.sources.statements.assignments import SNAPSHOT_TIME, Fields
-from cdclog.sources.statements.binder import bind_request
+from cdclog.sources.statements.binder import bind_mutations
 from cdclog.sources.statements.outbox import StatementRecord
 from cdclog.sources.statements.splitter import lacks_its_end
 from cdclog.sources.statements.vectorized.reader import BulkReader
@@ -59,32 +59,32 @@ class StatementReader:
 
     final: Schema
     run: int
-    faults: BadRecords
+    bad_records: BadRecords
     ignored: Counter[str] = field(default_factory=Counter)  # statements, by the reason
     is_snapshot: bool = False
     # The ids of tables with a list edit in a request that may write to other partitions too.
     shared_edits: set[int] = field(default_factory=set)
     _rows: defaultdict[int, list[Fields]] = field(default_factory=lambda: defaultdict(list))
     _batches: defaultdict[int, list[pa.RecordBatch]] = field(default_factory=lambda: defaultdict(list))
-    _spelling: Spelling = field(default_factory=Spelling)
-    _bulk: BulkReader | None = None
+    _parser: Spelling = field(default_factory=Spelling)
+    _vectorized: BulkReader | None = None
 
     def read(self, split: Split, text: bytes, schema: Schema) -> None:
         bind = self._record if split.source.layout.content is Content.STATEMENTS else self._statement
-        for number, (line, column, statement) in self._after_bulk(split, text, schema):
+        for number, (line, column, statement) in self._after_vectorized(split, text, schema):
             clock = SNAPSHOT_TIME if self.is_snapshot else split.clock + CLOCK_STEP * number
             try:
                 rows = bind(statement, schema, split.start.keyspace, clock)
             except CqlError as error:
                 place = error.place(statement.decode(errors="replace"), line, column)
-                self.faults.add(
+                self.bad_records.add(
                     BadRecord(split.first_statement + number, split.source.name, *place, str(error)),
                     statement,
                 )
             else:
                 self._keep(rows, split.first_statement + number, line)
 
-    def _after_bulk(
+    def _after_vectorized(
         self, split: Split, text: bytes, schema: Schema
     ) -> Iterator[tuple[int, tuple[int, int, bytes]]]:
         """Reads what can be read in bulk. Returns the other statements, each with its number."""
@@ -93,14 +93,19 @@ class StatementReader:
             is_plain_cql and split.writes >= WRITES_WORTH_BULK and (scan := ScannedText(text)).is_regular
         ):
             return enumerate(statements_in(split, text))
-        bulk, keyspace = self._bulk, split.start.keyspace
-        if not bulk or bulk.is_full or bulk.schema is not schema or bulk.keyspace != keyspace:
-            bulk = self._bulk = BulkReader(schema, keyspace, self.final, self.run)
-        found, is_left = bulk.read(split, scan)
+        vectorized, keyspace = self._vectorized, split.start.keyspace
+        if (
+            not vectorized
+            or vectorized.is_full
+            or vectorized.schema is not schema
+            or vectorized.keyspace != keyspace
+        ):
+            vectorized = self._vectorized = BulkReader(schema, keyspace, self.final, self.run)
+        found, falls_back = vectorized.read(split, scan)
         for table, rows in found:
             self._batches[table.id] += [rows] if len(rows) else []
-        left = zip(scan.begins[is_left].tolist(), scan.ends[is_left].tolist(), strict=True)
-        return zip(np.flatnonzero(is_left).tolist(), _placed(split, text, left), strict=True)
+        left = zip(scan.begins[falls_back].tolist(), scan.ends[falls_back].tolist(), strict=True)
+        return zip(np.flatnonzero(falls_back).tolist(), _placed(split, text, left), strict=True)
 
     def _statement(
         self, text: bytes, schema: Schema, keyspace: str | None, clock: int
@@ -125,13 +130,13 @@ class StatementReader:
     def _bind(
         self, cursor: TokenStream, schema: Schema, keyspace: str | None, clock: int
     ) -> list[tuple[Table, Fields]] | None:
-        request = parse(cursor)
-        if isinstance(request, syntax.NotAWrite):
+        parsed = parse(cursor)
+        if isinstance(parsed, syntax.NotAWrite):
             return None
-        if not isinstance(request, syntax.Write | syntax.Batch):
+        if not isinstance(parsed, syntax.Write | syntax.Batch):
             raise CqlError("a statement about the schema must start its record, with no comment before it")
-        evaluator = Evaluator(cursor.tokens, clock, cursor.bound_values(), self._spelling.scalar)
-        return bind_request(request, evaluator, schema, keyspace, self.is_snapshot)
+        evaluator = Evaluator(cursor.tokens, clock, cursor.bound_values(), self._parser.scalar)
+        return bind_mutations(parsed, evaluator, schema, keyspace, self.is_snapshot)
 
     def _keep(self, rows: list[tuple[Table, Fields]] | None, statement: int, line: int) -> None:
         origin = {"run": self.run, "statement": statement, "line": line, "settled": False}

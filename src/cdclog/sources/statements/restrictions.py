@@ -43,26 +43,26 @@ class Selection:
 
         found = []
         for prefix in self.prefixes:
-            pieces = [(RangeEnd(prefix, BEFORE), RangeEnd(prefix, AFTER))]
+            intervals = [(RangeEnd(prefix, BEFORE), RangeEnd(prefix, AFTER))]
             for comparison in self.slices:
-                pairs = itertools.product(pieces, _pieces(prefix, comparison))
-                pieces = [(max(a[0], b[0], key=place), min(a[1], b[1], key=place)) for a, b in pairs]
-            found += [(start, end) for start, end in pieces if place(start) < place(end)]
+                pairs = itertools.product(intervals, _intervals(prefix, comparison))
+                intervals = [(max(a[0], b[0], key=place), min(a[1], b[1], key=place)) for a, b in pairs]
+            found += [(start, end) for start, end in intervals if place(start) < place(end)]
         return found
 
 
-def _pieces(prefix: Key, comparison: _Restriction) -> list[tuple[RangeEnd, RangeEnd]]:
+def _intervals(prefix: Key, comparison: _Restriction) -> list[tuple[RangeEnd, RangeEnd]]:
     """(a, b) > (1, 2) is a > 1, or a = 1 and b > 2. Each part is one interval, whatever the column order."""
-    pieces = []
+    intervals = []
     (values,) = comparison.options
     for n, column in enumerate(comparison.columns):
         outer, inner = (*prefix, *values[:n]), (*prefix, *values[: n + 1])
         is_inclusive = comparison.operator.endswith("=") and n == len(values) - 1
         if comparison.operator.startswith(">") != column.descending:
-            pieces.append((RangeEnd(inner, BEFORE if is_inclusive else AFTER), RangeEnd(outer, AFTER)))
+            intervals.append((RangeEnd(inner, BEFORE if is_inclusive else AFTER), RangeEnd(outer, AFTER)))
         else:
-            pieces.append((RangeEnd(outer, BEFORE), RangeEnd(inner, AFTER if is_inclusive else BEFORE)))
-    return pieces
+            intervals.append((RangeEnd(outer, BEFORE), RangeEnd(inner, AFTER if is_inclusive else BEFORE)))
+    return intervals
 
 
 def select(table: Table, where: list[syntax.Relation], evaluator: Evaluator, at: int) -> Selection:

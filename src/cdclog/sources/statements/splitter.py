@@ -38,14 +38,14 @@ class CqlSplitter:
         except CqlError as error:
             awaits_batch_end = isinstance(error, UnfinishedError) and "never closed" not in str(error)
             is_wrong = not isinstance(error, UnfinishedError) and (
-                last.endswith(b"\n") or _is_past_mending(last, error)
+                last.endswith(b"\n") or _is_beyond_lookahead(last, error)
             )
             if is_wrong or (looks_finished and not awaits_batch_end):
                 return ByteRange(begin, len(rest), 0)
         return CqlError(str(lacks_its_end(last)), len(rest[:begin].decode(errors="replace")))
 
 
-def _is_past_mending(statement: bytes, error: CqlError) -> bool:
+def _is_beyond_lookahead(statement: bytes, error: CqlError) -> bool:
     """Whether the fault lies further from the end than the parser looks ahead."""
     words = statement.decode(errors="replace")[error.at :].split()
     return len(words) > (_LOOKAHEAD_WORDS if error.at else 1)

@@ -13,18 +13,20 @@ from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.tabular.mutation_builder import MutationBuilder
 
 
-def exported_rows(draft: MutationBuilder, faults: BadRecords) -> pa.RecordBatch:
+def exported_rows(builder: MutationBuilder, bad_records: BadRecords) -> pa.RecordBatch:
     """The log's columns, in plain types."""
     key = {
-        log_schema.STREAM_ID: draft.stream_ids(),
-        log_schema.TIME: draft.required(log_schema.TIME, types.UUID),
-        log_schema.SEQUENCE: draft.required(log_schema.SEQUENCE, types.INT),
-        log_schema.OPERATION: draft.required(log_schema.OPERATION, types.TINYINT),
+        log_schema.STREAM_ID: builder.stream_ids(),
+        log_schema.TIME: builder.required(log_schema.TIME, types.UUID),
+        log_schema.SEQUENCE: builder.required(log_schema.SEQUENCE, types.INT),
+        log_schema.OPERATION: builder.required(log_schema.OPERATION, types.TINYINT),
     }
-    columns = log_schema.log_columns(draft.sheet.table)
-    values = {name: key[name] if name in key else draft.read(name, type_) for name, type_ in columns.items()}
-    keys = [column for column in draft.version.columns if column.is_key]
-    draft.fields = {value_field(column): values[column.name] for column in keys}
-    draft.restore_empty_keys(np.isin(numbers(values[log_schema.OPERATION]), (Op.INSERT, Op.ROW_DELETE)))
-    values |= {column.name: draft.fields[value_field(column)] for column in keys}
-    return pa.record_batch(values).filter(draft.sheet.report(faults))
+    columns = log_schema.log_columns(builder.raw.table)
+    values = {
+        name: key[name] if name in key else builder.read(name, type_) for name, type_ in columns.items()
+    }
+    keys = [column for column in builder.version.columns if column.is_key]
+    builder.fields = {value_field(column): values[column.name] for column in keys}
+    builder.restore_empty_keys(np.isin(numbers(values[log_schema.OPERATION]), (Op.INSERT, Op.ROW_DELETE)))
+    values |= {column.name: builder.fields[value_field(column)] for column in keys}
+    return pa.record_batch(values).filter(builder.raw.report(bad_records))

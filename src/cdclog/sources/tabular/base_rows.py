@@ -27,7 +27,7 @@ from cdclog.sources.statements.assignments import MAX_LIST_KEYS, PREPEND_MIRROR,
 from cdclog.sources.tabular import casts
 from cdclog.sources.tabular.casts import Converted
 from cdclog.sources.tabular.mutation_builder import BOUNDS, WRITES, MutationBuilder, as_batch, without_empties
-from cdclog.sources.tabular.raw_batch import Cells, folded
+from cdclog.sources.tabular.raw_batch import Cells, normalized
 from cdclog.sources.tabular.text_values import micros_of
 
 _OPERATIONS = {op.name.lower(): op for op in Op if Op.UPDATE <= op <= Op.END_EXCLUSIVE}
@@ -40,77 +40,78 @@ _OPERATIONS |= {str(op.value): op for op in _OPERATIONS.values()} | {
 
 
 def row_writes(
-    draft: MutationBuilder, options: RunOptions, run: int, schema: pa.Schema, faults: BadRecords
+    builder: MutationBuilder, options: RunOptions, run: int, schema: pa.Schema, bad_records: BadRecords
 ) -> pa.RecordBatch:
     """The sound rows, not yet identified, with range bounds not yet paired."""
-    sheet, version = draft.sheet, draft.version
-    op, (time, is_timed) = _operations(draft), _timestamps(draft, options)
-    ttl = draft.ttl(0 if options.snapshot else version.default_ttl)
+    raw, version = builder.raw, builder.version
+    op, (time, is_timed) = _operations(builder), _timestamps(builder, options)
+    ttl = builder.ttl(0 if options.snapshot else version.default_ttl)
     is_write = np.isin(op, WRITES)
     needs_time = np.isin(op, BOUNDS) | (options.snapshot & (ttl > 0))
-    sheet.refuse(needs_time & ~is_timed, log_schema.OPERATION, f"this row needs a {log_schema.WRITETIME}")
+    raw.reject(needs_time & ~is_timed, log_schema.OPERATION, f"this row needs a {log_schema.WRITETIME}")
 
     list_keys = _ListKeys(np.where(is_timed | (not options.snapshot), time, PREPEND_MIRROR))
     for column in version.columns:
         is_list = isinstance(column.type, ListType) and is_multi_cell(column.type)
-        draft.read_column(column, list_keys.read(draft, column) if is_list else None)
-    sheet.refuse(
-        list_keys.used > MAX_LIST_KEYS, "", f"one row can add at most {MAX_LIST_KEYS:,} list elements"
-    )
-    draft.check_cells(op)
-    _imply_deletions(draft, op, options.null_deletes)
+        builder.read_column(column, list_keys.read(builder, column) if is_list else None)
+    raw.reject(list_keys.used > MAX_LIST_KEYS, "", f"one row can add at most {MAX_LIST_KEYS:,} list elements")
+    builder.check_cells(op)
+    _imply_deletions(builder, op, options.null_deletes)
 
     # A delete may carry the values that it deletes, as many change feeds do. They write nothing.
-    has_static, has_regular = (draft.touches_any(role) & is_write for role in (Role.STATIC, Role.REGULAR))
-    names_row = _names_row(draft)
+    has_static, has_regular = (builder.touches_any(role) & is_write for role in (Role.STATIC, Role.REGULAR))
+    names_row = _names_row(builder)
     is_static_only = has_static & ~has_regular & ~names_row
-    draft.check_keys(op, (is_write & ~is_static_only) | (op == Op.ROW_DELETE))
+    builder.check_keys(op, (is_write & ~is_static_only) | (op == Op.ROW_DELETE))
     if version.compact:
         op = np.where(has_regular, Op.UPDATE, op)
 
-    shared = draft.header(run) | draft.keep_cells(np.ones(len(sheet), bool), Role.PARTITION)
+    shared = builder.header(run) | builder.keep_cells(np.ones(len(raw), bool), Role.PARTITION)
     shared |= {
         "time": time,
         "ttl": ttl * is_write,
         "origin": Origin.SNAPSHOT.value if options.snapshot else None,
     }
-    own = draft.keep_cells(np.ones(len(sheet), bool), Role.CLUSTERING) | draft.keep_cells(
+    own = builder.keep_cells(np.ones(len(raw), bool), Role.CLUSTERING) | builder.keep_cells(
         is_write, Role.REGULAR
     )
-    is_sound = sheet.report(faults)
+    is_valid = raw.report(bad_records)
     has_own_row = ~has_static | has_regular | ((op == Op.INSERT) & names_row)
-    rows = as_batch(shared | own | {"op": op, "ordinal": has_static}, schema, len(sheet))
+    rows = as_batch(shared | own | {"op": op, "ordinal": has_static}, schema, len(raw))
     if not has_static.any():
-        return rows if is_sound.all() else rows.filter(is_sound)
-    statics = shared | draft.keep_cells(has_static, Role.STATIC) | {"op": Op.UPDATE.value, "ordinal": 0}
-    both = pa.concat_batches([as_batch(statics, schema, len(sheet)), rows])
-    wanted = np.flatnonzero(np.stack((has_static & is_sound, has_own_row & is_sound), axis=1))
-    return both.take(wanted // 2 + wanted % 2 * len(sheet))
+        return rows if is_valid.all() else rows.filter(is_valid)
+    statics = shared | builder.keep_cells(has_static, Role.STATIC) | {"op": Op.UPDATE.value, "ordinal": 0}
+    both = pa.concat_batches([as_batch(statics, schema, len(raw)), rows])
+    wanted = np.flatnonzero(np.stack((has_static & is_valid, has_own_row & is_valid), axis=1))
+    return both.take(wanted // 2 + wanted % 2 * len(raw))
 
 
-def _names_row(draft: MutationBuilder) -> Bools:
-    key = draft.version.clustering_key
-    return present(draft.fields[value_field(key[0])]) if key else np.ones(len(draft.sheet), bool)
+def _names_row(builder: MutationBuilder) -> Bools:
+    key = builder.version.clustering_key
+    return present(builder.fields[value_field(key[0])]) if key else np.ones(len(builder.raw), bool)
 
 
-def _imply_deletions(draft: MutationBuilder, op: Ints, null_deletes: bool) -> None:
+def _imply_deletions(builder: MutationBuilder, op: Ints, null_deletes: bool) -> None:
     """As in CQL, an INSERT replaces a collection, and an empty one is null."""
-    for column in draft.version.columns:
+    for column in builder.version.columns:
         if column.is_key:
             continue
-        values, is_deleted = draft.fields[value_field(column)], present(draft.fields[deleted_field(column)])
+        values, is_deleted = (
+            builder.fields[value_field(column)],
+            present(builder.fields[deleted_field(column)]),
+        )
         if null_deletes:
-            is_in_reach = _names_row(draft) | (column.role is Role.STATIC)
-            is_deleted |= draft.sheet.names(column.name) & ~draft.touches(column) & is_in_reach
+            is_in_reach = _names_row(builder) | (column.role is Role.STATIC)
+            is_deleted |= builder.raw.names(column.name) & ~builder.touches(column) & is_in_reach
         if is_multi_cell(column.type):
             is_deleted |= present(values) & (op == Op.INSERT)
-            draft.fields[value_field(column)] = without_empties(values)
-        draft.fields[deleted_field(column)] = arrays.flags(is_deleted)
+            builder.fields[value_field(column)] = without_empties(values)
+        builder.fields[deleted_field(column)] = arrays.flags(is_deleted)
 
 
-def _operations(draft: MutationBuilder) -> Ints:
+def _operations(builder: MutationBuilder) -> Ints:
     def read(cell: Any) -> int | None:
-        name = folded(re.sub(r"(?<=[a-z])(?=[A-Z])|\.0$", " ", str(cell)))
+        name = normalized(re.sub(r"(?<=[a-z])(?=[A-Z])|\.0$", " ", str(cell)))
         if name and name not in _OPERATIONS:
             hint = (
                 suggestion(name, _OPERATIONS) or ": write insert, update, delete, partition_delete or 1 to 8"
@@ -118,35 +119,35 @@ def _operations(draft: MutationBuilder) -> Ints:
             raise ValueError(f"{excerpt(str(cell))} is not the operation of a write{hint}")
         return _OPERATIONS[name].value if name else None
 
-    cells = draft.cells(log_schema.OPERATION)
+    cells = builder.cells(log_schema.OPERATION)
     if isinstance(cells, list):
         cells = pa.array([None if node is None else ascii(node).strip("'") for node in cells], pa.string())
     elif not pa.types.is_integer(cells.type):
-        cells = draft.accept(log_schema.OPERATION, casts.convert(cells, types.TEXT, draft.spelling))
-    found = draft.accept(log_schema.OPERATION, casts.each_distinct(cells, read, pa.int64()))
+        cells = builder.accept(log_schema.OPERATION, casts.convert(cells, types.TEXT, builder.parser))
+    found = builder.accept(log_schema.OPERATION, casts.each_distinct(cells, read, pa.int64()))
     op = numbers(found.fill_null(Op.INSERT.value))
-    return op if draft.version.clustering_key else np.where(op == Op.ROW_DELETE, Op.PARTITION_DELETE, op)
+    return op if builder.version.clustering_key else np.where(op == Op.ROW_DELETE, Op.PARTITION_DELETE, op)
 
 
-def _timestamps(draft: MutationBuilder, options: RunOptions) -> tuple[Ints, Bools]:
+def _timestamps(builder: MutationBuilder, options: RunOptions) -> tuple[Ints, Bools]:
     """Each row's write timestamp, and whether the row gave it."""
-    sheet, name = draft.sheet, options.timestamp_column or log_schema.WRITETIME
-    column = draft.version.by_name.get(name)
+    raw, name = builder.raw, options.timestamp_column or log_schema.WRITETIME
+    column = builder.version.by_name.get(name)
     if column and column.type == types.TIMESTAMP:
-        millis = draft.read(name, column.type)
+        millis = builder.read(name, column.type)
         values = pa.array(numbers(millis).clip(-(2**52), 2**52) * 1000, mask=~present(millis))
     else:
-        values = draft.accept(name, _micros(draft.cells(name), draft))
+        values = builder.accept(name, _micros(builder.cells(name), builder))
     is_timed, micros = present(values), numbers(values)
     if options.timestamp_column:
-        sheet.refuse(~is_timed, name, f"{name} gives the write's timestamp, so it cannot be null")
+        raw.reject(~is_timed, name, f"{name} gives the write's timestamp, so it cannot be null")
     is_outside = (micros < timeuuids.MIN_MICROS) | (micros > timeuuids.MAX_MICROS)
-    sheet.refuse(is_outside, name, f"{name} is outside the years 1582 to 5236: it must be in microseconds")
-    default = SNAPSHOT_TIME if options.snapshot else sheet.split.clock + CLOCK_STEP * sheet.numbers
+    raw.reject(is_outside, name, f"{name} is outside the years 1582 to 5236: it must be in microseconds")
+    default = SNAPSHOT_TIME if options.snapshot else raw.split.clock + CLOCK_STEP * raw.numbers
     return np.where(is_timed & ~is_outside, micros, default), is_timed
 
 
-def _micros(cells: Cells, draft: MutationBuilder) -> Converted:
+def _micros(cells: Cells, builder: MutationBuilder) -> Converted:
     if not isinstance(cells, list) and pa.types.is_timestamp(cells.type):
         ticks = numbers(cells.cast(pa.int64()))
         factor = {"s": 10**6, "ms": 10**3}.get(cells.type.unit, 1)
@@ -163,9 +164,9 @@ def _micros(cells: Cells, draft: MutationBuilder) -> Converted:
         except ValueError as error:
             raise ValueError(f"{excerpt(text)} is neither microseconds nor a timestamp: {error}") from None
 
-    found = casts.convert(cells, types.BIGINT, draft.spelling)
+    found = casts.convert(cells, types.BIGINT, builder.parser)
     rows = np.array(sorted(found.faults), np.int64)
-    text = casts.convert(casts.chosen(cells, rows), types.TEXT, draft.spelling)
+    text = casts.convert(casts.chosen(cells, rows), types.TEXT, builder.parser)
     again = casts.patch(found.values, rows, casts.each_distinct(text.values, read, pa.int64()))
     return Converted(again.values, again.faults | {int(rows[n]): found.faults[rows[n]] for n in text.faults})
 
@@ -176,13 +177,13 @@ class _ListKeys:
     def __init__(self, time: Ints) -> None:
         self._time, self.used = time, np.zeros(len(time), np.int64)
 
-    def read(self, draft: MutationBuilder, column: Column) -> pa.Array:
+    def read(self, builder: MutationBuilder, column: Column) -> pa.Array:
         """A cell is a list, or else a map that gives the keys, as the log shows it."""
-        cells, keyed = draft.cells(column.name), types.logged_type(column.type)
-        lists = casts.convert(cells, types.frozen(column.type), draft.spelling)
+        cells, keyed = builder.cells(column.name), types.logged_type(column.type)
+        lists = casts.convert(cells, types.frozen(column.type), builder.parser)
         found = Converted(self._with_keys(lists.values, plain_type(keyed)), lists.faults)
-        found = found.or_else(lambda rows: casts.convert(casts.chosen(cells, rows), keyed, draft.spelling))
-        return draft.accept(column.name, found)
+        found = found.or_else(lambda rows: casts.convert(casts.chosen(cells, rows), keyed, builder.parser))
+        return builder.accept(column.name, found)
 
     def _with_keys(self, lists: pa.Array, type_: pa.DataType) -> pa.Array:
         counts, items = arrays.unnest(lists)

@@ -33,7 +33,7 @@ from cdclog.sources.tabular.text_values import SUB_MILLISECOND, Spelling
 _UUID = r"^[0-9a-f]{8}-[0-9a-f]{4}-%s[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}$"
 _NUMBER = r"^-?\d{1,30}(\.\d{1,30})?$"
 # Text that Arrow's own cast reads as CQL would, or that is canonical as it stands.
-_EASY = {
+_CASTABLE = {
     "tinyint": r"^-?\d\d?$",
     "smallint": r"^-?\d{1,4}$",
     "int": r"^-?\d{1,9}$",
@@ -68,9 +68,9 @@ def chosen(cells: Cells, rows: Ints) -> Cells:
     return [cells[row] for row in rows] if isinstance(cells, list) else cells.take(rows)
 
 
-def convert(cells: Cells, type_: CqlType, spelling: Spelling) -> Converted:
+def convert(cells: Cells, type_: CqlType, parser: Spelling) -> Converted:
     if isinstance(cells, list):
-        return _from_nodes(cells, type_, spelling)
+        return _from_nodes(cells, type_, parser)
     if isinstance(cells, pa.ExtensionArray):
         cells = cells.storage
     if pa.types.is_dictionary(cells.type):
@@ -79,15 +79,15 @@ def convert(cells: Cells, type_: CqlType, spelling: Spelling) -> Converted:
         return Converted(pa.nulls(len(cells), plain_type(type_)))
     if cells.type in (pa.string(), pa.large_string(), pa.string_view()):
         text = decoded(cells.cast(pa.binary()))
-        found = _from_text(text.values, type_, spelling)
+        found = _from_text(text.values, type_, parser)
         return Converted(found.values, found.faults | text.faults)
     try:
         if isinstance(type_, Native):
-            return _native(cells, type_, spelling)
+            return _native(cells, type_, parser)
         return (
-            _fields(cells, type_, spelling)
+            _fields(cells, type_, parser)
             if isinstance(type_, TupleType | UserType)
-            else _collection(cells, type_, spelling)
+            else _collection(cells, type_, parser)
         )
     except _MismatchError as error:
         cause = str(error) or f"the file holds {cells.type}, which is no {type_}"
@@ -149,35 +149,35 @@ def _faults(rows: Bools, cause: str) -> dict[int, str]:
     return dict.fromkeys(np.flatnonzero(rows).tolist(), cause)
 
 
-def _from_nodes(nodes: list[Any], type_: CqlType, spelling: Spelling) -> Converted:
+def _from_nodes(nodes: list[Any], type_: CqlType, parser: Spelling) -> Converted:
     if isinstance(type_, Native) and json_values.are_scalar_text(nodes, type_):
         try:
-            return _from_text(pa.array(nodes, pa.string()), type_, spelling)
+            return _from_text(pa.array(nodes, pa.string()), type_, parser)
         except UnicodeEncodeError:
             pass  # JSON escapes can spell half a character.
-    return each(nodes, lambda node: spelling.from_node(node, type_), plain_type(type_))
+    return each(nodes, lambda node: parser.from_node(node, type_), plain_type(type_))
 
 
-def _from_text(text: pa.Array, type_: CqlType, spelling: Spelling) -> Converted:
+def _from_text(text: pa.Array, type_: CqlType, parser: Spelling) -> Converted:
     name, target = str(type_), plain_type(type_)
     if name == "text":
         return Converted(text)
-    values, is_easy = pa.nulls(len(text), target), np.zeros(len(text), bool)
-    if name in _EASY:
-        matches = pc.match_substring_regex(text, _EASY[name]).fill_null(False)
+    values, is_cast = pa.nulls(len(text), target), np.zeros(len(text), bool)
+    if name in _CASTABLE:
+        matches = pc.match_substring_regex(text, _CASTABLE[name]).fill_null(False)
         by_way_of = {"timestamp": pa.timestamp("ms", "UTC"), "float": pa.float64()}.get(name, target)
         with suppress(pa.ArrowInvalid):  # 30 February
-            values, is_easy = (
+            values, is_cast = (
                 pc.if_else(matches, text, None).cast(by_way_of).cast(target),
                 np.asarray(matches),
             )
-    hard = np.flatnonzero(~is_easy & present(text))
+    others = np.flatnonzero(~is_cast & present(text))
     return patch(
-        values, hard, each_distinct(text.take(hard), lambda cell: spelling.from_text(cell, type_), target)
+        values, others, each_distinct(text.take(others), lambda cell: parser.from_text(cell, type_), target)
     )
 
 
-def _native(cells: pa.Array, type_: Native, spelling: Spelling) -> Converted:
+def _native(cells: pa.Array, type_: Native, parser: Spelling) -> Converted:
     name, source, target = type_.name, cells.type, plain_type(type_)
     kinds = pa.types
     if kinds.is_binary(source) or kinds.is_large_binary(source) or kinds.is_fixed_size_binary(source):
@@ -186,8 +186,8 @@ def _native(cells: pa.Array, type_: Native, spelling: Spelling) -> Converted:
             return Converted(data)
         if name in ("uuid", "timeuuid") and pc.all(pc.equal(pc.binary_length(data), 16)).as_py():
             text = uuids.from_bytes(arrays.raw_bytes(data.fill_null(bytes(16)))[1].reshape(-1, 16))
-            return _from_text(pc.if_else(data.is_valid(), text, None), type_, spelling)
-        return convert(data.view(pa.string()), type_, spelling)
+            return _from_text(pc.if_else(data.is_valid(), text, None), type_, parser)
+        return convert(data.view(pa.string()), type_, parser)
     if name in INTEGER_BYTES and kinds.is_signed_integer(source):
         limit, whole = 2 ** (8 * INTEGER_BYTES[name] - 1), numbers(cells)
         overflows = (whole < -limit) | (whole > limit - 1)
@@ -214,26 +214,26 @@ def _native(cells: pa.Array, type_: Native, spelling: Spelling) -> Converted:
             numbers(cells.cast(pa.int64())) * max(1000 // per_second, 1), max(per_second // 1000, 1)
         )
         if rest.any():
-            spelling.notes.add(SUB_MILLISECOND)
+            parser.notes.add(SUB_MILLISECOND)
         return Converted(pa.array(millis, mask=~present(cells)))
     if name == "date" and kinds.is_date(source):
         return Converted(cells.cast(pa.date32(), safe=False).cast(pa.int32()))
     if name == "duration" and kinds.is_struct(source) and source.names == target.names:
-        return each(cells.to_pylist(), lambda value: spelling.scalar(name, _duration_text(value)), target)
+        return each(cells.to_pylist(), lambda value: parser.scalar(name, _duration_text(value)), target)
     if name in ("text", "ascii", "blob") or kinds.is_nested(source):
         raise _MismatchError
     if name in (*INTEGER_BYTES, "varint") and kinds.is_floating(source):
-        return each_distinct(cells.cast(pa.float64()), lambda number: _whole(number, type_, spelling), target)
+        return each_distinct(cells.cast(pa.float64()), lambda number: _whole(number, type_, parser), target)
     try:
-        return _from_text(cells.cast(pa.string()), type_, spelling)
+        return _from_text(cells.cast(pa.string()), type_, parser)
     except pa.ArrowException:
         raise _MismatchError from None
 
 
-def _whole(number: float, type_: Native, spelling: Spelling) -> Value:
+def _whole(number: float, type_: Native, parser: Spelling) -> Value:
     if abs(number) >= 2**53:
         raise ValueError(f"{number!r} is stored as a float, which may have lost digits of this {type_}")
-    return spelling.from_text(f"{number:.0f}" if number.is_integer() else repr(number), type_)
+    return parser.from_text(f"{number:.0f}" if number.is_integer() else repr(number), type_)
 
 
 def _duration_text(value: dict[str, Any]) -> str:
@@ -243,7 +243,7 @@ def _duration_text(value: dict[str, Any]) -> str:
     return "{}{}mo{}d{}ns".format("-" * (min(amounts) < 0), *map(abs, amounts))
 
 
-def _fields(cells: pa.Array, type_: TupleType | UserType, spelling: Spelling) -> Converted:
+def _fields(cells: pa.Array, type_: TupleType | UserType, parser: Spelling) -> Converted:
     if not pa.types.is_struct(cells.type) or cells.type.num_fields > len(type_.items):
         raise _MismatchError
     indexes = list(range(cells.type.num_fields))
@@ -253,9 +253,7 @@ def _fields(cells: pa.Array, type_: TupleType | UserType, spelling: Spelling) ->
         except ValueError as error:
             raise _MismatchError(str(error)) from None
     given = dict(zip(indexes, cells.flatten(), strict=True))
-    fields = [
-        convert(given.get(n, pa.nulls(len(cells))), item, spelling) for n, item in enumerate(type_.items)
-    ]
+    fields = [convert(given.get(n, pa.nulls(len(cells))), item, parser) for n, item in enumerate(type_.items)]
     faults = {row: cause for found in reversed(fields) for row, cause in found.faults.items()}
     return Converted(
         arrays.struct([found.values for found in fields], present(cells), plain_type(type_)), faults
@@ -269,7 +267,7 @@ def key_order(owners: Ints, keys: pa.Array, type_: SetType | MapType) -> tuple[I
     return order, arrays.run_ends(owners[order], rank[order])
 
 
-def _collection(cells: pa.Array, type_: CqlType, spelling: Spelling) -> Converted:
+def _collection(cells: pa.Array, type_: CqlType, parser: Spelling) -> Converted:
     assert not isinstance(type_, Native | TupleType | UserType)
     if pa.types.is_fixed_size_list(cells.type):
         cells = cells.cast(pa.list_(cells.type.value_field))
@@ -280,13 +278,13 @@ def _collection(cells: pa.Array, type_: CqlType, spelling: Spelling) -> Converte
         if not pa.types.is_struct(items.type) or items.type.num_fields != 2:
             raise _MismatchError
         parts = [
-            convert(part, inner, spelling)
+            convert(part, inner, parser)
             for part, inner in zip(items.flatten(), (type_.key, type_.value), strict=True)
         ]
     elif pa.types.is_map(cells.type):
         raise _MismatchError
     else:
-        parts = [convert(items, type_.element, spelling)]
+        parts = [convert(items, type_.element, parser)]
 
     owners, faults = arrays.expand(counts)[0], {}
     for part in parts:

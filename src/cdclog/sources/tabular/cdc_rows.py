@@ -19,56 +19,56 @@ from cdclog.sources.tabular.reassembly import IS_LAST
 _MAX_SEQUENCE = 2**29
 
 
-def log_rows(draft: MutationBuilder, run: int, schema: pa.Schema, faults: BadRecords) -> pa.RecordBatch:
+def log_rows(
+    builder: MutationBuilder, run: int, schema: pa.Schema, bad_records: BadRecords
+) -> pa.RecordBatch:
     """The sound rows. Images are among them, without their cells, as they count towards a whole group."""
-    sheet, version = draft.sheet, draft.version
-    stream = draft.stream_ids()
-    time, tiebreak = _times(draft)
-    sequence = numbers(draft.required(log_schema.SEQUENCE, types.INT))
-    sheet.refuse(
+    raw, version = builder.raw, builder.version
+    stream = builder.stream_ids()
+    time, tiebreak = _times(builder)
+    sequence = numbers(builder.required(log_schema.SEQUENCE, types.INT))
+    raw.reject(
         (sequence < 0) | (sequence > _MAX_SEQUENCE),
         log_schema.SEQUENCE,
         f"{log_schema.SEQUENCE} is out of range",
     )
-    is_last = draft.read(log_schema.END_OF_BATCH, types.BOOLEAN).fill_null(False)
+    is_last = builder.read(log_schema.END_OF_BATCH, types.BOOLEAN).fill_null(False)
 
-    stated = numbers(draft.required(log_schema.OPERATION, types.TINYINT))
+    stated = numbers(builder.required(log_schema.OPERATION, types.TINYINT))
     is_expiry = np.isin(-stated, (Op.ROW_DELETE, Op.PARTITION_DELETE))
     op = np.where(is_expiry, -stated, stated)
-    sheet.refuse(
-        (op < 0) | (op > Op.POST_IMAGE), log_schema.OPERATION, "the operations are 0 to 9, -3 and -4"
-    )
+    raw.reject((op < 0) | (op > Op.POST_IMAGE), log_schema.OPERATION, "the operations are 0 to 9, -3 and -4")
     if not version.clustering_key:
         op = np.where(op == Op.ROW_DELETE, Op.PARTITION_DELETE, op)
     is_write, is_image = np.isin(op, WRITES), np.isin(op, (Op.PRE_IMAGE, Op.POST_IMAGE))
-    ttl = draft.ttl(0)
+    ttl = builder.ttl(0)
 
     for column in version.columns:
-        draft.read_column(column)
-    draft.check_cells(np.where(is_image, Op.ROW_DELETE, op))
-    has_static, has_regular = (draft.touches_any(role) for role in (Role.STATIC, Role.REGULAR))
+        builder.read_column(column)
+    builder.check_cells(np.where(is_image, Op.ROW_DELETE, op))
+    has_static, has_regular = (builder.touches_any(role) for role in (Role.STATIC, Role.REGULAR))
     may_be_static = any(column.role is Role.STATIC for column in version.columns) & ~has_regular
-    draft.check_keys(op, np.isin(op, (Op.INSERT, Op.ROW_DELETE)) | ((op == Op.UPDATE) & ~may_be_static))
-    sheet.refuse(is_write & has_static & (draft.depth > 0), "", "static columns belong in a row of their own")
-    sheet.refuse(~is_write & ~is_image & (has_static | has_regular), "", "a delete cannot have values")
+    builder.check_keys(op, np.isin(op, (Op.INSERT, Op.ROW_DELETE)) | ((op == Op.UPDATE) & ~may_be_static))
+    raw.reject(is_write & has_static & (builder.depth > 0), "", "static columns belong in a row of their own")
+    raw.reject(~is_write & ~is_image & (has_static | has_regular), "", "a delete cannot have values")
 
-    fields = draft.header(run) | draft.fields | draft.keep_cells(is_write, Role.STATIC, Role.REGULAR)
+    fields = builder.header(run) | builder.fields | builder.keep_cells(is_write, Role.STATIC, Role.REGULAR)
     fields |= {"time": time, "start": time, "tiebreak": tiebreak, "ordinal": sequence, "op": op}
     fields |= {
         "ttl": ttl * is_write,
         "stream_id": stream,
         "origin": np.where(is_expiry, Origin.EXPIRY, Origin.LOG),
     }
-    fields[IS_LAST] = is_last if sheet.split.source.layout.marks_ends else None
-    return as_batch(fields, schema, len(sheet)).filter(sheet.report(faults))
+    fields[IS_LAST] = is_last if raw.split.source.layout.marks_ends else None
+    return as_batch(fields, schema, len(raw)).filter(raw.report(bad_records))
 
 
-def _times(draft: MutationBuilder) -> tuple[Ints, Ints]:
-    values = draft.required(log_schema.TIME, types.TIMEUUID)
+def _times(builder: MutationBuilder) -> tuple[Ints, Ints]:
+    values = builder.required(log_schema.TIME, types.TIMEUUID)
     ticks, tiebreak = uuids.ticks_and_tiebreaks(values)
     micros, rest = np.divmod(ticks - timeuuids.UNIX_EPOCH_TICKS, 10)
     is_wrong = present(values) & ((rest != 0) | (micros > timeuuids.MAX_MICROS))
-    draft.sheet.refuse(
+    builder.raw.reject(
         is_wrong, log_schema.TIME, f"{log_schema.TIME} is no whole microsecond, so ScyllaDB did not write it"
     )
     return micros, tiebreak

@@ -32,23 +32,23 @@ WRITES = (Op.UPDATE, Op.INSERT)
 class MutationBuilder:
     """Faults go to the sheet, and leave null in their place."""
 
-    def __init__(self, sheet: RawBatch, null: str | None, notes: set[str]) -> None:
-        self.sheet, self.version, self._layout = sheet, sheet.table.current, sheet.split.source.layout
-        self.spelling = Spelling(self._layout.format in CQLSH, self._layout.base64, null, notes)
+    def __init__(self, raw: RawBatch, null: str | None, notes: set[str]) -> None:
+        self.raw, self.version, self._layout = raw, raw.table.current, raw.split.source.layout
+        self.parser = Spelling(self._layout.format in CQLSH, self._layout.base64, null, notes)
         self.fields: dict[str, pa.Array] = {}  # of the one form
 
     def cells(self, name: str) -> Cells:
         """CSV's bytes come as text, with their escapes undone."""
-        cells = self.sheet.cells.get(name, pa.nulls(len(self.sheet)))
-        if not self._layout.columns or name not in self.sheet.cells:
+        cells = self.raw.cells.get(name, pa.nulls(len(self.raw)))
+        if not self._layout.columns or name not in self.raw.cells:
             return cells
         text = self.accept(name, casts.decoded(cells))
         if self._layout.is_guess:
             is_unclear = np.asarray(pc.match_substring_regex(text, r'\\[\\"]').fill_null(False))
-            self.sheet.refuse(
+            self.raw.reject(
                 is_unclear, name, f"column {name}: this backslash may be an escape: {DIALECT_HINT}"
             )
-        if not self.spelling.is_cqlsh:
+        if not self.parser.is_cqlsh:
             return text
         rows = np.flatnonzero(np.asarray(pc.match_substring(text, "\\").fill_null(False)))
         plain = casts.each_distinct(text.take(rows), unescaped, pa.string())
@@ -56,20 +56,20 @@ class MutationBuilder:
 
     def accept(self, name: str, found: Converted) -> pa.Array:
         for row, cause in found.faults.items():
-            self.sheet.faults.setdefault(row, (name, f"column {name}: {cause}"))
+            self.raw.faults.setdefault(row, (name, f"column {name}: {cause}"))
         return found.values
 
     def read(self, name: str, type_: CqlType) -> pa.Array:
-        return self.accept(name, casts.convert(self.cells(name), type_, self.spelling))
+        return self.accept(name, casts.convert(self.cells(name), type_, self.parser))
 
     def required(self, name: str, type_: CqlType) -> pa.Array:
         values = self.read(name, type_)
-        self.sheet.refuse(~present(values), name, f"{name} cannot be null")
+        self.raw.reject(~present(values), name, f"{name} cannot be null")
         return values
 
     def stream_ids(self) -> pa.Array:
         ids = self.required(log_schema.STREAM_ID, types.BLOB)
-        self.sheet.refuse(
+        self.raw.reject(
             numbers(pc.binary_length(ids)) != 16, log_schema.STREAM_ID, "a stream id has 16 bytes"
         )
         return ids
@@ -78,7 +78,7 @@ class MutationBuilder:
         values = self.read(log_schema.TTL, types.BIGINT)
         ttl = np.where(present(values), numbers(values), default)
         is_outside = (ttl < 0) | (ttl > MAX_TTL)
-        self.sheet.refuse(is_outside, log_schema.TTL, f"a TTL must be 0 to {MAX_TTL} seconds (20 years)")
+        self.raw.reject(is_outside, log_schema.TTL, f"a TTL must be 0 to {MAX_TTL} seconds (20 years)")
         return np.where(is_outside, 0, ttl)
 
     def read_column(self, column: Column, values: pa.Array | None = None) -> None:
@@ -97,7 +97,7 @@ class MutationBuilder:
                 unknown = arrays.expand(counts)[0][
                     (numbers(indexes) < 0) | (numbers(indexes) >= len(column.type.items))
                 ]
-                self.sheet.refuse(
+                self.raw.reject(
                     arrays.marked(len(removed), unknown),
                     name,
                     f"{name} lists a field that {column.type} lacks",
@@ -110,19 +110,19 @@ class MutationBuilder:
 
     def touches_any(self, role: Role) -> Bools:
         own = [self.touches(column) for column in self.version.columns if column.role is role]
-        return np.asarray(np.logical_or.reduce([np.zeros(len(self.sheet), bool), *own]))
+        return np.asarray(np.logical_or.reduce([np.zeros(len(self.raw), bool), *own]))
 
     @cached_property
     def depth(self) -> Ints:
         """How many clustering columns are filled before the first null one."""
-        depth = np.zeros(len(self.sheet), np.int64)
+        depth = np.zeros(len(self.raw), np.int64)
         for place, column in enumerate(self.version.clustering_key):
             depth += (depth == place) & present(self.fields[value_field(column)])
         return depth
 
     def restore_empty_keys(self, needs_row: Bools) -> None:
         """cqlsh writes empty text like null, and a key cannot be null."""
-        for column in self.version.columns if self.spelling.is_cqlsh else ():
+        for column in self.version.columns if self.parser.is_cqlsh else ():
             if column.is_key and str(column.type) in ("text", "ascii"):
                 values, is_needed = (
                     self.fields[value_field(column)],
@@ -132,33 +132,33 @@ class MutationBuilder:
 
     def check_keys(self, op: Ints, needs_row: Bools) -> None:
         self.restore_empty_keys(needs_row)
-        refuse, key = self.sheet.refuse, self.version.clustering_key
+        reject, key = self.raw.reject, self.version.clustering_key
         for column in (*self.version.partition_key, *key):
             is_needed = needs_row | (column.role is Role.PARTITION)
             values = self.fields[value_field(column)]
-            refuse(is_needed & ~present(values), column.name, f"the key column {column.name} cannot be null")
+            reject(is_needed & ~present(values), column.name, f"the key column {column.name} cannot be null")
             if not pa.types.is_primitive(values.type):
                 size = numbers(pc.binary_length(serialized(values, column.type))) * present(values)
-                refuse(
+                reject(
                     size > MAX_KEY_BYTES, column.name, f"a key column holds at most {MAX_KEY_BYTES:,} bytes"
                 )
                 if self.version.partition_key == [column]:
-                    refuse(size == 0, column.name, "a partition key cannot be empty")
+                    reject(size == 0, column.name, "a partition key cannot be empty")
         for place, column in enumerate(key):
             is_given = present(self.fields[value_field(column)])
-            refuse(
+            reject(
                 is_given & (self.depth < place),
                 column.name,
                 f"{column.name} is given, but not the key before it",
             )
-            refuse(
+            reject(
                 is_given & (op == Op.PARTITION_DELETE),
                 column.name,
                 "a partition delete has no clustering key",
             )
         is_exclusive = np.isin(op, (Op.START_EXCLUSIVE, Op.END_EXCLUSIVE))
-        refuse(np.isin(op, BOUNDS) & (not key), log_schema.OPERATION, "a range delete needs a clustering key")
-        refuse(is_exclusive & (self.depth == 0), log_schema.OPERATION, "an exclusive bound needs a value")
+        reject(np.isin(op, BOUNDS) & (not key), log_schema.OPERATION, "a range delete needs a clustering key")
+        reject(is_exclusive & (self.depth == 0), log_schema.OPERATION, "an exclusive bound needs a value")
 
     def check_cells(self, op: Ints) -> None:
         is_delete = ~np.isin(op, (*WRITES, Op.PRE_IMAGE, Op.POST_IMAGE))
@@ -167,7 +167,7 @@ class MutationBuilder:
                 has_both = present(self.fields[value_field(column)]) & present(
                     self.fields[deleted_field(column)]
                 )
-                self.sheet.refuse(
+                self.raw.reject(
                     has_both & ~is_delete, column.name, f"{column.name} is both given and deleted"
                 )
 
@@ -177,16 +177,18 @@ class MutationBuilder:
 
     def data_fields(self, *roles: Role) -> list[str]:
         own = [column for column in self.version.columns if column.role in roles]
-        names = (spell(column) for column in own for spell in (value_field, deleted_field, removed_field))
+        names = (
+            field_of(column) for column in own for field_of in (value_field, deleted_field, removed_field)
+        )
         return [name for name in names if name in self.fields]
 
     def header(self, run: int) -> dict[str, Any]:
-        sheet = self.sheet
+        raw = self.raw
         return {
             "run": run,
-            "statement": sheet.split.first_statement + sheet.numbers,
-            "line": sheet.lines,
-            "version": len(sheet.table.versions) - 1,
+            "statement": raw.split.first_statement + raw.numbers,
+            "line": raw.lines,
+            "version": len(raw.table.versions) - 1,
             "settled": False,
         }
 

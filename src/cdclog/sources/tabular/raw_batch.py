@@ -46,31 +46,31 @@ class RawBatch:
         """Which records have the column at all, even as null."""
         return self.given.get(name, np.full(len(self), name in self.cells))
 
-    def refuse(self, rows: Bools, name: str, cause: str) -> None:
+    def reject(self, rows: Bools, name: str, cause: str) -> None:
         for row in np.flatnonzero(rows).tolist():
             self.faults.setdefault(row, (name, cause))
 
-    def report(self, faults: BadRecords) -> Bools:
+    def report(self, bad_records: BadRecords) -> Bools:
         """Hands its faults over, and returns which rows have none."""
-        is_sound = np.ones(len(self), bool)
+        is_valid = np.ones(len(self), bool)
         for row, (name, cause) in sorted(self.faults.items()):
             statement = self.split.first_statement + int(self.numbers[row])
-            faults.add(
+            bad_records.add(
                 BadRecord(statement, self.split.source.name, *self.place_of(row, name), cause),
                 self.text_of(row),
             )
-            is_sound[row] = False
-        return is_sound
+            is_valid[row] = False
+        return is_valid
 
 
-def folded(name: str) -> str:
+def normalized(name: str) -> str:
     """A name without the differences that people and programs bring into headers."""
-    spelled_out = re.sub(r"_x([0-9A-F]{2})", lambda found: chr(int(found[1], 16)), name)  # as Iceberg's files
-    return re.sub(r"[\s_-]+", "_", spelled_out.strip().strip("\"'").strip().lower())
+    decoded = re.sub(r"_x([0-9A-F]{2})", lambda found: chr(int(found[1], 16)), name)  # as Iceberg's files
+    return re.sub(r"[\s_-]+", "_", decoded.strip().strip("\"'").strip().lower())
 
 
 def content_of(names: Iterable[str]) -> Content:
-    is_log = {log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE} & set(map(folded, names))
+    is_log = {log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE} & set(map(normalized, names))
     return Content.LOG if is_log else Content.ROWS
 
 
@@ -115,7 +115,7 @@ class ColumnResolver:
         for name in (given, json_values.name_of(given.strip())):
             if name in self.known:
                 return name
-        alike = [name for name in self.known if folded(name) == folded(given)]
+        alike = [name for name in self.known if normalized(name) == normalized(given)]
         return alike[0] if len(alike) == 1 else None
 
     def resolve(self, given: Iterable[str]) -> list[str]:

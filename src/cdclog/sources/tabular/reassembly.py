@@ -41,8 +41,8 @@ def of_file(table: Table, bounds: pa.RecordBatch, source: str) -> pa.RecordBatch
 def reassemble(table: Table, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch]:
     """Takes all the loose rows of some partitions and times. Returns writes, and rows that must wait."""
     is_from_log = present(rows["stream_id"])
-    groups, rest = whole_groups(table, rows.filter(is_from_log), is_all=True)
-    return pa.concat_batches([groups, _paired_bounds(table, rows.filter(~is_from_log))]), rest
+    batches, rest = whole_groups(table, rows.filter(is_from_log), is_all=True)
+    return pa.concat_batches([batches, _paired_bounds(table, rows.filter(~is_from_log))]), rest
 
 
 def whole_groups(table: Table, rows: pa.RecordBatch, is_all: bool) -> tuple[pa.RecordBatch, pa.RecordBatch]:
@@ -52,33 +52,35 @@ def whole_groups(table: Table, rows: pa.RecordBatch, is_all: bool) -> tuple[pa.R
     )
     run, statement = numbers(rows["run"]), numbers(rows["statement"])
     is_new = arrays.run_starts(token, time, tiebreak)
-    group = arrays.dense_rank(token[is_new], time[is_new], tiebreak[is_new])[np.cumsum(is_new) - 1]
+    batch = arrays.dense_rank(token[is_new], time[is_new], tiebreak[is_new])[np.cumsum(is_new) - 1]
 
     # Where exports overlap, the n-th copies of a group's rows make its n-th delivery.
-    order = arrays.order_by(group << 30 | sequence, run << 36 | statement)
+    order = arrays.order_by(batch << 30 | sequence, run << 36 | statement)
     places = np.arange(len(rows))
-    firsts = np.maximum.accumulate(places * arrays.run_starts(group[order], sequence[order]))
+    firsts = np.maximum.accumulate(places * arrays.run_starts(batch[order], sequence[order]))
     copy = arrays.scattered(len(rows), order, places - firsts)
-    delivery = arrays.dense_rank(group << 30 | copy) if copy.any() else group
+    delivery = arrays.dense_rank(batch << 30 | copy) if copy.any() else batch
     count = arrays.count_of(delivery)
 
     top = arrays.highest(count, delivery, sequence)
     is_last = np.asarray(rows[IS_LAST].fill_null(is_all)) & (sequence == top[delivery])
-    is_whole = (np.bincount(delivery, minlength=count) == top + 1) & arrays.marked(count, delivery[is_last])
-    is_whole = is_whole[delivery]
-    is_loose = ~arrays.marked(len(rows), group[is_whole])[group] & (copy == 0)
+    is_complete = (np.bincount(delivery, minlength=count) == top + 1) & arrays.marked(
+        count, delivery[is_last]
+    )
+    is_complete = is_complete[delivery]
+    is_pending = ~arrays.marked(len(rows), batch[is_complete])[batch] & (copy == 0)
 
     # A delivery takes its place in the input from one row of the latest run.
-    standing = run << 36 | (2**36 - 1 - statement)
-    leaders = np.flatnonzero(standing == arrays.highest(count, delivery, standing)[delivery])
+    priority = run << 36 | (2**36 - 1 - statement)
+    leaders = np.flatnonzero(priority == arrays.highest(count, delivery, priority)[delivery])
     leader = arrays.scattered(count, delivery[leaders], leaders)[delivery]
-    deltas = np.flatnonzero(is_whole & ~np.isin(numbers(rows["op"]), (Op.PRE_IMAGE, Op.POST_IMAGE)))
+    deltas = np.flatnonzero(is_complete & ~np.isin(numbers(rows["op"]), (Op.PRE_IMAGE, Op.POST_IMAGE)))
     deltas = deltas[arrays.order_by(statement[leader[deltas]], sequence[deltas])]
     shared = {
         name: rows[name].take(leader[deltas]) for name in ("run", "statement", "line", "version", "epoch")
     }
     writes = _with(table, rows.select(mutation_schema(table).names).take(deltas), **shared)
-    return _with_both_bounds(table, writes), rows.filter(is_loose)
+    return _with_both_bounds(table, writes), rows.filter(is_pending)
 
 
 def _paired_bounds(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:

@@ -16,7 +16,7 @@ from cdclog.cql.values.scalars import accepts, parse_scalar
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints, numbers, present
 from cdclog.engine.mutation_schema import list_of, plain_type
-from cdclog.sources.statements.vectorized.fragments import Pieces
+from cdclog.sources.statements.vectorized.fragments import Fragments
 from cdclog.sources.tabular import casts
 from cdclog.sources.tabular.text_values import Spelling
 
@@ -35,55 +35,57 @@ def numbered_type(type_: CqlType) -> pa.DataType:
     return list_of(numbered_type(type_.element))
 
 
-class Filler:
+class LiteralBinder:
     """Beside the numbers, each method takes the piece that each of them counts in."""
 
-    def __init__(self, pieces: Pieces) -> None:
-        self._pieces = pieces
-        self.in_doubt = np.zeros(len(pieces.statement), bool)  # by piece
+    def __init__(self, fragments: Fragments) -> None:
+        self._fragments = fragments
+        self.falls_back = np.zeros(len(fragments.statement), bool)  # by piece
 
-    def values(self, given: pa.Array, type_: CqlType, piece: Ints) -> pa.Array:
+    def values(self, given: pa.Array, type_: CqlType, fragment: Ints) -> pa.Array:
         target, is_given = plain_type(type_), present(given)
         if not is_given.any():
             return pa.nulls(len(given), target)
         if isinstance(type_, Native):
-            return self._natives(np.where(is_given, numbers(given), -1), type_, piece)
+            return self._natives(np.where(is_given, numbers(given), -1), type_, fragment)
         if isinstance(type_, TupleType | UserType):
             fields = zip(given.flatten(), type_.items, strict=True)
-            return arrays.struct([self.values(*field, piece) for field in fields], is_given, target)
+            return arrays.struct([self.values(*field, fragment) for field in fields], is_given, target)
 
         counts, items = arrays.unnest(given)
         owners = arrays.expand(counts)[0]
         if isinstance(type_, MapType):
             both = zip(items.flatten(), (type_.key, type_.value), strict=True)
-            parts = [self.values(*part, piece[owners]) for part in both]
+            parts = [self.values(*part, fragment[owners]) for part in both]
             items = arrays.struct(parts, np.ones(len(items), bool), target.value_type)
         else:
-            parts = [items := self.values(items, type_.element, piece[owners])]
+            parts = [items := self.values(items, type_.element, fragment[owners])]
         if isinstance(type_, SetType | MapType):
             order = np.arange(len(items))
-            sound = np.flatnonzero(~self.in_doubt[piece[owners]])
-            among_sound, is_last = casts.key_order(owners[sound], parts[0].take(sound), type_)
-            self.in_doubt[piece[owners[sound][~is_last]]] = True  # A repeated key.
-            order[sound] = sound[among_sound]
+            valid = np.flatnonzero(~self.falls_back[fragment[owners]])
+            among_valid, is_last = casts.key_order(owners[valid], parts[0].take(valid), type_)
+            self.falls_back[fragment[owners[valid][~is_last]]] = True  # A repeated key.
+            order[valid] = valid[among_valid]
             items = items.take(order)
         return arrays.nest(counts, items, is_given, target)
 
     def integers(self, given: Ints, low: int, high: int) -> Ints:
         """Takes a number, or -1, for every piece. Gives 0 for the latter."""
-        piece = np.flatnonzero(given >= 0)
+        fragment = np.flatnonzero(given >= 0)
         found = np.zeros(len(given), np.int64)
-        found[piece] = numbers(self._natives(given[piece], types.BIGINT, piece))
-        lengths = numbers(pc.binary_length(self._pieces.literals))
-        self.in_doubt[piece] |= lengths[self._pieces.first_literal[piece] + given[piece]] > _MOST_DIGITS
+        found[fragment] = numbers(self._natives(given[fragment], types.BIGINT, fragment))
+        lengths = numbers(pc.binary_length(self._fragments.literals))
+        self.falls_back[fragment] |= (
+            lengths[self._fragments.first_literal[fragment] + given[fragment]] > _MOST_DIGITS
+        )
         is_outside = (found < low) | (found > high)
-        self.in_doubt |= is_outside
+        self.falls_back |= is_outside
         return found * ~is_outside
 
-    def _natives(self, given: Ints, type_: Native, piece: Ints) -> pa.Array:
+    def _natives(self, given: Ints, type_: Native, fragment: Ints) -> pa.Array:
         rows = np.flatnonzero(given >= 0)
-        literal = self._pieces.first_literal[piece[rows]] + given[rows]
-        is_string = self._pieces.is_string[literal]
+        literal = self._fragments.first_literal[fragment[rows]] + given[rows]
+        is_string = self._fragments.is_string[literal]
         # A timestamp without quotes is milliseconds.
         bare_type = {"text": None, "ascii": None, "timestamp": types.BIGINT}.get(type_.name, type_)
         readings = (
@@ -91,13 +93,13 @@ class Filler:
             (~is_string, bare_type, _Bare()),
         )
         parts, order = [pa.nulls(0, plain_type(type_))], np.full(len(given), -1)
-        for chosen, as_type, spelling in readings:
+        for chosen, as_type, parser in readings:
             if as_type is None or not chosen.any():
-                self.in_doubt[piece[rows[chosen]]] = True
+                self.falls_back[fragment[rows[chosen]]] = True
                 continue
-            text = self._pieces.literals.take(literal[chosen]).view(pa.string())
-            found = casts.convert(text, as_type, spelling)
-            self.in_doubt[piece[rows[chosen][list(found.faults)]]] = True
+            text = self._fragments.literals.take(literal[chosen]).view(pa.string())
+            found = casts.convert(text, as_type, parser)
+            self.falls_back[fragment[rows[chosen][list(found.faults)]]] = True
             order[rows[chosen]] = sum(map(len, parts)) + np.arange(len(text))
             parts.append(found.values)
         return arrays.take(pa.concat_arrays(parts), order)

@@ -16,7 +16,7 @@ _IN_WORD = bytes(chr(n) in string.ascii_letters + string.digits + "_.-" for n in
 _UUID_LENGTH = 36
 
 
-class Pieces:
+class Fragments:
     """A piece runs up to a semicolon, so a batch has several. Its shape has `?` for each literal.
 
     A bare literal is only something that looks like one, until it is converted.
@@ -39,7 +39,7 @@ class Pieces:
 
         between = _slices(scan.text, _merged(begins, stops), _merged(starts, ends))
         offsets = pa.array(arrays.offsets_of(self.literal_counts + 1), pa.int32())
-        self.shapes = pc.binary_join(pa.ListArray.from_arrays(offsets, between), b"?").dictionary_encode()
+        self.queries = pc.binary_join(pa.ListArray.from_arrays(offsets, between), b"?").dictionary_encode()
 
 
 def _strings(scan: ScannedText) -> tuple[Ints, Ints]:
@@ -64,7 +64,7 @@ def _bare(scan: ScannedText) -> tuple[Ints, Ints]:
     is_literal[long] |= scan.data[starts[long] + 8] == ord("-")
     for word in (b"true", b"false"):
         alike = np.flatnonzero((first | np.uint8(ord(" ")) == word[0]) & (length == len(word)))
-        is_literal[alike] = scan.spells(starts[alike], word)
+        is_literal[alike] = scan.has_word(starts[alike], word)
 
     found = np.flatnonzero(is_literal)
     found = found[scan.is_outside(starts[found])]

@@ -16,17 +16,17 @@ from cdclog.cql.values.bindings import Bindings
 from cdclog.cql.values.evaluator import Evaluator
 from cdclog.cql.values.scalars import parse_scalar
 from cdclog.sources.statements.assignments import Action, Edit, Fields, ListKeys
-from cdclog.sources.statements.binder import bind_request
+from cdclog.sources.statements.binder import bind_mutations
 
 NONE = -1
 
 _A_UUID = "00000000-0000-1000-8000-000000000000"
-_STAND_INS = {"blob": "0x00", "boolean": "true", "duration": "1s", "inet": "::"}
-_STAND_INS |= {"uuid": _A_UUID, "timeuuid": _A_UUID}
+_DUMMIES = {"blob": "0x00", "boolean": "true", "duration": "1s", "inet": "::"}
+_DUMMIES |= {"uuid": _A_UUID, "timeuuid": _A_UUID}
 
 
 @dataclass(frozen=True)
-class Template:
+class PreparedStatement:
     """What one piece does. A row's `time` counts from the piece's timestamp."""
 
     opens_batch: bool = False
@@ -44,41 +44,43 @@ class _DependsOnValuesError(Exception):
     """Two statements of this shape could give different rows."""
 
 
-def prepare(shape: bytes, literals: int, schema: Schema, keyspace: str | None) -> Template | None:
+def prepare(query: bytes, literals: int, schema: Schema, keyspace: str | None) -> PreparedStatement | None:
     try:
-        return _prepared(shape.decode(), literals, schema, keyspace)
+        return _prepared(query.decode(), literals, schema, keyspace)
     except (CqlError, UnicodeDecodeError, _DependsOnValuesError):
         return None
 
 
-def _prepared(shape: str, literals: int, schema: Schema, keyspace: str | None) -> Template:
-    words = shape.lower().removesuffix(";").split()
+def _prepared(query: str, literals: int, schema: Schema, keyspace: str | None) -> PreparedStatement:
+    words = query.lower().removesuffix(";").split()
     if words == ["apply", "batch"]:
-        return Template(closes_batch=True)
+        return PreparedStatement(closes_batch=True)
     opens = words[:1] == ["begin"]
-    cursor = TokenStream(shape + " apply batch" * opens, Bindings([str(n) for n in range(literals)]))
-    request = parse(cursor)
+    cursor = TokenStream(query + " apply batch" * opens, Bindings([str(n) for n in range(literals)]))
+    parsed = parse(cursor)
     cursor.bound_values()
-    if not isinstance(request, syntax.Write | syntax.Batch) or isinstance(request, syntax.Batch) != opens:
+    if not isinstance(parsed, syntax.Write | syntax.Batch) or isinstance(parsed, syntax.Batch) != opens:
         raise _DependsOnValuesError
-    writes = request.writes if isinstance(request, syntax.Batch) else [request]
+    writes = parsed.writes if isinstance(parsed, syntax.Batch) else [parsed]
     if len(writes) != 1 or not _is_uniform(write := writes[0]):
         raise _DependsOnValuesError
 
     list_keys = _NumberedKeys()
-    using = (request.using.timestamp if opens else None, write.using.timestamp, write.using.ttl)
+    using = (parsed.using.timestamp if opens else None, write.using.timestamp, write.using.ttl)
     markers = {token.at for token in cursor.tokens if token.text == "?"}
     if any(given and given.at not in markers for given in using):
         raise _DependsOnValuesError
     numbers = [int(given.text) if given else NONE for given in using]
-    request.using.timestamp = write.using.timestamp = write.using.ttl = None
-    bound = bind_request(request, _Tracer(cursor.tokens, 0), schema, keyspace, list_keys=list_keys)
+    parsed.using.timestamp = write.using.timestamp = write.using.ttl = None
+    bound = bind_mutations(parsed, _Tracer(cursor.tokens, 0), schema, keyspace, list_keys=list_keys)
 
     unused = set(range(literals)) - set(numbers)  # These would never be converted, and so never checked.
     rows = [_numbered(row, unused) for _, row in bound]
     if unused or not rows or any("deferred" in row for row in rows):
         raise _DependsOnValuesError
-    return Template(opens, False, numbers[0], numbers[1], numbers[2], list_keys.used, bound[0][0], rows)
+    return PreparedStatement(
+        opens, False, numbers[0], numbers[1], numbers[2], list_keys.used, bound[0][0], rows
+    )
 
 
 def _is_uniform(write: syntax.Write) -> bool:
@@ -89,19 +91,19 @@ def _is_uniform(write: syntax.Write) -> bool:
     return all(len(r.options) == 1 for r in where) and sum(r.operator[0] in "<>" for r in where) < 2
 
 
-class _Hole:
+class _Placeholder:
     """Mixed into a valid value, which stands in for a literal."""
 
     literal: int
 
 
 @cache
-def _hole_class(base: type) -> Any:
-    return type("Hole", (_Hole, int if base is bool else base), {})
+def _placeholder_class(base: type) -> Any:
+    return type("Hole", (_Placeholder, int if base is bool else base), {})
 
 
 def _numbered(value: Any, unused: set[int]) -> Any:
-    if isinstance(value, _Hole):
+    if isinstance(value, _Placeholder):
         unused.discard(value.literal)
         return value.literal
     if isinstance(value, dict):
@@ -113,11 +115,11 @@ class _Tracer(Evaluator):
     def value(self, term: syntax.Term, type_: CqlType) -> Value:
         match term, type_:
             case syntax.Bound(), Native():
-                stand_in = parse_scalar(type_.name, _STAND_INS.get(type_.name, "1"))
-                base: type = type(stand_in)
-                hole = _hole_class(base)(stand_in)
-                hole.literal = int(term.node)
-                return hole
+                dummy = parse_scalar(type_.name, _DUMMIES.get(type_.name, "1"))
+                base: type = type(dummy)
+                placeholder = _placeholder_class(base)(dummy)
+                placeholder.literal = int(term.node)
+                return placeholder
             case syntax.Bound() | syntax.Constant() | syntax.Call(), _:
                 raise _DependsOnValuesError
             # Elements are put in order once their values are known.

@@ -27,8 +27,8 @@ from cdclog.engine.mutation_schema import (
 from cdclog.sources.splits import CLOCK_STEP, Split
 from cdclog.sources.statements.assignments import MAX_LIST_KEYS, Fields
 from cdclog.sources.statements.restrictions import MAX_KEY_BYTES, MAX_ROWS_PER_STATEMENT
-from cdclog.sources.statements.vectorized.binding import Filler, numbered_type
-from cdclog.sources.statements.vectorized.fragments import Pieces
+from cdclog.sources.statements.vectorized.binding import LiteralBinder, numbered_type
+from cdclog.sources.statements.vectorized.fragments import Fragments
 from cdclog.sources.statements.vectorized.prepared import NONE, prepare
 from cdclog.sources.statements.vectorized.scanner import ScannedText
 from cdclog.sources.tabular.base_rows import keyed_lists
@@ -36,9 +36,9 @@ from cdclog.sources.tabular.mutation_builder import as_batch
 
 # Preparing a shape costs more than reading one statement.
 USES_WORTH_PREPARING = 2
-MAX_SHAPES = 50_000
+MAX_QUERIES = 50_000
 
-_FACTS = np.dtype(
+_INFO = np.dtype(
     [(name, np.int64) for name in ("table", "first_row", "rows", "batch_timestamp", "timestamp", "ttl")]
     + [("list_keys", np.int64), ("opens_batch", bool), ("closes_batch", bool), ("is_prepared", bool)]
 )
@@ -46,7 +46,7 @@ _UNPREPARED = (NONE, 0, 0, NONE, NONE, NONE, 0, False, False, False)
 
 
 @dataclass
-class _Slot:
+class _PreparedRows:
     """One table's template rows."""
 
     table: Table  # as the run leaves it
@@ -69,96 +69,100 @@ class BulkReader:
     def __init__(self, schema: Schema, keyspace: str | None, final: Schema, run: int) -> None:
         self.schema, self.keyspace, self._final, self._run = schema, keyspace, final, run
         self._uses: defaultdict[bytes, int] = defaultdict(int)
-        self._facts: dict[tuple[bytes, int], tuple[Any, ...]] = {}
-        self._targets: dict[int, _Slot] = {}
+        self._info: dict[tuple[bytes, int], tuple[Any, ...]] = {}
+        self._targets: dict[int, _PreparedRows] = {}
 
     @property
     def is_full(self) -> bool:
-        return len(self._uses) > MAX_SHAPES
+        return len(self._uses) > MAX_QUERIES
 
     def read(self, split: Split, scan: ScannedText) -> tuple[list[tuple[Table, pa.RecordBatch]], Bools]:
         """Writes that are not yet identified, and which statements are left out of them."""
-        pieces = Pieces(scan)
-        facts, filler, statement = self._facts_of(pieces), Filler(pieces), pieces.statement
+        fragments = Fragments(scan)
+        info, binder, statement = self._info_of(fragments), LiteralBinder(fragments), fragments.statement
         is_first, is_last = arrays.run_starts(statement), arrays.run_ends(statement)
         opener = np.flatnonzero(is_first)[statement]
 
         def before_in_statement(counts: Ints) -> Ints:
             return np.asarray((totals := np.cumsum(counts) - counts) - totals[opener])
 
-        ordinal, list_key = before_in_statement(facts["rows"]), before_in_statement(facts["list_keys"])
-        has_own_time, has_batch_time = facts["timestamp"] >= 0, facts["batch_timestamp"][opener] >= 0
-        filler.in_doubt |= (
-            ~facts["is_prepared"]
-            | (facts["opens_batch"] != (is_first & ~is_last))
-            | (facts["closes_batch"] != (is_last & ~is_first))
+        ordinal, list_key = before_in_statement(info["rows"]), before_in_statement(info["list_keys"])
+        has_own_time, has_batch_time = info["timestamp"] >= 0, info["batch_timestamp"][opener] >= 0
+        binder.falls_back |= (
+            ~info["is_prepared"]
+            | (info["opens_batch"] != (is_first & ~is_last))
+            | (info["closes_batch"] != (is_last & ~is_first))
             | (has_own_time & has_batch_time)
             | (ordinal > MAX_ROWS_PER_STATEMENT)
-            | (list_key + facts["list_keys"] > MAX_LIST_KEYS)
+            | (list_key + info["list_keys"] > MAX_LIST_KEYS)
         )
         own_time, batch_time = (
-            filler.integers(facts[name], timeuuids.MIN_MICROS, timeuuids.MAX_MICROS)
+            binder.integers(info[name], timeuuids.MIN_MICROS, timeuuids.MAX_MICROS)
             for name in ("timestamp", "batch_timestamp")
         )
         clock = split.clock + CLOCK_STEP * statement
         time = np.where(has_own_time, own_time, np.where(has_batch_time, batch_time[opener], clock))
-        ttl = np.where(facts["ttl"] >= 0, filler.integers(facts["ttl"], 0, MAX_TTL), NONE)
+        ttl = np.where(info["ttl"] >= 0, binder.integers(info["ttl"], 0, MAX_TTL), NONE)
         line = split.start.line + np.searchsorted(np.flatnonzero(scan.data == ord("\n")), scan.begins)
 
         found = []
-        for id_ in np.unique(facts["table"][facts["rows"] > 0]).tolist():
+        for id_ in np.unique(info["table"][info["rows"] > 0]).tolist():
             target = self._targets[id_]
-            piece, nth = arrays.expand(facts["rows"] * (facts["table"] == id_))
-            rows = target.rows().take(facts["first_row"][piece] + nth)
-            fields = _filled(target.table, rows, filler, piece, time[piece], list_key[piece]) | {
+            fragment, nth = arrays.expand(info["rows"] * (info["table"] == id_))
+            rows = target.rows().take(info["first_row"][fragment] + nth)
+            fields = _bound_fields(
+                target.table, rows, binder, fragment, time[fragment], list_key[fragment]
+            ) | {
                 "run": self._run,
-                "statement": split.first_statement + statement[piece],
-                "line": line[statement[piece]],
-                "ordinal": ordinal[piece] + nth,
+                "statement": split.first_statement + statement[fragment],
+                "line": line[statement[fragment]],
+                "ordinal": ordinal[fragment] + nth,
                 "version": target.version,
                 "settled": False,
-                "time": time[piece] + numbers(rows["time"]),
+                "time": time[fragment] + numbers(rows["time"]),
                 "op": rows["op"],
-                "ttl": np.where(ttl[piece] >= 0, ttl[piece], numbers(rows["ttl"])),
+                "ttl": np.where(ttl[fragment] >= 0, ttl[fragment], numbers(rows["ttl"])),
             }
-            found.append((target.table, as_batch(fields, mutation_schema(target.table), len(rows)), piece))
+            found.append((target.table, as_batch(fields, mutation_schema(target.table), len(rows)), fragment))
 
-        is_left = arrays.marked(len(scan.begins), statement[filler.in_doubt])
-        if not is_left.any():
-            return [(table, rows) for table, rows, _ in found], is_left
-        return [(table, rows.filter(~is_left[statement[piece]])) for table, rows, piece in found], is_left
+        falls_back = arrays.marked(len(scan.begins), statement[binder.falls_back])
+        if not falls_back.any():
+            return [(table, rows) for table, rows, _ in found], falls_back
+        return [
+            (table, rows.filter(~falls_back[statement[fragment]])) for table, rows, fragment in found
+        ], falls_back
 
-    def _facts_of(self, pieces: Pieces) -> Any:
-        shape = numbers(pieces.shapes.indices)
-        texts, uses = pieces.shapes.dictionary.to_pylist(), np.bincount(shape).tolist()
-        literals = arrays.highest(len(texts), shape, pieces.literal_counts)
-        known = list(map(self._facts_for, texts, literals.tolist(), uses))
-        facts = np.array(known, _FACTS)[shape]
+    def _info_of(self, fragments: Fragments) -> Any:
+        query = numbers(fragments.queries.indices)
+        texts, uses = fragments.queries.dictionary.to_pylist(), np.bincount(query).tolist()
+        literals = arrays.highest(len(texts), query, fragments.literal_counts)
+        known = list(map(self._info_for, texts, literals.tolist(), uses))
+        info = np.array(known, _INFO)[query]
         # A question mark of its own can give a piece the shape of one with more literals.
-        facts[pieces.literal_counts != literals[shape]] = _UNPREPARED
-        return facts
+        info[fragments.literal_counts != literals[query]] = _UNPREPARED
+        return info
 
-    def _facts_for(self, shape: bytes, literals: int, uses: int) -> tuple[Any, ...]:
-        if (shape, literals) not in self._facts:
-            self._uses[shape] += uses
-            if self._uses[shape] < USES_WORTH_PREPARING:
+    def _info_for(self, query: bytes, literals: int, uses: int) -> tuple[Any, ...]:
+        if (query, literals) not in self._info:
+            self._uses[query] += uses
+            if self._uses[query] < USES_WORTH_PREPARING:
                 return _UNPREPARED
-            self._facts[shape, literals] = self._prepare(shape, literals)
-        return self._facts[shape, literals]
+            self._info[query, literals] = self._prepare(query, literals)
+        return self._info[query, literals]
 
-    def _prepare(self, shape: bytes, literals: int) -> tuple[Any, ...]:
-        if not (template := prepare(shape, literals, self.schema, self.keyspace)):
+    def _prepare(self, query: bytes, literals: int) -> tuple[Any, ...]:
+        if not (prepared := prepare(query, literals, self.schema, self.keyspace)):
             return _UNPREPARED
         place = (NONE, 0, 0)
-        if table := template.table:
+        if table := prepared.table:
             if table.current.has_counters or not self._final.still_has(table):
                 return _UNPREPARED
-            new = _Slot(self._final.tables[table.full_name], len(table.versions) - 1)
+            new = _PreparedRows(self._final.tables[table.full_name], len(table.versions) - 1)
             target = self._targets.setdefault(table.id, new)
-            place = (table.id, target.count, len(template.rows))
-            target.pending += template.rows
-            target.count += len(template.rows)
-        return (*place, *(getattr(template, name) for name in (_FACTS.names or ())[3:-1]), True)
+            place = (table.id, target.count, len(prepared.rows))
+            target.pending += prepared.rows
+            target.count += len(prepared.rows)
+        return (*place, *(getattr(prepared, name) for name in (_INFO.names or ())[3:-1]), True)
 
 
 def _removed_type(column: Column) -> CqlType:
@@ -175,8 +179,13 @@ def _numbered_schema(table: Table) -> pa.Schema:
     return pa.schema(fields)
 
 
-def _filled(
-    table: Table, rows: pa.RecordBatch, filler: Filler, piece: Ints, time: Ints, first_list_key: Ints
+def _bound_fields(
+    table: Table,
+    rows: pa.RecordBatch,
+    binder: LiteralBinder,
+    fragment: Ints,
+    time: Ints,
+    first_list_key: Ints,
 ) -> dict[str, pa.Array]:
     fields: dict[str, pa.Array] = {}
     for column in table.all_columns:
@@ -184,20 +193,20 @@ def _filled(
         if isinstance(column.type, ListType) and types.is_multi_cell(column.type):
             counts, entries = arrays.unnest(given)
             owners = arrays.expand(counts)[0]
-            items = filler.values(entries.field("value"), column.type.element, piece[owners])
+            items = binder.values(entries.field("value"), column.type.element, fragment[owners])
             number = first_list_key[owners] + numbers(entries.field("key"))
             values = keyed_lists(counts, items, time[owners], number, present(given), plain_type(type_))
         else:
-            values = filler.values(given, type_, piece)
+            values = binder.values(given, type_, fragment)
         fields |= {value_field(column): values, deleted_field(column): rows[deleted_field(column)]}
 
         if column.is_key and not pa.types.is_primitive(values.type):
-            sound = np.flatnonzero(present(values) & ~filler.in_doubt[piece])
-            size = numbers(pc.binary_length(serialized(values.take(sound), column.type)))
-            filler.in_doubt[piece[sound][(size == 0) | (size > MAX_KEY_BYTES)]] = True
+            valid = np.flatnonzero(present(values) & ~binder.falls_back[fragment])
+            size = numbers(pc.binary_length(serialized(values.take(valid), column.type)))
+            binder.falls_back[fragment[valid][(size == 0) | (size > MAX_KEY_BYTES)]] = True
         if types.is_multi_cell(column.type):
             removed = rows[removed_field(column)]
             if not isinstance(column.type, UserType):  # whose fields are removed by name
-                removed = filler.values(removed, _removed_type(column), piece)
+                removed = binder.values(removed, _removed_type(column), fragment)
             fields[removed_field(column)] = removed
     return fields

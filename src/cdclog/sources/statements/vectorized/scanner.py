@@ -31,7 +31,7 @@ class ScannedText:
     def is_outside(self, positions: Ints) -> Bools:
         return np.asarray(np.searchsorted(self.edges, positions, "right") & 1 == 0)
 
-    def spells(self, positions: Ints, *words: bytes) -> Bools:
+    def has_word(self, positions: Ints, *words: bytes) -> Bools:
         """Whether one of the words, of at most eight letters, starts there in any case."""
         found = self._words[positions] | np.uint64(int.from_bytes(b" " * 8))
         is_word = (found & np.uint64(256 ** len(w) - 1) == int.from_bytes(w, "little") for w in words)
@@ -62,19 +62,21 @@ class ScannedText:
             if not (is_space := _IS_SPACE[self.data[begins]]).any():
                 break
             begins += is_space
-        is_plain = self.spells(begins, b"insert", b"update", b"delete") & _IS_SPACE[self.byte_at(begins + 6)]
+        is_plain = (
+            self.has_word(begins, b"insert", b"update", b"delete") & _IS_SPACE[self.byte_at(begins + 6)]
+        )
 
         is_end, is_write, done = is_plain.copy(), is_plain.copy(), len(begins)
         places, last = [] if is_plain.all() else starts.tolist(), -1
-        for piece in np.flatnonzero(~is_plain).tolist():
-            if piece <= last:
+        for fragment in np.flatnonzero(~is_plain).tolist():
+            if fragment <= last:
                 continue
-            begin, end, writes = next(spans(self.text, places[piece]), (0, -1, False))
-            last = bisect.bisect_left(places, end, piece) - 1
+            begin, end, writes = next(spans(self.text, places[fragment]), (0, -1, False))
+            last = bisect.bisect_left(places, end, fragment) - 1
             if places[last + 1 : last + 2] != [end]:  # A shell command, whose quotes need not pair up.
-                done = piece
+                done = fragment
                 break
-            is_end[piece:last], is_end[last], begins[last], is_write[last] = False, True, begin, writes
+            is_end[fragment:last], is_end[last], begins[last], is_write[last] = False, True, begin, writes
 
         rest = np.array(list(spans(self.text, int(starts[done]))), np.int64).reshape(-1, 3)
         found = np.flatnonzero(is_end[:done])
