@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import itertools
 from collections.abc import Iterator
@@ -10,12 +9,12 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from cdclog import decoding
 from cdclog.filesystem import filesystem
 from cdclog.sources.bad_records import FileError
 from cdclog.sources.files.listing import open_input
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
-_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _BLOCK_BYTES = 2**20
 
 
@@ -59,7 +58,7 @@ class _PlainStream(io.RawIOBase):
 
 def open_plain(location: str) -> IO[bytes]:
     stream = open_input(location)
-    if not stream.read(4).startswith((*_CODECS, *_UTF16)):
+    if not (head := stream.read(4)).startswith(tuple(_CODECS)) and decoding.is_utf8(head):
         stream.seek(0)
         return stream
     stream.close()
@@ -82,11 +81,11 @@ def plain_blocks(location: str) -> Iterator[bytes]:
     blocks = _decompressed(location)
     first = next(blocks, b"")
     blocks = itertools.chain([first], blocks)
-    if not first.startswith(_UTF16):
+    if decoding.is_utf8(first):
         yield from blocks
         return
     try:
-        yield from (text.encode() for text in codecs.iterdecode(blocks, "utf-16"))
+        yield from (text.encode() for text in decoding.decode(blocks)[0])
     except UnicodeError as error:
         kind = CutShortError if "truncated" in str(error) else FileError
         raise kind("this UTF-16 text is broken") from None

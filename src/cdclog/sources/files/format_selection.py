@@ -14,6 +14,7 @@ from cdclog.cql.parser.splitter import skip_gap
 from cdclog.cql.parser.statements import VERBS
 from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table
 from cdclog.cql.types import parts
+from cdclog.decoding import BOM
 from cdclog.engine import log_schema
 from cdclog.errors import InputError
 from cdclog.options import RunOptions
@@ -71,7 +72,7 @@ def check_is_text(head: bytes) -> None:
 def _text(name: str, head: bytes, schema: Schema, options: RunOptions) -> tuple[Layout, list[str]]:
     check_is_text(head)
     suffixes = set(PurePosixPath(name.lower()).suffixes)
-    if options.format == "cql" or not head.removeprefix(b"\xef\xbb\xbf").strip(b' \t\r\n,;"'):
+    if options.format == "cql" or not head.removeprefix(BOM).strip(b' \t\r\n,;"'):
         return Layout(), []
     framing = framing_of(head) or ("lines" if suffixes & {".jsonl", ".ndjson"} else None)
     if options.format in ("json", "statements") or (framing and not options.format):

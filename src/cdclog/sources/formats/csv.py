@@ -12,6 +12,7 @@ from pyarrow import csv
 
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.schema.model import Table
+from cdclog.decoding import BOM
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints, numbers
 from cdclog.sources.bad_records import BadRecord, BadRecords
@@ -150,8 +151,8 @@ class CsvSplitter:
 
     def _are_skipped(self, records: pa.Array) -> arrays.Bools:
         """Empty rows, and the header where files were joined."""
-        header = "".join(f"\\x{byte:02x}" for byte in self.layout.header.encode())
-        pattern = rf'^(?:(?:[\s\x1a{self._comma.decode()}]|"")*|(?:\xef\xbb\xbf)?{header}\s*)$'
+        bom, header = ("".join(f"\\x{n:02x}" for n in text) for text in (BOM, self.layout.header.encode()))
+        pattern = rf'^(?:(?:[\s\x1a{self._comma.decode()}]|"")*|(?:{bom})?{header}\s*)$'
         return np.asarray(pc.match_substring_regex(records, pattern))
 
     def _columns(self, text: bytes, null: str | None) -> list[pa.Array]:

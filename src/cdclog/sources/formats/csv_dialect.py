@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from cdclog.cql.schema.model import Table
+from cdclog.decoding import BOM
 from cdclog.engine import log_schema
 from cdclog.errors import suggestion
 from cdclog.options import RunOptions
@@ -55,7 +56,7 @@ def csv_layout(name: str, head: bytes, table: Table, options: RunOptions) -> tup
 
 
 def _first_lines(head: bytes) -> Iterator[_Line]:
-    begin = 3 if head.startswith(b"\xef\xbb\xbf") else 0
+    begin = len(BOM) if head.startswith(BOM) else 0
     for number, text in enumerate(head[begin:].splitlines(keepends=True)[:_TITLE_LINES], 1):
         outside = re.sub(_QUOTED, b"", text).decode(errors="replace")
         delimiter = max(_DELIMITERS, key=outside.count)

@@ -13,6 +13,7 @@ import numpy as np
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.parser.token_stream import MAX_DEPTH
 from cdclog.cql.values import json_values
+from cdclog.decoding import BOM, BadByteError, record_text
 from cdclog.sources.bad_records import BadRecord, BadRecords
 from cdclog.sources.splits import ByteRange, Content, Layout, Offset, Split
 from cdclog.sources.tabular.raw_batch import TABLE_FIELD, ColumnResolver, RawBatch
@@ -22,11 +23,11 @@ _INSIDE = rb'[^{}"]++|"(?:[^"\\\n]++|\\.)*+"'
 _OBJECT = rb"\{(?:%b)*+\}" % _INSIDE
 for _ in range(MAX_DEPTH):
     _OBJECT = rb"\{(?:%b|%b)*+\}" % (_INSIDE, _OBJECT)
-_BLANK = rb"(?:\s|\x1a|\xef\xbb\xbf)*+"
+_BLANK = rb"(?:\s|\x1a|%b)*+" % BOM
 _GAPS = {
     "lines": _BLANK,
-    "objects": rb"(?:[\s,\[\]\x1a]|\xef\xbb\xbf)*+",
-    "cqlsh": rb"(?:\s|\xef\xbb\xbf|\[json\]|-+(?:MORE-+)?(?=\s)|\(\d+ rows\))*+",
+    "objects": rb"(?:[\s,\[\]\x1a]|%b)*+" % BOM,
+    "cqlsh": rb"(?:\s|%b|\[json\]|-+(?:MORE-+)?(?=\s)|\(\d+ rows\))*+" % BOM,
 }
 _LINE = rb"([^\r\n]++)[\r\n]"
 _RECORDS = {
@@ -55,12 +56,9 @@ def framing_of(head: bytes) -> str | None:
 def load_object(record: bytes) -> dict[str, Any]:
     """Raises CqlError, whose position counts from the record's start."""
     try:
-        text = record.decode()
-    except UnicodeDecodeError as error:
-        at = len(record[: error.start].decode())
-        raise CqlError(f"byte 0x{record[error.start]:02x} is not UTF-8: save the file as UTF-8", at) from None
-    try:
-        node = json_values.load(text)
+        node = json_values.load(record_text(record))
+    except BadByteError as error:
+        raise CqlError(str(error), error.at) from None
     except json_values.BrokenJsonError as error:
         raise CqlError(f"the JSON is broken: {error.cause}", error.at) from None
     if not isinstance(node, dict):

@@ -23,6 +23,7 @@ from cdclog.cql.types import (
     Value,
 )
 from cdclog.cql.values import json_values
+from cdclog.decoding import record_text
 from cdclog.engine.columnar import arrays, uuids
 from cdclog.engine.columnar.arrays import Bools, Ints, numbers, present
 from cdclog.engine.columnar.encoding import sort_keys
@@ -102,14 +103,7 @@ def decoded(data: pa.Array) -> Converted:
     try:
         return Converted(data.cast(pa.string()))
     except pa.ArrowInvalid:
-        return each(data.to_pylist(), _utf8, pa.string())
-
-
-def _utf8(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError as error:
-        raise ValueError(f"byte 0x{data[error.start]:02x} is not UTF-8: save the file as UTF-8") from None
+        return each(data.to_pylist(), record_text, pa.string())
 
 
 def each(cells: list[Any], read: Callable[[Any], Value], type_: pa.DataType) -> Converted:
