@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -12,16 +13,18 @@ from pyarrow import csv
 
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.schema.model import Table
-from cdclog.decoding import BOM
+from cdclog.decoding import BOM, BadByteError, record_text
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints, numbers
-from cdclog.sources.bad_records import BadRecord, BadRecords
+from cdclog.sources.bad_records import BadRecord, BadRecords, FileError
 from cdclog.sources.splits import ByteRange, Layout, Split
 from cdclog.sources.tabular.raw_batch import RawBatch
 
 CQLSH = ("cqlsh", "cqlsh-py39")
+DELIMITERS = ",;\t|"
 DIALECT_HINT = "give --format csv, cqlsh, cqlsh-py39 or dsbulk"
 
+_UNCLOSED = "this field's quote is not closed where the field ends"
 _END = rb"(?:\r\n|\n|\r)"
 
 
@@ -98,12 +101,25 @@ class CsvSplitter:
                 break
         return found
 
+    def rows(self, text: bytes) -> Iterator[tuple[int, list[str]]]:
+        """The line and cells of each record that has any, for a small file with no fixed columns."""
+        records = self.records(text)
+        for line, record in zip((_lines_before(records) + 1).tolist(), records.to_pylist(), strict=True):
+            try:
+                cells = [unquoted(record_text(field[1])) for field in self.fields(record)]
+            except BadByteError as error:
+                raise FileError(str(error), line) from None
+            if any(cell.startswith('"') for cell in cells):
+                raise FileError(_UNCLOSED, line)
+            if any(cells):
+                yield line, cells
+
     def _diagnose(self, record: bytes) -> tuple[int, str]:
         fields = self.fields(record)
         for field in fields:
             if not re.fullmatch(rb"%b|%b" % (self._whole_quoted, self._bare), field[1], re.DOTALL):
                 hint = f": if it escapes quotes another way, {DIALECT_HINT}" if b'\\"' in record else ""
-                return field.start(), f"this field's quote is not closed where the field ends{hint}"
+                return field.start(), _UNCLOSED + hint
         return 0, f"this record has {len(fields)} fields, but there are {len(self.layout.columns)} columns"
 
     def records(self, text: bytes) -> pa.Array:
@@ -114,8 +130,7 @@ class CsvSplitter:
         self, split: Split, text: bytes, table: Table, null: str | None, bad_records: BadRecords
     ) -> RawBatch:
         records = self.records(text)
-        heights = numbers(pc.count_substring(records, "\n")) + np.asarray(pc.ends_with(records, "\r"))
-        lines = split.start.line + arrays.offsets_of(heights)[:-1]
+        lines = split.start.line + _lines_before(records)
 
         def place(record: int, offset: int) -> tuple[int, int]:
             before = records[record].as_py()[:offset]
@@ -193,6 +208,16 @@ class CsvSplitter:
             return content + (field[2] or b"")[:1]
 
         return self._field.sub(plain, text)
+
+
+def unquoted(cell: str) -> str:
+    cell = cell.strip()
+    return re.sub(r'["\\]"', '"', cell[1:-1]) if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
+
+
+def _lines_before(records: pa.Array) -> Ints:
+    heights = numbers(pc.count_substring(records, "\n")) + np.asarray(pc.ends_with(records, "\r"))
+    return arrays.offsets_of(heights)[:-1]
 
 
 def _as_array(text: bytes, ends: Ints) -> pa.Array:

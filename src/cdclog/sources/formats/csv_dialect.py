@@ -14,11 +14,10 @@ from cdclog.engine import log_schema
 from cdclog.errors import suggestion
 from cdclog.options import RunOptions
 from cdclog.sources.bad_records import FileError
-from cdclog.sources.formats.csv import CsvSplitter
+from cdclog.sources.formats.csv import DELIMITERS, CsvSplitter, unquoted
 from cdclog.sources.splits import Content, Layout
 from cdclog.sources.tabular.raw_batch import ColumnResolver, content_of
 
-_DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
 _QUOTED = rb'"(?:[^"\\]|\\.)*"'
 _HEX_ID, _BASE64_ID = r"0[xX][0-9a-fA-F]{32}", r"[A-Za-z0-9+/]{22}=="
@@ -59,17 +58,12 @@ def _first_lines(head: bytes) -> Iterator[_Line]:
     begin = len(BOM) if head.startswith(BOM) else 0
     for number, text in enumerate(head[begin:].splitlines(keepends=True)[:_TITLE_LINES], 1):
         outside = re.sub(_QUOTED, b"", text).decode(errors="replace")
-        delimiter = max(_DELIMITERS, key=outside.count)
+        delimiter = max(DELIMITERS, key=outside.count)
         fields = CsvSplitter(Layout(format="dsbulk", delimiter=delimiter, is_padded=True)).fields(text)
-        cells = [_unquoted(field[1].decode(errors="replace")) for field in fields]
+        cells = [unquoted(field[1].decode(errors="replace")) for field in fields]
         if any(cells):
             yield _Line(number, begin, begin + len(text), delimiter, cells)
         begin += len(text)
-
-
-def _unquoted(cell: str) -> str:
-    cell = cell.strip()
-    return re.sub(r'["\\]"', '"', cell[1:-1]) if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
 
 
 def _is_header(line: _Line, table: Table, options: RunOptions) -> bool:

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import base64
-import csv
-import io
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -14,12 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from cdclog.cql.parser.lexer import excerpt
+from cdclog.cql.parser.lexer import CqlError, excerpt
 from cdclog.cql.values.scalars import parse_scalar
+from cdclog.decoding import BOM
 from cdclog.engine.ring.streams import StreamSet, first_token_after, shards_of, token_in, vnode_index_in
 from cdclog.engine.ring.tokens import MAX_TOKEN
 from cdclog.errors import InputError
-from cdclog.sources.files.listing import open_input
+from cdclog.sources.bad_records import FileError
+from cdclog.sources.files.compression import open_plain
+from cdclog.sources.files.format_selection import check_is_text
+from cdclog.sources.formats.csv import DELIMITERS, CsvSplitter
+from cdclog.sources.formats.json import JsonSplitter, framing_of
+from cdclog.sources.splits import Layout, Offset
 from cdclog.times import to_text
 
 Record = dict[str, Any]
@@ -45,11 +48,14 @@ def read_generations(locations: Iterable[str], ignore_msb: int) -> list[Imported
         raise InputError(f"ignore_msb must be 0 to 63, not {ignore_msb}")
     rows = _GenerationRows()
     for location in locations:
-        for line, record in _records(location):
-            try:
-                rows.add(record)
-            except ValueError as error:
-                raise InputError(f"{location}:{line}: {error}") from None
+        try:
+            for line, record in _records(location):
+                try:
+                    rows.add(record)
+                except ValueError as error:
+                    raise FileError(str(error), line) from None
+        except FileError as error:
+            raise InputError(f"{location}:{error.line}: {error}") from None
     return _assembled(rows, ignore_msb)
 
 
@@ -190,60 +196,34 @@ def _stream_id(cell: Any) -> bytes:
 
 
 def _records(location: str) -> Iterator[tuple[int, Record]]:
-    with open_input(location) as stream:
-        data = stream.read()
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{location}: this is not CSV or JSON text") from None
-    if re.match(r"\s*\[json\]", text):  # cqlsh's frame round SELECT JSON
-        text = re.sub(r"(?m)^[^\S\n]*(\[json\]|-+|\(\d+ rows\)|---MORE---)[^\S\n]*$", "", text)
-    return (_json_records if text.lstrip().startswith(("{", "[")) else _csv_records)(location, text)
+    """Each with its line. One file may hold the exports of several tables."""
+    with open_plain(location) as stream:
+        text = stream.read().replace(BOM, b"")
+    check_is_text(text)
+    return (_json_records if text.lstrip().startswith((b"{", b"[")) else _csv_records)(text)
 
 
-def _json_records(location: str, text: str) -> Iterator[tuple[int, Record]]:
-    """Objects one after another, or in an array."""
-    decoder, line, done = json.JSONDecoder(), 1, 0
-    between = re.compile(r"[\s,\[\]]*")
-    at = between.match(text)
-    while at and at.end() < len(text):
-        line += text.count("\n", done, at.end())
-        done = at.end()
+def _json_records(text: bytes) -> Iterator[tuple[int, Record]]:
+    splitter = JsonSplitter(Layout(framing="cqlsh" if framing_of(text) == "cqlsh" else "objects"))
+    for line, column, record in splitter.records(Offset(), text):
         try:
-            record, end = decoder.raw_decode(text, done)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{location}:{line}: the JSON is broken: {error}") from None
-        yield line, {key.lower(): value for key, value in record.items()} if isinstance(record, dict) else {}
-        at = between.match(text, end)
+            yield line, {key.lower(): value for key, value in splitter.load(record).items()}
+        except CqlError as error:
+            raise FileError(str(error), *error.place(record.decode(errors="replace"), line, column)) from None
 
 
-def _csv_records(location: str, text: str) -> Iterator[tuple[int, Record]]:
-    outside_sets = re.sub(r"[{\[].*[}\]]", "", text[:100_000])
-    reader = csv.reader(
-        io.StringIO(text, newline=None),
-        delimiter=max(",;\t|", key=outside_sets.count),
-        escapechar="\\",
-        skipinitialspace=True,
-    )
-    header: list[str] | None = None
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if not any(cells):
-                continue
-            if len({cell.lower() for cell in cells} & _COLUMNS) > 1 or cells == ["time"]:
-                header = [cell.lower() for cell in cells]
-            else:
-                yield (
-                    reader.line_num,
-                    {
-                        name: cell
-                        for name, cell in zip(header or _default_header(cells), cells, strict=False)
-                        if name
-                    },
-                )
-    except csv.Error as error:
-        raise InputError(f"{location}:{reader.line_num}: the CSV is broken: {error}") from None
+def _csv_records(text: bytes) -> Iterator[tuple[int, Record]]:
+    outside_sets = re.sub(rb"[{\[].*[}\]]", b"", text[:100_000]).decode(errors="replace")
+    layout = Layout(format="dsbulk", delimiter=max(DELIMITERS, key=outside_sets.count))
+    header: list[str] = []
+    # Spaces beside a quote are padding, and an escaped delimiter can only separate the ids of a set.
+    text = re.sub(rb'(?<! ) *+" *+', b'"', re.sub(rb"\\[,;|]", b" ", text))
+    for line, cells in CsvSplitter(layout).rows(text):
+        if len({cell.lower() for cell in cells} & _COLUMNS) > 1 or cells == ["time"]:
+            header = [cell.lower() for cell in cells]
+        else:
+            named = zip(header or _default_header(cells), cells, strict=False)
+            yield line, {name: cell for name, cell in named if name}
 
 
 def _default_header(cells: list[str]) -> tuple[str, ...]:
@@ -253,8 +233,5 @@ def _default_header(cells: list[str]) -> tuple[str, ...]:
         return ()
     if cells[2].startswith(("{", "[")):
         return _VNODE_RANGES
-    return (
-        _VNODE_TIMES
-        if cells[0] == "timestamps" and not re.fullmatch(r"[A-Za-z]\w*", cells[1])
-        else _TABLET_TIMES
-    )
+    is_vnode = cells[0] == "timestamps" and not re.fullmatch(r"[A-Za-z]\w*", cells[1])
+    return _VNODE_TIMES if is_vnode else _TABLET_TIMES
