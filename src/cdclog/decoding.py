@@ -6,7 +6,7 @@ import codecs
 import io
 from collections.abc import Iterable, Iterator
 
-import webencodings
+import webencodings  # type: ignore[import-untyped]
 
 # UTF-8 files are split in place, so their parsers skip this, at the start and where files were concatenated.
 BOM = codecs.BOM_UTF8
@@ -37,7 +37,7 @@ def file_text(data: bytes) -> str:
 
 
 def record_text(data: bytes) -> str:
-    """One statement, record or cell of a UTF-8 file. A bad byte spoils only that, and not the file."""
+    """One statement, record or cell of a UTF-8 file. A bad byte rejects only that, and not the file."""
     try:
         return data.decode()
     except UnicodeDecodeError as error:

@@ -1,4 +1,4 @@
-"""Numbers and times, as a reader wants them."""
+"""Formats numbers, durations and timestamps for messages and reports."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def span(micros: int) -> str:
 
 
 def moment(micros: int, precision: int = SECOND) -> str:
-    """UTC, with just the digits that tell apart moments `precision` microseconds from each other."""
+    """UTC, with just the digits that tell apart times that differ by `precision` microseconds."""
     try:
         text = (EPOCH + timedelta(microseconds=micros)).isoformat(" ", "microseconds")
     except OverflowError:

@@ -27,7 +27,7 @@ def test_enriching_gives_the_images_of_the_writes(name):
     (export, holds), compared = FORMATS[name], 0
     for seed in SEEDS:
         schema, (columns, rows), expected = random_logs(seed)
-        # Streams are independent, so those with a value that the format would spoil can be left out.
+        # Streams are independent, so those with a value that the format would damage can be left out.
         spoilt = {r["cdc$stream_id"] for r in rows if not all(holds(r[n], t) for n, t in columns.items())}
         if not (rows := [row for row in rows if row["cdc$stream_id"] not in spoilt]):
             continue

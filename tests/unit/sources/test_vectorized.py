@@ -1,4 +1,4 @@
-"""Reading CQL in bulk gives the writes, and the faults, that the grammar gives."""
+"""The vectorized reader gives the mutations, and the errors, that the parser gives."""
 
 import io
 import os
@@ -27,7 +27,7 @@ CREATE TABLE ks.t (k text, c int, i tinyint, f float, s text, a ascii, at timest
 
 
 def read(text, is_bulk):
-    """The writes, the faults, and how many statements the grammar bound one by one."""
+    """The mutations, the errors, and how many statements the parser bound one by one."""
     planner, faults = SplitPlanner(Schema()), []
     planner.scan(SplitInput("input"), io.BytesIO(text), Offset(), START, is_final=True)
     reader = StatementReader(planner.schema, 1, BadRecords(lambda *fault: faults.append(fault)))

@@ -1,4 +1,4 @@
-"""Reads a compressed or UTF-16 file as plain UTF-8, and makes the copy that tasks read in splits."""
+"""Decompresses and transcodes input files to plain UTF-8, as a stream or as a copy to read in splits."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class CutShortError(FileError):
 
 
 class _PlainStream(io.RawIOBase):
-    """Unpacks only as far as it is read, and stores nothing. To go back, it starts again."""
+    """Decodes only as far as it is read, and stores nothing. A seek backwards starts again."""
 
     def __init__(self, location: str) -> None:
         self._location, self._blocks = location, plain_blocks(location)

@@ -1,4 +1,4 @@
-"""Chooses a file's reader by looking at it."""
+"""Detects a file's format, content and table from its name and first bytes."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ def _text(name: str, head: bytes, schema: Schema, options: RunOptions) -> tuple[
     except InputError:
         if (is_named_csv and not (starts_like_cql and b";" in head)) or b"cdc$" in head[:4096].lower():
             raise
-        return Layout(), []  # whose reader will say what is wrong with it
+        return Layout(), []  # The CQL reader will say what is wrong with it.
     is_doubtful = not is_named_csv and not layout.header and (starts_like_cql or len(layout.columns) < 2)
     return (Layout(), []) if is_doubtful else (layout, warnings)
 
@@ -176,7 +176,7 @@ def _loss_warnings(layout: Layout, table: Table, options: RunOptions) -> list[st
     ):
         warnings.append("SELECT JSON writes NaN and infinities as null, so any that it held are lost")
     if layout.content is Content.LOG and not layout.marks_ends:
-        warnings.append("an export has no cdc$end_of_batch, so a group that it cuts short cannot be noticed")
+        warnings.append("an export has no cdc$end_of_batch, so an incomplete CDC batch cannot be noticed")
     if options.snapshot and layout.content is Content.ROWS and any(s.startswith("list<") for s in type_names):
         warnings.append(
             "a snapshot has no list keys, so a logged change to one of its elements cannot find it"

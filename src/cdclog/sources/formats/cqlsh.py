@@ -1,4 +1,4 @@
-"""Collections, tuples and user types as cqlsh prints them.
+"""Parses collections, tuples and user types as cqlsh prints them.
 
 They look like CQL, but dates and times have no quotes and a null may be nothing at all, so only the type
 can say where a value ends.

@@ -1,4 +1,4 @@
-"""CSV in its dialects: cuts it into records, and has Arrow split those that are well formed."""
+"""Reads CSV in four dialects: finds the record boundaries, and has Arrow parse the well-formed records."""
 
 from __future__ import annotations
 
@@ -165,7 +165,7 @@ class CsvSplitter:
         return raw
 
     def _are_skipped(self, records: pa.Array) -> arrays.Bools:
-        """Empty rows, and the header where files were joined."""
+        """Empty rows, and the header where files were concatenated."""
         bom, header = ("".join(f"\\x{n:02x}" for n in text) for text in (BOM, self.layout.header.encode()))
         pattern = rf'^(?:(?:[\s\x1a{self._comma.decode()}]|"")*|(?:{bom})?{header}\s*)$'
         return np.asarray(pc.match_substring_regex(records, pattern))

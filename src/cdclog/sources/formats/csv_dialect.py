@@ -1,4 +1,4 @@
-"""Works out a CSV file's header, delimiter and dialect from its first part."""
+"""Detects a CSV file's header, delimiter and dialect from its first bytes."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def csv_layout(name: str, head: bytes, table: Table, options: RunOptions) -> tup
     if header and not any(_is_like_data(line, header) for line in lines if line.number < header.number):
         layout, warnings = _with_header(header, head, table, options)
         if titles := [line.number for line in lines if line.number < header.number]:
-            warnings.append(f"{name}: the text above the header, on line {titles[0]}, is taken as a title")
+            warnings.append(f"{name}: the text above the header, on line {titles[0]}, is skipped as a title")
     else:
         layout, warnings = _without_header(lines[0], table, options), []
     body = head[layout.body :]

@@ -1,4 +1,4 @@
-"""JSON Lines, objects one after another or in an array, and cqlsh's table of SELECT JSON."""
+"""Reads JSON records: JSON Lines, objects in sequence or in an array, and cqlsh's SELECT JSON output."""
 
 from __future__ import annotations
 
@@ -132,7 +132,7 @@ class JsonSplitter:
         resolver_for: Callable[[str | None], ColumnResolver | None],
         bad_records: BadRecords,
     ) -> Iterator[RawBatch]:
-        """One for each table. `vocabulary_of` takes a record's cdc$table, and gives None to pass it over."""
+        """One for each table. `resolver_for` takes a record's cdc$table, and gives None to skip it."""
         collectors: dict[str, _ColumnCollector] = {}
         for number, (line, column, record) in enumerate(self.records(split.start, text)):
             try:

@@ -1,4 +1,4 @@
-"""Parquet files, a few row groups at a time. A row's number stands in for its line."""
+"""Reads Parquet files, a few row groups at a time. In messages, a row's number serves as its line."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads generations from exports of a cluster's own tables, as cqlsh and DSBulk write them."""
+"""Builds CDC generations from the rows of a cluster's system tables, live or exported by cqlsh or DSBulk."""
 
 from __future__ import annotations
 

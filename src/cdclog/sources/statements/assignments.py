@@ -1,4 +1,4 @@
-"""Checks what a statement does to each column, and turns it into fields of a write."""
+"""Checks a statement's column assignments and deletions, and turns them into mutation fields."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _Number = TypeVar("_Number", int, Ints)
 _NO_KEY = timeuuids.from_ticks(0, bytes(8))
 MAX_LIST_KEYS = 1 << 17
 PREPEND_MIRROR = 1_262_304_000_000_000  # 2010-01-01: prepended keys run backwards from here
-SNAPSHOT_TIME = 0  # of earlier contents that do not say when they were written
+SNAPSHOT_TIME = 0  # for snapshot rows that have no write timestamp
 
 
 class Action(Enum):
@@ -144,12 +144,12 @@ def makes_list_keys(edit: Edit) -> bool:
 
 
 def list_key_parts(number: _Number) -> tuple[_Number, _Number]:
-    """The ticks to add and the clock sequence that make a request's elements sort by their numbers."""
+    """The ticks to add and the clock sequence that make generated list keys sort by their numbers."""
     return number >> 14, 0x8000 | (number & 0x3FFF) ^ 0x80  # A timeuuid's last bytes compare as signed.
 
 
 class ListKeys:
-    """Makes up list keys for one request. Their last six bytes are added once its digest is known."""
+    """Generates list keys for one statement or batch. Their last six bytes come later, from its digest."""
 
     def __init__(self, is_snapshot: bool = False) -> None:
         self.used, self._is_snapshot = 0, is_snapshot
@@ -159,7 +159,7 @@ class ListKeys:
             return list(edit.value)
         first, self.used = self.used, self.used + len(edit.value)
         if self.used > MAX_LIST_KEYS:
-            raise CqlError(f"one request can add at most {MAX_LIST_KEYS:,} list elements", edit.at)
+            raise CqlError(f"one write can add at most {MAX_LIST_KEYS:,} list elements", edit.at)
         if edit.action is Action.PREPEND:
             if not PREPEND_MIRROR < timestamp <= 2 * PREPEND_MIRROR - timeuuids.MIN_MICROS:
                 raise CqlError(
@@ -179,7 +179,7 @@ class ListKeys:
 
 @dataclass
 class RowBuilder:
-    """Collects one statement's edits to one base row. Most fit in one write; the rest get their own."""
+    """Collects one statement's edits to one base row. Most fit in one mutation; the rest get their own."""
 
     timestamp: int
     list_keys: ListKeys

@@ -1,4 +1,4 @@
-"""Checks a write statement or a batch against the schema, and turns it into rows of the one form."""
+"""Checks a write statement or a batch against the schema, and turns it into mutations."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def bind_mutations(
         rows += ((table, shared | row) for row in statement.rows(evaluator.timestamp, list_keys))
         if len(rows) > 4 * MAX_ROWS_PER_STATEMENT:
             raise CqlError(
-                f"this request makes more than {4 * MAX_ROWS_PER_STATEMENT:,} changes", write.table.at
+                f"this write makes more than {4 * MAX_ROWS_PER_STATEMENT:,} changes", write.table.at
             )
         if is_conditional:
             key = table.current.partition_key

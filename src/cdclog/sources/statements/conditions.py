@@ -1,4 +1,4 @@
-"""Checks the conditions of an IF, and turns them into tests for the engine to decide."""
+"""Checks a lightweight transaction's IF conditions, and binds them for the engine to evaluate."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ class StatementRecord:
                 keyspace,
             )
         except UnicodeEncodeError:
-            raise error_at("cql", "an escape spells half a character") from None
+            raise error_at("cql", "an escape gives half of a surrogate pair") from None
         except ValueError as error:
             raise error_at(
                 "timestamp", f"{excerpt(str(timestamp))} is not a write timestamp: {error}"
@@ -67,7 +67,7 @@ class StatementRecord:
 
     @contextmanager
     def located(self) -> Iterator[None]:
-        """Moves a fault's position from the statement to the record."""
+        """Moves an error's position from the statement to the record."""
         try:
             yield
         except CqlError as error:

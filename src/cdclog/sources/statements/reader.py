@@ -1,4 +1,4 @@
-"""Parses splits of CQL text, or of statement records, into writes."""
+"""Parses splits of CQL text, or of statement records, into mutations."""
 
 from __future__ import annotations
 
@@ -55,14 +55,14 @@ def _placed(split: Split, text: bytes, found: Iterable[tuple[int, int]]) -> Iter
 
 @dataclass
 class StatementReader:
-    """Collects the writes of some splits, for the tables as they stand at the end of the run."""
+    """Collects the mutations of some splits, for the tables as they stand at the end of the run."""
 
     final: Schema
     run: int
     bad_records: BadRecords
     ignored: Counter[str] = field(default_factory=Counter)  # statements, by the reason
     is_snapshot: bool = False
-    # The ids of tables with a list edit in a request that may write to other partitions too.
+    # The ids of tables with a list edit in a statement or batch that may write to other partitions too.
     shared_edits: set[int] = field(default_factory=set)
     _rows: defaultdict[int, list[Fields]] = field(default_factory=lambda: defaultdict(list))
     _batches: defaultdict[int, list[pa.RecordBatch]] = field(default_factory=lambda: defaultdict(list))
@@ -87,7 +87,7 @@ class StatementReader:
     def _after_vectorized(
         self, split: Split, text: bytes, schema: Schema
     ) -> Iterator[tuple[int, tuple[int, int, bytes]]]:
-        """Reads what can be read in bulk. Returns the other statements, each with its number."""
+        """Reads what the vectorized reader can. Returns the other statements, each with its number."""
         is_plain_cql = split.source.layout.content is Content.CQL and not self.is_snapshot
         if not (
             is_plain_cql and split.writes >= WRITES_WORTH_BULK and (scan := ScannedText(text)).is_regular
@@ -157,7 +157,7 @@ class StatementReader:
             self.shared_edits.update(table.id for table, row in rows if row["op"] == Op.LIST_EDIT)
 
     def flush(self) -> list[tuple[Table, pa.RecordBatch]]:
-        """The writes read since the last time."""
+        """The mutations read since the last flush."""
         found = []
         for table in self.final.tables.values():
             batches = self._batches.pop(table.id, [])

@@ -1,4 +1,4 @@
-"""Cuts CQL text into statements."""
+"""Splits CQL text into statements, for the split planner."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class CqlSplitter:
         begin = skip_gap(rest, 0)
         if not (last := rest[begin:]):
             return None
-        # A writer can stop inside a word or a character, so only text that ends like a statement is judged.
+        # A writer can stop inside a word or a character, so an error near the end may mean nothing.
         looks_finished = last.rstrip().endswith(b";")
         try:
             if isinstance(parse(open_statement(last)), syntax.NotAWrite):
@@ -46,7 +46,7 @@ class CqlSplitter:
 
 
 def _is_beyond_lookahead(statement: bytes, error: CqlError) -> bool:
-    """Whether the fault lies further from the end than the parser looks ahead."""
+    """Whether the error lies further from the end than the parser looks ahead."""
     words = statement.decode(errors="replace")[error.at :].split()
     return len(words) > (_LOOKAHEAD_WORDS if error.at else 1)
 

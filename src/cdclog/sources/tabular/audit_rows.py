@@ -1,4 +1,4 @@
-"""An export's rows as they are, for an audit. Only what cannot be read or sorted is a fault here."""
+"""Reads an exported CDC log unchanged, for an audit. Only rows that cannot be read or sorted are rejected."""
 
 from __future__ import annotations
 

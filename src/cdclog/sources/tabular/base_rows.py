@@ -1,4 +1,4 @@
-"""Rows of a table as writes: each row is one statement."""
+"""Builds mutations from base table rows. Each row counts as one statement."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _OPERATIONS |= {str(op.value): op for op in _OPERATIONS.values()} | {
 def row_writes(
     builder: MutationBuilder, options: RunOptions, run: int, schema: pa.Schema, bad_records: BadRecords
 ) -> pa.RecordBatch:
-    """The sound rows, not yet identified, with range bounds not yet paired."""
+    """The valid rows, without token or digest, and with range bounds not yet paired."""
     raw, version = builder.raw, builder.version
     op, (time, is_timed) = _operations(builder), _timestamps(builder, options)
     ttl = builder.ttl(0 if options.snapshot else version.default_ttl)
@@ -172,7 +172,7 @@ def _micros(cells: Cells, builder: MutationBuilder) -> Converted:
 
 
 class _ListKeys:
-    """Makes up the keys of list elements as `edits.ListKeys` does, a column at a time."""
+    """Generates the keys of list elements as `assignments.ListKeys` does, a column at a time."""
 
     def __init__(self, time: Ints) -> None:
         self._time, self.used = time, np.zeros(len(time), np.int64)
@@ -195,7 +195,7 @@ class _ListKeys:
 def keyed_lists(
     counts: Ints, items: pa.Array, time: Ints, number: Ints, valid: Bools, type_: pa.DataType
 ) -> pa.Array:
-    """Lists as maps. Each item comes with its write's timestamp, and its number in its request."""
+    """Lists as maps. Each item comes with its write's timestamp, and its number in its statement or batch."""
     extra, sequence = list_key_parts(number)
     keys = uuids.from_ticks(
         time * 10 + timeuuids.UNIX_EPOCH_TICKS + extra, arrays.big_endian(sequence << 48, 8)

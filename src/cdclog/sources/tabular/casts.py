@@ -1,4 +1,4 @@
-"""Converts a column of a file into values of a CQL type. What Arrow cannot vouch for is done cell by cell."""
+"""Casts a column to a CQL type: with Arrow where its rules match CQL's, and otherwise cell by cell."""
 
 from __future__ import annotations
 
@@ -52,11 +52,11 @@ _CASTABLE = {
 
 @dataclass
 class Converted:
-    values: pa.Array  # null where there is a fault
+    values: pa.Array  # null where the cast failed
     faults: dict[int, str] = field(default_factory=dict)
 
     def or_else(self, other: Callable[[Ints], Converted]) -> Converted:
-        """Give the faulty rows a second reading. If that fails too, the first fault stands."""
+        """Try the failed rows another way. If that fails too, the first error stands."""
         if not self.faults:
             return self
         rows = np.array(sorted(self.faults))
@@ -148,7 +148,7 @@ def _from_nodes(nodes: list[Any], type_: CqlType, parser: Spelling) -> Converted
         try:
             return _from_text(pa.array(nodes, pa.string()), type_, parser)
         except UnicodeEncodeError:
-            pass  # JSON escapes can spell half a character.
+            pass  # JSON escapes can give half of a surrogate pair.
     return each(nodes, lambda node: parser.from_node(node, type_), plain_type(type_))
 
 
@@ -197,7 +197,7 @@ def _native(cells: pa.Array, type_: Native, parser: Spelling) -> Converted:
         overflows = np.asarray(
             pc.and_(pc.is_inf(values), pc.is_finite(cells.cast(pa.float64()))).fill_null(False)
         )
-        # NaN has many bit patterns, and a write's digest must not depend on them.
+        # NaN has many bit patterns, and a mutation's digest must not depend on them.
         values = pc.if_else(pc.is_nan(values), pa.scalar(float("nan"), target), values)
         return Converted(values, _faults(overflows, "it is out of range for a float"))
     if (name, source) == ("boolean", pa.bool_()):

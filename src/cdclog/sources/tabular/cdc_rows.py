@@ -1,4 +1,4 @@
-"""Rows of a ScyllaDB CDC log as loose writes, which keep their stream, their time and their place."""
+"""Builds pending mutations from CDC log rows, which keep their stream id, time and sequence number."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MAX_SEQUENCE = 2**29
 def log_rows(
     builder: MutationBuilder, run: int, schema: pa.Schema, bad_records: BadRecords
 ) -> pa.RecordBatch:
-    """The sound rows. Images are among them, without their cells, as they count towards a whole group."""
+    """The valid rows. Images stay, without their cells, as a CDC batch is incomplete without them."""
     raw, version = builder.raw, builder.version
     stream = builder.stream_ids()
     time, tiebreak = _times(builder)

@@ -1,4 +1,4 @@
-"""A sheet on its way to the one form of a write: what rows and log exports have in common."""
+"""Builds mutations from a raw batch: the steps that table rows and CDC log rows share."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ WRITES = (Op.UPDATE, Op.INSERT)
 
 
 class MutationBuilder:
-    """Faults go to the sheet, and leave null in their place."""
+    """A bad value rejects its row in the raw batch, and is read as null."""
 
     def __init__(self, raw: RawBatch, null: str | None, notes: set[str]) -> None:
         self.raw, self.version, self._layout = raw, raw.table.current, raw.split.source.layout
         self.parser = Spelling(self._layout.format in CQLSH, self._layout.base64, null, notes)
-        self.fields: dict[str, pa.Array] = {}  # of the one form
+        self.fields: dict[str, pa.Array] = {}  # of the mutation schema
 
     def cells(self, name: str) -> Cells:
         """CSV's bytes come as text, with their escapes undone."""
@@ -82,7 +82,7 @@ class MutationBuilder:
         return np.where(is_outside, 0, ttl)
 
     def read_column(self, column: Column, values: pa.Array | None = None) -> None:
-        """Takes its value, unless that is given, and its deleted flag and elements."""
+        """Reads its value, unless that is given, and its deleted flag and elements."""
         self.fields[value_field(column)] = (
             self.read(column.name, types.logged_type(column.type)) if values is None else values
         )

@@ -1,4 +1,4 @@
-"""Records of any file format, column by column, and the names that their columns may have."""
+"""Parsed records of any file format, in columns, and the resolver from their headers to column names."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class RawBatch:
     text_of: Callable[[int], bytes]
     place_of: Callable[[int, str], tuple[int, int]]  # the line and column of a row's cell
     given: dict[str, Bools] = field(default_factory=dict)  # for a column that only some records name
-    faults: dict[int, tuple[str, str]] = field(default_factory=dict)  # each row's first: column and cause
+    faults: dict[int, tuple[str, str]] = field(default_factory=dict)  # each row's first column and cause
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -51,7 +51,7 @@ class RawBatch:
             self.faults.setdefault(row, (name, cause))
 
     def report(self, bad_records: BadRecords) -> Bools:
-        """Hands its faults over, and returns which rows have none."""
+        """Adds the rejected rows to `bad_records`, and returns which rows are valid."""
         is_valid = np.ones(len(self), bool)
         for row, (name, cause) in sorted(self.faults.items()):
             statement = self.split.first_statement + int(self.numbers[row])
@@ -153,4 +153,4 @@ class ColumnResolver:
         if data and not names & set(data):
             raise ValueError("this log has only keys, and images need the values: export every column")
         absent = [name for name in (*data, log_schema.TTL) if name not in names]
-        return [f"an export has no column {name}, which is taken as never written" for name in absent]
+        return [f"an export has no column {name}, which is read as never written" for name in absent]

@@ -1,7 +1,6 @@
-"""Rows that mean something only together: those of a log's group, and the two bounds of a range.
+"""Reassembles CDC batches, and pairs of range bounds, whose rows span input splits.
 
-They may lie anywhere in the input. A reader joins what it has at hand, and leaves the rest loose, to be
-brought together by partition.
+A reader joins those that lie within its split. The other rows stay pending, and are shuffled by partition.
 """
 
 from __future__ import annotations
@@ -19,7 +18,7 @@ from cdclog.engine.mutation_schema import Op, mutation_schema, value_field
 from cdclog.engine.reconcile.batch import position_keys
 from cdclog.sources.tabular.mutation_builder import BOUNDS, as_batch, only
 
-IS_LAST = "is_last"  # of its group; null if the export does not say
+IS_LAST = "is_last"  # of its CDC batch; null if the export does not say
 FILE = "file"  # a number that the rows of one file share
 
 _STARTS = (Op.START_INCLUSIVE, Op.START_EXCLUSIVE)
@@ -39,14 +38,14 @@ def of_file(table: Table, bounds: pa.RecordBatch, source: str) -> pa.RecordBatch
 
 
 def reassemble(table: Table, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch]:
-    """Takes all the loose rows of some partitions and times. Returns writes, and rows that must wait."""
+    """From all pending rows of some partitions and times: the mutations, and the rows still pending."""
     is_from_log = present(rows["stream_id"])
     batches, rest = whole_groups(table, rows.filter(is_from_log), is_all=True)
     return pa.concat_batches([batches, _paired_bounds(table, rows.filter(~is_from_log))]), rest
 
 
 def whole_groups(table: Table, rows: pa.RecordBatch, is_all: bool) -> tuple[pa.RecordBatch, pa.RecordBatch]:
-    """A log's rows as writes, and those that are still loose. `is_all` says that no more are to be had."""
+    """Complete CDC batches as mutations, and the pending rows. `is_all` says that the run has no more."""
     token, time, tiebreak, sequence = (
         numbers(rows[name]) for name in ("token", "time", "tiebreak", "ordinal")
     )
@@ -54,7 +53,7 @@ def whole_groups(table: Table, rows: pa.RecordBatch, is_all: bool) -> tuple[pa.R
     is_new = arrays.run_starts(token, time, tiebreak)
     batch = arrays.dense_rank(token[is_new], time[is_new], tiebreak[is_new])[np.cumsum(is_new) - 1]
 
-    # Where exports overlap, the n-th copies of a group's rows make its n-th delivery.
+    # Where exports overlap, the n-th copies of a batch's rows make its n-th delivery.
     order = arrays.order_by(batch << 30 | sequence, run << 36 | statement)
     places = np.arange(len(rows))
     firsts = np.maximum.accumulate(places * arrays.run_starts(batch[order], sequence[order]))
@@ -70,7 +69,7 @@ def whole_groups(table: Table, rows: pa.RecordBatch, is_all: bool) -> tuple[pa.R
     is_complete = is_complete[delivery]
     is_pending = ~arrays.marked(len(rows), batch[is_complete])[batch] & (copy == 0)
 
-    # A delivery takes its place in the input from one row of the latest run.
+    # A delivery gets its position in the input from one row of the latest run.
     priority = run << 36 | (2**36 - 1 - statement)
     leaders = np.flatnonzero(priority == arrays.highest(count, delivery, priority)[delivery])
     leader = arrays.scattered(count, delivery[leaders], leaders)[delivery]
@@ -101,7 +100,7 @@ def _with(table: Table, rows: pa.RecordBatch, **changes: object) -> pa.RecordBat
 
 
 def _with_both_bounds(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Gives a lone bound its open side, and drops ranges that hold nothing. Statements must be in order."""
+    """Gives an unpaired bound its open side, and drops empty ranges. Statements must be in order."""
     op = numbers(rows["op"])
     if not (is_bound := np.isin(op, BOUNDS)).any():
         return rows

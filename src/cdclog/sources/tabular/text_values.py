@@ -1,4 +1,4 @@
-"""Values as exports and spreadsheets write them. What has more than one reading raises ValueError."""
+"""Parses values as exports and spreadsheets write them. Ambiguous text raises ValueError."""
 
 from __future__ import annotations
 
@@ -119,7 +119,7 @@ class Spelling:
 
 
 def without_point(number: str) -> str:
-    """A spreadsheet writes 5 as 5.0. From 2^53 on, it may have lost digits, so the point stays as a fault."""
+    """A spreadsheet writes 5 as 5.0. From 2^53 on it may have lost digits, so that is left invalid."""
     found = re.fullmatch(r"([+-]?\d{1,16})\.0+", number, re.ASCII)
     return found[1] if found and abs(int(found[1])) < 2**53 else number
 
@@ -178,7 +178,7 @@ def _duration(text: str) -> Value:
 
 
 def unescaped(text: str) -> str:
-    """Undo cqlsh's formatter, which doubles backslashes and spells out control characters."""
+    """Undo cqlsh's formatter, which doubles backslashes and escapes control characters."""
 
     def character(found: re.Match[str]) -> str:
         if not found[1]:

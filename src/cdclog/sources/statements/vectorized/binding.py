@@ -1,4 +1,4 @@
-"""Turns the numbers of literals into their values, a column at a time."""
+"""Binds literals to prepared statements: replaces each literal's number by its value, a column at a time."""
 
 from __future__ import annotations
 
@@ -36,11 +36,11 @@ def numbered_type(type_: CqlType) -> pa.DataType:
 
 
 class LiteralBinder:
-    """Beside the numbers, each method takes the piece that each of them counts in."""
+    """Beside the numbers, each method takes the fragment that each of them counts in."""
 
     def __init__(self, fragments: Fragments) -> None:
         self._fragments = fragments
-        self.falls_back = np.zeros(len(fragments.statement), bool)  # by piece
+        self.falls_back = np.zeros(len(fragments.statement), bool)  # to the parser, by fragment
 
     def values(self, given: pa.Array, type_: CqlType, fragment: Ints) -> pa.Array:
         target, is_given = plain_type(type_), present(given)
@@ -70,7 +70,7 @@ class LiteralBinder:
         return arrays.nest(counts, items, is_given, target)
 
     def integers(self, given: Ints, low: int, high: int) -> Ints:
-        """Takes a number, or -1, for every piece. Gives 0 for the latter."""
+        """Takes a number, or -1, for every fragment. Gives 0 for the latter."""
         fragment = np.flatnonzero(given >= 0)
         found = np.zeros(len(given), np.int64)
         found[fragment] = numbers(self._natives(given[fragment], types.BIGINT, fragment))

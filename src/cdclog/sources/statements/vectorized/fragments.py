@@ -1,4 +1,4 @@
-"""Takes a script apart into shapes and literals."""
+"""Separates CQL text into query strings with bind markers, and their literals."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _UUID_LENGTH = 36
 
 
 class Fragments:
-    """A piece runs up to a semicolon, so a batch has several. Its shape has `?` for each literal.
+    """A fragment runs up to a semicolon, so a batch has several. Its query has `?` for each literal.
 
     A bare literal is only something that looks like one, until it is converted.
     """

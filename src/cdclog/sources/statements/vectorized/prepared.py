@@ -1,4 +1,4 @@
-"""Binds a shape once, into rows of the one form that hold the numbers of its literals in place of values."""
+"""Prepares a query string once, into mutations that hold the numbers of its literals in place of values."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _DUMMIES |= {"uuid": _A_UUID, "timeuuid": _A_UUID}
 
 @dataclass(frozen=True)
 class PreparedStatement:
-    """What one piece does. A row's `time` counts from the piece's timestamp."""
+    """What one fragment does. A row's `time` counts from the fragment's timestamp."""
 
     opens_batch: bool = False
     closes_batch: bool = False
@@ -35,13 +35,13 @@ class PreparedStatement:
     batch_timestamp: int = NONE
     timestamp: int = NONE
     ttl: int = NONE
-    list_keys: int = 0  # how many it makes up; an element's key is its number among them
+    list_keys: int = 0  # how many it generates; an element's key is its number among them
     table: Table | None = None
     rows: list[Fields] = field(default_factory=list)
 
 
 class _DependsOnValuesError(Exception):
-    """Two statements of this shape could give different rows."""
+    """Two statements with this query string could give different rows."""
 
 
 def prepare(query: bytes, literals: int, schema: Schema, keyspace: str | None) -> PreparedStatement | None:

@@ -1,4 +1,4 @@
-"""Reads the statements of a split whose shapes are familiar, and says which ones it has left."""
+"""Reads the statements of a split that can be prepared, and says which ones fall back to the parser."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from cdclog.sources.statements.vectorized.scanner import ScannedText
 from cdclog.sources.tabular.base_rows import keyed_lists
 from cdclog.sources.tabular.mutation_builder import as_batch
 
-# Preparing a shape costs more than reading one statement.
+# Preparing a query costs more than reading one statement.
 USES_WORTH_PREPARING = 2
 MAX_QUERIES = 50_000
 
@@ -47,7 +47,7 @@ _UNPREPARED = (NONE, 0, 0, NONE, NONE, NONE, 0, False, False, False)
 
 @dataclass
 class _PreparedRows:
-    """One table's template rows."""
+    """The rows of one table's prepared statements."""
 
     table: Table  # as the run leaves it
     version: int
@@ -77,7 +77,7 @@ class BulkReader:
         return len(self._uses) > MAX_QUERIES
 
     def read(self, split: Split, scan: ScannedText) -> tuple[list[tuple[Table, pa.RecordBatch]], Bools]:
-        """Writes that are not yet identified, and which statements are left out of them."""
+        """Mutations without token or digest, and which statements fall back to the parser."""
         fragments = Fragments(scan)
         info, binder, statement = self._info_of(fragments), LiteralBinder(fragments), fragments.statement
         is_first, is_last = arrays.run_starts(statement), arrays.run_ends(statement)
@@ -138,7 +138,7 @@ class BulkReader:
         literals = arrays.highest(len(texts), query, fragments.literal_counts)
         known = list(map(self._info_for, texts, literals.tolist(), uses))
         info = np.array(known, _INFO)[query]
-        # A question mark of its own can give a piece the shape of one with more literals.
+        # A question mark of its own can give a fragment the query string of one with more literals.
         info[fragments.literal_counts != literals[query]] = _UNPREPARED
         return info
 

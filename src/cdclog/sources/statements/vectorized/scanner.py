@@ -1,4 +1,4 @@
-"""What `cql.script.spans` finds, without a step in Python for each statement."""
+"""Finds statement boundaries as `cql.parser.splitter.spans` does, but with NumPy."""
 
 from __future__ import annotations
 
