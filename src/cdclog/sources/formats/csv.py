@@ -105,21 +105,22 @@ class CsvSplitter:
         """The line and cells of each record that has any, for a small file with no fixed columns."""
         records = self.records(text)
         for line, record in zip((_lines_before(records) + 1).tolist(), records.to_pylist(), strict=True):
+            if self._unclosed(fields := self.fields(record)):
+                raise FileError(_UNCLOSED, line)
             try:
-                cells = [unquoted(record_text(field[1])) for field in self.fields(record)]
+                if any(cells := [unquoted(record_text(field[1])) for field in fields]):
+                    yield line, cells
             except BadByteError as error:
                 raise FileError(str(error), line) from None
-            if any(cell.startswith('"') for cell in cells):
-                raise FileError(_UNCLOSED, line)
-            if any(cells):
-                yield line, cells
+
+    def _unclosed(self, fields: list[re.Match[bytes]]) -> re.Match[bytes] | None:
+        well_formed = re.compile(rb"%b|%b" % (self._whole_quoted, self._bare), re.DOTALL)
+        return next((field for field in fields if not well_formed.fullmatch(field[1])), None)
 
     def _diagnose(self, record: bytes) -> tuple[int, str]:
-        fields = self.fields(record)
-        for field in fields:
-            if not re.fullmatch(rb"%b|%b" % (self._whole_quoted, self._bare), field[1], re.DOTALL):
-                hint = f": if it escapes quotes another way, {DIALECT_HINT}" if b'\\"' in record else ""
-                return field.start(), _UNCLOSED + hint
+        if field := self._unclosed(fields := self.fields(record)):
+            hint = f": if it escapes quotes another way, {DIALECT_HINT}" if b'\\"' in record else ""
+            return field.start(), _UNCLOSED + hint
         return 0, f"this record has {len(fields)} fields, but there are {len(self.layout.columns)} columns"
 
     def records(self, text: bytes) -> pa.Array:

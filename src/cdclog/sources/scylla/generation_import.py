@@ -223,7 +223,7 @@ def _csv_records(text: bytes) -> Iterator[tuple[int, Record]]:
             header = [cell.lower() for cell in cells]
         else:
             named = zip(header or _default_header(cells), cells, strict=False)
-            yield line, {name: cell for name, cell in named if name}
+            yield line, {name: cell.replace("\\", "") for name, cell in named if name}
 
 
 def _default_header(cells: list[str]) -> tuple[str, ...]:

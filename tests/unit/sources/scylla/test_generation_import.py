@@ -48,6 +48,7 @@ def test_variations(tmp_path, name):
         ('{"time": 1}\n{\n"café": 1}'.encode("cp1252"), "3: byte 0xe9 is not UTF-8"),
         (CSV.encode("utf-16-le"), "1: this is not UTF-8 text"),
         (CSV[:-40], "95: this field's quote is not closed"),
+        (dsbulk(ring(), as_json=False)[1].replace(' \\"', ' "'), "2: this field's quote is not closed"),
         (f"a,t,{WHEN}\r\ra,t,soon\r", "3: 'soon' is not a timestamp"),
         ('{"time": 1}\n5\n', "2: expected a JSON object"),
     ],
