@@ -27,10 +27,8 @@ from cdclog.engine.mutation_schema import (
 from cdclog.sources.splits import CLOCK_STEP, Split
 from cdclog.sources.statements.assignments import MAX_LIST_KEYS, Fields
 from cdclog.sources.statements.restrictions import MAX_KEY_BYTES, MAX_ROWS_PER_STATEMENT
-from cdclog.sources.statements.vectorized.binding import LiteralBinder, numbered_type
-from cdclog.sources.statements.vectorized.fragments import Fragments
-from cdclog.sources.statements.vectorized.prepared import NONE, prepare
-from cdclog.sources.statements.vectorized.scanner import ScannedText
+from cdclog.sources.statements.vectorized.prepared import NONE, LiteralBinder, numbered_type, prepare
+from cdclog.sources.statements.vectorized.scanner import Fragments, ScannedText
 from cdclog.sources.tabular.base_rows import keyed_lists
 from cdclog.sources.tabular.mutation_builder import as_batch
 
