@@ -84,7 +84,7 @@ def test_usual_statements_need_no_parser(statement):
 
 
 @pytest.mark.parametrize(
-    ("template", "sound", "others"),
+    ("template", "valid", "others"),
     [
         ("i = {}", "1", ["128", "1.0", "'1'", "1-1", "true", "1e+1", "0x01", "5--\n", "?"]),
         ("s = {}", "'a'", ["1", "true", "$$a$$", "'\udcff'", "?"]),

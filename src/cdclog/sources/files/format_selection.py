@@ -100,18 +100,14 @@ def _json(
     nodes = _sample(layout, head)
     keys = {key for node in nodes for key in node}
     is_a_column = any("cql" in table.current.by_name for table in schema.named(options.table or ""))
-    if options.format == "statements" or ("cql" in keys and not options.format and not is_a_column):
-        return replace(layout, content=Content.STATEMENTS, format="statements"), []
-    if not nodes and b'"cql"' in head:
+    has_cql = ("cql" in keys and not options.format and not is_a_column) if nodes else b'"cql"' in head
+    if options.format == "statements" or has_cql:
         return replace(layout, content=Content.STATEMENTS, format="statements"), []
     ids = (str(node[key]) for node in nodes for key in node if normalized(key) == log_schema.STREAM_ID)
-    layout = replace(
-        layout,
-        content=content_of(keys),
-        base64=next(ids, "").endswith("==")
-        or bool(re.match(r"output-\d+\.json", PurePosixPath(name).name) and b'"0x' not in head),
-        marks_ends=log_schema.END_OF_BATCH in map(normalized, keys),
-    )
+    is_dsbulk = bool(re.match(r"output-\d+\.json", PurePosixPath(name).name)) and b'"0x' not in head
+    is_base64 = next(ids, "").endswith("==") or is_dsbulk
+    marks_ends = log_schema.END_OF_BATCH in map(normalized, keys)
+    layout = replace(layout, content=content_of(keys), base64=is_base64, marks_ends=marks_ends)
     if not nodes or (TABLE_FIELD in keys and not options.table):
         return layout, []
     return replace(layout, table=_table(name, schema, options).full_name), []
@@ -153,27 +149,18 @@ def _table(name: str, schema: Schema, options: RunOptions) -> Table:
 
 
 def _named_in(location: str, tables: Iterable[Table]) -> list[Table]:
-    return [
-        table
-        for table in tables
-        if re.search(rf"/{re.escape(table.full_name)}(?:{LOG_SUFFIX})?(?!\w)", location)
-    ]
+    return [t for t in tables if re.search(rf"/{re.escape(t.full_name)}(?:{LOG_SUFFIX})?(?!\w)", location)]
 
 
 def _loss_warnings(layout: Layout, table: Table, options: RunOptions) -> list[str]:
     type_names = [str(column.type) for column in table.current.columns]
-    kinds = {str(part) for column in table.current.columns for part in parts(column.type)}
+    has_floats = any(str(p) in ("float", "double") for c in table.current.columns for p in parts(c.type))
     warnings = []
-    if layout.format in CQLSH and kinds & {"float", "double"}:
+    if layout.format in CQLSH and has_floats:
         warnings.append("cqlsh's CSV rounds floats and doubles, so their last digits may be lost")
     if layout.format in CQLSH and {"text", "ascii"} & set(type_names) and not options.null_marker:
         warnings.append("cqlsh's CSV writes empty text like null, so any that it held is read as null")
-    if (
-        layout.format == "json"
-        and layout.content is Content.LOG
-        and not layout.base64
-        and kinds & {"float", "double"}
-    ):
+    if layout.format == "json" and layout.content is Content.LOG and not layout.base64 and has_floats:
         warnings.append("SELECT JSON writes NaN and infinities as null, so any that it held are lost")
     if layout.content is Content.LOG and not layout.marks_ends:
         warnings.append("an export has no cdc$end_of_batch, so an incomplete CDC batch cannot be noticed")

@@ -76,9 +76,8 @@ class _Reader:
         self._at = start
         match type_:
             case SetType():
-                return sorted_set(
-                    [self._element(type_.element) for _ in self._items("{}", type_)], type_.element
-                )
+                elements = [self._element(type_.element) for _ in self._items("{}", type_)]
+                return sorted_set(elements, type_.element)
             case MapType():
                 return sorted_map([self._entry(type_) for _ in self._items("{}", type_)], type_.key)
             case TupleType():
@@ -129,9 +128,8 @@ class _Reader:
             if re.fullmatch(rf"field_{number}_+", name) and number < len(type_.names):
                 name = type_.names[number]  # The driver renames a field whose name Python cannot take.
             if name not in type_.names:
-                raise ValueError(
-                    f"type {type_.name} has no field {excerpt(name)}{suggestion(name, type_.names)}"
-                )
+                hint = suggestion(name, type_.names)
+                raise ValueError(f"type {type_.name} has no field {excerpt(name)}{hint}")
             if slot(index := type_.names.index(name)) in value:
                 raise ValueError(f"the field {name} is given twice")
             self._expect(":", type_)

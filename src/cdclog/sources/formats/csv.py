@@ -16,9 +16,9 @@ from cdclog.cql.schema.model import Table
 from cdclog.decoding import BOM, BadByteError, record_text
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints, numbers
-from cdclog.sources.bad_records import BadRecord, BadRecords, FileError
+from cdclog.sources.bad_records import BadRecords, FileError
 from cdclog.sources.splits import ByteRange, Layout, Split
-from cdclog.sources.tabular.raw_batch import RawBatch
+from cdclog.sources.tabular.raw_batch import RawBatch, bad_record
 
 CQLSH = ("cqlsh", "cqlsh-py39")
 DELIMITERS = ",;\t|"
@@ -49,20 +49,14 @@ class CsvSplitter:
         """Any text up to a line break outside quotes. A quote that closes in mid-field opens nothing."""
         quoted, comma = self._whole_quoted, self._comma
         field = rb'(?:%b(?=[%b\r\n])|(?:(?!")|(?=%b.))[^%b\r\n]*+)' % (quoted, comma, quoted, comma)
-        return re.compile(
-            rb"%b(?:%b%b)*+%b" % (field, self._separator + b"+" * self.layout.is_padded, field, _END),
-            re.DOTALL,
-        )
+        separator = self._separator + b"+" if self.layout.is_padded else self._separator
+        return re.compile(rb"%b(?:%b%b)*+%b" % (field, separator, field, _END), re.DOTALL)
 
     @cached_property
     def _field(self) -> re.Pattern[bytes]:
-        pattern = rb"(%b(?=[%b\r\n]|\Z)|[^%b\r\n]*+)(%b)?" % (
-            self._whole_quoted,
-            self._comma,
-            self._comma,
-            self._separator,
-        )
-        return re.compile(pattern, re.DOTALL)
+        quoted, comma = self._whole_quoted, self._comma
+        field = rb"%b(?=[%b\r\n]|\Z)|[^%b\r\n]*+" % (quoted, comma, comma)
+        return re.compile(rb"(%b)(%b)?" % (field, self._separator), re.DOTALL)
 
     def _ends(self, text: bytes) -> Ints:
         """Where each complete record ends."""
@@ -135,18 +129,14 @@ class CsvSplitter:
 
         def place(record: int, offset: int) -> tuple[int, int]:
             before = records[record].as_py()[:offset]
-            return int(lines[record]) + before.count(b"\n"), len(
-                before.rpartition(b"\n")[2].decode(errors="replace")
-            ) + 1
+            column = len(before.rpartition(b"\n")[2].decode(errors="replace")) + 1
+            return int(lines[record]) + before.count(b"\n"), column
 
         is_skipped = self._are_skipped(records)
         is_valid = np.asarray(self._are_well_formed(records)) & ~is_skipped
         for record in np.flatnonzero(~is_valid & ~is_skipped).tolist():
             offset, cause = self._diagnose(own := records[record].as_py())
-            bad_records.add(
-                BadRecord(split.first_statement + record, split.source.name, *place(record, offset), cause),
-                own,
-            )
+            bad_records.add(bad_record(split, record, place(record, offset), cause), own)
 
         kept, names = np.flatnonzero(is_valid), self.layout.columns
 
@@ -160,9 +150,8 @@ class CsvSplitter:
             split, table, cells, kept, lines[kept], lambda row: records[kept[row]].as_py(), place_of
         )
         for column in (column for name, column in zip(names, columns, strict=True) if not name):
-            raw.reject(
-                numbers(pc.binary_length(column)) > 0, "", "a value stands in a column that has no name"
-            )
+            is_filled = numbers(pc.binary_length(column)) > 0
+            raw.reject(is_filled, "", "a value stands in a column that has no name")
         return raw
 
     def _are_skipped(self, records: pa.Array) -> arrays.Bools:

@@ -80,17 +80,15 @@ def _is_like_data(line: _Line, header: _Line) -> bool:
 
 
 def _with_header(header: _Line, head: bytes, table: Table, options: RunOptions) -> tuple[Layout, list[str]]:
-    resolver, text = (
-        ColumnResolver(table, content_of(header.cells), options),
-        head[header.begin : header.end],
-    )
+    resolver = ColumnResolver(table, content_of(header.cells), options)
+    text = head[header.begin : header.end]
     try:
         names = iter(resolver.resolve(filter(None, header.cells)))
         columns = tuple(next(names) if cell else "" for cell in header.cells)
         warnings = resolver.check_complete(columns)
     except ValueError as error:
         raise FileError(str(error), header.number) from None
-    delimiter, first_record = header.delimiter.encode(), b"".join(head[header.end :].split(b"\n", 1)[:1])
+    delimiter, first_record = header.delimiter.encode(), head[header.end :].partition(b"\n")[0]
     return Layout(
         resolver.content,
         table=table.full_name,
@@ -107,9 +105,7 @@ def _with_header(header: _Line, head: bytes, table: Table, options: RunOptions) 
 def _is_padded(line: bytes, delimiter: bytes) -> bool:
     """Whether a space follows every delimiter, except perhaps before a quote."""
     _, *others = re.sub(_QUOTED, b'"', line).split(delimiter)
-    return any(field.startswith(b" ") for field in others) and all(
-        field.startswith((b" ", b'"')) for field in others
-    )
+    return {field[:1] for field in others} - {b'"'} == {b" "}
 
 
 def _quotes_everything(body: bytes, delimiter: bytes) -> bool:
@@ -146,9 +142,8 @@ def _first_cell(body: bytes, layout: Layout, name: str, pattern: str) -> bool:
         return False
     splitter, index = CsvSplitter(replace(layout, format="dsbulk")), layout.columns.index(name)
     for line in body.splitlines()[:1000]:
-        if len(fields := splitter.fields(line)) == len(layout.columns) and (
-            cell := fields[index][1].strip(b' "')
-        ):
+        fields = splitter.fields(line)
+        if len(fields) == len(layout.columns) and (cell := fields[index][1].strip(b' "')):
             return bool(re.fullmatch(pattern.encode(), cell))
     return False
 

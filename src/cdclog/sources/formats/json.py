@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,9 @@ from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.parser.token_stream import MAX_DEPTH
 from cdclog.cql.values import json_values
 from cdclog.decoding import BOM, BadByteError, record_text
-from cdclog.sources.bad_records import BadRecord, BadRecords
+from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.splits import ByteRange, Content, Layout, Offset, Split
-from cdclog.sources.tabular.raw_batch import TABLE_FIELD, ColumnResolver, RawBatch
+from cdclog.sources.tabular.raw_batch import TABLE_FIELD, ColumnResolver, RawBatch, bad_record
 from cdclog.sources.tabular.text_values import unescaped
 
 _INSIDE = rb'[^{}"]++|"(?:[^"\\\n]++|\\.)*+"'
@@ -82,11 +81,12 @@ class JsonSplitter:
         first = last = count = 0
         for begin, end in self.spans(text):
             if has_ddl and _CHANGES_SCHEMA.search(text, begin, end):
-                found += [ByteRange(first, last, count)] * bool(count) + [ByteRange(begin, end, 0)]
+                found += [ByteRange(first, last, count)] if count else []
+                found.append(ByteRange(begin, end, 0))
                 count = 0
             else:
                 first, last, count = first if count else begin, end, count + 1
-        return found + [ByteRange(first, last, count)] * bool(count)
+        return [*found, ByteRange(first, last, count)] if count else found
 
     def ending(self, rest: bytes) -> ByteRange | CqlError | None:
         begin = self._gap(rest, 0)
@@ -147,22 +147,18 @@ class JsonSplitter:
                     raise CqlError(str(error)) from None
             except CqlError as error:
                 place = error.place(record.decode(errors="replace"), line, column)
-                bad_records.add(
-                    BadRecord(split.first_statement + number, split.source.name, *place, str(error)), record
-                )
+                bad_records.add(bad_record(split, number, place, str(error)), record)
         return (collector.raw_batch(split) for collector in collectors.values() if collector.origins)
 
 
-@dataclass
 class _ColumnCollector:
     """Turns one table's objects into columns."""
 
-    resolver: ColumnResolver
-    origins: list[tuple[int, int, int, bytes]] = field(default_factory=list)  # number, line, column, text
-    _names: dict[tuple[str, ...], list[str]] = field(default_factory=dict)  # by an object's keys
-    _rows: defaultdict[tuple[str, ...], list[tuple[Any, ...]]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
+    def __init__(self, resolver: ColumnResolver) -> None:
+        self.resolver = resolver
+        self.origins: list[tuple[int, int, int, bytes]] = []  # number, line, column, text
+        self._names: dict[tuple[str, ...], list[str]] = {}  # by an object's keys
+        self._rows: defaultdict[tuple[str, ...], list[tuple[Any, ...]]] = defaultdict(list)
 
     def add(self, node: dict[str, Any], origin: tuple[int, int, int, bytes]) -> None:
         if (keys := tuple(node)) not in self._names:

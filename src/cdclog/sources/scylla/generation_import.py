@@ -6,7 +6,7 @@ import base64
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -83,12 +83,12 @@ def _assembled(rows: _GenerationRows, ignore_msb: int) -> list[Imported]:
     return found
 
 
-@dataclass
 class _GenerationRows:
-    announced: set[tuple[str | None, int]] = field(default_factory=set)
-    ranges: defaultdict[tuple[str | None, int], dict[int, list[bytes]]] = field(
-        default_factory=lambda: defaultdict(dict)
-    )
+    """Both members are keyed by table (None with vnodes) and start."""
+
+    def __init__(self) -> None:
+        self.announced: set[tuple[str | None, int]] = set()
+        self.ranges: defaultdict[tuple[str | None, int], dict[int, list[bytes]]] = defaultdict(dict)
 
     def add(self, record: Record) -> None:
         if record.keys() >= set(_VNODE_RANGES):
@@ -120,13 +120,11 @@ class _GenerationRows:
     def streams(self, table: str | None, start: int, ignore_msb: int) -> StreamSet:
         ranges = sorted(self.ranges[table, start].items())
         if not ranges:
-            raise ValueError(
-                f"give its streams too, from {'cdc_streams' if table else 'cdc_streams_descriptions_v2'}"
-            )
+            source = "cdc_streams" if table else "cdc_streams_descriptions_v2"
+            raise ValueError(f"give its streams too, from {source}")
         # A tablet set shows its own completeness, so its timestamps are needed only if some were given.
-        if (table, start) not in self.announced and (
-            not table or any(name == table for name, _ in self.announced)
-        ):
+        needs_timestamp = not table or any(name == table for name, _ in self.announced)
+        if needs_timestamp and (table, start) not in self.announced:
             source = "cdc_timestamps" if table else "cdc_generation_timestamps"
             raise ValueError(f"no row of {source} announces it, and the cluster writes that row last")
         if table and ranges[-1][0] != MAX_TOKEN:
@@ -181,9 +179,8 @@ def _micros(cell: Any) -> int:
 
 
 def _stream_ids(cell: Any) -> list[bytes]:
-    return sorted(
-        set(map(_stream_id, cell if isinstance(cell, list) else re.findall(r"[\w+/=]+", str(cell or ""))))
-    )
+    ids = cell if isinstance(cell, list) else re.findall(r"[\w+/=]+", str(cell or ""))
+    return sorted(set(map(_stream_id, ids)))
 
 
 def _stream_id(cell: Any) -> bytes:

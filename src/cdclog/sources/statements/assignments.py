@@ -6,22 +6,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
+from cdclog.cql import types
 from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.schema.model import Column, Table
-from cdclog.cql.types import (
-    BIGINT,
-    COUNTER,
-    INT,
-    TIMEUUID,
-    ListType,
-    MapType,
-    SetType,
-    UserType,
-    Value,
-    is_multi_cell,
-    slot,
-)
+from cdclog.cql.types import ListType, MapType, SetType, UserType, Value, is_multi_cell, slot
 from cdclog.cql.values import timeuuids
 from cdclog.cql.values.evaluator import Evaluator, field_index
 from cdclog.engine.columnar.arrays import Ints
@@ -59,16 +48,16 @@ def assignment(table: Table, given: syntax.Assignment, evaluator: Evaluator) -> 
     target, operator, term = given
     column, at = _data_column(table, target.column), target.column.at
     type_ = column.type
-    if (type_ == COUNTER) != (operator in "+-" and not is_multi_cell(type_)):
-        problem = "can only be added to or taken from" if type_ == COUNTER else "can only be set as a whole"
-        raise CqlError(f"{column.name} is a {type_}, which {problem}", at)
+    if (type_ == types.COUNTER) != (operator in "+-" and not is_multi_cell(type_)):
+        problem = "added to or taken from" if type_ == types.COUNTER else "set as a whole"
+        raise CqlError(f"{column.name} is a {type_}, which can only be {problem}", at)
     if target.element is not None or target.field is not None:
         return _element(column, target, term, evaluator)
     match operator, type_:
         case "=", _:
             return Edit(column, Action.ASSIGN, evaluator.value(term, type_), at)
-        case "+" | "-", _ if type_ == COUNTER:
-            return Edit(column, Action.ADD, evaluator.value(term, BIGINT), at)
+        case "+" | "-", _ if type_ == types.COUNTER:
+            return Edit(column, Action.ADD, evaluator.value(term, types.BIGINT), at)
         case "prepend", ListType(frozen=False):
             return Edit(column, Action.PREPEND, evaluator.value(term, type_), at)
         case "+", ListType() | SetType() | MapType():
@@ -106,15 +95,11 @@ def _element(column: Column, target: syntax.Target, term: syntax.Term, evaluator
             key, value = evaluator.element(element, type_.key), evaluator.value(term, type_.value)
             written = Edit(column, Action.ADD, [{"key": key, "value": value}], at)
         case ListType(frozen=False), syntax.Call("scylla_timeuuid_list_index", [argument], _), _:
-            key, value = evaluator.element(argument, TIMEUUID), evaluator.value(term, type_.element)
+            key, value = evaluator.element(argument, types.TIMEUUID), evaluator.value(term, type_.element)
             written = Edit(column, Action.ADD_KEYED, [{"key": key, "value": value}], at)
         case ListType(frozen=False), element, _ if element is not None:
-            return Edit(
-                column,
-                Action.SET_AT,
-                (list_index(element, evaluator), evaluator.value(term, type_.element)),
-                at,
-            )
+            index = list_index(element, evaluator)
+            return Edit(column, Action.SET_AT, (index, evaluator.value(term, type_.element)), at)
         case _:
             part = "fields" if target.field else "elements"
             raise CqlError(
@@ -124,7 +109,7 @@ def _element(column: Column, target: syntax.Target, term: syntax.Term, evaluator
 
 
 def list_index(term: syntax.Term, evaluator: Evaluator) -> int:
-    index = evaluator.value(term, INT)
+    index = evaluator.value(term, types.INT)
     if index is None or index < 0:
         raise CqlError("a list index must be 0 or more", term.at)
     return int(index)
@@ -167,9 +152,8 @@ class ListKeys:
                 )
             timestamp, first = 2 * PREPEND_MIRROR - timestamp, MAX_LIST_KEYS - self.used
         # A snapshot's elements lie after those prepended later, and before those appended.
-        ticks = timeuuids.ticks_of(
-            PREPEND_MIRROR if self._is_snapshot and timestamp == SNAPSHOT_TIME else timestamp
-        )
+        is_untimed = self._is_snapshot and timestamp == SNAPSHOT_TIME
+        ticks = timeuuids.ticks_of(PREPEND_MIRROR if is_untimed else timestamp)
         parts = map(list_key_parts, range(first, first + len(edit.value)))
         return [
             {"key": timeuuids.from_ticks(ticks + extra, sequence.to_bytes(2)), "value": item}

@@ -36,7 +36,7 @@ def bind_mutations(
     partitions: set[tuple[int, bytes]] = set()
     is_conditional = any(write.is_conditional for write in batch.writes)
     for write in batch.writes:
-        table = schema.table(write.table, keyspace)
+        table, at = schema.table(write.table, keyspace), write.table.at
         # A conditional batch has one timestamp, which overrides those of its plain statements.
         given = None if is_conditional else write.using.timestamp or batch.using.timestamp
         evaluator.timestamp = _timestamp(given) if given else clock
@@ -46,25 +46,16 @@ def bind_mutations(
             if write.using.ttl and ttl:
                 raise CqlError("in a snapshot, a TTL needs a timestamp to count from", write.using.ttl.at)
             ttl = 0
-        shared = {
-            "time": evaluator.timestamp,
-            "op": Op.UPDATE,
-            "ttl": 0 if isinstance(write, syntax.Delete) else ttl,
-        }
+        ttl = 0 if isinstance(write, syntax.Delete) else ttl
+        shared = {"time": evaluator.timestamp, "op": Op.UPDATE, "ttl": ttl}
         rows += ((table, shared | row) for row in statement.rows(evaluator.timestamp, list_keys))
         if len(rows) > 4 * MAX_ROWS_PER_STATEMENT:
-            raise CqlError(
-                f"this write makes more than {4 * MAX_ROWS_PER_STATEMENT:,} changes", write.table.at
-            )
+            raise CqlError(f"this write makes more than {4 * MAX_ROWS_PER_STATEMENT:,} changes", at)
         if is_conditional:
-            key = table.current.partition_key
-            partitions |= {
-                (table.id, position(values, key, b"")) for values in statement.selection.partitions
-            }
+            key, selected = table.current.partition_key, statement.selection.partitions
+            partitions |= {(table.id, position(values, key, b"")) for values in selected}
             if len(partitions) > 1:
-                raise CqlError(
-                    "a batch with conditions must stay within one partition of one table", write.table.at
-                )
+                raise CqlError("a batch with conditions must stay within one partition of one table", at)
     return rows
 
 
@@ -166,10 +157,8 @@ class _Statement:
             static_key = _keyed(version.partition_key, partition)
             keys = [static_key | _keyed(version.clustering_key, prefix) for prefix in self.selection.prefixes]
             for is_static, condition in self.conditions:
-                yield (static_key if is_static else keys[0]) | {
-                    "op": Op.CONDITION,
-                    "deferred": condition.to_json(),
-                }
+                key = static_key if is_static else keys[0]
+                yield key | {"op": Op.CONDITION, "deferred": condition.to_json()}
             if self.deletes_rows:
                 yield from (static_key | row for row in self._deletes())
                 continue
@@ -186,18 +175,14 @@ class _Statement:
             yield {"op": Op.PARTITION_DELETE}
             return
         for start, end in selection.ranges(key):
-            is_one_row = len(start.prefix) == len(key) and position(start.prefix, key, b"") == position(
-                end.prefix, key, b""
-            )
-            if is_one_row:
+            is_full_key = len(start.prefix) == len(key)
+            if is_full_key and position(start.prefix, key, b"") == position(end.prefix, key, b""):
                 yield _keyed(key, start.prefix) | {"op": Op.ROW_DELETE}
             else:
-                yield _keyed(key, start.prefix) | {
-                    "op": Op.START_INCLUSIVE if start.side == BEFORE else Op.START_EXCLUSIVE
-                }
-                yield _keyed(key, end.prefix) | {
-                    "op": Op.END_EXCLUSIVE if end.side == BEFORE else Op.END_INCLUSIVE
-                }
+                opens = Op.START_INCLUSIVE if start.side == BEFORE else Op.START_EXCLUSIVE
+                closes = Op.END_EXCLUSIVE if end.side == BEFORE else Op.END_INCLUSIVE
+                yield _keyed(key, start.prefix) | {"op": opens}
+                yield _keyed(key, end.prefix) | {"op": closes}
 
 
 def _keyed(columns: list[Column], values: Key) -> Fields:
@@ -219,24 +204,19 @@ def _insertion(
 ) -> tuple[Selection, list[Edit]]:
     if isinstance(write, syntax.Insert):
         given = [(table.column(name), term) for name, term in write.values]
-        changes = [
-            Edit(column, Action.ASSIGN, evaluator.value(term, column.type), term.at) for column, term in given
-        ]
+        changes = [Edit(c, Action.ASSIGN, evaluator.value(term, c.type), term.at) for c, term in given]
     else:
         changes = _json_values(write, table)
     assignments.check_compatible(changes)
     keys = {e.column.id: key_value(e.value, e.column, table, e.at) for e in changes if e.column.is_key}
     version = table.current
-    has_clustering = len(keys) > len(version.partition_key) or not any(
-        e.column.role is Role.STATIC for e in changes
-    )
+    has_static = any(e.column.role is Role.STATIC for e in changes)
+    has_clustering = len(keys) > len(version.partition_key) or not has_static
     clustering_key = version.clustering_key if has_clustering else []
     for column in (*version.partition_key, *clustering_key):
         if column.id not in keys:
             raise CqlError(f"the key column {column.name} must be given", write.table.at)
-    partition, row = (
-        tuple(keys[column.id] for column in key) for key in (version.partition_key, clustering_key)
-    )
+    partition, row = (tuple(keys[c.id] for c in key) for key in (version.partition_key, clustering_key))
     return Selection([partition], [row], len(row), [], False), [e for e in changes if not e.column.is_key]
 
 

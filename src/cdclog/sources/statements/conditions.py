@@ -42,9 +42,8 @@ def bind_condition(
         raise CqlError(f"{operator.upper()} cannot compare with null", at)
     if operator[0] in "<>" and DURATION in parts(type_):
         raise CqlError("durations have no order", at)
-    return column, LwtCondition(
-        operator, column.id, [comparable(value, type_) for value in values], index, key
-    )
+    operands = [comparable(value, type_) for value in values]
+    return column, LwtCondition(operator, column.id, operands, index, key)
 
 
 def _member_type(type_: CqlType, operator: str, at: int) -> CqlType:

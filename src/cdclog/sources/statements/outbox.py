@@ -48,19 +48,13 @@ class StatementRecord:
             raise error_at("keyspace", "keyspace must be a string")
         try:
             f"{cql}{keyspace}".encode()
-            return cls(
-                text,
-                cql,
-                values or [],
-                None if timestamp is None else _micros(without_point(str(timestamp))),
-                keyspace,
-            )
+            micros = None if timestamp is None else _micros(without_point(str(timestamp)))
+            return cls(text, cql, values or [], micros, keyspace)
         except UnicodeEncodeError:
             raise error_at("cql", "an escape gives half of a surrogate pair") from None
         except ValueError as error:
-            raise error_at(
-                "timestamp", f"{excerpt(str(timestamp))} is not a write timestamp: {error}"
-            ) from None
+            cause = f"{excerpt(str(timestamp))} is not a write timestamp: {error}"
+            raise error_at("timestamp", cause) from None
 
     def open(self) -> TokenStream:
         return TokenStream(self.cql, Bindings(self.values))

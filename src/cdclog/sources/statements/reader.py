@@ -19,7 +19,7 @@ from cdclog.cql.values.evaluator import Evaluator
 from cdclog.engine.columnar.arrays import one_batch
 from cdclog.engine.mutation_keys import identified
 from cdclog.engine.mutation_schema import Op, Origin, mutation_schema
-from cdclog.sources.bad_records import BadRecord, BadRecords
+from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.formats.json import JsonSplitter
 from cdclog.sources.splits import CLOCK_STEP, Content, Split
 from cdclog.sources.statements.assignments import SNAPSHOT_TIME, Fields
@@ -28,10 +28,13 @@ from cdclog.sources.statements.outbox import StatementRecord
 from cdclog.sources.statements.splitter import lacks_its_end
 from cdclog.sources.statements.vectorized.reader import BulkReader
 from cdclog.sources.statements.vectorized.scanner import ScannedText
+from cdclog.sources.tabular.raw_batch import bad_record
 from cdclog.sources.tabular.text_values import Spelling
 
 DROPPED = "write to tables that were then dropped"
 WRITES_WORTH_BULK = 64
+
+_Rows = list[tuple[Table, Fields]] | None  # None for a statement that is not a write
 
 
 def statements_in(split: Split, text: bytes) -> Iterator[tuple[int, int, bytes]]:
@@ -77,10 +80,7 @@ class StatementReader:
                 rows = bind(statement, schema, split.start.keyspace, clock)
             except CqlError as error:
                 place = error.place(statement.decode(errors="replace"), line, column)
-                self.bad_records.add(
-                    BadRecord(split.first_statement + number, split.source.name, *place, str(error)),
-                    statement,
-                )
+                self.bad_records.add(bad_record(split, number, place, str(error)), statement)
             else:
                 self._keep(rows, split.first_statement + number, line)
 
@@ -88,28 +88,19 @@ class StatementReader:
         self, split: Split, text: bytes, schema: Schema
     ) -> Iterator[tuple[int, tuple[int, int, bytes]]]:
         """Reads what the vectorized reader can. Returns the other statements, each with its number."""
-        is_plain_cql = split.source.layout.content is Content.CQL and not self.is_snapshot
-        if not (
-            is_plain_cql and split.writes >= WRITES_WORTH_BULK and (scan := ScannedText(text)).is_regular
-        ):
+        is_cql = split.source.layout.content is Content.CQL and not self.is_snapshot
+        if not (is_cql and split.writes >= WRITES_WORTH_BULK and (scan := ScannedText(text)).is_regular):
             return enumerate(statements_in(split, text))
-        vectorized, keyspace = self._vectorized, split.start.keyspace
-        if (
-            not vectorized
-            or vectorized.is_full
-            or vectorized.schema is not schema
-            or vectorized.keyspace != keyspace
-        ):
-            vectorized = self._vectorized = BulkReader(schema, keyspace, self.final, self.run)
-        found, falls_back = vectorized.read(split, scan)
+        reader, keyspace = self._vectorized, split.start.keyspace
+        if not reader or reader.is_full or reader.schema is not schema or reader.keyspace != keyspace:
+            reader = self._vectorized = BulkReader(schema, keyspace, self.final, self.run)
+        found, falls_back = reader.read(split, scan)
         for table, rows in found:
             self._batches[table.id] += [rows] if len(rows) else []
         left = zip(scan.begins[falls_back].tolist(), scan.ends[falls_back].tolist(), strict=True)
         return zip(np.flatnonzero(falls_back).tolist(), _placed(split, text, left), strict=True)
 
-    def _statement(
-        self, text: bytes, schema: Schema, keyspace: str | None, clock: int
-    ) -> list[tuple[Table, Fields]] | None:
+    def _statement(self, text: bytes, schema: Schema, keyspace: str | None, clock: int) -> _Rows:
         cursor = open_statement(text)
         try:
             rows = self._bind(cursor, schema, keyspace, clock)
@@ -119,17 +110,13 @@ class StatementReader:
             raise lacks_its_end(text)
         return rows
 
-    def _record(
-        self, text: bytes, schema: Schema, keyspace: str | None, clock: int
-    ) -> list[tuple[Table, Fields]] | None:
+    def _record(self, text: bytes, schema: Schema, keyspace: str | None, clock: int) -> _Rows:
         record = StatementRecord.parse(text)
         with record.located():
             timestamp = clock if record.timestamp is None else record.timestamp
             return self._bind(record.open(), schema, record.keyspace or keyspace, timestamp)
 
-    def _bind(
-        self, cursor: TokenStream, schema: Schema, keyspace: str | None, clock: int
-    ) -> list[tuple[Table, Fields]] | None:
+    def _bind(self, cursor: TokenStream, schema: Schema, keyspace: str | None, clock: int) -> _Rows:
         parsed = parse(cursor)
         if isinstance(parsed, syntax.NotAWrite):
             return None
@@ -138,7 +125,7 @@ class StatementReader:
         evaluator = Evaluator(cursor.tokens, clock, cursor.bound_values(), self._parser.scalar)
         return bind_mutations(parsed, evaluator, schema, keyspace, self.is_snapshot)
 
-    def _keep(self, rows: list[tuple[Table, Fields]] | None, statement: int, line: int) -> None:
+    def _keep(self, rows: _Rows, statement: int, line: int) -> None:
         origin = {"run": self.run, "statement": statement, "line": line, "settled": False}
         if self.is_snapshot:
             origin["origin"] = Origin.SNAPSHOT
@@ -149,9 +136,8 @@ class StatementReader:
             elif not self.final.still_has(table):
                 reasons.add(DROPPED)
             else:
-                self._rows[table.id].append(
-                    row | origin | {"ordinal": ordinal, "version": len(table.versions) - 1}
-                )
+                version = len(table.versions) - 1
+                self._rows[table.id].append(row | origin | {"ordinal": ordinal, "version": version})
         self.ignored.update(reasons)
         if rows and len(rows) > 1:
             self.shared_edits.update(table.id for table, row in rows if row["op"] == Op.LIST_EDIT)

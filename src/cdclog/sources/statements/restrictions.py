@@ -66,9 +66,8 @@ def _intervals(prefix: Key, comparison: _Restriction) -> list[tuple[RangeEnd, Ra
 
 
 def select(table: Table, where: list[syntax.Relation], evaluator: Evaluator, at: int) -> Selection:
-    restrictions = sorted(
-        (_restriction(table, relation, evaluator) for relation in where), key=lambda r: r.columns[0].id
-    )
+    restrictions = [_restriction(table, relation, evaluator) for relation in where]
+    restrictions.sort(key=lambda r: r.columns[0].id)
     version = table.current
     partitions, rest = _fixed(version.partition_key, restrictions)
     if len(partitions) < len(version.partition_key):
@@ -77,19 +76,12 @@ def select(table: Table, where: list[syntax.Relation], evaluator: Evaluator, at:
     prefixes, slices = _fixed(version.clustering_key, rest)
     depth = sum(len(restriction.columns) for restriction in prefixes)
     for number, comparison in enumerate(slices):
-        column = comparison.columns[0]
+        column, operator = comparison.columns[0], comparison.operator[0]
         if column.role is Role.CLUSTERING and version.clustering_key.index(column) > depth:
-            skipped = version.clustering_key[depth]
-            raise CqlError(
-                f"{column.name} cannot be restricted unless {skipped.name} is, with = or IN",
-                comparison.at,
-            )
-        is_repeated = any(other.operator[0] == comparison.operator[0] for other in slices[:number])
-        if (
-            is_repeated
-            or comparison.operator[0] not in "<>"
-            or [column] != version.clustering_key[depth : depth + 1]
-        ):
+            cause = f"cannot be restricted unless {version.clustering_key[depth].name} is, with = or IN"
+            raise CqlError(f"{column.name} {cause}", comparison.at)
+        is_repeated = any(other.operator[0] == operator for other in slices[:number])
+        if is_repeated or operator not in "<>" or [column] != version.clustering_key[depth : depth + 1]:
             raise CqlError(f"{column.name} is restricted more than once", comparison.at)
     if math.prod(len(r.options) for r in (*partitions, *prefixes)) > MAX_ROWS_PER_STATEMENT:
         raise CqlError(f"the IN lists multiply out to more than {MAX_ROWS_PER_STATEMENT:,} rows", at)
@@ -122,9 +114,8 @@ def key_value(value: Value, column: Column, table: Table, at: int) -> Value:
     """The value, if a key column can hold it."""
     if value is None:
         raise CqlError(f"the key column {column.name} cannot be null", at)
-    if not isinstance(column.type, Native) or (
-        isinstance(value, str | bytes) and not 0 < len(value) < 10_000
-    ):
+    has_odd_length = isinstance(value, str | bytes) and not 0 < len(value) < 10_000
+    if has_odd_length or not isinstance(column.type, Native):
         size = len(serialize(value, column.type))
         if size > MAX_KEY_BYTES:
             raise CqlError(

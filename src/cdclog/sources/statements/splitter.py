@@ -36,10 +36,9 @@ class CqlSplitter:
             if isinstance(parse(open_statement(last)), syntax.NotAWrite):
                 return None
         except CqlError as error:
-            awaits_batch_end = isinstance(error, UnfinishedError) and "never closed" not in str(error)
-            is_wrong = not isinstance(error, UnfinishedError) and (
-                last.endswith(b"\n") or _is_beyond_lookahead(last, error)
-            )
+            is_unfinished = isinstance(error, UnfinishedError)
+            awaits_batch_end = is_unfinished and "never closed" not in str(error)
+            is_wrong = not is_unfinished and (last.endswith(b"\n") or _is_beyond_lookahead(last, error))
             if is_wrong or (looks_finished and not awaits_batch_end):
                 return ByteRange(begin, len(rest), 0)
         return CqlError(str(lacks_its_end(last)), len(rest[:begin].decode(errors="replace")))

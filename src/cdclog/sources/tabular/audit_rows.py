@@ -22,9 +22,7 @@ def exported_rows(builder: MutationBuilder, bad_records: BadRecords) -> pa.Recor
         log_schema.OPERATION: builder.required(log_schema.OPERATION, types.TINYINT),
     }
     columns = log_schema.log_columns(builder.raw.table)
-    values = {
-        name: key[name] if name in key else builder.read(name, type_) for name, type_ in columns.items()
-    }
+    values = {n: key[n] if n in key else builder.read(n, type_) for n, type_ in columns.items()}
     keys = [column for column in builder.version.columns if column.is_key]
     builder.fields = {value_field(column): values[column.name] for column in keys}
     builder.restore_empty_keys(np.isin(numbers(values[log_schema.OPERATION]), (Op.INSERT, Op.ROW_DELETE)))

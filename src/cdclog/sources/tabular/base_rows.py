@@ -33,10 +33,9 @@ from cdclog.sources.tabular.text_values import micros_of
 _OPERATIONS = {op.name.lower(): op for op in Op if Op.UPDATE <= op <= Op.END_EXCLUSIVE}
 _OPERATIONS |= {f"range_delete_{name}": op for name, op in _OPERATIONS.items() if op in BOUNDS}
 _OPERATIONS |= {"delete": Op.ROW_DELETE, "delete_row": Op.ROW_DELETE, "delete_partition": Op.PARTITION_DELETE}
-_OPERATIONS |= {str(op.value): op for op in _OPERATIONS.values()} | {
-    "_3": Op.ROW_DELETE,
-    "_4": Op.PARTITION_DELETE,
-}
+_OPERATIONS |= {str(op.value): op for op in _OPERATIONS.values()}
+_OPERATIONS |= {"_3": Op.ROW_DELETE, "_4": Op.PARTITION_DELETE}  # -3 and -4 (expiry), once normalized
+_OPERATIONS_HINT = ": write insert, update, delete, partition_delete or 1 to 8"
 
 
 def row_writes(
@@ -66,15 +65,11 @@ def row_writes(
     if version.compact:
         op = np.where(has_regular, Op.UPDATE, op)
 
-    shared = builder.header(run) | builder.keep_cells(np.ones(len(raw), bool), Role.PARTITION)
-    shared |= {
-        "time": time,
-        "ttl": ttl * is_write,
-        "origin": Origin.SNAPSHOT.value if options.snapshot else None,
-    }
-    own = builder.keep_cells(np.ones(len(raw), bool), Role.CLUSTERING) | builder.keep_cells(
-        is_write, Role.REGULAR
-    )
+    every_row = np.ones(len(raw), bool)
+    shared = builder.header(run) | builder.keep_cells(every_row, Role.PARTITION)
+    origin = Origin.SNAPSHOT.value if options.snapshot else None
+    shared |= {"time": time, "ttl": ttl * is_write, "origin": origin}
+    own = builder.keep_cells(every_row, Role.CLUSTERING) | builder.keep_cells(is_write, Role.REGULAR)
     is_valid = raw.report(bad_records)
     has_own_row = ~has_static | has_regular | ((op == Op.INSERT) & names_row)
     rows = as_batch(shared | own | {"op": op, "ordinal": has_static}, schema, len(raw))
@@ -88,7 +83,7 @@ def row_writes(
 
 def _names_row(builder: MutationBuilder) -> Bools:
     key = builder.version.clustering_key
-    return present(builder.fields[value_field(key[0])]) if key else np.ones(len(builder.raw), bool)
+    return builder.has_value(key[0]) if key else np.ones(len(builder.raw), bool)
 
 
 def _imply_deletions(builder: MutationBuilder, op: Ints, null_deletes: bool) -> None:
@@ -113,9 +108,7 @@ def _operations(builder: MutationBuilder) -> Ints:
     def read(cell: Any) -> int | None:
         name = normalized(re.sub(r"(?<=[a-z])(?=[A-Z])|\.0$", " ", str(cell)))
         if name and name not in _OPERATIONS:
-            hint = (
-                suggestion(name, _OPERATIONS) or ": write insert, update, delete, partition_delete or 1 to 8"
-            )
+            hint = suggestion(name, _OPERATIONS) or _OPERATIONS_HINT
             raise ValueError(f"{excerpt(str(cell))} is not the operation of a write{hint}")
         return _OPERATIONS[name].value if name else None
 
@@ -151,11 +144,8 @@ def _micros(cells: Cells, builder: MutationBuilder) -> Converted:
     if not isinstance(cells, list) and pa.types.is_timestamp(cells.type):
         ticks = numbers(cells.cast(pa.int64()))
         factor = {"s": 10**6, "ms": 10**3}.get(cells.type.unit, 1)
-        micros = (
-            ticks // 1000
-            if cells.type.unit == "ns"
-            else ticks.clip(-(2**62) // factor, 2**62 // factor) * factor
-        )
+        limit = 2**62 // factor
+        micros = ticks // 1000 if cells.type.unit == "ns" else ticks.clip(-(2**62) // factor, limit) * factor
         return Converted(pa.array(micros, mask=~present(cells)))
 
     def read(text: str) -> int:
@@ -197,10 +187,8 @@ def keyed_lists(
 ) -> pa.Array:
     """Lists as maps. Each item comes with its write's timestamp, and its number in its statement or batch."""
     extra, sequence = list_key_parts(number)
-    keys = uuids.from_ticks(
-        time * 10 + timeuuids.UNIX_EPOCH_TICKS + extra, arrays.big_endian(sequence << 48, 8)
-    )
-    entries = [pc.utf8_slice_codeunits(keys, 0, UNFINISHED_KEY_LENGTH), items]
-    return arrays.nest(
-        counts, arrays.struct(entries, np.ones(len(items), bool), type_.value_type), valid, type_
-    )
+    ticks = time * 10 + timeuuids.UNIX_EPOCH_TICKS + extra
+    keys = uuids.from_ticks(ticks, arrays.big_endian(sequence << 48, 8))
+    fields = [pc.utf8_slice_codeunits(keys, 0, UNFINISHED_KEY_LENGTH), items]
+    entries = arrays.struct(fields, np.ones(len(items), bool), type_.value_type)
+    return arrays.nest(counts, entries, valid, type_)

@@ -11,17 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cdclog.cql.types import (
-    INTEGER_BYTES,
-    CqlType,
-    ListType,
-    MapType,
-    Native,
-    SetType,
-    TupleType,
-    UserType,
-    Value,
-)
+from cdclog.cql import types
+from cdclog.cql.types import CqlType, ListType, MapType, Native, SetType, TupleType, UserType, Value
 from cdclog.cql.values import json_values
 from cdclog.decoding import record_text
 from cdclog.engine.columnar import arrays, uuids
@@ -65,6 +56,10 @@ class Converted:
         return Converted(_patched(self.values, rows, second.values), faults)
 
 
+def is_true(flags: pa.Array) -> Bools:
+    return np.asarray(flags.fill_null(False))
+
+
 def chosen(cells: Cells, rows: Ints) -> Cells:
     return [cells[row] for row in rows] if isinstance(cells, list) else cells.take(rows)
 
@@ -85,11 +80,9 @@ def convert(cells: Cells, type_: CqlType, parser: Spelling) -> Converted:
     try:
         if isinstance(type_, Native):
             return _native(cells, type_, parser)
-        return (
-            _fields(cells, type_, parser)
-            if isinstance(type_, TupleType | UserType)
-            else _collection(cells, type_, parser)
-        )
+        if isinstance(type_, TupleType | UserType):
+            return _fields(cells, type_, parser)
+        return _collection(cells, type_, parser)
     except _MismatchError as error:
         cause = str(error) or f"the file holds {cells.type}, which is no {type_}"
         return Converted(pa.nulls(len(cells), plain_type(type_)), _faults(present(cells), cause))
@@ -121,9 +114,8 @@ def each_distinct(cells: pa.Array, read: Callable[[Any], Value], type_: pa.DataT
     coded = cells.dictionary_encode()
     distinct, codes = each(coded.dictionary.to_pylist(), read, type_), numbers(coded.indices.fill_null(-1))
     faulty = np.flatnonzero(np.isin(codes, list(distinct.faults))).tolist()
-    return Converted(
-        distinct.values.take(coded.indices), {row: distinct.faults[codes[row]] for row in faulty}
-    )
+    faults = {row: distinct.faults[codes[row]] for row in faulty}
+    return Converted(distinct.values.take(coded.indices), faults)
 
 
 def patch(values: pa.Array, rows: Ints, found: Converted) -> Converted:
@@ -161,14 +153,11 @@ def _from_text(text: pa.Array, type_: CqlType, parser: Spelling) -> Converted:
         matches = pc.match_substring_regex(text, _CASTABLE[name]).fill_null(False)
         by_way_of = {"timestamp": pa.timestamp("ms", "UTC"), "float": pa.float64()}.get(name, target)
         with suppress(pa.ArrowInvalid):  # 30 February
-            values, is_cast = (
-                pc.if_else(matches, text, None).cast(by_way_of).cast(target),
-                np.asarray(matches),
-            )
-    others = np.flatnonzero(~is_cast & present(text))
-    return patch(
-        values, others, each_distinct(text.take(others), lambda cell: parser.from_text(cell, type_), target)
-    )
+            values = pc.if_else(matches, text, None).cast(by_way_of).cast(target)
+            is_cast = np.asarray(matches)
+    rest = np.flatnonzero(~is_cast & present(text))
+    parsed = each_distinct(text.take(rest), lambda cell: parser.from_text(cell, type_), target)
+    return patch(values, rest, parsed)
 
 
 def _native(cells: pa.Array, type_: Native, parser: Spelling) -> Converted:
@@ -182,21 +171,15 @@ def _native(cells: pa.Array, type_: Native, parser: Spelling) -> Converted:
             text = uuids.from_bytes(arrays.raw_bytes(data.fill_null(bytes(16)))[1].reshape(-1, 16))
             return _from_text(pc.if_else(data.is_valid(), text, None), type_, parser)
         return convert(data.view(pa.string()), type_, parser)
-    if name in INTEGER_BYTES and kinds.is_signed_integer(source):
-        limit, whole = 2 ** (8 * INTEGER_BYTES[name] - 1), numbers(cells)
+    if name in types.INTEGER_BYTES and kinds.is_signed_integer(source):
+        limit, whole = 2 ** (8 * types.INTEGER_BYTES[name] - 1), numbers(cells)
         overflows = (whole < -limit) | (whole > limit - 1)
-        faults = {
-            n: f"{whole[n]} is not a valid {name}: it is out of range"
-            for n in np.flatnonzero(overflows).tolist()
-        }
-        return Converted(
-            pc.if_else(overflows, None, cells).cast(target) if faults else cells.cast(target), faults
-        )
+        rows = np.flatnonzero(overflows).tolist()
+        faults = {n: f"{whole[n]} is not a valid {name}: it is out of range" for n in rows}
+        return Converted((pc.if_else(overflows, None, cells) if faults else cells).cast(target), faults)
     if name in ("float", "double") and kinds.is_floating(source):
         values = cells.cast(target, safe=False)
-        overflows = np.asarray(
-            pc.and_(pc.is_inf(values), pc.is_finite(cells.cast(pa.float64()))).fill_null(False)
-        )
+        overflows = is_true(pc.and_(pc.is_inf(values), pc.is_finite(cells.cast(pa.float64()))))
         # NaN has many bit patterns, and a mutation's digest must not depend on them.
         values = pc.if_else(pc.is_nan(values), pa.scalar(float("nan"), target), values)
         return Converted(values, _faults(overflows, "it is out of range for a float"))
@@ -204,9 +187,8 @@ def _native(cells: pa.Array, type_: Native, parser: Spelling) -> Converted:
         return Converted(cells)
     if name == "timestamp" and kinds.is_timestamp(source):
         per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[source.unit]
-        millis, rest = np.divmod(
-            numbers(cells.cast(pa.int64())) * max(1000 // per_second, 1), max(per_second // 1000, 1)
-        )
+        ticks = numbers(cells.cast(pa.int64()))
+        millis, rest = np.divmod(ticks * max(1000 // per_second, 1), max(per_second // 1000, 1))
         if rest.any():
             parser.notes.add(SUB_MILLISECOND)
         return Converted(pa.array(millis, mask=~present(cells)))
@@ -216,7 +198,7 @@ def _native(cells: pa.Array, type_: Native, parser: Spelling) -> Converted:
         return each(cells.to_pylist(), lambda value: parser.scalar(name, _duration_text(value)), target)
     if name in ("text", "ascii", "blob") or kinds.is_nested(source):
         raise _MismatchError
-    if name in (*INTEGER_BYTES, "varint") and kinds.is_floating(source):
+    if name in (*types.INTEGER_BYTES, "varint") and kinds.is_floating(source):
         return each_distinct(cells.cast(pa.float64()), lambda number: _whole(number, type_, parser), target)
     try:
         return _from_text(cells.cast(pa.string()), type_, parser)
@@ -249,9 +231,8 @@ def _fields(cells: pa.Array, type_: TupleType | UserType, parser: Spelling) -> C
     given = dict(zip(indexes, cells.flatten(), strict=True))
     fields = [convert(given.get(n, pa.nulls(len(cells))), item, parser) for n, item in enumerate(type_.items)]
     faults = {row: cause for found in reversed(fields) for row, cause in found.faults.items()}
-    return Converted(
-        arrays.struct([found.values for found in fields], present(cells), plain_type(type_)), faults
-    )
+    values = [found.values for found in fields]
+    return Converted(arrays.struct(values, present(cells), plain_type(type_)), faults)
 
 
 def key_order(owners: Ints, keys: pa.Array, type_: SetType | MapType) -> tuple[Ints, Bools]:
@@ -271,21 +252,18 @@ def _collection(cells: pa.Array, type_: CqlType, parser: Spelling) -> Converted:
     if isinstance(type_, MapType):
         if not pa.types.is_struct(items.type) or items.type.num_fields != 2:
             raise _MismatchError
-        parts = [
-            convert(part, inner, parser)
-            for part, inner in zip(items.flatten(), (type_.key, type_.value), strict=True)
-        ]
+        keys, values = items.flatten()
+        parts = [convert(keys, type_.key, parser), convert(values, type_.value, parser)]
     elif pa.types.is_map(cells.type):
         raise _MismatchError
     else:
         parts = [convert(items, type_.element, parser)]
 
-    owners, faults = arrays.expand(counts)[0], {}
+    owners = arrays.expand(counts)[0]
+    faults: dict[int, str] = {}
     for part in parts:
-        for item, cause in (
-            _faults(~present(part.values), "a collection cannot hold null") | part.faults
-        ).items():
-            faults[int(owners[item])] = cause
+        own = _faults(~present(part.values), "a collection cannot hold null") | part.faults
+        faults |= {int(owners[item]): cause for item, cause in own.items()}
     if not isinstance(type_, ListType | SetType | MapType):
         faults |= _faults(present(cells) & (counts != type_.size), f"a {type_} needs {type_.size} elements")
     is_valid = present(cells) & ~arrays.marked(len(cells), np.array(list(faults), np.int64))
@@ -295,9 +273,7 @@ def _collection(cells: pa.Array, type_: CqlType, parser: Spelling) -> Converted:
         kept = kept[order][is_last]
 
     target, taken = plain_type(type_), [part.values.take(kept) for part in parts]
-    elements = (
-        arrays.struct(taken, np.ones(len(kept), bool), target.value_type) if len(taken) == 2 else taken[0]
-    )
-    return Converted(
-        arrays.nest(np.bincount(owners[kept], minlength=len(cells)), elements, is_valid, target), faults
-    )
+    is_map = isinstance(type_, MapType)
+    elements = arrays.struct(taken, np.ones(len(kept), bool), target.value_type) if is_map else taken[0]
+    counts = np.bincount(owners[kept], minlength=len(cells))
+    return Converted(arrays.nest(counts, elements, is_valid, target), faults)

@@ -27,11 +27,8 @@ def log_rows(
     stream = builder.stream_ids()
     time, tiebreak = _times(builder)
     sequence = numbers(builder.required(log_schema.SEQUENCE, types.INT))
-    raw.reject(
-        (sequence < 0) | (sequence > _MAX_SEQUENCE),
-        log_schema.SEQUENCE,
-        f"{log_schema.SEQUENCE} is out of range",
-    )
+    is_outside = (sequence < 0) | (sequence > _MAX_SEQUENCE)
+    raw.reject(is_outside, log_schema.SEQUENCE, f"{log_schema.SEQUENCE} is out of range")
     is_last = builder.read(log_schema.END_OF_BATCH, types.BOOLEAN).fill_null(False)
 
     stated = numbers(builder.required(log_schema.OPERATION, types.TINYINT))
@@ -54,11 +51,8 @@ def log_rows(
 
     fields = builder.header(run) | builder.fields | builder.keep_cells(is_write, Role.STATIC, Role.REGULAR)
     fields |= {"time": time, "start": time, "tiebreak": tiebreak, "ordinal": sequence, "op": op}
-    fields |= {
-        "ttl": ttl * is_write,
-        "stream_id": stream,
-        "origin": np.where(is_expiry, Origin.EXPIRY, Origin.LOG),
-    }
+    origin = np.where(is_expiry, Origin.EXPIRY, Origin.LOG)
+    fields |= {"ttl": ttl * is_write, "stream_id": stream, "origin": origin}
     fields[IS_LAST] = is_last if raw.split.source.layout.marks_ends else None
     return as_batch(fields, schema, len(raw)).filter(raw.report(bad_records))
 
@@ -68,7 +62,6 @@ def _times(builder: MutationBuilder) -> tuple[Ints, Ints]:
     ticks, tiebreak = uuids.ticks_and_tiebreaks(values)
     micros, rest = np.divmod(ticks - timeuuids.UNIX_EPOCH_TICKS, 10)
     is_wrong = present(values) & ((rest != 0) | (micros > timeuuids.MAX_MICROS))
-    builder.raw.reject(
-        is_wrong, log_schema.TIME, f"{log_schema.TIME} is no whole microsecond, so ScyllaDB did not write it"
-    )
+    cause = f"{log_schema.TIME} is no whole microsecond, so ScyllaDB did not write it"
+    builder.reject(is_wrong, log_schema.TIME, cause)
     return micros, tiebreak

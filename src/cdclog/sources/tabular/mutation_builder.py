@@ -35,6 +35,7 @@ class MutationBuilder:
     def __init__(self, raw: RawBatch, null: str | None, notes: set[str]) -> None:
         self.raw, self.version, self._layout = raw, raw.table.current, raw.split.source.layout
         self.parser = Spelling(self._layout.format in CQLSH, self._layout.base64, null, notes)
+        self.reject = raw.reject
         self.fields: dict[str, pa.Array] = {}  # of the mutation schema
 
     def cells(self, name: str) -> Cells:
@@ -44,13 +45,11 @@ class MutationBuilder:
             return cells
         text = self.accept(name, casts.decoded(cells))
         if self._layout.is_guess:
-            is_unclear = np.asarray(pc.match_substring_regex(text, r'\\[\\"]').fill_null(False))
-            self.raw.reject(
-                is_unclear, name, f"column {name}: this backslash may be an escape: {DIALECT_HINT}"
-            )
+            is_unclear = casts.is_true(pc.match_substring_regex(text, r'\\[\\"]'))
+            self.reject(is_unclear, name, f"column {name}: this backslash may be an escape: {DIALECT_HINT}")
         if not self.parser.is_cqlsh:
             return text
-        rows = np.flatnonzero(np.asarray(pc.match_substring(text, "\\").fill_null(False)))
+        rows = np.flatnonzero(casts.is_true(pc.match_substring(text, "\\")))
         plain = casts.each_distinct(text.take(rows), unescaped, pa.string())
         return self.accept(name, casts.patch(text, rows, plain))
 
@@ -64,98 +63,81 @@ class MutationBuilder:
 
     def required(self, name: str, type_: CqlType) -> pa.Array:
         values = self.read(name, type_)
-        self.raw.reject(~present(values), name, f"{name} cannot be null")
+        self.reject(~present(values), name, f"{name} cannot be null")
         return values
 
     def stream_ids(self) -> pa.Array:
         ids = self.required(log_schema.STREAM_ID, types.BLOB)
-        self.raw.reject(
-            numbers(pc.binary_length(ids)) != 16, log_schema.STREAM_ID, "a stream id has 16 bytes"
-        )
+        self.reject(numbers(pc.binary_length(ids)) != 16, log_schema.STREAM_ID, "a stream id has 16 bytes")
         return ids
 
     def ttl(self, default: int) -> Ints:
         values = self.read(log_schema.TTL, types.BIGINT)
         ttl = np.where(present(values), numbers(values), default)
         is_outside = (ttl < 0) | (ttl > MAX_TTL)
-        self.raw.reject(is_outside, log_schema.TTL, f"a TTL must be 0 to {MAX_TTL} seconds (20 years)")
+        self.reject(is_outside, log_schema.TTL, f"a TTL must be 0 to {MAX_TTL} seconds (20 years)")
         return np.where(is_outside, 0, ttl)
 
     def read_column(self, column: Column, values: pa.Array | None = None) -> None:
         """Reads its value, unless that is given, and its deleted flag and elements."""
-        self.fields[value_field(column)] = (
-            self.read(column.name, types.logged_type(column.type)) if values is None else values
-        )
+        if values is None:
+            values = self.read(column.name, types.logged_type(column.type))
+        self.fields[value_field(column)] = values
         if not column.is_key:
             flags = self.read(log_schema.DELETED + column.name, types.BOOLEAN)
-            self.fields[deleted_field(column)] = arrays.flags(np.asarray(flags.fill_null(False)))
+            self.fields[deleted_field(column)] = arrays.flags(casts.is_true(flags))
         if is_multi_cell(column.type):
             name = log_schema.DELETED_ELEMENTS + column.name
             removed = self.read(name, types.SetType(types.element_key_type(column.type)))
             if isinstance(column.type, UserType):
                 counts, indexes = arrays.unnest(removed)
-                unknown = arrays.expand(counts)[0][
-                    (numbers(indexes) < 0) | (numbers(indexes) >= len(column.type.items))
-                ]
-                self.raw.reject(
-                    arrays.marked(len(removed), unknown),
-                    name,
-                    f"{name} lists a field that {column.type} lacks",
-                )
+                is_unknown = (numbers(indexes) < 0) | (numbers(indexes) >= len(column.type.items))
+                rows = arrays.marked(len(removed), arrays.expand(counts)[0][is_unknown])
+                self.reject(rows, name, f"{name} lists a field that {column.type} lacks")
             self.fields[removed_field(column)] = without_empties(removed)
 
-    def touches(self, column: Column) -> Bools:
-        names = (value_field(column), deleted_field(column), removed_field(column))
-        return np.asarray(np.logical_or.reduce([present(self.fields[n]) for n in names if n in self.fields]))
+    def has_value(self, column: Column) -> Bools:
+        return present(self.fields[value_field(column)])
+
+    def touches(self, *columns: Column) -> Bools:
+        """Which rows write or delete anything in these columns."""
+        own = [present(self.fields[name]) for column in columns for name in self._fields_of(column)]
+        return np.asarray(np.logical_or.reduce([np.zeros(len(self.raw), bool), *own]))
 
     def touches_any(self, role: Role) -> Bools:
-        own = [self.touches(column) for column in self.version.columns if column.role is role]
-        return np.asarray(np.logical_or.reduce([np.zeros(len(self.raw), bool), *own]))
+        return self.touches(*(column for column in self.version.columns if column.role is role))
 
     @cached_property
     def depth(self) -> Ints:
         """How many clustering columns are filled before the first null one."""
         depth = np.zeros(len(self.raw), np.int64)
         for place, column in enumerate(self.version.clustering_key):
-            depth += (depth == place) & present(self.fields[value_field(column)])
+            depth += (depth == place) & self.has_value(column)
         return depth
 
     def restore_empty_keys(self, needs_row: Bools) -> None:
         """cqlsh writes empty text like null, and a key cannot be null."""
         for column in self.version.columns if self.parser.is_cqlsh else ():
             if column.is_key and str(column.type) in ("text", "ascii"):
-                values, is_needed = (
-                    self.fields[value_field(column)],
-                    needs_row | (column.role is Role.PARTITION),
-                )
-                self.fields[value_field(column)] = pc.if_else(is_needed, values.fill_null(""), values)
+                name, is_needed = value_field(column), needs_row | (column.role is Role.PARTITION)
+                self.fields[name] = pc.if_else(is_needed, self.fields[name].fill_null(""), self.fields[name])
 
     def check_keys(self, op: Ints, needs_row: Bools) -> None:
         self.restore_empty_keys(needs_row)
-        reject, key = self.raw.reject, self.version.clustering_key
+        reject, key = self.reject, self.version.clustering_key
         for column in (*self.version.partition_key, *key):
+            name, values = column.name, self.fields[value_field(column)]
             is_needed = needs_row | (column.role is Role.PARTITION)
-            values = self.fields[value_field(column)]
-            reject(is_needed & ~present(values), column.name, f"the key column {column.name} cannot be null")
+            reject(is_needed & ~present(values), name, f"the key column {name} cannot be null")
             if not pa.types.is_primitive(values.type):
                 size = numbers(pc.binary_length(serialized(values, column.type))) * present(values)
-                reject(
-                    size > MAX_KEY_BYTES, column.name, f"a key column holds at most {MAX_KEY_BYTES:,} bytes"
-                )
+                reject(size > MAX_KEY_BYTES, name, f"a key column holds at most {MAX_KEY_BYTES:,} bytes")
                 if self.version.partition_key == [column]:
-                    reject(size == 0, column.name, "a partition key cannot be empty")
+                    reject(size == 0, name, "a partition key cannot be empty")
         for place, column in enumerate(key):
-            is_given = present(self.fields[value_field(column)])
-            reject(
-                is_given & (self.depth < place),
-                column.name,
-                f"{column.name} is given, but not the key before it",
-            )
-            reject(
-                is_given & (op == Op.PARTITION_DELETE),
-                column.name,
-                "a partition delete has no clustering key",
-            )
+            name, is_given = column.name, self.has_value(column)
+            reject(is_given & (self.depth < place), name, f"{name} is given, but not the key before it")
+            reject(is_given & (op == Op.PARTITION_DELETE), name, "a partition delete has no clustering key")
         is_exclusive = np.isin(op, (Op.START_EXCLUSIVE, Op.END_EXCLUSIVE))
         reject(np.isin(op, BOUNDS) & (not key), log_schema.OPERATION, "a range delete needs a clustering key")
         reject(is_exclusive & (self.depth == 0), log_schema.OPERATION, "an exclusive bound needs a value")
@@ -164,22 +146,18 @@ class MutationBuilder:
         is_delete = ~np.isin(op, (*WRITES, Op.PRE_IMAGE, Op.POST_IMAGE))
         for column in self.version.columns:
             if not column.is_key and not is_multi_cell(column.type):
-                has_both = present(self.fields[value_field(column)]) & present(
-                    self.fields[deleted_field(column)]
-                )
-                self.raw.reject(
-                    has_both & ~is_delete, column.name, f"{column.name} is both given and deleted"
-                )
+                has_both = self.has_value(column) & present(self.fields[deleted_field(column)])
+                self.reject(has_both & ~is_delete, column.name, f"{column.name} is both given and deleted")
 
     def keep_cells(self, rows: Bools, *roles: Role) -> dict[str, pa.Array]:
         """The fields of the columns with these roles, null outside the rows."""
         return {name: only(self.fields[name], rows) for name in self.data_fields(*roles)}
 
     def data_fields(self, *roles: Role) -> list[str]:
-        own = [column for column in self.version.columns if column.role in roles]
-        names = (
-            field_of(column) for column in own for field_of in (value_field, deleted_field, removed_field)
-        )
+        return [name for c in self.version.columns if c.role in roles for name in self._fields_of(c)]
+
+    def _fields_of(self, column: Column) -> list[str]:
+        names = (value_field(column), deleted_field(column), removed_field(column))
         return [name for name in names if name in self.fields]
 
     def header(self, run: int) -> dict[str, Any]:
@@ -189,7 +167,7 @@ class MutationBuilder:
             "statement": raw.split.first_statement + raw.numbers,
             "line": raw.lines,
             "version": len(raw.table.versions) - 1,
-            "settled": False,
+            "settled": False,  # not a checkpoint row
         }
 
 

@@ -16,13 +16,14 @@ from cdclog.cql.parser.lexer import excerpt
 from cdclog.cql.schema.model import Table
 from cdclog.cql.values import json_values
 from cdclog.engine import log_schema
-from cdclog.engine.columnar.arrays import Bools, Ints
+from cdclog.engine.columnar.arrays import Bools, Ints, marked
 from cdclog.errors import suggestion
 from cdclog.options import RunOptions
 from cdclog.sources.bad_records import BadRecord, BadRecords
 from cdclog.sources.splits import Content, Split
 
 TABLE_FIELD = "cdc$table"
+_LOG_KEY = (log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE)
 
 Cells: TypeAlias = pa.Array | list[Any]  # Arrow values, CSV text, or nodes from `json_values.load`
 
@@ -52,15 +53,15 @@ class RawBatch:
 
     def report(self, bad_records: BadRecords) -> Bools:
         """Adds the rejected rows to `bad_records`, and returns which rows are valid."""
-        is_valid = np.ones(len(self), bool)
         for row, (name, cause) in sorted(self.faults.items()):
-            statement = self.split.first_statement + int(self.numbers[row])
-            bad_records.add(
-                BadRecord(statement, self.split.source.name, *self.place_of(row, name), cause),
-                self.text_of(row),
-            )
-            is_valid[row] = False
-        return is_valid
+            place = self.place_of(row, name)
+            bad_records.add(bad_record(self.split, int(self.numbers[row]), place, cause), self.text_of(row))
+        return ~marked(len(self), np.array(list(self.faults), np.int64))
+
+
+def bad_record(split: Split, number: int, place: tuple[int, int], cause: str) -> BadRecord:
+    """`number` counts within the split."""
+    return BadRecord(split.first_statement + number, split.source.name, *place, cause)
 
 
 def normalized(name: str) -> str:
@@ -70,8 +71,7 @@ def normalized(name: str) -> str:
 
 
 def content_of(names: Iterable[str]) -> Content:
-    is_log = {log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE} & set(map(normalized, names))
-    return Content.LOG if is_log else Content.ROWS
+    return Content.LOG if set(_LOG_KEY) & set(map(normalized, names)) else Content.ROWS
 
 
 @dataclass(frozen=True)
@@ -86,18 +86,12 @@ class ColumnResolver:
     def known(self) -> list[str]:
         names = [log_schema.OPERATION, log_schema.TTL, log_schema.WRITETIME, TABLE_FIELD]
         if self.content is Content.LOG:
-            names += [
-                log_schema.STREAM_ID,
-                log_schema.TIME,
-                log_schema.SEQUENCE,
-                log_schema.END_OF_BATCH,
-                log_schema.GENERATION,
-            ]
+            names += [*_LOG_KEY, log_schema.END_OF_BATCH, log_schema.GENERATION]
         elif self.options.timestamp_column:
             names.append(self.options.timestamp_column)
         for column in self.table.current.columns:
-            names += [column.name, *([log_schema.DELETED + column.name] * (not column.is_key))]
-            names += [log_schema.DELETED_ELEMENTS + column.name] * types.is_multi_cell(column.type)
+            names += [column.name] if column.is_key else [column.name, log_schema.DELETED + column.name]
+            names += [log_schema.DELETED_ELEMENTS + column.name] if types.is_multi_cell(column.type) else []
         return list(dict.fromkeys(names))
 
     @cached_property
@@ -106,10 +100,8 @@ class ColumnResolver:
         columns = self.table.current.columns
         if self.content is Content.ROWS:
             return [c.name for c in columns if c.is_key] + sorted(c.name for c in columns if not c.is_key)
-        key = [log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE]
-        return key + sorted(
-            set(self.known) - {*key, log_schema.WRITETIME, log_schema.GENERATION, TABLE_FIELD}
-        )
+        others = set(self.known) - {*_LOG_KEY, log_schema.WRITETIME, log_schema.GENERATION, TABLE_FIELD}
+        return [*_LOG_KEY, *sorted(others)]
 
     def find(self, given: str) -> str | None:
         for name in (given, json_values.name_of(given.strip())):
@@ -138,12 +130,10 @@ class ColumnResolver:
         if self.content is Content.ROWS:
             needed += filter(None, [self.options.timestamp_column])
         else:
-            needed += [log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE, log_schema.OPERATION]
-            needed += [column.name for column in version.clustering_key]
+            needed += [*_LOG_KEY, log_schema.OPERATION, *(column.name for column in version.clustering_key)]
             for column in version.columns:
-                parts = {p + column.name for p in ("", log_schema.DELETED, log_schema.DELETED_ELEMENTS)} & {
-                    *self.known
-                }
+                parts = {p + column.name for p in ("", log_schema.DELETED, log_schema.DELETED_ELEMENTS)}
+                parts &= set(self.known)
                 needed += sorted(parts) if parts & names else []
         if missing := [name for name in needed if name not in names]:
             raise ValueError(f"the column {missing[0]} is missing")

@@ -29,11 +29,9 @@ def pending_schema(table: Table) -> pa.Schema:
 
 
 def of_file(table: Table, bounds: pa.RecordBatch, source: str) -> pa.RecordBatch:
+    file = int.from_bytes(hashlib.blake2b(ascii(source).encode(), digest_size=7).digest())
     fields = dict(zip(bounds.schema.names, bounds.columns, strict=True))
-    fields |= {
-        "start": bounds["time"],
-        FILE: int.from_bytes(hashlib.blake2b(ascii(source).encode(), digest_size=7).digest()),
-    }
+    fields |= {"start": bounds["time"], FILE: file}
     return placed(table, as_batch(fields, pending_schema(table), len(bounds)))
 
 
@@ -46,10 +44,8 @@ def reassemble(table: Table, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.R
 
 def whole_groups(table: Table, rows: pa.RecordBatch, is_all: bool) -> tuple[pa.RecordBatch, pa.RecordBatch]:
     """Complete CDC batches as mutations, and the pending rows. `is_all` says that the run has no more."""
-    token, time, tiebreak, sequence = (
-        numbers(rows[name]) for name in ("token", "time", "tiebreak", "ordinal")
-    )
-    run, statement = numbers(rows["run"]), numbers(rows["statement"])
+    token, time, tiebreak = (numbers(rows[name]) for name in ("token", "time", "tiebreak"))
+    run, statement, sequence = (numbers(rows[name]) for name in ("run", "statement", "ordinal"))
     is_new = arrays.run_starts(token, time, tiebreak)
     batch = arrays.dense_rank(token[is_new], time[is_new], tiebreak[is_new])[np.cumsum(is_new) - 1]
 
@@ -63,10 +59,8 @@ def whole_groups(table: Table, rows: pa.RecordBatch, is_all: bool) -> tuple[pa.R
 
     top = arrays.highest(count, delivery, sequence)
     is_last = np.asarray(rows[IS_LAST].fill_null(is_all)) & (sequence == top[delivery])
-    is_complete = (np.bincount(delivery, minlength=count) == top + 1) & arrays.marked(
-        count, delivery[is_last]
-    )
-    is_complete = is_complete[delivery]
+    has_no_gap = np.bincount(delivery, minlength=count) == top + 1
+    is_complete = (has_no_gap & arrays.marked(count, delivery[is_last]))[delivery]
     is_pending = ~arrays.marked(len(rows), batch[is_complete])[batch] & (copy == 0)
 
     # A delivery gets its position in the input from one row of the latest run.
@@ -75,9 +69,8 @@ def whole_groups(table: Table, rows: pa.RecordBatch, is_all: bool) -> tuple[pa.R
     leader = arrays.scattered(count, delivery[leaders], leaders)[delivery]
     deltas = np.flatnonzero(is_complete & ~np.isin(numbers(rows["op"]), (Op.PRE_IMAGE, Op.POST_IMAGE)))
     deltas = deltas[arrays.order_by(statement[leader[deltas]], sequence[deltas])]
-    shared = {
-        name: rows[name].take(leader[deltas]) for name in ("run", "statement", "line", "version", "epoch")
-    }
+    lead = leader[deltas]
+    shared = {name: rows[name].take(lead) for name in ("run", "statement", "line", "version", "epoch")}
     writes = _with(table, rows.select(mutation_schema(table).names).take(deltas), **shared)
     return _with_both_bounds(table, writes), rows.filter(is_pending)
 

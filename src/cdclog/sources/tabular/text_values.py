@@ -17,9 +17,8 @@ from cdclog.sources.formats.cqlsh import read_literal
 
 SUB_MILLISECOND = "some timestamps were finer than CQL's milliseconds, and were rounded down"
 
-_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
-    ("false", "f", "no", "n", "0"), False
-)
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
+_BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
 _MONTH_NAMES = ["january", "february", "march", "april", "may", "june"]
 _MONTH_NAMES += ["july", "august", "september", "october", "november", "december"]
 _MONTHS = {name[:size]: number for number, name in enumerate(_MONTH_NAMES, 1) for size in (3, 4, None)}
@@ -106,11 +105,8 @@ class Spelling:
 
     def _date(self, text: str) -> Value:
         # The driver behind cqlsh counts days where Python's dates give out.
-        if (
-            self.is_cqlsh
-            and re.fullmatch(r"-?\d{6,10}", text, re.ASCII)
-            and int(text) not in _DAYS_OF_COMMON_YEARS
-        ):
+        is_count = self.is_cqlsh and re.fullmatch(r"-?\d{6,10}", text, re.ASCII)
+        if is_count and int(text) not in _DAYS_OF_COMMON_YEARS:
             return parse_scalar("date", str(int(text) + 2**31))
         day, rest = _split_date(text)
         if not re.fullmatch(r"(0?0:00(:00(\.0*)?)?)?", rest):
@@ -137,15 +133,11 @@ def _split_date(text: str) -> tuple[str, str]:
     if "either" in parts:
         month, day = sorted((int(parts["either"]), int(parts["other"])))
         if month != day and day <= 12:
-            names = [_MONTH_NAMES[number - 1].title() for number in (month, day)]
-            raise ValueError(
-                f"it is ambiguous, as the month could be {' or '.join(names)}: write the year first"
-            )
+            names = " or ".join(_MONTH_NAMES[number - 1].title() for number in (month, day))
+            raise ValueError(f"it is ambiguous, as the month could be {names}: write the year first")
     else:
-        month, day = (
-            int(parts["m"]) if parts["m"].isdigit() else _MONTHS.get(parts["m"].lower(), 0),
-            int(parts["d"]),
-        )
+        month = int(parts["m"]) if parts["m"].isdigit() else _MONTHS.get(parts["m"].lower(), 0)
+        day = int(parts["d"])
     return f"{parts['y']:0>4}-{month}-{day}", parts["rest"] or ""
 
 

@@ -83,17 +83,16 @@ def _prepared(query: str, literals: int, schema: Schema, keyspace: str | None) -
     markers = {token.at for token in cursor.tokens if token.text == "?"}
     if any(given and given.at not in markers for given in using):
         raise _DependsOnValuesError
-    numbers = [int(given.text) if given else NONE for given in using]
+    options = [int(given.text) if given else NONE for given in using]
     parsed.using.timestamp = write.using.timestamp = write.using.ttl = None
     bound = bind_mutations(parsed, _Tracer(cursor.tokens, 0), schema, keyspace, list_keys=list_keys)
 
-    unused = set(range(literals)) - set(numbers)  # These would never be converted, and so never checked.
+    unused = set(range(literals)) - set(options)  # These would never be converted, and so never checked.
     rows = [_numbered(row, unused) for _, row in bound]
     if unused or not rows or any("deferred" in row for row in rows):
         raise _DependsOnValuesError
-    return PreparedStatement(
-        opens, False, numbers[0], numbers[1], numbers[2], list_keys.used, bound[0][0], rows
-    )
+    batch_timestamp, timestamp, ttl = options
+    return PreparedStatement(opens, False, batch_timestamp, timestamp, ttl, list_keys.used, bound[0][0], rows)
 
 
 def _is_uniform(write: syntax.Write) -> bool:
@@ -206,9 +205,8 @@ class LiteralBinder:
         found = np.zeros(len(given), np.int64)
         found[fragment] = numbers(self._natives(given[fragment], types.BIGINT, fragment))
         lengths = numbers(pc.binary_length(self._fragments.literals))
-        self.falls_back[fragment] |= (
-            lengths[self._fragments.first_literal[fragment] + given[fragment]] > _MOST_DIGITS
-        )
+        literal = self._fragments.first_literal[fragment] + given[fragment]
+        self.falls_back[fragment] |= lengths[literal] > _MOST_DIGITS
         is_outside = (found < low) | (found > high)
         self.falls_back |= is_outside
         return found * ~is_outside

@@ -108,9 +108,8 @@ class BulkReader:
             target = self._targets[id_]
             fragment, nth = arrays.expand(info["rows"] * (info["table"] == id_))
             rows = target.rows().take(info["first_row"][fragment] + nth)
-            fields = _bound_fields(
-                target.table, rows, binder, fragment, time[fragment], list_key[fragment]
-            ) | {
+            fields = _bound_fields(target.table, rows, binder, fragment, time[fragment], list_key[fragment])
+            fields |= {
                 "run": self._run,
                 "statement": split.first_statement + statement[fragment],
                 "line": line[statement[fragment]],
@@ -121,14 +120,13 @@ class BulkReader:
                 "op": rows["op"],
                 "ttl": np.where(ttl[fragment] >= 0, ttl[fragment], numbers(rows["ttl"])),
             }
-            found.append((target.table, as_batch(fields, mutation_schema(target.table), len(rows)), fragment))
+            batch = as_batch(fields, mutation_schema(target.table), len(rows))
+            found.append((target.table, batch, statement[fragment]))
 
         falls_back = arrays.marked(len(scan.begins), statement[binder.falls_back])
         if not falls_back.any():
             return [(table, rows) for table, rows, _ in found], falls_back
-        return [
-            (table, rows.filter(~falls_back[statement[fragment]])) for table, rows, fragment in found
-        ], falls_back
+        return [(table, rows.filter(~falls_back[owners])) for table, rows, owners in found], falls_back
 
     def _info_of(self, fragments: Fragments) -> Any:
         query = numbers(fragments.queries.indices)

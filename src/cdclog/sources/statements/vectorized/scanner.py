@@ -67,9 +67,8 @@ class ScannedText:
             if not (is_space := _IS_SPACE[self.data[begins]]).any():
                 break
             begins += is_space
-        is_plain = (
-            self.has_word(begins, b"insert", b"update", b"delete") & _IS_SPACE[self.byte_at(begins + 6)]
-        )
+        has_verb = self.has_word(begins, b"insert", b"update", b"delete")
+        is_plain = has_verb & _IS_SPACE[self.byte_at(begins + 6)]
 
         is_end, is_write, done = is_plain.copy(), is_plain.copy(), len(begins)
         places, last = [] if is_plain.all() else starts.tolist(), -1
@@ -154,7 +153,6 @@ def _slices(text: bytes, starts: Ints, ends: Ints) -> pa.Array:
     """They must be in order, and not overlap."""
     offsets = np.zeros(2 * len(starts) + 1, np.int32)
     offsets[1::2], offsets[2::2] = starts, ends
-    everything = pa.Array.from_buffers(
-        pa.binary(), 2 * len(starts), [None, pa.py_buffer(offsets), pa.py_buffer(text)]
-    )
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
+    everything = pa.Array.from_buffers(pa.binary(), 2 * len(starts), buffers)
     return everything.take(np.arange(1, 2 * len(starts), 2))
