@@ -1,4 +1,7 @@
-"""Dataclasses to JSON and back, and files that appear whole or not at all."""
+"""Dataclasses to JSON and back, and files that appear whole or not at all.
+
+Field names are part of the stored format. A field that is renamed keeps its key through `Field(alias=...)`.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 def dumps(document: object) -> bytes:
     kind: type = type(document)
-    return _adapter(kind).dump_json(document)
+    return _adapter(kind).dump_json(document, by_alias=True)
 
 
 def loads(kind: type[T], text: bytes | str) -> T:

@@ -141,5 +141,5 @@ class Warehouse:
         return f"{self.storage}/rejects/{run}"
 
     @property
-    def waiting(self) -> str:
+    def pending(self) -> str:
         return f"{self.storage}/waiting"

@@ -2,7 +2,6 @@
 
 import pytest
 
-from cdclog.sinks.destinations import files
 from tests.support.event_consumer import brief, from_lines
 from tests.support.event_site import TABLE, insert
 
@@ -10,7 +9,7 @@ pytestmark = pytest.mark.spark
 
 
 def test_tasks_write_a_folder_but_kafka_needs_its_connector_from_the_start(site, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "WRITES_WORTH_SPARK", 0)
+    monkeypatch.setattr("cdclog.execution.selection.DRIVER_COST", 0)
     site.run(TABLE, insert(1, 20, 2), insert(1, 10, 1), "DELETE FROM ks.t USING TIMESTAMP 3 WHERE p = 0;")
     export = ("export", "ks.t", "--to", "debezium")
 

@@ -98,9 +98,9 @@ def test_tables_share_one_job_that_finds_what_the_driver_would(site, monkeypatch
         emit(run, generation)
         on_driver = check_stage.check(run, generation)
 
-        monkeypatch.setattr(check_job, "BYTES_WORTH_A_JOB", 0)
-        monkeypatch.setattr(check_job, "RECEIPTS_PER_BUCKET", 20)
-        context = run.spark.sparkContext
+        monkeypatch.setattr("cdclog.execution.selection.DRIVER_COST", 0)
+        monkeypatch.setattr(check_job, "KEYS_PER_BUCKET", 20)
+        context = run.executors.spark.session.sparkContext
         context.setLocalProperty("spark.jobGroup.id", "one job")
         on_executors = check_stage.check(run, generation)
         context.setLocalProperty("spark.jobGroup.id", None)

@@ -85,8 +85,8 @@ def check_export(monkeypatch):
         script = "".join(file.read_text() for file in sorted(Path(folder).iterdir()))
         return sorted(project(state_rows(script, START)["ks.wide"], "k", "c", "s", "l"))
 
-    monkeypatch.setattr("cdclog.sinks.cql.WRITES_WORTH_SPARK", 1)
-    monkeypatch.setattr("cdclog.query.dataframes.task_count", lambda spark, rows: 3)
+    monkeypatch.setattr("cdclog.execution.selection.DRIVER_COST", 0)
+    monkeypatch.setattr("cdclog.execution.spark.task_count", lambda spark, rows: 3)
     assert command("export", "ks.wide", "--output", "whole")[0] == 0
     assert sum("UPDATE" in file.read_text() for file in Path("whole").iterdir()) == 3
     assert rebuilt("whole") == [(k, c, 1, [k]) for k in KEYS for c in (0, 1)]

@@ -119,7 +119,7 @@ def is_refused(parser, case):
             return False
         with in_bulk(rng.random() < 0.5):
             reading = read(schema, {f"input.{parser}": text}, on_error=rng.choice(["fail", "quarantine"]))
-        for name in reading.script.writes:
+        for name in reading.staged:
             reading.state(name)
     except InputError:
         return True

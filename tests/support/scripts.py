@@ -7,6 +7,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from decimal import Decimal
 from unittest import mock
 
+import pyarrow as pa
 import pyarrow.compute as pc
 from hypothesis import HealthCheck, settings
 
@@ -15,6 +16,7 @@ from cdclog.engine import log_schema, select
 from cdclog.engine.columnar import uuids
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.reconcile.chunking import CHUNK_ROWS
+from cdclog.execution.local import LocalDataset
 from cdclog.pipeline import simulate
 from cdclog.query.output import ResultSet, write_jsonl
 from cdclog.sinks.formats.cql import CqlScript
@@ -49,7 +51,7 @@ def log_rows(cql, open_bounds="omitted", chunk_rows=None):
 
 def by_token(table, writes):
     writes = writes.filter(pc.equal(writes["epoch"], table.current.epoch))
-    return simulate.by_stream(writes, numbers(writes["token"]))
+    return list(LocalDataset(pa.table(writes).to_batches).sort_by_token(len(writes)))
 
 
 def queried(table, writes, query, chunk_rows=None):

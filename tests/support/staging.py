@@ -1,38 +1,60 @@
-"""Stages scripts as the pipeline would, and inspects the result, without Spark."""
+"""What a run has staged for its checks, held in memory so that a test can plant a fault in it."""
 
+import tempfile
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from unittest import mock
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from cdclog.engine import log_schema
-from cdclog.engine.cdc_log.emitter import Emitter
-from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.mutation_schema import mutation_schema
-from cdclog.engine.ring.generations import Generation, Interval
-from cdclog.pipeline import simulate
+from cdclog.engine.ring.streams import vnode_streams
+from cdclog.execution.local import LocalExecutor
+from cdclog.iceberg.manifests import described
+from cdclog.pipeline import check_job
+from cdclog.pipeline.check import reported_counts, staged_tables
+from cdclog.pipeline.emit import emit
+from cdclog.pipeline.ingest.stage import ingest
+from cdclog.pipeline.simulate import default_streams
 from cdclog.quality.context import ValidationContext
-from cdclog.quality.evaluator import CHUNK_ROWS, PartialMetrics, RuleEvaluator
+from cdclog.quality.evaluator import CHUNK_ROWS, RuleEvaluator
 from cdclog.quality.reference.ring import Ring
-from cdclog.quality.rules.completeness import ReportedCounts, mutation_keys, reconcile
-from cdclog.times import BEGINNING, FOREVER
-from tests.support.scripts import START
+from cdclog.quality.rules.completeness import ReportedCounts
+from tests.support.local_site import LocalSite, read_files, without_jvm
 
-STREAMS = simulate.default_streams()
+STREAMS = default_streams()
 RING = Ring(STREAMS.range_ends, STREAMS.shard_counts, STREAMS.ids, STREAMS.ignore_msb)
 
 
 @dataclass(frozen=True)
 class Staged:
     subject: ValidationContext
-    writes: pa.RecordBatch
+    writes: pa.Table
     log: pa.Table
+    retractions: pa.Table
     account: ReportedCounts
 
-    def evidence(self, chunk_rows=CHUNK_ROWS):
-        inspector = RuleEvaluator(self.subject, chunk_rows)
-        receipts = [*inspector.read(self.log.to_batches()), mutation_keys(self.subject, self.writes)]
-        found = inspector.result() + PartialMetrics(balance=reconcile(np.concatenate(receipts)))
+    def evidence(self, chunk_rows=CHUNK_ROWS, log_files=None):
+        """What the check stage's job finds. `log_files` cuts the log into other files than one."""
+        executors = mock.Mock(for_cost=lambda _: LocalExecutor())
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            mock.patch.object(check_job, "RuleEvaluator", partial(RuleEvaluator, chunk_rows=chunk_rows)),
+        ):
+
+            def written(name, rows, **options):
+                pq.write_table(rows, file := f"{folder}/{name}", **options)
+                return described(file)
+
+            parts = filter(len, [*([self.log] if log_files is None else log_files), self.retractions])
+            log = [written(n, rows, row_group_size=3 if log_files else None) for n, rows in enumerate(parts)]
+            table = check_job.StagedTable(
+                self.subject, log, [written("writes", self.writes)], len(self.writes)
+            )
+            [found] = check_job.evaluate_rules(executors, [table])
         return found.concluded(self.account, lambda statement: "writes.cql")
 
     def broken(self, chunk_rows=CHUNK_ROWS):
@@ -47,37 +69,31 @@ class Staged:
         return replace(self, log=pa.Table.from_pylist(rows, self.log.schema))
 
 
-def stage(cql, published="", begin=BEGINNING, end=FOREVER, open_bounds=False):
-    """Each table's staged files, for a run of `cql` that follows a run of `published`."""
-    earlier = simulate.read_script(published, START)
-    script = simulate.read_script(cql, START + 2 * published.count("\n"), earlier.schema, run=2)
-    return stage_script(script, earlier.writes, begin, end, open_bounds)
+def stage(cql, published="", begin=None, end=None, open_bounds=False):
+    """For a run of `cql` after one of `published`: in a generation that has this `begin` or this `end`."""
+    with tempfile.TemporaryDirectory() as folder, without_jvm():
+        site = LocalSite(Path(folder, "warehouse"), open_bounds="explicit" if open_bounds else "omitted")
+        if boundary := begin or end:
+            with site.open() as warehouse:
+                warehouse.state.add_generation(boundary, None, "", vnode_streams(boundary))
+        if published:
+            site.publish(published, on_error="quarantine")
+        with site.planned(cql, on_error="quarantine") as run:
+            generations = [g for g in ingest(run).generations if g.start == (begin or 0)]
+            return staged_by(run, *generations) if generations else {}
 
 
-def stage_script(script, earlier, begin=BEGINNING, end=FOREVER, open_bounds=False, run=2):
-    staged = {}
-    for name, new in script.writes.items():
-        table, old = script.schema.tables[name], earlier.get(name)
-        history = new if old is None else pa.concat_batches([_widened(old, mutation_schema(table)), new])
-        history = history.filter(numbers(history["start"]) < end)
-        interval = Interval(Generation(1, 0, None, "default", len(STREAMS)), begin, end)
-        emitter = Emitter(table, interval, STREAMS, run, open_bounds=open_bounds)
-        batches = simulate.by_stream(history, STREAMS.locate(numbers(history["token"])))
-        log = pa.Table.from_batches(emitter.emit(batches), log_schema.staged_schema(table))
-
-        published_until = None if old is None else int(numbers(old["time"]).max())
-        starts_empty = old is None and bool(numbers(new["time"]).min() >= begin)
-        subject = ValidationContext(table, RING, 0, begin, end, open_bounds, published_until, starts_empty)
-        tally = emitter.tally
-        others = tally.no_ops + tally.unlogged + tally.refused
-        rows = tally.new_rows + tally.restated_rows
-        account = ReportedCounts(tally.logged, tally.duplicates, others, rows, tally.restated_groups)
-        staged[name] = Staged(subject, new, log, account)
-    return staged
-
-
-def _widened(writes, schema):
-    known = writes.schema.names
-    return pa.record_batch(
-        [writes[f.name] if f.name in known else pa.nulls(len(writes), f.type) for f in schema], schema
-    )
+def staged_by(run, generation):
+    """Emits the generation. Returns what each table has staged."""
+    emitted, found = emit(run, generation), {}
+    for staged in staged_tables(run, generation, run.intake(), emitted):
+        table = staged.context.table
+        log, schema = emitted.logs[table.id], log_schema.staged_schema(table)
+        found[table.full_name] = Staged(
+            staged.context,
+            read_files(mutation_schema(table), staged.mutation_files),
+            read_files(schema, log.rows),
+            read_files(schema, log.retractions),
+            reported_counts(emitted.metrics[table.id]),
+        )
+    return found

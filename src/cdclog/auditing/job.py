@@ -1,9 +1,8 @@
-"""Reads an export, sorts it as a log is stored, and inspects it. A small one needs no Spark."""
+"""Reads an export, sorts it as a log is stored, and evaluates the rules. A small one needs no Spark."""
 
 from __future__ import annotations
 
 import itertools
-import pickle
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -17,8 +16,9 @@ from cdclog.cql.values.timeuuids import UNIX_EPOCH_TICKS
 from cdclog.engine import log_schema
 from cdclog.engine.columnar import arrays, uuids
 from cdclog.engine.columnar.arrays import numbers
-from cdclog.execution.batches import mended
-from cdclog.execution.bin_packing import is_little, packs
+from cdclog.execution.base import Batches, with_results
+from cdclog.execution.bin_packing import split_tasks
+from cdclog.execution.selection import Executors
 from cdclog.options import RunOptions
 from cdclog.quality.context import ValidationContext
 from cdclog.quality.evaluator import PartialMetrics, RuleEvaluator
@@ -30,14 +30,14 @@ from cdclog.sources.tabular.audit_rows import exported_rows
 from cdclog.sources.tabular.mutation_builder import MutationBuilder, as_batch
 from cdclog.warehouse import Warehouse
 
-_PART, _ORDER, _FILE, _READING = "cdc$part", "cdc$order", "cdc$file", "cdc$reading"
-_OWN_FIELDS = {_PART: pa.int32(), _ORDER: pa.binary(), _FILE: pa.int64(), _READING: pa.binary()}
+_PART, _ORDER, _FILE = "cdc$part", "cdc$order", "cdc$file"
+_OWN_FIELDS = {_PART: pa.int32(), _ORDER: pa.binary(), _FILE: pa.int64()}
 _ROWS_PER_AUDITED_ROW = 5  # in sizing tasks: following images cell by cell is slower than emitting them
 
 
 @dataclass(frozen=True)
 class AuditMetrics:
-    parts: dict[int, PartialMetrics] = field(default_factory=dict)  # by the number of their subject
+    parts: dict[int, PartialMetrics] = field(default_factory=dict)  # by the number of their context
     faults: BadRecords = field(default_factory=BadRecords)
     account: ReadMetrics = field(default_factory=ReadMetrics)
 
@@ -59,8 +59,7 @@ class AuditJob:
     def schema(self) -> pa.Schema:
         return pa.schema([*log_schema.staged_schema(self.subjects[0].table), *_OWN_FIELDS.items()])
 
-    def read(self, pack: list[Split]) -> Iterator[pa.RecordBatch]:
-        """Its rows, and then one that holds only what reading has found."""
+    def read(self, pack: list[Split]) -> Iterator[pa.RecordBatch | AuditMetrics]:
         reader = SplitReader(self.schemas[0], self.schemas, 0, self.options)
         for split in pack:
             for sheet in reader.sheets(split):
@@ -69,8 +68,7 @@ class AuditJob:
                 )
                 if len(rows):
                     yield self._staged(rows, split)
-        reading = pickle.dumps(AuditMetrics(faults=reader.faults, account=reader.account))
-        yield as_batch({_PART: -1, _READING: reading}, self.schema, 1)
+        yield AuditMetrics(faults=reader.faults, account=reader.account)
 
     def _staged(self, plain: pa.RecordBatch, split: Split) -> pa.RecordBatch:
         rows = log_schema.public_batch(plain, log_schema.log_columns(self.subjects[0].table))
@@ -86,19 +84,13 @@ class AuditJob:
         }
         return as_batch(fields, self.schema, len(rows))
 
-    def inspect(self, batches: Iterable[pa.RecordBatch]) -> AuditMetrics:
+    def evaluate(self, _: int, batches: Batches) -> Iterator[AuditMetrics]:
         """Takes whole streams, sorted by part and order."""
-        total = AuditMetrics()
-        for part, pieces in itertools.groupby(_by_part(batches), key=lambda piece: piece[0]):
-            own = (piece for _, piece in pieces)
-            if part < 0:
-                total = sum((pickle.loads(found) for b in own for found in b[_READING].to_pylist()), total)
-                continue
-            inspector = RuleEvaluator(self.subjects[part])
-            for _ in inspector.read(_without_overlap(own)):
-                pass  # The receipts are of no use without the writes.
-            total += AuditMetrics({part: inspector.result()})
-        return total
+        for part, own in itertools.groupby(_by_part(batches), key=lambda pair: pair[0]):
+            evaluator = RuleEvaluator(self.subjects[part])
+            for _keys in evaluator.read(_without_overlap(batch for _, batch in own)):
+                pass  # There are no writes to reconcile them with.
+            yield AuditMetrics({part: evaluator.result()})
 
 
 def _by_part(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -124,36 +116,9 @@ def _without_overlap(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBat
 
 
 def scan_export(warehouse: Warehouse, export: AuditJob) -> AuditMetrics:
-    if not export.splits:
-        return AuditMetrics()
-    if not is_little(export.splits):
-        return _on_spark(warehouse, export)
-    rows = pa.concat_batches(list(export.read(export.splits)))
-    return export.inspect([rows.sort_by([(name, "ascending") for name in (_PART, _ORDER, _FILE)])])
-
-
-def _on_spark(warehouse: Warehouse, export: AuditJob) -> AuditMetrics:
-    from cdclog.execution.spark_session import column, session, spark_schema, task_count
-
-    spark, work = session(warehouse), list(packs(export.splits))
-    shared = spark.sparkContext.broadcast((export, work))
-
-    def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        own, all_packs = shared.value
-        for batch in batches:
-            for number in batch["id"].to_pylist():
-                yield from own.read(all_packs[number])
-
-    def inspect(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        yield pa.record_batch({"scanned": [pickle.dumps(shared.value[0].inspect(mended(batches)))]})
-
-    tasks = task_count(spark, _ROWS_PER_AUDITED_ROW * sum(split.writes for split in export.splits))
-    results = (
-        spark.range(0, len(work), 1, len(work))
-        .mapInArrow(read, spark_schema(export.schema))
-        .repartition(tasks, column(log_schema.STREAM_ID))
-        .sortWithinPartitions(*map(column, (_PART, _ORDER, _FILE)))
-        .mapInArrow(inspect, "scanned binary")
-        .collect()
+    executor = Executors(warehouse).for_cost(sum(split.cost for split in export.splits))
+    rows = executor.generate(*with_results(export.read, export.schema), split_tasks(export.splits))
+    size = _ROWS_PER_AUDITED_ROW * sum(split.writes for split in export.splits)
+    return sum(
+        rows.sort(log_schema.STREAM_ID, [_PART, _ORDER, _FILE], size).collect(export.evaluate), AuditMetrics()
     )
-    return sum((pickle.loads(row.scanned) for row in results), AuditMetrics())

@@ -1,39 +1,30 @@
-"""Shares out a run's splits among tasks."""
+"""Groups small pieces of work into tasks."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 
+from cdclog.execution.base import T
 from cdclog.sources import splits
-from cdclog.sources.formats import parquet
 from cdclog.sources.splits import Split
 
-_PARQUET_ROW_BYTES = splits.SPLIT_BYTES // parquet.SPLIT_ROWS + 1  # so that its splits weigh as others
-_MAX_PACK_BYTES = 32 * 2**20
-_WANTED_PACKS = 16
+_MAX_TASK_COST = 32 * 2**20
+_WANTED_SPLIT_TASKS = 16
 
 
-def _weight(split: Split) -> int:
-    if split.scan:  # Its size is unknown, so it gets a task to itself.
-        return _MAX_PACK_BYTES + 1
-    return split.writes * _PARQUET_ROW_BYTES if split.source.layout.format == "parquet" else split.size
+def into_tasks(items: Sequence[T], cost: Callable[[T], int], wanted: int, least: int = 0) -> list[list[T]]:
+    """In order. There are about `wanted` tasks, unless each would cost under `least`, or too much."""
+    limit = min(max(sum(map(cost, items)) // wanted, least), _MAX_TASK_COST)
+    tasks: list[list[T]] = []
+    total = 0
+    for item in items:
+        if not tasks or total + cost(item) > limit:
+            tasks.append([])
+            total = 0
+        tasks[-1].append(item)
+        total += cost(item)
+    return tasks
 
 
-def is_little(all_splits: list[Split]) -> bool:
-    """Whether the driver can read them itself, so that a slip in a script is reported before Spark starts."""
-    return sum(map(_weight, all_splits)) <= splits.SPLIT_BYTES
-
-
-def packs(all_splits: list[Split]) -> Iterator[list[Split]]:
-    """Each is one task's work."""
-    limit = min(max(sum(map(_weight, all_splits)) // _WANTED_PACKS, splits.SPLIT_BYTES), _MAX_PACK_BYTES)
-    pack: list[Split] = []
-    size = 0
-    for split in all_splits:
-        if pack and size + _weight(split) > limit:
-            yield pack
-            pack, size = [], 0
-        pack.append(split)
-        size += _weight(split)
-    if pack:
-        yield pack
+def split_tasks(all_splits: Sequence[Split]) -> list[list[Split]]:
+    return into_tasks(all_splits, lambda split: split.cost, _WANTED_SPLIT_TASKS, splits.SPLIT_BYTES)

@@ -1,4 +1,4 @@
-"""Turns what Spark, the disk or the database raise into one line for the user."""
+"""Turns what Spark, the disk or the state store raise into one line for the user."""
 
 from __future__ import annotations
 

@@ -1,36 +1,24 @@
-"""Starts Spark for a warehouse, quietly, and helps to use it."""
+"""Starts Spark for a warehouse, quietly."""
 
 from __future__ import annotations
 
 import logging
 import os
-import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import quote
 
-import pyarrow as pa
-from pyspark import SparkConf, SparkContext, TaskContext
-from pyspark.sql import Column, DataFrame, SparkSession
-from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import StructType
+from pyspark import SparkConf
+from pyspark.sql import SparkSession
 
+from cdclog import py4j_bridge
 from cdclog.execution import spark_launch
-from cdclog.filesystem import as_spark_glob, for_spark
-from cdclog.iceberg.identifiers import CATALOG, quoted
-from cdclog.iceberg.manifests import Manifest
+from cdclog.filesystem import for_spark
+from cdclog.iceberg.identifiers import CATALOG
 from cdclog.warehouse import Warehouse
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-ROWS_PER_TASK = 1_000_000
-_ROWS_WORTH_A_TASK = 20_000
 # Spark sizes an Arrow batch after each row, and walks back over a list column's nulls to do so. With a
 # collection that is seldom written, a batch's cost grows with the square of this.
 _ARROW_BATCH_ROWS = "2048"
@@ -77,10 +65,10 @@ def session(warehouse: Warehouse) -> SparkSession:
 
 
 def _application(warehouse: Warehouse) -> SparkSession:
-    if SparkContext._active_spark_context:
+    if py4j_bridge.has_application():
         return SparkSession.builder.getOrCreate()
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit started this process, and chose the master
-        SparkContext._ensure_initialized()
+        py4j_bridge.connect()
         return _build(warehouse, SparkConf().get("spark.master", ""))
     spark_launch.check_java()
     logger.info("Starting Spark (on first use it fetches 60 MB of jars)")
@@ -135,58 +123,3 @@ def _output_to(log: Path) -> Iterator[int]:
         for descriptor, copy in saved.items():
             os.dup2(copy, descriptor)
             os.close(copy)
-
-
-def concurrently(spark: SparkSession, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Run each item's Spark jobs from a thread of its own, so that small tables share the cores."""
-    pool = ThreadPoolExecutor(min(spark.sparkContext.defaultParallelism + 1, 8))
-    try:
-        return list(pool.map(work, items))
-    except KeyboardInterrupt:
-        spark.sparkContext.cancelAllJobs()
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def task_count(spark: SparkSession, rows: int) -> int:
-    cores = spark.sparkContext.defaultParallelism
-    if rows < cores * _ROWS_WORTH_A_TASK:
-        return rows // _ROWS_WORTH_A_TASK or 1
-    return -(-rows // (cores * ROWS_PER_TASK)) * cores
-
-
-def task_number() -> int:
-    """The same for every attempt at the running task."""
-    return context.partitionId() if (context := TaskContext.get()) else 0
-
-
-def spark_schema(schema: pa.Schema) -> StructType:
-    return from_arrow_schema(schema)
-
-
-def read_parquet(spark: SparkSession, schema: pa.Schema, *locations: str) -> DataFrame:
-    if not locations:
-        return spark.range(0).select(
-            *(F.lit(None).cast(f.dataType).alias(f.name) for f in spark_schema(schema))
-        )
-    return spark.read.schema(spark_schema(schema)).parquet(*map(as_spark_glob, locations))
-
-
-def read_files(spark: SparkSession, schema: pa.Schema, files: Manifest) -> DataFrame:
-    return read_parquet(spark, schema, *(file.location for file in files))
-
-
-def collected(rows: DataFrame, work: Callable[[Iterable[pa.RecordBatch]], Iterable[R]]) -> list[R]:
-    """What `work` makes of each partition. Only the attempt that Spark accepts is heard from."""
-
-    def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        yield pa.record_batch({"results": [pickle.dumps(list(work(batches)))]})
-
-    found = rows.mapInArrow(task, "results binary").collect()
-    return [result for row in found for result in pickle.loads(row.results)]
-
-
-def column(name: str) -> Column:
-    """A column by its exact name, which may hold dots and backticks."""
-    return F.col(quoted(name))

@@ -11,7 +11,7 @@ from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
 from cdclog.engine.mutation_schema import mutation_schema
 from cdclog.iceberg.field_ids import Numbered, numbered
-from cdclog.state_store.published import TableState
+from cdclog.iceberg.refs import SnapshotRef
 
 _RISING = ("statement", "line", "start", "time")
 _REPETITIVE = ("run", "version", "op", "ttl", "epoch", "ordinal", "origin")
@@ -31,11 +31,11 @@ POSITION_DELETES = pa.schema(
 )
 
 
-def writes_fields(table: Table, stored: TableState) -> Numbered:
-    return numbered(mutation_schema(table), {}, stored.writes)
+def writes_fields(table: Table, ref: SnapshotRef | None) -> Numbered:
+    return numbered(mutation_schema(table), {}, ref)
 
 
-def log_fields(table: Table, stored: TableState) -> Numbered:
+def log_fields(table: Table, ref: SnapshotRef | None) -> Numbered:
     """A column's doc gives its CQL type, and tells it from a dropped column of the same name."""
     owners = {
         prefix + base.name: f" (base column {base.id}, since version {base.named_since})"
@@ -46,12 +46,12 @@ def log_fields(table: Table, stored: TableState) -> Numbered:
         name: f"CQL {type_}{owners.get(name, '')}" for name, type_ in log_schema.log_columns(table).items()
     }
     staged = log_schema.staged_schema(table)
-    return numbered(staged.remove(staged.get_field_index(log_schema.VERSION)), docs, stored.log)
+    return numbered(staged.remove(staged.get_field_index(log_schema.VERSION)), docs, ref)
 
 
-def log_file_schema(table: Table, stored: TableState) -> pa.Schema:
+def log_file_schema(table: Table, ref: SnapshotRef | None) -> pa.Schema:
     """The checks need each row's version, which the table does not show."""
-    return log_fields(table, stored).with_spare(log_schema.staged_schema(table).field(log_schema.VERSION))
+    return log_fields(table, ref).with_spare(log_schema.staged_schema(table).field(log_schema.VERSION))
 
 
 def writes_writer(sink: object, schema: pa.Schema) -> pq.ParquetWriter:

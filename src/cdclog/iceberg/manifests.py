@@ -1,4 +1,4 @@
-"""The files that tasks write, each under a name of its own attempt, and the proof that they are still so."""
+"""The files that tasks write, each under a name of its own attempt, with their sizes and checksums."""
 
 from __future__ import annotations
 
@@ -6,11 +6,15 @@ import hashlib
 import io
 import uuid
 import zlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from cdclog.filesystem import filesystem, size_of
+from cdclog.iceberg.field_ids import Numbered
 
 _BLOCK_BYTES = 8 * 2**20
 
@@ -77,6 +81,15 @@ def described(location: str) -> DataFile:
     return DataFile(location, size, checksum)
 
 
+def row_groups(location: str, batch_rows: int = 65_536) -> Iterator[Iterator[pa.RecordBatch]]:
+    """One at a time, so that wide rows stay bounded."""
+    system, path = filesystem(location)
+    with system.open_input_file(path) as stream:
+        parquet = pq.ParquetFile(stream)
+        for group in range(parquet.num_row_groups):
+            yield parquet.iter_batches(batch_rows, [group], use_threads=False)
+
+
 def damage(file: DataFile, read: bool) -> str | None:
     """What is wrong with the file. Unless it is `read`, only its size can tell."""
     if (size := size_of(file.location)) is None:
@@ -89,3 +102,14 @@ def damage(file: DataFile, read: bool) -> str | None:
 def digest(files: Iterable[DataFile]) -> str:
     entries = sorted(f"{file.location} {file.size} {file.checksum}" for file in files)
     return hashlib.sha256(ascii(entries).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Change:
+    """One snapshot."""
+
+    fields: Numbered
+    files: Manifest = ()
+    deletes: Sequence[DeleteFile] = ()
+    replace_all: bool = False
+    summary: Mapping[str, str] = field(default_factory=dict)  # by which a second attempt knows the snapshot

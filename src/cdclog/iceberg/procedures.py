@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from pyspark.sql import functions as F
@@ -10,7 +11,7 @@ from cdclog.iceberg.identifiers import CATALOG, quoted
 from cdclog.iceberg.table import FILE_BYTES, IcebergTable
 
 
-def compact(table: IcebergTable, order: list[str]) -> int:
+def compact(table: IcebergTable, order: Sequence[str]) -> int:
     """Rewrite small files and those with deleted rows. Returns how many files were replaced."""
     options = "map('min-input-files', '2', 'delete-file-threshold', '1', 'remove-dangling-deletes', 'true')"
     sort_order = _literal(", ".join(map(quoted, order)))

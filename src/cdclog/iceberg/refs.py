@@ -20,10 +20,9 @@ class SnapshotRef:
 
     @property
     def location(self) -> str:
-        """The table's folder."""
-        return from_spark(self.metadata.rsplit("/", 2)[0])
+        return from_spark(self.metadata).rpartition(self.folder)[0] + self.folder
 
     @property
     def folder(self) -> str:
-        """The same, relative to the storage."""
+        """The table's folder, relative to the storage."""
         return "/".join(self.metadata.split("/")[-5:-2])

@@ -24,31 +24,35 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import NO_INDEXES, Ints, numbers, present
 from cdclog.filesystem import s3_iceberg_properties
 from cdclog.iceberg.identifiers import stored_name
+from cdclog.iceberg.predicates import FILE, POSITION, Predicate, matches
 from cdclog.iceberg.refs import SnapshotRef
 
-Predicate = tuple[str, str, Any]  # a column, an operator and a value
-
-_OPERATORS: dict[str, tuple[Callable[..., expressions.BooleanExpression], str]] = {
-    "=": (expressions.EqualTo, "equal"),
-    "!=": (expressions.NotEqualTo, "not_equal"),
-    "<": (expressions.LessThan, "less"),
-    ">=": (expressions.GreaterThanOrEqual, "greater_equal"),
-    "in": (expressions.In, "is_in"),
+_OPERATORS: dict[str, Callable[..., expressions.BooleanExpression]] = {
+    "=": expressions.EqualTo,
+    "!=": expressions.NotEqualTo,
+    "<": expressions.LessThan,
+    ">=": expressions.GreaterThanOrEqual,
+    "in": expressions.In,
 }
 
 
 def scan(
     pin: SnapshotRef, properties: dict[str, str], columns: Sequence[str], where: Iterable[Predicate]
 ) -> Iterator[pa.RecordBatch]:
-    """The rows in no particular order. `properties` are the catalog's, for reaching its storage."""
+    """In no particular order, with those `columns` that the table has. `properties` are the catalog's."""
     table = open_table(pin, properties)
     plan, tests, schema = table.scan(), list(where), schema_to_pyarrow(table.schema())
     for column, operator, value in tests:
-        plan = plan.filter(_OPERATORS[operator][0](column, value))
+        plan = plan.filter(_OPERATORS[operator](column, value))
     fields = {stored_name(field.name): field for field in schema}
-    wanted = [fields[stored_name(name)].with_name(name) for name in columns]
+    wanted = [fields[stored_name(name)].with_name(name) for name in columns if stored_name(name) in fields]
+    filters = [(schema.field(name), *rest) for name, *rest in tests]
     for task in plan.plan_files():
-        yield from _read(table.io, task, wanted, [(schema.field(name), *rest) for name, *rest in tests])
+        for batch, positions in _read(table.io, task, wanted, filters):
+            if FILE in columns:
+                batch = batch.append_column(FILE, pa.repeat(task.file.file_path, len(batch)))
+                batch = batch.append_column(POSITION, pa.array(positions))
+            yield batch
 
 
 class LiteralFileIO(PyArrowFileIO):
@@ -67,7 +71,7 @@ def open_table(pin: SnapshotRef, properties: dict[str, str]) -> StaticTable:
 
 def _read(
     io: FileIO, task: FileScanTask, wanted: list[pa.Field], tests: list[Any]
-) -> Iterator[pa.RecordBatch]:
+) -> Iterator[tuple[pa.RecordBatch, Ints]]:
     deleted = deleted_positions(io, task)
     with io.new_input(task.file.file_path).open() as stream:
         file, first = pq.ParquetFile(stream), 0
@@ -78,9 +82,8 @@ def _read(
             yield from file.iter_batches(row_groups=[group], columns=stored or list(names.values())[:1])
 
         for group in range(file.num_row_groups):
-            is_kept = ~np.isin(
-                np.arange(first, first := first + file.metadata.row_group(group).num_rows), deleted
-            )
+            positions = np.arange(first, first := first + file.metadata.row_group(group).num_rows)
+            is_kept = ~np.isin(positions, deleted)
             statistics = _statistics(file.metadata.row_group(group))
             if any(
                 _lacks(statistics.get(names.get(_id(f), "")), value) for f, op, value in tests if op == "in"
@@ -90,12 +93,13 @@ def _read(
             for field, operator, value in tests:
                 if is_kept.any():
                     values = [_column(batch, field) for batch in batches(group, [field])]
-                    is_kept &= _holds(pa.concat_arrays(values), operator, value)
+                    is_kept &= matches(pa.concat_arrays(values), operator, value)
             for batch in batches(group, wanted) if is_kept.any() else ():
                 own, is_kept = is_kept[: len(batch)], is_kept[len(batch) :]
+                at, positions = positions[: len(batch)], positions[len(batch) :]
                 if own.any():
                     batch = batch if own.all() else batch.filter(own)
-                    yield pa.record_batch({field.name: _column(batch, field) for field in wanted})
+                    yield pa.record_batch({field.name: _column(batch, field) for field in wanted}), at[own]
 
 
 def _statistics(group: pq.RowGroupMetaData) -> dict[str, pq.Statistics | None]:
@@ -116,11 +120,6 @@ def deleted_positions(io: FileIO, task: FileScanTask) -> Ints:
             for batch in pq.ParquetFile(stream).iter_batches(columns=["file_path", "pos"]):
                 found.append(numbers(batch["pos"].filter(pc.equal(batch["file_path"], task.file.file_path))))
     return np.unique(np.concatenate(found))
-
-
-def _holds(values: pa.Array, operator: str, value: Any) -> arrays.Bools:
-    operand = pa.array(value, values.type) if operator == "in" else pa.scalar(value, values.type)
-    return np.asarray(getattr(pc, _OPERATORS[operator][1])(values, operand).fill_null(False))
 
 
 def _id(field: pa.Field) -> bytes:

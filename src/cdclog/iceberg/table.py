@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame, SparkSession
 
+from cdclog import py4j_bridge
 from cdclog.cql.schema.model import LOG_SUFFIX
 from cdclog.errors import DivergedError, PlatformError
 from cdclog.filesystem import for_spark, from_spark
 from cdclog.iceberg.field_ids import Numbered
 from cdclog.iceberg.identifiers import CATALOG, PRIVATE_NAMESPACE, quoted
+from cdclog.iceberg.manifests import Change
 from cdclog.iceberg.refs import SnapshotRef
 
 WAREHOUSE_PROPERTY = "cdclog.warehouse"  # of a table
@@ -42,18 +43,7 @@ class Parent:
 
     warehouse: str  # its id
     pin: SnapshotRef | None  # None if there must be no table yet
-    in_upkeep: bool = False  # snapshots of an interrupted `expire` may follow the pin's, and are undone
-
-
-@dataclass(frozen=True)
-class Change:
-    """One snapshot."""
-
-    fields: Numbered
-    files: Sequence[str] = ()
-    deletes: Mapping[str, str] = field(default_factory=dict)  # each position delete file's data file
-    replace_all: bool = False
-    summary: Mapping[str, str] = field(default_factory=dict)  # by which a second attempt knows the snapshot
+    in_maintenance: bool = False  # snapshots of an interrupted `expire` may follow the pin's, and are undone
 
 
 @dataclass(frozen=True)
@@ -68,25 +58,13 @@ class IcebergTable:
     @property
     def _api(self) -> Any:
         """Iceberg's Java API, for what its SQL cannot say, or can only with a Spark job."""
-        jvm: Any = self.spark._jvm
-        return jvm.org.apache.iceberg
-
-    @contextmanager
-    def _in_session(self) -> Iterator[Any]:
-        """Iceberg looks the catalog up in the thread's active session, whichever one it is given."""
-        jvm: Any = self.spark._jvm
-        sessions = jvm.org.apache.spark.sql.SparkSession
-        active = sessions.getActiveSession()
-        sessions.setActiveSession(self.spark._jsparkSession)
-        try:
-            yield self.spark._jsparkSession
-        finally:
-            sessions.setActiveSession(active.get() if active.isDefined() else None)
+        return py4j_bridge.jvm(self.spark).org.apache.iceberg
 
     @cached_property
     def _address(self) -> tuple[Any, Any]:
         """Iceberg's own catalog object, and the table's identifier in it."""
-        with self._in_session() as session:
+        # Iceberg looks the catalog up in the thread's active session, whichever one it is given.
+        with py4j_bridge.active_session(self.spark) as session:
             util = self._api.spark.Spark3Util
             found = util.catalogAndIdentifier(session, self.name)
             return found.catalog().icebergCatalog(), util.identifierToTableIdentifier(found.identifier())
@@ -159,11 +137,11 @@ class IcebergTable:
         if metadata.property(WAREHOUSE_PROPERTY, parent.warehouse) != parent.warehouse:
             raise self._diverged("has been taken over")
         found, wanted, snapshot = self._pin(metadata), self._snapshot_of(pin, table), table.currentSnapshot()
-        has_columns = found.schema == pin.schema or parent.in_upkeep
+        has_columns = found.schema == pin.schema or parent.in_maintenance
         has_columns |= bool(coming and json.loads(found.schema) == json.loads(coming.iceberg))
         if not has_columns or found.last_column_id > (coming.last_id if coming else pin.last_column_id):
             raise self._diverged("has been altered or dropped")
-        while parent.in_upkeep and snapshot and snapshot.snapshotId() != wanted:
+        while parent.in_maintenance and snapshot and snapshot.snapshotId() != wanted:
             is_upkeep = snapshot.parentId() and not snapshot.summary().containsKey(RUN_PROPERTY)
             snapshot = metadata.snapshot(snapshot.parentId()) if is_upkeep else None
         if not snapshot or snapshot.snapshotId() != wanted:
@@ -178,6 +156,8 @@ class IcebergTable:
     def commit(self, change: Change, parent: Parent, location: str) -> SnapshotRef:
         """Make the change visible in one step, on top of the parent, unless an earlier attempt has."""
         table, schema = self.load(strict=True), self._api.SchemaParser.fromJson(change.fields.iceberg)
+        files = [file.location for file in change.files]
+        deletes = {entry.file.location: entry.data_file for entry in change.deletes}
         if table and change.summary and (snapshot := table.currentSnapshot()):
             summary = snapshot.summary()
             if all(summary.getOrDefault(key, "") == value for key, value in change.summary.items()):
@@ -192,7 +172,7 @@ class IcebergTable:
                 raise PlatformError(
                     f"the catalog gave {self.identifier} other field ids than it was asked to"
                 )
-            self._add(creation.table(), change.files, change.deletes, change.replace_all, change.summary)
+            self._add(creation.table(), files, deletes, change.replace_all, change.summary)
             creation.commitTransaction()
             return self.pin()
         draft, operations = table.newTransaction(), table.operations()
@@ -201,7 +181,7 @@ class IcebergTable:
         snapshot = self._snapshot_of(parent.pin, table)
         start = self._reset(base, snapshot, schema, change.fields.last_id, parent.warehouse)
         draft.table().operations().commit(base, start)
-        self._add(draft.table(), change.files, change.deletes, change.replace_all, change.summary)
+        self._add(draft.table(), files, deletes, change.replace_all, change.summary)
         # The transaction's own commit would carry the change over to a newer parent.
         operations.commit(base, draft.currentMetadata())
         return self._pin(operations.current())

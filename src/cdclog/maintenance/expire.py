@@ -1,4 +1,4 @@
-"""Upkeep: retention, compaction, and the removal of old snapshots, dropped tables and abandoned staging."""
+"""`cdclog expire`: retention, compaction, and removing old snapshots, dropped tables and failed runs."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING
 
 from cdclog import times
 from cdclog.cql.schema.model import Table
 from cdclog.errors import CdclogError, PlatformError
 from cdclog.execution.errors import explained
+from cdclog.execution.selection import Executors
 from cdclog.filesystem import names_in, remove_folder
 from cdclog.maintenance.retention_holds import last_compactable_run
 from cdclog.pipeline.cleanup import abandoned_runs, clean_up
@@ -22,9 +21,6 @@ from cdclog.pipeline.runner import recover
 from cdclog.query.time_travel import MutationScan
 from cdclog.text import counted
 from cdclog.warehouse import Warehouse
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
 
 _LONGEST_AUDIT = 86_400 * times.SECOND
 
@@ -53,12 +49,15 @@ def expire(warehouse: Warehouse, dry_run: bool) -> ExpireSummary:
     with _alone(warehouse, dry_run), explained(warehouse):
         if not dry_run:
             recover(warehouse)
-        upkeep, published = _Upkeep(warehouse, dry_run, times.now()), warehouse.state.published()
+        maintenance, published = (
+            _Maintenance(warehouse, Executors(warehouse), dry_run, times.now()),
+            warehouse.state.published(),
+        )
         tables, failures = {}, []
         for name, table in sorted(published.schema.tables.items()):
             try:
                 with explained(warehouse):
-                    tables[name] = upkeep.table(table)
+                    tables[name] = maintenance.table(table)
             except CdclogError as error:
                 warehouse.state.require_unchanged()
                 failures.append(f"{name}: {error}")
@@ -67,7 +66,7 @@ def expire(warehouse: Warehouse, dry_run: bool) -> ExpireSummary:
             for id_ in abandoned:
                 clean_up(RunContext(warehouse, id_))
             if published.retired:
-                upkeep.purge(published.retired)
+                maintenance.purge(published.retired)
             # A table that differs may mean that this database is an old copy, which knows too little.
             _clear_leftovers(warehouse, is_current=not failures)
         if failures:
@@ -91,16 +90,11 @@ def _alone(warehouse: Warehouse, dry_run: bool) -> Iterator[None]:
 
 
 @dataclass
-class _Upkeep:
+class _Maintenance:
     warehouse: Warehouse
+    executors: Executors
     dry_run: bool
     now: int
-
-    @cached_property
-    def spark(self) -> SparkSession:
-        from cdclog.execution.spark_session import session
-
-        return session(self.warehouse)
 
     def table(self, table: Table) -> TableUpkeep:
         stored, ttl = (
@@ -112,36 +106,35 @@ class _Upkeep:
         if last_run is not None:
             last_run = last_compactable_run(MutationScan(self.warehouse, table, stored), last_run)
         # A log that awaits a restatement is left to the next run first.
-        if stored.restate_from is not None or (last_run is None and not stored.needs_upkeep):
+        if stored.restate_from is not None or (last_run is None and not stored.needs_maintenance):
             return TableUpkeep()
         from cdclog.maintenance.table import TableMaintenance
 
-        logger.info("%s %s", "Examining" if self.dry_run else "Tidying", table.full_name)
-        keeper = TableMaintenance(self.spark, self.warehouse, table, self.dry_run)
-        expired = 0 if last_run is None else keeper.apply_retention(last_run, cutoff)
-        return TableUpkeep(expired, *keeper.tidy())
+        logger.info("%s %s", "Examining" if self.dry_run else "Maintaining", table.full_name)
+        maintenance = TableMaintenance(self.executors.spark, self.warehouse, table, self.dry_run)
+        expired = 0 if last_run is None else maintenance.apply_retention(last_run, cutoff)
+        return TableUpkeep(expired, *maintenance.compact())
 
     def purge(self, identifiers: tuple[str, ...]) -> None:
         from cdclog.iceberg.table import IcebergTable
 
         warehouse = self.warehouse
-        for table in (IcebergTable(self.spark, identifier) for identifier in identifiers):
+        for table in (IcebergTable(self.executors.spark.session, identifier) for identifier in identifiers):
             if folder := table.folder_in(warehouse.storage):
                 remove_folder(f"{warehouse.storage}/{folder}")
             table.unregister()
-        with warehouse.state.transaction():
-            warehouse.state.publish(replace(warehouse.state.published(), retired=()))
+        warehouse.state.publish(replace(warehouse.state.published(), retired=()))
 
 
 def _clear_leftovers(warehouse: Warehouse, is_current: bool) -> None:
     for started in filter(str.isdecimal, names_in(warehouse.audit_staging)):
         if int(started) < times.now() - _LONGEST_AUDIT:
             remove_folder(f"{warehouse.audit_staging}/{started}")
-    # Each run that changes a table's waiting rows writes them anew.
-    found = names_in(warehouse.waiting) if is_current else []
+    # Each run that changes a table's pending rows writes them anew.
+    found = names_in(warehouse.pending) if is_current else []
     wanted = {
-        stored.waiting.folder for stored in warehouse.state.published().tables.values() if stored.waiting
+        stored.pending.folder for stored in warehouse.state.published().tables.values() if stored.pending
     }
     warehouse.state.require_unchanged()
     for name in set(found) - {folder.rpartition("/")[2] for folder in wanted}:
-        remove_folder(f"{warehouse.waiting}/{name}")
+        remove_folder(f"{warehouse.pending}/{name}")

@@ -1,6 +1,6 @@
 """`cdclog relocate`: adopts a warehouse that was moved, copied or restored.
 
-The old place is only ever read. The control database changes last, in one transaction, so a kill leaves
+The old place is only ever read. The state store changes last, in one transaction, so a kill leaves
 the whole job to be done again.
 """
 

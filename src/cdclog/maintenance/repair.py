@@ -36,17 +36,14 @@ def repair(warehouse: Warehouse) -> RepairSummary:
                 roll_back(blocked := RunContext(warehouse, record.id), error)
         found = restore_tables(session(warehouse), warehouse)
         if found.published != warehouse.state.published():
-            with warehouse.state.transaction():
-                warehouse.state.publish(found.published)
-        for pin in found.lost_logs:
+            warehouse.state.publish(found.published)
+        for pin in found.lost_outputs:
             remove_folder(f"{warehouse.storage}/{pin.folder}")
-        for name in found.lost_waiting:
-            logger.warning(
-                "%s: the groups that waited for their other rows are gone: export them again", name
-            )
+        for name in found.lost_pending:
+            logger.warning("%s: the pending rows of incomplete CDC batches are gone: export them again", name)
         if found.failures:
             raise DivergedError("\n".join(found.failures))
         if blocked:
             redo(blocked)
         restate(warehouse)
-        return RepairSummary(found.restored, [pin.identifier for pin in found.lost_logs])
+        return RepairSummary(found.restored, [pin.identifier for pin in found.lost_outputs])

@@ -1,4 +1,4 @@
-"""Keeps `expire` from folding away the changes that a topic has yet to be sent."""
+"""Holds retention back to the offset of the slowest Kafka topic."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 
 
 def last_compactable_run(past: MutationScan, due: int) -> int | None:
-    """The last of the runs up to `due` whose writes may be folded."""
+    """The last of the runs up to `due` whose writes may be compacted."""
     last = due
     for file, delivery in offsets.to_topics(past.warehouse).items():
         if delivery.table_id != past.table.id:

@@ -72,7 +72,7 @@ def _table(warehouse: Warehouse, table: Table, published: Published) -> TableSta
         log_table=f"{CATALOG}.{log.identifier}" if log else None,
         log_rows=log.rows if log else 0,
         watermark=stored.watermark if stored.watermark > BEGINNING else None,
-        waiting_groups=stored.waiting.groups if stored.waiting else 0,
+        waiting_groups=stored.pending.groups if stored.pending else 0,
         read_until=next((until for until in offsets if until is not None), None),
     )
 

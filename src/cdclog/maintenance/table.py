@@ -1,4 +1,4 @@
-"""The upkeep of one table's log and stored writes. What is not yet published when it is killed is undone."""
+"""Retention and file compaction for one table. What is not yet published when it is killed is undone."""
 
 from __future__ import annotations
 
@@ -6,109 +6,102 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from cdclog.cql.schema.model import Table
-from cdclog.engine import log_schema
-from cdclog.execution.spark_session import column, task_count
+from cdclog.execution.spark import SparkDataset, SparkExecutor
 from cdclog.iceberg import procedures
 from cdclog.iceberg.data_files import log_fields
+from cdclog.iceberg.manifests import Change
 from cdclog.iceberg.refs import SnapshotRef
-from cdclog.iceberg.table import Change, IcebergTable, Parent
+from cdclog.iceberg.table import IcebergTable, Parent
 from cdclog.maintenance.retention import Retention
-from cdclog.pipeline.position_deletes import POSITION, by_location, write_deletes
+from cdclog.pipeline.outputs import LOG, MUTATIONS, outputs_of
+from cdclog.pipeline.position_deletes import LOG_POSITIONS, write_deletes
 from cdclog.warehouse import Warehouse
-
-_LOG_ORDER = [
-    log_schema.GENERATION,
-    log_schema.STREAM_ID,
-    log_schema.WRITETIME,
-    log_schema.TIME,
-    log_schema.SEQUENCE,
-]
-_GROUP = [log_schema.WRITETIME, log_schema.TIME]
 
 
 class TableMaintenance:
-    def __init__(self, spark: SparkSession, warehouse: Warehouse, table: Table, dry_run: bool) -> None:
-        self._spark, self._warehouse, self._table, self._dry_run = spark, warehouse, table, dry_run
+    def __init__(self, executor: SparkExecutor, warehouse: Warehouse, table: Table, dry_run: bool) -> None:
+        self._executor, self._warehouse, self._table, self._dry_run = executor, warehouse, table, dry_run
         self._stored = warehouse.state.published().stored(table)
-        self._log = IcebergTable(spark, self._stored.log.identifier) if self._stored.log else None
-        self._writes = IcebergTable(spark, self._stored.writes.identifier) if self._stored.writes else None
-        self._orders = {t: order for t, order in ((self._log, _LOG_ORDER), (self._writes, ["token"])) if t}
-        for pin in self._stored.pins:
-            IcebergTable(spark, pin.identifier).require(self._parent(pin))
-        # Whoever is reading now keeps their snapshot until the next upkeep.
-        self._snapshots = {iceberg: procedures.snapshot_times(iceberg) for iceberg in self._orders}
+        self._tables = {
+            o: IcebergTable(executor.session, ref.identifier) for o, ref in outputs_of(self._stored)
+        }
+        for output, ref in outputs_of(self._stored):
+            self._tables[output].require(self._parent(ref))
+        # Whoever is reading now keeps their snapshot until the next maintenance.
+        self._snapshots = {iceberg: procedures.snapshot_times(iceberg) for iceberg in self._tables.values()}
         if not dry_run:
             self._undo_interrupted()
 
     def _parent(self, pin: SnapshotRef) -> Parent:
-        return Parent(self._warehouse.identity.id, pin, self._stored.in_upkeep)
+        return Parent(self._warehouse.identity.id, pin, self._stored.in_maintenance)
 
     def _undo_interrupted(self) -> None:
-        if not self._stored.in_upkeep:
+        if not self._stored.in_maintenance:
             return
         self._record()  # fences out a publisher, whose commit this could otherwise undo
-        for pin in self._stored.pins:
-            IcebergTable(self._spark, pin.identifier).restore(pin, self._warehouse.identity.id)
-        if self._log and (log := self._stored.log):
+        for output, ref in outputs_of(self._stored):
+            self._tables[output].restore(ref, self._warehouse.identity.id)
+        if log := self._stored.log:
             # Format 1 may have kept a column under a name that Iceberg reserves, and so cannot read.
-            fields = log_fields(self._table, self._stored)
+            fields = log_fields(self._table, log)
             if json.loads(fields.iceberg) != json.loads(log.schema):
-                self._log.commit(Change(fields), self._parent(log), "")
-        self._record_pins()
+                self._tables[LOG].commit(Change(fields), self._parent(log), "")
+        self._record_outputs()
 
     def apply_retention(self, last_run: int, cutoff: int) -> int:
         """Returns how many log rows expire."""
         stored = self._stored
-        assert self._log and self._writes and stored.log and stored.writes
-        retention = Retention(self._table, self._writes.read(stored.writes), last_run, cutoff)
-        horizons = retention.horizons().localCheckpoint()
-        if horizons.isEmpty():
+        assert stored.log and stored.writes
+        mutations = self._tables[MUTATIONS]
+        retention = Retention(self._table, mutations.read(stored.writes), last_run, cutoff)
+        watermarks = retention.watermarks().localCheckpoint()
+        if watermarks.isEmpty():
             return 0
-        log = self._log.read(stored.log).select(*map(column, _GROUP), *POSITION)
-        expired = log.join(retention.expired_groups(horizons), _GROUP, "left_semi")
+        batches = retention.expired_batches(watermarks)
+        log = self._executor.read_table(stored.log, LOG_POSITIONS)
+        expired = log.join(SparkDataset(batches), batches.columns, "left_semi")
         if self._dry_run:
-            return expired.count()
-        folded = {
-            "horizon": max(stored.horizon, cutoff),
-            "folded_run": max(stored.folded_run, retention.last_folded_run(horizons)),
-            "folded_epoch": self._table.current.epoch,
-            "truncated_until": max(stored.truncated_until, retention.last_truncated(horizons)),
+            return expired.frame.count()
+        compacted = {
+            "compaction_watermark": max(stored.compaction_watermark, cutoff),
+            "compacted_run": max(stored.compacted_run, retention.last_compacted_run(watermarks)),
+            "compacted_epoch": self._table.current.epoch,
+            "truncated_until": max(stored.truncated_until, retention.last_truncated(watermarks)),
         }
-        self._record(in_upkeep=True, needs_upkeep=True)
+        self._record(in_maintenance=True, needs_maintenance=True)
         deletes = write_deletes(expired, f"{self._warehouse.storage}/{stored.log.folder}/data")
-        change = Change(log_fields(self._table, stored), deletes=by_location(deletes))
-        left = self._log.commit(change, self._parent(stored.log), "").rows
-        remaining = retention.remaining_writes(horizons, task_count(self._spark, stored.writes.rows))
-        remaining.writeTo(self._writes.name).overwrite(F.lit(True))
-        self._record_pins(**folded)
+        change = Change(log_fields(self._table, stored.log), deletes=deletes)
+        left = self._tables[LOG].commit(change, self._parent(stored.log), "").rows
+        remaining = retention.remaining_writes(watermarks, stored.writes.rows)
+        remaining.writeTo(mutations.name).overwrite(F.lit(True))
+        self._record_outputs(**compacted)
         return stored.log.rows - left
 
-    def tidy(self) -> tuple[int, int]:
+    def compact(self) -> tuple[int, int]:
         """Returns how many files are compacted, and how many snapshots removed."""
-        if not self._stored.needs_upkeep:
+        if not self._stored.needs_maintenance:
             return 0, 0
         snapshots = sum(len(made[:-1]) for made in self._snapshots.values())
         if self._dry_run:
-            return sum(map(procedures.small_files, self._orders)), snapshots
-        self._record(in_upkeep=True)
-        files = sum(procedures.compact(iceberg, order) for iceberg, order in self._orders.items())
-        self._record_pins()
+            return sum(map(procedures.small_files, self._snapshots)), snapshots
+        self._record(in_maintenance=True)
+        files = sum(procedures.compact(iceberg, output.order) for output, iceberg in self._tables.items())
+        self._record_outputs()
         for iceberg, made in self._snapshots.items():
             procedures.expire_snapshots(iceberg, before_millis=max(made, default=0))
-        self._record_pins(needs_upkeep=any(len(procedures.snapshot_times(t)) > 1 for t in self._orders))
+        self._record_outputs(
+            needs_maintenance=any(len(procedures.snapshot_times(t)) > 1 for t in self._snapshots)
+        )
         return files, snapshots
 
-    def _record_pins(self, **changes: Any) -> None:
-        pins = {"log": self._log and self._log.pin(), "writes": self._writes and self._writes.pin()}
-        self._record(in_upkeep=False, **pins, **changes)
+    def _record_outputs(self, **changes: Any) -> None:
+        outputs = {output.name: iceberg.pin() for output, iceberg in self._tables.items()}
+        self._record(in_maintenance=False, outputs=outputs, **changes)
 
     def _record(self, **changes: Any) -> None:
         self._stored = replace(self._stored, **changes)
-        with self._warehouse.state.transaction():
-            self._warehouse.state.publish(
-                self._warehouse.state.published().with_stored(self._table, self._stored)
-            )
+        state = self._warehouse.state
+        state.publish(state.published().with_stored(self._table, self._stored))

@@ -28,12 +28,12 @@ from cdclog.iceberg.manifests import NewFile
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import LiteralFileIO, deleted_positions, open_table
 from cdclog.iceberg.table import WAREHOUSE_PROPERTY, IcebergTable, catalog_tables
+from cdclog.pipeline.outputs import outputs_of
 from cdclog.state_store import identity
 from cdclog.state_store.published import Published, TableState
-from cdclog.times import BEGINNING
 from cdclog.warehouse import DATABASE, Warehouse
 
-_DRAFT = f"{PRIVATE_NAMESPACE}.relocating"
+_SCRATCH_TABLE = f"{PRIVATE_NAMESPACE}.relocating"
 _HISTORY = ("snapshots", "snapshot-log", "metadata-log", "statistics", "partition-statistics")
 
 logger = logging.getLogger(__name__)
@@ -79,17 +79,19 @@ class TableCopies:
                 )
 
     def of(self, stored: TableState) -> TableState:
-        writes = stored.writes and self._table(stored.writes)
-        try:
-            log = stored.log and self._table(stored.log)
-        except InputError:
-            logger.warning("%s lacks files, so it is computed again", stored.log and stored.log.identifier)
-            log, stored = None, replace(stored, restate_from=BEGINNING)
-        if waiting := stored.waiting:
-            folder = "/".join(waiting.folder.split("/")[-2:])
+        outputs = {}
+        for output, ref in outputs_of(stored):
+            try:
+                outputs[output.name] = self._table(ref)
+            except InputError:
+                if not output.is_derived:
+                    raise
+                logger.warning("%s lacks files, so it is computed again", ref.identifier)
+        if pending := stored.pending:
+            folder = "/".join(pending.folder.split("/")[-2:])
             self._fetch_folder(folder)
-            waiting = replace(waiting, folder=f"{self.storage}/{folder}")
-        return replace(stored, writes=writes, log=log, waiting=waiting, needs_upkeep=True, in_upkeep=False)
+            pending = replace(pending, folder=f"{self.storage}/{folder}")
+        return replace(stored.with_outputs(outputs), pending=pending, needs_maintenance=True)
 
     def finish(self, published: Published) -> None:
         """Bring the rejects along. Dropped and unpublished tables stay behind."""
@@ -125,10 +127,10 @@ class TableCopies:
         with filesystem.written_whole(empty) as file:
             file.write(json.dumps(metadata).encode())
         # Under its own name, other engines would see the table empty for a moment.
-        draft = IcebergTable(self._spark, _DRAFT)
-        draft.register(for_spark(empty))
-        filled = replace(draft.fill(files, deletes), identifier=pin.identifier)
-        draft.unregister()
+        scratch = IcebergTable(self._spark, _SCRATCH_TABLE)
+        scratch.register(for_spark(empty))
+        filled = replace(scratch.fill(files, deletes), identifier=pin.identifier)
+        scratch.unregister()
         IcebergTable(self._spark, pin.identifier).register(filled.metadata)
         return filled
 

@@ -1,4 +1,4 @@
-"""The check stage: judges one generation's staged rows with the quality suites."""
+"""The check stage: validates one generation's staged rows with the quality suites."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.emitter import EmitMetrics
 from cdclog.engine.ring.generations import Generation
 from cdclog.errors import QualityError
-from cdclog.execution.spark_session import read_files
 from cdclog.iceberg import manifests
 from cdclog.pipeline.check_job import StagedTable, evaluate_rules
-from cdclog.pipeline.context import EmitResult, RunContext
+from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import IngestResult, TableIngest
+from cdclog.pipeline.stage_results import EmitResult
 from cdclog.quality.context import ValidationContext
 from cdclog.quality.gx.preload import preload
 from cdclog.quality.metrics import RuleMetrics
@@ -41,12 +41,12 @@ def check(run: RunContext, generation: Generation) -> ValidationResult:
         importing = preload()
         intake, emitted = run.intake(), run.emitted(generation)
         run.verify(files := [*intake.files, *emitted.files])
-        targets = _targets(run, generation, intake, emitted)
+        targets = staged_tables(run, generation, intake, emitted)
         evidence = _evidence(run, emitted, targets)
         importing.join()
         from cdclog.quality.gx.builtin import validate_metrics
 
-        has_ring = any(target.subject.ring for target in targets)
+        has_ring = any(target.context.ring for target in targets)
         verdict = validate_metrics(
             evidence, results, not_checked={} if has_ring else dict.fromkeys(RING_RULES, NO_RING)
         )
@@ -60,12 +60,12 @@ def check(run: RunContext, generation: Generation) -> ValidationResult:
         return verdict
 
 
-def _targets(
+def staged_tables(
     run: RunContext, generation: Generation, intake: IngestResult, emitted: EmitResult
 ) -> list[StagedTable]:
     streams = run.warehouse.state.streams(generation)
     ring = Ring(streams.range_ends, streams.shard_counts, streams.ids, streams.ignore_msb)
-    tables = sorted((run.tables[id_] for id_ in emitted.tallies), key=lambda table: table.full_name)
+    tables = sorted((run.tables[id_] for id_ in emitted.metrics), key=lambda table: table.full_name)
     return [
         StagedTable(
             _subject(run, table, intake.tables[table.id], generation, ring),
@@ -78,10 +78,10 @@ def _targets(
 
 
 def _evidence(run: RunContext, emitted: EmitResult, targets: list[StagedTable]) -> dict[str, RuleMetrics]:
-    tallies, tables = emitted.tallies, [target.subject.table for target in targets]
+    metrics, tables = emitted.metrics, [target.context.table for target in targets]
     return {
-        table.full_name: found.concluded(_account(tallies[table.id]), run.plan.source_of)
-        for table, found in zip(tables, evaluate_rules(lambda: run.spark, targets), strict=True)
+        table.full_name: found.concluded(reported_counts(metrics[table.id]), run.plan.source_of)
+        for table, found in zip(tables, evaluate_rules(run.executors, targets), strict=True)
     }
 
 
@@ -100,7 +100,9 @@ def _subject(
     snapshot_until = provenance.snapshot_until
     last_logged = max((last for _, last in stored.spans.values()), default=BEGINNING)
     # The watermark leaves out implausible timestamps, which were published all the same.
-    published_until = max(min(last_logged, max(stored.watermark, PLAUSIBLE_SINCE)), stored.horizon)
+    published_until = max(
+        min(last_logged, max(stored.watermark, PLAUSIBLE_SINCE)), stored.compaction_watermark
+    )
     return ValidationContext(
         table,
         None if keeps_own_streams else ring,
@@ -119,7 +121,7 @@ def _subject(
     )
 
 
-def _account(tally: EmitMetrics) -> ReportedCounts:
+def reported_counts(tally: EmitMetrics) -> ReportedCounts:
     return ReportedCounts(
         logged=tally.logged,
         duplicates=tally.duplicates,
@@ -141,7 +143,9 @@ def _user_verdict(
         if not (table := tables.get(user.table)):
             verdict += without_table(user, list(tables))
         elif user.table in evidence and evidence[user.table].load.rows:
-            rows = read_files(run.spark, log_schema.staged_schema(table), emitted.logs[table.id].rows)
-            rows = rows.drop(log_schema.VERSION)
+            files = (file.location for file in emitted.logs[table.id].rows)
+            rows = run.executors.spark.read_files(log_schema.staged_schema(table), files).frame.drop(
+                log_schema.VERSION
+            )
             verdict += run_suite(user, rows, [c.name for c in table.log_columns if c.is_key], results)
     return verdict

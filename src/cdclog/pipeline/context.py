@@ -9,83 +9,39 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from pydantic import ValidationError
 
 from cdclog import serde
 from cdclog.cql.schema.model import Table
-from cdclog.engine.cdc_log.emitter import EmitMetrics
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.errors import CdclogError, InputError, LostFilesError, PlatformError
 from cdclog.execution.errors import explained
+from cdclog.execution.selection import Executors
 from cdclog.filesystem import remove_folder
 from cdclog.iceberg import manifests
-from cdclog.iceberg.manifests import DataFile, DeleteFile, Manifest
+from cdclog.iceberg.manifests import Manifest
 from cdclog.pipeline.ingest.result import IngestResult, TableIngest
+from cdclog.pipeline.mutation_inputs import MutationInputs
+from cdclog.pipeline.outputs import OUTPUTS, Output
 from cdclog.pipeline.run_plan import Plan
+from cdclog.pipeline.stage_results import EmitResult, Timing
 from cdclog.state_store.published import Provenance, Published
 from cdclog.state_store.runs import RunRecord, RunState, stale
 from cdclog.state_store.store import IMPORTED_ORIGIN, StateStoreError
 from cdclog.warehouse import Warehouse
 
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
 T = TypeVar("T")
 
-_BYTES_VERIFIED_ON_DRIVER = 64 * 2**20
-
-
-@dataclass(frozen=True)
-class LogManifest:
-    """What a run has written for one table's log in one generation."""
-
-    rows: list[DataFile]
-    retractions: list[DataFile]  # which name the published groups that go, and are not published themselves
-    deletes: list[DeleteFile]
-
-
-@dataclass(frozen=True)
-class EmitResult:
-    tallies: dict[int, EmitMetrics]  # by table id
-    rejects: list[str]  # the first few
-    logs: dict[int, LogManifest] = field(default_factory=dict)
-
-    @property
-    def files(self) -> list[DataFile]:
-        return [*self.to_publish, *(file for log in self.logs.values() for file in log.retractions)]
-
-    @property
-    def to_publish(self) -> list[DataFile]:
-        return [file for log in self.logs.values() for file in (*log.rows, *(d.file for d in log.deletes))]
-
-
-@dataclass(frozen=True)
-class Checked:
-    """The results that a run's checks have passed."""
-
-    intake: IngestResult
-    emitted: dict[Generation, EmitResult]
-
-    @property
-    def files(self) -> list[DataFile]:
-        return [*self.intake.files, *(file for one in self.emitted.values() for file in one.to_publish)]
-
-
-@dataclass(frozen=True)
-class Timing:
-    stage: str
-    started: float
-    seconds: float
+_CHECKSUM_SPEEDUP = 32  # over parsing the same bytes
 
 
 class RunContext:
     def __init__(self, warehouse: Warehouse, id_: int) -> None:
-        self.warehouse, self.id = warehouse, id_
+        self.warehouse, self.id, self.executors = warehouse, id_, Executors(warehouse)
         self.folder = warehouse.run_folder(id_)
         self.staging, self.rejects = f"{warehouse.staging}/{id_}", warehouse.rejects_folder(id_)
 
@@ -94,12 +50,6 @@ class RunContext:
         if not (record := self.warehouse.state.runs.get(self.id)):
             raise InputError(f"{self.warehouse.root} has no run {self.id}")
         return record
-
-    @cached_property
-    def spark(self) -> SparkSession:
-        from cdclog.execution.spark_session import session
-
-        return session(self.warehouse)
 
     @cached_property
     def plan(self) -> Plan:
@@ -147,28 +97,30 @@ class RunContext:
     def label(self) -> str:
         return run_label(self.id, self.plan.nonce)
 
-    def writes_folder(self, table: Table) -> str:
-        return self._data_folder(self.plan.folders[table.id].writes)
+    def inputs(self, table: Table, ingested: TableIngest) -> MutationInputs:
+        return MutationInputs(self.executors.spark, table, self.base.stored(table), ingested)
 
-    def log_folder(self, table: Table) -> str:
-        return self._data_folder(self.plan.folders[table.id].log)
+    def table_folder(self, table: Table, output: Output) -> str:
+        return f"{self.warehouse.storage}/{self.plan.folders[table.id][OUTPUTS.index(output)]}"
 
-    def _data_folder(self, table_folder: str) -> str:
-        return f"{self.warehouse.storage}/{table_folder}/data/run-{self.label}"
+    def data_folder(self, table: Table, output: Output) -> str:
+        return f"{self.table_folder(table, output)}/data/run-{self.label}"
 
     def own_folders(self) -> Iterator[str]:
         """Those under `tables/` that hold nothing but this run's files."""
-        for folder in (folder for both in self.plan.folders.values() for folder in both):
+        for folder in (folder for folders in self.plan.folders.values() for folder in folders):
             is_new = self.plan.nonce and folder.endswith(self.label)
-            yield f"{self.warehouse.storage}/{folder}" if is_new else self._data_folder(folder)
+            yield f"{self.warehouse.storage}/{folder}" + ("" if is_new else f"/data/run-{self.label}")
 
     def verify(self, files: Manifest, read: bool = False) -> None:
         """Raises unless the files have their sizes and, if they are `read`, their checksums."""
-        damage = partial(manifests.damage, read=read)
-        if read and sum(file.size for file in files) > _BYTES_VERIFIED_ON_DRIVER:
-            found = self.spark.sparkContext.parallelize(files).map(damage).collect()
-        else:
-            found = list(map(damage, files))
+        executor = self.executors.for_cost(
+            sum(file.size for file in files) // _CHECKSUM_SPEEDUP if read else 0
+        )
+        found = executor.map(
+            lambda own: next(filter(None, (manifests.damage(file, read) for file in own)), None),
+            [files[n :: executor.cores] for n in range(executor.cores)],
+        )
         if problem := next(filter(None, found), None):
             raise self.lost(problem)
 

@@ -3,39 +3,47 @@
 from __future__ import annotations
 
 import logging
-import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
-from pyspark import Accumulator, AccumulatorParam, Broadcast
-from pyspark.sql import functions as F
+import pyarrow.compute as pc
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.emitter import EmitMetrics, Emitter
+from cdclog.engine.columnar.arrays import numbers, run_starts
+from cdclog.engine.mutation_schema import STREAM
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.engine.ring.streams import StreamSet
-from cdclog.execution import spark
-from cdclog.execution.batches import mended
-from cdclog.execution.spark_session import concurrently, spark_schema, task_count, task_number
+from cdclog.execution.base import Batches, Broadcast, Dataset, with_results
 from cdclog.iceberg.data_files import log_file_schema
-from cdclog.pipeline.context import EmitResult, LogManifest, RunContext
+from cdclog.iceberg.manifests import DataFile
+from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.log_files import LogFiles, superseded
-from cdclog.pipeline.mutation_inputs import touched_history
+from cdclog.pipeline.outputs import LOG
+from cdclog.pipeline.stage_results import EmitResult, LogManifest
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.quarantine import quarantine_file
 from cdclog.sources.record_lookup import RecordLookup
 from cdclog.times import BEGINNING
 
-# A guess, for sizing the shuffle: how many stored writes each new one brings in.
-_HISTORY_PER_WRITE = 20
-_ACCUMULATOR_IDS = threading.Lock()
-
-
-_Result = tuple[EmitMetrics, BadRecords]
+# A guess, for sizing the shuffle: how many stored mutations each new one brings in.
+_HISTORY_PER_MUTATION = 20
+_TIME_ORDER = pa.field("cdc$order", pa.binary())
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _TaskResult:
+    metrics: EmitMetrics = field(default_factory=EmitMetrics)
+    refused: BadRecords = field(default_factory=BadRecords)
+    rows: list[DataFile] = field(default_factory=list)
+    retractions: list[DataFile] = field(default_factory=list)
 
 
 def emit(run: RunContext, generation: Generation) -> EmitResult:
@@ -43,91 +51,116 @@ def emit(run: RunContext, generation: Generation) -> EmitResult:
         if run.record.is_decided:
             return run.emitted(generation)
         run.forget(f"emit-{generation.id}", f"check-{generation.id}")
-        run.verify(run.intake().files)
-        work = [
-            (run.tables[id_], intake, interval)
-            for id_, intake in run.intake().tables.items()
-            for interval in run.intervals(run.tables[id_], intake)
+        run.verify((ingested := run.intake()).files)
+        intervals = {
+            id_: interval
+            for id_, own in ingested.tables.items()
+            for interval in run.intervals(run.tables[id_], own)
             if interval.generation == generation
-        ]
-        streams = run.spark.sparkContext.broadcast(run.warehouse.state.streams(generation))
+        }
+        executor = run.executors.spark
+        streams = executor.broadcast(run.warehouse.state.streams(generation))
         logger.info("Computing the log of generation %s", generation.label)
-        results = concurrently(run.spark, lambda item: _emit_table(run, *item, streams), work)
 
-        faults = sum((faults for _, faults, _ in results), BadRecords())
+        def emit_table(id_: int) -> tuple[EmitMetrics, BadRecords, LogManifest]:
+            table, interval = run.tables[id_], intervals[id_]
+            results = _run_tasks(run, table, ingested.tables[id_], interval, streams)
+            rows, retractions = (
+                [f for r in results for f in r.rows],
+                [f for r in results for f in r.retractions],
+            )
+            return (
+                sum((result.metrics for result in results), EmitMetrics()),
+                sum((result.refused for result in results), BadRecords()),
+                LogManifest(rows, retractions, superseded(run, table, interval, retractions)),
+            )
+
+        metrics, refused, logs = zip(*executor.concurrently(emit_table, intervals), strict=True)
+        bad = sum(refused, BadRecords())
         if not run.plan.options.quarantines:
-            faults.check()
-        by_table = {table.id: result for (table, _, _), result in zip(work, results, strict=True)}
+            bad.check()
         emitted = EmitResult(
-            {id_: tally for id_, (tally, _, _) in by_table.items()},
-            list(map(str, faults.first)),
-            {id_: log for id_, (_, _, log) in by_table.items()},
+            dict(zip(intervals, metrics, strict=True)),
+            list(map(str, bad.first)),
+            dict(zip(intervals, logs, strict=True)),
         )
         run.save(f"emit-{generation.id}", emitted)
         return emitted
 
 
-class _ByTask(AccumulatorParam[dict[int, _Result]]):
-    """A task that Spark runs again replaces its own result, so nothing is counted twice."""
+def _run_tasks(
+    run: RunContext, table: Table, ingested: TableIngest, interval: Interval, streams: Broadcast[StreamSet]
+) -> list[_TaskResult]:
+    stored, generation = run.base.stored(table), interval.generation
+    files = LogFiles(table, log_file_schema(table, stored.log), run.data_folder(table, LOG), run.staging)
+    lookup, rejects = RecordLookup(run.plan.splits), run.rejects if run.plan.options.quarantines else ""
+    new_emitter = partial(
+        Emitter,
+        run=run.id,
+        watermark=stored.watermark,
+        open_bounds=run.plan.open_bounds,
+        restate_from=stored.restate_from,
+    )
 
-    def zero(self, value: dict[int, _Result]) -> dict[int, _Result]:
-        return {}
-
-    def addInPlace(self, value1: dict[int, _Result], value2: dict[int, _Result]) -> dict[int, _Result]:
-        return value1 | value2
-
-
-def _emit_table(
-    run: RunContext, table: Table, intake: TableIngest, interval: Interval, streams: Broadcast[StreamSet]
-) -> tuple[EmitMetrics, BadRecords, LogManifest]:
-    stored, generation, results = run.base.stored(table), interval.generation, _new_accumulator(run)
-    run_id, open_bounds = run.id, run.plan.open_bounds
-    originals, rejects = RecordLookup(run.plan.splits), run.plan.options.quarantines and run.rejects
-
-    def compute(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        emitter = Emitter(
-            table,
-            interval,
-            streams.value,
-            run_id,
-            stored.watermark,
-            open_bounds,
-            restate_from=stored.restate_from,
-        )
-        yield from emitter.emit(batches)
-        task = task_number()
-        with quarantine_file(rejects or "", f"refused-{table.id}-{generation.id}-{task}") as keep:
-            faults = BadRecords(keep if rejects else None)
+    def finish(task: int, emitter: Emitter) -> _TaskResult:
+        with quarantine_file(rejects, f"refused-{table.id}-{generation.id}-{task}") as keep:
+            bad = BadRecords(keep if rejects else None)
             for refusal in sorted(emitter.refusals):
-                faults.add(*originals.fault(*refusal))
-        results.add({task: (emitter.tally, faults + BadRecords())})
+                bad.add(*lookup.fault(*refusal))
+        return _TaskResult(emitter.tally, bad + BadRecords())
+
+    def write(task: int, log: Batches) -> Iterator[_TaskResult]:
+        rows, retractions = files.write(task, log)
+        yield _TaskResult(rows=rows, retractions=retractions)
+
+    def emit_and_write(task: int, mutations: Batches) -> Iterator[_TaskResult]:
+        emitter = new_emitter(table, interval, streams.value)
+        yield from write(task, emitter.emit(mutations))
+        yield finish(task, emitter)
+
+    def emit_for_sorting(task: int, mutations: Batches) -> Iterator[pa.RecordBatch | _TaskResult]:
+        emitter = new_emitter(table, interval, streams.value)
+        for log in emitter.emit(mutations):
+            yield log.append_column(_TIME_ORDER, log_schema.time_order(log))
+        yield finish(task, emitter)
 
     history_rows = stored.writes.rows if stored.writes else 0
     if stored.restate_from != BEGINNING:
-        history_rows = min(history_rows, _HISTORY_PER_WRITE * intake.rows)
-    tasks = min(task_count(run.spark, intake.rows + history_rows), generation.streams)
-    writes = touched_history(run, table, intake).where(F.col("start") < interval.end)
-    files = LogFiles(table, log_file_schema(table, stored), run.log_folder(table), run.staging)
-    if not run.keeps_own_streams(table, intake, generation):
-        rows, retractions = files.write(spark.by_stream(writes, streams, generation.streams, tasks), compute)
-    elif not stored.writes and spark.stay_in_their_streams(writes):
-        by_id = spark.by_stream_id(writes, "stream_id", "start", tasks)
-        rows, retractions = files.write(by_id, lambda batches: compute(spark.with_stream_numbers(batches)))
-    else:
-        # A real log's partitions change streams at times that we do not know, so its rows are sorted again.
-        log = spark.by_stream(writes, streams, generation.streams, tasks).mapInArrow(
-            lambda batches: map(spark.with_time_order, compute(mended(batches))),
-            spark_schema(log_schema.staged_schema(table).append(spark.TIME_ORDER)),
-        )
-        order = spark.TIME_ORDER.name
-        rows, retractions = files.write(
-            spark.by_stream_id(log, log_schema.STREAM_ID, order, tasks).drop(order), iter
-        )
-    tallies, faults = zip(*results.value.values(), (EmitMetrics(), BadRecords()), strict=True)
-    manifest = LogManifest(rows, retractions, superseded(run, table, interval, retractions))
-    return sum(tallies, EmitMetrics()), sum(faults, BadRecords()), manifest
+        history_rows = min(history_rows, _HISTORY_PER_MUTATION * ingested.rows)
+    rows = ingested.rows + history_rows
+    history = run.inputs(table, ingested).history().where(("start", "<", interval.end))
+    if not run.keeps_own_streams(table, ingested, generation):
+        return history.sort_by_stream(streams, rows).collect(emit_and_write)
+    if not stored.writes and _stay_in_their_streams(history, rows):
+        by_id = history.sort_by_stream_id("stream_id", "start", rows)
+        return by_id.collect(lambda task, mutations: emit_and_write(task, _with_stream_numbers(mutations)))
+    # A real log's partitions change streams at times that we do not know, so its rows are sorted again.
+    work, schema = with_results(emit_for_sorting, log_schema.staged_schema(table).append(_TIME_ORDER))
+    log = history.sort_by_stream(streams, rows).transform(work, schema)
+    by_id = log.sort_by_stream_id(log_schema.STREAM_ID, _TIME_ORDER.name, rows)
+    return by_id.collect(lambda task, log: write(task, (b.drop_columns(_TIME_ORDER.name) for b in log)))
 
 
-def _new_accumulator(run: RunContext) -> Accumulator[dict[int, _Result]]:
-    with _ACCUMULATOR_IDS:  # PySpark numbers accumulators without a lock.
-        return run.spark.sparkContext.accumulator({}, _ByTask())
+def _stay_in_their_streams(mutations: Dataset, rows: int) -> bool:
+    """Whether every mutation has a stream id, and each partition only one."""
+
+    def strays(_: int, batches: Batches) -> Iterator[bool]:
+        last = np.empty(0, np.int64)
+        for batch in batches:
+            tokens = np.concatenate([last, numbers(batch["token"])])
+            yield bool(batch["stream_id"].null_count or not run_starts(tokens).all())
+            last = tokens[-1:]
+
+    return not any(
+        mutations.select("token", "stream_id").distinct().sort("token", ["token"], rows).collect(strays)
+    )
+
+
+def _with_stream_numbers(batches: Batches) -> Iterator[pa.RecordBatch]:
+    """Adds `STREAM` to mutations that are sorted by stream id."""
+    last_id, last = pa.array([b""]), 0
+    for batch in batches:
+        ids = batch["stream_id"]
+        numbered = last + np.cumsum(np.asarray(pc.not_equal(ids, pa.concat_arrays([last_id, ids[:-1]]))))
+        last_id, last = ids[-1:], numbered[-1]
+        yield batch.append_column(STREAM, pa.array(numbered))

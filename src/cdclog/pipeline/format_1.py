@@ -16,10 +16,11 @@ from cdclog.engine.ring.generations import Generation
 from cdclog.filesystem import copy_file, filesystem, names_in
 from cdclog.iceberg import manifests
 from cdclog.iceberg.manifests import DataFile
-from cdclog.pipeline.context import LogManifest, RunContext
+from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.log_files import superseded
-from cdclog.pipeline.outputs import table_folders
+from cdclog.pipeline.outputs import LOG, MUTATIONS, table_folders
+from cdclog.pipeline.stage_results import LogManifest
 from cdclog.quality.results import ValidationResult
 
 
@@ -32,7 +33,7 @@ def adopt(run: RunContext) -> None:
     run.save("ingest", intake := replace(intake, tables=tables))
     for generation in intake.generations:
         emitted = run.emitted(generation)
-        logs = {id_: _log(run, run.tables[id_], generation) for id_ in emitted.tallies}
+        logs = {id_: _log(run, run.tables[id_], generation) for id_ in emitted.metrics}
         run.save(f"emit-{generation.id}", emitted := replace(emitted, logs=logs))
         verdict = run.load(ValidationResult, name := f"check-{generation.id}")
         run.save(name, replace(verdict, manifest=manifests.digest([*intake.files, *emitted.files])))
@@ -40,7 +41,7 @@ def adopt(run: RunContext) -> None:
 
 
 def _writes(run: RunContext, table: Table, intake: TableIngest, rejected: int) -> TableIngest:
-    files = _gathered(f"{run.staging}/writes/{table.id}", run.writes_folder(table))
+    files = _moved_files(f"{run.staging}/writes/{table.id}", run.data_folder(table, MUTATIONS))
     # Rejected writes were taken out after they had been counted, which leaves the count without proof.
     if _rows(files) != intake.rows and not (rejected and files and names_in(f"{run.staging}/writes")):
         raise run.lost(f"staged writes of {table.full_name} are missing")
@@ -52,8 +53,8 @@ def _writes(run: RunContext, table: Table, intake: TableIngest, rejected: int) -
 
 
 def _log(run: RunContext, table: Table, generation: Generation) -> LogManifest:
-    staged, tally = f"{run.staging}/log/{table.id}/{generation.id}", run.emitted(generation).tallies[table.id]
-    rows = _gathered(staged, run.log_folder(table), "rows", f"{generation.id}-")
+    staged, tally = f"{run.staging}/log/{table.id}/{generation.id}", run.emitted(generation).metrics[table.id]
+    rows = _moved_files(staged, run.data_folder(table, LOG), "rows", f"{generation.id}-")
     names = [name for name in names_in(staged) if name.startswith("retractions")]
     retractions = [manifests.described(f"{staged}/{name}") for name in names]
     if (_rows(rows), _rows(retractions)) != (tally.new_rows + tally.restated_rows, tally.restated_groups):
@@ -62,7 +63,7 @@ def _log(run: RunContext, table: Table, generation: Generation) -> LogManifest:
     return LogManifest(rows, retractions, superseded(run, table, interval, retractions))
 
 
-def _gathered(staged: str, folder: str, kind: str = "", prefix: str = "") -> list[DataFile]:
+def _moved_files(staged: str, folder: str, kind: str = "", prefix: str = "") -> list[DataFile]:
     """The files of a kind, once those that were not yet moved to the table's folder are there too."""
     for name in names_in(staged):
         if name.startswith(kind):

@@ -1,54 +1,56 @@
-"""A run's writes, and the stored writes of the partitions that they touch, as DataFrames."""
+"""A run's new mutations, and the stored ones of the partitions that they touch."""
 
 from __future__ import annotations
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+from dataclasses import dataclass
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine.mutation_schema import Op, mutation_schema
-from cdclog.execution.spark_session import read_files, spark_schema
-from cdclog.iceberg.table import IcebergTable
-from cdclog.pipeline.context import RunContext
+from cdclog.execution.base import Dataset, Executor
+from cdclog.iceberg.predicates import Predicate
 from cdclog.pipeline.ingest.result import TableIngest
+from cdclog.state_store.published import TableState
 
 PARTITION = ["token", "partition", "epoch"]
+CDC_BATCH = ["token", "time", "tiebreak"]
+IS_WATERMARK: Predicate = ("op", "=", Op.HORIZON.value)
 
 
-def new_writes(run: RunContext, table: Table, intake: TableIngest) -> DataFrame:
-    return read_files(run.spark, mutation_schema(table), intake.files)
+@dataclass(frozen=True)
+class MutationInputs:
+    executor: Executor[Dataset]
+    table: Table
+    stored: TableState  # as it was when the run was planned
+    ingested: TableIngest
 
+    def new(self, with_task: bool = False) -> Dataset:
+        files = (file.location for file in self.ingested.files)
+        return self.executor.read_files(mutation_schema(self.table), files, with_task)
 
-def published_writes(run: RunContext, table: Table) -> DataFrame:
-    """As they were when the run was planned."""
-    pin = run.base.stored(table).writes
-    assert pin
-    return IcebergTable(run.spark, pin.identifier).read(pin)
+    def published(self, *where: Predicate) -> Dataset:
+        return self.executor.read_table(self.stored.writes, mutation_schema(self.table), *where)
 
+    def touched(self, *where: Predicate) -> Dataset:
+        """The published mutations of the partitions that the run changes."""
+        in_epoch = ("epoch", ">=", self.ingested.first_epoch)
+        if self.ingested.tokens:
+            return self.published(in_epoch, ("token", "in", sorted(self.ingested.tokens)), *where)
+        tokens = self.new().select("token")
+        if (since := self.stored.restate_from) is not None:
+            tokens = tokens.union(self.published(in_epoch, ("time", ">=", since)).select("token"))
+        return self.published(in_epoch, *where).join(tokens.distinct(), ["token"], "left_semi")
 
-def touched_writes(run: RunContext, table: Table, intake: TableIngest) -> DataFrame:
-    stored = published_writes(run, table).where(F.col("epoch") >= intake.first_epoch)
-    if intake.tokens:
-        touched = stored.where(F.col("token").isin(sorted(intake.tokens)))
-    else:
-        tokens = new_writes(run, table, intake).select("token")
-        if (since := run.base.stored(table).restate_from) is not None:
-            tokens = tokens.union(stored.where(F.col("time") >= since).select("token"))
-        touched = stored.join(tokens.distinct(), "token", "left_semi")
-    # Columns and fields that this run adds are not stored yet.
-    return touched.to(spark_schema(mutation_schema(table)))
+    def history(self) -> Dataset:
+        """All that the engine needs for those partitions."""
+        return (
+            self.new().union(self.touched(("op", "!=", Op.HORIZON.value)))
+            if self.stored.writes
+            else self.new()
+        )
 
-
-def touched_history(run: RunContext, table: Table, intake: TableIngest) -> DataFrame:
-    writes = new_writes(run, table, intake)
-    if not run.base.stored(table).writes:
-        return writes
-    return writes.unionByName(touched_writes(run, table, intake).where(F.col("op") != Op.HORIZON.value))
-
-
-def compacted(run: RunContext, table: Table, rows: DataFrame) -> DataFrame:
-    """Those of a real log's rows that lie in history which `expire` has folded, in any epoch."""
-    marks = published_writes(run, table).where(F.col("op") == Op.HORIZON.value)
-    horizons = marks.groupBy("token", "partition").agg(F.max("time").alias("horizon"))
-    horizon = F.greatest("horizon", F.lit(run.base.stored(table).truncated_until))
-    return rows.join(horizons, ["token", "partition"], "left").where(F.col("time") <= horizon).drop("horizon")
+    def compacted(self, rows: Dataset, *columns: str) -> Dataset:
+        """Those of a real log's rows that lie in compacted history, of any epoch. A row may come twice."""
+        marks = self.published(IS_WATERMARK).alias("time", "mark").select("token", "partition", "mark")
+        covered = rows.join(marks, ["token", "partition"], "inner").compare("mark", ">=", "time")
+        truncated = rows.where(("time", "<", self.stored.truncated_until + 1))
+        return covered.select(*columns).union(truncated.select(*columns))

@@ -1,28 +1,121 @@
-"""A table's outputs."""
+"""A table's outputs: the Iceberg tables that are kept for it.
+
+Publication, repair, relocation and compaction go through `OUTPUTS`, and treat each alike.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from cdclog.cql.schema.model import LOG_SUFFIX, Schema
-from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE
-from cdclog.state_store.published import Published
+from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table
+from cdclog.engine import log_schema
+from cdclog.iceberg.data_files import log_fields, writes_fields
+from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE, quoted
+from cdclog.iceberg.manifests import Change
+from cdclog.iceberg.refs import SnapshotRef
+from cdclog.state_store.published import Published, TableState
+
+if TYPE_CHECKING:
+    from cdclog.pipeline.context import RunContext
+    from cdclog.pipeline.stage_results import Checked
+
+Folders = tuple[str, ...]  # one for each output, relative to the storage: a copy never reaches the original
 
 
-class Folders(NamedTuple):
-    """Of a table's Iceberg tables. Relative to the storage, so that a copy never reaches the original."""
+class Output(ABC):
+    name: str  # its key in `TableState.outputs`, which is stored
+    order: tuple[str, ...]  # in which compaction sorts its rows
+    is_derived = True  # so that a run can compute it again from the mutations, if its files are lost
 
-    writes: str
-    log: str
+    @abstractmethod
+    def identifier(self, table: Table) -> str: ...
+
+    @abstractmethod
+    def folder(self, table: Table) -> str:
+        """Under `tables/`."""
+
+    @abstractmethod
+    def is_kept_for(self, table: Table) -> bool: ...
+
+    @abstractmethod
+    def retired_identifier(self, table: Table, run: int) -> str:
+        """Its name from when it is dropped until `expire`. A new table may take the old one."""
+
+    @abstractmethod
+    def change(self, run: RunContext, checked: Checked, table: Table) -> Change | None:
+        """The snapshot that the run adds. None leaves the table unmade."""
+
+
+class _Mutations(Output):
+    name, order, is_derived = "writes", ("token",), False
+
+    def identifier(self, table: Table) -> str:
+        return f"{PRIVATE_NAMESPACE}.writes_{table.id}"
+
+    def folder(self, table: Table) -> str:
+        return f"{PRIVATE_NAMESPACE}/writes"
+
+    def is_kept_for(self, table: Table) -> bool:
+        return True
+
+    def retired_identifier(self, table: Table, run: int) -> str:
+        return self.identifier(table)
+
+    def change(self, run: RunContext, checked: Checked, table: Table) -> Change | None:
+        ref, ingested = run.base.stored(table).writes, checked.ingested.tables.get(table.id)
+        return (
+            Change(writes_fields(table, ref), ingested.files if ingested else []) if ingested or ref else None
+        )
+
+
+class _Log(Output):
+    name = "log"
+    order = (
+        log_schema.GENERATION,
+        log_schema.STREAM_ID,
+        log_schema.WRITETIME,
+        log_schema.TIME,
+        log_schema.SEQUENCE,
+    )
+
+    def identifier(self, table: Table) -> str:
+        return f"{quoted(table.keyspace)}.{quoted(table.name + LOG_SUFFIX)}"
+
+    def folder(self, table: Table) -> str:
+        return f"{table.keyspace}/{table.name}{LOG_SUFFIX}"
+
+    def is_kept_for(self, table: Table) -> bool:
+        return table.log_version is not None
+
+    def retired_identifier(self, table: Table, run: int) -> str:
+        return f"{PRIVATE_NAMESPACE}.dropped_{table.id}_{run}"
+
+    def change(self, run: RunContext, checked: Checked, table: Table) -> Change:
+        logs = [emitted.logs[table.id] for emitted in checked.emitted.values() if table.id in emitted.logs]
+        return Change(
+            log_fields(table, run.base.stored(table).log),
+            [file for log in logs for file in log.rows],
+            [entry for log in logs for entry in log.deletes],
+            replace_all=run.restarts_log(table),
+        )
+
+
+MUTATIONS, LOG = _Mutations(), _Log()
+# In the order of their commits. A plan stores its folders in this order, so a new output goes last.
+OUTPUTS = (MUTATIONS, LOG)
+
+
+def outputs_of(stored: TableState) -> Iterator[tuple[Output, SnapshotRef]]:
+    return ((output, stored.outputs[output.name]) for output in OUTPUTS if output.name in stored.outputs)
 
 
 def table_folders(schema: Schema, base: Published, label: str) -> dict[int, Folders]:
     """A new Iceberg table gets a folder that is named after the run, so nothing else can have used it."""
-    found = {}
-    for table in schema.tables.values():
-        stored, ending = base.stored(table), f"{table.id}-{label}"
-        found[table.id] = Folders(
-            stored.writes.folder if stored.writes else f"tables/{PRIVATE_NAMESPACE}/writes-{ending}",
-            stored.log.folder if stored.log else f"tables/{table.keyspace}/{table.name}{LOG_SUFFIX}-{ending}",
-        )
-    return found
+
+    def folder(table: Table, output: Output) -> str:
+        ref = base.stored(table).outputs.get(output.name)
+        return ref.folder if ref else f"tables/{output.folder(table)}-{table.id}-{label}"
+
+    return {table.id: tuple(folder(table, output) for output in OUTPUTS) for table in schema.tables.values()}

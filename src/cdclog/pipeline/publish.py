@@ -1,4 +1,4 @@
-"""The publish stage: verifies what the checks judged, commits it to Iceberg, and swaps the revision.
+"""The publish stage: verifies the files that were checked, commits it to Iceberg, and swaps the revision.
 
 Once a run is marked as publishing, whoever finds it finishes it, as every step can be repeated. If its
 files are lost by then, the tables are put back instead, and its input stays unconsumed.
@@ -14,11 +14,12 @@ from cdclog.errors import CdclogError, LostFilesError, PlatformError, QualityErr
 from cdclog.execution.errors import explained
 from cdclog.filesystem import flush
 from cdclog.iceberg import manifests
-from cdclog.iceberg.identifiers import retired_identifier
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.pipeline.cleanup import clean_up
-from cdclog.pipeline.context import Checked, RunContext
+from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import TableIngest, merged_spans, span_around
+from cdclog.pipeline.outputs import outputs_of
+from cdclog.pipeline.stage_results import Checked
 from cdclog.pipeline.summary import RunSummary, summarise
 from cdclog.quality.results import ValidationResult
 from cdclog.state_store.published import Published, TableState
@@ -70,7 +71,7 @@ def roll_back(run: RunContext, cause: CdclogError) -> None:
     warehouse, runs = run.warehouse, run.warehouse.state.runs
     with explained(warehouse):
         runs.decide(run.id)
-        restored = restore_tables(run.spark, warehouse)
+        restored = restore_tables(run.executors.spark.session, warehouse)
         with warehouse.state.transaction():
             warehouse.state.publish(restored.published)
             runs.abort(run.id, cause)
@@ -89,7 +90,7 @@ def _checked(run: RunContext) -> Checked:
         if not (verdict := run.load(ValidationResult, f"check-{generation.id}")).passed:
             raise QualityError(f"generation {generation.label} failed its checks:\n{verdict.describe()}")
         if verdict.manifest != manifests.digest([*intake.files, *emitted.files]):
-            problem = f"the check of generation {generation.label} judged other files than are staged"
+            problem = f"the check of generation {generation.label} validated other files than are staged"
             raise run.lost(problem) if is_decided else PlatformError(f"{problem}: run that stage again")
     return checked
 
@@ -102,15 +103,14 @@ def _commit(run: RunContext) -> Published:
     retired, renames = list(base.retired), dict[SnapshotRef, str]()
     for id_, table in before.items():
         old, survivor = base.stored(table), run.tables.get(id_)
-        if old.log and not (survivor and survivor.log_version):
-            renames[old.log] = retired_identifier(table, run.id)
-        if old.writes and not survivor:
-            retired.append(old.writes.identifier)
+        for output, ref in outputs_of(old):
+            if not (survivor and output.is_kept_for(survivor)):
+                retired.append(name := output.retired_identifier(table, run.id))
+                renames |= {ref: name} if name != ref.identifier else {}
         if survivor and survivor.log_since != table.log_since:
-            log = old.log if survivor.log_version else None
-            stored[id_] = replace(old, spans={}, watermark=BEGINNING, future=None, log=log)
+            stored[id_] = replace(old, spans={}, watermark=BEGINNING, future=None)
 
-    intakes = checked.intake.tables
+    intakes = checked.ingested.tables
     changed = [table for id_, table in run.tables.items() if id_ in intakes or table != before.get(id_)]
     run.verify(checked.files, read=True)
     if changed or renames:
@@ -121,25 +121,25 @@ def _commit(run: RunContext) -> Published:
         if not run.record.is_decided:
             commit.require_parents()
         run.warehouse.state.runs.decide(run.id)
-        for table, (writes, log) in zip(changed, commit.apply(), strict=True):
-            grown = _with_intake(stored[table.id], intakes.get(table.id, TableIngest()))
-            stored[table.id] = replace(grown, writes=writes, log=log)
+        for table, outputs in zip(changed, commit.apply(), strict=True):
+            grown = _with_ingested(stored[table.id], intakes.get(table.id, TableIngest()))
+            stored[table.id] = replace(grown, outputs=outputs)
         run.verify(checked.files)
     else:
         run.warehouse.state.runs.decide(run.id)
-    for id_, waiting in checked.intake.waiting.items():
-        stored[id_] = replace(stored[id_], waiting=waiting)
-    return Published(run.plan.schema, stored, (*retired, *renames.values()), run.plan.clock)
+    for id_, pending in checked.ingested.pending.items():
+        stored[id_] = replace(stored[id_], pending=pending)
+    return Published(run.plan.schema, stored, tuple(retired), run.plan.clock)
 
 
-def _with_intake(old: TableState, new: TableIngest) -> TableState:
+def _with_ingested(old: TableState, new: TableIngest) -> TableState:
     return replace(
         old,
         spans=merged_spans(old.spans, new.spans),
         watermark=max(old.watermark, new.watermark),
         future=span_around(old.future, new.future),
         restate_from=None,
-        needs_upkeep=True,
-        in_upkeep=False,
+        needs_maintenance=True,
+        in_maintenance=False,
         provenance=old.provenance | new.provenance,
     )

@@ -1,4 +1,4 @@
-"""Makes the catalog agree with what the control database says is published."""
+"""Makes the catalog agree with what the state store says is published."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from cdclog.filesystem import from_spark, names_in, size_of
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import open_table
 from cdclog.iceberg.table import IcebergTable, Parent, catalog_tables
+from cdclog.pipeline.outputs import outputs_of
 from cdclog.state_store.published import Published, TableState
-from cdclog.times import BEGINNING
 from cdclog.warehouse import Warehouse
 
 
@@ -20,8 +20,8 @@ from cdclog.warehouse import Warehouse
 class Restored:
     published: Published  # for the caller to publish
     restored: list[str] = field(default_factory=list)  # Iceberg tables
-    lost_logs: list[SnapshotRef] = field(default_factory=list)  # which the next run computes again
-    lost_waiting: list[str] = field(default_factory=list)  # CQL tables
+    lost_outputs: list[SnapshotRef] = field(default_factory=list)  # which the next run computes again
+    lost_pending: list[str] = field(default_factory=list)  # CQL tables
     failures: list[str] = field(default_factory=list)
 
 
@@ -47,20 +47,23 @@ def restore_tables(spark: SparkSession, warehouse: Warehouse) -> Restored:
 def _restore_table(
     spark: SparkSession, warehouse: Warehouse, name: str, stored: TableState, result: Restored
 ) -> TableState:
-    writes, log = (pin and _restore(spark, warehouse, pin, result) for pin in (stored.writes, stored.log))
-    if stored.writes and not writes:
-        raise DivergedError(
-            f"files of the stored writes of {name} are gone from {warehouse.storage}/{stored.writes.folder}: "
-            f"restore them from a backup, or start the table again with a file that says DROP TABLE {name};"
-        )
-    if stored.log and not log:
-        IcebergTable(spark, stored.log.identifier).unregister()
-        result.lost_logs.append(stored.log)
-        stored = replace(stored, restate_from=BEGINNING)
-    if stored.waiting and not names_in(stored.waiting.folder):
-        result.lost_waiting.append(name)
-        stored = replace(stored, waiting=None)
-    return replace(stored, writes=writes, log=log, in_upkeep=False)
+    outputs = {}
+    for output, ref in outputs_of(stored):
+        if restored := _restore(spark, warehouse, ref, result):
+            outputs[output.name] = restored
+        elif output.is_derived:
+            IcebergTable(spark, ref.identifier).unregister()
+            result.lost_outputs.append(ref)
+        else:
+            raise DivergedError(
+                f"files of the stored writes of {name} are gone from {warehouse.storage}/{ref.folder}: "
+                f"restore them from a backup, or start the table again with a file that says "
+                f"DROP TABLE {name};"
+            )
+    if stored.pending and not names_in(stored.pending.folder):
+        result.lost_pending.append(name)
+        stored = replace(stored, pending=None)
+    return stored.with_outputs(outputs)
 
 
 def _restore(

@@ -91,10 +91,6 @@ class Plan:
         """The inputs to read again if the run is rolled back."""
         return [name for offsets in self._pending for name in offsets.replayable()]
 
-    @property
-    def prefixes(self) -> Any:  # Only until pipeline/runner.py calls `replayable_inputs`.
-        return [prefix for offsets in self._pending for prefix in getattr(offsets, "prefixes", ())]
-
     def source_of(self, statement: int) -> str:
         return split_of(self.splits, statement).source.name
 

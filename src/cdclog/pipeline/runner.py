@@ -43,7 +43,7 @@ def redo(run: RunContext) -> RunSummary | None:
     """Take the files of a run that was rolled back, which the next run may not be given."""
     try:
         lost = run.plan
-        files = [prefix.location for prefix in lost.prefixes if prefix.location]
+        files = lost.replayable_inputs()
         return _run(run.warehouse, files, lost.schema_file, lost.options) if files else None
     except CdclogError as error:
         if error.run is not None:
@@ -66,7 +66,7 @@ def _run(
         run = plan(warehouse, inputs, schema_file, options)
         if isinstance(run, NothingNew):
             return RunSummary(None, run.counts, warnings=run.warnings)
-        return _with_report(warehouse, _stages(run))
+        return _with_report(warehouse, run_stages(run))
 
 
 @contextmanager
@@ -79,7 +79,7 @@ def _reported(warehouse: Warehouse) -> Iterator[None]:
         raise
 
 
-def _stages(run: RunContext) -> RunSummary:
+def run_stages(run: RunContext) -> RunSummary:
     for generation in ingest(run).generations:
         # Imported late: Spark and Great Expectations take seconds, and bad input needs neither.
         from cdclog.pipeline.check import check

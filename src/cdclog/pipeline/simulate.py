@@ -1,23 +1,22 @@
-"""The pipeline for one script, in this process: the same readers and engine, with no Spark and no storage."""
+"""`cdclog.simulate`: one script's log, from the same reader and engine, with no Spark and no storage."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
 import pyarrow as pa
 
-from cdclog.cql.schema.model import Schema, Table
+from cdclog.cql.schema.model import Schema
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.emitter import Emitter
-from cdclog.engine.columnar.arrays import Ints, numbers
-from cdclog.engine.mutation_schema import STREAM
+from cdclog.engine.mutation_schema import mutation_schema
 from cdclog.engine.reconcile.chunking import CHUNK_ROWS
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.engine.ring.streams import StreamSet, vnode_streams
 from cdclog.errors import InputError
+from cdclog.execution.local import LocalExecutor
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.split_planner import SplitPlanner
 from cdclog.sources.splits import Offset, SplitInput
@@ -52,30 +51,19 @@ def read_script(cql: str, clock: int, schema: Schema | None = None, run: int = 1
     return Script(planner.schema, {table.full_name: rows for table, rows in reader.flush()})
 
 
-def by_stream(writes: pa.RecordBatch, streams: Ints) -> list[pa.RecordBatch]:
-    """What Spark's shuffle and sort do for the engine."""
-    rows = writes.append_column(STREAM, pa.array(streams))
-    return [rows.sort_by([(STREAM, "ascending"), ("start", "ascending")])]
-
-
 def logs(script: Script, open_bounds: bool = False, chunk_rows: int = CHUNK_ROWS) -> dict[str, pa.Table]:
-    streams = default_streams()
+    streams, executor = default_streams(), LocalExecutor()
     interval = Interval(Generation(0, 0, None, "default", len(streams)))
     result = {}
     for name, table in script.schema.tables.items():
         emitter = Emitter(table, interval, streams, run=1, open_bounds=open_bounds, chunk_rows=chunk_rows)
-        writes = script.writes.get(name)
-        batches = list(
-            emitter.emit(by_stream(writes, streams.locate(numbers(writes["token"]))) if writes else [])
+        mutations = executor.generate(
+            iter, mutation_schema(table), [[script.writes[name]]] if name in script.writes else []
         )
+        batches = list(emitter.emit(mutations.sort_by_stream(executor.broadcast(streams), 0)))
         if emitter.refusals:
             raise InputError.listing([f"{_SOURCE}:{r.line}: {r.cause}" for r in sorted(emitter.refusals)])
         if table.log_version:
-            result[name] = _log_table(table, batches)
+            log = pa.Table.from_batches(batches, log_schema.staged_schema(table))
+            result[name] = log.select(list(log_schema.log_columns(table)))
     return result
-
-
-def _log_table(table: Table, batches: Iterable[pa.RecordBatch]) -> pa.Table:
-    return pa.Table.from_batches(batches, log_schema.staged_schema(table)).select(
-        list(log_schema.log_columns(table))
-    )

@@ -50,12 +50,12 @@ class RunSummary:
 
 def summarise(run: RunContext) -> RunSummary:
     intake = run.intake()
-    tallies: defaultdict[str, EmitMetrics] = defaultdict(EmitMetrics)
+    metrics: defaultdict[str, EmitMetrics] = defaultdict(EmitMetrics)
     for generation in intake.generations:
-        for id_, tally in run.emitted(generation).tallies.items():
-            tallies[run.tables[id_].full_name] += tally
+        for id_, tally in run.emitted(generation).metrics.items():
+            metrics[run.tables[id_].full_name] += tally
     for id_, count in intake.repeats.items():
-        tallies[run.tables[id_].full_name] += EmitMetrics(duplicates=count)
+        metrics[run.tables[id_].full_name] += EmitMetrics(duplicates=count)
     warnings = [
         *intake.notes,
         *(
@@ -64,17 +64,17 @@ def summarise(run: RunContext) -> RunSummary:
         ),
         *(
             f"{name}: late writes left {tally.invalidated:,} list edits out of range, so unlogged"
-            for name, tally in tallies.items()
+            for name, tally in metrics.items()
             if tally.invalidated
         ),
     ]
     for warning in warnings:
         logger.warning(warning)
     tables = {
-        name: TableSummary(*(asdict(tallies[name])[counter.name] for counter in fields(TableSummary)))
-        for name in sorted(tallies)
+        name: TableSummary(*(asdict(metrics[name])[counter.name] for counter in fields(TableSummary)))
+        for name in sorted(metrics)
     }
-    rejected = intake.rejected + sum(tally.refused for tally in tallies.values())
+    rejected = intake.rejected + sum(tally.refused for tally in metrics.values())
     rejects = intake.rejects + [reject for g in intake.generations for reject in run.emitted(g).rejects]
     return RunSummary(
         run.id,
@@ -97,8 +97,8 @@ def _notes(run: RunContext, intake: IngestResult) -> Iterator[str]:
                 f"{table.full_name} has no snapshot, so its images know only what the log shows: "
                 "load the table's earlier contents with --snapshot."
             )
-        if waiting := intake.waiting.get(id_):
+        if pending := intake.pending.get(id_):
             yield (
-                f"{table.full_name}: groups cut short, waiting for the rest: {waiting.groups:,}, "
-                f"the oldest at {to_text(waiting.oldest)}."
+                f"{table.full_name}: groups cut short, waiting for the rest: {pending.groups:,}, "
+                f"the oldest at {to_text(pending.oldest)}."
             )

@@ -15,19 +15,21 @@ from cdclog.cql.types import CqlType, Native, Value, parts
 from cdclog.cql.values import json_values
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.key_filter import KeyFilter
-from cdclog.engine.columnar import arrays
-from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.mutation_schema import plain_type
 from cdclog.engine.ring.tokens import partition_keys, tokens
 from cdclog.engine.select import Query, select_all, state_columns
 from cdclog.errors import InputError, suggestion
-from cdclog.execution.external_sort import SORT_KEY, first_rows, signed_key, sorted_batches
+from cdclog.execution.base import Batches
+from cdclog.execution.external_sort import first_rows, sorted_batches
+from cdclog.iceberg.predicates import Predicate
 from cdclog.iceberg.refs import SnapshotRef
-from cdclog.iceberg.scan import Predicate, scan
+from cdclog.iceberg.scan import scan
 from cdclog.query.output import ResultSet
 from cdclog.query.time_travel import MutationScan
 from cdclog.state_store.published import Published
 from cdclog.warehouse import Warehouse
+
+_GENERATION, _ORDER = "cdc$generation_order", "cdc$order"
 
 
 @dataclass(frozen=True)
@@ -105,21 +107,22 @@ def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: L
 
     def keyed(stored: pa.RecordBatch) -> pa.RecordBatch:
         batch = log_schema.plain_batch(stored, needed)
-        if plan.is_one_partition:
-            order = log_schema.time_order(batch)
-        else:
-            generation = signed_key(numbers(stored[log_schema.GENERATION].cast(pa.int64())))
-            order = arrays.joined(generation, log_schema.stream_order(batch))
-        batch = batch.select(list(kept)).append_column(SORT_KEY, order)
+        within = log_schema.time_order(batch) if plan.is_one_partition else log_schema.stream_order(batch)
+        batch = batch.select(list(kept)).append_column(_ORDER, within)
+        batch = batch.append_column(_GENERATION, stored[log_schema.GENERATION].cast(pa.int64()))
         return batch.filter(plan.key.candidates(batch)) if wanted.key else batch
 
     found = map(
         keyed, scan(plan.pin, warehouse.settings.catalog, [*needed, log_schema.GENERATION], plan.tests)
     )
-    if not wanted.key:
-        return ResultSet(table.full_name, plan.shown, sorted_batches(found, wanted.limit))
-    history = plan.key.without_other_ranges(sorted_batches(found))
-    return ResultSet(table.full_name, plan.shown, first_rows(history, wanted.limit))
+    order = [_ORDER] if plan.is_one_partition else [_GENERATION, _ORDER]
+    rows: Batches = sorted_batches(found, order, None if wanted.key else wanted.limit)
+    rows = (batch.select(list(kept)) for batch in rows)
+    return ResultSet(
+        table.full_name,
+        plan.shown,
+        first_rows(plan.key.without_other_ranges(rows) if wanted.key else rows, wanted.limit),
+    )
 
 
 def _key_values(table: Table, given: Mapping[str, str]) -> dict[str, Value]:
@@ -150,7 +153,7 @@ def _pruning(wanted: LogFilter) -> list[Predicate]:
 
 def _token(table: Table, key: dict[str, Value]) -> int | None:
     partition_key = table.log_columns[: len(table.current.partition_key)]
-    # A decimal key has many spellings, and each has its own token.
+    # A decimal key has many representations, and each has its own token.
     if any(column.name not in key or Native("decimal") in parts(column.type) for column in partition_key):
         return None
     values = [pa.array([key[column.name]], plain_type(column.type)) for column in partition_key]

@@ -1,4 +1,4 @@
-"""Finds the stored writes that answer a question about a time, and refuses one that they cannot answer."""
+"""Time travel: the stored mutations that give a table's state at a time, if that has not expired."""
 
 from __future__ import annotations
 
@@ -11,22 +11,26 @@ import numpy as np
 import pyarrow as pa
 
 from cdclog.cql.schema.model import Table
-from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import numbers
-from cdclog.engine.mutation_schema import STREAM, Op, mutation_schema
+from cdclog.engine.mutation_schema import Op, mutation_schema
 from cdclog.errors import InputError
-from cdclog.execution.external_sort import SORT_KEY, signed_key, sorted_batches
-from cdclog.iceberg.scan import Predicate, scan
+from cdclog.execution.base import D, Executor
+from cdclog.execution.selection import Executors
+from cdclog.iceberg.predicates import Predicate
+from cdclog.iceberg.scan import scan
 from cdclog.state_store.published import TableState
 from cdclog.times import BEGINNING, FOREVER, to_text
 from cdclog.warehouse import Warehouse
+
+# So 200,000 stay on the driver: about what one core exports in the time that Spark takes to start.
+_COST_PER_MUTATION = 10
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class MutationScan:
-    """A table's writes before `until`, since the TRUNCATE before that."""
+    """A table's mutations before `until`, since the TRUNCATE before that."""
 
     warehouse: Warehouse
     table: Table
@@ -45,33 +49,41 @@ class MutationScan:
 
     @cached_property
     def tests(self) -> list[Predicate]:
-        """What a stored row passes if it is one of these writes."""
+        """What selects these mutations among the stored ones."""
         tests: list[Predicate] = [("epoch", "=", self._epoch), ("op", "!=", Op.HORIZON.value)]
         if self.until == FOREVER:
             return tests
         self.check_history_from(self.until)
         return [*tests, ("start", "<", self.until)]
 
+    @property
+    def cost(self) -> int:
+        return self._rows * _COST_PER_MUTATION
+
+    @property
+    def _rows(self) -> int:
+        return self.stored.writes.rows if self.stored.writes else 0
+
+    def read(self, executor: Executor[D]) -> D:
+        """Sorted for the engine."""
+        rows = executor.read_table(self.stored.writes, mutation_schema(self.table), *self.tests)
+        return rows.sort_by_token(self._rows)
+
     def writes(self) -> Iterator[pa.RecordBatch]:
-        """By token and start, with the token as their stream."""
-        schema = mutation_schema(self.table)
-
-        def keyed(stored: pa.RecordBatch) -> pa.RecordBatch:
-            batch = stored.select(schema.names).cast(schema)
-            order = arrays.joined(signed_key(numbers(batch["token"])), signed_key(numbers(batch["start"])))
-            return batch.append_column(STREAM, batch["token"]).append_column(SORT_KEY, order)
-
-        return sorted_batches(map(keyed, self.scan(schema.names, *self.tests)))
+        """The same, as a stream in this process."""
+        return iter(self.read(Executors(self.warehouse).local))
 
     def check_history_from(self, time: int) -> None:
         """Refuses unless every write from this time on is still there as it was made."""
         name = self.table.full_name
-        if time <= self.stored.horizon:
+        if time <= self.stored.compaction_watermark:
             marks = self.scan(["time"], ("op", "=", Op.HORIZON.value), ("epoch", "=", self._epoch))
-            horizon = max((int(numbers(batch["time"]).max()) for batch in marks), default=BEGINNING)
-            if time <= horizon:
+            compaction_watermark = max(
+                (int(numbers(batch["time"]).max()) for batch in marks), default=BEGINNING
+            )
+            if time <= watermark:
                 raise InputError(
-                    f"the log of {name} has expired up to {to_text(horizon)}, and only the state that it "
+                    f"the log of {name} has expired up to {to_text(watermark)}, and only the state that it "
                     "left is kept: give a later time"
                 )
         if (end := self.stored.provenance.snapshot_until) is not None and time <= end:
@@ -96,7 +108,9 @@ class MutationScan:
         if begun == current:
             return current
         # Retention removes truncated partitions without a trace.
-        if self.until <= self.stored.horizon or (epoch < current and self.stored.horizon > BEGINNING):
+        if self.until <= self.stored.compaction_watermark or (
+            epoch < current and self.stored.compaction_watermark > BEGINNING
+        ):
             raise InputError(f"{name} was truncated, and what it held before has expired: give a later time")
         if epoch > begun and first[begun] < self.until:
             logger.warning(

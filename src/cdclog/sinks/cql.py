@@ -1,4 +1,4 @@
-"""Exports a table's writes to a stream or a folder."""
+"""`export --to cql`: writes a script that rebuilds a table, to a stream or a folder."""
 
 from __future__ import annotations
 
@@ -15,15 +15,14 @@ from pyarrow import fs
 from cdclog import times
 from cdclog.config import StrPath
 from cdclog.errors import InputError
+from cdclog.execution.base import Batches
+from cdclog.execution.selection import Executors
 from cdclog.filesystem import absolute, filesystem, written_whole
 from cdclog.options import EXPORT_CHOICES
 from cdclog.query.output import PAGE_ROWS
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks.formats.cql import CqlScript
 from cdclog.times import BEGINNING
-
-# One core exports about this many stored writes in the time that Spark takes to start.
-WRITES_WORTH_SPARK = 200_000
 
 logger = logging.getLogger(__name__)
 
@@ -99,15 +98,10 @@ def _to_folder(past: MutationScan, format_: Format, suffix: str, folder: str) ->
     ):
         raise InputError(f"{folder} must be a new or empty folder")
 
-    def write_part(number: int, writes: Iterable[pa.RecordBatch]) -> int:
-        return _write(f"{folder}/{number + 1:05}-writes.{suffix}", format_.requests(writes))
+    def write_part(task: int, mutations: Batches) -> list[int]:
+        return [_write(f"{folder}/{task + 1:05}-writes.{suffix}", format_.requests(mutations))]
 
-    if past.stored.writes and past.stored.writes.rows >= WRITES_WORTH_SPARK:
-        from cdclog.query.dataframes import for_each_part
-
-        counts = for_each_part(past, write_part)
-    else:
-        counts = [write_part(0, past.writes())]
+    counts = past.read(Executors(past.warehouse).for_cost(past.cost)).collect(write_part)
     # It is the first by name and the last to be written, so a folder that has it is complete.
     _write(f"{folder}/00000-schema.{suffix}", format_.opening())
     return ExportSummary(past.table.full_name, sum(counts), len(counts) + 1)

@@ -49,7 +49,7 @@ class Head:
     @classmethod
     def of(cls, warehouse: Warehouse, name: str) -> Head:
         runs = warehouse.state.runs
-        with warehouse.state.transaction():  # The run must be the one that the pinned writes end with.
+        with warehouse.state.transaction():  # The run must be the one that the published mutations end with.
             past, record = (
                 MutationScan.of(warehouse, name, FOREVER),
                 runs.get(runs.last_published_by(FOREVER) or 0),
@@ -60,11 +60,11 @@ class Head:
     @property
     def origin(self) -> SinkOffset:
         """Where a new destination starts. `expire` may have removed part of the epochs before it."""
-        return SinkOffset(0, 0, replace(self.point.view, epoch=self.past.stored.folded_epoch))
+        return SinkOffset(0, 0, replace(self.point.view, epoch=self.past.stored.compacted_epoch))
 
-    def pieces_from(self, reached: SinkOffset) -> tuple[int, ...]:
+    def batches_from(self, reached: SinkOffset) -> tuple[int, ...]:
         return tuple(
-            leg.count_pieces(self.past) for leg in export_passes(self.past.table, reached, self.point)
+            leg.count_batches(self.past) for leg in export_passes(self.past.table, reached, self.point)
         )
 
 
@@ -82,9 +82,9 @@ def deliver(warehouse: Warehouse, table: Table, destination: Destination) -> int
             raise InputError(f"{table.full_name} has just been dropped and created again: export it anew")
         delivery = _resumed(head, destination)
         # An interrupted export is finished as it was planned: only then is it known what the destination has.
-        delivery, count = _travel(head, destination, delivery)
-        delivery = replace(delivery, goal=head.point, pieces=head.pieces_from(delivery.reached))
-        return count + _travel(head, destination, delivery)[1]
+        delivery, count = _send_to_goal(head, destination, delivery)
+        delivery = replace(delivery, goal=head.point, pieces=head.batches_from(delivery.reached))
+        return count + _send_to_goal(head, destination, delivery)[1]
     finally:
         lock.release()
 
@@ -97,7 +97,7 @@ def _resumed(head: Head, destination: Destination) -> Delivery:
         return replace(delivery, destination=destination.name)
     if delivery:
         logger.warning("%s was deleted since the last export, so everything is sent again", destination.name)
-    return Delivery(destination.name, destination.identity, table.id, stored.folded_run, head.origin)
+    return Delivery(destination.name, destination.identity, table.id, stored.compacted_run, head.origin)
 
 
 def _obstacle(head: Head, delivery: Delivery) -> str | None:
@@ -108,20 +108,26 @@ def _obstacle(head: Head, delivery: Delivery) -> str | None:
     if delivery.table_id != table.id:
         return f"it holds the rows of another table, or of a {table.full_name} that has since been dropped"
     reached = delivery.reached
-    if stored.folded_run > max(reached.run, delivery.folded_run) or stored.folded_epoch > reached.view.epoch:
+    if (
+        stored.compacted_run > max(reached.run, delivery.compacted_run)
+        or stored.compacted_epoch > reached.view.epoch
+    ):
         return f"`expire` has removed changes to {table.full_name} that it had not been sent"
     return None
 
 
-def _travel(head: Head, destination: Destination, delivery: Delivery) -> tuple[Delivery, int]:
+def _send_to_goal(head: Head, destination: Destination, delivery: Delivery) -> tuple[Delivery, int]:
     if not (goal := delivery.goal):
         return delivery, 0
-    way = zip(export_passes(head.past.table, delivery.reached, goal), delivery.pieces, strict=True)
-    pieces, count = [piece for leg, number in way for piece in ExportBatch.all_of(head.past, leg, number)], 0
+    passes = zip(export_passes(head.past.table, delivery.reached, goal), delivery.pieces, strict=True)
+    pieces, count = (
+        [piece for leg, number in passes for piece in ExportBatch.all_of(head.past, leg, number)],
+        0,
+    )
     for done, piece in list(enumerate(pieces))[delivery.done :]:
         delivery = replace(delivery, done=done, attempts=delivery.attempts + 1)
         offsets.save(destination.record, delivery)
-        logger.info("Sending to %s, piece %d of %d", destination.name, done + 1, len(pieces))
+        logger.info("Sending to %s, batch %d of %d", destination.name, done + 1, len(pieces))
         if piece.few_tokens != []:
             count += destination.send(piece, delivery.attempts)
     delivery = replace(delivery, reached=goal, goal=None, pieces=(), done=0)
@@ -130,4 +136,4 @@ def _travel(head: Head, destination: Destination, delivery: Delivery) -> tuple[D
 
 
 def is_behind(head: Head, delivery: Delivery) -> bool:
-    return bool(delivery.goal or _obstacle(head, delivery) or any(head.pieces_from(delivery.reached)))
+    return bool(delivery.goal or _obstacle(head, delivery) or any(head.batches_from(delivery.reached)))

@@ -1,12 +1,13 @@
-"""How far the change events of a table have been delivered to a destination."""
+"""Sink offsets: how far a table's change events have been delivered."""
 
 from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from cdclog import serde
 from cdclog.config import is_uri
@@ -32,12 +33,12 @@ class Delivery:
     destination: str  # for people
     identity: str  # changes when the destination has been emptied
     table_id: int
-    folded_run: int  # the table's, when delivery began
+    compacted_run: Annotated[int, Field(alias="folded_run")]  # the table's, when delivery began
     reached: SinkOffset
     goal: SinkOffset | None = None
-    pieces: tuple[int, ...] = ()  # how many each leg of the way to the goal is cut into
+    pieces: Annotated[tuple[int, ...], Field(alias="pieces")] = ()  # how many each pass towards the goal has
     done: int = 0  # of those
-    attempts: int = 0  # at any piece, ever
+    attempts: int = 0  # at any batch, ever
 
 
 def load(location: str) -> Delivery | None:

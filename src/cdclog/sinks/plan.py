@@ -1,4 +1,4 @@
-"""Cuts the way from what a destination has to what the table holds into legs, and those into pieces."""
+"""Plans an incremental export: one pass for each truncation epoch, split into batches by token range."""
 
 from __future__ import annotations
 
@@ -11,19 +11,19 @@ import pyarrow as pa
 from cdclog.cql.schema.model import Table, Version
 from cdclog.engine.events import change_events
 from cdclog.engine.events.change_events import RowEvents
-from cdclog.engine.mutation_schema import Op
-from cdclog.iceberg.scan import Predicate
-from cdclog.pipeline.ingest.result import FEW_TOKENS
+from cdclog.engine.mutation_schema import Op, mutation_schema
+from cdclog.execution.base import D, Executor
+from cdclog.iceberg.predicates import FEW_TOKENS, Predicate
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks.offsets import SinkOffset
 
-# Progress is recorded after each piece, so this is about how much an interrupted export does again.
-WRITES_PER_PIECE = 1_000_000
+# Progress is recorded after each batch, so this is about how much an interrupted export does again.
+MUTATIONS_PER_BATCH = 1_000_000
 
 
 @dataclass(frozen=True)
 class ExportPass:
-    """One pass over one epoch's writes. Legs go one after the other, which keeps each key's order."""
+    """One pass over one epoch's mutations. Passes go one after the other, which keeps each key's order."""
 
     table: Table
     epoch: int
@@ -31,7 +31,7 @@ class ExportPass:
     last_run: int
     view: Version
     truncated: bool = False
-    old_view: Version | None = None  # if the leg only changes the columns of what was sent
+    old_view: Version | None = None  # if the pass only changes the columns of what was sent
 
     @property
     def reads_everything(self) -> bool:
@@ -50,12 +50,12 @@ class ExportPass:
             return change_events.reshaped(self.table, writes, self.old_view, self.view)
         return change_events.changes(self.table, writes, self.view, self.sent, self.truncated)
 
-    def count_pieces(self, past: MutationScan) -> int:
+    def count_batches(self, past: MutationScan) -> int:
         if self.reads_everything:
             rows = past.stored.writes.rows if past.stored.writes else 0
         else:
             rows = sum(map(len, past.scan(["run"], self.is_new, *self.tests)))
-        return -(-rows // WRITES_PER_PIECE)
+        return -(-rows // MUTATIONS_PER_BATCH)
 
 
 def export_passes(table: Table, reached: SinkOffset, goal: SinkOffset) -> list[ExportPass]:
@@ -72,7 +72,7 @@ def export_passes(table: Table, reached: SinkOffset, goal: SinkOffset) -> list[E
 
 @dataclass(frozen=True, kw_only=True)
 class ExportBatch(MutationScan):
-    """The writes that a leg needs in one of `count` equal ranges of tokens."""
+    """The mutations that a pass needs in one of `count` equal ranges of tokens."""
 
     leg: ExportPass
     number: int = 0
@@ -105,3 +105,10 @@ class ExportBatch(MutationScan):
     @cached_property
     def tests(self) -> list[Predicate]:
         return [("token", "in", self.few_tokens), *self._range] if self.few_tokens else self._range
+
+    def read(self, executor: Executor[D]) -> D:
+        """All of a partition's mutations go to one task, which keeps each key's events in order."""
+        rows = executor.read_table(self.stored.writes, mutation_schema(self.table), *self.tests)
+        if not self.leg.reads_everything and not self.few_tokens:
+            rows = rows.join(rows.where(self.leg.is_new).select("token").distinct(), ["token"], "left_semi")
+        return rows.sort_by_token(0 if self.few_tokens else self._rows // self.count)

@@ -90,5 +90,25 @@ def _add_watermark(stored: dict[str, Any], settings: Settings, can_read: bool) -
         stored["future"] = (limit + 1 if can_read else stored["watermark"] + 1, last)
 
 
+def _list_outputs(db: sqlite3.Connection, settings: Settings) -> None:
+    renamed = {
+        "horizon": "compaction_watermark",
+        "folded_run": "compacted_run",
+        "folded_epoch": "compacted_epoch",
+        "needs_upkeep": "needs_maintenance",
+        "in_upkeep": "in_maintenance",
+        "waiting": "pending",
+    }
+    published = json.loads(db.execute("SELECT published FROM head").fetchone()[0])
+    for id_, stored in published["tables"].items():
+        stored["outputs"] = {name: ref for name in ("writes", "log") if (ref := stored.pop(name))}
+        published["tables"][id_] = {renamed.get(key, key): value for key, value in stored.items()}
+    db.execute("UPDATE head SET published = ?", (json.dumps(published),))
+
+
 # The n-th step makes format version n.
-MIGRATIONS: tuple[Callable[[sqlite3.Connection, Settings], None], ...] = (_create, _add_identity_and_inputs)
+MIGRATIONS: tuple[Callable[[sqlite3.Connection, Settings], None], ...] = (
+    _create,
+    _add_identity_and_inputs,
+    _list_outputs,
+)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from pydantic import ConfigDict
+
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.times import BEGINNING
@@ -13,10 +15,10 @@ Span = tuple[int, int]  # the first and the last timestamp
 
 @dataclass(frozen=True)
 class PendingRows:
-    """The groups of a real log that an export has cut short."""
+    """The rows of a real log's CDC batches that an export has cut short."""
 
     folder: str
-    groups: int
+    groups: int  # how many CDC batches
     oldest: int
 
 
@@ -39,24 +41,36 @@ class Provenance:
 class TableState:
     """What the warehouse holds of one CQL table."""
 
-    writes: SnapshotRef | None = None
-    log: SnapshotRef | None = None
+    __pydantic_config__ = ConfigDict(extra="forbid")  # or a renamed field would load as its default
+
+    outputs: dict[str, SnapshotRef] = field(default_factory=dict)  # by the names in pipeline/outputs.py
     spans: dict[int, Span] = field(default_factory=dict)  # around the logged writes, by generation
     watermark: int = BEGINNING  # the latest logged timestamp that was plausible
     future: Span | None = None  # around the logged writes that were implausibly far ahead
     restate_from: int | None = None  # the next run computes the log again from this time on
-    horizon: int = BEGINNING  # no partition's history has been folded past this time
-    folded_run: int = 0  # nor any write of a later run
-    folded_epoch: int = 0  # nor has anything been removed for a TRUNCATE that ended this epoch or a later one
+    compaction_watermark: int = BEGINNING  # no partition's history has been compacted past this time
+    compacted_run: int = 0  # nor any write of a later run
+    compacted_epoch: int = (
+        0  # nor has anything been removed for a TRUNCATE that ended this epoch or a later one
+    )
     truncated_until: int = BEGINNING  # the latest write so removed
-    needs_upkeep: bool = False
-    in_upkeep: bool = False  # `expire` may have added snapshots that it did not live to publish
+    needs_maintenance: bool = False
+    in_maintenance: bool = False  # `expire` may have added snapshots that it did not live to publish
     provenance: Provenance = Provenance()
-    waiting: PendingRows | None = None
+    pending: PendingRows | None = None
 
     @property
-    def pins(self) -> list[SnapshotRef]:
-        return [pin for pin in (self.writes, self.log) if pin]
+    def writes(self) -> SnapshotRef | None:
+        return self.outputs.get("writes")
+
+    @property
+    def log(self) -> SnapshotRef | None:
+        return self.outputs.get("log")
+
+    def with_outputs(self, outputs: dict[str, SnapshotRef]) -> TableState:
+        """The same outputs in other snapshots. Any that is missing, the next run computes again."""
+        restate_from = BEGINNING if self.outputs.keys() - outputs.keys() else self.restate_from
+        return replace(self, outputs=outputs, restate_from=restate_from, in_maintenance=False)
 
 
 @dataclass(frozen=True)
@@ -68,7 +82,7 @@ class Published:
 
     @property
     def pins(self) -> list[SnapshotRef]:
-        return [pin for stored in self.tables.values() for pin in stored.pins]
+        return [pin for stored in self.tables.values() for pin in stored.outputs.values()]
 
     @property
     def awaits_restatement(self) -> bool:

@@ -133,5 +133,5 @@ def _flush_new_files(before: Published, after: Published) -> None:
     for pin in set(after.pins) - set(before.pins):
         flush(pin.location, since=earlier.get(pin.location))
     for id_, stored in after.tables.items():
-        if stored.waiting and stored != before.tables.get(id_):
-            flush(stored.waiting.folder)
+        if stored.pending and stored != before.tables.get(id_):
+            flush(stored.pending.folder)

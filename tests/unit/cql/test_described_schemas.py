@@ -47,4 +47,4 @@ CREATE TRIGGER noted ON ks.t USING 'org.example.Note';
 def test_describe_schema(schema):
     reading = read(schema, {"rows.csv": "pk,ck,v\n1,2,3\n"}, table="ks.t")
     assert project(reading.log(), "op", "v", "ttl") == [(2, 3, 60)]
-    assert not any("cdc_log" in name for name in reading.script.schema.tables)
+    assert not any("cdc_log" in name for name in reading.schema.tables)

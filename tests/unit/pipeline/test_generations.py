@@ -1,7 +1,6 @@
 """Generations from a topology and from a cluster's exports."""
 
 import struct
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,8 +11,8 @@ from cdclog.config import Settings
 from cdclog.pipeline.simulate import read_script
 from cdclog.times import BEGINNING, to_micros
 from cdclog.warehouse import Warehouse
-from tests.support.event_site import MemorySite
 from tests.support.generation_exports import KEY_0, LATER, OF_KEY_0, WHEN, WRAPPING, cqlsh, dsbulk, ring
+from tests.support.local_site import LocalSite, without_jvm
 from tests.support.scripts import START, command
 
 SCHEMA = read_script("CREATE TABLE a.t (k int PRIMARY KEY);", START).schema
@@ -42,17 +41,14 @@ def stream_of(warehouse, token, at=WHEN):
 
 
 @pytest.fixture
-def published(warehouse, monkeypatch):
+def published(warehouse):
     """Two writes, at 100 and 200."""
-    site = MemorySite(warehouse.root)
-    monkeypatch.setattr("cdclog.query.time_travel.scan", site.scan)
-    site.run(
-        "CREATE TABLE a.t (k int PRIMARY KEY) WITH cdc = {'enabled': true};",
-        *(f"DELETE FROM a.t USING TIMESTAMP {at} WHERE k = 0;" for at in (100, 200)),
-    )
-    with warehouse.locked():
-        found = warehouse.state.published()
-        warehouse.state.publish(found.with_stored(TABLE, replace(found.stored(TABLE), spans={1: (100, 200)})))
+    deletes = "".join(f"DELETE FROM a.t USING TIMESTAMP {at} WHERE k = 0;" for at in (100, 200))
+    with without_jvm():
+        LocalSite(warehouse.root).publish(
+            "CREATE TABLE a.t (k int PRIMARY KEY) WITH cdc = {'enabled': true};" + deletes
+        )
+        yield
 
 
 @pytest.mark.parametrize(

@@ -1,79 +1,87 @@
-"""The log is a function of the writes, however they are spread over runs. Lists stand in for storage."""
+"""The log is a function of the writes, however they are spread over runs."""
 
 import random
 import re
-from collections import defaultdict
+import tempfile
+from functools import partial
+from pathlib import Path
+from unittest import mock
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.emitter import EmitMetrics, Emitter
-from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.mutation_schema import STREAM
-from cdclog.engine.ring.generations import Generation, timeline
 from cdclog.engine.ring.streams import vnode_streams
-from cdclog.engine.select import compact
-from cdclog.pipeline.simulate import by_stream, read_script
-from cdclog.times import BEGINNING
+from cdclog.engine.select import Query, compact
+from cdclog.iceberg.data_files import writes_fields, writes_writer
+from cdclog.iceberg.manifests import Change, NewFile
+from cdclog.query.arrow import LogFilter, read_log, read_state
+from cdclog.query.time_travel import MutationScan
+from cdclog.times import FOREVER
+from tests.support.local_site import ListedTable, LocalSite, without_jvm
 from tests.support.model import scenarios
-from tests.support.scripts import START, micros, project, seeded, selected, spelled_log
+from tests.support.scripts import START, micros, project, seeded, spelled
 
 # Boundaries in the thick of the random scenarios' timestamps. Few streams, so that partitions share them.
-GENERATIONS = [
-    Generation(n, start, None, "", 2) for n, start in enumerate((0, START + 8, START + 9, START + 15))
-]
-STREAMS = [vnode_streams(generation.start, 1, 1, 2) for generation in GENERATIONS]
+STARTS = (0, START + 8, START + 9, START + 15)
+STREAMS = [vnode_streams(start, 1, 1, 2) for start in STARTS]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_jvm():
+    with without_jvm():
+        yield
 
 
 class Runs:
     def __init__(self, ddl, chunk_rows=1000):
-        self.schema, self.chunk_rows, self.count = read_script(ddl, START).schema, chunk_rows, 0
-        self.writes, self.groups = defaultdict(list), defaultdict(dict)
+        self.folder, self.chunk_rows = tempfile.TemporaryDirectory(), chunk_rows
+        self.site = LocalSite(Path(self.folder.name, "warehouse"))
+        with self.site.open() as warehouse:
+            warehouse.state.remove_generation(*warehouse.state.generations())
+            for start, streams in zip(STARTS, STREAMS, strict=True):
+                warehouse.state.add_generation(start, None, "", streams)
+        self.site.publish(ddl)
 
-    def run(self, statements, clock=START):
-        self.count += 1
-        script, tally = read_script("\n".join(statements), clock, self.schema, self.count), EmitMetrics()
-        for name, new in script.writes.items():
-            table = self.schema.tables[name]
-            watermark = max((micros(rows[0]) for rows in self.groups[name].values()), default=BEGINNING)
-            self.writes[name].append(new)
-            history = pa.concat_batches(self.writes[name])
-            history = history.filter(pc.is_in(history["token"], new["token"]))
-            for interval, streams in zip(timeline(GENERATIONS, name, ()), STREAMS, strict=True):
-                rows = history.filter(pc.less(history["start"], interval.end))
-                emitter = Emitter(table, interval, streams, self.count, watermark, chunk_rows=self.chunk_rows)
-                self.publish(
-                    table, list(emitter.emit(by_stream(rows, streams.locate(numbers(rows["token"])))))
-                )
-                tally += emitter.tally
-        return tally
+    def run(self, statements):
+        with mock.patch("cdclog.pipeline.emit.Emitter", partial(Emitter, chunk_rows=self.chunk_rows)):
+            return self.site.publish("\n".join(statements))
 
-    def publish(self, table, batches):
-        groups, added = self.groups[table.full_name], defaultdict(list)
-        for row in spelled_log(table, batches):
-            if row[log_schema.OPERATION] is None:
-                groups.pop(row[log_schema.TIME], None)
-            else:
-                added[row[log_schema.TIME]].append(row)
-        assert not added.keys() & groups.keys(), "a group was published twice"
-        groups.update(added)
+    def compact(self):
+        """Replaces all history by checkpoint rows. Retention, which chooses what to replace, needs Spark."""
+        with self.site.open() as warehouse:
+            for name in warehouse.state.published().schema.tables:
+                scan = MutationScan.of(warehouse, name, FOREVER)
+                if not (ref := scan.stored.writes):
+                    continue
+                fields = writes_fields(scan.table, ref)
+                with NewFile(ref.location, "compacted") as sink, writes_writer(sink, fields.arrow) as writer:
+                    for batch in compact(scan.table, scan.writes(), self.chunk_rows):
+                        writer.write_batch(batch.drop_columns(STREAM))
+                change = Change(fields, [sink.written], replace_all=True)
+                ref = ListedTable(None, ref.identifier).commit(change, None, ref.location)
+                stored = scan.stored.with_outputs(scan.stored.outputs | {"writes": ref})
+                warehouse.state.publish(warehouse.state.published().with_stored(scan.table, stored))
 
-    def fold(self):
-        for name, batches in self.writes.items():
-            rows = pa.concat_batches(batches)
-            settled = compact(
-                self.schema.tables[name], by_stream(rows, numbers(rows["token"])), self.chunk_rows
-            )
-            self.writes[name] = [batch.drop_columns(STREAM) for batch in settled]
+    def _rows(self, read):
+        with self.site.open() as warehouse:
+            published = warehouse.state.published()
+            found = {
+                name: read(warehouse, published, table) for name, table in published.schema.tables.items()
+            }
+            return {name: spelled(rows.columns, rows.batches) for name, rows in found.items()}
 
     def log(self):
-        return {name: groups for name, groups in self.groups.items() if groups}
+        logs = self._rows(partial(read_log, wanted=LogFilter()))
+        for rows in logs.values():
+            assert len(set(project(rows, "cdc$time", "seq"))) == len(rows), "a CDC batch was published twice"
+        return logs
 
     def state(self, now):
-        return {n: selected(self.schema.tables[n], pa.concat_batches(b), now) for n, b in self.writes.items()}
+        return self._rows(partial(read_state, query=Query(now)))
 
 
 @seeded(40)
@@ -100,20 +108,20 @@ def test_any_split_order_and_repetition_gives_the_same_log(scenario, seed, chunk
 
 @seeded(40)
 @given(scenarios(reorderable=True), st.sampled_from([2, 1000]))
-def test_folding_history_changes_no_later_image(scenario, chunk_rows):
+def test_compacting_history_changes_no_later_image(scenario, chunk_rows):
     statements = [request.cql for request in scenario.requests]
     # The same writes again, 3 seconds after the last: some TTLs have run out by then, and some have not.
     later = [
         re.sub(r"(?i)(?<=TIMESTAMP )\d{16}", lambda t: str(int(t[0]) + 6_000_000), text)
         for text in statements
     ]
-    kept, folded = Runs(scenario.ddl), Runs(scenario.ddl, chunk_rows)
+    kept, compacted = Runs(scenario.ddl), Runs(scenario.ddl, chunk_rows)
     kept.run(statements)
-    folded.run(statements)
-    folded.fold()
-    assert folded.state(START + 3_000_000) == kept.state(START + 3_000_000)
-    assert folded.run(later[::2]).restated_rows == kept.run(later[::2]).restated_rows == 0
-    assert folded.log() == kept.log()
+    compacted.run(statements)
+    compacted.compact()
+    assert compacted.state(START + 3_000_000) == kept.state(START + 3_000_000)
+    assert compacted.run(later[::2]).restated_rows == kept.run(later[::2]).restated_rows == 0
+    assert compacted.log() == kept.log()
 
 
 TABLE = "CREATE TABLE a.t (k int PRIMARY KEY, v int, l list<int>) WITH cdc = {'enabled': true%s};"
@@ -124,13 +132,13 @@ def put(key, at, change):
 
 
 def rows_of(runs, *columns):
-    return project(sorted((row for rows in runs.log()["a.t"].values() for row in rows), key=micros), *columns)
+    return project(sorted(runs.log()["a.t"], key=micros), *columns)
 
 
 def test_a_late_write_restates_only_its_own_partition():
     runs = Runs(TABLE % ", 'preimage': true")
-    runs.run([put(key, at, f"v = {at}") for key in (0, 1) for at in (10, 30)])
-    tally = runs.run([put(0, 20, "v = 20"), put(1, 10, "v = 10"), put(1, 40, "v = 40")])
+    runs.run([put(key, START + at, f"v = {at}") for key in (0, 1) for at in (10, 30)])
+    tally = runs.run([put(key, START + at, f"v = {at}") for key, at in ((0, 20), (1, 10), (1, 40))])
     assert (tally.logged, tally.late, tally.duplicates, tally.new_rows, tally.restated_rows) == (
         2,
         1,

@@ -10,7 +10,7 @@ from tests.support import exports
 from tests.support.model import SECOND, START, random_scenario
 from tests.support.reading import read
 from tests.support.real_logs import IMAGES, random_logs
-from tests.support.staging import stage, stage_script
+from tests.support.staging import RING, stage
 
 SEEDS = range(int(os.environ.get("CDCLOG_TEST_EXAMPLES", "15")))
 OPTIONS = [
@@ -76,8 +76,8 @@ def test_schema_changes_between_the_writes(seed):
 def test_an_enriched_log_from_overlapping_exports(seed):
     schema, (columns, rows), _ = random_logs(seed)
     files = {"1.json": exports.dsbulk_json(columns, rows), "2.json": exports.dsbulk_json(columns, rows[::-1])}
-    [staged] = stage_script(read(schema, files, **IMAGES).script, {}, run=1).values()
-    subject = replace(staged.subject, ring=staged.subject.ring if seed % 2 else None, from_log=True)
+    [staged] = read(schema, files, **IMAGES).staged.values()
+    subject = replace(staged.subject, ring=RING if seed % 2 else None)
     assert_clean({"ks.t": replace(staged, subject=subject)}, Random(seed))
 
 

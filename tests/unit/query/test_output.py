@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from cdclog.cql.types import INT, TEXT
-from cdclog.execution.external_sort import SORT_KEY, sorted_batches
+from cdclog.execution.external_sort import sorted_batches
 from cdclog.query.output import FORMATS, ResultSet
 from tests.support.scripts import command, parse_jsonl
 
@@ -43,8 +43,10 @@ def test_a_table_holds_no_control_character():
 @pytest.mark.parametrize("memory", [1000, 10**9])
 def test_sorting(limit, memory):
     numbers = random.Random(1).choices(range(900), k=2000)
-    rows = pa.table({"n": numbers, SORT_KEY: [n.to_bytes(2) for n in numbers]})
-    batches = sorted_batches([*rows.to_batches(37), rows.to_batches()[0][:0]], limit, memory)
+    rows = pa.table(
+        {"n": numbers, "high": [n // 256 for n in numbers], "low": [bytes([n % 256]) for n in numbers]}
+    )
+    batches = sorted_batches([*rows.to_batches(37), rows.to_batches()[0][:0]], ["high", "low"], limit, memory)
     assert [n for batch in batches for n in batch["n"].to_pylist()] == sorted(numbers)[:limit]
 
 

@@ -1,12 +1,11 @@
 import pytest
 
-from cdclog.query import time_travel
-from tests.support.event_site import MemorySite
+from tests.support.event_site import EventSite
+from tests.support.local_site import without_jvm
 
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    made = MemorySite(tmp_path / "warehouse")
-    monkeypatch.setattr(time_travel, "scan", made.scan)
-    return made
+    with without_jvm():
+        yield EventSite(tmp_path / "warehouse")

@@ -1,10 +1,8 @@
 """What the events of a script look like."""
 
-import pyarrow as pa
 import pytest
 
 from cdclog import times
-from cdclog.engine.mutation_schema import Origin
 from tests.support.event_consumer import brief, compacted, folded, parse
 from tests.support.event_site import CDC, TABLE, insert
 
@@ -122,10 +120,8 @@ def test_the_static_row_has_a_key_of_its_own(site):
 
 
 def test_a_snapshot_gives_one_read_of_each_row(site):
-    site.run(TABLE, insert(1, 10, 1), "UPDATE ks.t USING TIMESTAMP 2 SET v = 20 WHERE p = 0 AND c = 1;")
-    [(id_, [rows])] = site.writes.items()
-    origin = pa.array([Origin.SNAPSHOT] * len(rows), pa.int32())
-    site.writes[id_] = [rows.set_column(rows.schema.get_field_index("origin"), "origin", origin)]
+    update = "UPDATE ks.t USING TIMESTAMP 2 SET v = 20 WHERE p = 0 AND c = 1;"
+    site.run(TABLE, insert(1, 10, 1), update, snapshot=True)
     site.run(insert(1, 30, 3))
     assert brief(events := site.events(), "v") == [("r", 2, None, (20,)), ("c", 3, (20,), (30,))]
     assert [value["source"]["snapshot"] for _, value in events] == ["true", "false"]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from cdclog.iceberg import scan
 from cdclog.maintenance.retention_holds import last_compactable_run
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import offsets, plan
@@ -38,14 +39,14 @@ def fail_at(monkeypatch, fatal):
     monkeypatch.setattr(Folder, "send", send)
 
 
-def test_only_what_is_new_is_read_and_sent(site):
+def test_only_what_is_new_is_read_and_sent(site, monkeypatch):
     assert len(sent(site, TABLE, *(insert(0, 1, 10, p=p) for p in range(100)))) == 100
     assert site.resume() == []
-    site.rows_read = 0
-    assert brief(sent(site, insert(0, 2, 20, p=5), insert(0, 1, 10, p=6)), "p", "v") == [
-        ("c", 20, (5, 1), (5, 2))
-    ]
-    assert site.rows_read < 10
+    site.run(insert(0, 2, 20, p=5), insert(0, 1, 10, p=6))
+    read, real = [], scan._read
+    monkeypatch.setattr(scan, "_read", lambda *given: (read.append(len(r[0])) or r for r in real(*given)))
+    assert brief(site.resume(), "p", "v") == [("c", 20, (5, 1), (5, 2))]
+    assert 0 < sum(read) < 10
 
 
 def test_a_late_write_is_followed_by_its_own_rows_later_events_corrected(site):
@@ -69,8 +70,8 @@ def test_a_row_is_withdrawn_when_a_late_write_undoes_the_condition_that_made_it(
     assert sent(site, CLAIM) == []
 
 
-def test_an_interrupted_export_goes_on_from_its_last_piece(site, monkeypatch):
-    monkeypatch.setattr(plan, "WRITES_PER_PIECE", 25)
+def test_an_interrupted_export_goes_on_from_its_last_batch(site, monkeypatch):
+    monkeypatch.setattr(plan, "MUTATIONS_PER_BATCH", 25)
     site.run(TABLE, *(insert(0, 1, 10, p=p) for p in range(100)))
     fail_at(monkeypatch, 3)
     assert site.export("--output", "out")[0] == 3
@@ -142,7 +143,7 @@ def expire_unsent(site):
     with site.open() as warehouse:
         past = MutationScan.of(warehouse, "ks.t", FOREVER)
         warehouse.state.publish(
-            warehouse.state.published().with_stored(past.table, replace(past.stored, folded_run=2))
+            warehouse.state.published().with_stored(past.table, replace(past.stored, compacted_run=2))
         )
 
 
@@ -164,7 +165,7 @@ def test_an_export_that_could_not_end_equal_to_the_table_is_refused(site, mishap
 
 
 def test_expire_spares_what_a_topic_has_not_been_sent(site, caplog):
-    def foldable(due):
+    def compactable(due):
         with site.open() as warehouse:
             return last_compactable_run(MutationScan.of(warehouse, "ks.t", FOREVER), due)
 
@@ -173,9 +174,9 @@ def test_expire_spares_what_a_topic_has_not_been_sent(site, caplog):
         record = shutil.copy("out/_progress.json", offsets.file_for(warehouse, "a topic", "json"))
     site.run("CREATE TABLE ks.other (k int PRIMARY KEY); INSERT INTO ks.other (k) VALUES (1);")
     site.run(insert(2, 2, 20))
-    assert (foldable(2), foldable(3)) == (2, 1)
+    assert (compactable(2), compactable(3)) == (2, 1)
     assert str(record) in caplog.text
     site.run("TRUNCATE ks.t;")
-    assert foldable(1) is None
+    assert compactable(1) is None
     record.unlink()
-    assert foldable(4) == 4
+    assert compactable(4) == 4

@@ -168,7 +168,10 @@ def test_quarantine_keeps_each_reject_with_its_text_and_takes_a_batch_whole():
     }
     reading = read(SCHEMA, files, on_error="quarantine")
     assert project(reading.log(), "id") == [(1,), (4,)]
-    assert [(fault.source[-5:], fault.line, text) for fault, text in sorted(reading.rejects)] == [
+    assert sorted(
+        (bad["file"][-5:], bad["line"], bad["text"].encode(errors="surrogateescape"))
+        for bad in reading.rejects
+    ) == [
         ("a.cql", 2, batch.encode()),
         ("a.cql", 3, b"nonsense;"),
         ("b.csv", 2, b"3,\xff\n"),

@@ -75,7 +75,7 @@ def test_expiry_deletes_keep_their_operations_and_delete():
 def test_a_cdc_batch_that_lacks_a_row_waits(missing):
     group = [line(2, 1, n, "b", seq=n, last="True" if n == 2 else "") for n in range(3)]
     reading = enriched(line(1, 2, 1, "a"), *group[:missing], *group[missing + 1 :], postimage=False)
-    assert (project(reading.log(), "v"), reading.waiting) == ([("a",)], 2)
+    assert (project(reading.log(), "v"), reading.pending) == ([("a",)], 2)
 
 
 def test_a_delta_that_lost_its_only_value_is_still_logged():

@@ -1,67 +1,86 @@
-"""Brings a table's loose rows together by partition. A log's group that still lacks rows is left waiting."""
+"""Reassembles the CDC batches and range bounds that span splits. An incomplete batch stays pending."""
 
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterable, Iterator
-
-import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+from collections.abc import Iterator
 
 from cdclog.cql.schema.model import Table
+from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.mutation_schema import STREAM
 from cdclog.engine.reconcile.chunking import chunks
 from cdclog.errors import DivergedError
-from cdclog.execution.batches import mended
-from cdclog.execution.spark_session import collected, read_files, read_parquet, task_count, task_number
-from cdclog.filesystem import for_spark, names_in
+from cdclog.execution.base import Batches, Dataset
+from cdclog.filesystem import copy_file, names_in
+from cdclog.iceberg.manifests import DataFile
 from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.ingest.task import IngestTask, TaskResult
-from cdclog.pipeline.mutation_inputs import compacted, new_writes, published_writes
+from cdclog.pipeline.mutation_inputs import CDC_BATCH
 from cdclog.sources.split_reader import TableBatch
 from cdclog.sources.tabular.reassembly import pending_schema, reassemble
 from cdclog.state_store.published import PendingRows
 
-_GROUP = ["token", "time", "tiebreak"]
+_COST_PER_ROW = 4  # in sizing tasks, as against emitting a row
 
 
-def gather(
-    run: RunContext, job: IngestTask, table: Table, so_far: TaskResult
+def reassemble_table(
+    run: RunContext, task: IngestTask, table: Table, so_far: TaskResult
 ) -> tuple[TaskResult, PendingRows | None]:
-    schema, before = pending_schema(table), run.base.stored(table).waiting
-    locations = [*(file.location for file in so_far.loose_of(table)), *([before.folder] if before else [])]
-    if before and not names_in(before.folder):
-        raise DivergedError(f"{before.folder} is gone: run `cdclog repair` to go on without its rows")
+    """Returns the mutations that are now whole, and the table's pending rows."""
+    schema, executor, before = pending_schema(table), run.executors.spark, run.base.stored(table).pending
+    files = [file.location for file in so_far.incomplete_of(table)]
+    if before:
+        if not (names := names_in(before.folder)):
+            raise DivergedError(f"{before.folder} is gone: run `cdclog repair` to go on without its rows")
+        files += [f"{before.folder}/{name}" for name in names]
 
-    def pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[TableBatch]:
-        for chunk, _ in chunks(mended(batches)):
-            writes, rest = reassemble(table, chunk.drop_columns(STREAM).cast(schema))
-            yield from (TableBatch(table, writes), TableBatch(table, rest, is_loose=True))
+    def parts(batches: Batches) -> Iterator[TableBatch]:
+        for chunk, _ in chunks(batches):
+            mutations, rest = reassemble(table, chunk.drop_columns(STREAM).cast(schema))
+            yield from (TableBatch(table, mutations), TableBatch(table, rest, is_loose=True))
 
-    rows = (
-        read_parquet(run.spark, schema, *locations)
-        .withColumn(STREAM, F.col("token"))
-        .repartition(task_count(run.spark, 4 * so_far.loose[table.id]), STREAM)
-        .sortWithinPartitions(STREAM, "start")
+    rows = executor.read_files(schema, files).sort_by_token(_COST_PER_ROW * so_far.incomplete[table.id])
+    result = sum(
+        rows.collect(lambda n, batches: [task.stage(parts(batches), f"reassembled-{n}")]), TaskResult()
     )
-    outcomes = collected(rows, lambda batches: [job.stage(pieces(batches), f"gathered-{task_number()}")])
-    outcome = sum(outcomes, TaskResult())
-    if not outcome.loose[table.id]:
-        return outcome, None
-    return outcome, _keep_waiting(run, table, read_files(run.spark, schema, outcome.loose_of(table)), so_far)
+    if not (left := result.incomplete_of(table)):
+        return result, None
+    return result, _keep_pending(run, task, table, left, so_far.tables.get(table.id, TableIngest()))
 
 
-def _keep_waiting(run: RunContext, table: Table, cut: DataFrame, so_far: TaskResult) -> PendingRows | None:
-    """Part of a group that another export gave whole, or that `expire` may have folded, waits for nothing."""
-    stored, (first, last) = run.base.stored(table), cut.agg(F.min("time"), F.max("time")).first() or (0, 0)
-    known = [new_writes(run, table, so_far.tables[table.id])] if table.id in so_far.tables else []
-    known += [published_writes(run, table)] if stored.writes else []
-    known += [compacted(run, table, cut)] if first <= stored.horizon else []
-    for writes in known:
-        cut = cut.join(writes.where(F.col("time").between(first, last)).select(*_GROUP), _GROUP, "left_anti")
-    folder = f"{run.warehouse.waiting}/{run.id}-{table.id}-{uuid.uuid4().hex}"
-    cut.write.parquet(for_spark(folder))
-    groups = read_parquet(run.spark, pending_schema(table), folder).select(*_GROUP).distinct()
-    count, oldest = groups.agg(F.count("*"), F.min("time")).first() or (0, 0)
-    return PendingRows(folder, count, oldest) if count else None
+def _keep_pending(
+    run: RunContext, task: IngestTask, table: Table, files: list[DataFile], ingested: TableIngest
+) -> PendingRows | None:
+    """Part of a batch that another export gave whole, or that `expire` may have compacted, is dropped."""
+    inputs, schema = run.inputs(table, ingested), pending_schema(table)
+    rows = inputs.executor.read_files(schema, (file.location for file in files))
+    first, last, _ = _extent(rows)
+    known = inputs.new().union(inputs.published()).where(("time", ">=", first), ("time", "<", last + 1))
+    known = known.select(*CDC_BATCH)
+    if first <= inputs.stored.compaction_watermark:
+        known = known.union(inputs.compacted(rows, *CDC_BATCH))
+
+    def write(number: int, batches: Batches) -> list[DataFile]:
+        parts = (TableBatch(table, batch.cast(schema), is_loose=True) for batch in batches)
+        return task.stage(parts, f"pending-{number}").incomplete_of(table)
+
+    if not (kept := rows.join(known, CDC_BATCH, "left_anti").select(*schema.names).collect(write)):
+        return None
+    folder = f"{run.warehouse.pending}/{run.id}-{table.id}-{uuid.uuid4().hex}"
+    for number, file in enumerate(
+        kept
+    ):  # Later runs list this folder, so no task's failed attempt may be in it.
+        copy_file(file.location, f"{folder}/{number}.parquet")
+    oldest, _, count = _extent(inputs.executor.read_files(schema, (file.location for file in kept)))
+    return PendingRows(folder, count, oldest)
+
+
+def _extent(rows: Dataset) -> tuple[int, int, int]:
+    """The first and the last timestamp of these rows' CDC batches, and how many those are."""
+
+    def measure(_: int, batches: Batches) -> Iterator[tuple[int, int, int]]:
+        return ((int(t.min()), int(t.max()), len(t)) for t in (numbers(batch["time"]) for batch in batches))
+
+    firsts, lasts, counts = zip(*rows.select(*CDC_BATCH).distinct().collect(measure), strict=True)
+    return min(firsts), max(lasts), sum(counts)

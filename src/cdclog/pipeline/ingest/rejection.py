@@ -1,80 +1,142 @@
-"""Takes out the new writes that the engine must not see: repeats that it cannot know, and untimely ones."""
+"""Finds the staged mutations that must not reach the engine: repeats that it cannot see, and bad ones."""
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import reduce
+from typing import Any
 
-from pyspark.sql import DataFrame, Row
-from pyspark.sql import functions as F
+import pyarrow as pa
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine.mutation_schema import Op
-from cdclog.pipeline.ingest.staged import StagedWrites
-from cdclog.pipeline.mutation_inputs import PARTITION, compacted, published_writes, touched_writes
+from cdclog.engine.reconcile.refusals import refused_edits
+from cdclog.execution.base import Batches, Dataset
+from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.ingest.staged import REJECTED, StagedMutations
+from cdclog.pipeline.ingest.task import TaskResult
+from cdclog.pipeline.mutation_inputs import CDC_BATCH, IS_WATERMARK, PARTITION, MutationInputs
 from cdclog.sources.bad_records import BadRecords
 from cdclog.times import to_text
 
 _PLACE = ["task", "statement", "line"]
-_GROUP = ["token", "time", "tiebreak"]
+_REFUSAL = REJECTED.remove(0)
 
 
-def remove_repeats(staged: StagedWrites, table: Table) -> tuple[int, int]:
-    """Of a real log's groups: how many came before a TRUNCATE too, and how many lie in compacted history."""
-    run, intake, epoch = staged.run, staged.tables[table.id], table.current.epoch
-    stored, writes = run.base.stored(table), staged.frame(table)
-    groups = writes.where(F.col("stream_id").isNotNull())
-    found = []
-    if epoch:
-        known = [writes, *([published_writes(run, table)] if stored.writes else [])]
-        is_earlier = (F.col("epoch") < epoch) & F.col("time").between(intake.first_start, intake.last_time)
-        earlier = reduce(
-            DataFrame.union,
-            (some.where(is_earlier).select(*_GROUP, F.col("epoch").alias("first")) for some in known),
+def reject(run: RunContext, result: TaskResult) -> tuple[TaskResult, dict[int, int]]:
+    """Also counts the duplicates that it removes, by table. Most runs give it nothing to look for."""
+    staged, repeats, found = StagedMutations(run, result.tables), dict[int, int](), TaskResult()
+    for id_, ingested in sorted(result.tables.items()):
+        if ingested.provenance.from_log:
+            table = run.tables[id_]
+            truncated, compacted = _remove_truncated(staged, table), _remove_compacted(staged, table)
+            repeats |= {id_: truncated + compacted} if truncated or compacted else {}
+            if compacted:
+                found.account.notes.add(
+                    f"{table.full_name}: CDC batches in history that has expired cannot be told from "
+                    f"repeats, so they count as duplicates: {compacted:,}"
+                )
+
+    def reject_all(label: str, find: Callable[[int], Dataset | None]) -> BadRecords:
+        parts = [rows for id_ in sorted(staged.tables) if (rows := find(id_)) is not None]
+        return staged.reject(reduce(lambda a, b: a.union(b), parts), label) if parts else BadRecords()
+
+    found.faults += reject_all("future", lambda id_: _too_far_ahead(staged, run.tables[id_]))
+    found.faults += reject_all("late", lambda id_: _too_late(staged, run.tables[id_]))
+    # Without quarantine, emit refuses these. With it, emit sees one partition at a time, and would log the
+    # rest of the batch. A batch that goes may have added the element that another needs, so this repeats.
+    edited = result.account.shared_edits if run.plan.options.quarantines else set()
+    for round_ in itertools.count():
+        bad = reject_all(
+            f"edits-{round_}", lambda i: _refused(staged, run.tables[i]) if i in edited else None
         )
-        repeats = groups.join(earlier, _GROUP, "inner").where(F.col("first") < F.col("epoch"))
-        found.append(repeats.select(*_PLACE, F.lit(False).alias("compacted")))
-    if intake.first_start <= stored.horizon:
-        found.append(compacted(staged.run, table, groups).select(*_PLACE, F.lit(True).alias("compacted")))
-    requests = reduce(DataFrame.union, found).groupBy(*_PLACE).agg(F.bool_and("compacted").alias("compacted"))
-    requests = requests.localCheckpoint()
-    counts = {row[0]: row[1] for row in requests.groupBy("compacted").count().collect()}
-    if counts:
-        staged.remove(requests)
-    return counts.get(False, 0), counts.get(True, 0)
+        if not bad.count:
+            break
+        found.faults += bad
+    return replace(result, tables=staged.tables) + found, repeats
 
 
-def reject_too_late(staged: StagedWrites, tables: list[Table]) -> BadRecords:
-    def late(table: Table) -> DataFrame:
-        marks = touched_writes(staged.run, table, staged.tables[table.id]).where(
-            F.col("op") == Op.HORIZON.value
+def _reaches_compacted(staged: StagedMutations, table: Table) -> bool:
+    ingested = staged.tables.get(table.id)
+    return ingested is not None and ingested.first_start <= staged.run.base.stored(table).compaction_watermark
+
+
+def _log_rows(inputs: MutationInputs) -> Dataset:
+    return inputs.new(with_task=True).where(("stream_id", ">=", b""))  # that is, not null
+
+
+def _remove_truncated(staged: StagedMutations, table: Table) -> int:
+    """A real log's CDC batches that also came before a TRUNCATE."""
+    if not table.current.epoch:
+        return 0
+    inputs = staged.inputs(table)
+    known = (
+        inputs.new()
+        .union(inputs.published())
+        .where(
+            ("epoch", "<", table.current.epoch),
+            ("time", ">=", inputs.ingested.first_start),
+            ("time", "<", inputs.ingested.last_time + 1),
         )
-        return (
-            staged.frame(table)
-            .join(marks.select(*PARTITION, F.col("time").alias("horizon")), PARTITION, "inner")
-            .where(F.col("start") <= F.col("horizon"))
-            .select(*_PLACE, "start", "horizon", F.lit(table.full_name).alias("table"))
-        )
-
-    def cause(row: Row) -> str:
-        return (
-            f"this write to {row.table} at {to_text(row.start)} is too late: its partition's log has expired "
-            f"up to {to_text(row.horizon)}. `cdclog run --on-error quarantine` sets it aside"
-        )
-
-    return staged.reject(reduce(DataFrame.union, map(late, tables)), cause, "late")
+    )
+    earlier = known.alias("epoch", "first").select(*CDC_BATCH, "first")
+    return staged.remove(_log_rows(inputs).join(earlier, CDC_BATCH, "inner").compare("first", "<", "epoch"))
 
 
-def reject_too_early(staged: StagedWrites, tables: list[Table]) -> BadRecords:
-    limit = staged.run.plan.limits.allowed
+def _remove_compacted(staged: StagedMutations, table: Table) -> int:
+    if not _reaches_compacted(staged, table):
+        return 0
+    inputs = staged.inputs(table)
+    return staged.remove(inputs.compacted(_log_rows(inputs), "task", "statement"))
 
-    def early(table: Table) -> DataFrame:
-        ahead = staged.frame(table).where(F.col("time") > limit)
-        return ahead.select(*_PLACE, "time", F.lit(table.full_name).alias("table"))
 
-    def cause(row: Row) -> str:
-        return (
-            f"this write to {row.table} is dated {to_text(row.time)}, further ahead than max_future allows. "
-            "Is it in microseconds?"
-        )
+def _too_late(staged: StagedMutations, table: Table) -> Dataset | None:
+    if not _reaches_compacted(staged, table):
+        return None
+    inputs = staged.inputs(table)
+    marks = inputs.touched(IS_WATERMARK).alias("time", "mark").select(*PARTITION, "mark")
+    late = inputs.new(with_task=True).join(marks, PARTITION, "inner").compare("mark", ">=", "start")
+    return _explained(
+        late.select(*_PLACE, "start", "mark"),
+        lambda row: (
+            f"this write to {table.full_name} at {to_text(row['start'])} is too late: its partition's log "
+            f"has expired up to {to_text(row['mark'])}. `cdclog run --on-error quarantine` sets it aside"
+        ),
+    )
 
-    return staged.reject(reduce(DataFrame.union, map(early, tables)), cause, "future")
+
+def _too_far_ahead(staged: StagedMutations, table: Table) -> Dataset | None:
+    if staged.tables[table.id].last_time <= (limit := staged.run.plan.limits.allowed):
+        return None
+    return _explained(
+        staged.inputs(table).new(with_task=True).where(("time", ">=", limit + 1)).select(*_PLACE, "time"),
+        lambda row: (
+            f"this write to {table.full_name} is dated {to_text(row['time'])}, further ahead than max_future "
+            "allows. Is it in microseconds?"
+        ),
+    )
+
+
+def _explained(rows: Dataset, cause: Callable[[dict[str, Any]], str]) -> Dataset:
+    def explain(_: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            yield pa.RecordBatch.from_pylist(
+                [row | {"cause": cause(row)} for row in batch.to_pylist()], REJECTED
+            )
+
+    return rows.transform(explain, REJECTED)
+
+
+def _refused(staged: StagedMutations, table: Table) -> Dataset:
+    """List edits whose index is out of range."""
+    inputs, run = staged.inputs(table), staged.run.id
+
+    def resolve(_: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+        yield pa.RecordBatch.from_pylist([r._asdict() for r in refused_edits(table, batches, run)], _REFUSAL)
+
+    edited = inputs.new().where(("op", "=", Op.LIST_EDIT.value)).select("token")
+    history = inputs.history().join(edited, ["token"], "left_semi").sort_by_token(inputs.ingested.rows)
+    tasks = inputs.new(with_task=True).select("statement", "task")
+    return history.transform(resolve, _REFUSAL).join(tasks, ["statement"], "inner").select(*REJECTED.names)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar.arrays import Ints, numbers
@@ -13,12 +15,10 @@ from cdclog.engine.mutation_schema import Origin
 from cdclog.engine.reconcile.batch import is_logged
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.iceberg.manifests import DataFile
+from cdclog.iceberg.predicates import FEW_TOKENS
 from cdclog.pipeline.ingest.timestamps import Limits, Outliers
 from cdclog.state_store.published import PendingRows, Provenance, Span
 from cdclog.times import BEGINNING, is_implausibly_old
-
-# Iceberg prunes files by an IN list only up to this length.
-FEW_TOKENS = 200
 
 Spans = dict[int, Span]
 
@@ -118,10 +118,11 @@ class IngestResult:
     notes: list[str] = field(default_factory=list)
     rejected: int = 0
     rejects: list[str] = field(default_factory=list)  # the first few
-    waiting: dict[int, PendingRows | None] = field(default_factory=dict)  # for the tables where that changes
-    waiting_files: list[DataFile] = field(default_factory=list)
+    # For the tables whose pending rows change.
+    pending: Annotated[dict[int, PendingRows | None], Field(alias="waiting")] = field(default_factory=dict)
+    pending_files: Annotated[list[DataFile], Field(alias="waiting_files")] = field(default_factory=list)
     repeats: dict[int, int] = field(default_factory=dict)  # duplicates that were taken out, by table
 
     @property
     def files(self) -> list[DataFile]:
-        return [*(file for intake in self.tables.values() for file in intake.files), *self.waiting_files]
+        return [*(file for intake in self.tables.values() for file in intake.files), *self.pending_files]

@@ -1,92 +1,103 @@
-"""Takes requests out of a run's staged writes again, for reasons that no single task can see."""
+"""Takes statements out of a run's staged mutations again, for reasons that no single task can see."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from pyspark.sql import DataFrame, Row
-from pyspark.sql import functions as F
 
 from cdclog.cql.schema.model import Table
-from cdclog.filesystem import filesystem, remove_file
+from cdclog.execution.base import Batches, Dataset
+from cdclog.filesystem import remove_file
 from cdclog.iceberg.data_files import writes_writer
-from cdclog.iceberg.manifests import DataFile, NewFile, task_of
+from cdclog.iceberg.manifests import DataFile, NewFile, row_groups, task_of
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import TableIngest
-from cdclog.pipeline.mutation_inputs import new_writes
+from cdclog.pipeline.mutation_inputs import MutationInputs
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.quarantine import quarantine_file
 from cdclog.sources.record_lookup import RecordLookup
 
-_Replaced = dict[DataFile, DataFile | None]  # None if nothing is left of it
+REJECTED = pa.schema({"task": pa.string(), "statement": pa.int64(), "line": pa.int64(), "cause": pa.string()})
+
+_Rewritten = dict[DataFile, DataFile | None]  # None if nothing is left of the file
 
 
 @dataclass
-class StagedWrites:
-    """A request is removed whole. One task has staged its writes to every table."""
+class StagedMutations:
+    """A statement or batch is removed whole. One task has staged its mutations, of every table."""
 
     run: RunContext
-    tables: dict[int, TableIngest]  # those that still have writes
+    tables: dict[int, TableIngest]  # those that still have mutations
 
-    def frame(self, table: Table) -> DataFrame:
-        task = F.substring_index(F.col("_metadata.file_name"), ".", 1)
-        return new_writes(self.run, table, self.tables[table.id]).withColumn("task", task)
+    def inputs(self, table: Table) -> MutationInputs:
+        return self.run.inputs(table, self.tables.get(table.id, TableIngest()))
 
-    def reject(self, faulty: DataFrame, cause_of: Callable[[Row], str], label: str) -> BadRecords:
-        """Takes rows with `task`, `statement` and `line`. Without quarantine, they are only reported."""
-        plan, rejects = self.run.plan, self.run.rejects
-        quarantines, originals = plan.options.quarantines, RecordLookup(plan.splits)
+    def reject(self, rejected: Dataset, label: str) -> BadRecords:
+        """Takes `REJECTED` rows. Without quarantine, they are only reported."""
+        folder, quarantines = self.run.rejects, self.run.plan.options.quarantines
+        lookup, files = RecordLookup(self.run.plan.splits), self._files if quarantines else []
 
-        def keep_all(task: str, rows: Iterable[Row]) -> BadRecords:
-            with quarantine_file(rejects, f"{label}-{task}") as keep:
-                faults = BadRecords(keep if quarantines else None)
-                for statement, row in sorted({row.statement: row for row in rows}.items()):
-                    faults.add(*originals.fault(statement, row.line, cause_of(row)))
-            return faults + BadRecords()
+        def quarantine(_: int, batches: Batches) -> Iterator[tuple[BadRecords, _Rewritten]]:
+            for task, rows in _by_task(batches):
+                with quarantine_file(folder, f"{label}-{task}") as keep:
+                    bad = BadRecords(keep if quarantines else None)
+                    for statement, row in rows.items():
+                        bad.add(*lookup.fault(statement, row["line"], row["cause"]))
+                yield bad + BadRecords(), _rewrite(files, task, list(rows))
 
-        faulty = faulty.localCheckpoint()
-        if faulty.isEmpty():
-            return BadRecords()
-        by_task = faulty.rdd.groupBy(operator.attrgetter("task"))
-        found = by_task.map(lambda pair: keep_all(*pair)).fold(BadRecords(), operator.add)
-        if quarantines:
-            self.remove(faulty)
-        return found
+        results = rejected.sort("task", ["task", "statement"]).collect(quarantine)
+        self._swap([rewritten for _, rewritten in results])
+        return sum((bad for bad, _ in results), BadRecords())
 
-    def remove(self, requests: DataFrame) -> None:
-        """Takes rows with `task` and `statement`."""
-        files = [file for intake in self.tables.values() for file in intake.files]
+    def remove(self, statements: Dataset) -> int:
+        """Takes rows with `task` and `statement`, and returns how many statements those are."""
+        files = self._files
 
-        def rewrite(task: str, statements: list[int]) -> _Replaced:
-            return {file: _without(file, statements) for file in files if task_of(file.location) == task}
+        def rewrite(_: int, batches: Batches) -> Iterator[tuple[int, _Rewritten]]:
+            return ((len(rows), _rewrite(files, task, list(rows))) for task, rows in _by_task(batches))
 
-        by_task = requests.groupBy("task").agg(F.collect_set("statement"))
-        replaced: _Replaced = by_task.rdd.map(lambda row: rewrite(*row)).fold({}, operator.or_)
+        results = statements.select("task", "statement").sort("task", ["task"]).collect(rewrite)
+        self._swap([rewritten for _, rewritten in results])
+        return sum(count for count, _ in results)
+
+    @property
+    def _files(self) -> list[DataFile]:
+        return [file for ingested in self.tables.values() for file in ingested.files]
+
+    def _swap(self, results: list[_Rewritten]) -> None:
+        rewritten = {old: new for result in results for old, new in result.items()}
         self.tables = {
-            id_: replace(intake, files=left)
-            for id_, intake in self.tables.items()
-            if (left := [new for file in intake.files if (new := replaced.get(file, file))])
+            id_: replace(ingested, files=left)
+            for id_, ingested in self.tables.items()
+            if (left := [new for file in ingested.files if (new := rewritten.get(file, file))])
         }
-        for file in replaced:
+        for file in rewritten:
             remove_file(file.location)
 
 
-def _without(file: DataFile, statements: list[int]) -> DataFile | None:
-    system, path = filesystem(file.location)
-    folder, kept = file.location.rpartition("/")[0], 0
-    with system.open_input_file(path) as stream, NewFile(folder, task_of(file.location)) as sink:
-        source = pq.ParquetFile(stream)
-        with writes_writer(sink, source.schema_arrow) as writer:
-            for group in range(source.num_row_groups):
-                rows = source.read_row_group(group)
-                if len(rows := rows.filter(pc.invert(pc.is_in(rows["statement"], pa.array(statements))))):
-                    writer.write_table(rows, row_group_size=len(rows))
-                    kept += len(rows)
-    if not kept:
-        remove_file(sink.written.location)
-    return sink.written if kept else None
+def _by_task(batches: Batches) -> Iterator[tuple[str, dict[int, Any]]]:
+    """Each task's rows, one for each statement."""
+    for task, rows in itertools.groupby((row for b in batches for row in b.to_pylist()), itemgetter("task")):
+        yield task, {row["statement"]: row for row in rows}
+
+
+def _rewrite(files: list[DataFile], task: str, statements: list[int]) -> _Rewritten:
+    return {file: _without(file, pa.array(statements)) for file in files if task_of(file.location) == task}
+
+
+def _without(file: DataFile, statements: pa.Array) -> DataFile | None:
+    groups = (pa.Table.from_batches(group) for group in row_groups(file.location))
+    kept = filter(len, (rows.filter(pc.invert(pc.is_in(rows["statement"], statements))) for rows in groups))
+    if (first := next(kept, None)) is None:
+        return None
+    folder = file.location.rpartition("/")[0]
+    with NewFile(folder, task_of(file.location)) as sink, writes_writer(sink, first.schema) as writer:
+        for rows in itertools.chain([first], kept):
+            writer.write_table(rows, row_group_size=len(rows))
+    return sink.written

@@ -1,4 +1,4 @@
-"""The work of one ingest task: reads its splits, and stages their writes as Parquet."""
+"""The work of one ingest task: reads its splits, and stages their mutations as Parquet."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ from cdclog.sources.splits import Split
 @dataclass
 class TaskResult:
     tables: dict[int, TableIngest] = field(default_factory=dict)
-    loose: Counter[int] = field(default_factory=Counter)  # rows, by table
-    loose_files: list[tuple[int, DataFile]] = field(default_factory=list)  # each with its table
+    incomplete: Counter[int] = field(default_factory=Counter)  # rows of incomplete batches, by table
+    incomplete_files: list[tuple[int, DataFile]] = field(default_factory=list)  # each with its table
     account: ReadMetrics = field(default_factory=ReadMetrics)
     faults: BadRecords = field(default_factory=BadRecords)
     error: str | None = None  # which not even quarantine can get past
@@ -38,12 +38,12 @@ class TaskResult:
             id_: self.tables[id_] + intake if id_ in self.tables else intake
             for id_, intake in other.tables.items()
         }
-        loose = self.loose + other.loose, self.loose_files + other.loose_files
+        incomplete = self.incomplete + other.incomplete, self.incomplete_files + other.incomplete_files
         sums = self.account + other.account, self.faults + other.faults
-        return TaskResult(tables, *loose, *sums, self.error or other.error)
+        return TaskResult(tables, *incomplete, *sums, self.error or other.error)
 
-    def loose_of(self, table: Table) -> list[DataFile]:
-        return [file for id_, file in self.loose_files if id_ == table.id]
+    def incomplete_of(self, table: Table) -> list[DataFile]:
+        return [file for id_, file in self.incomplete_files if id_ == table.id]
 
 
 @dataclass(frozen=True)
@@ -54,27 +54,27 @@ class IngestTask:
     options: RunOptions
     timelines: dict[int, list[Interval]]
     file_schemas: dict[int, pa.Schema]
-    folders: dict[int, str]  # for each table's writes
+    folders: dict[int, str]  # for each table's mutations
     limits: Limits
-    staging: str  # for loose rows
+    staging: str  # for the rows of incomplete batches
     rejects: str
 
-    def read(self, pack: list[Split]) -> TaskResult:
-        name = str(pack[0].first_statement)
+    def read(self, splits: list[Split]) -> TaskResult:
+        name = str(splits[0].first_statement)
         with quarantine_file(self.rejects, name) as keep:
             faults = BadRecords(keep if self.options.quarantines else None)
             reader = self.reader(faults)
             try:
-                outcome = self.stage(reader.read(pack), name)
+                result = self.stage(reader.read(splits), name)
             except InputError as error:
                 return TaskResult(error=str(error))
-        return outcome + TaskResult(account=reader.account, faults=faults)
+        return result + TaskResult(account=reader.account, faults=faults)
 
-    def stage(self, pieces: Iterable[TableBatch], name: str) -> TaskResult:
-        outcome, sinks = TaskResult(), dict[tuple[int, bool], NewFile]()
+    def stage(self, parts: Iterable[TableBatch], name: str) -> TaskResult:
+        result, sinks = TaskResult(), dict[tuple[int, bool], NewFile]()
         with ExitStack() as stack:
             files: dict[tuple[int, bool], pq.ParquetWriter] = {}
-            for table, rows, is_loose in pieces:
+            for table, rows, is_loose in parts:
                 if not len(rows):
                     continue
                 if (key := (table.id, is_loose)) not in files:
@@ -84,13 +84,13 @@ class IngestTask:
                     files[key] = stack.enter_context(writes_writer(sinks[key], schema))
                 files[key].write_batch(rows, row_group_size=len(rows))
                 if is_loose:
-                    outcome.loose[table.id] += len(rows)
+                    result.incomplete[table.id] += len(rows)
                 else:
                     intake = TableIngest.of(table, rows, self.timelines[table.id], self.limits)
-                    outcome += TaskResult({table.id: intake})
+                    result += TaskResult({table.id: intake})
         for (id_, is_loose), sink in sinks.items():
             if is_loose:
-                outcome.loose_files.append((id_, sink.written))
+                result.incomplete_files.append((id_, sink.written))
             else:
-                outcome.tables[id_].files.append(sink.written)
-        return outcome
+                result.tables[id_].files.append(sink.written)
+        return result

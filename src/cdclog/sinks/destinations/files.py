@@ -6,13 +6,12 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import pyarrow as pa
 from pyarrow import fs
 
 from cdclog.engine.events.change_events import RowEvents
 from cdclog.errors import InputError
+from cdclog.execution.selection import Executors
 from cdclog.filesystem import filesystem, written_whole
-from cdclog.sinks.cql import WRITES_WORTH_SPARK
 from cdclog.sinks.formats.debezium import Envelope
 from cdclog.sinks.plan import ExportBatch
 
@@ -48,17 +47,8 @@ class Folder:
         return f"{self.name}/{_RECORD}"
 
     def send(self, piece: ExportBatch, attempt: int) -> int:
-        if not piece.stored.writes or piece.stored.writes.rows < WRITES_WORTH_SPARK:
-            return self._write(attempt, 0, piece.leg.events(piece.writes()))
-
-        from cdclog.execution.spark_session import session, task_number
-        from cdclog.sinks.tasks import from_events
-
-        def write_part(events: Iterator[RowEvents]) -> Iterator[pa.RecordBatch]:
-            yield pa.record_batch({"events": [self._write(attempt, task_number(), events)]})
-
-        counts = from_events(session(piece.warehouse), piece, write_part, "events long")
-        return sum(row.events for row in counts.collect())
+        leg, mutations = piece.leg, piece.read(Executors(piece.warehouse).for_cost(piece.cost))
+        return sum(mutations.collect(lambda task, own: [self._write(attempt, task, leg.events(own))]))
 
     def _write(self, attempt: int, part: int, events: Iterator[RowEvents]) -> int:
         if (first := next(events, None)) is None:

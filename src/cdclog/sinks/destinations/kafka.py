@@ -7,21 +7,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
 from py4j.java_gateway import JavaClass
 from py4j.protocol import Py4JJavaError
 from pyspark.errors.exceptions.captured import CapturedException
 from pyspark.sql import SparkSession
 
-from cdclog.engine.events.change_events import RowEvents
+from cdclog import py4j_bridge
 from cdclog.errors import CdclogError, InputError, PlatformError
+from cdclog.execution.base import Batches
+from cdclog.execution.spark import SparkExecutor
 from cdclog.execution.spark_launch import KAFKA_CONNECTOR
-from cdclog.execution.spark_session import session, spark_schema
+from cdclog.execution.spark_session import session
 from cdclog.sinks import offsets
 from cdclog.sinks.destinations.kafka_config import client_properties, topic_name
 from cdclog.sinks.formats.debezium import MESSAGES, Envelope
 from cdclog.sinks.plan import ExportBatch
-from cdclog.sinks.tasks import from_events
 from cdclog.warehouse import Warehouse
 
 _KAFKA_ERRORS = "org.apache.kafka.common.errors."
@@ -38,17 +38,18 @@ class Topic:
     remedy: str = "Delete the topic, or use another prefix, and the next export starts from the beginning"
 
     def send(self, piece: ExportBatch, attempt: int) -> int:
-        envelope, count = self.envelope, self.spark.sparkContext.accumulator(0)
+        # The connector's write returns nothing, so this one result does not come through `collect`.
+        envelope, leg, count = self.envelope, piece.leg, self.spark.sparkContext.accumulator(0)
 
-        def messages(events: Iterator[RowEvents]) -> Iterator[pa.RecordBatch]:
-            for page in events:
+        def messages(_: int, mutations: Batches) -> Batches:
+            for page in leg.events(mutations):
                 count.add(len(page.kind))
                 yield envelope.messages(page)
 
         options = {
             f"kafka.{key}": value for key, value in client_properties(piece.warehouse.settings).items()
         }
-        rows = from_events(self.spark, piece, messages, spark_schema(MESSAGES))
+        rows = piece.read(SparkExecutor(self.spark)).transform(messages, MESSAGES).frame
         rows.write.format("kafka").options(**options).option("topic", envelope.topic).save()
         return count.value
 
@@ -56,7 +57,7 @@ class Topic:
 def topic_for(warehouse: Warehouse, envelope: Envelope) -> Topic:
     """Finds the topic, or creates it compacted. Asking first makes a wrong setting fail at once."""
     properties, spark = client_properties(warehouse.settings), session(warehouse)
-    jvm: Any = spark._jvm
+    jvm = py4j_bridge.jvm(spark)
     classes = jvm.org.apache.kafka.clients.admin
     if not isinstance(classes.AdminClient, JavaClass):
         raise InputError(

@@ -94,7 +94,7 @@ class ScyllaSource(Source):
             scans = token_scans(connection.settings.tasks)
             logger.info("Taking a snapshot of %s", address)
         else:
-            watermark = self._state.published().stored(table).horizon
+            watermark = self._state.published().stored(table).compaction_watermark
             windows, position = window_planner.windows(_position(address, table, last, log_id), watermark)
             scans = log_scans(self._with_streams(topology, table, windows), connection.settings.tasks)
             if windows:

@@ -140,7 +140,9 @@ def test_the_overlap_keeps_out_of_history_that_has_been_compacted(cluster, site)
     with site.open() as warehouse:
         published = warehouse.state.published()
         warehouse.state.publish(
-            published.with_stored(site.table, replace(published.stored(site.table), horizon=at(-50)))
+            published.with_stored(
+                site.table, replace(published.stored(site.table), compaction_watermark=at(-50))
+            )
         )
     cluster.now = at(1)
     assert site.pull() == ["-40"]

@@ -1,0 +1,58 @@
+"""What the stages after ingest leave for later ones. It is stored as JSON."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import Field
+
+from cdclog.engine.cdc_log.emitter import EmitMetrics
+from cdclog.engine.ring.generations import Generation
+from cdclog.iceberg.manifests import DataFile, DeleteFile
+from cdclog.pipeline.ingest.result import IngestResult
+
+
+@dataclass(frozen=True)
+class LogManifest:
+    """What a run has written for one table's log in one generation."""
+
+    rows: list[DataFile]
+    retractions: list[
+        DataFile
+    ]  # which name the published CDC batches that go, and are not published themselves
+    deletes: list[DeleteFile]
+
+
+@dataclass(frozen=True)
+class EmitResult:
+    metrics: Annotated[dict[int, EmitMetrics], Field(alias="tallies")]  # by table id
+    rejects: list[str]  # the first few
+    logs: dict[int, LogManifest] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[DataFile]:
+        return [*self.to_publish, *(file for log in self.logs.values() for file in log.retractions)]
+
+    @property
+    def to_publish(self) -> list[DataFile]:
+        return [file for log in self.logs.values() for file in (*log.rows, *(d.file for d in log.deletes))]
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The results that a run's checks have passed."""
+
+    ingested: IngestResult
+    emitted: dict[Generation, EmitResult]
+
+    @property
+    def files(self) -> list[DataFile]:
+        return [*self.ingested.files, *(file for one in self.emitted.values() for file in one.to_publish)]
+
+
+@dataclass(frozen=True)
+class Timing:
+    stage: str
+    started: float
+    seconds: float

@@ -1,0 +1,36 @@
+"""Every use of PySpark's private attributes. It has no public way to reach the JVM."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pyspark import SparkContext
+from pyspark.sql import SparkSession
+
+
+def has_application() -> bool:
+    """`SparkSession.getActiveSession` knows only this thread's session, and no bare context."""
+    return SparkContext._active_spark_context is not None
+
+
+def connect() -> None:
+    """Attach to spark-submit's JVM, whose settings `SparkConf` can then read."""
+    SparkContext._ensure_initialized()
+
+
+def jvm(spark: SparkSession) -> Any:
+    return spark._jvm
+
+
+@contextmanager
+def active_session(spark: SparkSession) -> Iterator[Any]:
+    """The Java session, as this thread's active one for a while."""
+    sessions = jvm(spark).org.apache.spark.sql.SparkSession
+    active = sessions.getActiveSession()
+    sessions.setActiveSession(spark._jsparkSession)
+    try:
+        yield spark._jsparkSession
+    finally:
+        sessions.setActiveSession(active.get() if active.isDefined() else None)

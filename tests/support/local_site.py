@@ -1,0 +1,129 @@
+"""The real stages on the in-process executor, with stand-ins for Iceberg's Java API and for GX."""
+
+import json
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyiceberg.schema import Schema
+
+from cdclog.config import Settings
+from cdclog.engine.cdc_log.emitter import EmitMetrics
+from cdclog.execution.local import LocalExecutor
+from cdclog.execution.selection import Executors
+from cdclog.iceberg.refs import SnapshotRef
+from cdclog.iceberg.scan import LiteralFileIO
+from cdclog.options import RunOptions
+from cdclog.pipeline.plan import plan
+from cdclog.pipeline.runner import run_stages
+from cdclog.quality.results import ValidationResult
+from cdclog.warehouse import Warehouse
+from tests.support.scripts import START
+
+
+class _NoSpark(LocalExecutor):
+    session = None
+
+
+@dataclass
+class ListedTable:
+    """An Iceberg table with no catalog, whose metadata only lists the data files and their deletes."""
+
+    spark: None
+    identifier: str
+
+    def commit(self, change, parent, location):
+        files = {} if change.replace_all or not parent.pin else _listed(parent.pin)
+        files |= {file.location: [] for file in change.files}
+        for entry in change.deletes:
+            files[entry.data_file].append(entry.file.location)
+        (metadata := Path(location, "metadata", f"{uuid.uuid4()}.json")).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        metadata.write_text(json.dumps(files))
+        rows = sum(_count(file) - sum(map(_count, deletes)) for file, deletes in files.items())
+        return SnapshotRef(self.identifier, str(metadata), rows, change.fields.iceberg, change.fields.last_id)
+
+    def require(self, *_):
+        pass
+
+    create_namespace = folder_in = require
+
+
+def _listed(ref):
+    return json.loads(Path(ref.metadata).read_text())
+
+
+def _count(file):
+    return pq.read_metadata(file).num_rows
+
+
+def _open_table(ref, properties):
+    tasks = [
+        SimpleNamespace(
+            file=SimpleNamespace(file_path=file), delete_files=[SimpleNamespace(file_path=d) for d in own]
+        )
+        for file, own in _listed(ref).items()
+    ]
+    scan = SimpleNamespace(filter=lambda _: scan, plan_files=lambda: tasks)
+    return SimpleNamespace(
+        scan=lambda: scan, schema=lambda: Schema.model_validate_json(ref.schema), io=LiteralFileIO()
+    )
+
+
+def _require_no_violation(metrics, *_, **__):
+    broken = {
+        rule: c.samples for table in metrics.values() for rule, c in table.counts.items() if c.violations
+    }
+    assert broken == {}
+    return ValidationResult()
+
+
+@contextmanager
+def without_jvm():
+    with (
+        mock.patch.object(Executors, "spark", _NoSpark()),
+        mock.patch("cdclog.iceberg.scan.open_table", _open_table),
+        mock.patch("os.fsync"),
+    ):
+        yield
+
+
+def read_files(schema, files):
+    return pa.Table.from_batches(
+        LocalExecutor().read_files(schema, (file.location for file in files)), schema
+    )
+
+
+class LocalSite:
+    """A warehouse, for use under `without_jvm`."""
+
+    def __init__(self, root, **settings):
+        self.root, self.settings, self.files = root, Settings(warehouse=root, **settings), 0
+
+    def open(self):
+        return Warehouse(self.settings, create=True)
+
+    @contextmanager
+    def planned(self, text, clock=START, **options):
+        """A run of the script. A statement without a timestamp gets one from `clock` on."""
+        self.files += 1
+        (file := self.root.with_name(f"{self.files}.cql")).write_text(f"/* {self.files} */ {text}\n")
+        with self.open() as warehouse, warehouse.locked(), mock.patch("cdclog.times.now", lambda: clock):
+            yield plan(warehouse, [str(file)], None, RunOptions(**options))
+
+    def publish(self, text, clock=START, **options):
+        """Takes the script through every stage, and returns what the engine counted."""
+        with (
+            self.planned(text, clock, **options) as run,
+            mock.patch("cdclog.pipeline.commit.IcebergTable", ListedTable),
+            mock.patch("cdclog.quality.gx.builtin.validate_metrics", _require_no_violation),
+        ):
+            run_stages(run)
+            emitted = map(run.emitted, run.intake().generations)
+            return sum((metrics for one in emitted for metrics in one.metrics.values()), EmitMetrics())
