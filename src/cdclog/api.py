@@ -250,10 +250,10 @@ def export(
         kafka_prefix=settings.kafka_prefix if prefix is None else prefix,
     )
     with Warehouse(settings) as opened, explained(opened):
-        past = MutationScan.of(opened, table, end)
+        history = MutationScan.of(opened, table, end)
         if to == "debezium":
-            return export_events(past, begin, None if kafka else output)
-        return export(past, to, dialect or "scylla", ttl, begin, output)
+            return export_events(history, begin, None if kafka else output)
+        return export(history, to, dialect or "scylla", ttl, begin, output)
 
 
 def status(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> Status:

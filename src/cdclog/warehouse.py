@@ -66,7 +66,7 @@ class Warehouse:
     def _rebind_if_empty(self) -> None:
         """Until a table is published, nothing holds an absolute path."""
         storage = self.settings.storage_location
-        if self.state.published().pins or self.state.runs.unfinished() or identity.owner(storage):
+        if self.state.published().refs or self.state.runs.unfinished() or identity.owner(storage):
             was = self.identity.root if is_same_place(self.storage_setting, storage) else self.storage
             raise InputError(
                 f"the warehouse {self.root}, with the storage {storage}, was written at {was}. If it was "
@@ -88,7 +88,7 @@ class Warehouse:
         if self._is_relocating or is_same_place(self.storage, str(self.root)):
             return
         if not (owner := identity.owner(self.storage)):
-            if self.state.published().pins:
+            if self.state.published().refs:
                 logger.warning(
                     "the storage %s had no owner on record, and now belongs to this warehouse: any copy "
                     "of it needs `cdclog relocate`",

@@ -38,7 +38,7 @@ class ListedTable:
     identifier: str
 
     def commit(self, change, parent, location):
-        files = {} if change.replace_all or not parent.pin else _listed(parent.pin)
+        files = {} if change.replace_all or not parent.ref else _listed(parent.ref)
         files |= {file.location: [] for file in change.files}
         for entry in change.deletes:
             files[entry.data_file].append(entry.file.location)

@@ -55,12 +55,12 @@ def rearranged(names, *into):
 
 
 def with_context(**changes):
-    return lambda staged: replace(staged, subject=replace(staged.subject, **changes))
+    return lambda staged: replace(staged, context=replace(staged.context, **changes))
 
 
 def with_options(**changes):
     def plant(staged):
-        table = staged.subject.table
+        table = staged.context.table
         version = replace(table.current, cdc=replace(table.current.cdc, **changes))
         return with_context(table=replace(table, versions=(version,)))(staged)
 
@@ -69,7 +69,7 @@ def with_options(**changes):
 
 def miscounted(name, by):
     return lambda staged: replace(
-        staged, account=replace(staged.account, **{name: getattr(staged.account, name) + by})
+        staged, counts=replace(staged.counts, **{name: getattr(staged.counts, name) + by})
     )
 
 

@@ -31,13 +31,13 @@ RING = Ring(STREAMS.range_ends, STREAMS.shard_counts, STREAMS.ids, STREAMS.ignor
 
 @dataclass(frozen=True)
 class Staged:
-    subject: ValidationContext
+    context: ValidationContext
     writes: pa.Table
     log: pa.Table
     retractions: pa.Table
-    account: ReportedCounts
+    counts: ReportedCounts
 
-    def evidence(self, chunk_rows=CHUNK_ROWS, log_files=None):
+    def metrics(self, chunk_rows=CHUNK_ROWS, log_files=None):
         """What the check stage's job finds. `log_files` cuts the log into other files than one."""
         executors = mock.Mock(for_cost=lambda _: LocalExecutor())
         with (
@@ -52,14 +52,14 @@ class Staged:
             parts = filter(len, [*([self.log] if log_files is None else log_files), self.retractions])
             log = [written(n, rows, row_group_size=3 if log_files else None) for n, rows in enumerate(parts)]
             table = check_job.StagedTable(
-                self.subject, log, [written("writes", self.writes)], len(self.writes)
+                self.context, log, [written("writes", self.writes)], len(self.writes)
             )
             [found] = check_job.evaluate_rules(executors, [table])
-        return found.concluded(self.account, lambda statement: "writes.cql")
+        return found.finalized(self.counts, lambda statement: "writes.cql")
 
     def broken(self, chunk_rows=CHUNK_ROWS):
         """The first complaint of each rule that has any."""
-        counts = self.evidence(chunk_rows).counts
+        counts = self.metrics(chunk_rows).counts
         return {rule: count.samples[0].note for rule, count in counts.items() if count.violations}
 
     def edited(self, edit):

@@ -53,11 +53,11 @@ class AuditJob:
     splits: list[Split]
     schemas: list[Schema]
     options: RunOptions
-    subjects: list[ValidationContext]  # in the order of their times, which between them cover all time
+    contexts: list[ValidationContext]  # in the order of their times, which between them cover all time
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema([*log_schema.staged_schema(self.subjects[0].table), *_OWN_FIELDS.items()])
+        return pa.schema([*log_schema.staged_schema(self.contexts[0].table), *_OWN_FIELDS.items()])
 
     def read(self, pack: list[Split]) -> Iterator[pa.RecordBatch | AuditMetrics]:
         reader = SplitReader(self.schemas[0], self.schemas, 0, self.options)
@@ -71,11 +71,11 @@ class AuditJob:
         yield AuditMetrics(faults=reader.faults, account=reader.account)
 
     def _staged(self, plain: pa.RecordBatch, split: Split) -> pa.RecordBatch:
-        rows = log_schema.public_batch(plain, log_schema.log_columns(self.subjects[0].table))
+        rows = log_schema.public_batch(plain, log_schema.log_columns(self.contexts[0].table))
         micros = (uuids.ticks_and_tiebreaks(rows[log_schema.TIME])[0] - UNIX_EPOCH_TICKS) // 10
-        part = np.searchsorted([subject.begin for subject in self.subjects], micros, "right") - 1
+        part = np.searchsorted([context.begin for context in self.contexts], micros, "right") - 1
         fields = dict(zip(rows.schema.names, rows.columns, strict=True)) | {
-            log_schema.GENERATION: np.array([subject.generation_start for subject in self.subjects])[part],
+            log_schema.GENERATION: np.array([context.generation_start for context in self.contexts])[part],
             log_schema.WRITETIME: micros,
             log_schema.VERSION: 0,
             _PART: part,
@@ -87,7 +87,7 @@ class AuditJob:
     def evaluate(self, _: int, batches: Batches) -> Iterator[AuditMetrics]:
         """Takes whole streams, sorted by part and order."""
         for part, own in itertools.groupby(_by_part(batches), key=lambda pair: pair[0]):
-            evaluator = RuleEvaluator(self.subjects[part])
+            evaluator = RuleEvaluator(self.contexts[part])
             for _keys in evaluator.read(_without_overlap(batch for _, batch in own)):
                 pass  # There are no writes to reconcile them with.
             yield AuditMetrics({part: evaluator.result()})
@@ -115,10 +115,10 @@ def _without_overlap(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBat
         yield rows.filter(is_kept)
 
 
-def scan_export(warehouse: Warehouse, export: AuditJob) -> AuditMetrics:
-    executor = Executors(warehouse).for_cost(sum(split.cost for split in export.splits))
-    rows = executor.generate(*with_results(export.read, export.schema), split_tasks(export.splits))
-    size = _ROWS_PER_AUDITED_ROW * sum(split.writes for split in export.splits)
+def evaluate_export(warehouse: Warehouse, job: AuditJob) -> AuditMetrics:
+    executor = Executors(warehouse).for_cost(sum(split.cost for split in job.splits))
+    rows = executor.generate(*with_results(job.read, job.schema), split_tasks(job.splits))
+    size = _ROWS_PER_AUDITED_ROW * sum(split.writes for split in job.splits)
     return sum(
-        rows.sort(log_schema.STREAM_ID, [_PART, _ORDER, _FILE], size).collect(export.evaluate), AuditMetrics()
+        rows.sort(log_schema.STREAM_ID, [_PART, _ORDER, _FILE], size).collect(job.evaluate), AuditMetrics()
     )

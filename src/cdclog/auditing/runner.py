@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cdclog import serde, times
-from cdclog.auditing.job import AuditJob, AuditMetrics, scan_export
+from cdclog.auditing.job import AuditJob, AuditMetrics, evaluate_export
 from cdclog.config import Settings
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.engine.ring.generations import Interval
@@ -69,7 +69,7 @@ def audit(
             contexts = [_validation_context(warehouse, table, interval) for interval in intervals]
             planner, importing = planned.planner, preload()
             logger.info("Auditing %s", counted(sum(split.writes for split in planner.splits), "row"))
-            scanned = scan_export(warehouse, AuditJob(planner.splits, planner.schemas, options, contexts))
+            scanned = evaluate_export(warehouse, AuditJob(planner.splits, planner.schemas, options, contexts))
         finally:
             remove_folder(copies)
         scanned.faults.check()
@@ -101,17 +101,17 @@ def _plan(
 ) -> tuple[Table, PlanningContext]:
     """Plans the export's splits. With throwaway offsets, an audit neither skips input nor consumes it."""
     planner = SplitPlanner(Schema() if schema_file else warehouse.state.published().schema, options)
-    schema, export = (
+    schema, job = (
         PlanningContext(warehouse, planner, at, schema_file) for at in (f"{copies}/schema", copies)
     )
     with Warehouse(Settings(warehouse=scratch), create=True) as throwaway:
-        files = FileSource(export, inputs, throwaway.state.offsets)
+        files = FileSource(job, inputs, throwaway.state.offsets)
         if error := planner.run(FileSource(schema, [], throwaway.state.offsets).plan_schema):
             raise error
         table = _current_version_only(_audited_table(planner.schema, options.table))
         # A keys-only log can be audited, though not enriched.
         readable = replace(table.current, cdc=replace(table.current.cdc, delta="full"))
-        export.planner = planner = SplitPlanner(
+        job.planner = planner = SplitPlanner(
             Schema().with_table(replace(table, versions=(readable,))),
             RunOptions(table.full_name, options.format, null_marker=options.null_marker),
         )
@@ -121,7 +121,7 @@ def _plan(
             raise InputError(f"{source.name} holds {source.layout.content}, not an export of a CDC log")
     if error:
         raise error
-    return table, export
+    return table, job
 
 
 def _audited_table(schema: Schema, name: str | None) -> Table:
@@ -178,7 +178,7 @@ def _section(
     from cdclog.quality.gx.builtin import validate_metrics
     from cdclog.quality.gx.suite_files import read_suite
 
-    generation, metrics = interval.generation, {context.table.full_name: scanned.parts[number].evidence}
+    generation, metrics = interval.generation, {context.table.full_name: scanned.parts[number].metrics}
     if not context.ring:
         skipped = skipped | dict.fromkeys((*RING_RULES, "time_in_generation"), NO_RING)
     result = validate_metrics(
@@ -192,7 +192,7 @@ def _section(
 
 
 def _summary(table: Table, sections: list[Section], warnings: list[str], page: Path) -> AuditSummary:
-    results = [section.verdict for section in sections if section.verdict]
+    results = [section.result for section in sections if section.result]
     whole = sum(results, ValidationResult())
     violations: dict[str, int] = {}
     findings: dict[str, list[str]] = {}

@@ -37,16 +37,16 @@ _OPERATORS: dict[str, Callable[..., expressions.BooleanExpression]] = {
 
 
 def scan(
-    pin: SnapshotRef, properties: dict[str, str], columns: Sequence[str], where: Iterable[Predicate]
+    ref: SnapshotRef, properties: dict[str, str], columns: Sequence[str], where: Iterable[Predicate]
 ) -> Iterator[pa.RecordBatch]:
     """In no particular order, with those `columns` that the table has. `properties` are the catalog's."""
-    table = open_table(pin, properties)
-    plan, tests, schema = table.scan(), list(where), schema_to_pyarrow(table.schema())
-    for column, operator, value in tests:
+    table = open_table(ref, properties)
+    plan, predicates, schema = table.scan(), list(where), schema_to_pyarrow(table.schema())
+    for column, operator, value in predicates:
         plan = plan.filter(_OPERATORS[operator](column, value))
     fields = {stored_name(field.name): field for field in schema}
     wanted = [fields[stored_name(name)].with_name(name) for name in columns if stored_name(name) in fields]
-    filters = [(schema.field(name), *rest) for name, *rest in tests]
+    filters = [(schema.field(name), *rest) for name, *rest in predicates]
     for task in plan.plan_files():
         for batch, positions in _read(table.io, task, wanted, filters):
             if FILE in columns:
@@ -64,13 +64,13 @@ class LiteralFileIO(PyArrowFileIO):
         return scheme, netloc, unquote(path)
 
 
-def open_table(pin: SnapshotRef, properties: dict[str, str]) -> StaticTable:
+def open_table(ref: SnapshotRef, properties: dict[str, str]) -> StaticTable:
     io = {"py-io-impl": f"{__name__}.{LiteralFileIO.__name__}"}
-    return StaticTable.from_metadata(pin.metadata, s3_iceberg_properties() | properties | io)
+    return StaticTable.from_metadata(ref.metadata, s3_iceberg_properties() | properties | io)
 
 
 def _read(
-    io: FileIO, task: FileScanTask, wanted: list[pa.Field], tests: list[Any]
+    io: FileIO, task: FileScanTask, wanted: list[pa.Field], predicates: list[Any]
 ) -> Iterator[tuple[pa.RecordBatch, Ints]]:
     deleted = deleted_positions(io, task)
     with io.new_input(task.file.file_path).open() as stream:
@@ -86,11 +86,13 @@ def _read(
             is_kept = ~np.isin(positions, deleted)
             statistics = _statistics(file.metadata.row_group(group))
             if any(
-                _lacks(statistics.get(names.get(_id(f), "")), value) for f, op, value in tests if op == "in"
+                _lacks(statistics.get(names.get(_id(f), "")), value)
+                for f, op, value in predicates
+                if op == "in"
             ):
                 continue
             # The tested columns come first, so that a row group without a match costs little.
-            for field, operator, value in tests:
+            for field, operator, value in predicates:
                 if is_kept.any():
                     values = [_column(batch, field) for batch in batches(group, [field])]
                     is_kept &= matches(pa.concat_arrays(values), operator, value)

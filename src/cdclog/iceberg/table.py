@@ -42,7 +42,7 @@ class Parent:
     """What a table must be for a warehouse to write to it."""
 
     warehouse: str  # its id
-    pin: SnapshotRef | None  # None if there must be no table yet
+    ref: SnapshotRef | None  # None if there must be no table yet
     in_maintenance: bool = False  # snapshots of an interrupted `expire` may follow the pin's, and are undone
 
 
@@ -97,19 +97,19 @@ class IcebergTable:
         if not catalog.namespaceExists(identifier.namespace()):
             catalog.createNamespace(identifier.namespace())
 
-    def read(self, pin: SnapshotRef | None = None) -> DataFrame:
+    def read(self, ref: SnapshotRef | None = None) -> DataFrame:
         """The pinned snapshot stays the same, whatever is committed meanwhile."""
         reader = self.spark.read.option("file-open-cost", _FILE_OPEN_BYTES)
-        if pin:
-            if not (table := self.load()) or not table.snapshot(snapshot := self._snapshot_of(pin, table)):
+        if ref:
+            if not (table := self.load()) or not table.snapshot(snapshot := self._snapshot_of(ref, table)):
                 raise self._diverged("has been altered or dropped")
             reader = reader.option("versionAsOf", snapshot)
         return reader.table(self.name)
 
-    def pin(self) -> SnapshotRef:
-        return self._pin(self.load().operations().current())
+    def ref(self) -> SnapshotRef:
+        return self._ref(self.load().operations().current())
 
-    def _pin(self, metadata: Any) -> SnapshotRef:
+    def _ref(self, metadata: Any) -> SnapshotRef:
         snapshot = metadata.currentSnapshot()
         summary = snapshot.summary() if snapshot else {}
         rows = int(summary.get("total-records") or 0) - int(summary.get("total-position-deletes") or 0)
@@ -118,16 +118,16 @@ class IcebergTable:
         ids = metadata.lastColumnId(), snapshot.snapshotId() if snapshot else None
         return SnapshotRef(self.identifier, metadata.metadataFileLocation(), rows, fields, *ids)
 
-    def _snapshot_of(self, pin: SnapshotRef, table: Any) -> int:
+    def _snapshot_of(self, ref: SnapshotRef, table: Any) -> int:
         parse = self._api.TableMetadataParser.read
-        return pin.snapshot or int(parse(table.io(), pin.metadata).currentSnapshot().snapshotId())
+        return ref.snapshot or int(parse(table.io(), ref.metadata).currentSnapshot().snapshotId())
 
     def require(self, parent: Parent) -> None:
         self._require(self.load(strict=True), parent)
 
     def _require(self, table: Any, parent: Parent, coming: Numbered | None = None) -> None:
         """An earlier attempt may have left the columns that are `coming`, or only their ids."""
-        if not (pin := parent.pin):
+        if not (ref := parent.ref):
             if table:
                 raise self._diverged("already exists, and was made")
             return
@@ -136,10 +136,10 @@ class IcebergTable:
         metadata = table.operations().current()
         if metadata.property(WAREHOUSE_PROPERTY, parent.warehouse) != parent.warehouse:
             raise self._diverged("has been taken over")
-        found, wanted, snapshot = self._pin(metadata), self._snapshot_of(pin, table), table.currentSnapshot()
-        has_columns = found.schema == pin.schema or parent.in_maintenance
+        found, wanted, snapshot = self._ref(metadata), self._snapshot_of(ref, table), table.currentSnapshot()
+        has_columns = found.schema == ref.schema or parent.in_maintenance
         has_columns |= bool(coming and json.loads(found.schema) == json.loads(coming.iceberg))
-        if not has_columns or found.last_column_id > (coming.last_id if coming else pin.last_column_id):
+        if not has_columns or found.last_column_id > (coming.last_id if coming else ref.last_column_id):
             raise self._diverged("has been altered or dropped")
         while parent.in_maintenance and snapshot and snapshot.snapshotId() != wanted:
             is_upkeep = snapshot.parentId() and not snapshot.summary().containsKey(RUN_PROPERTY)
@@ -161,8 +161,8 @@ class IcebergTable:
         if table and change.summary and (snapshot := table.currentSnapshot()):
             summary = snapshot.summary()
             if all(summary.getOrDefault(key, "") == value for key, value in change.summary.items()):
-                return self._pin(table.operations().current())
-        if not (table and parent.pin):
+                return self._ref(table.operations().current())
+        if not (table and parent.ref):
             self._require(table, parent)
             catalog, identifier = self._address
             builder = catalog.buildTable(identifier, schema).withLocation(for_spark(location))
@@ -174,17 +174,17 @@ class IcebergTable:
                 )
             self._add(creation.table(), files, deletes, change.replace_all, change.summary)
             creation.commitTransaction()
-            return self.pin()
+            return self.ref()
         draft, operations = table.newTransaction(), table.operations()
         self._require(draft.table(), parent, change.fields)
         base = draft.startMetadata()
-        snapshot = self._snapshot_of(parent.pin, table)
+        snapshot = self._snapshot_of(parent.ref, table)
         start = self._reset(base, snapshot, schema, change.fields.last_id, parent.warehouse)
         draft.table().operations().commit(base, start)
         self._add(draft.table(), files, deletes, change.replace_all, change.summary)
         # The transaction's own commit would carry the change over to a newer parent.
         operations.commit(base, draft.currentMetadata())
-        return self._pin(operations.current())
+        return self._ref(operations.current())
 
     def _reset(self, base: Any, snapshot: int, schema: Any, last_id: int, warehouse: str) -> Any:
         """Metadata with this snapshot and these columns. A column's id is never given out again."""
@@ -232,25 +232,25 @@ class IcebergTable:
     def fill(self, files: Sequence[str], deletes: Mapping[str, str]) -> SnapshotRef:
         """The first snapshot of a table that was registered empty."""
         self._add(self.load(), files, deletes)
-        return self.pin()
+        return self.ref()
 
-    def restore(self, pin: SnapshotRef, warehouse: str) -> SnapshotRef:
+    def restore(self, ref: SnapshotRef, warehouse: str) -> SnapshotRef:
         """Make the pinned snapshot and columns current again. Their files must all be there."""
         table = self.load()
-        if not (table and table.snapshot(self._snapshot_of(pin, table))):
-            self.register(pin.metadata)
+        if not (table and table.snapshot(self._snapshot_of(ref, table))):
+            self.register(ref.metadata)
             table = self.load()
-        operations, schema = table.operations(), self._api.SchemaParser.fromJson(pin.schema)
-        base, snapshot = operations.current(), self._snapshot_of(pin, table)
-        operations.commit(base, self._reset(base, snapshot, schema, pin.last_column_id, warehouse))
-        return self._pin(operations.current())
+        operations, schema = table.operations(), self._api.SchemaParser.fromJson(ref.schema)
+        base, snapshot = operations.current(), self._snapshot_of(ref, table)
+        operations.commit(base, self._reset(base, snapshot, schema, ref.last_column_id, warehouse))
+        return self._ref(operations.current())
 
-    def is_only_compacted(self, pin: SnapshotRef) -> bool:
+    def is_only_compacted(self, ref: SnapshotRef) -> bool:
         """Whether another engine has rewritten the pinned rows into other files, as far as can be told."""
         if not ((table := self.load()) and (snapshot := table.currentSnapshot())):
             return False
-        found = self._pin(table.operations().current())
-        return snapshot.operation() == "replace" and (found.rows, found.schema) == (pin.rows, pin.schema)
+        found = self._ref(table.operations().current())
+        return snapshot.operation() == "replace" and (found.rows, found.schema) == (ref.rows, ref.schema)
 
     def register(self, metadata: str) -> None:
         """Point the catalog's entry at a metadata file."""

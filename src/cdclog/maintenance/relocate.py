@@ -52,7 +52,7 @@ def _has_other_owner(warehouse: Warehouse, new_id: str) -> bool:
     old, here = warehouse.identity, replace(warehouse.identity, root=str(warehouse.root))
     if not (owner := identity.owner(warehouse.storage)):
         # Format 1 did not record its folder, so there is no telling where the original is.
-        return bool(warehouse.state.published().pins)
+        return bool(warehouse.state.published().refs)
     if owner == here or owner.id == new_id:
         return False
     return owner != old or (exists(f"{old.root}/{DATABASE}") and not is_same_place(old.root, here.root))

@@ -37,8 +37,8 @@ def repair(warehouse: Warehouse) -> RepairSummary:
         found = restore_tables(session(warehouse), warehouse)
         if found.published != warehouse.state.published():
             warehouse.state.publish(found.published)
-        for pin in found.lost_outputs:
-            remove_folder(f"{warehouse.storage}/{pin.folder}")
+        for ref in found.lost_outputs:
+            remove_folder(f"{warehouse.storage}/{ref.folder}")
         for name in found.lost_pending:
             logger.warning("%s: the pending rows of incomplete CDC batches are gone: export them again", name)
         if found.failures:
@@ -46,4 +46,4 @@ def repair(warehouse: Warehouse) -> RepairSummary:
         if blocked:
             redo(blocked)
         restate(warehouse)
-        return RepairSummary(found.restored, [pin.identifier for pin in found.lost_outputs])
+        return RepairSummary(found.restored, [ref.identifier for ref in found.lost_outputs])

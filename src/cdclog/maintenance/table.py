@@ -35,8 +35,8 @@ class TableMaintenance:
         if not dry_run:
             self._undo_interrupted()
 
-    def _parent(self, pin: SnapshotRef) -> Parent:
-        return Parent(self._warehouse.identity.id, pin, self._stored.in_maintenance)
+    def _parent(self, ref: SnapshotRef) -> Parent:
+        return Parent(self._warehouse.identity.id, ref, self._stored.in_maintenance)
 
     def _undo_interrupted(self) -> None:
         if not self._stored.in_maintenance:
@@ -98,7 +98,7 @@ class TableMaintenance:
         return files, snapshots
 
     def _record_outputs(self, **changes: Any) -> None:
-        outputs = {output.name: iceberg.pin() for output, iceberg in self._tables.items()}
+        outputs = {output.name: iceberg.ref() for output, iceberg in self._tables.items()}
         self._record(in_maintenance=False, outputs=outputs, **changes)
 
     def _record(self, **changes: Any) -> None:

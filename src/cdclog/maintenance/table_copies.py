@@ -58,7 +58,7 @@ class TableCopies:
             is_free = (
                 is_same_place(self.storage, str(warehouse.root))
                 or not names_in(f"{self.storage}/tables")
-                or any(exists(f"{self.storage}/{_relative(pin, pin.metadata)}") for pin in published.pins)
+                or any(exists(f"{self.storage}/{_relative(ref, ref.metadata)}") for ref in published.refs)
             )
         if not is_free:
             raise InputError(
@@ -71,10 +71,10 @@ class TableCopies:
         )
         is_own = is_same_folder and (not other or is_same_place(other.root, str(warehouse.root)))
         own = [self.storage, *([old] if is_own or is_same_place(old, self.storage) else [])]
-        for pin in published.pins if warehouse.settings.catalog else ():
-            if not IcebergTable(self._spark, pin.identifier).is_debris(*own):
+        for ref in published.refs if warehouse.settings.catalog else ():
+            if not IcebergTable(self._spark, ref.identifier).is_debris(*own):
                 raise InputError(
-                    f"the catalog's table {pin.identifier} is the original's, or another warehouse's: give "
+                    f"the catalog's table {ref.identifier} is the original's, or another warehouse's: give "
                     "this one an empty catalog under [catalog], and run `cdclog relocate` again"
                 )
 
@@ -97,7 +97,7 @@ class TableCopies:
         """Bring the rejects along. Dropped and unpublished tables stay behind."""
         for run in names_in(f"{self.warehouse.storage}/rejects"):
             self._fetch_folder(f"rejects/{run}")
-        names, folders = {pin.identifier for pin in published.pins}, {pin.folder for pin in published.pins}
+        names, folders = {ref.identifier for ref in published.refs}, {ref.folder for ref in published.refs}
         for table in catalog_tables(self._spark):
             if table.identifier not in names and table.is_debris(self.warehouse.storage, self.storage):
                 table.unregister()
@@ -106,19 +106,19 @@ class TableCopies:
                 if (folder := f"tables/{namespace}/{name}") not in folders:
                     filesystem.remove_folder(f"{self.storage}/{folder}")
 
-    def _table(self, pin: SnapshotRef) -> SnapshotRef:
-        folder, deletes, files = f"{self.storage}/{pin.folder}", {}, []
+    def _table(self, ref: SnapshotRef) -> SnapshotRef:
+        folder, deletes, files = f"{self.storage}/{ref.folder}", {}, []
         source = open_table(
-            replace(pin, metadata=self._found(pin, pin.metadata)), self.warehouse.settings.catalog
+            replace(ref, metadata=self._found(ref, ref.metadata)), self.warehouse.settings.catalog
         )
-        source.io = _MovedFileIO(source.io.properties, lambda location: self._found(pin, location))
+        source.io = _MovedFileIO(source.io.properties, lambda location: self._found(ref, location))
         for task in source.scan().plan_files():
-            files.append(self._fetch(_relative(pin, task.file.file_path), task.file.file_size_in_bytes))
+            files.append(self._fetch(_relative(ref, task.file.file_path), task.file.file_size_in_bytes))
             if len(positions := deleted_positions(source.io, task)):
                 data_file = for_spark(files[-1])
                 deletes[_write_deletes(f"{folder}/data", data_file, positions)] = data_file
 
-        with source.io.new_input(pin.metadata).open() as stream:
+        with source.io.new_input(ref.metadata).open() as stream:
             metadata = json.loads(stream.read())
         metadata |= {name: [] for name in _HISTORY} | {"refs": {}, "current-snapshot-id": None}
         metadata |= {"table-uuid": str(uuid.uuid4()), "location": for_spark(folder)}
@@ -129,13 +129,13 @@ class TableCopies:
         # Under its own name, other engines would see the table empty for a moment.
         scratch = IcebergTable(self._spark, _SCRATCH_TABLE)
         scratch.register(for_spark(empty))
-        filled = replace(scratch.fill(files, deletes), identifier=pin.identifier)
+        filled = replace(scratch.fill(files, deletes), identifier=ref.identifier)
         scratch.unregister()
-        IcebergTable(self._spark, pin.identifier).register(filled.metadata)
+        IcebergTable(self._spark, ref.identifier).register(filled.metadata)
         return filled
 
-    def _found(self, pin: SnapshotRef, location: str) -> str:
-        return self._place_of(_relative(pin, location))
+    def _found(self, ref: SnapshotRef, location: str) -> str:
+        return self._place_of(_relative(ref, location))
 
     def _place_of(self, relative: str) -> str:
         """In the new storage, or else the old."""
@@ -169,8 +169,8 @@ class _MovedFileIO(LiteralFileIO):
         return super().new_input(self._find(location))
 
 
-def _relative(pin: SnapshotRef, location: str) -> str:
-    return pin.folder + location.rpartition(pin.folder)[2]
+def _relative(ref: SnapshotRef, location: str) -> str:
+    return ref.folder + location.rpartition(ref.folder)[2]
 
 
 def _write_deletes(folder: str, data_file: str, positions: Ints) -> str:

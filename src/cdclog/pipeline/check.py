@@ -41,23 +41,23 @@ def check(run: RunContext, generation: Generation) -> ValidationResult:
         importing = preload()
         intake, emitted = run.intake(), run.emitted(generation)
         run.verify(files := [*intake.files, *emitted.files])
-        targets = staged_tables(run, generation, intake, emitted)
-        evidence = _evidence(run, emitted, targets)
+        all_staged = staged_tables(run, generation, intake, emitted)
+        metrics = _rule_metrics(run, emitted, all_staged)
         importing.join()
         from cdclog.quality.gx.builtin import validate_metrics
 
-        has_ring = any(target.context.ring for target in targets)
-        verdict = validate_metrics(
-            evidence, results, not_checked={} if has_ring else dict.fromkeys(RING_RULES, NO_RING)
+        has_ring = any(staged.context.ring for staged in all_staged)
+        validation = validate_metrics(
+            metrics, results, not_checked={} if has_ring else dict.fromkeys(RING_RULES, NO_RING)
         )
         if folder := run.warehouse.settings.suites:
-            verdict += _user_verdict(run, emitted, folder, evidence, results)
-        run.save(name, verdict := replace(verdict, manifest=manifests.digest(files)))
-        for line in verdict.lines(RuleStatus.WARNED, RuleStatus.NOT_CHECKED):
+            validation += _user_validation(run, emitted, folder, metrics, results)
+        run.save(name, validation := replace(validation, manifest=manifests.digest(files)))
+        for line in validation.lines(RuleStatus.WARNED, RuleStatus.NOT_CHECKED):
             logger.warning(line)
-        if not verdict.passed:
-            raise QualityError(f"generation {generation.label} failed its checks:\n{verdict.describe()}")
-        return verdict
+        if not validation.passed:
+            raise QualityError(f"generation {generation.label} failed its checks:\n{validation.describe()}")
+        return validation
 
 
 def staged_tables(
@@ -68,7 +68,7 @@ def staged_tables(
     tables = sorted((run.tables[id_] for id_ in emitted.metrics), key=lambda table: table.full_name)
     return [
         StagedTable(
-            _subject(run, table, intake.tables[table.id], generation, ring),
+            _context(run, table, intake.tables[table.id], generation, ring),
             [*emitted.logs[table.id].rows, *emitted.logs[table.id].retractions],
             intake.tables[table.id].files,
             intake.tables[table.id].rows,
@@ -77,15 +77,17 @@ def staged_tables(
     ]
 
 
-def _evidence(run: RunContext, emitted: EmitResult, targets: list[StagedTable]) -> dict[str, RuleMetrics]:
-    metrics, tables = emitted.metrics, [target.context.table for target in targets]
+def _rule_metrics(
+    run: RunContext, emitted: EmitResult, all_staged: list[StagedTable]
+) -> dict[str, RuleMetrics]:
+    emit_metrics, tables = emitted.metrics, [staged.context.table for staged in all_staged]
     return {
-        table.full_name: found.concluded(reported_counts(metrics[table.id]), run.plan.source_of)
-        for table, found in zip(tables, evaluate_rules(run.executors, targets), strict=True)
+        table.full_name: found.finalized(reported_counts(emit_metrics[table.id]), run.plan.source_of)
+        for table, found in zip(tables, evaluate_rules(run.executors, all_staged), strict=True)
     }
 
 
-def _subject(
+def _context(
     run: RunContext, table: Table, intake: TableIngest, generation: Generation, ring: Ring
 ) -> ValidationContext:
     stored = run.base.stored(table)
@@ -121,31 +123,31 @@ def _subject(
     )
 
 
-def reported_counts(tally: EmitMetrics) -> ReportedCounts:
+def reported_counts(metrics: EmitMetrics) -> ReportedCounts:
     return ReportedCounts(
-        logged=tally.logged,
-        duplicates=tally.duplicates,
-        others=tally.no_ops + tally.unlogged + tally.refused,
-        rows=tally.new_rows + tally.restated_rows,
-        retractions=tally.restated_groups,
+        logged=metrics.logged,
+        duplicates=metrics.duplicates,
+        others=metrics.no_ops + metrics.unlogged + metrics.refused,
+        rows=metrics.new_rows + metrics.restated_rows,
+        retractions=metrics.restated_groups,
     )
 
 
-def _user_verdict(
-    run: RunContext, emitted: EmitResult, folder: str, evidence: dict[str, RuleMetrics], results: Path
+def _user_validation(
+    run: RunContext, emitted: EmitResult, folder: str, metrics: dict[str, RuleMetrics], results: Path
 ) -> ValidationResult:
     from cdclog.quality.gx.suite_files import user_suites
     from cdclog.quality.gx.user_suites import run_suite, without_table
 
     tables = {table.full_name: table for table in run.tables.values() if table.log_version}
-    verdict = ValidationResult()
+    validation = ValidationResult()
     for user in user_suites(folder):
         if not (table := tables.get(user.table)):
-            verdict += without_table(user, list(tables))
-        elif user.table in evidence and evidence[user.table].load.rows:
+            validation += without_table(user, list(tables))
+        elif user.table in metrics and metrics[user.table].load.rows:
             files = (file.location for file in emitted.logs[table.id].rows)
             rows = run.executors.spark.read_files(log_schema.staged_schema(table), files).frame.drop(
                 log_schema.VERSION
             )
-            verdict += run_suite(user, rows, [c.name for c in table.log_columns if c.is_key], results)
-    return verdict
+            validation += run_suite(user, rows, [c.name for c in table.log_columns if c.is_key], results)
+    return validation

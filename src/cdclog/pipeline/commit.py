@@ -57,7 +57,7 @@ class Commit:
         """Returns where each table's outputs now stand."""
         spark, storage = self._executor.session, self._run.warehouse.storage
         retired = {ref: IcebergTable(spark, name) for ref, name in self._renames.items()}
-        new = [*retired.values(), *(commit.table for commit in self._all if not commit.parent.pin)]
+        new = [*retired.values(), *(commit.table for commit in self._all if not commit.parent.ref)]
         for table in {table.identifier.partition(".")[0]: table for table in new}.values():
             table.create_namespace()
         for ref, name in retired.items():

@@ -35,8 +35,8 @@ def adopt(run: RunContext) -> None:
         emitted = run.emitted(generation)
         logs = {id_: _log(run, run.tables[id_], generation) for id_ in emitted.metrics}
         run.save(f"emit-{generation.id}", emitted := replace(emitted, logs=logs))
-        verdict = run.load(ValidationResult, name := f"check-{generation.id}")
-        run.save(name, replace(verdict, manifest=manifests.digest([*intake.files, *emitted.files])))
+        result = run.load(ValidationResult, name := f"check-{generation.id}")
+        run.save(name, replace(result, manifest=manifests.digest([*intake.files, *emitted.files])))
     run.save("plan", run.plan)  # Last, as it says that the rest is done.
 
 

@@ -71,18 +71,23 @@ def _move_spans(warehouse: Warehouse) -> None:
         warehouse.state.publish(published)
 
 
-def _refuse_moving_the_past(past: MutationScan, interval: Interval, first: int, last: int) -> None:
+def _refuse_moving_the_past(history: MutationScan, interval: Interval, first: int, last: int) -> None:
     """Consumers may have read those rows. Nor can a real log's rows take the ids of other streams."""
-    table, present_time = past.table, min(times.now(), max(past.stored.watermark, times.PLAUSIBLE_SINCE))
+    table, present_time = (
+        history.table,
+        min(times.now(), max(history.stored.watermark, times.PLAUSIBLE_SINCE)),
+    )
     columns, latest = ["time", "run", "statement", "line", "version", "origin", "stream_id"], None
-    for rows in past.scan(columns, ("time", ">=", first), ("time", "<", last + 1)):
+    for rows in history.scan(columns, ("time", ">=", first), ("time", "<", last + 1)):
         is_fixed = numbers(rows["time"]) <= present_time
         is_fixed |= present(rows["stream_id"]) & (interval.generation.origin == IMPORTED_ORIGIN)
         if len(rows := rows.filter(is_fixed & (is_logged(table, rows) | ~present(rows["version"])))):
             [row] = rows.slice(int(numbers(rows["time"]).argmax()), 1).to_pylist()
             latest = row if not latest or row["time"] > latest["time"] else latest
     if latest:
-        source = latest["line"] and past.warehouse.state.offsets.input_of(latest["run"], latest["statement"])
+        source = latest["line"] and history.warehouse.state.offsets.input_of(
+            latest["run"], latest["statement"]
+        )
         place = f"{source.location}:{latest['line']}" if source else f"run {latest['run']}"
         raise InputError(
             f"a generation that starts at {interval.generation.label} would move rows of {table.full_name} "

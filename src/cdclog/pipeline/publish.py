@@ -87,9 +87,9 @@ def _checked(run: RunContext) -> Checked:
     intake = run.intake()
     checked = Checked(intake, {generation: run.emitted(generation) for generation in intake.generations})
     for generation, emitted in checked.emitted.items():
-        if not (verdict := run.load(ValidationResult, f"check-{generation.id}")).passed:
-            raise QualityError(f"generation {generation.label} failed its checks:\n{verdict.describe()}")
-        if verdict.manifest != manifests.digest([*intake.files, *emitted.files]):
+        if not (result := run.load(ValidationResult, f"check-{generation.id}")).passed:
+            raise QualityError(f"generation {generation.label} failed its checks:\n{result.describe()}")
+        if result.manifest != manifests.digest([*intake.files, *emitted.files]):
             problem = f"the check of generation {generation.label} validated other files than are staged"
             raise run.lost(problem) if is_decided else PlatformError(f"{problem}: run that stage again")
     return checked

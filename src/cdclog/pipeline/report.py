@@ -82,7 +82,7 @@ def _report(run: RunContext) -> Report:
         known = RunSummary(run.id, plan.counts, warnings=plan.warnings) if plan else None
         summary = _if_reached(lambda: summarise(run)) or known or RunSummary(run.id, InputCounts())
     sections = [_section(run, generation) for generation in (ingested.generations if ingested else [])]
-    outcomes = [outcome for section in sections if section.verdict for outcome in section.verdict.outcomes]
+    outcomes = [outcome for section in sections if section.result for outcome in section.result.outcomes]
     rules = {status: {(o.suite, o.rule) for o in outcomes if o.status is status} for status in RuleStatus}
     blocking = rules[RuleStatus.FAILED] | rules[RuleStatus.ERRORED]
     evaluated = blocking | rules[RuleStatus.WARNED] | rules[RuleStatus.PASSED]

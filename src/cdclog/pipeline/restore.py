@@ -28,7 +28,7 @@ class Restored:
 def restore_tables(spark: SparkSession, warehouse: Warehouse) -> Restored:
     """No file is removed, so nothing that this does is beyond repair."""
     result = Restored(published := warehouse.state.published())
-    wanted = {*published.retired, *(pin.identifier for pin in published.pins)}
+    wanted = {*published.retired, *(ref.identifier for ref in published.refs)}
     for stray in catalog_tables(spark):
         if stray.identifier not in wanted and stray.is_debris(warehouse.storage):
             warehouse.state.require_unchanged()
@@ -67,30 +67,30 @@ def _restore_table(
 
 
 def _restore(
-    spark: SparkSession, warehouse: Warehouse, pin: SnapshotRef, result: Restored
+    spark: SparkSession, warehouse: Warehouse, ref: SnapshotRef, result: Restored
 ) -> SnapshotRef | None:
     """None if its rows are no longer all there."""
-    table = IcebergTable(spark, pin.identifier)
+    table = IcebergTable(spark, ref.identifier)
     if table.load() and not table.folder_in(warehouse.storage):
         raise DivergedError(
-            f"the Iceberg table {pin.identifier} is not this warehouse's: rename it with Iceberg's tools, "
+            f"the Iceberg table {ref.identifier} is not this warehouse's: rename it with Iceberg's tools, "
             "or give this warehouse another [catalog], and run `cdclog repair` again"
         )
-    if not _is_whole(pin, warehouse):
-        is_compacted = table.is_only_compacted(pin) and _is_whole(table.pin(), warehouse)
-        return table.pin() if is_compacted else None
+    if not _is_whole(ref, warehouse):
+        is_compacted = table.is_only_compacted(ref) and _is_whole(table.ref(), warehouse)
+        return table.ref() if is_compacted else None
     try:
-        table.require(Parent(warehouse.identity.id, pin))
+        table.require(Parent(warehouse.identity.id, ref))
     except DivergedError:
         warehouse.state.require_unchanged()
-        result.restored.append(pin.identifier)
-        return table.restore(pin, warehouse.identity.id)
-    return pin
+        result.restored.append(ref.identifier)
+        return table.restore(ref, warehouse.identity.id)
+    return ref
 
 
-def _is_whole(pin: SnapshotRef, warehouse: Warehouse) -> bool:
+def _is_whole(ref: SnapshotRef, warehouse: Warehouse) -> bool:
     try:
-        tasks = list(open_table(pin, warehouse.settings.catalog).scan().plan_files())
+        tasks = list(open_table(ref, warehouse.settings.catalog).scan().plan_files())
     except FileNotFoundError:
         return False
     files = (file for task in tasks for file in (task.file, *task.delete_files))

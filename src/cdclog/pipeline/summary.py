@@ -50,12 +50,12 @@ class RunSummary:
 
 def summarise(run: RunContext) -> RunSummary:
     intake = run.intake()
-    metrics: defaultdict[str, EmitMetrics] = defaultdict(EmitMetrics)
+    by_table: defaultdict[str, EmitMetrics] = defaultdict(EmitMetrics)
     for generation in intake.generations:
-        for id_, tally in run.emitted(generation).metrics.items():
-            metrics[run.tables[id_].full_name] += tally
+        for id_, counted in run.emitted(generation).metrics.items():
+            by_table[run.tables[id_].full_name] += counted
     for id_, count in intake.repeats.items():
-        metrics[run.tables[id_].full_name] += EmitMetrics(duplicates=count)
+        by_table[run.tables[id_].full_name] += EmitMetrics(duplicates=count)
     warnings = [
         *intake.notes,
         *(
@@ -63,18 +63,18 @@ def summarise(run: RunContext) -> RunSummary:
             for reason, count in intake.ignored.items()
         ),
         *(
-            f"{name}: late writes left {tally.invalidated:,} list edits out of range, so unlogged"
-            for name, tally in metrics.items()
-            if tally.invalidated
+            f"{name}: late writes left {counted.invalidated:,} list edits out of range, so unlogged"
+            for name, counted in by_table.items()
+            if counted.invalidated
         ),
     ]
     for warning in warnings:
         logger.warning(warning)
     tables = {
-        name: TableSummary(*(asdict(metrics[name])[counter.name] for counter in fields(TableSummary)))
-        for name in sorted(metrics)
+        name: TableSummary(*(asdict(by_table[name])[counter.name] for counter in fields(TableSummary)))
+        for name in sorted(by_table)
     }
-    rejected = intake.rejected + sum(tally.refused for tally in metrics.values())
+    rejected = intake.rejected + sum(counted.refused for counted in by_table.values())
     rejects = intake.rejects + [reject for g in intake.generations for reject in run.emitted(g).rejects]
     return RunSummary(
         run.id,

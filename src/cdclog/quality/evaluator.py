@@ -30,19 +30,19 @@ CHUNK_BYTES = 32 * 2**20
 class PartialMetrics:
     """One table's metrics from some of the tasks."""
 
-    evidence: RuleMetrics = field(default_factory=RuleMetrics)
+    metrics: RuleMetrics = field(default_factory=RuleMetrics)
     extents: list[tuple[BatchKey, BatchKey]] = field(default_factory=list)  # of each part
     balance: Balance = field(default_factory=Balance)
 
     def __add__(self, other: PartialMetrics) -> PartialMetrics:
         return PartialMetrics(
-            self.evidence + other.evidence, self.extents + other.extents, self.balance + other.balance
+            self.metrics + other.metrics, self.extents + other.extents, self.balance + other.balance
         )
 
-    def concluded(self, reported: ReportedCounts, source_of: Callable[[int], str]) -> RuleMetrics:
+    def finalized(self, reported: ReportedCounts, source_of: Callable[[int], str]) -> RuleMetrics:
         """Adds the rules that need the sum of all tasks."""
-        counts = completeness.check(self.balance, self.evidence.load.rows, reported, source_of)
-        return self.evidence + RuleMetrics(counts | ordering.check_parts(self.extents))
+        counts = completeness.check(self.balance, self.metrics.load.rows, reported, source_of)
+        return self.metrics + RuleMetrics(counts | ordering.check_parts(self.extents))
 
 
 class RuleEvaluator:

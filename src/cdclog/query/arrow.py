@@ -74,15 +74,15 @@ def as_arrow(rows: ResultSet) -> pa.Table:
 class LogQuery:
     """How to find the log rows that a filter asks for."""
 
-    pin: SnapshotRef
+    ref: SnapshotRef
     shown: dict[str, CqlType]
-    tests: list[Predicate]
+    predicates: list[Predicate]
     key: KeyFilter
     is_one_partition: bool
 
     @classmethod
     def of(cls, warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> LogQuery:
-        if not (pin := published.stored(table).log):
+        if not (ref := published.stored(table).log):
             raise InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
         types = log_schema.log_columns(table)
         for name in wanted.columns:
@@ -91,11 +91,13 @@ class LogQuery:
                     f"the log of {table.full_name} has no column {name}{suggestion(name, types)}"
                 )
         key = _key_values(table, wanted.key)
-        token, tests = _token(table, key), _pruning(wanted)
+        token, predicates = _token(table, key), _pruning(wanted)
         if token is not None:
-            tests.insert(0, (log_schema.STREAM_ID, "in", _streams_of(warehouse, published, table, token)))
+            predicates.insert(
+                0, (log_schema.STREAM_ID, "in", _streams_of(warehouse, published, table, token))
+            )
         shown = {name: types[name] for name in wanted.columns or types}
-        return cls(pin, shown, tests, KeyFilter(table, key), token is not None)
+        return cls(ref, shown, predicates, KeyFilter(table, key), token is not None)
 
 
 def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> ResultSet:
@@ -113,7 +115,7 @@ def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: L
         return batch.filter(plan.key.candidates(batch)) if wanted.key else batch
 
     found = map(
-        keyed, scan(plan.pin, warehouse.settings.catalog, [*needed, log_schema.GENERATION], plan.tests)
+        keyed, scan(plan.ref, warehouse.settings.catalog, [*needed, log_schema.GENERATION], plan.predicates)
     )
     order = [_ORDER] if plan.is_one_partition else [_GENERATION, _ORDER]
     rows: Batches = sorted_batches(found, order, None if wanted.key else wanted.limit)
@@ -141,14 +143,14 @@ def _key_values(table: Table, given: Mapping[str, str]) -> dict[str, Value]:
 
 
 def _pruning(wanted: LogFilter) -> list[Predicate]:
-    tests: list[Predicate] = []
+    predicates: list[Predicate] = []
     if wanted.stream is not None:
-        tests.append((log_schema.STREAM_ID, "=", wanted.stream))
+        predicates.append((log_schema.STREAM_ID, "=", wanted.stream))
     if wanted.since is not None:
-        tests.append((log_schema.WRITETIME, ">=", wanted.since))
+        predicates.append((log_schema.WRITETIME, ">=", wanted.since))
     if wanted.until is not None:
-        tests.append((log_schema.WRITETIME, "<", wanted.until))
-    return tests
+        predicates.append((log_schema.WRITETIME, "<", wanted.until))
+    return predicates
 
 
 def _token(table: Table, key: dict[str, Value]) -> int | None:

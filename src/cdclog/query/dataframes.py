@@ -24,19 +24,21 @@ def log_frame(warehouse: Warehouse, plan: LogQuery) -> DataFrame:
         plain = (log_schema.plain_batch(batch, columns) for batch in batches)
         return (log_schema.public_batch(batch, columns) for batch in key.without_other_ranges(plain))
 
-    rows = Executors(warehouse).spark.read_table(plan.pin, schema, *plan.tests)
+    rows = Executors(warehouse).spark.read_table(plan.ref, schema, *plan.predicates)
     if not key.key:  # Without Iceberg's column comments.
         return rows.frame.select(*(column(name).alias(name, metadata={}) for name in columns))
     order = [log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE]
     return rows.transform(candidates, schema).sort(log_schema.TIME, order).transform(history, schema).frame
 
 
-def state_frame(past: MutationScan, query: Query) -> DataFrame:
-    table, columns = past.table, state_columns(past.table, query)
+def state_frame(history: MutationScan, query: Query) -> DataFrame:
+    table, columns = history.table, state_columns(history.table, query)
 
     def select(_: int, batches: Batches) -> Batches:
         return (log_schema.public_batch(rows, columns) for rows in select_all(table, batches, query))
 
     return (
-        past.read(Executors(past.warehouse).spark).transform(select, log_schema.public_schema(columns)).frame
+        history.read(Executors(history.warehouse).spark)
+        .transform(select, log_schema.public_schema(columns))
+        .frame
     )

@@ -48,13 +48,13 @@ class MutationScan:
             yield from scan(self.stored.writes, self.warehouse.settings.catalog, columns, where)
 
     @cached_property
-    def tests(self) -> list[Predicate]:
+    def predicates(self) -> list[Predicate]:
         """What selects these mutations among the stored ones."""
-        tests: list[Predicate] = [("epoch", "=", self._epoch), ("op", "!=", Op.HORIZON.value)]
+        predicates: list[Predicate] = [("epoch", "=", self._epoch), ("op", "!=", Op.HORIZON.value)]
         if self.until == FOREVER:
-            return tests
+            return predicates
         self.check_history_from(self.until)
-        return [*tests, ("start", "<", self.until)]
+        return [*predicates, ("start", "<", self.until)]
 
     @property
     def cost(self) -> int:
@@ -66,7 +66,7 @@ class MutationScan:
 
     def read(self, executor: Executor[D]) -> D:
         """Sorted for the engine."""
-        rows = executor.read_table(self.stored.writes, mutation_schema(self.table), *self.tests)
+        rows = executor.read_table(self.stored.writes, mutation_schema(self.table), *self.predicates)
         return rows.sort_by_token(self._rows)
 
     def writes(self) -> Iterator[pa.RecordBatch]:
@@ -78,9 +78,7 @@ class MutationScan:
         name = self.table.full_name
         if time <= self.stored.compaction_watermark:
             marks = self.scan(["time"], ("op", "=", Op.HORIZON.value), ("epoch", "=", self._epoch))
-            compaction_watermark = max(
-                (int(numbers(batch["time"]).max()) for batch in marks), default=BEGINNING
-            )
+            watermark = max((int(numbers(batch["time"]).max()) for batch in marks), default=BEGINNING)
             if time <= watermark:
                 raise InputError(
                     f"the log of {name} has expired up to {to_text(watermark)}, and only the state that it "

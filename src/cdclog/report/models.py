@@ -28,7 +28,7 @@ class Section:
 
     anchor: str
     title: str
-    verdict: ValidationResult | None  # None if the checks did not finish
+    result: ValidationResult | None  # None if the checks did not finish
     start: int | None = None  # marked on the chart over time
     streams: int | None = None  # how many there are, with or without rows
 

@@ -40,10 +40,10 @@ class _Rule:
 
 
 def render_report(report: Report) -> str:
-    results = [(s, outcome) for s in report.sections if s.verdict for outcome in s.verdict.outcomes]
+    results = [(s, outcome) for s in report.sections if s.result for outcome in s.result.outcomes]
     problems = [(s, o) for s, o in results if o.status.blocks or o.status is RuleStatus.WARNED]
     problems.sort(key=lambda problem: not problem[1].status.blocks)
-    profiles = [p for s in report.sections if s.verdict for p in s.verdict.profiles.values()]
+    profiles = [p for s in report.sections if s.result for p in s.result.profiles.values()]
     activity = sum((profile.activity for profile in profiles), Activity())
     starts = [section.start for section in report.sections if section.start is not None]
     return _render(
@@ -97,7 +97,7 @@ def _by_suite(outcomes: list[RuleResult], problems: list[RuleResult]) -> dict[st
 
 
 def _busiest_tables(section: Section) -> list[tuple[str, StreamLoad]]:
-    profiles = section.verdict.profiles if section.verdict else {}
+    profiles = section.result.profiles if section.result else {}
     loads = [(table, profile.load) for table, profile in profiles.items() if profile.load.rows]
     return sorted(loads, key=lambda item: -item[1].rows)[:MAX_SKEW_CHARTS]
 

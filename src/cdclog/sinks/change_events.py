@@ -36,13 +36,15 @@ class EventSummary:
     destination: str | None = None
 
 
-def export_events(past: MutationScan, since: int, output: StrPath | TextIO | None) -> EventSummary:
+def export_events(history: MutationScan, since: int, output: StrPath | TextIO | None) -> EventSummary:
     """To Kafka if there is no `output`."""
-    warehouse, table = past.warehouse, past.table
-    envelope, is_range = _envelope(warehouse, table), (since, past.until) != (BEGINNING, FOREVER)
+    warehouse, table = history.warehouse, history.table
+    envelope, is_range = _envelope(warehouse, table), (since, history.until) != (BEGINNING, FOREVER)
     if output is not None and not isinstance(output, str | os.PathLike):
         count = 0
-        for page in _between(past, since) if is_range else _everything(Head.of(warehouse, table.full_name)):
+        for page in (
+            _between(history, since) if is_range else _everything(Head.of(warehouse, table.full_name))
+        ):
             output.write(envelope.lines(page))
             count += len(page.kind)
         return EventSummary(table.full_name, count)
@@ -98,15 +100,17 @@ def _envelope(warehouse: Warehouse, table: Table) -> Envelope:
 
 
 def _everything(head: Head) -> Iterator[RowEvents]:
-    for leg in export_passes(head.past.table, head.origin, head.point):
-        yield from leg.events(ExportBatch.all_of(head.past, leg, 1)[0].writes())
+    for export_pass in export_passes(head.history.table, head.origin, head.offset):
+        yield from export_pass.events(ExportBatch.all_of(head.history, export_pass, 1)[0].writes())
 
 
-def _between(past: MutationScan, since: int) -> Iterator[RowEvents]:
-    if since >= past.until:
+def _between(history: MutationScan, since: int) -> Iterator[RowEvents]:
+    if since >= history.until:
         raise InputError("the time range is empty: since must be before until")
     if since > BEGINNING:
-        past.check_history_from(since)
-    if past.follows_truncate:
-        logger.warning("%s was truncated: the export holds only the events after that", past.table.full_name)
-    return change_events.between(past.table, past.writes(), since, past.until)
+        history.check_history_from(since)
+    if history.follows_truncate:
+        logger.warning(
+            "%s was truncated: the export holds only the events after that", history.table.full_name
+        )
+    return change_events.between(history.table, history.writes(), since, history.until)

@@ -43,47 +43,51 @@ class ExportSummary:
 
 
 def export(
-    past: MutationScan, to: str, dialect: str, ttl: str | None, since: int, output: StrPath | TextIO
+    history: MutationScan, to: str, dialect: str, ttl: str | None, since: int, output: StrPath | TextIO
 ) -> ExportSummary:
     ttl = ttl or ("remaining" if dialect == "cassandra" else "original")
     for option, value in {"to": to, "dialect": dialect, "ttl": ttl}.items():
         if value not in EXPORT_CHOICES[option]:
             raise InputError(f"{option} must be {' or '.join(EXPORT_CHOICES[option])}, not {value!r}")
-    _check_replayable(past, since)
-    script = CqlScript(past.table, dialect, since, past.until, times.now() if ttl == "remaining" else None)
-    if ttl == "original" and any(past.scan(["ttl"], *past.tests, ("ttl", ">=", 1), ("time", ">=", since))):
+    _check_replayable(history, since)
+    script = CqlScript(
+        history.table, dialect, since, history.until, times.now() if ttl == "remaining" else None
+    )
+    if ttl == "original" and any(
+        history.scan(["ttl"], *history.predicates, ("ttl", ">=", 1), ("time", ">=", since))
+    ):
         logger.warning(
             "TTLs are exported as first given, which suits cdclog. A server would count them anew, "
             "and bring back what has expired: for a server, use --ttl remaining"
         )
     if isinstance(output, str | os.PathLike):
-        return _to_folder(past, script, to, absolute(output))
+        return _to_folder(history, script, to, absolute(output))
     output.writelines(f"{text}\n" for text in script.opening())
     count = 0
-    for text in script.requests(past.writes()):
+    for text in script.requests(history.writes()):
         output.write(f"{text}\n")
         count += 1
-    return ExportSummary(past.table.full_name, count)
+    return ExportSummary(history.table.full_name, count)
 
 
-def _check_replayable(past: MutationScan, since: int) -> None:
-    table = past.table
-    if since >= past.until:
+def _check_replayable(history: MutationScan, since: int) -> None:
+    table = history.table
+    if since >= history.until:
         raise InputError("the time range is empty: since must be before until")
     if not table.log_version:
         raise InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
     keys_only = [n for n, v in enumerate(table.versions) if v.cdc.enabled and v.cdc.delta == "keys"]
-    in_range = [*past.tests, ("time", ">=", since)]
+    in_range = [*history.predicates, ("time", ">=", since)]
     if table.log_version.cdc.delta == "keys" or (
-        keys_only and any(past.scan(["version"], *in_range, ("version", "in", keys_only)))
+        keys_only and any(history.scan(["version"], *in_range, ("version", "in", keys_only)))
     ):
         raise InputError(
             f"the log of {table.full_name} cannot be replayed: it was written with 'delta': 'keys', "
             "so it says which rows changed but not how"
         )
     if since > BEGINNING:
-        past.check_history_from(since)
-        if past.follows_truncate:
+        history.check_history_from(since)
+        if history.follows_truncate:
             logger.warning(
                 "%s was truncated. The export holds only later writes, and no TRUNCATE: "
                 "a copy from before that must be emptied first",
@@ -91,7 +95,7 @@ def _check_replayable(past: MutationScan, since: int) -> None:
             )
 
 
-def _to_folder(past: MutationScan, format_: Format, suffix: str, folder: str) -> ExportSummary:
+def _to_folder(history: MutationScan, format_: Format, suffix: str, folder: str) -> ExportSummary:
     system, path = filesystem(folder)
     if system.get_file_info(path).is_file or system.get_file_info(
         fs.FileSelector(path, allow_not_found=True)
@@ -101,10 +105,10 @@ def _to_folder(past: MutationScan, format_: Format, suffix: str, folder: str) ->
     def write_part(task: int, mutations: Batches) -> list[int]:
         return [_write(f"{folder}/{task + 1:05}-writes.{suffix}", format_.requests(mutations))]
 
-    counts = past.read(Executors(past.warehouse).for_cost(past.cost)).collect(write_part)
+    counts = history.read(Executors(history.warehouse).for_cost(history.cost)).collect(write_part)
     # It is the first by name and the last to be written, so a folder that has it is complete.
     _write(f"{folder}/00000-schema.{suffix}", format_.opening())
-    return ExportSummary(past.table.full_name, sum(counts), len(counts) + 1)
+    return ExportSummary(history.table.full_name, sum(counts), len(counts) + 1)
 
 
 def _write(location: str, texts: Iterable[str]) -> int:

@@ -35,7 +35,7 @@ class Destination(Protocol):
     def remedy(self) -> str:
         """How to start again from the beginning."""
 
-    def send(self, piece: ExportBatch, attempt: int) -> int:
+    def send(self, batch: ExportBatch, attempt: int) -> int:
         """Returns how many events it has delivered for good."""
 
 
@@ -43,28 +43,29 @@ class Destination(Protocol):
 class Head:
     """The table as last published."""
 
-    past: MutationScan
-    point: SinkOffset
+    history: MutationScan
+    offset: SinkOffset
 
     @classmethod
     def of(cls, warehouse: Warehouse, name: str) -> Head:
         runs = warehouse.state.runs
         with warehouse.state.transaction():  # The run must be the one that the published mutations end with.
-            past, record = (
+            history, record = (
                 MutationScan.of(warehouse, name, FOREVER),
                 runs.get(runs.last_published_by(FOREVER) or 0),
             )
         assert record, "only a run can have made the table"
-        return cls(past, SinkOffset(record.id, record.started, past.table.current))
+        return cls(history, SinkOffset(record.id, record.started, history.table.current))
 
     @property
     def origin(self) -> SinkOffset:
         """Where a new destination starts. `expire` may have removed part of the epochs before it."""
-        return SinkOffset(0, 0, replace(self.point.view, epoch=self.past.stored.compacted_epoch))
+        return SinkOffset(0, 0, replace(self.offset.view, epoch=self.history.stored.compacted_epoch))
 
     def batches_from(self, reached: SinkOffset) -> tuple[int, ...]:
         return tuple(
-            leg.count_batches(self.past) for leg in export_passes(self.past.table, reached, self.point)
+            export_pass.count_batches(self.history)
+            for export_pass in export_passes(self.history.table, reached, self.offset)
         )
 
 
@@ -78,19 +79,19 @@ def deliver(warehouse: Warehouse, table: Table, destination: Destination) -> int
         lock.acquire(poll_interval=0.2)
     try:
         head = Head.of(warehouse, table.full_name)
-        if head.past.table.id != table.id:
+        if head.history.table.id != table.id:
             raise InputError(f"{table.full_name} has just been dropped and created again: export it anew")
         delivery = _resumed(head, destination)
         # An interrupted export is finished as it was planned: only then is it known what the destination has.
         delivery, count = _send_to_goal(head, destination, delivery)
-        delivery = replace(delivery, goal=head.point, pieces=head.batches_from(delivery.reached))
+        delivery = replace(delivery, goal=head.offset, batches=head.batches_from(delivery.reached))
         return count + _send_to_goal(head, destination, delivery)[1]
     finally:
         lock.release()
 
 
 def _resumed(head: Head, destination: Destination) -> Delivery:
-    table, stored, delivery = head.past.table, head.past.stored, offsets.load(destination.record)
+    table, stored, delivery = head.history.table, head.history.stored, offsets.load(destination.record)
     if delivery and delivery.identity == destination.identity:
         if cause := _obstacle(head, delivery):
             raise InputError(f"cannot go on with {destination.name}: {cause}. {destination.remedy}")
@@ -101,8 +102,8 @@ def _resumed(head: Head, destination: Destination) -> Delivery:
 
 
 def _obstacle(head: Head, delivery: Delivery) -> str | None:
-    table, stored, latest = head.past.table, head.past.stored, delivery.goal or delivery.reached
-    record = head.past.warehouse.state.runs.get(latest.run)
+    table, stored, latest = head.history.table, head.history.stored, delivery.goal or delivery.reached
+    record = head.history.warehouse.state.runs.get(latest.run)
     if not record or record.started != latest.started:
         return "it was written from another warehouse, or from a later state of this one"
     if delivery.table_id != table.id:
@@ -119,18 +120,22 @@ def _obstacle(head: Head, delivery: Delivery) -> str | None:
 def _send_to_goal(head: Head, destination: Destination, delivery: Delivery) -> tuple[Delivery, int]:
     if not (goal := delivery.goal):
         return delivery, 0
-    passes = zip(export_passes(head.past.table, delivery.reached, goal), delivery.pieces, strict=True)
-    pieces, count = (
-        [piece for leg, number in passes for piece in ExportBatch.all_of(head.past, leg, number)],
+    passes = zip(export_passes(head.history.table, delivery.reached, goal), delivery.batches, strict=True)
+    batches, count = (
+        [
+            batch
+            for export_pass, number in passes
+            for batch in ExportBatch.all_of(head.history, export_pass, number)
+        ],
         0,
     )
-    for done, piece in list(enumerate(pieces))[delivery.done :]:
+    for done, batch in list(enumerate(batches))[delivery.done :]:
         delivery = replace(delivery, done=done, attempts=delivery.attempts + 1)
         offsets.save(destination.record, delivery)
-        logger.info("Sending to %s, batch %d of %d", destination.name, done + 1, len(pieces))
-        if piece.few_tokens != []:
-            count += destination.send(piece, delivery.attempts)
-    delivery = replace(delivery, reached=goal, goal=None, pieces=(), done=0)
+        logger.info("Sending to %s, batch %d of %d", destination.name, done + 1, len(batches))
+        if batch.few_tokens != []:
+            count += destination.send(batch, delivery.attempts)
+    delivery = replace(delivery, reached=goal, goal=None, batches=(), done=0)
     offsets.save(destination.record, delivery)
     return delivery, count
 

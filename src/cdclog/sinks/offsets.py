@@ -36,7 +36,7 @@ class Delivery:
     compacted_run: Annotated[int, Field(alias="folded_run")]  # the table's, when delivery began
     reached: SinkOffset
     goal: SinkOffset | None = None
-    pieces: Annotated[tuple[int, ...], Field(alias="pieces")] = ()  # how many each pass towards the goal has
+    batches: Annotated[tuple[int, ...], Field(alias="pieces")] = ()  # how many each pass towards the goal has
     done: int = 0  # of those
     attempts: int = 0  # at any batch, ever
 

@@ -38,7 +38,7 @@ class ExportPass:
         return bool(self.truncated or self.old_view or not self.sent)
 
     @property
-    def tests(self) -> list[Predicate]:
+    def predicates(self) -> list[Predicate]:
         return [("epoch", "=", self.epoch), ("op", "!=", Op.HORIZON.value), ("run", "<", self.last_run + 1)]
 
     @property
@@ -50,11 +50,11 @@ class ExportPass:
             return change_events.reshaped(self.table, writes, self.old_view, self.view)
         return change_events.changes(self.table, writes, self.view, self.sent, self.truncated)
 
-    def count_batches(self, past: MutationScan) -> int:
+    def count_batches(self, history: MutationScan) -> int:
         if self.reads_everything:
-            rows = past.stored.writes.rows if past.stored.writes else 0
+            rows = history.stored.writes.rows if history.stored.writes else 0
         else:
-            rows = sum(map(len, past.scan(["run"], self.is_new, *self.tests)))
+            rows = sum(map(len, history.scan(["run"], self.is_new, *self.predicates)))
         return -(-rows // MUTATIONS_PER_BATCH)
 
 
@@ -74,41 +74,51 @@ def export_passes(table: Table, reached: SinkOffset, goal: SinkOffset) -> list[E
 class ExportBatch(MutationScan):
     """The mutations that a pass needs in one of `count` equal ranges of tokens."""
 
-    leg: ExportPass
+    export_pass: ExportPass
     number: int = 0
     count: int = 1
 
     @classmethod
-    def all_of(cls, past: MutationScan, leg: ExportPass, count: int) -> list[ExportBatch]:
+    def all_of(cls, history: MutationScan, export_pass: ExportPass, count: int) -> list[ExportBatch]:
         return [
-            cls(past.warehouse, past.table, past.stored, leg=leg, number=n, count=count) for n in range(count)
+            cls(
+                history.warehouse,
+                history.table,
+                history.stored,
+                export_pass=export_pass,
+                number=n,
+                count=count,
+            )
+            for n in range(count)
         ]
 
     @cached_property
     def _range(self) -> list[Predicate]:
         low, high = (2**64 * n // self.count - 2**63 for n in (self.number, self.number + 1))
         below: list[Predicate] = [("token", "<", high)] if self.number + 1 < self.count else []
-        return [("token", ">=", low), *below, *self.leg.tests]
+        return [("token", ">=", low), *below, *self.export_pass.predicates]
 
     @cached_property
     def few_tokens(self) -> list[int] | None:
         """Those of the partitions that have changed, if they are few enough to look up one by one."""
-        if self.leg.reads_everything:
+        if self.export_pass.reads_everything:
             return None
         tokens: set[int] = set()
-        for batch in self.scan(["token"], self.leg.is_new, *self._range):
+        for batch in self.scan(["token"], self.export_pass.is_new, *self._range):
             tokens.update(batch["token"].unique().to_pylist())
             if len(tokens) > FEW_TOKENS:
                 return None
         return sorted(tokens)
 
     @cached_property
-    def tests(self) -> list[Predicate]:
+    def predicates(self) -> list[Predicate]:
         return [("token", "in", self.few_tokens), *self._range] if self.few_tokens else self._range
 
     def read(self, executor: Executor[D]) -> D:
         """All of a partition's mutations go to one task, which keeps each key's events in order."""
-        rows = executor.read_table(self.stored.writes, mutation_schema(self.table), *self.tests)
-        if not self.leg.reads_everything and not self.few_tokens:
-            rows = rows.join(rows.where(self.leg.is_new).select("token").distinct(), ["token"], "left_semi")
+        rows = executor.read_table(self.stored.writes, mutation_schema(self.table), *self.predicates)
+        if not self.export_pass.reads_everything and not self.few_tokens:
+            rows = rows.join(
+                rows.where(self.export_pass.is_new).select("token").distinct(), ["token"], "left_semi"
+            )
         return rows.sort_by_token(0 if self.few_tokens else self._rows // self.count)

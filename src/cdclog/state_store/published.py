@@ -81,8 +81,8 @@ class Published:
     clock: int = 0  # later than any timestamp given to a statement that had none
 
     @property
-    def pins(self) -> list[SnapshotRef]:
-        return [pin for stored in self.tables.values() for pin in stored.outputs.values()]
+    def refs(self) -> list[SnapshotRef]:
+        return [ref for stored in self.tables.values() for ref in stored.outputs.values()]
 
     @property
     def awaits_restatement(self) -> bool:

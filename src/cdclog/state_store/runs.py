@@ -136,7 +136,7 @@ class Runs:
         self._db.query(f"UPDATE runs SET {changes} WHERE id = ?", status, times.now(), summary, run)
 
     def touch(self, run: int) -> None:
-        """A stage is starting, perhaps as a retry. Another generation's final verdict stands."""
+        """A stage is starting, perhaps as a retry. Another generation's final failure stands."""
         self._db.query(
             "UPDATE runs SET status = ?, updated = ?, exit_code = NULL, error = NULL "
             "WHERE id = ? AND (status = ? OR (status = ? AND exit_code = ?))",
@@ -153,7 +153,7 @@ class Runs:
     def fail(self, run: int, error: CdclogError) -> None:
         """A run that has begun to publish stays that way, to be finished later.
 
-        A passing fault does not replace a final verdict, which another generation may have reached.
+        A transient failure does not replace a final one, which another generation may have had.
         """
         self._db.query(
             "UPDATE runs SET status = iif(status = ?, status, ?), updated = ?, exit_code = ?, error = ? "

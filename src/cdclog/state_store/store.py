@@ -129,9 +129,9 @@ class StateStore:
 
 def _flush_new_files(before: Published, after: Published) -> None:
     """Or a power cut could take the files, and leave the record that their input is consumed."""
-    earlier = {pin.location: from_spark(pin.metadata) for pin in before.pins}
-    for pin in set(after.pins) - set(before.pins):
-        flush(pin.location, since=earlier.get(pin.location))
+    earlier = {ref.location: from_spark(ref.metadata) for ref in before.refs}
+    for ref in set(after.refs) - set(before.refs):
+        flush(ref.location, since=earlier.get(ref.location))
     for id_, stored in after.tables.items():
         if stored.pending and stored != before.tables.get(id_):
             flush(stored.pending.folder)

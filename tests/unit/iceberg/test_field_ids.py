@@ -34,9 +34,9 @@ def test_ids_outlive_changes_and_are_never_used_again():
         return pa.list_(pa.field("element", pa.struct(dict.fromkeys(names, pa.int32()))))
 
     first = numbered(pa.schema({"k": pa.int32(), "v": pa.int32(), "u": places("a", "b")}), {"v": "old"}, None)
-    pin = SnapshotRef("t", "", 0, first.iceberg, first.last_id)
+    ref = SnapshotRef("t", "", 0, first.iceberg, first.last_id)
     second = numbered(
-        pa.schema({"v": pa.string(), "k": pa.int32(), "u": places("b", "a", "c")}), {"v": "new"}, pin
+        pa.schema({"v": pa.string(), "k": pa.int32(), "u": places("b", "a", "c")}), {"v": "new"}, ref
     )
     schema = Schema.model_validate_json(second.iceberg)
     expected = {"k": 1, "u": 3, "u.element": 4, "u.element.b": 5, "u.element.a": 6, "v": 7, "u.element.c": 8}

@@ -9,7 +9,7 @@ from tests.support.staging import stage
 
 
 def violations(staged, *log_files):
-    counts = staged.evidence(log_files=log_files).counts
+    counts = staged.metrics(log_files=log_files).counts
     return {rule: count.violations for rule, count in counts.items() if count.violations}
 
 

@@ -24,11 +24,11 @@ def extra_suite(folder, **changes):
 
 
 def with_extra(violations):
-    return {"ks.t": valid().evidence() + RuleMetrics({"extra": Count(5, violations, [Sample("Wrong.")])})}
+    return {"ks.t": valid().metrics() + RuleMetrics({"extra": Count(5, violations, [Sample("Wrong.")])})}
 
 
 def test_a_valid_log_passes_quietly_and_each_suite_leaves_its_result(tmp_path, capfd):
-    validation = validate_metrics({"ks.t": valid().evidence()}, tmp_path)
+    validation = validate_metrics({"ks.t": valid().metrics()}, tmp_path)
     assert validation.passed
     assert unusual(validation) == {}
     assert capfd.readouterr() == ("", "")
@@ -40,7 +40,7 @@ def test_a_valid_log_passes_quietly_and_each_suite_leaves_its_result(tmp_path, c
 
 def test_a_violation_fails_its_rule_for_its_table_only(tmp_path):
     faulty = changed("delete", "cdc$ttl", 60)(valid())
-    validation = validate_metrics({"ks.good": valid().evidence(), "ks.bad": faulty.evidence()}, tmp_path)
+    validation = validate_metrics({"ks.good": valid().metrics(), "ks.bad": faulty.evidence()}, tmp_path)
     assert not validation.passed
     assert validation.describe() == (
         "ks.bad: ttl.ttl_only_on_writes: 1 violation in 10: Images and deletes have no TTL."
@@ -49,7 +49,7 @@ def test_a_violation_fails_its_rule_for_its_table_only(tmp_path):
 
 
 def test_a_rule_can_be_left_unchecked_with_a_reason(tmp_path):
-    metrics = {"ks.t": changed("ttl", "cdc$ttl", 0)(valid()).evidence()}
+    metrics = {"ks.t": changed("ttl", "cdc$ttl", 0)(valid()).metrics()}
     skipped = ("ttl_in_range", "pre_image_continues_history", "post_image_is_pre_image_plus_delta")
     validation = validate_metrics(metrics, tmp_path, not_checked=dict.fromkeys(skipped, "it is unknown"))
     assert validation.passed

@@ -32,13 +32,11 @@ def test_every_rule_in_the_suites_has_a_planted_fault():
 
 
 def test_the_code_and_the_suites_have_the_same_rules():
-    assert sorted(valid().evidence().counts) == sorted(SUITE_RULES)
+    assert sorted(valid().metrics().counts) == sorted(SUITE_RULES)
 
 
 def test_a_sample_shows_the_violating_row_within_its_cdc_batch():
-    count = (
-        changed("ttl pre, ttl post", "v", "first")(valid()).evidence().count("pre_image_continues_history")
-    )
+    count = changed("ttl pre, ttl post", "v", "first")(valid()).metrics().count("pre_image_continues_history")
     sample = count.samples[0]
     assert sample.note == "Earlier CDC batches leave v as second, but the pre-image has first."
     assert [row[sample.columns.index("cdc$operation")] for row in sample.rows] == ["0", "1", "9"]
@@ -46,6 +44,6 @@ def test_a_sample_shows_the_violating_row_within_its_cdc_batch():
 
 
 def test_a_lost_write_is_named_by_its_line():
-    count = rearranged(DELETE)(valid()).evidence().count("every_write_is_logged")
+    count = rearranged(DELETE)(valid()).metrics().count("every_write_is_logged")
     assert (count.checked, count.violations) == (6, 1)
     assert [sample.place for sample in count.samples] == ["writes.cql:9"]

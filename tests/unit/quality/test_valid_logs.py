@@ -77,8 +77,8 @@ def test_an_enriched_log_from_overlapping_exports(seed):
     schema, (columns, rows), _ = random_logs(seed)
     files = {"1.json": exports.dsbulk_json(columns, rows), "2.json": exports.dsbulk_json(columns, rows[::-1])}
     [staged] = read(schema, files, **IMAGES).staged.values()
-    subject = replace(staged.subject, ring=RING if seed % 2 else None)
-    assert_clean({"ks.t": replace(staged, subject=subject)}, Random(seed))
+    context = replace(staged.context, ring=RING if seed % 2 else None)
+    assert_clean({"ks.t": replace(staged, context=context)}, Random(seed))
 
 
 def test_a_field_of_one_row_change_is_not_mistaken_for_another_field_of_the_next():

@@ -30,8 +30,8 @@ def fail_at(monkeypatch, fatal):
     """The attempt with this number sends its events, and dies before it can record that."""
     real = Folder.send
 
-    def send(folder, piece, attempt):
-        count = real(folder, piece, attempt)
+    def send(folder, batch, attempt):
+        count = real(folder, batch, attempt)
         if attempt == fatal:
             raise OSError("unplugged")
         return count
@@ -141,9 +141,9 @@ def replace_warehouse(site):
 def expire_unsent(site):
     site.run(insert(2, 2, 20))
     with site.open() as warehouse:
-        past = MutationScan.of(warehouse, "ks.t", FOREVER)
+        history = MutationScan.of(warehouse, "ks.t", FOREVER)
         warehouse.state.publish(
-            warehouse.state.published().with_stored(past.table, replace(past.stored, compacted_run=2))
+            warehouse.state.published().with_stored(history.table, replace(history.stored, compacted_run=2))
         )
 
 

@@ -46,9 +46,12 @@ class Folder:
     def record(self) -> str:
         return f"{self.name}/{_RECORD}"
 
-    def send(self, piece: ExportBatch, attempt: int) -> int:
-        leg, mutations = piece.leg, piece.read(Executors(piece.warehouse).for_cost(piece.cost))
-        return sum(mutations.collect(lambda task, own: [self._write(attempt, task, leg.events(own))]))
+    def send(self, batch: ExportBatch, attempt: int) -> int:
+        export_pass, mutations = (
+            batch.export_pass,
+            batch.read(Executors(batch.warehouse).for_cost(batch.cost)),
+        )
+        return sum(mutations.collect(lambda task, own: [self._write(attempt, task, export_pass.events(own))]))
 
     def _write(self, attempt: int, part: int, events: Iterator[RowEvents]) -> int:
         if (first := next(events, None)) is None:

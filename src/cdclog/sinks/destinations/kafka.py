@@ -37,19 +37,23 @@ class Topic:
     spark: SparkSession
     remedy: str = "Delete the topic, or use another prefix, and the next export starts from the beginning"
 
-    def send(self, piece: ExportBatch, attempt: int) -> int:
+    def send(self, batch: ExportBatch, attempt: int) -> int:
         # The connector's write returns nothing, so this one result does not come through `collect`.
-        envelope, leg, count = self.envelope, piece.leg, self.spark.sparkContext.accumulator(0)
+        envelope, export_pass, count = (
+            self.envelope,
+            batch.export_pass,
+            self.spark.sparkContext.accumulator(0),
+        )
 
         def messages(_: int, mutations: Batches) -> Batches:
-            for page in leg.events(mutations):
+            for page in export_pass.events(mutations):
                 count.add(len(page.kind))
                 yield envelope.messages(page)
 
         options = {
-            f"kafka.{key}": value for key, value in client_properties(piece.warehouse.settings).items()
+            f"kafka.{key}": value for key, value in client_properties(batch.warehouse.settings).items()
         }
-        rows = piece.read(SparkExecutor(self.spark)).transform(messages, MESSAGES).frame
+        rows = batch.read(SparkExecutor(self.spark)).transform(messages, MESSAGES).frame
         rows.write.format("kafka").options(**options).option("topic", envelope.topic).save()
         return count.value
 
