@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import shutil
@@ -15,6 +16,7 @@ from typing import IO
 from urllib.parse import unquote
 
 import pyarrow as pa
+from filelock import BaseFileLock, Timeout
 from pyarrow import fs
 
 from cdclog.config import StrPath, is_uri
@@ -40,7 +42,7 @@ def without_file_scheme(location: str) -> str:
 
 
 def is_same_place(one: str, other: str) -> bool:
-    """However each is spelled, and through any symbolic link."""
+    """However each is written, and through any symbolic link."""
     plain = map(without_file_scheme, (one, other))
     return len({for_spark(place) if is_uri(place) else os.path.realpath(place) for place in plain}) == 1
 
@@ -80,8 +82,15 @@ def names_in(folder: str) -> list[str]:
     return sorted(info.base_name for info in found if not info.base_name.startswith((".", "_")))
 
 
+def is_empty(location: str) -> bool:
+    """Whether nothing is there, or a folder with nothing but dot files."""
+    system, path = filesystem(location)
+    found = [] if exists(location) else system.get_file_info(fs.FileSelector(path, allow_not_found=True))
+    return not exists(location) and all(info.base_name.startswith(".") for info in found)
+
+
 @contextmanager
-def written_whole(location: str) -> Iterator[IO[bytes]]:
+def written_whole(location: str, durable: bool = False) -> Iterator[IO[bytes]]:
     """A file that appears, or is replaced, only once it is complete."""
     system, path = filesystem(location)
     folder, _, name = path.rpartition("/")
@@ -89,7 +98,15 @@ def written_whole(location: str) -> Iterator[IO[bytes]]:
     partial = f"{folder}/.{name}.{uuid.uuid4().hex}"
     with system.open_output_stream(partial, compression=None) as stream:
         yield stream
+    if durable and isinstance(system, fs.LocalFileSystem):
+        _fsync(partial)
     system.move(partial, path)
+
+
+def write_whole(location: StrPath, data: bytes) -> None:
+    """It is on the disk before it appears."""
+    with written_whole(os.fspath(location), durable=True) as file:
+        file.write(data)
 
 
 def copy_file(source: str, target: str) -> None:
@@ -107,11 +124,29 @@ def flush(location: str, since: str | None = None) -> None:
         # Some file systems refuse to flush a folder.
         with suppress(OSError if path.is_dir() else FileNotFoundError):
             if path.stat().st_mtime_ns >= start:
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                _fsync(path)
+
+
+def _fsync(path: StrPath) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def holding(lock: BaseFileLock, holder: str) -> Iterator[None]:
+    """The operating system frees the lock when its holder dies."""
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        logging.getLogger(__name__).info("Waiting for %s", holder)
+        lock.acquire(poll_interval=0.2)
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def for_spark(location: str) -> str:

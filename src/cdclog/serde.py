@@ -1,16 +1,17 @@
-"""Dataclasses to JSON and back, and files that appear whole or not at all.
+"""Dataclasses to JSON and back.
 
 Field names are part of the stored format. A field that is renamed keeps its key through `Field(alias=...)`.
 """
 
 from __future__ import annotations
 
-import os
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
+
+from cdclog.config import StrPath
+from cdclog.filesystem import exists, filesystem, write_whole
 
 T = TypeVar("T")
 
@@ -31,11 +32,14 @@ def loads(kind: type[T], text: bytes | str) -> T:
     return document
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    with partial.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+def save(location: StrPath, document: object) -> None:
+    write_whole(location, dumps(document))
+
+
+def load(kind: type[T], location: str) -> T | None:
+    """None if there is no such file."""
+    system, path = filesystem(location)
+    if not exists(location):
+        return None
+    with system.open_input_stream(path) as file:
+        return loads(kind, file.read())

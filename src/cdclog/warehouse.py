@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from cdclog.config import Settings
 from cdclog.errors import InputError
-from cdclog.filesystem import is_same_place, without_file_scheme
+from cdclog.filesystem import holding, is_same_place, without_file_scheme
 from cdclog.state_store import identity
 from cdclog.state_store.identity import Identity
 from cdclog.state_store.store import Binding, StateStore
@@ -103,23 +103,13 @@ class Warehouse:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other writers out. The operating system frees the lock when its holder dies.
-
-        Should one get in all the same, the holder's next change to the warehouse fails.
-        """
+        """Keeps other writers out. Should one get in all the same, the holder's next change fails."""
         is_outermost = not self._lock.is_locked
-        try:
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            logger.info("Waiting for another cdclog process that is using %s", self.root)
-            self._lock.acquire(poll_interval=0.2)
-        try:
+        with holding(self._lock, f"another cdclog process that is using {self.root}"):
             if is_outermost:
                 self._refresh()
                 self.require_storage()
             yield
-        finally:
-            self._lock.release()
 
     @property
     def is_locked_here(self) -> bool:

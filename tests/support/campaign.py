@@ -21,7 +21,7 @@ from pyiceberg.exceptions import NoSuchTableError
 from pyspark.sql.readwriter import DataFrameWriterV2
 
 import cdclog
-from cdclog import filesystem, serde
+from cdclog import filesystem
 from cdclog.iceberg import procedures
 from cdclog.iceberg.manifests import NewFile
 from cdclog.iceberg.table import IcebergTable
@@ -38,7 +38,7 @@ KINDS = ("kill", "full disk", "lost file", "kill, then a lost file", "second pub
 # Each with how many times it may be passed first.
 RUN_STEPS = {
     (Database, "query"): 14,
-    (serde, "write_whole"): 9,
+    (filesystem, "write_whole"): 9,
     (NewFile, "write"): 3,
     (LogFiles, "write"): 0,
     (position_deletes, "write_deletes"): 0,

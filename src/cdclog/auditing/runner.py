@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cdclog import serde, times
+from cdclog import times
 from cdclog.auditing.job import AuditJob, AuditMetrics, evaluate_export
 from cdclog.config import Settings
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.engine.ring.generations import Interval
 from cdclog.errors import InputError
 from cdclog.execution.errors import explained
-from cdclog.filesystem import remove_folder
+from cdclog.filesystem import remove_folder, write_whole
 from cdclog.options import RunOptions
 from cdclog.quality.context import ValidationContext
 from cdclog.quality.gx.preload import preload
@@ -87,7 +87,7 @@ def audit(
         page = warehouse.root / "reports" / f"audit-{started}.html"
         summary = _summary(table, sections, [*planned.warnings, *sorted(scanned.account.notes)], page)
         report = _report(summary, sections, planned.counts["files"], started)
-        serde.write_whole(page, render_report(report).encode())
+        write_whole(page, render_report(report).encode())
         return summary
 
 

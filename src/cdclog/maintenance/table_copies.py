@@ -20,15 +20,16 @@ from pyspark.sql import SparkSession
 from cdclog import filesystem
 from cdclog.engine.columnar.arrays import Ints
 from cdclog.errors import InputError
+from cdclog.execution.local import LocalDataset
 from cdclog.execution.spark_session import session
 from cdclog.filesystem import copy_file, exists, for_spark, is_same_place, names_in, size_of
-from cdclog.iceberg.data_files import POSITION_DELETES, deletes_writer
 from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE
-from cdclog.iceberg.manifests import NewFile
+from cdclog.iceberg.predicates import FILE, POSITION
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import LiteralFileIO, deleted_positions, open_table
 from cdclog.iceberg.table import WAREHOUSE_PROPERTY, IcebergTable, catalog_tables
 from cdclog.pipeline.outputs import outputs_of
+from cdclog.pipeline.position_deletes import write_deletes
 from cdclog.state_store import identity
 from cdclog.state_store.published import Published, TableState
 from cdclog.warehouse import DATABASE, Warehouse
@@ -115,8 +116,8 @@ class TableCopies:
         for task in source.scan().plan_files():
             files.append(self._fetch(_relative(ref, task.file.file_path), task.file.file_size_in_bytes))
             if len(positions := deleted_positions(source.io, task)):
-                data_file = for_spark(files[-1])
-                deletes[_write_deletes(f"{folder}/data", data_file, positions)] = data_file
+                [written] = write_deletes(_deleted_rows(for_spark(files[-1]), positions), f"{folder}/data")
+                deletes[written.file.location] = written.data_file
 
         with source.io.new_input(ref.metadata).open() as stream:
             metadata = json.loads(stream.read())
@@ -173,11 +174,9 @@ def _relative(ref: SnapshotRef, location: str) -> str:
     return ref.folder + location.rpartition(ref.folder)[2]
 
 
-def _write_deletes(folder: str, data_file: str, positions: Ints) -> str:
-    """The old ones name their data file by its old path."""
-    paths = pa.DictionaryArray.from_arrays(np.zeros(len(positions), np.int32), [data_file])
-    rows = pa.record_batch([paths, positions], names=POSITION_DELETES.names)
-    with NewFile(folder, "deletes") as sink, deletes_writer(sink) as writer:
-        for first in range(0, len(rows), 65_536):
-            writer.write_batch(rows.slice(first, 65_536).cast(POSITION_DELETES))
-    return sink.written.location
+def _deleted_rows(data_file: str, positions: Ints) -> LocalDataset:
+    """The old delete files name their data file by its old path."""
+    parts = np.split(positions, range(65_536, len(positions), 65_536))
+    return LocalDataset(
+        lambda: (pa.record_batch({FILE: pa.repeat(data_file, len(p)), POSITION: p}) for p in parts)
+    )

@@ -133,7 +133,7 @@ class RunContext:
         return self.folder / f"{name}.json"
 
     def save(self, name: str, document: object) -> None:
-        serde.write_whole(self.path(name), serde.dumps(document))
+        serde.save(self.path(name), document)
 
     def load(self, kind: type[T], name: str) -> T:
         try:

@@ -11,6 +11,7 @@ from typing import TypeVar
 from cdclog import serde
 from cdclog.engine.ring.generations import Generation
 from cdclog.errors import InputError, PlatformError, QualityError
+from cdclog.filesystem import write_whole
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.run_plan import InputCounts
 from cdclog.pipeline.summary import RunSummary, TableSummary, summarise
@@ -48,9 +49,9 @@ def write_report(run: RunContext) -> Path:
     # A killed run cannot write its own page.
     killed = [r.id for r in recent if r.status is RunState.FAILED and not _page(run, r.id).exists()]
     for id_ in {run.id, *killed}:
-        serde.write_whole(_page(run, id_), render_report(_report(RunContext(warehouse, id_))).encode())
+        write_whole(_page(run, id_), render_report(_report(RunContext(warehouse, id_))).encode())
     entries = [_entry(record, _page(run, record.id)) for record in recent]
-    serde.write_whole(_page(run, run.id).with_name(INDEX), render_index(entries).encode())
+    write_whole(_page(run, run.id).with_name(INDEX), render_index(entries).encode())
     return _page(run, run.id)
 
 

@@ -5,19 +5,16 @@ from __future__ import annotations
 import itertools
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Protocol, TextIO
-
-import pyarrow as pa
-from pyarrow import fs
+from typing import TextIO
 
 from cdclog import times
 from cdclog.config import StrPath
 from cdclog.errors import InputError
 from cdclog.execution.base import Batches
 from cdclog.execution.selection import Executors
-from cdclog.filesystem import absolute, filesystem, written_whole
+from cdclog.filesystem import absolute, is_empty, written_whole
 from cdclog.options import EXPORT_CHOICES
 from cdclog.query.output import PAGE_ROWS
 from cdclog.query.time_travel import MutationScan
@@ -25,14 +22,6 @@ from cdclog.sinks.formats.cql import CqlScript
 from cdclog.times import BEGINNING
 
 logger = logging.getLogger(__name__)
-
-
-class Format(Protocol):
-    """What an export is written as. Each text is followed by a line break."""
-
-    def opening(self) -> Iterator[str]: ...
-
-    def requests(self, writes: Iterable[pa.RecordBatch]) -> Iterator[str]: ...
 
 
 @dataclass(frozen=True)
@@ -61,7 +50,7 @@ def export(
             "and bring back what has expired: for a server, use --ttl remaining"
         )
     if isinstance(output, str | os.PathLike):
-        return _to_folder(history, script, to, absolute(output))
+        return _to_folder(history, script, absolute(output))
     output.writelines(f"{text}\n" for text in script.opening())
     count = 0
     for text in script.requests(history.writes()):
@@ -95,19 +84,16 @@ def _check_replayable(history: MutationScan, since: int) -> None:
             )
 
 
-def _to_folder(history: MutationScan, format_: Format, suffix: str, folder: str) -> ExportSummary:
-    system, path = filesystem(folder)
-    if system.get_file_info(path).is_file or system.get_file_info(
-        fs.FileSelector(path, allow_not_found=True)
-    ):
+def _to_folder(history: MutationScan, script: CqlScript, folder: str) -> ExportSummary:
+    if not is_empty(folder):
         raise InputError(f"{folder} must be a new or empty folder")
 
     def write_part(task: int, mutations: Batches) -> list[int]:
-        return [_write(f"{folder}/{task + 1:05}-writes.{suffix}", format_.requests(mutations))]
+        return [_write(f"{folder}/{task + 1:05}-writes.cql", script.requests(mutations))]
 
     counts = history.read(Executors(history.warehouse).for_cost(history.cost)).collect(write_part)
     # It is the first by name and the last to be written, so a folder that has it is complete.
-    _write(f"{folder}/00000-schema.{suffix}", format_.opening())
+    _write(f"{folder}/00000-schema.cql", script.opening())
     return ExportSummary(history.table.full_name, sum(counts), len(counts) + 1)
 
 

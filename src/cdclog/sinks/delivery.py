@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import logging
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import ClassVar
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
+from cdclog import serde
 from cdclog.cql.schema.model import Table
 from cdclog.errors import InputError
+from cdclog.filesystem import holding
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import offsets
+from cdclog.sinks.formats.debezium import Envelope
 from cdclog.sinks.offsets import Delivery, SinkOffset
 from cdclog.sinks.plan import ExportBatch, export_passes
 from cdclog.times import FOREVER
@@ -20,21 +24,15 @@ from cdclog.warehouse import Warehouse
 logger = logging.getLogger(__name__)
 
 
-class Destination(Protocol):
-    @property
-    def name(self) -> str: ...
+@dataclass(frozen=True)
+class Destination(ABC):
+    name: str
+    identity: str  # changes when the destination has been emptied
+    record: str  # where its offset is kept
+    envelope: Envelope
+    remedy: ClassVar[str]  # how to start again from the beginning
 
-    @property
-    def identity(self) -> str: ...
-
-    @property
-    def record(self) -> str:
-        """Where its progress is kept."""
-
-    @property
-    def remedy(self) -> str:
-        """How to start again from the beginning."""
-
+    @abstractmethod
     def send(self, batch: ExportBatch, attempt: int) -> int:
         """Returns how many events it has delivered for good."""
 
@@ -63,21 +61,14 @@ class Head:
         return SinkOffset(0, 0, replace(self.offset.view, epoch=self.history.stored.compacted_epoch))
 
     def batches_from(self, reached: SinkOffset) -> tuple[int, ...]:
-        return tuple(
-            export_pass.count_batches(self.history)
-            for export_pass in export_passes(self.history.table, reached, self.offset)
-        )
+        passes = export_passes(self.history.table, reached, self.offset)
+        return tuple(own.count_batches(self.history) for own in passes)
 
 
 def deliver(warehouse: Warehouse, table: Table, destination: Destination) -> int:
     """Returns how many events were sent."""
     lock = FileLock(offsets.file_for(warehouse, destination.record, "lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        logger.info("Waiting for another export to %s", destination.name)
-        lock.acquire(poll_interval=0.2)
-    try:
+    with holding(lock, f"another export to {destination.name}"):
         head = Head.of(warehouse, table.full_name)
         if head.history.table.id != table.id:
             raise InputError(f"{table.full_name} has just been dropped and created again: export it anew")
@@ -86,8 +77,6 @@ def deliver(warehouse: Warehouse, table: Table, destination: Destination) -> int
         delivery, count = _send_to_goal(head, destination, delivery)
         delivery = replace(delivery, goal=head.offset, batches=head.batches_from(delivery.reached))
         return count + _send_to_goal(head, destination, delivery)[1]
-    finally:
-        lock.release()
 
 
 def _resumed(head: Head, destination: Destination) -> Delivery:
@@ -121,22 +110,16 @@ def _send_to_goal(head: Head, destination: Destination, delivery: Delivery) -> t
     if not (goal := delivery.goal):
         return delivery, 0
     passes = zip(export_passes(head.history.table, delivery.reached, goal), delivery.batches, strict=True)
-    batches, count = (
-        [
-            batch
-            for export_pass, number in passes
-            for batch in ExportBatch.all_of(head.history, export_pass, number)
-        ],
-        0,
-    )
+    batches = [batch for own, number in passes for batch in ExportBatch.all_of(head.history, own, number)]
+    count = 0
     for done, batch in list(enumerate(batches))[delivery.done :]:
         delivery = replace(delivery, done=done, attempts=delivery.attempts + 1)
-        offsets.save(destination.record, delivery)
+        serde.save(destination.record, delivery)
         logger.info("Sending to %s, batch %d of %d", destination.name, done + 1, len(batches))
         if batch.few_tokens != []:
             count += destination.send(batch, delivery.attempts)
     delivery = replace(delivery, reached=goal, goal=None, batches=(), done=0)
-    offsets.save(destination.record, delivery)
+    serde.save(destination.record, delivery)
     return delivery, count
 
 

@@ -10,10 +10,8 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from cdclog import serde
-from cdclog.config import is_uri
 from cdclog.cql.schema.model import Version
 from cdclog.errors import InputError
-from cdclog.filesystem import filesystem
 from cdclog.warehouse import Warehouse
 
 
@@ -42,23 +40,10 @@ class Delivery:
 
 
 def load(location: str) -> Delivery | None:
-    system, path = filesystem(location)
-    if not system.get_file_info(path).is_file:
-        return None
-    with system.open_input_stream(path) as file:
-        try:
-            return serde.loads(Delivery, file.read())
-        except ValidationError:
-            raise InputError(f"{location} is damaged: it should record an export's progress") from None
-
-
-def save(location: str, delivery: Delivery) -> None:
-    system, path = filesystem(location)
-    if is_uri(location) and system.type_name != "local":  # An object appears whole.
-        with system.open_output_stream(path) as file:
-            file.write(serde.dumps(delivery))
-    else:
-        serde.write_whole(Path(path), serde.dumps(delivery))
+    try:
+        return serde.load(Delivery, location)
+    except ValidationError:
+        raise InputError(f"{location} is damaged: it should record an export's progress") from None
 
 
 def file_for(warehouse: Warehouse, name: str, suffix: str) -> Path:

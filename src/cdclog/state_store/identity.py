@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from cdclog import serde
 from cdclog.errors import InputError
-from cdclog.filesystem import exists, filesystem, flush, names_in, written_whole
+from cdclog.filesystem import flush, names_in
 
 _MARKER = "cdclog-warehouse.json"
 
@@ -20,19 +20,14 @@ class Identity:
 
 
 def owner(storage: str) -> Identity | None:
-    if not exists(location := f"{storage}/{_MARKER}"):
-        return None
-    system, path = filesystem(location)
-    with system.open_input_stream(path) as file:
-        try:
-            return serde.loads(Identity, file.read())
-        except ValidationError:
-            raise InputError(f"{location} is damaged: delete it, and `cdclog run` writes it again") from None
+    try:
+        return serde.load(Identity, location := f"{storage}/{_MARKER}")
+    except ValidationError:
+        raise InputError(f"{location} is damaged: delete it, and `cdclog run` writes it again") from None
 
 
 def claim(storage: str, identity: Identity) -> None:
-    with written_whole(marker := f"{storage}/{_MARKER}") as file:
-        file.write(serde.dumps(identity))
+    serde.save(marker := f"{storage}/{_MARKER}", identity)
     flush(marker)
 
 

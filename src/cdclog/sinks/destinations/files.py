@@ -4,47 +4,30 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
-
-from pyarrow import fs
 
 from cdclog.engine.events.change_events import RowEvents
 from cdclog.errors import InputError
 from cdclog.execution.selection import Executors
-from cdclog.filesystem import filesystem, written_whole
+from cdclog.filesystem import exists, is_empty, written_whole
+from cdclog.sinks.delivery import Destination
 from cdclog.sinks.formats.debezium import Envelope
 from cdclog.sinks.plan import ExportBatch
 
 _RECORD = "_progress.json"
 
 
-@dataclass(frozen=True)
-class Folder:
+class Folder(Destination):
     """Its files, in the order of their names, give each key's events in order."""
 
-    name: str
-    envelope: Envelope
-    identity: str = ""  # The record goes when the folder does.
-    remedy: str = "Export to a new folder"
+    remedy = "Export to a new folder"
 
     @classmethod
     def at(cls, location: str, envelope: Envelope) -> Folder:
-        system, path = filesystem(location)
-        if not system.get_file_info(f"{path}/{_RECORD}").is_file and (
-            system.get_file_info(path).is_file
-            or any(
-                not info.base_name.startswith(".")
-                for info in system.get_file_info(fs.FileSelector(path, allow_not_found=True))
-            )
-        ):
+        if not exists(f"{location}/{_RECORD}") and not is_empty(location):
             raise InputError(
                 f"{location} must be a new or empty folder, or one that this export wrote before"
             )
-        return cls(location, envelope)
-
-    @property
-    def record(self) -> str:
-        return f"{self.name}/{_RECORD}"
+        return cls(location, "", f"{location}/{_RECORD}", envelope)  # Its offset goes when the folder does.
 
     def send(self, batch: ExportBatch, attempt: int) -> int:
         export_pass, mutations = (

@@ -19,6 +19,7 @@ from cdclog.execution.spark import SparkExecutor
 from cdclog.execution.spark_launch import KAFKA_CONNECTOR
 from cdclog.execution.spark_session import session
 from cdclog.sinks import offsets
+from cdclog.sinks.delivery import Destination
 from cdclog.sinks.destinations.kafka_config import client_properties, topic_name
 from cdclog.sinks.formats.debezium import MESSAGES, Envelope
 from cdclog.sinks.plan import ExportBatch
@@ -29,13 +30,11 @@ _NEEDS_MENDING = ("Authentication", "Authorization", "Sasl", "Invalid", "Policy"
 
 
 @dataclass(frozen=True)
-class Topic:
-    name: str
-    identity: str  # Kafka's id of the topic, which a new topic of the same name does not share
-    record: str
-    envelope: Envelope
+class Topic(Destination):
+    """Its identity is Kafka's id of the topic, which a new topic of the same name does not share."""
+
     spark: SparkSession
-    remedy: str = "Delete the topic, or use another prefix, and the next export starts from the beginning"
+    remedy = "Delete the topic, or use another prefix, and the next export starts from the beginning"
 
     def send(self, batch: ExportBatch, attempt: int) -> int:
         # The connector's write returns nothing, so this one result does not come through `collect`.
