@@ -1,97 +1,158 @@
-"""Settings, from `cdclog.toml`, the environment and arguments."""
+"""Settings, from `cdclog.toml`, the environment and arguments.
+
+pydantic is slow to import, so `import cdclog` and `--help` must not import this module.
+"""
 
 from __future__ import annotations
 
 import os
 import re
 import tomllib
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
 
 from cdclog import times
 from cdclog.errors import InputError, suggestion
 from cdclog.options import CHOICES, RunOptions
+from cdclog.paths import StrPath, is_uri
 
 CONFIG_FILE = "cdclog.toml"
 
-StrPath = str | os.PathLike[str]
+_SECTIONS = ("spark", "kafka", "airflow")
+_MAY_HOLD_SECRETS = ("catalog", "cluster", "spark.conf", "kafka.client")
+_TYPE_ERRORS = {
+    "string_type": "must be a string",
+    "tuple_type": "must be a list of strings",
+    "dict_type": "must be a table",
+    "int_type": "must be a whole number",
+    "bool_type": "must be true or false",
+}
 
 
-@dataclass(frozen=True)
-class Settings:
-    file: Path | None = None
-    warehouse: Path = Path("warehouse")
-    storage: str | None = None  # where tables and staging go, if not into the warehouse folder
-    inputs: tuple[str, ...] = ()
-    schema: str | None = None
-    options: RunOptions = field(default_factory=RunOptions)
-    open_bounds: str = "omitted"
-    max_future: int | None = None  # microseconds; a write dated further ahead is bad input
-    suites: str | None = None  # a folder of the user's own expectation suites
-    catalog: dict[str, str] = field(default_factory=dict, repr=False)
-    cluster: dict[str, str] = field(default_factory=dict, repr=False)  # checked when one is read
-    spark_master: str = "local[*]"
-    spark_conf: dict[str, str] = field(default_factory=dict, repr=False)
-    kafka_brokers: str | None = None
-    kafka_prefix: str = "cdclog"
-    kafka_tables: tuple[str, ...] = ()  # that the DAG exports; by default, every one with a log
-    kafka_client: dict[str, str] = field(default_factory=dict, repr=False)
-    airflow_connection: str = "spark_default"
-    airflow_cluster_connection: str | None = None
-    airflow_schedule: str | None = None  # by default, it depends on whether there are inputs
-    airflow_maintenance_schedule: str = "@daily"
-    airflow_retries: int = 2
-    airflow_parallelism: int = 2
-    airflow_port: int = 8080
+class SettingsModel(pydantic.BaseModel):
+    """The base of the settings models. Their errors leave out the input, which may be a secret."""
+
+    model_config = ConfigDict(
+        strict=True, extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True
+    )
+
+    @classmethod
+    def parse(cls, values: dict[str, Any], message: Callable[[str, str], str], folder: Path = Path()) -> Self:
+        """Raises `message(key, problem)` for the first wrong key. Relative paths start at `folder`."""
+        try:
+            return cls.model_validate(values, context=folder)
+        except pydantic.ValidationError as error:
+            first = min(error.errors(), key=lambda found: list(values).index(str(found["loc"][0])))
+        key, *item = first["loc"]
+        problem = _TYPE_ERRORS.get("tuple_type" if item and "ctx" not in first else first["type"])
+        raise InputError(message(str(key), problem or first["msg"].removeprefix("Value error, ")))
+
+
+def _text(value: Any) -> str:
+    """Replaces `${NAME}` from the environment, so that secrets can stay out of the file."""
+    if not isinstance(value, str):
+        raise ValueError(_TYPE_ERRORS["string_type"])
+    try:
+        return re.sub(r"\$\{(\w+)\}", lambda found: os.environ[found[1]], value)
+    except KeyError as error:
+        raise ValueError(f"uses the environment variable {error.args[0]}, which is not set") from None
+
+
+def _location(value: Any, info: ValidationInfo) -> Any:
+    if info.context is None:  # Only a file's values need resolving.
+        return value
+    return text if is_uri(text := _text(value)) else str(info.context / Path(text).expanduser())
+
+
+def _bool_as_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _flattened(table: dict[str, Any], only: Container[str] = (), at: str = "") -> Iterator[tuple[str, Any]]:
+    """The entries by dotted key: TOML reads an unquoted `spark.driver.memory` as nested tables."""
+    for name, value in table.items():
+        if isinstance(value, dict) and (not only or at + name in only):
+            yield from _flattened(value, only, f"{at}{name}.")
+        else:
+            yield at + name, value
+
+
+def _properties(table: dict[str, Any]) -> dict[str, str]:
+    return {
+        key: _text(",".join(map(str, value)) if isinstance(value, list) else str(_bool_as_text(value)))
+        for key, value in _flattened(table)
+    }
+
+
+def _among(allowed: range | tuple[str, ...]) -> AfterValidator:
+    is_range = isinstance(allowed, range)
+    wanted = f"from {allowed[0]} to {allowed[-1]}" if is_range else " or ".join(map(repr, allowed))
+
+    def check(value: Any) -> Any:
+        if value not in allowed:
+            raise ValueError(f"must be {wanted}, not {value!r}")
+        return value
+
+    return AfterValidator(check)
+
+
+_Text = Annotated[str, AfterValidator(_text)]
+_Location = Annotated[str, AfterValidator(_location)]
+_Properties = Annotated[dict[str, Any], AfterValidator(_properties)]
+
+
+class Settings(SettingsModel):
+    """Each field is a key of the file: `kafka_prefix` is `prefix` under `[kafka]`."""
+
+    model_config = ConfigDict(alias_generator=lambda name: re.sub(f"^({'|'.join(_SECTIONS)})_", r"\1.", name))
+
+    file: Path | None = None  # that these were read from; not a key
+    warehouse: Annotated[Path, PlainValidator(_location)] = Path("warehouse")
+    storage: _Location | None = None  # where tables and staging go, if not into the warehouse folder
+    inputs: tuple[_Location, ...] = Field(default=(), strict=False)
+    schema_file: _Location | None = Field(default=None, alias="schema")  # pydantic has a `schema` of its own
+    table: _Text | None = None  # this and the next seven are the defaults for RunOptions
+    format: Annotated[str, _among(CHOICES["format"])] | None = None
+    preimage: Annotated[str, BeforeValidator(_bool_as_text), _among(CHOICES["preimage"])] | None = None
+    postimage: bool | None = None
+    on_error: Annotated[str, _among(CHOICES["on_error"])] | None = None
+    timestamp_column: _Text | None = None
+    null_deletes: bool | None = None
+    null_marker: _Text | None = None
+    open_bounds: Annotated[str, _among(("omitted", "explicit"))] = "omitted"
+    # In microseconds. A write dated further ahead is a bad record.
+    max_future: Annotated[int | None, BeforeValidator(lambda value: times.duration(_text(value)))] = None
+    suites: _Location | None = None  # a folder of the user's own expectation suites
+    catalog: _Properties = Field(default={}, repr=False)
+    cluster: _Properties = Field(default={}, repr=False)  # validated when a cluster is read
+    spark_master: _Text = "local[*]"
+    spark_conf: _Properties = Field(default={}, repr=False)
+    kafka_brokers: _Text | None = Field(default=None, repr=False)  # a wrong one may hold a password
+    kafka_prefix: _Text = "cdclog"
+    kafka_tables: tuple[_Text, ...] = Field(default=(), strict=False)  # for the DAG; by default, all
+    kafka_client: _Properties = Field(default={}, repr=False)
+    airflow_connection: _Text = "spark_default"
+    airflow_cluster_connection: _Text | None = None
+    airflow_schedule: _Text | None = None  # by default, it depends on whether there are inputs
+    airflow_maintenance_schedule: _Text = "@daily"
+    airflow_retries: Annotated[int, _among(range(101))] = 2
+    airflow_parallelism: Annotated[int, _among(range(1, 1025))] = 2
+    airflow_port: Annotated[int, _among(range(1, 65536))] = 8080
+
+    @property
+    def options(self) -> RunOptions:
+        return RunOptions().overridden(**self.model_dump(include={*vars(RunOptions())}))
 
     @property
     def storage_location(self) -> str:
         return (self.storage or str(self.warehouse)).rstrip("/")
 
 
-# Each key's type. A dict takes any keys; its values are passed on as text.
-_KEYS: dict[str, type] = {
-    "warehouse": str,
-    "storage": str,
-    "inputs": list,
-    "schema": str,
-    **dict.fromkeys(("table", "format", "preimage", "on_error", "timestamp_column", "null_marker"), str),
-    **dict.fromkeys(("postimage", "null_deletes"), bool),
-    "open_bounds": str,
-    "max_future": str,
-    "suites": str,
-    "catalog": dict,
-    "cluster": dict,
-    "spark.master": str,
-    "spark.conf": dict,
-    "kafka.brokers": str,
-    "kafka.prefix": str,
-    "kafka.tables": list,
-    "kafka.client": dict,
-    "airflow.connection": str,
-    "airflow.cluster_connection": str,
-    "airflow.schedule": str,
-    "airflow.maintenance_schedule": str,
-    "airflow.retries": int,
-    "airflow.parallelism": int,
-    "airflow.port": int,
-}
-_RANGES: dict[str, tuple[int, int]] = {
-    "airflow.retries": (0, 100),
-    "airflow.parallelism": (1, 1024),
-    "airflow.port": (1, 65535),
-}
-_CHOICES = {"open_bounds": ("omitted", "explicit"), **CHOICES}
-_LOCATIONS = ("warehouse", "storage", "inputs", "schema", "suites")
-_TYPE_NAMES = {
-    str: "a string",
-    list: "a list of strings",
-    dict: "a table",
-    int: "a whole number",
-    bool: "true or false",
-}
+_KEYS = [field.alias or name for name, field in Settings.model_fields.items() if name != "file"]
 
 
 def load_settings(
@@ -109,11 +170,7 @@ def load_settings(
         raise InputError(
             f"the warehouse must be a folder, not {chosen}; to keep its tables there, set storage"
         )
-    return replace(settings, warehouse=Path(chosen).expanduser().resolve())
-
-
-def is_uri(location: str) -> bool:
-    return re.match(r"[a-z][a-z0-9+.-]+://", location) is not None
+    return settings.model_copy(update={"warehouse": Path(chosen).expanduser().resolve()})
 
 
 def _read(file: Path, secrets: bool) -> Settings:
@@ -123,81 +180,15 @@ def _read(file: Path, secrets: bool) -> Settings:
         raise InputError(f"{file}: {error.strerror}") from None
     except ValueError as error:
         raise InputError(f"{file}: {error}") from None
-    try:
-        values = {
-            key.replace(".", "_"): _checked(key, value, file.parent)
-            for key, value in _entries(document)
-            if secrets or _KEYS[key] is not dict
-        }
-    except ValueError as error:
-        raise InputError(f"{file}: {error}") from None
-    values["warehouse"] = values.get("warehouse") or file.parent / Settings.warehouse
-    options = {option.name: values.pop(option.name) for option in fields(RunOptions) if option.name in values}
-    return Settings(file=file, options=RunOptions(**options), **values)
+    values = {k: v for k, v in _flattened(document, _SECTIONS) if secrets or k not in _MAY_HOLD_SECRETS}
+    values.setdefault("warehouse", "warehouse")  # beside the file
 
+    def message(key: str, problem: str) -> str:
+        if key in _KEYS:
+            return f"{file}: {key} {problem}"
+        misplaced = [known for known in _KEYS if known.rpartition(".")[2] == key.rpartition(".")[2]]
+        known = [*_KEYS, *_SECTIONS] if isinstance(values[key], dict) else _KEYS
+        hint = f"; did you mean {misplaced[0]}?" if misplaced else suggestion(key, known)
+        return f"{file}: unknown setting {key}{hint}"
 
-def _entries(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in table.items():
-        key = prefix + name
-        if isinstance(value, dict) and any(known.startswith(f"{key}.") for known in _KEYS):
-            yield from _entries(value, f"{key}.")
-        elif key in _KEYS:
-            yield key, value
-        else:
-            sections = {known.rpartition(".")[0] for known in _KEYS} if isinstance(value, dict) else ()
-            misplaced = [known for known in _KEYS if known.rpartition(".")[2] == name]
-            hint = (
-                f"; did you mean {misplaced[0]}?"
-                if misplaced
-                else suggestion(key, {*_KEYS, *sections} - {""})
-            )
-            raise ValueError(f"unknown setting {key}{hint}")
-
-
-def _checked(key: str, value: Any, folder: Path) -> Any:
-    wanted: Any = _KEYS[key]
-    if key == "preimage" and isinstance(value, bool):
-        value = str(value).lower()
-    if type(value) is not wanted or (wanted is list and not all(isinstance(item, str) for item in value)):
-        raise ValueError(f"{key} must be {_TYPE_NAMES[wanted]}")
-    if key in _CHOICES and value not in _CHOICES[key]:
-        raise ValueError(f"{key} must be {' or '.join(map(repr, _CHOICES[key]))}, not {value!r}")
-    if key in _RANGES and not _RANGES[key][0] <= value <= _RANGES[key][1]:
-        raise ValueError("{} must be from {} to {}, not {}".format(key, *_RANGES[key], value))
-
-    def text(item: str) -> str:
-        item = _expanded(item, key)
-        return str(folder / Path(item).expanduser()) if key in _LOCATIONS and not is_uri(item) else item
-
-    if key == "max_future":
-        try:
-            return times.duration(text(value))
-        except ValueError as error:
-            raise ValueError(f"{key} {error}") from None
-    if isinstance(value, dict):
-        return {name: text(item) for name, item in _flattened(value)}
-    if isinstance(value, list):
-        return tuple(map(text, value))
-    return text(value) if isinstance(value, str) else value
-
-
-def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """TOML reads an unquoted `spark.driver.memory` as nested tables."""
-    for name, value in table.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
-        elif isinstance(value, list):
-            yield prefix + name, ",".join(map(str, value))
-        else:
-            yield prefix + name, str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _expanded(text: str, key: str) -> str:
-    """Replace `${NAME}` from the environment, so that secrets can stay out of the file."""
-
-    def lookup(found: re.Match[str]) -> str:
-        if found[1] not in os.environ:
-            raise ValueError(f"{key} uses the environment variable {found[1]}, which is not set")
-        return os.environ[found[1]]
-
-    return re.sub(r"\$\{(\w+)\}", lookup, text)
+    return Settings.parse(values, message, file.parent).model_copy(update={"file": file})

@@ -1,5 +1,9 @@
 """cdclog.toml, the environment and arguments."""
 
+import subprocess
+import sys
+import traceback
+
 import pytest
 
 from cdclog.config import load_settings
@@ -50,6 +54,7 @@ def test_no_file_is_needed(folder):
         ("catalog.a.b = '${NOT_SET}'", "catalog uses the environment variable NOT_SET, which is not set"),
         ("airflow_port = 1", "unknown setting airflow_port; did you mean airflow.port?"),
         ("file = 'a'", "unknown setting file"),
+        ("schema_file = 'a'", "unknown setting schema_file; did you mean schema?"),
         ("snapshot = true", "unknown setting snapshot"),
         ("spark = 'local'", "unknown setting spark; did you mean spark.conf?"),
         ("kafka.client = 's3cret'", "kafka.client must be a table"),
@@ -94,7 +99,7 @@ def test_paths_start_at_the_file_and_uris_are_kept(folder):
     settings = load_settings(config=file)
 
     assert settings.inputs == (str(file.parent / "landing"), "/srv/cql", "s3://bucket/cql")
-    assert settings.schema == str(file.parent / "schema.cql")
+    assert settings.schema_file == str(file.parent / "schema.cql")
     assert settings.warehouse == file.parent / "warehouse"
 
 
@@ -117,6 +122,22 @@ def test_variables_are_filled_in_once_and_secrets_are_not_printed(folder, monkey
 
     assert (settings.storage, settings.catalog) == ("s3://logs/cdc", {"password": "pa${ss}word"})
     assert "pa${ss}word" not in repr(settings)
+
+
+@pytest.mark.parametrize("text", ["catalog = '{}'", "pasword = '{}'", "kafka.tables = [['{}']]"])
+def test_an_error_does_not_carry_a_secret(folder, text):
+    secret = "s3cret"
+    with pytest.raises(InputError) as raised:
+        settings_from(text.format(secret), folder)
+    assert secret not in "".join(traceback.format_exception(raised.value))
+    assert raised.value.__context__ is None
+
+
+def test_help_does_not_wait_for_pydantic():
+    command = [sys.executable, "-X", "importtime", "-m", "cdclog", "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "cdclog.api" in imports
+    assert "pydantic" not in imports
 
 
 def test_without_secrets_their_variables_need_not_be_set(folder):

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from cdclog.config import StrPath, load_settings
+from cdclog.config import load_settings
+from cdclog.paths import StrPath
 
 if TYPE_CHECKING:
     from airflow.plugins_manager import AirflowPlugin

@@ -88,7 +88,7 @@ class PlanOperator(WarehouseOperator):
         with self.opened(create=not (self.has_warehouse() or _has_ever_succeeded(context))) as warehouse:
             settings, params = warehouse.settings, context["params"]
             inputs = [line for line in params.get("inputs") or () if line.strip()] or settings.inputs
-            schema = params.get("schema") or settings.schema
+            schema = params.get("schema") or settings.schema_file
             if not inputs and not schema:
                 raise AirflowSkipException(
                     "There is no input: give the run some, or set inputs in cdclog.toml"
