@@ -10,13 +10,12 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, TextIO
 
 from cdclog import times
-from cdclog.config import StrPath, load_settings
 from cdclog.errors import InputError
 from cdclog.options import RunOptions
+from cdclog.paths import StrPath
 from cdclog.times import Moment
 
 if TYPE_CHECKING:
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
     from cdclog.auditing.runner import AuditSummary
+    from cdclog.config import Settings
     from cdclog.engine.ring.generations import Generation
     from cdclog.maintenance.expire import ExpireSummary
     from cdclog.maintenance.relocate import RelocateSummary
@@ -37,10 +37,16 @@ if TYPE_CHECKING:
 Paths = StrPath | Iterable[StrPath]
 
 
+def _settings(warehouse: StrPath | None, config: StrPath | None) -> Settings:
+    from cdclog.config import load_settings
+
+    return load_settings(warehouse, config)
+
+
 def open_warehouse(warehouse: StrPath | None, config: StrPath | None, create: bool = False) -> Warehouse:
     from cdclog.warehouse import Warehouse
 
-    return Warehouse(load_settings(warehouse, config), create)
+    return Warehouse(_settings(warehouse, config), create)
 
 
 def _paths(given: Paths) -> list[str]:
@@ -79,10 +85,10 @@ def run(
     """Read what is new in the files, folders, patterns or URIs, then compute, check and publish its log."""
     from cdclog.pipeline.runner import run_pipeline
 
-    settings = load_settings(warehouse, config)
+    settings = _settings(warehouse, config)
     paths, schema_file = (
         _paths(inputs) or list(settings.inputs),
-        os.fspath(schema) if schema else settings.schema,
+        os.fspath(schema) if schema else settings.schema_file,
     )
     options = settings.options.overridden(
         table=table,
@@ -116,14 +122,14 @@ def audit(
     """Check an export of a ScyllaDB log, and write a report. A violation raises nothing: see `passed`."""
     from cdclog.auditing.runner import audit
 
-    settings = load_settings(warehouse, config)
+    settings = _settings(warehouse, config)
     # The settings' images are those that cdclog adds, which say nothing of the cluster's.
     own = settings.options
     options = RunOptions(own.table, own.format, null_marker=own.null_marker).overridden(
         table=table, format=format, preimage=preimage, postimage=postimage, null_marker=null_marker
     )
     with open_warehouse(warehouse, config, create=True) as opened:
-        return audit(opened, _paths(inputs), os.fspath(schema) if schema else settings.schema, options)
+        return audit(opened, _paths(inputs), os.fspath(schema) if schema else settings.schema_file, options)
 
 
 def show(
@@ -243,12 +249,9 @@ def export(
         raise InputError("give either an output or Kafka, not both")
     begin = times.BEGINNING if since is None else times.to_micros(since)
     end = times.FOREVER if until is None else times.to_micros(until)
-    settings, output = load_settings(warehouse, config), sys.stdout if output is None else output
-    settings = replace(
-        settings,
-        kafka_brokers=settings.kafka_brokers if brokers is None else brokers,
-        kafka_prefix=settings.kafka_prefix if prefix is None else prefix,
-    )
+    settings, output = _settings(warehouse, config), sys.stdout if output is None else output
+    given = {"kafka_brokers": brokers, "kafka_prefix": prefix}
+    settings = settings.model_copy(update={key: value for key, value in given.items() if value is not None})
     with Warehouse(settings) as opened, explained(opened):
         history = MutationScan.of(opened, table, end)
         if to == "debezium":
@@ -287,7 +290,7 @@ def relocate(*, warehouse: StrPath | None = None, config: StrPath | None = None)
     from cdclog.maintenance.relocate import relocate
     from cdclog.warehouse import Warehouse
 
-    with Warehouse(load_settings(warehouse, config), is_relocating=True) as opened:
+    with Warehouse(_settings(warehouse, config), is_relocating=True) as opened:
         return relocate(opened)
 
 

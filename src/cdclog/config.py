@@ -16,6 +16,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
 
 from cdclog import times
+from cdclog.decoding import file_text
 from cdclog.errors import InputError, suggestion
 from cdclog.options import CHOICES, RunOptions
 from cdclog.paths import StrPath, is_uri
@@ -175,7 +176,7 @@ def load_settings(
 
 def _read(file: Path, secrets: bool) -> Settings:
     try:
-        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        document = tomllib.loads(file_text(file.read_bytes()))
     except OSError as error:
         raise InputError(f"{file}: {error.strerror}") from None
     except ValueError as error:

@@ -6,7 +6,7 @@ import codecs
 import io
 from collections.abc import Iterable, Iterator
 
-import webencodings  # type: ignore[import-untyped]
+import webencodings
 
 # UTF-8 files are split in place, so their parsers skip this, at the start and where files were concatenated.
 BOM = codecs.BOM_UTF8

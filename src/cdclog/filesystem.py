@@ -19,8 +19,8 @@ import pyarrow as pa
 from filelock import BaseFileLock, Timeout
 from pyarrow import fs
 
-from cdclog.config import StrPath, is_uri
 from cdclog.errors import InputError
+from cdclog.paths import StrPath, is_uri
 
 
 def filesystem(location: str) -> tuple[fs.FileSystem, str]:

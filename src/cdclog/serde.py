@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from cdclog.config import StrPath
 from cdclog.filesystem import exists, filesystem, write_whole
+from cdclog.paths import StrPath
 
 T = TypeVar("T")
 

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
-from cdclog.config import StrPath
 from cdclog.cql.schema.model import Table
 from cdclog.engine.events import change_events
 from cdclog.engine.events.change_events import RowEvents
 from cdclog.errors import CdclogError, InputError
 from cdclog.execution.errors import explained
 from cdclog.filesystem import absolute
+from cdclog.paths import StrPath
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import offsets
 from cdclog.sinks.delivery import Head, deliver, is_behind

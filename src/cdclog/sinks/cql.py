@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from cdclog import times
-from cdclog.config import StrPath
 from cdclog.errors import InputError
 from cdclog.execution.base import Batches
 from cdclog.execution.selection import Executors
 from cdclog.filesystem import absolute, is_empty, written_whole
 from cdclog.options import EXPORT_CHOICES
+from cdclog.paths import StrPath
 from cdclog.query.output import PAGE_ROWS
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks.formats.cql import CqlScript

@@ -13,9 +13,9 @@ from typing import IO
 
 from pyarrow import fs
 
-from cdclog.config import is_uri
 from cdclog.errors import InputError
 from cdclog.filesystem import filesystem
+from cdclog.paths import is_uri
 from cdclog.sources.registry import scheme_of
 
 _UNFINISHED_ENDINGS = (".tmp", ".temp", ".part", ".partial", ".crdownload", ".inprogress", "._copying_", "~")

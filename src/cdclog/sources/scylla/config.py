@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import unquote
 
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
 from cdclog import times
-from cdclog.config import Settings
+from cdclog.config import Settings, SettingsModel
 from cdclog.cql.schema.model import LOG_SUFFIX
 from cdclog.engine.ring.streams import DEFAULT_IGNORE_MSB
 from cdclog.errors import InputError, suggestion
@@ -30,17 +32,6 @@ VARIABLE_PREFIX = "CDCLOG_CLUSTER_"
 
 _CONSISTENCY = ("ONE", "TWO", "THREE", "QUORUM", "ALL", "LOCAL_ONE", "LOCAL_QUORUM")
 _FILES = ("ca_file", "cert_file", "key_file")
-_RANGES = {
-    "port": (1, 65535),
-    "confidence_window": (0, 86_400),
-    "overlap": (0, 30 * 86_400),
-    "tasks": (1, 1024),
-    "page_size": (1, 100_000),
-    "rate_limit": (0, 10**6),
-    "timeout": (1, 3600),
-    "retries": (0, 100),
-    "ignore_msb": (0, 63),
-}
 
 
 @dataclass(frozen=True)
@@ -79,42 +70,71 @@ class Address:
         return f"{SCHEME}{hosts}{f':{self.port}' if self.port else ''}/{self.full_name}"
 
 
-@dataclass(frozen=True)
-class ClusterSettings:
-    hosts: tuple[str, ...] = ()
-    port: int = 9042
+# Variables are text, and so is `Settings.cluster`. These parse it, and quote no value.
+def _whole(least: int, most: int) -> BeforeValidator:
+    def parse(value: Any) -> int:
+        if not re.fullmatch(r"[0-9]{1,9}", str(value)) or not least <= int(value) <= most:
+            raise ValueError(f"must be a whole number from {least} to {most}")
+        return int(value)
+
+    return BeforeValidator(parse)
+
+
+def _flag(value: Any) -> Any:
+    return {"true": True, "false": False}.get(str(value).lower(), value)
+
+
+def _consistency(text: str) -> str:
+    if text.upper() not in _CONSISTENCY:
+        raise ValueError(f"must be one of {', '.join(_CONSISTENCY)}")
+    return text.upper()
+
+
+def _hosts(value: Any) -> Any:
+    return tuple(h.strip("[]") for h in re.findall(r"[^\s,]+", value)) if isinstance(value, str) else value
+
+
+def _file(text: str, info: ValidationInfo) -> str:
+    return text and str(Path(info.context or "", Path(text).expanduser()))
+
+
+class ClusterSettings(SettingsModel):
+    hosts: Annotated[tuple[str, ...], BeforeValidator(_hosts)] = ()
+    port: Annotated[int, _whole(1, 65535)] = 9042
     datacenter: str = ""
     username: str = ""
-    password: str = field(default="", repr=False)
-    tls: bool = False
-    ca_file: str = ""
-    cert_file: str = ""
-    key_file: str = ""
-    key_password: str = field(default="", repr=False)
+    password: str = Field(default="", repr=False)
+    tls: Annotated[bool, BeforeValidator(_flag)] = False
+    ca_file: Annotated[str, AfterValidator(_file)] = ""
+    cert_file: Annotated[str, AfterValidator(_file)] = ""
+    key_file: Annotated[str, AfterValidator(_file)] = ""
+    key_password: str = Field(default="", repr=False)
     server_name: str = ""  # in the nodes' certificates, if not each node's address
-    consistency: str = "QUORUM"
-    confidence_window: int = 30  # seconds
-    overlap: int = 60  # seconds
-    tasks: int = 8
-    page_size: int = 5000
-    rate_limit: float = 0  # requests a second; 0 for no limit
-    timeout: int = 60  # seconds
-    retries: int = 8
-    ignore_msb: int = DEFAULT_IGNORE_MSB
+    consistency: Annotated[str, AfterValidator(_consistency)] = "QUORUM"
+    confidence_window: Annotated[int, _whole(0, 86_400)] = 30  # seconds
+    overlap: Annotated[int, _whole(0, 30 * 86_400)] = 60  # seconds
+    tasks: Annotated[int, _whole(1, 1024)] = 8
+    page_size: Annotated[int, _whole(1, 100_000)] = 5000
+    rate_limit: Annotated[float, _whole(0, 10**6)] = 0  # requests a second; 0 for no limit
+    timeout: Annotated[int, _whole(1, 3600)] = 60  # seconds
+    retries: Annotated[int, _whole(0, 100)] = 8
+    ignore_msb: Annotated[int, _whole(0, 63)] = DEFAULT_IGNORE_MSB
 
     @classmethod
     def of(cls, settings: Settings) -> ClusterSettings:
-        given: dict[str, Any] = {}
-        for key, text in settings.cluster.items():
-            if key not in KEYS:
-                raise InputError(f"{settings.file}: unknown setting cluster.{key}{suggestion(key, KEYS)}")
-            folder = settings.file.parent if settings.file else Path.cwd()
-            given[key] = _value(key, text, f"{settings.file}: cluster.{key}", folder)
-        for key in KEYS:
-            if text := os.environ.get(variable := VARIABLE_PREFIX + key.upper(), ""):
-                given[key] = _value(key, text, variable, Path.cwd())
+        def in_file(key: str, problem: str) -> str:
+            if key in KEYS:
+                return f"{settings.file}: cluster.{key} {problem}"
+            return f"{settings.file}: unknown setting cluster.{key}{suggestion(key, KEYS)}"
+
+        variables = {key: text for key in KEYS if (text := os.environ.get(VARIABLE_PREFIX + key.upper()))}
+        layers = (
+            cls.parse(settings.cluster, in_file, settings.file.parent if settings.file else Path.cwd()),
+            cls.parse(variables, lambda key, wrong: f"{VARIABLE_PREFIX}{key.upper()} {wrong}", Path.cwd()),
+        )
+        given = {key: getattr(layer, key) for layer in layers for key in layer.model_fields_set}
         needs_tls = [key for key in (*_FILES, "server_name") if given.get(key)]
-        found = cls(**{"tls": bool(needs_tls), **given})
+        found = cls().model_copy(update={"tls": bool(needs_tls), **given})
         if needs_tls and not found.tls:
             raise InputError(f"cluster.{needs_tls[0]} is set, but cluster.tls is false")
         if bool(found.username) != bool(found.password):
@@ -131,34 +151,17 @@ class ClusterSettings:
             raise InputError(
                 f"{address} is not the configured cluster, {self.place}: write scylla:///{address.full_name}"
             )
-        return replace(self, hosts=address.hosts or self.hosts, port=address.port or self.port)
+        return self.model_copy(
+            update={"hosts": address.hosts or self.hosts, "port": address.port or self.port}
+        )
 
     def shared_by(self, tasks: int) -> ClusterSettings:
         """Tasks cannot talk to one another, so each keeps to its part of the rate limit."""
-        return replace(self, rate_limit=self.rate_limit / tasks)
+        return self.model_copy(update={"rate_limit": self.rate_limit / tasks})
 
     @property
     def place(self) -> str:
         return f"{','.join(self.hosts)}:{self.port}"
 
 
-KEYS = tuple(setting.name for setting in fields(ClusterSettings))
-
-
-def _value(key: str, text: str, origin: str, folder: Path) -> Any:
-    if key in _RANGES:
-        least, most = _RANGES[key]
-        if not re.fullmatch(r"[0-9]{1,9}", text) or not least <= int(text) <= most:
-            raise InputError(f"{origin} must be a whole number from {least} to {most}")
-        return int(text)
-    if key == "tls":
-        if text.lower() not in ("true", "false"):
-            raise InputError(f"{origin} must be true or false")
-        return text.lower() == "true"
-    if key == "consistency":
-        if text.upper() not in _CONSISTENCY:
-            raise InputError(f"{origin} must be one of {', '.join(_CONSISTENCY)}")
-        return text.upper()
-    if key == "hosts":
-        return tuple(host.strip("[]") for host in re.findall(r"[^\s,]+", text))
-    return str(folder / Path(text).expanduser()) if key in _FILES and text else text
+KEYS = tuple(ClusterSettings.model_fields)
