@@ -1,6 +1,6 @@
 """Sends each table's new change events to its Kafka topic."""
 
-from cdclog.pipeline.spark_entrypoint import export_main
+from cdclog.spark_entrypoint import export_main
 
 if __name__ == "__main__":
     export_main()

@@ -1,7 +1,7 @@
 """Parses a planned run's input and stages its writes."""
 
 from cdclog.pipeline.ingest.stage import ingest
-from cdclog.pipeline.spark_entrypoint import main
+from cdclog.spark_entrypoint import main
 
 if __name__ == "__main__":
     main(ingest)
