@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Sequence
 
-MAX_FAULTS_SHOWN = 20
+MAX_ERRORS_SHOWN = 20
 
 
 class CdclogError(Exception):
@@ -28,7 +28,7 @@ class InputError(CdclogError):
 
     @classmethod
     def listing(cls, messages: Sequence[str], total: int = 0) -> InputError:
-        shown = list(messages[:MAX_FAULTS_SHOWN])
+        shown = list(messages[:MAX_ERRORS_SHOWN])
         if (hidden := max(total, len(messages)) - len(shown)) > 0:
             shown.append(f"... and {hidden:,} more")
         return cls("\n".join(shown))

@@ -137,7 +137,7 @@ class Follower:
             planned = run.plan
             reader = planned.split_reader(run.base.schema, self.settings, run.id)(BadRecords())
             self.batches, self.table = list(reader.read(planned.splits)), planned.schema.tables.get("ks.t")
-            reader.faults.check()
+            reader.bad_records.check()
             if commits:
                 warehouse.state.publish(Published(planned.schema))
                 planned.commit_offsets(warehouse.state, run.id)

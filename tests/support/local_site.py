@@ -125,5 +125,5 @@ class LocalSite:
             mock.patch("cdclog.quality.gx.builtin.validate_metrics", _require_no_violation),
         ):
             run_stages(run)
-            emitted = map(run.emitted, run.intake().generations)
+            emitted = map(run.emitted, run.ingested().generations)
             return sum((metrics for one in emitted for metrics in one.metrics.values()), EmitMetrics())

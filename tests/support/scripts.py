@@ -104,7 +104,7 @@ def micros(row):
 def in_bulk(is_on=True):
     """Read all the CQL that can be in bulk, however little there is of it; or none."""
     with (
-        mock.patch("cdclog.sources.statements.reader.WRITES_WORTH_BULK", 1 if is_on else 2**62),
+        mock.patch("cdclog.sources.statements.reader.WRITES_WORTH_VECTORIZING", 1 if is_on else 2**62),
         mock.patch("cdclog.sources.statements.vectorized.reader.USES_WORTH_PREPARING", 1),
     ):
         yield

@@ -86,7 +86,7 @@ def stage(cql, published="", begin=None, end=None, open_bounds=False):
 def staged_by(run, generation):
     """Emits the generation. Returns what each table has staged."""
     emitted, found = emit(run, generation), {}
-    for staged in staged_tables(run, generation, run.intake(), emitted):
+    for staged in staged_tables(run, generation, run.ingested(), emitted):
         table = staged.context.table
         log, schema = emitted.logs[table.id], log_schema.staged_schema(table)
         found[table.full_name] = Staged(

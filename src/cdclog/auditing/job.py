@@ -38,14 +38,16 @@ _ROWS_PER_AUDITED_ROW = 5  # in sizing tasks: following images cell by cell is s
 @dataclass(frozen=True)
 class AuditMetrics:
     parts: dict[int, PartialMetrics] = field(default_factory=dict)  # by the number of their context
-    faults: BadRecords = field(default_factory=BadRecords)
-    account: ReadMetrics = field(default_factory=ReadMetrics)
+    bad_records: BadRecords = field(default_factory=BadRecords)
+    read_metrics: ReadMetrics = field(default_factory=ReadMetrics)
 
     def __add__(self, other: AuditMetrics) -> AuditMetrics:
         parts = self.parts | {
             n: self.parts.get(n, PartialMetrics()) + part for n, part in other.parts.items()
         }
-        return AuditMetrics(parts, self.faults + other.faults, self.account + other.account)
+        return AuditMetrics(
+            parts, self.bad_records + other.bad_records, self.read_metrics + other.read_metrics
+        )
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,14 @@ class AuditJob:
     def read(self, pack: list[Split]) -> Iterator[pa.RecordBatch | AuditMetrics]:
         reader = SplitReader(self.schemas[0], self.schemas, 0, self.options)
         for split in pack:
-            for sheet in reader.sheets(split):
+            for raw_batch in reader.raw_batches(split):
                 rows = exported_rows(
-                    MutationBuilder(sheet, self.options.null_marker, reader.account.notes), reader.faults
+                    MutationBuilder(raw_batch, self.options.null_marker, reader.read_metrics.notes),
+                    reader.bad_records,
                 )
                 if len(rows):
                     yield self._staged(rows, split)
-        yield AuditMetrics(faults=reader.faults, account=reader.account)
+        yield AuditMetrics(bad_records=reader.bad_records, read_metrics=reader.read_metrics)
 
     def _staged(self, plain: pa.RecordBatch, split: Split) -> pa.RecordBatch:
         rows = log_schema.public_batch(plain, log_schema.log_columns(self.contexts[0].table))

@@ -69,11 +69,11 @@ def audit(
             contexts = [_validation_context(warehouse, table, interval) for interval in intervals]
             planner, importing = planned.planner, preload()
             logger.info("Auditing %s", counted(sum(split.writes for split in planner.splits), "row"))
-            scanned = evaluate_export(warehouse, AuditJob(planner.splits, planner.schemas, options, contexts))
+            found = evaluate_export(warehouse, AuditJob(planner.splits, planner.schemas, options, contexts))
         finally:
             remove_folder(copies)
-        scanned.faults.check()
-        if not scanned.parts:
+        found.bad_records.check()
+        if not found.parts:
             raise InputError(f"the input has no row of the log of {table.full_name}")
 
         importing.join()
@@ -81,11 +81,11 @@ def audit(
         if not all(split.source.layout.marks_ends for split in planner.splits):
             skipped["end_of_batch_is_last"] = "the export has no cdc$end_of_batch"
         sections = [
-            _section(scanned, number, intervals[number], contexts[number], skipped, Path(scratch))
-            for number in sorted(scanned.parts)
+            _section(found, number, intervals[number], contexts[number], skipped, Path(scratch))
+            for number in sorted(found.parts)
         ]
         page = warehouse.root / "reports" / f"audit-{started}.html"
-        summary = _summary(table, sections, [*planned.warnings, *sorted(scanned.account.notes)], page)
+        summary = _summary(table, sections, [*planned.warnings, *sorted(found.read_metrics.notes)], page)
         report = _report(summary, sections, planned.counts["files"], started)
         write_whole(page, render_report(report).encode())
         return summary
@@ -168,7 +168,7 @@ def _validation_context(warehouse: Warehouse, table: Table, interval: Interval) 
 
 
 def _section(
-    scanned: AuditMetrics,
+    found: AuditMetrics,
     number: int,
     interval: Interval,
     context: ValidationContext,
@@ -178,7 +178,7 @@ def _section(
     from cdclog.quality.gx.builtin import validate_metrics
     from cdclog.quality.gx.suite_files import read_suite
 
-    generation, metrics = interval.generation, {context.table.full_name: scanned.parts[number].metrics}
+    generation, metrics = interval.generation, {context.table.full_name: found.parts[number].metrics}
     if not context.ring:
         skipped = skipped | dict.fromkeys((*RING_RULES, "time_in_generation"), NO_RING)
     result = validate_metrics(

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import astuple
 from typing import TYPE_CHECKING
 
-from cdclog.errors import MAX_FAULTS_SHOWN
+from cdclog.errors import MAX_ERRORS_SHOWN
 from cdclog.query.output import grid, printable
 from cdclog.text import counted
 from cdclog.times import SECOND, to_text
@@ -67,7 +67,7 @@ def audit(summary: AuditSummary) -> str:
     total = counted(sum(summary.violations.values()), "violation") if summary.violations else "no violation"
     lines = [f"Audited {counted(summary.rows, 'row')} of the log of {summary.table}: {total}."]
     for rule, count in summary.violations.items():
-        shown = summary.findings[rule][:MAX_FAULTS_SHOWN]
+        shown = summary.findings[rule][:MAX_ERRORS_SHOWN]
         lines += ["", f"{rule}: {count:,}", *(f"  {printable(finding)}" for finding in shown)]
         lines += [f"  ... and {count - len(shown):,} more"] if count > len(shown) else []
     lines += ["", "Not checked:"]

@@ -31,7 +31,7 @@ POSITION_DELETES = pa.schema(
 )
 
 
-def writes_fields(table: Table, ref: SnapshotRef | None) -> Numbered:
+def mutation_fields(table: Table, ref: SnapshotRef | None) -> Numbered:
     return numbered(mutation_schema(table), {}, ref)
 
 
@@ -54,7 +54,7 @@ def log_file_schema(table: Table, ref: SnapshotRef | None) -> pa.Schema:
     return log_fields(table, ref).with_spare(log_schema.staged_schema(table).field(log_schema.VERSION))
 
 
-def writes_writer(sink: object, schema: pa.Schema) -> pq.ParquetWriter:
+def mutations_writer(sink: object, schema: pa.Schema) -> pq.ParquetWriter:
     return _writer(sink, schema, _REPETITIVE, _PRUNED_BY, _RISING)
 
 

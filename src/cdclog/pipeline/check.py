@@ -39,9 +39,9 @@ def check(run: RunContext, generation: Generation) -> ValidationResult:
         logger.info("Checking the log of generation %s", generation.label)
 
         importing = preload()
-        intake, emitted = run.intake(), run.emitted(generation)
-        run.verify(files := [*intake.files, *emitted.files])
-        all_staged = staged_tables(run, generation, intake, emitted)
+        ingested, emitted = run.ingested(), run.emitted(generation)
+        run.verify(files := [*ingested.files, *emitted.files])
+        all_staged = staged_tables(run, generation, ingested, emitted)
         metrics = _rule_metrics(run, emitted, all_staged)
         importing.join()
         from cdclog.quality.gx.builtin import validate_metrics
@@ -61,17 +61,17 @@ def check(run: RunContext, generation: Generation) -> ValidationResult:
 
 
 def staged_tables(
-    run: RunContext, generation: Generation, intake: IngestResult, emitted: EmitResult
+    run: RunContext, generation: Generation, ingested: IngestResult, emitted: EmitResult
 ) -> list[StagedTable]:
     streams = run.warehouse.state.streams(generation)
     ring = Ring(streams.range_ends, streams.shard_counts, streams.ids, streams.ignore_msb)
     tables = sorted((run.tables[id_] for id_ in emitted.metrics), key=lambda table: table.full_name)
     return [
         StagedTable(
-            _context(run, table, intake.tables[table.id], generation, ring),
+            _context(run, table, ingested.tables[table.id], generation, ring),
             [*emitted.logs[table.id].rows, *emitted.logs[table.id].retractions],
-            intake.tables[table.id].files,
-            intake.tables[table.id].rows,
+            ingested.tables[table.id].files,
+            ingested.tables[table.id].rows,
         )
         for table in tables
     ]
@@ -88,16 +88,16 @@ def _rule_metrics(
 
 
 def _context(
-    run: RunContext, table: Table, intake: TableIngest, generation: Generation, ring: Ring
+    run: RunContext, table: Table, ingested: TableIngest, generation: Generation, ring: Ring
 ) -> ValidationContext:
     stored = run.base.stored(table)
-    [interval] = (i for i in run.intervals(table, intake) if i.generation == generation)
+    [interval] = (i for i in run.intervals(table, ingested) if i.generation == generation)
     provenance, keeps_own_streams = (
-        run.provenance(table, intake),
-        run.keeps_own_streams(table, intake, generation),
+        run.provenance(table, ingested),
+        run.keeps_own_streams(table, ingested, generation),
     )
     first_logged = min(
-        (first for first, _ in (*stored.spans.values(), *intake.spans.values())), default=FOREVER
+        (first for first, _ in (*stored.spans.values(), *ingested.spans.values())), default=FOREVER
     )
     snapshot_until = provenance.snapshot_until
     last_logged = max((last for _, last in stored.spans.values()), default=BEGINNING)
@@ -116,7 +116,7 @@ def _context(
         published_ahead=stored.future,
         starts_empty=not (stored.writes or keeps_own_streams)
         and snapshot_until is None
-        and intake.first_start >= interval.begin,
+        and ingested.first_start >= interval.begin,
         has_hidden_writes=(keeps_own_streams and provenance.from_others)
         or (snapshot_until is not None and snapshot_until >= first_logged),
         from_log=provenance.from_log,

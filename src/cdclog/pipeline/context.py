@@ -64,30 +64,32 @@ class RunContext:
     def tables(self) -> dict[int, Table]:
         return {table.id: table for table in self.plan.schema.tables.values()}
 
-    def intake(self) -> IngestResult:
+    def ingested(self) -> IngestResult:
         return self.load(IngestResult, "ingest")
 
     def emitted(self, generation: Generation) -> EmitResult:
         return self.load(EmitResult, f"emit-{generation.id}")
 
     def generation(self, id_: int) -> Generation:
-        for generation in self.intake().generations:
+        for generation in self.ingested().generations:
             if generation.id == id_:
                 return generation
         raise InputError(f"run {self.id} has nothing in generation {id_}")
 
-    def intervals(self, table: Table, intake: TableIngest) -> list[Interval]:
+    def intervals(self, table: Table, ingested: TableIngest) -> list[Interval]:
         """Where the table's log changes: generations with new writes, or with rows that follow one."""
         spans = self.base.stored(table).spans
-        changed = intake.generations | {id_ for id_, (_, last) in spans.items() if last >= intake.first_start}
+        changed = ingested.generations | {
+            id_ for id_, (_, last) in spans.items() if last >= ingested.first_start
+        }
         return [i for i in self.warehouse.state.timeline(table, self.base) if i.generation.id in changed]
 
-    def provenance(self, table: Table, intake: TableIngest) -> Provenance:
-        return self.base.stored(table).provenance | intake.provenance
+    def provenance(self, table: Table, ingested: TableIngest) -> Provenance:
+        return self.base.stored(table).provenance | ingested.provenance
 
-    def keeps_own_streams(self, table: Table, intake: TableIngest, generation: Generation) -> bool:
+    def keeps_own_streams(self, table: Table, ingested: TableIngest, generation: Generation) -> bool:
         """Whether the table has rows from a real log, whose generation was not imported."""
-        return self.provenance(table, intake).from_log and generation.origin != IMPORTED_ORIGIN
+        return self.provenance(table, ingested).from_log and generation.origin != IMPORTED_ORIGIN
 
     def restarts_log(self, table: Table) -> bool:
         before = self.base.schema.tables.get(table.full_name)

@@ -51,7 +51,7 @@ def emit(run: RunContext, generation: Generation) -> EmitResult:
         if run.record.is_decided:
             return run.emitted(generation)
         run.forget(f"emit-{generation.id}", f"check-{generation.id}")
-        run.verify((ingested := run.intake()).files)
+        run.verify((ingested := run.ingested()).files)
         intervals = {
             id_: interval
             for id_, own in ingested.tables.items()
@@ -106,7 +106,7 @@ def _run_tasks(
         with quarantine_file(rejects, f"refused-{table.id}-{generation.id}-{task}") as keep:
             bad = BadRecords(keep if rejects else None)
             for refusal in sorted(emitter.refusals):
-                bad.add(*lookup.fault(*refusal))
+                bad.add(*lookup.bad_record(*refusal))
         return _TaskResult(emitter.tally, bad + BadRecords())
 
     def write(task: int, log: Batches) -> Iterator[_TaskResult]:

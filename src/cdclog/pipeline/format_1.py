@@ -28,36 +28,47 @@ def adopt(run: RunContext) -> None:
     if run.plan.folders:
         return
     run.plan = replace(run.plan, folders=table_folders(run.plan.schema, run.base, str(run.id)))
-    intake = run.intake()
-    tables = {id_: _writes(run, run.tables[id_], own, intake.rejected) for id_, own in intake.tables.items()}
-    run.save("ingest", intake := replace(intake, tables=tables))
-    for generation in intake.generations:
+    ingested = run.ingested()
+    tables = {
+        id_: _writes(run, run.tables[id_], own, ingested.rejected) for id_, own in ingested.tables.items()
+    }
+    run.save("ingest", ingested := replace(ingested, tables=tables))
+    for generation in ingested.generations:
         emitted = run.emitted(generation)
         logs = {id_: _log(run, run.tables[id_], generation) for id_ in emitted.metrics}
         run.save(f"emit-{generation.id}", emitted := replace(emitted, logs=logs))
         result = run.load(ValidationResult, name := f"check-{generation.id}")
-        run.save(name, replace(result, manifest=manifests.digest([*intake.files, *emitted.files])))
+        run.save(name, replace(result, manifest=manifests.digest([*ingested.files, *emitted.files])))
     run.save("plan", run.plan)  # Last, as it says that the rest is done.
 
 
-def _writes(run: RunContext, table: Table, intake: TableIngest, rejected: int) -> TableIngest:
+def _writes(run: RunContext, table: Table, ingested: TableIngest, rejected: int) -> TableIngest:
     files = _moved_files(f"{run.staging}/writes/{table.id}", run.data_folder(table, MUTATIONS))
     # Rejected writes were taken out after they had been counted, which leaves the count without proof.
-    if _rows(files) != intake.rows and not (rejected and files and names_in(f"{run.staging}/writes")):
+    if _rows(files) != ingested.rows and not (rejected and files and names_in(f"{run.staging}/writes")):
         raise run.lost(f"staged writes of {table.full_name} are missing")
-    limit, ends = times.now() + times.PLAUSIBLE_SKEW, [end for span in intake.spans.values() for end in span]
+    limit, ends = (
+        times.now() + times.PLAUSIBLE_SKEW,
+        [end for span in ingested.spans.values() for end in span],
+    )
     plausible = [end for end in ends if end <= limit and not times.is_implausibly_old(end)]
     watermark = max(plausible, default=times.BEGINNING)
     future = (watermark + 1, max(ends)) if ends and max(ends) > limit else None
-    return replace(intake, files=files, watermark=watermark, future=future)
+    return replace(ingested, files=files, watermark=watermark, future=future)
 
 
 def _log(run: RunContext, table: Table, generation: Generation) -> LogManifest:
-    staged, tally = f"{run.staging}/log/{table.id}/{generation.id}", run.emitted(generation).metrics[table.id]
+    staged, metrics = (
+        f"{run.staging}/log/{table.id}/{generation.id}",
+        run.emitted(generation).metrics[table.id],
+    )
     rows = _moved_files(staged, run.data_folder(table, LOG), "rows", f"{generation.id}-")
     names = [name for name in names_in(staged) if name.startswith("retractions")]
     retractions = [manifests.described(f"{staged}/{name}") for name in names]
-    if (_rows(rows), _rows(retractions)) != (tally.new_rows + tally.restated_rows, tally.restated_groups):
+    if (_rows(rows), _rows(retractions)) != (
+        metrics.new_rows + metrics.restated_rows,
+        metrics.restated_groups,
+    ):
         raise run.lost(f"staged log rows of {table.full_name} are missing")
     [interval] = (i for i in run.warehouse.state.timeline(table, run.base) if i.generation == generation)
     return LogManifest(rows, retractions, superseded(run, table, interval, retractions))

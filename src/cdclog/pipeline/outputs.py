@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table
 from cdclog.engine import log_schema
-from cdclog.iceberg.data_files import log_fields, writes_fields
+from cdclog.iceberg.data_files import log_fields, mutation_fields
 from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE, quoted
 from cdclog.iceberg.manifests import Change
 from cdclog.iceberg.refs import SnapshotRef
@@ -66,7 +66,9 @@ class _Mutations(Output):
     def change(self, run: RunContext, checked: Checked, table: Table) -> Change | None:
         ref, ingested = run.base.stored(table).writes, checked.ingested.tables.get(table.id)
         return (
-            Change(writes_fields(table, ref), ingested.files if ingested else []) if ingested or ref else None
+            Change(mutation_fields(table, ref), ingested.files if ingested else [])
+            if ingested or ref
+            else None
         )
 
 

@@ -84,12 +84,12 @@ def _checked(run: RunContext) -> Checked:
         from cdclog.pipeline.format_1 import adopt
 
         adopt(run)
-    intake = run.intake()
-    checked = Checked(intake, {generation: run.emitted(generation) for generation in intake.generations})
+    ingested = run.ingested()
+    checked = Checked(ingested, {generation: run.emitted(generation) for generation in ingested.generations})
     for generation, emitted in checked.emitted.items():
         if not (result := run.load(ValidationResult, f"check-{generation.id}")).passed:
             raise QualityError(f"generation {generation.label} failed its checks:\n{result.describe()}")
-        if result.manifest != manifests.digest([*intake.files, *emitted.files]):
+        if result.manifest != manifests.digest([*ingested.files, *emitted.files]):
             problem = f"the check of generation {generation.label} validated other files than are staged"
             raise run.lost(problem) if is_decided else PlatformError(f"{problem}: run that stage again")
     return checked
@@ -110,8 +110,10 @@ def _commit(run: RunContext) -> Published:
         if survivor and survivor.log_since != table.log_since:
             stored[id_] = replace(old, spans={}, watermark=BEGINNING, future=None)
 
-    intakes = checked.ingested.tables
-    changed = [table for id_, table in run.tables.items() if id_ in intakes or table != before.get(id_)]
+    ingested_tables = checked.ingested.tables
+    changed = [
+        table for id_, table in run.tables.items() if id_ in ingested_tables or table != before.get(id_)
+    ]
     run.verify(checked.files, read=True)
     if changed or renames:
         from cdclog.pipeline.commit import Commit
@@ -122,7 +124,7 @@ def _commit(run: RunContext) -> Published:
             commit.require_parents()
         run.warehouse.state.runs.decide(run.id)
         for table, outputs in zip(changed, commit.apply(), strict=True):
-            grown = _with_ingested(stored[table.id], intakes.get(table.id, TableIngest()))
+            grown = _with_ingested(stored[table.id], ingested_tables.get(table.id, TableIngest()))
             stored[table.id] = replace(grown, outputs=outputs)
         run.verify(checked.files)
     else:

@@ -75,7 +75,7 @@ def _if_reached(load: Callable[[], T]) -> T | None:
 
 
 def _report(run: RunContext) -> Report:
-    record, ingested = run.record, _if_reached(run.intake)
+    record, ingested = run.record, _if_reached(run.ingested)
     if record.summary:
         summary = serde.loads(RunSummary, record.summary)
     else:

@@ -39,15 +39,15 @@ def default_streams() -> StreamSet:
 def read_script(cql: str, clock: int, schema: Schema | None = None, run: int = 1) -> Script:
     # Nothing more can follow, so the last statement needs no semicolon of its own.
     text = cql.encode(errors="surrogatepass") + (b"\n" if cql.rstrip().endswith(";") else b"\n;")
-    planner, faults = SplitPlanner(schema or Schema()), BadRecords()
+    planner, bad_records = SplitPlanner(schema or Schema()), BadRecords()
     planner.scan(SplitInput(_SOURCE), io.BytesIO(text), Offset(), clock, is_final=True)
     planner.check()
-    reader = StatementReader(planner.schema, run, faults)
+    reader = StatementReader(planner.schema, run, bad_records)
     for split in planner.splits:
         reader.read(
             split, text[split.start.offset : split.start.offset + split.size], planner.schemas[split.schema]
         )
-    faults.check()
+    bad_records.check()
     return Script(planner.schema, {table.full_name: rows for table, rows in reader.flush()})
 
 

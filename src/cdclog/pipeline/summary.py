@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
 
 from cdclog.engine.cdc_log.emitter import EmitMetrics
-from cdclog.errors import MAX_FAULTS_SHOWN
+from cdclog.errors import MAX_ERRORS_SHOWN
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import IngestResult
 from cdclog.pipeline.run_plan import InputCounts
@@ -49,18 +49,18 @@ class RunSummary:
 
 
 def summarise(run: RunContext) -> RunSummary:
-    intake = run.intake()
+    ingested = run.ingested()
     by_table: defaultdict[str, EmitMetrics] = defaultdict(EmitMetrics)
-    for generation in intake.generations:
+    for generation in ingested.generations:
         for id_, counted in run.emitted(generation).metrics.items():
             by_table[run.tables[id_].full_name] += counted
-    for id_, count in intake.repeats.items():
+    for id_, count in ingested.repeats.items():
         by_table[run.tables[id_].full_name] += EmitMetrics(duplicates=count)
     warnings = [
-        *intake.notes,
+        *ingested.notes,
         *(
             f"statements or rows not logged, because they {reason}: {count:,}"
-            for reason, count in intake.ignored.items()
+            for reason, count in ingested.ignored.items()
         ),
         *(
             f"{name}: late writes left {counted.invalidated:,} list edits out of range, so unlogged"
@@ -74,30 +74,30 @@ def summarise(run: RunContext) -> RunSummary:
         name: TableSummary(*(asdict(by_table[name])[counter.name] for counter in fields(TableSummary)))
         for name in sorted(by_table)
     }
-    rejected = intake.rejected + sum(counted.refused for counted in by_table.values())
-    rejects = intake.rejects + [reject for g in intake.generations for reject in run.emitted(g).rejects]
+    rejected = ingested.rejected + sum(counted.refused for counted in by_table.values())
+    rejects = ingested.rejects + [reject for g in ingested.generations for reject in run.emitted(g).rejects]
     return RunSummary(
         run.id,
-        replace(run.plan.counts, records=intake.records),
+        replace(run.plan.counts, records=ingested.records),
         tables,
         run.plan.warnings + warnings,
         {t.stage: round(t.seconds, 2) for t in run.timings()},
         rejected=rejected,
-        rejects=rejects[:MAX_FAULTS_SHOWN],
+        rejects=rejects[:MAX_ERRORS_SHOWN],
         rejects_folder=run.rejects if rejected else None,
-        notes=list(_notes(run, intake)),
+        notes=list(_notes(run, ingested)),
     )
 
 
-def _notes(run: RunContext, intake: IngestResult) -> Iterator[str]:
+def _notes(run: RunContext, ingested: IngestResult) -> Iterator[str]:
     for id_, table in run.tables.items():
-        own = intake.tables.get(id_)
+        own = ingested.tables.get(id_)
         if own and own.provenance.from_log and run.provenance(table, own).snapshot_until is None:
             yield (
                 f"{table.full_name} has no snapshot, so its images know only what the log shows: "
                 "load the table's earlier contents with --snapshot."
             )
-        if pending := intake.pending.get(id_):
+        if pending := ingested.pending.get(id_):
             yield (
                 f"{table.full_name}: groups cut short, waiting for the rest: {pending.groups:,}, "
                 f"the oldest at {to_text(pending.oldest)}."

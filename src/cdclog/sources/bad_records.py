@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from cdclog.errors import MAX_FAULTS_SHOWN, InputError
+from cdclog.errors import MAX_ERRORS_SHOWN, InputError
 
 
 @dataclass(frozen=True, order=True)
@@ -38,13 +38,13 @@ class BadRecords:
 
     def add(self, record: BadRecord, text: bytes) -> None:
         self.count += 1
-        if len(self.first) < MAX_FAULTS_SHOWN or record < self.first[-1]:
-            self.first = sorted([*self.first, record])[:MAX_FAULTS_SHOWN]
+        if len(self.first) < MAX_ERRORS_SHOWN or record < self.first[-1]:
+            self.first = sorted([*self.first, record])[:MAX_ERRORS_SHOWN]
         if self.keep:
             self.keep(record, text)
 
     def __add__(self, other: BadRecords) -> BadRecords:
-        return BadRecords(None, self.count + other.count, sorted(self.first + other.first)[:MAX_FAULTS_SHOWN])
+        return BadRecords(None, self.count + other.count, sorted(self.first + other.first)[:MAX_ERRORS_SHOWN])
 
     def check(self) -> None:
         if self.count:

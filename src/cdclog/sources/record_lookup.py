@@ -17,7 +17,7 @@ class RecordLookup:
     splits: list[Split]
     _cached: tuple[Split, list[tuple[int, bytes]] | None] | None = field(default=None, repr=False)
 
-    def fault(self, statement: int, line: int, cause: str) -> tuple[BadRecord, bytes]:
+    def bad_record(self, statement: int, line: int, cause: str) -> tuple[BadRecord, bytes]:
         split = split_of(self.splits, statement)
         if not self._cached or self._cached[0] is not split:
             self._cached = split, source_class(split.kind).original_records(split)

@@ -16,7 +16,7 @@ from cdclog.cql.parser.splitter import Place, open_statement, skip_gap
 from cdclog.cql.parser.statements import parse
 from cdclog.cql.schema import evolution
 from cdclog.cql.schema.model import Schema, Table
-from cdclog.errors import MAX_FAULTS_SHOWN, InputError
+from cdclog.errors import MAX_ERRORS_SHOWN, InputError
 from cdclog.options import RunOptions
 from cdclog.sources import splits
 from cdclog.sources.formats import parquet
@@ -24,7 +24,7 @@ from cdclog.sources.formats.csv import CsvSplitter
 from cdclog.sources.formats.json import JsonSplitter
 from cdclog.sources.splits import CLOCK_STEP, ByteRange, Content, Layout, Offset, Split, SplitInput, Splitter
 from cdclog.sources.statements.outbox import StatementRecord
-from cdclog.sources.statements.splitter import CHANGES_SCHEMA, CqlSplitter, lacks_its_end
+from cdclog.sources.statements.splitter import CHANGES_SCHEMA, CqlSplitter, unterminated_error
 
 _PARQUET_ROW_COST = 9  # so that a full split of Parquet costs as much as one of text
 
@@ -75,7 +75,7 @@ class SplitPlanner:
         splitter, text = _splitter_for(source.layout), b""
         while block := stream.read(max(splits.SPLIT_BYTES, len(text))):
             text += block
-            reached = self._plan_ranges(source, text, splitter.stretches(text), position, clock)
+            reached = self._plan_ranges(source, text, splitter.byte_ranges(text), position, clock)
             text, position = text[reached.offset - position.offset :], reached
             if len(text) > splits.MAX_STATEMENT_BYTES:
                 # Nothing after it can be trusted to begin where it seems to, so quarantine cannot help.
@@ -118,7 +118,7 @@ class SplitPlanner:
 
     def fail(self, message: str) -> None:
         self.errors.append(message)
-        if len(self.errors) >= MAX_FAULTS_SHOWN:
+        if len(self.errors) >= MAX_ERRORS_SHOWN:
             self.check()
 
     def apply_options(self) -> None:
@@ -186,7 +186,7 @@ class SplitPlanner:
                 return self._execute(parse(record.open()), record.keyspace or in_use) or in_use
         statement = parse(open_statement(text))
         if not isinstance(statement, syntax.NotAWrite) and not text.endswith(b";"):
-            raise lacks_its_end(text)
+            raise unterminated_error(text)
         return self._execute(statement, in_use) or in_use
 
     def _execute(self, statement: syntax.Statement, keyspace: str | None) -> str | None:

@@ -25,7 +25,7 @@ from cdclog.sources.registry import source_class
 from cdclog.sources.splits import Content, Split
 from cdclog.sources.statements.reader import DROPPED, StatementReader
 from cdclog.sources.tabular import reassembly
-from cdclog.sources.tabular.base_rows import row_writes
+from cdclog.sources.tabular.base_rows import row_mutations
 from cdclog.sources.tabular.cdc_rows import log_rows
 from cdclog.sources.tabular.mutation_builder import BOUNDS, MutationBuilder
 from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch
@@ -34,7 +34,7 @@ from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch
 class TableBatch(NamedTuple):
     table: Table
     rows: pa.RecordBatch  # whole statements
-    is_loose: bool = False  # incomplete CDC batches or range bounds, to be reassembled across splits
+    is_incomplete: bool = False  # incomplete CDC batches or range bounds, to be reassembled across splits
 
 
 @dataclass
@@ -67,23 +67,23 @@ class SplitReader:
     schemas: list[Schema]
     run: int
     options: RunOptions = field(default_factory=RunOptions)
-    faults: BadRecords = field(default_factory=BadRecords)
-    account: ReadMetrics = field(default_factory=ReadMetrics)
+    bad_records: BadRecords = field(default_factory=BadRecords)
+    read_metrics: ReadMetrics = field(default_factory=ReadMetrics)
     source_settings: dict[str, object] = field(default_factory=dict)  # by the name of the source
 
     def read(self, task: Iterable[Split]) -> Iterator[TableBatch]:
         statements = StatementReader(
             self.final,
             self.run,
-            self.faults,
-            self.account.ignored,
+            self.bad_records,
+            self.read_metrics.ignored,
             self.options.snapshot,
-            self.account.shared_edits,
+            self.read_metrics.shared_edits,
         )
         buffered = 0
         for split in task:
             if split.source.layout.content in (Content.ROWS, Content.LOG):
-                for raw in self.sheets(split):
+                for raw in self.raw_batches(split):
                     yield from (batch for batch in self._mutations(raw) if len(batch.rows))
                 continue
             statements.read(split, split.text(), self.schemas[split.schema])
@@ -92,7 +92,7 @@ class SplitReader:
                 buffered = 0
         yield from (TableBatch(*writes) for writes in statements.flush())
 
-    def sheets(self, split: Split) -> Iterator[RawBatch]:
+    def raw_batches(self, split: Split) -> Iterator[RawBatch]:
         """The split's records as raw batches."""
         layout, schema = split.source.layout, self.schemas[split.schema]
 
@@ -107,30 +107,32 @@ class SplitReader:
             return ColumnResolver(found, layout.content, self.options)
 
         settings = self.source_settings.get(split.kind)
-        context = ReadContext(resolver, self.options, self.faults, self.account.ignored, settings)
+        context = ReadContext(resolver, self.options, self.bad_records, self.read_metrics.ignored, settings)
         return source_class(split.kind).read(split, context)
 
     def _mutations(self, raw: RawBatch) -> Iterator[TableBatch]:
-        self.account.records += len(raw)
+        self.read_metrics.records += len(raw)
         if not self.final.still_has(raw.table):
-            self.account.ignored[DROPPED] += len(raw)
+            self.read_metrics.ignored[DROPPED] += len(raw)
             return
         table = self.final.tables[raw.table.full_name]
-        builder = MutationBuilder(raw, self.options.null_marker, self.account.notes)
+        builder = MutationBuilder(raw, self.options.null_marker, self.read_metrics.notes)
         if raw.split.source.layout.content is Content.LOG:
-            rows = placed(table, log_rows(builder, self.run, reassembly.pending_schema(table), self.faults))
+            rows = placed(
+                table, log_rows(builder, self.run, reassembly.pending_schema(table), self.bad_records)
+            )
             if (numbers(rows["op"]) == Op.UPDATE).any():
-                self.account.updated.add(table.full_name)
+                self.read_metrics.updated.add(table.full_name)
             if any(
                 rows[name].null_count < len(rows) for name in builder.data_fields(Role.STATIC, Role.REGULAR)
             ):
-                self.account.valued.add(table.full_name)
-            writes, rest = reassembly.whole_groups(table, rows, is_all=False)
-            yield from (TableBatch(table, writes), TableBatch(table, rest, is_loose=True))
+                self.read_metrics.valued.add(table.full_name)
+            writes, rest = reassembly.complete_batches(table, rows, is_all=False)
+            yield from (TableBatch(table, writes), TableBatch(table, rest, is_incomplete=True))
             return
-        rows = row_writes(builder, self.options, self.run, mutation_schema(table), self.faults)
+        rows = row_mutations(builder, self.options, self.run, mutation_schema(table), self.bad_records)
         if (is_bound := np.isin(numbers(rows["op"]), BOUNDS)).any():
             bounds = reassembly.of_file(table, rows.filter(is_bound), raw.split.source.name)
-            yield TableBatch(table, bounds, is_loose=True)
+            yield TableBatch(table, bounds, is_incomplete=True)
             rows = rows.filter(~is_bound)
         yield TableBatch(table, identified(table, rows))

@@ -120,7 +120,7 @@ class ByteRange(NamedTuple):
 class Splitter(Protocol):
     """Finds the ends of one format's statements or records, without parsing them."""
 
-    def stretches(self, text: bytes) -> list[ByteRange]:
+    def byte_ranges(self, text: bytes) -> list[ByteRange]:
         """The byte ranges of the complete ones."""
 
     def ending(self, rest: bytes) -> ByteRange | CqlError | None:

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from cdclog.sources.statements.vectorized.reader import BulkReader
+from cdclog.sources.statements.vectorized.reader import VectorizedReader
 from tests.support.live.oracle import constants, differences, verdicts
 from tests.support.live.oracle.mistakes import mistakes
 from tests.support.live.oracle.trial import Trial
@@ -30,14 +30,14 @@ def counts(totals, is_bulk):
 @pytest.fixture
 def taken_in_bulk():
     """For each text that the bulk reader sees, how many statements it does not leave to the grammar."""
-    read, taken = BulkReader.read, []
+    read, taken = VectorizedReader.read, []
 
     def counting(*arguments):
         found, is_left = read(*arguments)
         taken.append(int((~is_left).sum()))
         return found, is_left
 
-    with mock.patch.object(BulkReader, "read", counting):
+    with mock.patch.object(VectorizedReader, "read", counting):
         yield taken
 
 

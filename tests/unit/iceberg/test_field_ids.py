@@ -5,7 +5,7 @@ import pytest
 from pyiceberg.io.pyarrow import pyarrow_to_schema
 from pyiceberg.schema import Schema, assign_fresh_schema_ids
 
-from cdclog.iceberg.data_files import log_fields, writes_fields
+from cdclog.iceberg.data_files import log_fields, mutation_fields
 from cdclog.iceberg.field_ids import numbered
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.pipeline.simulate import read_script
@@ -17,7 +17,7 @@ from tests.support.model import random_scenario
 def test_a_new_table_is_numbered_as_pyiceberg_numbers_it(seed):
     for table in read_script(random_scenario(seed).cql, 1_700_000_000_000_000).schema.tables.values():
         for fields in [
-            writes_fields(table, TableState()),
+            mutation_fields(table, TableState()),
             *([log_fields(table, TableState())] if table.log_version else []),
         ]:
             schema = Schema.model_validate_json(fields.iceberg)

@@ -16,7 +16,7 @@ from cdclog.engine.cdc_log.emitter import EmitMetrics, Emitter
 from cdclog.engine.mutation_schema import STREAM
 from cdclog.engine.ring.streams import vnode_streams
 from cdclog.engine.select import Query, compact
-from cdclog.iceberg.data_files import writes_fields, writes_writer
+from cdclog.iceberg.data_files import mutation_fields, mutations_writer
 from cdclog.iceberg.manifests import Change, NewFile
 from cdclog.query.arrow import LogFilter, read_log, read_state
 from cdclog.query.time_travel import MutationScan
@@ -57,8 +57,11 @@ class Runs:
                 scan = MutationScan.of(warehouse, name, FOREVER)
                 if not (ref := scan.stored.writes):
                     continue
-                fields = writes_fields(scan.table, ref)
-                with NewFile(ref.location, "compacted") as sink, writes_writer(sink, fields.arrow) as writer:
+                fields = mutation_fields(scan.table, ref)
+                with (
+                    NewFile(ref.location, "compacted") as sink,
+                    mutations_writer(sink, fields.arrow) as writer,
+                ):
                     for batch in compact(scan.table, scan.writes(), self.chunk_rows):
                         writer.write_batch(batch.drop_columns(STREAM))
                 change = Change(fields, [sink.written], replace_all=True)

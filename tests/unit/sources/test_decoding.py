@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from cdclog import InputError, decoding
-from cdclog.sources.files.compression import CutShortError, is_packed, open_plain
+from cdclog.sources.files.compression import TruncatedFileError, needs_copy, open_plain
 from tests.support.reading import read
 from tests.support.scripts import project
 
@@ -44,12 +44,12 @@ def test_other_encodings_are_refused(data, message):
 def test_utf8_is_read_in_place_with_its_offsets(tmp_path, data):
     (tmp_path / "in").write_bytes(data)
     with open_plain(str(tmp_path / "in")) as stream:
-        assert (is_packed(stream), stream.read()) == (False, data)
+        assert (needs_copy(stream), stream.read()) == (False, data)
 
 
 def test_half_a_utf16_unit_may_still_be_being_written(tmp_path):
     (tmp_path / "in").write_bytes("k,é".encode("utf-16")[:-1])
-    with pytest.raises(CutShortError), open_plain(str(tmp_path / "in")) as stream:
+    with pytest.raises(TruncatedFileError), open_plain(str(tmp_path / "in")) as stream:
         stream.read()
 
 

@@ -43,10 +43,10 @@ def test_a_staged_file_that_is_lost_stops_the_run_for_good_and_consumes_nothing(
     )
     with opened(tmp_path / "w") as own:
         run = plan(own, [str(file)])
-        intake = ingest(run)
+        ingested = ingest(run)
         next(own.root.rglob("*.parquet")).unlink()
         with pytest.raises(PlatformError, match=r"is missing\. Nothing is lost"), run.stage("emit"):
-            run.verify(intake.files)
+            run.verify(ingested.files)
         with pytest.raises(PlatformError, match="cannot publish"):
             publish(run)
         assert plan(own, [str(file)]).plan.splits == run.plan.splits

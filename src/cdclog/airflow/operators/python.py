@@ -139,7 +139,7 @@ class GenerationsOperator(RunOperator):
 
     def execute(self, context: Context) -> list[GenerationRef]:
         with self.opened_run(self.run) as run:
-            generations = run.intake().generations
+            generations = run.ingested().generations
         return [GenerationRef(run=self.run, id=g.id, label=g.label) for g in generations]
 
 

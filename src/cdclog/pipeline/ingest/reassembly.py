@@ -38,7 +38,7 @@ def reassemble_table(
     def parts(batches: Batches) -> Iterator[TableBatch]:
         for chunk, _ in chunks(batches):
             mutations, rest = reassemble(table, chunk.drop_columns(STREAM).cast(schema))
-            yield from (TableBatch(table, mutations), TableBatch(table, rest, is_loose=True))
+            yield from (TableBatch(table, mutations), TableBatch(table, rest, is_incomplete=True))
 
     rows = executor.read_files(schema, files).sort_by_token(_COST_PER_ROW * so_far.incomplete[table.id])
     result = sum(
@@ -62,7 +62,7 @@ def _keep_pending(
         known = known.union(inputs.compacted(rows, *CDC_BATCH))
 
     def write(number: int, batches: Batches) -> list[DataFile]:
-        parts = (TableBatch(table, batch.cast(schema), is_loose=True) for batch in batches)
+        parts = (TableBatch(table, batch.cast(schema), is_incomplete=True) for batch in batches)
         return task.stage(parts, f"pending-{number}").incomplete_of(table)
 
     if not (kept := rows.join(known, CDC_BATCH, "left_anti").select(*schema.names).collect(write)):

@@ -34,7 +34,7 @@ def reject(run: RunContext, result: TaskResult) -> tuple[TaskResult, dict[int, i
             truncated, compacted = _remove_truncated(staged, table), _remove_compacted(staged, table)
             repeats |= {id_: truncated + compacted} if truncated or compacted else {}
             if compacted:
-                found.account.notes.add(
+                found.read_metrics.notes.add(
                     f"{table.full_name}: CDC batches in history that has expired cannot be told from "
                     f"repeats, so they count as duplicates: {compacted:,}"
                 )
@@ -43,18 +43,18 @@ def reject(run: RunContext, result: TaskResult) -> tuple[TaskResult, dict[int, i
         parts = [rows for id_ in sorted(staged.tables) if (rows := find(id_)) is not None]
         return staged.reject(reduce(lambda a, b: a.union(b), parts), label) if parts else BadRecords()
 
-    found.faults += reject_all("future", lambda id_: _too_far_ahead(staged, run.tables[id_]))
-    found.faults += reject_all("late", lambda id_: _too_late(staged, run.tables[id_]))
+    found.bad_records += reject_all("future", lambda id_: _too_far_ahead(staged, run.tables[id_]))
+    found.bad_records += reject_all("late", lambda id_: _too_late(staged, run.tables[id_]))
     # Without quarantine, emit refuses these. With it, emit sees one partition at a time, and would log the
     # rest of the batch. A batch that goes may have added the element that another needs, so this repeats.
-    edited = result.account.shared_edits if run.plan.options.quarantines else set()
+    edited = result.read_metrics.shared_edits if run.plan.options.quarantines else set()
     for round_ in itertools.count():
         bad = reject_all(
             f"edits-{round_}", lambda i: _refused(staged, run.tables[i]) if i in edited else None
         )
         if not bad.count:
             break
-        found.faults += bad
+        found.bad_records += bad
     return replace(result, tables=staged.tables) + found, repeats
 
 

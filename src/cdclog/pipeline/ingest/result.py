@@ -51,7 +51,7 @@ class TableIngest:
         interval = np.searchsorted([interval.begin for interval in timeline], time, "right") - 1
         tokens, origin = writes["token"].unique(), numbers(writes["origin"])
         in_snapshot = time[origin == Origin.SNAPSHOT]
-        intake = cls(
+        ingested = cls(
             rows=len(writes),
             first_start=int(time.min()),
             first_epoch=int(numbers(writes["epoch"]).min()),
@@ -69,10 +69,10 @@ class TableIngest:
         )
         for index in np.flatnonzero(np.bincount(interval)):
             id_ = timeline[index].generation.id
-            intake.generations.add(id_)
+            ingested.generations.add(id_)
             if span := _span(time[has_log & (interval == index)]):
-                intake.spans[id_] = span
-        return intake
+                ingested.spans[id_] = span
+        return ingested
 
     def __add__(self, other: TableIngest) -> TableIngest:
         tokens = None if self.tokens is None or other.tokens is None else self.tokens | other.tokens
@@ -125,4 +125,4 @@ class IngestResult:
 
     @property
     def files(self) -> list[DataFile]:
-        return [*(file for intake in self.tables.values() for file in intake.files), *self.pending_files]
+        return [*(file for ingested in self.tables.values() for file in ingested.files), *self.pending_files]

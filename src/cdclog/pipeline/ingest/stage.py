@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from cdclog.errors import InputError
 from cdclog.execution.bin_packing import split_tasks
 from cdclog.filesystem import names_in, remove_folder
-from cdclog.iceberg.data_files import writes_fields
+from cdclog.iceberg.data_files import mutation_fields
 from cdclog.iceberg.manifests import described
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.reassembly import reassemble_table
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 def ingest(run: RunContext) -> IngestResult:
     with run.stage("ingest"):
         if run.record.is_decided:
-            return run.intake()
+            return run.ingested()
         run.forget("ingest", "emit-*", "check-*")
         remove_folder(run.rejects)
         task = _task(run)
@@ -38,28 +38,28 @@ def ingest(run: RunContext) -> IngestResult:
         _refuse_keys_only(run, result)
         result, repeats = reject(run, result)
         _raise_errors(run, result)
-        notes = [*sorted(result.account.notes), *_timestamp_warnings(run, result)]
+        notes = [*sorted(result.read_metrics.notes), *_timestamp_warnings(run, result)]
         result += _restatements(run)
 
         intervals = [
-            i for id_, intake in result.tables.items() for i in run.intervals(run.tables[id_], intake)
+            i for id_, ingested in result.tables.items() for i in run.intervals(run.tables[id_], ingested)
         ]
         generations = sorted({interval.generation for interval in intervals}, key=lambda g: (g.start, g.id))
-        account, faults = result.account, result.faults
-        intake = IngestResult(
+        read_metrics, bad_records = result.read_metrics, result.bad_records
+        ingested = IngestResult(
             result.tables,
-            dict(account.ignored),
+            dict(read_metrics.ignored),
             generations,
-            account.records,
+            read_metrics.records,
             notes,
-            faults.count,
-            list(map(str, faults.first)),
+            bad_records.count,
+            list(map(str, bad_records.first)),
             pending,
             [described(f"{w.folder}/{name}") for w in pending.values() if w for name in names_in(w.folder)],
             repeats,
         )
-        run.save("ingest", intake)
-        return intake
+        run.save("ingest", ingested)
+        return ingested
 
 
 def _task(run: RunContext) -> IngestTask:
@@ -67,7 +67,7 @@ def _task(run: RunContext) -> IngestTask:
     timelines = {id_: run.warehouse.state.timeline(table, run.base) for id_, table in run.tables.items()}
     reader = plan.split_reader(run.base.schema, run.warehouse.settings, run.id)
     files = {
-        id_: writes_fields(table, run.base.stored(table).writes).arrow for id_, table in run.tables.items()
+        id_: mutation_fields(table, run.base.stored(table).writes).arrow for id_, table in run.tables.items()
     }
     folders = {id_: run.data_folder(table, MUTATIONS) for id_, table in run.tables.items()}
     places = folders, plan.limits, f"{run.staging}/incomplete", run.rejects
@@ -78,15 +78,15 @@ def _raise_errors(run: RunContext, result: TaskResult) -> None:
     if result.error:
         raise InputError(result.error)
     if not run.plan.options.quarantines:
-        result.faults.check()
+        result.bad_records.check()
 
 
 def _rejected_files(run: RunContext) -> TaskResult:
     with quarantine_file(run.rejects, "files") as keep:
-        faults = BadRecords(keep)
-        for fault in run.plan.rejected_files:
-            faults.add(fault, b"")
-    return TaskResult(faults=faults)
+        bad_records = BadRecords(keep)
+        for bad_record in run.plan.rejected_files:
+            bad_records.add(bad_record, b"")
+    return TaskResult(bad_records=bad_records)
 
 
 def _read_all(run: RunContext, task: IngestTask) -> TaskResult:
@@ -111,7 +111,7 @@ def _reassembled(
 
 
 def _refuse_keys_only(run: RunContext, result: TaskResult) -> None:
-    for name in result.account.updated - result.account.valued:
+    for name in result.read_metrics.updated - result.read_metrics.valued:
         if not run.base.stored(run.plan.schema.tables[name]).provenance.from_log:
             raise InputError(
                 f"the log of {name} has updates, but no value in any row: it seems to be keys-only "
@@ -120,8 +120,8 @@ def _refuse_keys_only(run: RunContext, result: TaskResult) -> None:
 
 
 def _timestamp_warnings(run: RunContext, result: TaskResult) -> Iterator[str]:
-    for id_, intake in sorted(result.tables.items()):
-        for outliers, problem in ((intake.too_new, TOO_NEW), (intake.too_old, TOO_OLD)):
+    for id_, ingested in sorted(result.tables.items()):
+        for outliers, problem in ((ingested.too_new, TOO_NEW), (ingested.too_old, TOO_OLD)):
             yield from outliers.warnings(run.tables[id_].full_name, problem, run.plan.source_of)
 
 

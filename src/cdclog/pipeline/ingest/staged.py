@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from cdclog.cql.schema.model import Table
 from cdclog.execution.base import Batches, Dataset
 from cdclog.filesystem import remove_file
-from cdclog.iceberg.data_files import writes_writer
+from cdclog.iceberg.data_files import mutations_writer
 from cdclog.iceberg.manifests import DataFile, NewFile, row_groups, task_of
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import TableIngest
@@ -48,7 +48,7 @@ class StagedMutations:
                 with quarantine_file(folder, f"{label}-{task}") as keep:
                     bad = BadRecords(keep if quarantines else None)
                     for statement, row in rows.items():
-                        bad.add(*lookup.fault(statement, row["line"], row["cause"]))
+                        bad.add(*lookup.bad_record(statement, row["line"], row["cause"]))
                 yield bad + BadRecords(), _rewrite(files, task, list(rows))
 
         results = rejected.sort("task", ["task", "statement"]).collect(quarantine)
@@ -97,7 +97,7 @@ def _without(file: DataFile, statements: pa.Array) -> DataFile | None:
     if (first := next(kept, None)) is None:
         return None
     folder = file.location.rpartition("/")[0]
-    with NewFile(folder, task_of(file.location)) as sink, writes_writer(sink, first.schema) as writer:
+    with NewFile(folder, task_of(file.location)) as sink, mutations_writer(sink, first.schema) as writer:
         for rows in itertools.chain([first], kept):
             writer.write_table(rows, row_group_size=len(rows))
     return sink.written

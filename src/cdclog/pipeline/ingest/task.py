@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from cdclog.cql.schema.model import Table
 from cdclog.engine.ring.generations import Interval
 from cdclog.errors import InputError
-from cdclog.iceberg.data_files import writes_writer
+from cdclog.iceberg.data_files import mutations_writer
 from cdclog.iceberg.manifests import DataFile, NewFile
 from cdclog.options import RunOptions
 from cdclog.pipeline.ingest.result import TableIngest
@@ -29,17 +29,17 @@ class TaskResult:
     tables: dict[int, TableIngest] = field(default_factory=dict)
     incomplete: Counter[int] = field(default_factory=Counter)  # rows of incomplete batches, by table
     incomplete_files: list[tuple[int, DataFile]] = field(default_factory=list)  # each with its table
-    account: ReadMetrics = field(default_factory=ReadMetrics)
-    faults: BadRecords = field(default_factory=BadRecords)
+    read_metrics: ReadMetrics = field(default_factory=ReadMetrics)
+    bad_records: BadRecords = field(default_factory=BadRecords)
     error: str | None = None  # which not even quarantine can get past
 
     def __add__(self, other: TaskResult) -> TaskResult:
         tables = self.tables | {
-            id_: self.tables[id_] + intake if id_ in self.tables else intake
-            for id_, intake in other.tables.items()
+            id_: self.tables[id_] + ingested if id_ in self.tables else ingested
+            for id_, ingested in other.tables.items()
         }
         incomplete = self.incomplete + other.incomplete, self.incomplete_files + other.incomplete_files
-        sums = self.account + other.account, self.faults + other.faults
+        sums = self.read_metrics + other.read_metrics, self.bad_records + other.bad_records
         return TaskResult(tables, *incomplete, *sums, self.error or other.error)
 
     def incomplete_of(self, table: Table) -> list[DataFile]:
@@ -62,34 +62,34 @@ class IngestTask:
     def read(self, splits: list[Split]) -> TaskResult:
         name = str(splits[0].first_statement)
         with quarantine_file(self.rejects, name) as keep:
-            faults = BadRecords(keep if self.options.quarantines else None)
-            reader = self.reader(faults)
+            bad_records = BadRecords(keep if self.options.quarantines else None)
+            reader = self.reader(bad_records)
             try:
                 result = self.stage(reader.read(splits), name)
             except InputError as error:
                 return TaskResult(error=str(error))
-        return result + TaskResult(account=reader.account, faults=faults)
+        return result + TaskResult(read_metrics=reader.read_metrics, bad_records=bad_records)
 
     def stage(self, parts: Iterable[TableBatch], name: str) -> TaskResult:
         result, sinks = TaskResult(), dict[tuple[int, bool], NewFile]()
         with ExitStack() as stack:
             files: dict[tuple[int, bool], pq.ParquetWriter] = {}
-            for table, rows, is_loose in parts:
+            for table, rows, is_incomplete in parts:
                 if not len(rows):
                     continue
-                if (key := (table.id, is_loose)) not in files:
-                    schema = rows.schema if is_loose else self.file_schemas[table.id]
-                    folder = self.staging if is_loose else self.folders[table.id]
+                if (key := (table.id, is_incomplete)) not in files:
+                    schema = rows.schema if is_incomplete else self.file_schemas[table.id]
+                    folder = self.staging if is_incomplete else self.folders[table.id]
                     sinks[key] = stack.enter_context(NewFile(folder, name))
-                    files[key] = stack.enter_context(writes_writer(sinks[key], schema))
+                    files[key] = stack.enter_context(mutations_writer(sinks[key], schema))
                 files[key].write_batch(rows, row_group_size=len(rows))
-                if is_loose:
+                if is_incomplete:
                     result.incomplete[table.id] += len(rows)
                 else:
-                    intake = TableIngest.of(table, rows, self.timelines[table.id], self.limits)
-                    result += TaskResult({table.id: intake})
-        for (id_, is_loose), sink in sinks.items():
-            if is_loose:
+                    ingested = TableIngest.of(table, rows, self.timelines[table.id], self.limits)
+                    result += TaskResult({table.id: ingested})
+        for (id_, is_incomplete), sink in sinks.items():
+            if is_incomplete:
                 result.incomplete_files.append((id_, sink.written))
             else:
                 result.tables[id_].files.append(sink.written)

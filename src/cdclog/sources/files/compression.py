@@ -18,7 +18,7 @@ _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18"
 _BLOCK_BYTES = 2**20
 
 
-class CutShortError(FileError):
+class TruncatedFileError(FileError):
     """The file ends too soon. It may still be being written."""
 
 
@@ -65,11 +65,11 @@ def open_plain(location: str) -> IO[bytes]:
     return io.BufferedReader(_PlainStream(location))
 
 
-def is_packed(stream: IO[bytes]) -> bool:
+def needs_copy(stream: IO[bytes]) -> bool:
     return isinstance(stream, io.BufferedReader)
 
 
-def unpack(location: str, target: str) -> None:
+def write_plain_copy(location: str, target: str) -> None:
     system, path = filesystem(target)
     system.create_dir(path.rpartition("/")[0])
     with system.open_output_stream(path, compression=None) as copy:
@@ -87,7 +87,7 @@ def plain_blocks(location: str) -> Iterator[bytes]:
     try:
         yield from (text.encode() for text in decoding.decode(blocks)[0])
     except UnicodeError as error:
-        kind = CutShortError if "truncated" in str(error) else FileError
+        kind = TruncatedFileError if "truncated" in str(error) else FileError
         raise kind("this UTF-16 text is broken") from None
 
 
@@ -102,7 +102,7 @@ def _decompressed(location: str) -> Iterator[bytes]:
                 yield block
         except OSError as error:
             if "Truncated" in str(error):
-                raise CutShortError(f"this {codec} file is cut short") from None
+                raise TruncatedFileError(f"this {codec} file is cut short") from None
             if "inflate" in str(error) or "ZSTD" in str(error):
                 raise FileError(f"this {codec} file is damaged: {error}") from None
             raise

@@ -11,7 +11,7 @@ from cdclog.errors import InputError
 from cdclog.sources.bad_records import BadRecord, FileError
 from cdclog.sources.base import PlanningContext, ReadContext, Source
 from cdclog.sources.files import repeated_scripts
-from cdclog.sources.files.compression import CutShortError, is_packed, open_plain, unpack
+from cdclog.sources.files.compression import TruncatedFileError, needs_copy, open_plain, write_plain_copy
 from cdclog.sources.files.format_selection import check_is_text, detect
 from cdclog.sources.files.listing import InputFile, find_files
 from cdclog.sources.files.matching import FileMatcher, has_more
@@ -75,11 +75,11 @@ class FileSource(Source):
             return context.resolver(named or layout.table)
 
         if layout.format == "parquet":
-            return parquet.sheets(split, context.resolver(layout.table))
+            return parquet.raw_batches(split, context.resolver(layout.table))
         if layout.format == "json":
-            return JsonSplitter(layout).sheets(split, split.text(), resolver_for, context.bad_records)
+            return JsonSplitter(layout).raw_batches(split, split.text(), resolver_for, context.bad_records)
         table, null = context.resolver(layout.table).table, context.options.null_marker
-        return iter([CsvSplitter(layout).sheet(split, split.text(), table, null, context.bad_records)])
+        return iter([CsvSplitter(layout).raw_batch(split, split.text(), table, null, context.bad_records)])
 
     @staticmethod
     def original_records(split: Split) -> list[tuple[int, bytes]]:
@@ -107,7 +107,7 @@ class FileSource(Source):
         except FileError as error:
             undo()  # Damage may show only at the end of a compressed file.
             bad = BadRecord(planner.numbered, file.location, error.line, error.column, str(error))
-            unfinished = str(bad) if isinstance(error, CutShortError) and not is_final else None
+            unfinished = str(bad) if isinstance(error, TruncatedFileError) and not is_final else None
             digest = before.digest if before else ""
             if not unfinished and planner.options.quarantines and not is_schema:
                 context.rejected.append(bad)
@@ -143,7 +143,7 @@ class FileSource(Source):
         clock = max(clock or max(times.now(), context.published_clock), context.clock)
         numbered, splits, resets_before = planner.numbered, len(planner.splits), planner.resets
         undo = planner.savepoint()
-        source = SplitInput(file.location, layout, copy if is_packed(stream) else None)
+        source = SplitInput(file.location, layout, copy if needs_copy(stream) else None)
         first, (end, unfinished) = start, planner.scan(source, stream, start, clock, is_final)
         has_reset = planner.resets > resets_before or bool(done and done.has_reset)
         if has_reset and (after := self._after_repeat(source, stream, start, end, consumed)):
@@ -153,7 +153,7 @@ class FileSource(Source):
             context.counts["files_already_consumed"] += bool(first.offset)
             return done.digest if done else "", unfinished
         if source.unpacked and len(planner.splits) > splits and not planner.errors:
-            unpack(file.location, copy)
+            write_plain_copy(file.location, copy)
         context.counts["files"] += 1
         context.clock = clock + CLOCK_STEP * (planner.numbered - numbered)
         digest, head = fingerprint(stream, end.offset)

@@ -76,7 +76,7 @@ class CsvSplitter:
         pattern = b"(?s)^%b%b?$" % (self._separator.join([field] * len(self.layout.columns)), _END)
         return pc.match_substring_regex(records, pattern.decode())
 
-    def stretches(self, text: bytes) -> list[ByteRange]:
+    def byte_ranges(self, text: bytes) -> list[ByteRange]:
         ends = self._ends(text.removesuffix(b"\r"))  # which may be half of a line break
         return [ByteRange(0, int(ends[-1]), len(ends))] if len(ends) else []
 
@@ -121,7 +121,7 @@ class CsvSplitter:
         ends = self._ends(text)
         return _as_array(text, ends if len(ends) and ends[-1] == len(text) else np.append(ends, len(text)))
 
-    def sheet(
+    def raw_batch(
         self, split: Split, text: bytes, table: Table, null: str | None, bad_records: BadRecords
     ) -> RawBatch:
         records = self.records(text)

@@ -75,7 +75,7 @@ class JsonSplitter:
             yield found.span(1)
             at = found.end()
 
-    def stretches(self, text: bytes) -> list[ByteRange]:
+    def byte_ranges(self, text: bytes) -> list[ByteRange]:
         has_ddl = self._layout.content is Content.STATEMENTS and _CHANGES_SCHEMA.search(text)
         found: list[ByteRange] = []
         first = last = count = 0
@@ -125,7 +125,7 @@ class JsonSplitter:
             passed = begin
             yield line, column, text[begin:end]
 
-    def sheets(
+    def raw_batches(
         self,
         split: Split,
         text: bytes,

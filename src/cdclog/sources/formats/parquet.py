@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from cdclog.engine.columnar.arrays import Ints
 from cdclog.errors import InputError
 from cdclog.sources.bad_records import FileError
-from cdclog.sources.files.compression import CutShortError
+from cdclog.sources.files.compression import TruncatedFileError
 from cdclog.sources.files.listing import open_input
 from cdclog.sources.splits import Split
 from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch
@@ -29,7 +29,7 @@ _PANDAS_INDEX = "__index_level_"
 
 def _opened(stream: IO[bytes]) -> pq.ParquetFile:
     if not last_bytes(stream).endswith(MAGIC):
-        raise CutShortError("this Parquet file is cut short")
+        raise TruncatedFileError("this Parquet file is cut short")
     try:
         # Spark writes timestamps as INT96, and in nanoseconds the far ones would overflow unnoticed.
         return pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", buffer_size=2**20, pre_buffer=False)
@@ -65,7 +65,7 @@ def row_groups(stream: IO[bytes]) -> Iterator[tuple[int, int, int]]:
             first, rows = group + 1, 0
 
 
-def sheets(split: Split, resolver: ColumnResolver) -> Iterator[RawBatch]:
+def raw_batches(split: Split, resolver: ColumnResolver) -> Iterator[RawBatch]:
     done = 0
     for batch in _batches(split):
         yield _raw_batch(split, resolver, batch, np.arange(done, done + len(batch)))

@@ -25,14 +25,14 @@ from cdclog.sources.splits import CLOCK_STEP, Content, Split
 from cdclog.sources.statements.assignments import SNAPSHOT_TIME, Fields
 from cdclog.sources.statements.binder import bind_mutations
 from cdclog.sources.statements.outbox import StatementRecord
-from cdclog.sources.statements.splitter import lacks_its_end
-from cdclog.sources.statements.vectorized.reader import BulkReader
+from cdclog.sources.statements.splitter import unterminated_error
+from cdclog.sources.statements.vectorized.reader import VectorizedReader
 from cdclog.sources.statements.vectorized.scanner import ScannedText
 from cdclog.sources.tabular.raw_batch import bad_record
-from cdclog.sources.tabular.text_values import Spelling
+from cdclog.sources.tabular.text_values import ValueParser
 
 DROPPED = "write to tables that were then dropped"
-WRITES_WORTH_BULK = 64
+WRITES_WORTH_VECTORIZING = 64
 
 _Rows = list[tuple[Table, Fields]] | None  # None for a statement that is not a write
 
@@ -69,8 +69,8 @@ class StatementReader:
     shared_edits: set[int] = field(default_factory=set)
     _rows: defaultdict[int, list[Fields]] = field(default_factory=lambda: defaultdict(list))
     _batches: defaultdict[int, list[pa.RecordBatch]] = field(default_factory=lambda: defaultdict(list))
-    _parser: Spelling = field(default_factory=Spelling)
-    _vectorized: BulkReader | None = None
+    _parser: ValueParser = field(default_factory=ValueParser)
+    _vectorized: VectorizedReader | None = None
 
     def read(self, split: Split, text: bytes, schema: Schema) -> None:
         bind = self._record if split.source.layout.content is Content.STATEMENTS else self._statement
@@ -89,11 +89,13 @@ class StatementReader:
     ) -> Iterator[tuple[int, tuple[int, int, bytes]]]:
         """Reads what the vectorized reader can. Returns the other statements, each with its number."""
         is_cql = split.source.layout.content is Content.CQL and not self.is_snapshot
-        if not (is_cql and split.writes >= WRITES_WORTH_BULK and (scan := ScannedText(text)).is_regular):
+        if not (
+            is_cql and split.writes >= WRITES_WORTH_VECTORIZING and (scan := ScannedText(text)).is_regular
+        ):
             return enumerate(statements_in(split, text))
         reader, keyspace = self._vectorized, split.start.keyspace
         if not reader or reader.is_full or reader.schema is not schema or reader.keyspace != keyspace:
-            reader = self._vectorized = BulkReader(schema, keyspace, self.final, self.run)
+            reader = self._vectorized = VectorizedReader(schema, keyspace, self.final, self.run)
         found, falls_back = reader.read(split, scan)
         for table, rows in found:
             self._batches[table.id] += [rows] if len(rows) else []
@@ -105,9 +107,9 @@ class StatementReader:
         try:
             rows = self._bind(cursor, schema, keyspace, clock)
         except UnfinishedError:
-            raise lacks_its_end(text) from None
+            raise unterminated_error(text) from None
         if not text.endswith(b";"):
-            raise lacks_its_end(text)
+            raise unterminated_error(text)
         return rows
 
     def _record(self, text: bytes, schema: Schema, keyspace: str | None, clock: int) -> _Rows:

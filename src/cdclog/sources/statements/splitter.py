@@ -18,7 +18,7 @@ _LOOKAHEAD_WORDS = 4
 
 
 class CqlSplitter:
-    def stretches(self, text: bytes) -> list[ByteRange]:
+    def byte_ranges(self, text: bytes) -> list[ByteRange]:
         scan = ScannedText(text)
         opens = ~(scan.is_write & np.roll(scan.is_write, 1))
         opens[:1] = True
@@ -41,7 +41,7 @@ class CqlSplitter:
             is_wrong = not is_unfinished and (last.endswith(b"\n") or _is_beyond_lookahead(last, error))
             if is_wrong or (looks_finished and not awaits_batch_end):
                 return ByteRange(begin, len(rest), 0)
-        return CqlError(str(lacks_its_end(last)), len(rest[:begin].decode(errors="replace")))
+        return CqlError(str(unterminated_error(last)), len(rest[:begin].decode(errors="replace")))
 
 
 def _is_beyond_lookahead(statement: bytes, error: CqlError) -> bool:
@@ -50,6 +50,6 @@ def _is_beyond_lookahead(statement: bytes, error: CqlError) -> bool:
     return len(words) > (_LOOKAHEAD_WORDS if error.at else 1)
 
 
-def lacks_its_end(statement: bytes) -> CqlError:
+def unterminated_error(statement: bytes) -> CqlError:
     lack = "APPLY BATCH;" if statement[:5].lower() == b"begin" else "';'"
     return CqlError(f"the last statement does not end with {lack}")

@@ -38,7 +38,7 @@ _OPERATIONS |= {"_3": Op.ROW_DELETE, "_4": Op.PARTITION_DELETE}  # -3 and -4 (ex
 _OPERATIONS_HINT = ": write insert, update, delete, partition_delete or 1 to 8"
 
 
-def row_writes(
+def row_mutations(
     builder: MutationBuilder, options: RunOptions, run: int, schema: pa.Schema, bad_records: BadRecords
 ) -> pa.RecordBatch:
     """The valid rows, without token or digest, and with range bounds not yet paired."""
@@ -155,10 +155,10 @@ def _micros(cells: Cells, builder: MutationBuilder) -> Converted:
             raise ValueError(f"{excerpt(text)} is neither microseconds nor a timestamp: {error}") from None
 
     found = casts.convert(cells, types.BIGINT, builder.parser)
-    rows = np.array(sorted(found.faults), np.int64)
+    rows = np.array(sorted(found.errors), np.int64)
     text = casts.convert(casts.chosen(cells, rows), types.TEXT, builder.parser)
     again = casts.patch(found.values, rows, casts.each_distinct(text.values, read, pa.int64()))
-    return Converted(again.values, again.faults | {int(rows[n]): found.faults[rows[n]] for n in text.faults})
+    return Converted(again.values, again.errors | {int(rows[n]): found.errors[rows[n]] for n in text.errors})
 
 
 class _ListKeys:
@@ -171,7 +171,7 @@ class _ListKeys:
         """A cell is a list, or else a map that gives the keys, as the log shows it."""
         cells, keyed = builder.cells(column.name), types.logged_type(column.type)
         lists = casts.convert(cells, types.frozen(column.type), builder.parser)
-        found = Converted(self._with_keys(lists.values, plain_type(keyed)), lists.faults)
+        found = Converted(self._with_keys(lists.values, plain_type(keyed)), lists.errors)
         found = found.or_else(lambda rows: casts.convert(casts.chosen(cells, rows), keyed, builder.parser))
         return builder.accept(column.name, found)
 

@@ -20,7 +20,7 @@ from cdclog.engine.columnar.arrays import Bools, Ints, numbers, present
 from cdclog.engine.columnar.encoding import sort_keys
 from cdclog.engine.mutation_schema import plain_type
 from cdclog.sources.tabular.raw_batch import Cells
-from cdclog.sources.tabular.text_values import SUB_MILLISECOND, Spelling
+from cdclog.sources.tabular.text_values import SUB_MILLISECOND, ValueParser
 
 _UUID = r"^[0-9a-f]{8}-[0-9a-f]{4}-%s[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}$"
 _NUMBER = r"^-?\d{1,30}(\.\d{1,30})?$"
@@ -44,16 +44,16 @@ _CASTABLE = {
 @dataclass
 class Converted:
     values: pa.Array  # null where the cast failed
-    faults: dict[int, str] = field(default_factory=dict)
+    errors: dict[int, str] = field(default_factory=dict)
 
     def or_else(self, other: Callable[[Ints], Converted]) -> Converted:
         """Try the failed rows another way. If that fails too, the first error stands."""
-        if not self.faults:
+        if not self.errors:
             return self
-        rows = np.array(sorted(self.faults))
+        rows = np.array(sorted(self.errors))
         second = other(rows)
-        faults = {int(rows[n]): self.faults[rows[n]] for n in second.faults}
-        return Converted(_patched(self.values, rows, second.values), faults)
+        errors = {int(rows[n]): self.errors[rows[n]] for n in second.errors}
+        return Converted(_patched(self.values, rows, second.values), errors)
 
 
 def is_true(flags: pa.Array) -> Bools:
@@ -64,7 +64,7 @@ def chosen(cells: Cells, rows: Ints) -> Cells:
     return [cells[row] for row in rows] if isinstance(cells, list) else cells.take(rows)
 
 
-def convert(cells: Cells, type_: CqlType, parser: Spelling) -> Converted:
+def convert(cells: Cells, type_: CqlType, parser: ValueParser) -> Converted:
     if isinstance(cells, list):
         return _from_nodes(cells, type_, parser)
     if isinstance(cells, pa.ExtensionArray):
@@ -76,7 +76,7 @@ def convert(cells: Cells, type_: CqlType, parser: Spelling) -> Converted:
     if cells.type in (pa.string(), pa.large_string(), pa.string_view()):
         text = decoded(cells.cast(pa.binary()))
         found = _from_text(text.values, type_, parser)
-        return Converted(found.values, found.faults | text.faults)
+        return Converted(found.values, found.errors | text.errors)
     try:
         if isinstance(type_, Native):
             return _native(cells, type_, parser)
@@ -100,27 +100,27 @@ def decoded(data: pa.Array) -> Converted:
 
 
 def each(cells: list[Any], read: Callable[[Any], Value], type_: pa.DataType) -> Converted:
-    values, faults = [], {}
+    values, errors = [], {}
     for row, cell in enumerate(cells):
         try:
             values.append(None if cell is None else read(cell))
         except ValueError as error:
             values.append(None)
-            faults[row] = str(error)
-    return Converted(pa.array(values, type_), faults)
+            errors[row] = str(error)
+    return Converted(pa.array(values, type_), errors)
 
 
 def each_distinct(cells: pa.Array, read: Callable[[Any], Value], type_: pa.DataType) -> Converted:
     coded = cells.dictionary_encode()
     distinct, codes = each(coded.dictionary.to_pylist(), read, type_), numbers(coded.indices.fill_null(-1))
-    faulty = np.flatnonzero(np.isin(codes, list(distinct.faults))).tolist()
-    faults = {row: distinct.faults[codes[row]] for row in faulty}
-    return Converted(distinct.values.take(coded.indices), faults)
+    faulty = np.flatnonzero(np.isin(codes, list(distinct.errors))).tolist()
+    errors = {row: distinct.errors[codes[row]] for row in faulty}
+    return Converted(distinct.values.take(coded.indices), errors)
 
 
 def patch(values: pa.Array, rows: Ints, found: Converted) -> Converted:
     """The values, with those of some rows replaced."""
-    return Converted(_patched(values, rows, found.values), {int(rows[n]): f for n, f in found.faults.items()})
+    return Converted(_patched(values, rows, found.values), {int(rows[n]): f for n, f in found.errors.items()})
 
 
 def _patched(values: pa.Array, rows: Ints, others: pa.Array) -> pa.Array:
@@ -135,7 +135,7 @@ def _faults(rows: Bools, cause: str) -> dict[int, str]:
     return dict.fromkeys(np.flatnonzero(rows).tolist(), cause)
 
 
-def _from_nodes(nodes: list[Any], type_: CqlType, parser: Spelling) -> Converted:
+def _from_nodes(nodes: list[Any], type_: CqlType, parser: ValueParser) -> Converted:
     if isinstance(type_, Native) and json_values.are_scalar_text(nodes, type_):
         try:
             return _from_text(pa.array(nodes, pa.string()), type_, parser)
@@ -144,7 +144,7 @@ def _from_nodes(nodes: list[Any], type_: CqlType, parser: Spelling) -> Converted
     return each(nodes, lambda node: parser.from_node(node, type_), plain_type(type_))
 
 
-def _from_text(text: pa.Array, type_: CqlType, parser: Spelling) -> Converted:
+def _from_text(text: pa.Array, type_: CqlType, parser: ValueParser) -> Converted:
     name, target = str(type_), plain_type(type_)
     if name == "text":
         return Converted(text)
@@ -160,7 +160,7 @@ def _from_text(text: pa.Array, type_: CqlType, parser: Spelling) -> Converted:
     return patch(values, rest, parsed)
 
 
-def _native(cells: pa.Array, type_: Native, parser: Spelling) -> Converted:
+def _native(cells: pa.Array, type_: Native, parser: ValueParser) -> Converted:
     name, source, target = type_.name, cells.type, plain_type(type_)
     kinds = pa.types
     if kinds.is_binary(source) or kinds.is_large_binary(source) or kinds.is_fixed_size_binary(source):
@@ -175,8 +175,8 @@ def _native(cells: pa.Array, type_: Native, parser: Spelling) -> Converted:
         limit, whole = 2 ** (8 * types.INTEGER_BYTES[name] - 1), numbers(cells)
         overflows = (whole < -limit) | (whole > limit - 1)
         rows = np.flatnonzero(overflows).tolist()
-        faults = {n: f"{whole[n]} is not a valid {name}: it is out of range" for n in rows}
-        return Converted((pc.if_else(overflows, None, cells) if faults else cells).cast(target), faults)
+        errors = {n: f"{whole[n]} is not a valid {name}: it is out of range" for n in rows}
+        return Converted((pc.if_else(overflows, None, cells) if errors else cells).cast(target), errors)
     if name in ("float", "double") and kinds.is_floating(source):
         values = cells.cast(target, safe=False)
         overflows = is_true(pc.and_(pc.is_inf(values), pc.is_finite(cells.cast(pa.float64()))))
@@ -206,7 +206,7 @@ def _native(cells: pa.Array, type_: Native, parser: Spelling) -> Converted:
         raise _MismatchError from None
 
 
-def _whole(number: float, type_: Native, parser: Spelling) -> Value:
+def _whole(number: float, type_: Native, parser: ValueParser) -> Value:
     if abs(number) >= 2**53:
         raise ValueError(f"{number!r} is stored as a float, which may have lost digits of this {type_}")
     return parser.from_text(f"{number:.0f}" if number.is_integer() else repr(number), type_)
@@ -219,7 +219,7 @@ def _duration_text(value: dict[str, Any]) -> str:
     return "{}{}mo{}d{}ns".format("-" * (min(amounts) < 0), *map(abs, amounts))
 
 
-def _fields(cells: pa.Array, type_: TupleType | UserType, parser: Spelling) -> Converted:
+def _fields(cells: pa.Array, type_: TupleType | UserType, parser: ValueParser) -> Converted:
     if not pa.types.is_struct(cells.type) or cells.type.num_fields > len(type_.items):
         raise _MismatchError
     indexes = list(range(cells.type.num_fields))
@@ -230,9 +230,9 @@ def _fields(cells: pa.Array, type_: TupleType | UserType, parser: Spelling) -> C
             raise _MismatchError(str(error)) from None
     given = dict(zip(indexes, cells.flatten(), strict=True))
     fields = [convert(given.get(n, pa.nulls(len(cells))), item, parser) for n, item in enumerate(type_.items)]
-    faults = {row: cause for found in reversed(fields) for row, cause in found.faults.items()}
+    errors = {row: cause for found in reversed(fields) for row, cause in found.errors.items()}
     values = [found.values for found in fields]
-    return Converted(arrays.struct(values, present(cells), plain_type(type_)), faults)
+    return Converted(arrays.struct(values, present(cells), plain_type(type_)), errors)
 
 
 def key_order(owners: Ints, keys: pa.Array, type_: SetType | MapType) -> tuple[Ints, Bools]:
@@ -242,7 +242,7 @@ def key_order(owners: Ints, keys: pa.Array, type_: SetType | MapType) -> tuple[I
     return order, arrays.run_ends(owners[order], rank[order])
 
 
-def _collection(cells: pa.Array, type_: CqlType, parser: Spelling) -> Converted:
+def _collection(cells: pa.Array, type_: CqlType, parser: ValueParser) -> Converted:
     assert not isinstance(type_, Native | TupleType | UserType)
     if pa.types.is_fixed_size_list(cells.type):
         cells = cells.cast(pa.list_(cells.type.value_field))
@@ -260,13 +260,13 @@ def _collection(cells: pa.Array, type_: CqlType, parser: Spelling) -> Converted:
         parts = [convert(items, type_.element, parser)]
 
     owners = arrays.expand(counts)[0]
-    faults: dict[int, str] = {}
+    errors: dict[int, str] = {}
     for part in parts:
-        own = _faults(~present(part.values), "a collection cannot hold null") | part.faults
-        faults |= {int(owners[item]): cause for item, cause in own.items()}
+        own = _faults(~present(part.values), "a collection cannot hold null") | part.errors
+        errors |= {int(owners[item]): cause for item, cause in own.items()}
     if not isinstance(type_, ListType | SetType | MapType):
-        faults |= _faults(present(cells) & (counts != type_.size), f"a {type_} needs {type_.size} elements")
-    is_valid = present(cells) & ~arrays.marked(len(cells), np.array(list(faults), np.int64))
+        errors |= _faults(present(cells) & (counts != type_.size), f"a {type_} needs {type_.size} elements")
+    is_valid = present(cells) & ~arrays.marked(len(cells), np.array(list(errors), np.int64))
     kept = np.flatnonzero(is_valid[owners])
     if isinstance(type_, SetType | MapType):
         order, is_last = key_order(owners[kept], parts[0].values.take(kept), type_)
@@ -276,4 +276,4 @@ def _collection(cells: pa.Array, type_: CqlType, parser: Spelling) -> Converted:
     is_map = isinstance(type_, MapType)
     elements = arrays.struct(taken, np.ones(len(kept), bool), target.value_type) if is_map else taken[0]
     counts = np.bincount(owners[kept], minlength=len(cells))
-    return Converted(arrays.nest(counts, elements, is_valid, target), faults)
+    return Converted(arrays.nest(counts, elements, is_valid, target), errors)

@@ -23,7 +23,7 @@ from cdclog.sources.statements.restrictions import MAX_KEY_BYTES
 from cdclog.sources.tabular import casts
 from cdclog.sources.tabular.casts import Converted
 from cdclog.sources.tabular.raw_batch import Cells, RawBatch
-from cdclog.sources.tabular.text_values import Spelling, unescaped
+from cdclog.sources.tabular.text_values import ValueParser, unescaped
 
 BOUNDS = (*BOUNDS_BEFORE, *BOUNDS_AFTER)
 WRITES = (Op.UPDATE, Op.INSERT)
@@ -34,7 +34,7 @@ class MutationBuilder:
 
     def __init__(self, raw: RawBatch, null: str | None, notes: set[str]) -> None:
         self.raw, self.version, self._layout = raw, raw.table.current, raw.split.source.layout
-        self.parser = Spelling(self._layout.format in CQLSH, self._layout.base64, null, notes)
+        self.parser = ValueParser(self._layout.format in CQLSH, self._layout.base64, null, notes)
         self.reject = raw.reject
         self.fields: dict[str, pa.Array] = {}  # of the mutation schema
 
@@ -54,8 +54,8 @@ class MutationBuilder:
         return self.accept(name, casts.patch(text, rows, plain))
 
     def accept(self, name: str, found: Converted) -> pa.Array:
-        for row, cause in found.faults.items():
-            self.raw.faults.setdefault(row, (name, f"column {name}: {cause}"))
+        for row, cause in found.errors.items():
+            self.raw.errors.setdefault(row, (name, f"column {name}: {cause}"))
         return found.values
 
     def read(self, name: str, type_: CqlType) -> pa.Array:

@@ -38,7 +38,7 @@ class RawBatch:
     text_of: Callable[[int], bytes]
     place_of: Callable[[int, str], tuple[int, int]]  # the line and column of a row's cell
     given: dict[str, Bools] = field(default_factory=dict)  # for a column that only some records name
-    faults: dict[int, tuple[str, str]] = field(default_factory=dict)  # each row's first column and cause
+    errors: dict[int, tuple[str, str]] = field(default_factory=dict)  # each row's first column and cause
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -49,14 +49,14 @@ class RawBatch:
 
     def reject(self, rows: Bools, name: str, cause: str) -> None:
         for row in np.flatnonzero(rows).tolist():
-            self.faults.setdefault(row, (name, cause))
+            self.errors.setdefault(row, (name, cause))
 
     def report(self, bad_records: BadRecords) -> Bools:
         """Adds the rejected rows to `bad_records`, and returns which rows are valid."""
-        for row, (name, cause) in sorted(self.faults.items()):
+        for row, (name, cause) in sorted(self.errors.items()):
             place = self.place_of(row, name)
             bad_records.add(bad_record(self.split, int(self.numbers[row]), place, cause), self.text_of(row))
-        return ~marked(len(self), np.array(list(self.faults), np.int64))
+        return ~marked(len(self), np.array(list(self.errors), np.int64))
 
 
 def bad_record(split: Split, number: int, place: tuple[int, int], cause: str) -> BadRecord:

@@ -38,11 +38,13 @@ def of_file(table: Table, bounds: pa.RecordBatch, source: str) -> pa.RecordBatch
 def reassemble(table: Table, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch]:
     """From all pending rows of some partitions and times: the mutations, and the rows still pending."""
     is_from_log = present(rows["stream_id"])
-    batches, rest = whole_groups(table, rows.filter(is_from_log), is_all=True)
+    batches, rest = complete_batches(table, rows.filter(is_from_log), is_all=True)
     return pa.concat_batches([batches, _paired_bounds(table, rows.filter(~is_from_log))]), rest
 
 
-def whole_groups(table: Table, rows: pa.RecordBatch, is_all: bool) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+def complete_batches(
+    table: Table, rows: pa.RecordBatch, is_all: bool
+) -> tuple[pa.RecordBatch, pa.RecordBatch]:
     """Complete CDC batches as mutations, and the pending rows. `is_all` says that the run has no more."""
     token, time, tiebreak = (numbers(rows[name]) for name in ("token", "time", "tiebreak"))
     run, statement, sequence = (numbers(rows[name]) for name in ("run", "statement", "ordinal"))

@@ -37,7 +37,7 @@ _DAYS_OF_COMMON_YEARS = range(temporal.parse_date("0001-01-01"), temporal.parse_
 
 
 @dataclass
-class Spelling:
+class ValueParser:
     is_cqlsh: bool = False
     base64: bool = False
     null: str | None = None

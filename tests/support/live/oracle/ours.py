@@ -57,7 +57,7 @@ class Ours:
         while True:
             try:
                 script = simulate.read_script("\n".join(lines), START)
-                with mock.patch("cdclog.errors.MAX_FAULTS_SHOWN", len(lines)):
+                with mock.patch("cdclog.errors.MAX_ERRORS_SHOWN", len(lines)):
                     self._log = simulate.logs(script)["ks.t"]
                 break
             except InputError as error:

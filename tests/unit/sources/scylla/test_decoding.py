@@ -10,7 +10,7 @@ from cassandra import cqltypes, util
 from cdclog.pipeline import simulate
 from cdclog.sources.scylla import decoding
 from cdclog.sources.tabular import casts
-from cdclog.sources.tabular.text_values import Spelling
+from cdclog.sources.tabular.text_values import ValueParser
 
 ID = "78faf400-1616-11f1-9f75-cbf43e3deff7"
 CASES = [
@@ -54,8 +54,8 @@ def written(type_, literal):
 def test_a_value(name, driver_type, value, literal):
     type_, expected = written(name, literal)
     found = decoding.column([cqltypes.lookup_casstype(driver_type).serialize(value, 4), None], type_)
-    converted = casts.convert(found.values, type_, Spelling())
-    assert (found.faults, converted.faults, converted.values.to_pylist()) == ({}, {}, [*expected, None])
+    converted = casts.convert(found.values, type_, ValueParser())
+    assert (found.errors, converted.errors, converted.values.to_pylist()) == ({}, {}, [*expected, None])
 
 
 @pytest.mark.parametrize(
@@ -72,4 +72,4 @@ def test_a_value(name, driver_type, value, literal):
     ],
 )
 def test_bytes_that_are_no_value(name, data, message):
-    assert decoding.column([None, data], written(name, "null")[0]).faults == {1: message}
+    assert decoding.column([None, data], written(name, "null")[0]).errors == {1: message}

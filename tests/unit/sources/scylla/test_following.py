@@ -83,7 +83,7 @@ def test_a_cdc_batch_is_not_cut_between_raw_batches(cluster, site, monkeypatch):
     for n in range(5):
         cluster.write(at(-100 + n), 1, "a", "b", "c")
     assert site.pull() == sorted("abc" * 5)
-    assert [(len(batch.rows), batch.is_loose) for batch in site.batches] == [(3, False)] * 5
+    assert [(len(batch.rows), batch.is_incomplete) for batch in site.batches] == [(3, False)] * 5
 
 
 def test_a_bad_record_says_which_row_it_is_in(cluster, site):

@@ -28,7 +28,7 @@ from cdclog.sources.statements.assignments import Action, Edit, Fields, ListKeys
 from cdclog.sources.statements.binder import bind_mutations
 from cdclog.sources.statements.vectorized.scanner import Fragments
 from cdclog.sources.tabular import casts
-from cdclog.sources.tabular.text_values import Spelling
+from cdclog.sources.tabular.text_values import ValueParser
 
 NONE = -1
 
@@ -228,18 +228,18 @@ class LiteralBinder:
                 continue
             text = self._fragments.literals.take(literal[chosen]).view(pa.string())
             found = casts.convert(text, as_type, parser)
-            self.falls_back[fragment[rows[chosen][list(found.faults)]]] = True
+            self.falls_back[fragment[rows[chosen][list(found.errors)]]] = True
             order[rows[chosen]] = sum(map(len, parts)) + np.arange(len(text))
             parts.append(found.values)
         return arrays.take(pa.concat_arrays(parts), order)
 
 
-class _Quoted(Spelling):
+class _Quoted(ValueParser):
     def from_text(self, text: str, type_: CqlType) -> Value:
         return parse_scalar(str(type_), text)
 
 
-class _Bare(Spelling):
+class _Bare(ValueParser):
     def from_text(self, text: str, type_: CqlType) -> Value:
         try:
             found = term(TokenStream(text))

@@ -61,7 +61,7 @@ class _PreparedRows:
         return self._rows
 
 
-class BulkReader:
+class VectorizedReader:
     """Serves the splits that see one schema, with one keyspace in use."""
 
     def __init__(self, schema: Schema, keyspace: str | None, final: Schema, run: int) -> None:
