@@ -341,7 +341,7 @@ def add_generation(
 def import_generations(
     files: Paths, *, ignore_msb: int = 12, warehouse: StrPath | None = None, config: StrPath | None = None
 ) -> list[Generation]:
-    """Take generations from CSV or JSON exports of a cluster's tables. Returns those that were new."""
+    """Import generations from CSV or JSON exports of a cluster's tables. Returns those that were new."""
     from cdclog.pipeline.generations import add_generations
     from cdclog.pipeline.runner import restate
     from cdclog.sources.files.listing import find_files

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import sqlite3
 from collections.abc import Iterable, Sequence
 
 MAX_ERRORS_SHOWN = 20
+STORAGE_ERRORS = (OSError, sqlite3.Error)  # what the disk and the state store raise
 
 
 class CdclogError(Exception):

@@ -95,7 +95,7 @@ def test_maintenance_starts_paused_and_keeps_the_log(stack, first_run):
     run = wait_for("its schedule", lambda: airflow.runs("cdc_maintenance"))[0]
 
     assert airflow.final_state(run) == "success", stack.task_logs()[-8000:]
-    assert "Tidying ks.t" in stack.task_logs()
+    assert "Maintaining ks.t" in stack.task_logs()
     assert on_cluster(stack, "show", "--format", "jsonl") == before
 
 

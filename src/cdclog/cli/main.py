@@ -6,14 +6,13 @@ import io
 import logging
 import os
 import signal
-import sqlite3
 import sys
 import time
 from collections.abc import Sequence
 from typing import NoReturn
 
 from cdclog.cli.arguments import build_parser
-from cdclog.errors import CdclogError, PlatformError
+from cdclog.errors import STORAGE_ERRORS, CdclogError, PlatformError
 
 
 def main() -> NoReturn:
@@ -44,7 +43,7 @@ def execute(argv: Sequence[str]) -> int:
     except CdclogError as error:
         _print_error(str(error))
         return error.exit_code
-    except (OSError, sqlite3.Error) as error:
+    except STORAGE_ERRORS as error:
         _print_error(f"storage failed: {error}")
         return PlatformError.exit_code
     finally:

@@ -7,8 +7,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from cdclog.errors import CdclogError, PlatformError
-from cdclog.state_store.store import StateStoreError
+from cdclog.errors import STORAGE_ERRORS, CdclogError, PlatformError
 from cdclog.warehouse import Warehouse
 
 _KNOWN_CAUSES = {
@@ -42,7 +41,7 @@ def explained(warehouse: Warehouse) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, OSError | StateStoreError):
+    if isinstance(error, STORAGE_ERRORS):
         return f"storage failed: {error}"
     # Java and Python traces both put the root cause on the last line that names an exception.
     named = re.findall(r"(?m)^(?:Caused by: |: )?((?:\w+\.)*\w+(?:Error|Exception): .*)", str(error))

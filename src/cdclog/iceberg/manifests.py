@@ -31,7 +31,7 @@ class DeleteFile:
     """Iceberg's position deletes for one data file."""
 
     file: DataFile
-    data_file: str  # as Iceberg spells it
+    data_file: str  # as Iceberg writes it
 
 
 Manifest = Sequence[DataFile]

@@ -43,7 +43,9 @@ class Parent:
 
     warehouse: str  # its id
     ref: SnapshotRef | None  # None if there must be no table yet
-    in_maintenance: bool = False  # snapshots of an interrupted `expire` may follow the pin's, and are undone
+    in_maintenance: bool = (
+        False  # so that the snapshots of an interrupted `expire` may follow, to be undone
+    )
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class IcebergTable:
             catalog.createNamespace(identifier.namespace())
 
     def read(self, ref: SnapshotRef | None = None) -> DataFrame:
-        """The pinned snapshot stays the same, whatever is committed meanwhile."""
+        """A published snapshot stays the same, whatever is committed meanwhile."""
         reader = self.spark.read.option("file-open-cost", _FILE_OPEN_BYTES)
         if ref:
             if not (table := self.load()) or not table.snapshot(snapshot := self._snapshot_of(ref, table)):
@@ -235,7 +237,7 @@ class IcebergTable:
         return self.ref()
 
     def restore(self, ref: SnapshotRef, warehouse: str) -> SnapshotRef:
-        """Make the pinned snapshot and columns current again. Their files must all be there."""
+        """Make the published snapshot and columns current again. Their files must all be there."""
         table = self.load()
         if not (table and table.snapshot(self._snapshot_of(ref, table))):
             self.register(ref.metadata)
@@ -246,7 +248,7 @@ class IcebergTable:
         return self._ref(operations.current())
 
     def is_only_compacted(self, ref: SnapshotRef) -> bool:
-        """Whether another engine has rewritten the pinned rows into other files, as far as can be told."""
+        """Whether another engine has rewritten the published rows into other files, as far as can be told."""
         if not ((table := self.load()) and (snapshot := table.currentSnapshot())):
             return False
         found = self._ref(table.operations().current())

@@ -77,7 +77,7 @@ def _move_tables(warehouse: Warehouse, storage: str, new_id: str) -> None:
         warehouse.state.publish(after)
         if record := runs.unfinished():
             cause = (
-                f"run {record.id} had not finished publishing: the next `cdclog run` takes its input again"
+                f"run {record.id} had not finished publishing: the next `cdclog run` reads its input again"
             )
             logger.warning(cause)
             runs.abort(record.id, PlatformError(cause))

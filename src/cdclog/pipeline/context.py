@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from cdclog import serde
 from cdclog.cql.schema.model import Table
 from cdclog.engine.ring.generations import Generation, Interval
-from cdclog.errors import CdclogError, InputError, LostFilesError, PlatformError
+from cdclog.errors import STORAGE_ERRORS, CdclogError, InputError, LostFilesError, PlatformError
 from cdclog.execution.errors import explained
 from cdclog.execution.selection import Executors
 from cdclog.filesystem import remove_folder
@@ -31,7 +31,7 @@ from cdclog.pipeline.run_plan import Plan
 from cdclog.pipeline.stage_results import EmitResult, Timing
 from cdclog.state_store.published import Provenance, Published
 from cdclog.state_store.runs import RunRecord, RunState, stale
-from cdclog.state_store.store import IMPORTED_ORIGIN, StateStoreError
+from cdclog.state_store.store import IMPORTED_ORIGIN
 from cdclog.warehouse import Warehouse
 
 T = TypeVar("T")
@@ -128,7 +128,7 @@ class RunContext:
 
     def lost(self, problem: str) -> LostFilesError:
         return LostFilesError(
-            f"run {self.id} cannot publish, as {problem}. Nothing is lost: `cdclog run` takes its input again"
+            f"run {self.id} cannot publish, as {problem}. Nothing is lost: `cdclog run` reads its input again"
         )
 
     def path(self, name: str) -> Path:
@@ -176,7 +176,7 @@ class RunContext:
                 )
         except CdclogError as error:
             error.run = self.id
-            with suppress(OSError, StateStoreError, InputError):  # The disk may be full.
+            with suppress(*STORAGE_ERRORS, InputError):  # The disk may be full.
                 runs.fail(self.id, error)
                 if isinstance(error, LostFilesError):
                     runs.give_up(self.id)

@@ -1,4 +1,4 @@
-"""The last step of emitting: writes the log's rows, and the deletes of the rows that they replace."""
+"""The last step of emit: writes the log's rows, and the deletes of the rows that they replace."""
 
 from __future__ import annotations
 

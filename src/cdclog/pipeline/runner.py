@@ -40,7 +40,7 @@ def recover(warehouse: Warehouse) -> RunSummary | None:
 
 
 def redo(run: RunContext) -> RunSummary | None:
-    """Take the files of a run that was rolled back, which the next run may not be given."""
+    """Read again the files of a run that was rolled back, which the next run may not be given."""
     try:
         lost = run.plan
         files = lost.replayable_inputs()

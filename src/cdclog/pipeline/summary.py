@@ -42,7 +42,7 @@ class RunSummary:
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
     report: str | None = None  # the path of its HTML report
-    rejected: int = 0  # statements, rows or log groups that were quarantined
+    rejected: int = 0  # statements, rows or CDC batches that were quarantined
     rejects: list[str] = field(default_factory=list)  # the first of them, each with its place and cause
     rejects_folder: str | None = None  # where they all are, with their text
     notes: list[str] = field(default_factory=list)  # on what the images of a real log can know
@@ -99,6 +99,6 @@ def _notes(run: RunContext, ingested: IngestResult) -> Iterator[str]:
             )
         if pending := ingested.pending.get(id_):
             yield (
-                f"{table.full_name}: groups cut short, waiting for the rest: {pending.groups:,}, "
+                f"{table.full_name}: incomplete CDC batches, waiting for the rest: {pending.groups:,}, "
                 f"the oldest at {to_text(pending.oldest)}."
             )

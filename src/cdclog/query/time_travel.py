@@ -112,7 +112,7 @@ class MutationScan:
             raise InputError(f"{name} was truncated, and what it held before has expired: give a later time")
         if epoch > begun and first[begun] < self.until:
             logger.warning(
-                "%s was truncated at an unknown time after %s: this takes it to have been truncated already",
+                "%s was truncated at an unknown time after %s: this assumes that it was truncated already",
                 name,
                 to_text(int(last[begun])),
             )

@@ -13,8 +13,6 @@ from typing import Any
 
 from cdclog.errors import StaleRunError
 
-DatabaseError = sqlite3.Error
-
 
 class Database:
     def __init__(self, file: Path) -> None:

@@ -1,4 +1,4 @@
-"""What a warehouse has published. It is stored as JSON, so these field names are part of the format."""
+"""What a warehouse has published. It is stored as JSON, so renaming a field takes a migration."""
 
 from __future__ import annotations
 

@@ -42,7 +42,7 @@ class RunRecord:
 def stale(run: int) -> StaleRunError:
     return StaleRunError(
         f"the warehouse has changed since run {run} was planned, so that run cannot publish. "
-        "Nothing is lost: the next `cdclog run` takes what is left of its input"
+        "Nothing is lost: the next `cdclog run` reads what is left of its input"
     )
 
 

@@ -18,7 +18,7 @@ from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.engine.ring.streams import StreamSet, vnode_streams
 from cdclog.errors import InputError
 from cdclog.filesystem import flush, from_spark
-from cdclog.state_store.database import Database, DatabaseError
+from cdclog.state_store.database import Database
 from cdclog.state_store.identity import Identity
 from cdclog.state_store.migrations import MIGRATIONS
 from cdclog.state_store.published import Published
@@ -27,7 +27,6 @@ from cdclog.state_store.source_offsets import SourceOffsets
 
 FORMAT_VERSION = len(MIGRATIONS)
 DEFAULT_ORIGIN, IMPORTED_ORIGIN = "default", "imported"
-StateStoreError = DatabaseError
 
 
 class Binding(NamedTuple):
@@ -35,7 +34,7 @@ class Binding(NamedTuple):
 
     identity: Identity
     setting: str  # the setting `storage` then
-    storage: str  # as Iceberg's paths spell it; a copy's may lie inside the setting's
+    storage: str  # as Iceberg's paths have it; a copy's may lie inside the setting's
 
 
 class StateStore:

@@ -1,4 +1,4 @@
-"""What ingesting has found. Each task's findings add up with the others', in any order."""
+"""The ingest stage's result. The tasks' results add up in any order."""
 
 from __future__ import annotations
 

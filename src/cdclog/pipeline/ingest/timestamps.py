@@ -19,7 +19,7 @@ TOO_NEW = "far ahead, so no ordinary write can replace it. Is it in microseconds
 
 @dataclass(frozen=True)
 class Limits:
-    """The latest timestamps that a run takes, fixed when it is planned."""
+    """The latest timestamps that a run accepts, fixed when it is planned."""
 
     plausible: int = FOREVER  # without a warning
     allowed: int = FOREVER  # at all

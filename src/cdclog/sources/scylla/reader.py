@@ -106,7 +106,7 @@ class _Batcher:
         raw = _ClusterBatch(
             self.split, self.table, cells, numbers, lines, fetched.text, lambda row, _: (int(lines[row]), 1)
         )
-        raw.fetched, raw.bad_records = fetched, {row: ("", cause) for row, cause in errors.items()}
+        raw.fetched, raw.errors = fetched, {row: ("", cause) for row, cause in errors.items()}
         return raw
 
 
@@ -153,8 +153,8 @@ class _ClusterBatch(RawBatch):
 
     def report(self, bad_records: BadRecords) -> Bools:
         """A row's number would not help anyone to find it."""
-        for row, (name, cause) in self.bad_records.items():
-            self.bad_records[row] = name, f"{cause} (where {self.fetched.key(row)})"
+        for row, (name, cause) in self.errors.items():
+            self.errors[row] = name, f"{cause} (where {self.fetched.key(row)})"
         return super().report(bad_records)
 
 
@@ -164,7 +164,7 @@ def _decoded(rows: Sequence[Row], columns: dict[str, CqlType]) -> tuple[dict[str
     for (name, type_), cells in zip(columns.items(), zip(*rows, strict=True), strict=True):
         found = decoding.column(cells, type_)
         arrays[name] = found.values
-        errors = {row: f"column {name}: {cause}" for row, cause in found.bad_records.items()} | errors
+        errors = {row: f"column {name}: {cause}" for row, cause in found.errors.items()} | errors
     return arrays, errors
 
 
