@@ -17,6 +17,7 @@ from cdclog.errors import InputError
 from cdclog.execution.errors import explained
 from cdclog.filesystem import remove_folder, write_whole
 from cdclog.options import RunOptions
+from cdclog.paths import bundled
 from cdclog.quality.context import ValidationContext
 from cdclog.quality.gx.preload import preload
 from cdclog.quality.reference.delta_replay import FUTURE_RULE, STALE_RULE
@@ -24,7 +25,6 @@ from cdclog.quality.reference.ring import NO_RING, RING_RULES, Ring
 from cdclog.quality.results import RuleStatus, ValidationResult
 from cdclog.report.models import Figure, Report, Section, Tone
 from cdclog.report.render import render_report
-from cdclog.resources import bundled
 from cdclog.sources.base import PlanningContext
 from cdclog.sources.files.source import FileSource
 from cdclog.sources.split_planner import SplitPlanner

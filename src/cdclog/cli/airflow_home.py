@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from cdclog.config import Settings
 from cdclog.errors import InputError, PlatformError
-from cdclog.resources import bundled
+from cdclog.paths import bundled
 
 HOST = "127.0.0.1"
 USER = "admin"

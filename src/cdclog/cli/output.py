@@ -10,8 +10,7 @@ from pyarrow import fs
 
 from cdclog.errors import InputError
 from cdclog.filesystem import absolute, filesystem, written_whole
-from cdclog.query.output import FORMATS, ResultSet
-from cdclog.query.parquet_output import write_parquet
+from cdclog.query.output import FORMATS, ResultSet, write_parquet
 
 
 def write_rows(tables: list[ResultSet], format_: str | None, output: str | None, with_names: bool) -> None:

@@ -63,7 +63,7 @@ def launch_conf(settings: Settings) -> dict[str, str]:
     drivers = [driver for prefix, driver in _JDBC_DRIVERS.items() if uri.startswith(prefix)]
     own = [ICEBERG_RUNTIME, *drivers, *(_S3_PACKAGES if uses_s3 else ())]
     uses_kafka = settings.kafka_brokers is not None
-    own += [KAFKA_CONNECTOR] * uses_kafka
+    own += [KAFKA_CONNECTOR] if uses_kafka else []
     # Whoever names the jars themselves has no way to fetch them.
     packages = [] if "iceberg-spark-runtime" in settings.spark_conf.get("spark.jars", "") else own
     extensions = ["org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"]
@@ -72,7 +72,7 @@ def launch_conf(settings: Settings) -> dict[str, str]:
     conf |= (s3_spark_conf() if uses_s3 else {}) | settings.spark_conf
     lists = {
         "spark.jars.packages": packages,
-        "spark.jars.excludes": [_S3_BUNDLE] * uses_s3 + _IN_SPARK * uses_kafka,
+        "spark.jars.excludes": ([_S3_BUNDLE] if uses_s3 else []) + (_IN_SPARK if uses_kafka else []),
         "spark.sql.extensions": extensions,
     }
     for key, ours in lists.items():

@@ -43,9 +43,7 @@ class Parent:
 
     warehouse: str  # its id
     ref: SnapshotRef | None  # None if there must be no table yet
-    in_maintenance: bool = (
-        False  # so that the snapshots of an interrupted `expire` may follow, to be undone
-    )
+    in_maintenance: bool = False  # so that the snapshots of an interrupted `expire` may follow, to be undone
 
 
 @dataclass(frozen=True)

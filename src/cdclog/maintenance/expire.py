@@ -14,11 +14,11 @@ from cdclog.errors import CdclogError, PlatformError
 from cdclog.execution.errors import explained
 from cdclog.execution.selection import Executors
 from cdclog.filesystem import names_in, remove_folder
-from cdclog.maintenance.retention_holds import last_compactable_run
 from cdclog.pipeline.cleanup import abandoned_runs, clean_up
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.runner import recover
 from cdclog.query.time_travel import MutationScan
+from cdclog.sinks import offsets
 from cdclog.text import counted
 from cdclog.warehouse import Warehouse
 
@@ -138,3 +138,24 @@ def _clear_leftovers(warehouse: Warehouse, is_current: bool) -> None:
     warehouse.state.require_unchanged()
     for name in set(found) - {folder.rpartition("/")[2] for folder in wanted}:
         remove_folder(f"{warehouse.pending}/{name}")
+
+
+def last_compactable_run(history: MutationScan, due: int) -> int | None:
+    """The last of the runs up to `due` that may be compacted: retention waits for the slowest topic."""
+    last = due
+    for file, delivery in offsets.to_topics(history.warehouse).items():
+        if delivery.table_id != history.table.id:
+            continue
+        reached = delivery.reached
+        # A TRUNCATE is sent as a delete of each row, so the rows must still be there.
+        awaits_truncate = reached.view.epoch < history.table.current.epoch
+        if awaits_truncate or any(
+            history.scan(["run"], ("run", ">=", reached.run + 1), ("run", "<", due + 1))
+        ):
+            last = min(last, 0 if awaits_truncate else reached.run)
+            logger.warning(
+                "some of the log of %s is kept past its ttl, as %s has not been sent it: "
+                "export to that topic, or give it up by deleting %s",
+                *(history.table.full_name, delivery.destination, file),
+            )
+    return last or None

@@ -1,4 +1,4 @@
-"""Rows as JSON Lines, CSV or a table for a terminal."""
+"""Rows as JSON Lines, CSV, Parquet or a table for a terminal."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ import csv
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TextIO
+from typing import IO, TextIO
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from rich.cells import cell_len
 
 from cdclog.cql.types import CqlType, Native, Value
 from cdclog.cql.values.json_values import json_string, to_json, to_text
+from cdclog.engine import log_schema
+from cdclog.query.output import ResultSet
 
 TABLE_FIELD = "cdc$table"
 PAGE_ROWS = 1000
@@ -26,12 +29,12 @@ class ResultSet:
     columns: dict[str, CqlType]
     batches: Iterable[pa.RecordBatch]
 
-    def spelled(self, spell: Callable[[Value, CqlType], str]) -> Iterator[tuple[str, ...]]:
+    def formatted(self, format_: Callable[[Value, CqlType], str]) -> Iterator[tuple[str, ...]]:
         for batch in self.batches:
             for offset in range(0, len(batch), PAGE_ROWS):
                 page = batch.slice(offset, PAGE_ROWS)
                 columns = (
-                    [spell(v, type_) for v in page[name].to_pylist()] for name, type_ in self.columns.items()
+                    [format_(v, type_) for v in page[name].to_pylist()] for name, type_ in self.columns.items()
                 )
                 yield from zip(*columns, strict=True)
 
@@ -39,14 +42,14 @@ class ResultSet:
 def write_jsonl(rows: ResultSet, out: TextIO, with_name: bool) -> None:
     keys = [f"{json_string(name)}: " for name in rows.columns]
     opening = f"{{{json_string(TABLE_FIELD)}: {json_string(rows.table)}, " if with_name else "{"
-    for cells in rows.spelled(to_json):
+    for cells in rows.formatted(to_json):
         out.write(opening + ", ".join(map(str.__add__, keys, cells)) + "}\n")
 
 
 def write_csv(rows: ResultSet, out: TextIO, with_name: bool) -> None:
     writer = csv.writer(out)
-    writer.writerow([TABLE_FIELD] * with_name + [_not_a_formula(name) for name in rows.columns])
-    writer.writerows([rows.table] * with_name + list(cells) for cells in rows.spelled(_csv_cell))
+    writer.writerow(([TABLE_FIELD] if with_name else []) + [_not_a_formula(name) for name in rows.columns])
+    writer.writerows([rows.table, *cells] if with_name else cells for cells in rows.formatted(_csv_cell))
 
 
 def _csv_cell(value: Value, type_: CqlType) -> str:
@@ -67,7 +70,7 @@ def write_table(rows: ResultSet, out: TextIO, with_name: bool) -> None:
     if with_name:
         out.write(f"{rows.table}\n")
     header, count = [printable(name) for name in rows.columns], 0
-    lines = rows.spelled(lambda value, type_: "null" if value is None else printable(to_text(value, type_)))
+    lines = rows.formatted(lambda value, type_: "null" if value is None else printable(to_text(value, type_)))
     while (page := list(itertools.islice(lines, PAGE_ROWS))) or not count:
         out.write(grid(header, page) + "\n")
         if not page:
@@ -94,3 +97,9 @@ def printable(text: str) -> str:
 
 
 FORMATS = {"table": write_table, "jsonl": write_jsonl, "csv": write_csv}
+
+
+def write_parquet(rows: ResultSet, out: IO[bytes]) -> None:
+    with pq.ParquetWriter(out, log_schema.public_schema(rows.columns), compression="zstd") as writer:
+        for batch in filter(len, rows.batches):
+            writer.write_batch(log_schema.public_batch(batch, rows.columns))

@@ -11,7 +11,7 @@ import pytest
 from cdclog.airflow import maintenance_dag, pipeline_dag
 from cdclog.errors import InputError
 from cdclog.options import RunOptions
-from cdclog.resources import bundled
+from cdclog.paths import bundled
 from tests.support.installed import clean_environment
 
 pytestmark = pytest.mark.usefixtures("configure")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cdclog.resources import bundled
+from cdclog.paths import bundled
 from tests.support.installed import clean_environment
 
 PROJECT = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from cdclog.paths import bundled
 from cdclog.quality.gx.builtin import validate_metrics
 from cdclog.quality.gx.suite_files import BUILT_IN, read_suite
 from cdclog.quality.metrics import Count, RuleMetrics, Sample
 from cdclog.quality.results import RuleStatus
-from cdclog.resources import bundled
 from tests.support.planted_faults import changed, valid
 
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from cdclog.paths import bundled
 from cdclog.quality.gx.suite_files import BUILT_IN
-from cdclog.resources import bundled
 from tests.support.planted_faults import DELETE, FAULTS, OPERATIONS, changed, rearranged, valid
 
 SUITE_RULES = [

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from cdclog.iceberg import scan
-from cdclog.maintenance.retention_holds import last_compactable_run
+from cdclog.maintenance.expire import last_compactable_run
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import offsets, plan
 from cdclog.sinks.destinations.files import Folder

@@ -24,7 +24,7 @@ from cdclog.airflow.operators.python import GenerationRef, RunOperator, Warehous
 from cdclog.airflow.secrets import command_line_conf
 from cdclog.config import Settings
 from cdclog.errors import InputError, PlatformError, QualityError, StaleRunError
-from cdclog.resources import bundled
+from cdclog.paths import bundled
 
 if TYPE_CHECKING:
     from cdclog.pipeline.context import RunContext

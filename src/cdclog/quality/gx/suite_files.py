@@ -13,8 +13,8 @@ from pyarrow import fs
 
 from cdclog.errors import InputError, suggestion
 from cdclog.filesystem import filesystem
+from cdclog.paths import bundled
 from cdclog.quality.gx import internals
-from cdclog.resources import bundled
 
 # From the form of a row to the meaning of the whole log, which is the order to read failures in.
 BUILT_IN = ("ordering", "streams", "grouping", "ttl", "shape", "images", "completeness")
