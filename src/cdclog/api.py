@@ -86,10 +86,8 @@ def run(
     from cdclog.pipeline.runner import run_pipeline
 
     settings = _settings(warehouse, config)
-    paths, schema_file = (
-        _paths(inputs) or list(settings.inputs),
-        os.fspath(schema) if schema else settings.schema_file,
-    )
+    paths = _paths(inputs) or list(settings.inputs)
+    schema_file = os.fspath(schema) if schema else settings.schema_file
     options = settings.options.overridden(
         table=table,
         format=format,

@@ -49,10 +49,8 @@ def expire(warehouse: Warehouse, dry_run: bool) -> ExpireSummary:
     with _alone(warehouse, dry_run), explained(warehouse):
         if not dry_run:
             recover(warehouse)
-        maintenance, published = (
-            _Maintenance(warehouse, Executors(warehouse), dry_run, times.now()),
-            warehouse.state.published(),
-        )
+        maintenance = _Maintenance(warehouse, Executors(warehouse), dry_run, times.now())
+        published = warehouse.state.published()
         tables, failures = {}, []
         for name, table in sorted(published.schema.tables.items()):
             try:
@@ -97,10 +95,8 @@ class _Maintenance:
     now: int
 
     def table(self, table: Table) -> TableUpkeep:
-        stored, ttl = (
-            self.warehouse.state.published().stored(table),
-            table.log_version.cdc.ttl if table.log_version else 0,
-        )
+        stored = self.warehouse.state.published().stored(table)
+        ttl = table.log_version.cdc.ttl if table.log_version else 0
         cutoff = self.now - ttl * times.SECOND
         last_run = self.warehouse.state.runs.last_published_by(cutoff) if ttl and stored.writes else None
         if last_run is not None:

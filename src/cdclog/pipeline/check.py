@@ -42,7 +42,10 @@ def check(run: RunContext, generation: Generation) -> ValidationResult:
         ingested, emitted = run.ingested(), run.emitted(generation)
         run.verify(files := [*ingested.files, *emitted.files])
         all_staged = staged_tables(run, generation, ingested, emitted)
-        metrics = _rule_metrics(run, emitted, all_staged)
+        metrics = {}
+        for staged, found in zip(all_staged, evaluate_rules(run.executors, all_staged), strict=True):
+            counts = reported_counts(emitted.metrics[staged.context.table.id])
+            metrics[staged.context.table.full_name] = found.finalized(counts, run.plan.source_of)
         importing.join()
         from cdclog.quality.gx.builtin import validate_metrics
 
@@ -77,25 +80,13 @@ def staged_tables(
     ]
 
 
-def _rule_metrics(
-    run: RunContext, emitted: EmitResult, all_staged: list[StagedTable]
-) -> dict[str, RuleMetrics]:
-    emit_metrics, tables = emitted.metrics, [staged.context.table for staged in all_staged]
-    return {
-        table.full_name: found.finalized(reported_counts(emit_metrics[table.id]), run.plan.source_of)
-        for table, found in zip(tables, evaluate_rules(run.executors, all_staged), strict=True)
-    }
-
-
 def _context(
     run: RunContext, table: Table, ingested: TableIngest, generation: Generation, ring: Ring
 ) -> ValidationContext:
     stored = run.base.stored(table)
     [interval] = (i for i in run.intervals(table, ingested) if i.generation == generation)
-    provenance, keeps_own_streams = (
-        run.provenance(table, ingested),
-        run.keeps_own_streams(table, ingested, generation),
-    )
+    provenance = run.provenance(table, ingested)
+    keeps_own_streams = run.keeps_own_streams(table, ingested, generation)
     first_logged = min(
         (first for first, _ in (*stored.spans.values(), *ingested.spans.values())), default=FOREVER
     )
@@ -146,8 +137,7 @@ def _user_validation(
             validation += without_table(user, list(tables))
         elif user.table in metrics and metrics[user.table].load.rows:
             files = (file.location for file in emitted.logs[table.id].rows)
-            rows = run.executors.spark.read_files(log_schema.staged_schema(table), files).frame.drop(
-                log_schema.VERSION
-            )
-            validation += run_suite(user, rows, [c.name for c in table.log_columns if c.is_key], results)
+            rows = run.executors.spark.read_files(log_schema.staged_schema(table), files).frame
+            keys = [column.name for column in table.log_columns if column.is_key]
+            validation += run_suite(user, rows.drop(log_schema.VERSION), keys, results)
     return validation

@@ -62,28 +62,21 @@ def emit(run: RunContext, generation: Generation) -> EmitResult:
         streams = executor.broadcast(run.warehouse.state.streams(generation))
         logger.info("Computing the log of generation %s", generation.label)
 
-        def emit_table(id_: int) -> tuple[EmitMetrics, BadRecords, LogManifest]:
+        def emit_table(id_: int) -> tuple[list[_TaskResult], LogManifest]:
             table, interval = run.tables[id_], intervals[id_]
             results = _run_tasks(run, table, ingested.tables[id_], interval, streams)
-            rows, retractions = (
-                [f for r in results for f in r.rows],
-                [f for r in results for f in r.retractions],
-            )
-            return (
-                sum((result.metrics for result in results), EmitMetrics()),
-                sum((result.refused for result in results), BadRecords()),
-                LogManifest(rows, retractions, superseded(run, table, interval, retractions)),
-            )
+            rows = [file for result in results for file in result.rows]
+            retractions = [file for result in results for file in result.retractions]
+            return results, LogManifest(rows, retractions, superseded(run, table, interval, retractions))
 
-        metrics, refused, logs = zip(*executor.concurrently(emit_table, intervals), strict=True)
-        bad = sum(refused, BadRecords())
+        metrics, logs, bad = {}, {}, BadRecords()
+        for id_, (results, log) in zip(intervals, executor.concurrently(emit_table, intervals), strict=True):
+            logs[id_] = log
+            metrics[id_] = sum((result.metrics for result in results), EmitMetrics())
+            bad = sum((result.refused for result in results), bad)
         if not run.plan.options.quarantines:
             bad.check()
-        emitted = EmitResult(
-            dict(zip(intervals, metrics, strict=True)),
-            list(map(str, bad.first)),
-            dict(zip(intervals, logs, strict=True)),
-        )
+        emitted = EmitResult(metrics, list(map(str, bad.first)), logs)
         run.save(f"emit-{generation.id}", emitted)
         return emitted
 

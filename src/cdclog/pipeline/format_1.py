@@ -47,10 +47,8 @@ def _writes(run: RunContext, table: Table, ingested: TableIngest, rejected: int)
     # Rejected writes were taken out after they had been counted, which leaves the count without proof.
     if _rows(files) != ingested.rows and not (rejected and files and names_in(f"{run.staging}/writes")):
         raise run.lost(f"staged writes of {table.full_name} are missing")
-    limit, ends = (
-        times.now() + times.PLAUSIBLE_SKEW,
-        [end for span in ingested.spans.values() for end in span],
-    )
+    limit = times.now() + times.PLAUSIBLE_SKEW
+    ends = [end for span in ingested.spans.values() for end in span]
     plausible = [end for end in ends if end <= limit and not times.is_implausibly_old(end)]
     watermark = max(plausible, default=times.BEGINNING)
     future = (watermark + 1, max(ends)) if ends and max(ends) > limit else None
@@ -58,10 +56,8 @@ def _writes(run: RunContext, table: Table, ingested: TableIngest, rejected: int)
 
 
 def _log(run: RunContext, table: Table, generation: Generation) -> LogManifest:
-    staged, metrics = (
-        f"{run.staging}/log/{table.id}/{generation.id}",
-        run.emitted(generation).metrics[table.id],
-    )
+    staged = f"{run.staging}/log/{table.id}/{generation.id}"
+    metrics = run.emitted(generation).metrics[table.id]
     rows = _moved_files(staged, run.data_folder(table, LOG), "rows", f"{generation.id}-")
     names = [name for name in names_in(staged) if name.startswith("retractions")]
     retractions = [manifests.described(f"{staged}/{name}") for name in names]

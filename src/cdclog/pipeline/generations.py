@@ -73,10 +73,8 @@ def _move_spans(warehouse: Warehouse) -> None:
 
 def _refuse_moving_the_past(history: MutationScan, interval: Interval, first: int, last: int) -> None:
     """Consumers may have read those rows. Nor can a real log's rows take the ids of other streams."""
-    table, present_time = (
-        history.table,
-        min(times.now(), max(history.stored.watermark, times.PLAUSIBLE_SINCE)),
-    )
+    table = history.table
+    present_time = min(times.now(), max(history.stored.watermark, times.PLAUSIBLE_SINCE))
     columns, latest = ["time", "run", "statement", "line", "version", "origin", "stream_id"], None
     for rows in history.scan(columns, ("time", ">=", first), ("time", "<", last + 1)):
         is_fixed = numbers(rows["time"]) <= present_time

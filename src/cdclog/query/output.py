@@ -15,7 +15,6 @@ from rich.cells import cell_len
 from cdclog.cql.types import CqlType, Native, Value
 from cdclog.cql.values.json_values import json_string, to_json, to_text
 from cdclog.engine import log_schema
-from cdclog.query.output import ResultSet
 
 TABLE_FIELD = "cdc$table"
 PAGE_ROWS = 1000
@@ -29,12 +28,12 @@ class ResultSet:
     columns: dict[str, CqlType]
     batches: Iterable[pa.RecordBatch]
 
-    def formatted(self, format_: Callable[[Value, CqlType], str]) -> Iterator[tuple[str, ...]]:
+    def formatted(self, text: Callable[[Value, CqlType], str]) -> Iterator[tuple[str, ...]]:
         for batch in self.batches:
             for offset in range(0, len(batch), PAGE_ROWS):
                 page = batch.slice(offset, PAGE_ROWS)
                 columns = (
-                    [format_(v, type_) for v in page[name].to_pylist()] for name, type_ in self.columns.items()
+                    [text(v, type_) for v in page[name].to_pylist()] for name, type_ in self.columns.items()
                 )
                 yield from zip(*columns, strict=True)
 

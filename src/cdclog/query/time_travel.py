@@ -53,7 +53,7 @@ class MutationScan:
         predicates: list[Predicate] = [("epoch", "=", self._epoch), ("op", "!=", Op.HORIZON.value)]
         if self.until == FOREVER:
             return predicates
-        self.check_history_from(self.until)
+        self._check_history_from(self.until)
         return [*predicates, ("start", "<", self.until)]
 
     @property
@@ -73,7 +73,14 @@ class MutationScan:
         """The same, as a stream in this process."""
         return iter(self.read(Executors(self.warehouse).local))
 
-    def check_history_from(self, time: int) -> None:
+    def check_range(self, since: int) -> None:
+        """Refuses an export from this time on, unless it would be whole."""
+        if since >= self.until:
+            raise InputError("the time range is empty: since must be before until")
+        if since > BEGINNING:
+            self._check_history_from(since)
+
+    def _check_history_from(self, time: int) -> None:
         """Refuses unless every write from this time on is still there as it was made."""
         name = self.table.full_name
         if time <= self.stored.compaction_watermark:

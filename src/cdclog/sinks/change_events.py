@@ -42,9 +42,7 @@ def export_events(history: MutationScan, since: int, output: StrPath | TextIO | 
     envelope, is_range = _envelope(warehouse, table), (since, history.until) != (BEGINNING, FOREVER)
     if output is not None and not isinstance(output, str | os.PathLike):
         count = 0
-        for page in (
-            _between(history, since) if is_range else _everything(Head.of(warehouse, table.full_name))
-        ):
+        for page in _between(history, since) if is_range else _everything(warehouse, table):
             output.write(envelope.lines(page))
             count += len(page.kind)
         return EventSummary(table.full_name, count)
@@ -99,16 +97,14 @@ def _envelope(warehouse: Warehouse, table: Table) -> Envelope:
     return Envelope(warehouse.settings.kafka_prefix, table.keyspace, table.name)
 
 
-def _everything(head: Head) -> Iterator[RowEvents]:
+def _everything(warehouse: Warehouse, table: Table) -> Iterator[RowEvents]:
+    head = Head.of(warehouse, table.full_name)
     for export_pass in export_passes(head.history.table, head.origin, head.offset):
         yield from export_pass.events(ExportBatch.all_of(head.history, export_pass, 1)[0].writes())
 
 
 def _between(history: MutationScan, since: int) -> Iterator[RowEvents]:
-    if since >= history.until:
-        raise InputError("the time range is empty: since must be before until")
-    if since > BEGINNING:
-        history.check_history_from(since)
+    history.check_range(since)
     if history.follows_truncate:
         logger.warning(
             "%s was truncated: the export holds only the events after that", history.table.full_name

@@ -61,8 +61,7 @@ def export(
 
 def _check_replayable(history: MutationScan, since: int) -> None:
     table = history.table
-    if since >= history.until:
-        raise InputError("the time range is empty: since must be before until")
+    history.check_range(since)
     if not table.log_version:
         raise InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
     keys_only = [n for n, v in enumerate(table.versions) if v.cdc.enabled and v.cdc.delta == "keys"]
@@ -74,14 +73,12 @@ def _check_replayable(history: MutationScan, since: int) -> None:
             f"the log of {table.full_name} cannot be replayed: it was written with 'delta': 'keys', "
             "so it says which rows changed but not how"
         )
-    if since > BEGINNING:
-        history.check_history_from(since)
-        if history.follows_truncate:
-            logger.warning(
-                "%s was truncated. The export holds only later writes, and no TRUNCATE: "
-                "a copy from before that must be emptied first",
-                table.full_name,
-            )
+    if since > BEGINNING and history.follows_truncate:
+        logger.warning(
+            "%s was truncated. The export holds only later writes, and no TRUNCATE: "
+            "a copy from before that must be emptied first",
+            table.full_name,
+        )
 
 
 def _to_folder(history: MutationScan, script: CqlScript, folder: str) -> ExportSummary:

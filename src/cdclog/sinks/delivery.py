@@ -48,10 +48,8 @@ class Head:
     def of(cls, warehouse: Warehouse, name: str) -> Head:
         runs = warehouse.state.runs
         with warehouse.state.transaction():  # The run must be the one that the published mutations end with.
-            history, record = (
-                MutationScan.of(warehouse, name, FOREVER),
-                runs.get(runs.last_published_by(FOREVER) or 0),
-            )
+            history = MutationScan.of(warehouse, name, FOREVER)
+            record = runs.get(runs.last_published_by(FOREVER) or 0)
         assert record, "only a run can have made the table"
         return cls(history, SinkOffset(record.id, record.started, history.table.current))
 

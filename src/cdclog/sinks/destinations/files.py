@@ -30,10 +30,8 @@ class Folder(Destination):
         return cls(location, "", f"{location}/{_RECORD}", envelope)  # Its offset goes when the folder does.
 
     def send(self, batch: ExportBatch, attempt: int) -> int:
-        export_pass, mutations = (
-            batch.export_pass,
-            batch.read(Executors(batch.warehouse).for_cost(batch.cost)),
-        )
+        export_pass = batch.export_pass
+        mutations = batch.read(Executors(batch.warehouse).for_cost(batch.cost))
         return sum(mutations.collect(lambda task, own: [self._write(attempt, task, export_pass.events(own))]))
 
     def _write(self, attempt: int, part: int, events: Iterator[RowEvents]) -> int:

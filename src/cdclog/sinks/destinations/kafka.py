@@ -38,11 +38,9 @@ class Topic(Destination):
 
     def send(self, batch: ExportBatch, attempt: int) -> int:
         # The connector's write returns nothing, so this one result does not come through `collect`.
-        envelope, export_pass, count = (
-            self.envelope,
-            batch.export_pass,
-            self.spark.sparkContext.accumulator(0),
-        )
+        envelope = self.envelope
+        export_pass = batch.export_pass
+        count = self.spark.sparkContext.accumulator(0)
 
         def messages(_: int, mutations: Batches) -> Batches:
             for page in export_pass.events(mutations):
