@@ -1,5 +1,6 @@
 """What ships: the wheel, and the manual's links."""
 
+import pkgutil
 import re
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+
+import cdclog.airflow
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,3 +40,17 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], anchor
+
+
+def test_the_architecture_page_names_files_that_exist():
+    paths = re.findall(r"`([\w./]+(?:\.py|/))`", prose(ROOT / "docs" / "architecture.md"))
+    assert len(paths) > 50
+    assert [
+        p for p in paths if not (ROOT / p if p.startswith("./") else ROOT / "src/cdclog" / p).exists()
+    ] == []
+
+
+def test_no_module_has_the_name_of_a_public_function():
+    """Importing it would put the module in the function's place."""
+    for package in (cdclog, cdclog.airflow):
+        assert not {module.name for module in pkgutil.iter_modules(package.__path__)} & set(package.__all__)
