@@ -1,5 +1,6 @@
 """What a second export adds. A folder stands in for a topic, as the two share everything but the sending."""
 
+import json
 import shutil
 from dataclasses import replace
 
@@ -180,3 +181,9 @@ def test_expire_spares_what_a_topic_has_not_been_sent(site, caplog):
     assert compactable(1) is None
     record.unlink()
     assert compactable(4) == 4
+
+
+def test_an_offset_keeps_the_keys_that_format_1_gave_it(site):
+    sent(site, TABLE, insert(1, 1, 10))
+    keys = "destination identity table_id folded_run reached goal pieces done attempts"
+    assert list(json.loads((site.root.parent / "out" / "_progress.json").read_text())) == keys.split()

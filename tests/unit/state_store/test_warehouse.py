@@ -1,5 +1,6 @@
 """A warehouse's identity, its revision and its migrations. No JVM starts."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -10,11 +11,12 @@ from filelock import FileLock
 import cdclog
 from cdclog import InputError, PlatformError
 from cdclog.config import Settings
+from cdclog.iceberg.refs import SnapshotRef
 from cdclog.pipeline.ingest.stage import ingest
 from cdclog.pipeline.plan import plan
 from cdclog.pipeline.publish import publish
 from cdclog.state_store import migrations, store
-from cdclog.state_store.published import Published
+from cdclog.state_store.published import PendingRows, Published, TableState
 from cdclog.state_store.store import FORMAT_VERSION
 from cdclog.warehouse import Warehouse
 
@@ -112,3 +114,24 @@ def test_a_migration_that_is_interrupted_leaves_the_old_format(tmp_path, monkeyp
     assert dump() == before
     assert cdclog.status(warehouse=tmp_path).tables == []
     assert dump()[0] == FORMAT_VERSION
+
+
+def test_every_field_of_a_table_of_format_2_is_migrated(tmp_path):
+    ref = {"identifier": "w", "metadata": "m", "rows": 1, "schema": "", "last_column_id": 2, "snapshot": 3}
+    stored = {"writes": ref, "log": None, "horizon": 4, "folded_run": 5, "folded_epoch": 6}
+    stored |= {"needs_upkeep": True, "in_upkeep": True, "waiting": {"folder": "f", "groups": 7, "oldest": 8}}
+    with closing(sqlite3.connect(tmp_path / "cdclog.db")) as database, database:
+        for migration in migrations.MIGRATIONS[:2]:
+            migration(database, Settings(warehouse=tmp_path))
+        database.execute("UPDATE head SET published = ?", (json.dumps({"tables": {1: stored}}),))
+        database.execute("PRAGMA user_version = 2")
+    with opened(tmp_path) as warehouse:
+        assert warehouse.state.published().tables[1] == TableState(
+            {"writes": SnapshotRef(**ref)},
+            compaction_watermark=4,
+            compacted_run=5,
+            compacted_epoch=6,
+            needs_maintenance=True,
+            in_maintenance=True,
+            pending=PendingRows("f", 7, 8),
+        )

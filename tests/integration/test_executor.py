@@ -1,9 +1,12 @@
-"""How a stored table is divided among Spark's tasks."""
+"""Spark's executor, and how a stored table is divided among its tasks."""
 
 import pytest
 
+import cdclog
+from cdclog.execution.selection import Executors
 from cdclog.execution.spark_session import session
 from cdclog.iceberg.table import IcebergTable
+from tests.support.executors import check_executor
 
 pytestmark = pytest.mark.spark
 
@@ -19,3 +22,8 @@ def test_small_files_share_a_task(site):
     rows = table.read()
     assert rows.rdd.getNumPartitions() <= files // 16
     assert sorted(row.id for row in rows.collect()) == list(range(files))
+
+
+def test_it_does_what_an_executor_must(site, tmp_path):
+    cdclog.list_generations(warehouse=site.warehouse)
+    check_executor(Executors(site.open()).spark, tmp_path)
