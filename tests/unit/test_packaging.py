@@ -45,9 +45,8 @@ def test_links_lead_somewhere(page):
 def test_the_architecture_page_names_files_that_exist():
     paths = re.findall(r"`([\w./]+(?:\.py|/))`", prose(ROOT / "docs" / "architecture.md"))
     assert len(paths) > 50
-    assert [
-        p for p in paths if not (ROOT / p if p.startswith("./") else ROOT / "src/cdclog" / p).exists()
-    ] == []
+    files = [ROOT / path if path.startswith("./") else ROOT / "src/cdclog" / path for path in paths]
+    assert [file for file in files if not file.exists()] == []
 
 
 def test_no_module_has_the_name_of_a_public_function():

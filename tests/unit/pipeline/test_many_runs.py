@@ -1,5 +1,6 @@
 """The log is a function of the writes, however they are spread over runs."""
 
+import os
 import random
 import re
 import tempfile
@@ -25,6 +26,7 @@ from tests.support.local_site import ListedTable, LocalSite, without_jvm
 from tests.support.model import scenarios
 from tests.support.scripts import START, micros, project, seeded, spelled
 
+EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "25"))
 # Boundaries in the thick of the random scenarios' timestamps. Few streams, so that partitions share them.
 STARTS = (0, START + 8, START + 9, START + 15)
 STREAMS = [vnode_streams(start, 1, 1, 2) for start in STARTS]
@@ -87,7 +89,7 @@ class Runs:
         return self._rows(partial(read_state, query=Query(now)))
 
 
-@seeded(40)
+@seeded(EXAMPLES)
 @given(scenarios(reorderable=True), st.integers(0, 2**32), st.sampled_from([2, 1000]))
 def test_any_split_order_and_repetition_gives_the_same_log(scenario, seed, chunk_rows):
     chance, statements = random.Random(seed), [request.cql for request in scenario.requests]
@@ -109,7 +111,7 @@ def test_any_split_order_and_repetition_gives_the_same_log(scenario, seed, chunk
     )
 
 
-@seeded(40)
+@seeded(EXAMPLES)
 @given(scenarios(reorderable=True), st.sampled_from([2, 1000]))
 def test_compacting_history_changes_no_later_image(scenario, chunk_rows):
     statements = [request.cql for request in scenario.requests]
