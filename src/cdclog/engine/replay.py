@@ -22,8 +22,8 @@ from cdclog.engine.columnar.arrays import Bools, Ints
 from cdclog.engine.mutation_schema import value_field
 from cdclog.engine.reconcile.batch import BOUNDS_BEFORE
 from cdclog.engine.reconcile.cells import CellColumn, Cells
+from cdclog.engine.reconcile.chunking import ReconciledChunk
 from cdclog.engine.reconcile.visibility import Lifetimes
-from cdclog.engine.select import ReconciledChunk
 from cdclog.times import BEGINNING, SECOND
 
 
@@ -90,7 +90,7 @@ class Mutations:
         self._stretch, self._replay = stretch, replay
         self._history, self._writes = stretch.history, stretch.history.writes
         self._version = self._writes.table.current
-        self._is_wanted = ~stretch.is_carried & (self._writes.time >= replay.since)
+        self._is_wanted = ~stretch.is_carried[stretch.given_row] & (self._writes.time >= replay.since)
 
     def groups(self) -> Iterator[list[Mutation]]:
         """What is to be applied at once, in log order within each partition."""

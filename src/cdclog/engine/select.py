@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +11,11 @@ import pyarrow as pa
 from cdclog.cql.schema.model import Column, Role, Table
 from cdclog.cql.types import BIGINT, INT, CqlType, ListType, frozen, is_multi_cell
 from cdclog.engine.columnar import arrays
-from cdclog.engine.columnar.arrays import Bools, Ints, numbers
-from cdclog.engine.mutation_schema import STREAM, list_of, plain_type, value_field
+from cdclog.engine.columnar.arrays import Ints
+from cdclog.engine.mutation_schema import list_of, plain_type, value_field
 from cdclog.engine.reconcile.batch import MutationBatch
-from cdclog.engine.reconcile.chunking import CHUNK_ROWS, Carry, chunks
+from cdclog.engine.reconcile.chunking import CHUNK_ROWS, reconcile
 from cdclog.engine.reconcile.compaction import checkpoint_rows
-from cdclog.engine.reconcile.merge import Changes
-from cdclog.engine.reconcile.read_before_write import resolved
-from cdclog.engine.reconcile.tombstones import Ranges
 from cdclog.engine.reconcile.visibility import History
 from cdclog.errors import InputError
 from cdclog.times import FOREVER, SECOND
@@ -38,14 +34,6 @@ class Query:
     def functions(self) -> dict[str, CqlType]:
         """What is shown beside each value."""
         return dict([("writetime", BIGINT)] * self.writetime + [("ttl", INT)] * self.ttl)
-
-
-class ReconciledChunk(NamedTuple):
-    """The history of some whole partitions, or a part of one partition's."""
-
-    history: History
-    is_carried: Bools  # for each write, whether it only stands for what earlier stretches left
-    is_final: bool  # whether it ends in its partitions' final state
 
 
 def state_columns(table: Table, query: Query | None = None) -> dict[str, CqlType]:
@@ -67,50 +55,16 @@ def compact(
     table: Table, batches: Iterable[pa.RecordBatch], chunk_rows: int = CHUNK_ROWS
 ) -> Iterator[pa.RecordBatch]:
     """Takes writes sorted by stream and start."""
-    return (checkpoint_rows(s.history) for s in stretches(table, batches, FOREVER, chunk_rows) if s.is_final)
+    chunks = reconcile(table, batches, chunk_rows, with_final_state=True)
+    return (checkpoint_rows(chunk.history) for chunk in chunks if chunk.is_final)
 
 
 def select_all(
     table: Table, batches: Iterable[pa.RecordBatch], query: Query, chunk_rows: int = CHUNK_ROWS
 ) -> Iterator[pa.RecordBatch]:
     """Takes one epoch's writes, sorted by token and start, with the token as their stream."""
-    found = stretches(table, batches, query.until, chunk_rows)
-    return (_select(stretch.history, query) for stretch in found if stretch.is_final)
-
-
-def stretches(
-    table: Table, batches: Iterable[pa.RecordBatch], until: int, chunk_rows: int = CHUNK_ROWS
-) -> Iterator[ReconciledChunk]:
-    """The history before a time, in pieces of bounded size. Takes writes sorted by stream and start."""
-    carry = Carry(table)
-    started = (b if until == FOREVER else b.filter(numbers(b["start"]) < until) for b in batches)
-    for chunk, goes_on in chunks(filter(len, started), chunk_rows):
-        writes, _ = resolved(MutationBatch.of(table, carry.lend(chunk, everything=not goes_on)))
-        history = History(_before(Changes.of(writes), until))
-        is_first_stream = numbers(writes.rows[STREAM]) == chunk[STREAM][0].as_py()
-        yield ReconciledChunk(
-            history, is_first_stream & (writes.time < chunk["start"][0].as_py()), not goes_on
-        )
-        if goes_on:
-            carry.keep(history)
-
-
-def _before(changes: Changes, until: int) -> Changes:
-    """A batch with several timestamps is cut after its merge, so that state and log agree at every moment."""
-    if (early := changes.writes.time < until).all():
-        return changes
-    ranges, is_kept = changes.ranges, early[changes.ranges.row]
-    return replace(
-        changes,
-        markers=changes.markers[early[changes.markers.row]],
-        columns=[
-            replace(c, cells=c.cells[early[c.cells.row]], wipes=c.wipes[early[c.wipes]])
-            for c in changes.columns
-        ],
-        row_deletes=changes.row_deletes[early[changes.row_deletes]],
-        partition_deletes=changes.partition_deletes[early[changes.partition_deletes]],
-        ranges=Ranges(ranges.row[is_kept], ranges.start[is_kept], ranges.end[is_kept]),
-    )
+    chunks = reconcile(table, batches, chunk_rows, until=query.until, with_final_state=True)
+    return (_select(chunk.history, query) for chunk in chunks if chunk.is_final)
 
 
 def _select(history: History, query: Query) -> pa.RecordBatch:

@@ -100,8 +100,7 @@ def _slices(history: History, lines: LogRowPlan) -> list[slice]:
         for column, lifetimes in history.columns:
             totals = lifetimes.totals(2 * len(history.steps), column.source.sizes(lifetimes.cells))
             size[images] += totals[lines.moment[images]]
-    starts = np.flatnonzero(arrays.run_starts(np.cumsum(size) // IMAGE_BYTES_PER_BATCH)).tolist()
-    return list(map(slice, starts, [*starts[1:], len(lines)]))
+    return arrays.run_slices(np.cumsum(size) // IMAGE_BYTES_PER_BATCH)
 
 
 def _values(history: History, deltas: Deltas, lines: LogRowPlan) -> dict[str, pa.Array]:
@@ -151,7 +150,7 @@ def _data_column(
     was_null = arrays.marked(size, covered) & ~arrays.marked(size, seen_on) & (lines.op == Op.PRE_IMAGE)
 
     touched = arrays.marked(size, line[dead], wiped)
-    value = source.gather(_chained(cells[live], seen), np.append(line[live], seen_on), size, touched)
+    value = source.gather(Cells.concat(cells[live], seen), np.append(line[live], seen_on), size, touched)
     if not isinstance(source, MultiCellColumn):
         return {"": value, log_schema.DELETED: arrays.flags(touched | was_null)}
     return {
@@ -170,12 +169,3 @@ def _covers(history: History, index: int, images: _Images) -> Bools:
     is_full = by_version(writes.table, lambda v: v.cdc.preimage == "full")[version] | images.is_post
     is_changed = (steps.having(changes.cells.row, changes.wipes) | steps.is_deleted)[images.moment // 2]
     return np.asarray(has_column & (is_full | is_changed))
-
-
-def _chained(first: Cells, second: Cells) -> Cells:
-    return Cells(
-        *(
-            np.append(getattr(first, name), getattr(second, name))
-            for name in ("row", "place", "live", "source")
-        )
-    )

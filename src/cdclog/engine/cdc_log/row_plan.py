@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from cdclog.cql.schema.model import Column, Table, Version
 from cdclog.engine.cdc_log.deltas import Deltas
 from cdclog.engine.columnar import arrays
-from cdclog.engine.columnar.arrays import Bools, Ints, numbers, present
+from cdclog.engine.columnar.arrays import Bools, Ints, ParallelArrays, numbers, present
 from cdclog.engine.mutation_schema import STREAM, Op, value_field
 from cdclog.engine.reconcile.batch import BOUNDS_BEFORE
 from cdclog.engine.reconcile.merge import Changes
@@ -32,7 +32,7 @@ class _Section(IntEnum):
 
 
 @dataclass(frozen=True)
-class LogRowPlan:
+class LogRowPlan(ParallelArrays):
     """An entry per log row."""
 
     row: Ints  # a write in its group
@@ -42,12 +42,6 @@ class LogRowPlan:
     ttl: Ints
     delta: Ints  # or -1
     moment: Ints  # or -1
-
-    def __len__(self) -> int:
-        return len(self.row)
-
-    def __getitem__(self, chosen: Ints | Bools | slice) -> LogRowPlan:
-        return LogRowPlan(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
 
 def by_version(table: Table, question: Callable[[Version], bool]) -> Bools:
@@ -64,9 +58,7 @@ def plan_rows(
     """The log rows of the groups of the `wanted` writes, by stream, time and sequence number."""
     changes, writes = history.changes, history.writes
     parts = [*_deltas(changes, deltas, is_simple), *_bounds(changes, open_bounds), *_images(history, wanted)]
-    lines = LogRowPlan(
-        *(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(LogRowPlan))
-    )
+    lines = LogRowPlan.concat(*parts)
     if not wanted.all():
         lines = lines[wanted[lines.row]]
 
@@ -90,10 +82,7 @@ def _lines(
     delta: Ints | int = -1,
     moment: Ints | int = -1,
 ) -> LogRowPlan:
-    rest = (
-        np.broadcast_to(np.asarray(part, np.int64), len(row)) for part in (section, op, ttl, delta, moment)
-    )
-    return LogRowPlan(row, row if key_row is None else key_row, *rest)
+    return LogRowPlan.of(row, row if key_row is None else key_row, section, op, ttl, delta, moment)
 
 
 def _deltas(changes: Changes, deltas: Deltas, is_simple: Bools) -> list[LogRowPlan]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,25 @@ Bytes = NDArray[np.uint8]
 Words = NDArray[np.uint64]
 
 NO_INDEXES: Ints = np.empty(0, np.int64)
+
+
+class ParallelArrays:
+    """The base of dataclasses whose fields are all arrays of one length."""
+
+    @classmethod
+    def of(cls, first: Ints, *rest: Ints | int) -> Self:
+        """A number stands for an array full of it."""
+        return cls(*(np.broadcast_to(np.asarray(part, np.int64), len(first)) for part in (first, *rest)))
+
+    @classmethod
+    def concat(cls, *parts: Self) -> Self:
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def __getitem__(self, chosen: Ints | Bools | slice) -> Self:
+        return type(self)(*(array[chosen] for array in vars(self).values()))
 
 
 def numbers(array: pa.Array) -> Ints:
@@ -81,6 +100,11 @@ def run_starts(*keys: NDArray[Any]) -> Bools:
 
 def run_ends(*keys: NDArray[Any]) -> Bools:
     return np.roll(run_starts(*keys), -1)
+
+
+def run_slices(*keys: NDArray[Any]) -> list[slice]:
+    starts = np.flatnonzero(run_starts(*keys)).tolist()
+    return list(map(slice, starts, [*starts[1:], len(keys[0])]))
 
 
 def dense_rank(*keys: NDArray[Any]) -> Ints:

@@ -4,36 +4,28 @@ from __future__ import annotations
 
 import numpy as np
 
-from cdclog.engine.columnar import arrays
-from cdclog.engine.columnar.arrays import Bools, Ints
+from cdclog.engine.columnar.arrays import Bools, Ints, numbers
 from cdclog.engine.mutation_schema import Op
-from cdclog.engine.reconcile.batch import MutationBatch
+from cdclog.engine.reconcile.chunking import ReconciledChunk
+from cdclog.engine.reconcile.late_writes import LateWrites
 from cdclog.engine.reconcile.tombstones import Tombstones, disjoint_ranges
 
 ROW_OPS = (Op.UPDATE, Op.INSERT, Op.LIST_EDIT, Op.ROW_DELETE)
 
 
-def first_covering(spans: Tombstones, positions: Ints, since: Ints | int) -> Ints:
-    """For each position, the first group from `since` on that covers it, or more than any group."""
-    top = spans.span - 1
-    mirrored = Tombstones(spans.low, spans.high, top - spans.group, spans.span)
-    return top - mirrored.last_covering(positions, np.broadcast_to(top - since, len(positions)))
-
-
 class Backlog:
     """Works on the writes as given, since one whose condition fails now may have applied before."""
 
-    def __init__(self, given: MutationBatch, is_new: Bools, is_sent: Bools, follows_new: Bools) -> None:
-        """`follows_new` marks writes that come after a new one in an earlier chunk."""
-        self._given = given
-        first_new = arrays.lowest(given.span, given.partition[is_new], given.group[is_new])
-        deferred = given.request[given.with_op(Op.CONDITION, Op.LIST_EDIT)]
-        reads = arrays.marked(given.span, deferred)[given.request]
-        is_redecided = is_sent & reads & (given.group > first_new[given.partition])
-        causes = self._spans(is_new | is_redecided | follows_new)
+    def __init__(self, chunk: ReconciledChunk, sent: int, late_writes: LateWrites) -> None:
+        self._given = given = chunk.given
+        self._ranges = disjoint_ranges(given)
+        is_own, is_later = ~chunk.is_carried, numbers(given.rows["run"]) > sent
+        is_new, is_sent = is_own & is_later, is_own & ~is_later
+        reach = late_writes.reach(chunk, is_new)
+        causes = self._spans(is_new | (is_own & (reach.is_redecided | reach.follows_earlier_chunk)))
         # For each position, the group from which its events are due.
-        self.since = first_covering(causes, np.arange(given.span), 0)
-        self._sent = self._spans(is_sent & (reads | np.isin(given.op, ROW_OPS)))
+        self.since = causes.first_covering(np.arange(given.span), 0)
+        self._sent = self._spans(is_sent & (given.reads_before_write | np.isin(given.op, ROW_OPS)))
 
     def unanswered(self, answered: Ints) -> tuple[Ints, Ints]:
         """Base rows that may have been sent an event which is now void, and that get no other.
@@ -48,17 +40,7 @@ class Backlog:
 
     def _spans(self, chosen: Bools) -> Tombstones:
         """The positions that the chosen writes can change."""
-        given, ranges = self._given, disjoint_ranges(self._given)
-        rows, partitions = (
-            some[chosen[some]] for some in (given.with_op(*ROW_OPS), given.with_op(Op.PARTITION_DELETE))
-        )
-        row, start, end = (some[chosen[ranges.row]] for some in (ranges.row, ranges.start, ranges.end))
-        last = arrays.highest(given.span, given.partition, given.position)
-        return Tombstones(
-            given.position[np.concatenate((rows, partitions, start))],
-            np.concatenate(
-                (given.position[rows] + 1, last[given.partition[partitions]] + 1, given.position[end])
-            ),
-            given.group[np.concatenate((rows, partitions, row))],
-            given.span,
-        )
+        given = self._given
+        rows, partitions = given.with_op(*ROW_OPS), given.with_op(Op.PARTITION_DELETE)
+        ranges = self._ranges[chosen[self._ranges.row]]
+        return Tombstones.of(given, rows[chosen[rows]], partitions[chosen[partitions]], ranges)

@@ -97,9 +97,7 @@ def _pages(story: EventPlanner, rows: RowImages, plot: EventPlan) -> Iterator[Ro
     keys = {c.name: story.given.rows[value_field(c)] for c in rows.view.columns if c.is_key}
     key_size = sum(values.nbytes for values in keys.values()) // len(story.given)
     size = np.cumsum(rows.sizes[plot.before] + rows.sizes[plot.after] + key_size)
-    is_first = arrays.run_starts(size // _PAGE_BYTES, np.arange(len(plot)) // _PAGE_EVENTS)
-    starts = np.flatnonzero(is_first).tolist()
-    for part in map(slice, starts, [*starts[1:], len(plot)]):
+    for part in arrays.run_slices(size // _PAGE_BYTES, np.arange(len(plot)) // _PAGE_EVENTS):
         page = plot[part]
         time = story.time_of_group[page.group]
         key = {name: values.take(story.row_at[page.position]) for name, values in keys.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 
@@ -12,18 +12,12 @@ import pyarrow as pa
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar import arrays
-from cdclog.engine.columnar.arrays import Bools, Ints, numbers
-from cdclog.engine.events.backlog import Backlog, first_covering
+from cdclog.engine.columnar.arrays import Ints, ParallelArrays
+from cdclog.engine.events.backlog import Backlog
 from cdclog.engine.events.images import RowImages
-from cdclog.engine.mutation_schema import STREAM, Origin
-from cdclog.engine.reconcile.batch import MutationBatch
-from cdclog.engine.reconcile.chunking import WIDE_DELETES, Carry, chunks
-from cdclog.engine.reconcile.merge import Changes
-from cdclog.engine.reconcile.read_before_write import resolved
-from cdclog.engine.reconcile.visibility import History
-
-# Deciding conditions numbers positions and groups anew, so each write carries its first numbers along.
-_POSITION, _GROUP = "given_position", "given_group"
+from cdclog.engine.mutation_schema import Origin
+from cdclog.engine.reconcile.chunking import ReconciledChunk, reconcile
+from cdclog.engine.reconcile.late_writes import LateWrites
 
 
 class EventKind(IntEnum):
@@ -34,7 +28,7 @@ class EventKind(IntEnum):
 
 
 @dataclass(frozen=True)
-class EventPlan:
+class EventPlan(ParallelArrays):
     """An entry per event. Positions and groups are those of the writes as given."""
 
     position: Ints
@@ -43,69 +37,33 @@ class EventPlan:
     before: Ints  # a moment, or -1
     after: Ints
 
-    @classmethod
-    def of(cls, position: Ints, *rest: Ints | int) -> EventPlan:
-        return cls(position, *(np.broadcast_to(np.asarray(part, np.int64), len(position)) for part in rest))
-
-    def __len__(self) -> int:
-        return len(self.position)
-
-    def __getitem__(self, chosen: Ints | Bools | slice) -> EventPlan:
-        return EventPlan(*(getattr(self, field.name)[chosen] for field in fields(self)))
-
-    def __add__(self, other: EventPlan) -> EventPlan:
-        return EventPlan(*(np.append(getattr(self, f.name), getattr(other, f.name)) for f in fields(self)))
-
 
 def stories(
     table: Table, batches: Iterable[pa.RecordBatch], sent: int, with_endings: bool, chunk_rows: int
 ) -> Iterator[EventPlanner]:
-    carry, had_new = Carry(table), False
-    for chunk, goes_on in chunks(filter(len, batches), chunk_rows):
-        blank = pa.nulls(len(chunk), pa.int64())
-        needs_all = (with_endings and not goes_on) or bool(np.isin(numbers(chunk["op"]), WIDE_DELETES).any())
-        given = MutationBatch.of(
-            table, carry.lend(chunk.append_column(_POSITION, blank).append_column(_GROUP, blank), needs_all)
-        )
-        rows = given.rows.drop_columns([_POSITION, _GROUP])
-        rows = rows.append_column(_POSITION, pa.array(given.position))
-        given = replace(given, rows=rows.append_column(_GROUP, pa.array(given.group)))
-
-        is_first_stream = numbers(given.rows[STREAM]) == chunk[STREAM][0].as_py()
-        is_own = ~is_first_stream | (given.time >= chunk["start"][0].as_py())
-        is_new = is_own & (numbers(given.rows["run"]) > sent)
-        backlog = Backlog(given, is_new, is_own & ~is_new, is_own & is_first_stream & had_new)
-        history = History(Changes.of(resolved(given)[0]))
-        yield EventPlanner(given, history, backlog, not goes_on)
-        if goes_on:
-            carry.keep(history)
-        else:
-            carry = Carry(table)
-        had_new = goes_on and (had_new or bool(is_new.any()))
+    late_writes = LateWrites()
+    for chunk in reconcile(table, batches, chunk_rows, with_final_state=with_endings, with_deleted_rows=True):
+        yield EventPlanner(chunk, Backlog(chunk, sent, late_writes))
 
 
-@dataclass(frozen=True)
 class EventPlanner:
     """What happens to the base rows of some whole partitions, or of a stretch of one partition's history."""
 
-    given: MutationBatch
-    history: History
-    backlog: Backlog
-    is_final: bool  # whether it ends in its partitions' final state
-
-    @cached_property
-    def row_at(self) -> Ints:
-        """For each position, a given write that has its key."""
-        return arrays.scattered(self.given.span, self.given.position, np.arange(len(self.given)))
-
-    @cached_property
-    def time_of_group(self) -> Ints:
-        return arrays.scattered(self.given.span, self.given.group, self.given.time)
+    def __init__(self, chunk: ReconciledChunk, backlog: Backlog) -> None:
+        self.given = given = chunk.given
+        self.history, self.is_final, self._backlog = chunk.history, chunk.is_final, backlog
+        # For each position, a given write that has its key.
+        self.row_at = arrays.scattered(given.span, given.position, np.arange(len(given)))
+        self.time_of_group = arrays.scattered(given.span, given.group, given.time)
+        # From the ranks of the resolved mutations back to those of the given ones.
+        resolved = chunk.resolved
+        self._step_position = given.position[chunk.given_row][self.history.steps.row]
+        self._given_group = arrays.scattered(resolved.span, resolved.group, given.group[chunk.given_row])
 
     def due(self, rows: RowImages) -> EventPlan:
-        plot = self._steps(rows) + self._removals(rows)
-        plot = plot[plot.group >= self.backlog.since[plot.position]]
-        plot += self._standing(rows, *self.backlog.unanswered(plot.position))
+        plot = EventPlan.concat(self._steps(rows), self._removals(rows))
+        plot = plot[plot.group >= self._backlog.since[plot.position]]
+        plot = EventPlan.concat(plot, self._standing(rows, *self._backlog.unanswered(plot.position)))
         return plot[arrays.order_by(plot.group, plot.position)]
 
     def ending(self, rows: RowImages, kind: EventKind) -> EventPlan:
@@ -118,20 +76,11 @@ class EventPlanner:
             plot if kind is EventKind.READ else EventPlan.of(plot.position, plot.group, kind, plot.after, -1)
         )
 
-    @cached_property
-    def _step_position(self) -> Ints:
-        return numbers(self.history.writes.rows[_POSITION])[self.history.steps.row]
-
-    @cached_property
-    def _given_group(self) -> Ints:
-        writes = self.history.writes
-        return arrays.scattered(writes.span, writes.group, numbers(writes.rows[_GROUP]))
-
     def _steps(self, rows: RowImages) -> EventPlan:
         """A write that finds no row and leaves none is no event. A delete is: the row may predate the log."""
         writes, steps = self.history.writes, self.history.steps
         was, is_left, moment = rows.is_live[0::2], rows.is_live[1::2], 2 * np.arange(len(steps))
-        is_state = np.asarray(writes.rows["settled"]) | (writes.origin == Origin.SNAPSHOT)
+        is_state = writes.is_checkpoint | (writes.origin == Origin.SNAPSHOT)
         is_read = is_state[steps.row] & is_left
         kind = np.select(
             [is_read, ~is_left, steps.having(self.history.changes.markers.row)],
@@ -148,7 +97,7 @@ class EventPlanner:
     def _next_delete(self) -> Ints:
         """For each step, a range or partition delete that removes its row before the next step, or -1."""
         steps = self.history.steps
-        found = first_covering(self.history.changes.tombstones, steps.position, steps.group + 1)
+        found = self.history.changes.tombstones.first_covering(steps.position, steps.group + 1)
         limit = np.where(arrays.run_ends(steps.position), self.history.writes.span, np.roll(steps.group, -1))
         return np.where(found < limit, found, -1)
 

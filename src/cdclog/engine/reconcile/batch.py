@@ -35,6 +35,7 @@ class MutationBatch:
     op: Ints
     ttl: Ints
     version: Ints
+    input_row: Ints  # its index in the batch that this was made from
     repeats: pa.RecordBatch  # one row of each delivery that was left out as a duplicate
 
     @classmethod
@@ -59,7 +60,7 @@ class MutationBatch:
         first = rows.take(kept)
         coordinates = (partition[kept], position[kept], request[kept], group[kept])
         time, op, ttl, version = (numbers(first[name]) for name in ("time", "op", "ttl", "version"))
-        return cls(table, first, *coordinates, time, op, ttl, version, rows.take(repeated[once]))
+        return cls(table, first, *coordinates, time, op, ttl, version, kept, rows.take(repeated[once]))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -83,6 +84,11 @@ class MutationBatch:
     @cached_property
     def writes_cells(self) -> Bools:
         return np.isin(self.op, (Op.UPDATE, Op.INSERT))
+
+    @cached_property
+    def reads_before_write(self) -> Bools:
+        """Whether a row's request has a condition or a list edit."""
+        return arrays.marked(self.span, self.request[self.with_op(Op.CONDITION, Op.LIST_EDIT)])[self.request]
 
     @cached_property
     def origin(self) -> Ints:

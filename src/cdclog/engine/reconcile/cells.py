@@ -16,26 +16,20 @@ import pyarrow.compute as pc
 from cdclog.cql.schema.model import Column
 from cdclog.cql.types import MapType, UserType, Value, element_key_type, is_multi_cell, logged_type
 from cdclog.engine.columnar import arrays
-from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints, numbers, present
+from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints, ParallelArrays, numbers, present
 from cdclog.engine.columnar.encoding import serialized, sort_keys
 from cdclog.engine.mutation_schema import Op, deleted_field, removed_field, value_field
 from cdclog.engine.reconcile.batch import MutationBatch
 
 
 @dataclass(frozen=True)
-class Cells:
+class Cells(ParallelArrays):
     """Versions of cells, live or dead."""
 
     row: Ints  # the write that made it
     place: Ints  # which cell of the table it is: by base row, then by element
     live: Bools
     source: Ints  # where its column keeps its key and value
-
-    def __len__(self) -> int:
-        return len(self.row)
-
-    def __getitem__(self, chosen: Ints | Bools) -> Cells:
-        return Cells(self.row[chosen], self.place[chosen], self.live[chosen], self.source[chosen])
 
 
 def markers(writes: MutationBatch) -> Cells:

@@ -12,18 +12,19 @@ import pyarrow.compute as pc
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar import arrays
-from cdclog.engine.columnar.arrays import numbers
+from cdclog.engine.columnar.arrays import Bools, Ints, numbers
 from cdclog.engine.mutation_schema import STREAM, Op
 from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, MutationBatch, position_keys
 from cdclog.engine.reconcile.compaction import checkpoint_rows
 from cdclog.engine.reconcile.merge import Changes
-from cdclog.engine.reconcile.read_before_write import resolved
+from cdclog.engine.reconcile.read_before_write import resolve
 from cdclog.engine.reconcile.visibility import History
+from cdclog.times import FOREVER
 
 CHUNK_ROWS = 65_536
 CHUNK_BYTES = 64 * 2**20
 
-WIDE_DELETES = (Op.PARTITION_DELETE, *BOUNDS_BEFORE, *BOUNDS_AFTER)
+_WIDE_DELETES = (Op.PARTITION_DELETE, *BOUNDS_BEFORE, *BOUNDS_AFTER)
 
 
 @dataclass(frozen=True)
@@ -31,27 +32,44 @@ class ReconciledChunk:
     """The history of some whole partitions, or a part of one stream's."""
 
     given: MutationBatch  # as stored, with the state carried from earlier chunks
-    resolved: MutationBatch  # with conditions and list edits decided
+    resolved: MutationBatch  # with conditions and list edits decided, which numbers every rank anew
+    given_row: Ints | slice  # takes an array about `given` to one about `resolved`
     refused: dict[int, str]  # why the database would refuse a request, by one of its rows in `given`
+    is_carried: Bools  # for each given row, whether it only stands for what earlier chunks left
     is_final: bool  # whether it ends in its partitions' final state
+    until: int
 
     @cached_property
     def history(self) -> History:
-        return History(Changes.of(self.resolved))
+        return History(Changes.of(self.resolved).before(self.until))
 
 
 def reconcile(
-    table: Table, batches: Iterable[pa.RecordBatch], chunk_rows: int = CHUNK_ROWS
+    table: Table,
+    batches: Iterable[pa.RecordBatch],
+    chunk_rows: int = CHUNK_ROWS,
+    *,
+    until: int = FOREVER,
+    with_final_state: bool = False,
+    with_deleted_rows: bool = False,
 ) -> Iterator[ReconciledChunk]:
-    """Takes the whole history of each partition, sorted by stream and start."""
-    carry = Carry(table)
-    for rows, goes_on in chunks(batches, chunk_rows):
-        given = MutationBatch.of(table, carry.lend(rows))
-        yield (chunk := ReconciledChunk(given, *resolved(given), not goes_on))
+    """The history before `until`, chunk by chunk. Takes whole partitions, sorted by stream and start.
+
+    A chunk is given the carried state of only the rows that it names. It gets that of all rows if it is
+    final, `with_final_state`, or if it has a range or partition delete, `with_deleted_rows`.
+    """
+    carry = _Carry(table)
+    started = (b if until == FOREVER else b.filter(numbers(b["start"]) < until) for b in batches)
+    for rows, goes_on in chunks(started, chunk_rows):
+        deletes_many = with_deleted_rows and bool(np.isin(numbers(rows["op"]), _WIDE_DELETES).any())
+        with_state = carry.prepend(rows, everything=deletes_many or (with_final_state and not goes_on))
+        given = MutationBatch.of(table, with_state)
+        is_carried = given.input_row < len(with_state) - len(rows)
+        yield (chunk := ReconciledChunk(given, *resolve(given), is_carried, not goes_on, until))
         if goes_on:
             carry.keep(chunk.history)
         else:
-            carry = Carry(table)
+            carry = _Carry(table)
 
 
 def chunks(
@@ -87,7 +105,7 @@ def _last_cut(rows: pa.RecordBatch) -> tuple[int, bool]:
     return int(np.flatnonzero(is_clean).max(initial=-1)) + 1, True
 
 
-class Carry:
+class _Carry:
     """The state that earlier chunks of a stream left, kept so that a chunk pays only for rows it touches."""
 
     def __init__(self, table: Table) -> None:
@@ -95,7 +113,7 @@ class Carry:
         self._rows: list[tuple[pa.Array, pa.RecordBatch]] = []  # settled rows, beside their addresses
         self._deletes: list[pa.RecordBatch] = []  # which may cover rows that nothing has touched since
 
-    def lend(self, chunk: pa.RecordBatch, everything: bool = False) -> pa.RecordBatch:
+    def prepend(self, chunk: pa.RecordBatch, everything: bool) -> pa.RecordBatch:
         """The chunk, with the state that it needs. That state is given up: `keep` takes its successor."""
         if not self._rows:
             return chunk
@@ -111,7 +129,7 @@ class Carry:
     def keep(self, history: History) -> None:
         writes, settled = history.writes, checkpoint_rows(history)
         self._rows = [*(part for part in self._rows if len(part[1])), (self._addresses(settled), settled)]
-        deletes = writes.rows.take(writes.with_op(*WIDE_DELETES))
+        deletes = writes.rows.take(writes.with_op(*_WIDE_DELETES))
         flag = deletes.schema.get_field_index("settled")
         self._deletes = [deletes.set_column(flag, "settled", pa.array(np.ones(len(deletes), bool)))]
 

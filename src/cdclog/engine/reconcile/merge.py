@@ -13,6 +13,7 @@ from cdclog.engine.mutation_schema import Op
 from cdclog.engine.reconcile.batch import MutationBatch
 from cdclog.engine.reconcile.cells import CellColumn, Cells, cell_column, markers, strengths
 from cdclog.engine.reconcile.tombstones import Ranges, Tombstones, disjoint_ranges
+from cdclog.times import FOREVER
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,22 @@ class Changes:
             disjoint_ranges(writes),
         )
 
+    def before(self, until: int) -> Changes:
+        """A batch with several timestamps is cut after its merge, so that state and log always agree."""
+        if until == FOREVER or (early := self.writes.time < until).all():
+            return self
+        return Changes(
+            self.writes,
+            self.markers[early[self.markers.row]],
+            [
+                ColumnChanges(c.source, c.cells[early[c.cells.row]], c.wipes[early[c.wipes]])
+                for c in self.columns
+            ],
+            self.row_deletes[early[self.row_deletes]],
+            self.partition_deletes[early[self.partition_deletes]],
+            self.ranges[early[self.ranges.row]],
+        )
+
     @cached_property
     def written(self) -> Ints:
         """The rows that are left with a marker, a cell or a collection tombstone."""
@@ -58,17 +75,7 @@ class Changes:
 
     @cached_property
     def tombstones(self) -> Tombstones:
-        writes, ranges = self.writes, self.ranges
-        rows, partitions = writes.position[self.row_deletes], writes.position[self.partition_deletes]
-        last = arrays.highest(writes.span, writes.partition, writes.position)
-        return Tombstones(
-            np.concatenate((rows, partitions, writes.position[ranges.start])),
-            np.concatenate(
-                (rows + 1, last[writes.partition[self.partition_deletes]] + 1, writes.position[ranges.end])
-            ),
-            writes.group[np.concatenate((self.row_deletes, self.partition_deletes, ranges.row))],
-            writes.span,
-        )
+        return Tombstones.of(self.writes, self.row_deletes, self.partition_deletes, self.ranges)
 
 
 def _in_request(writes: MutationBatch, rows: Ints) -> Ints:

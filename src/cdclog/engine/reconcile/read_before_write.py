@@ -27,6 +27,7 @@ from cdclog.cql.types import (
 )
 from cdclog.cql.values.wire import serialize
 from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import Ints
 from cdclog.engine.mutation_schema import Op, removed_field, value_field
 from cdclog.engine.reconcile.batch import MutationBatch
 from cdclog.engine.reconcile.conditions import ListEdit, LwtCondition, comparable
@@ -54,26 +55,26 @@ class _RowState:
     cells: defaultdict[int, dict[str | None, _Version]] = field(default_factory=lambda: defaultdict(dict))
 
 
-def resolved(writes: MutationBatch) -> tuple[MutationBatch, dict[int, str]]:
-    """The writes with nothing deferred, and why the database would refuse some, by a row of each."""
-    deferred = writes.with_op(Op.CONDITION, Op.LIST_EDIT)
+def resolve(given: MutationBatch) -> tuple[MutationBatch, Ints | slice, dict[int, str]]:
+    """Returns plain mutations, the given row that each comes from, and the causes of refusals by row."""
+    deferred = given.with_op(Op.CONDITION, Op.LIST_EDIT)
     if not len(deferred):
-        return writes, {}
-    resolver = _Resolver(writes, deferred)
+        return given, slice(None), {}
+    resolver = _Resolver(given, deferred)
     resolver.run()
-    is_dropped = np.isin(writes.request, list(resolver.unapplied)) | arrays.marked(len(writes), deferred)
-    added = pa.RecordBatch.from_pylist(resolver.edits, writes.rows.schema)
-    return MutationBatch.of(
-        writes.table, pa.concat_batches([writes.rows.filter(~is_dropped), added])
-    ), resolver.refusals
+    is_kept = ~(np.isin(given.request, list(resolver.unapplied)) | arrays.marked(len(given), deferred))
+    added = pa.RecordBatch.from_pylist(list(resolver.edits.values()), given.rows.schema)
+    resolved = MutationBatch.of(given.table, pa.concat_batches([given.rows.filter(is_kept), added]))
+    given_row = np.append(np.flatnonzero(is_kept), np.fromiter(resolver.edits, np.int64))
+    return resolved, given_row[resolved.input_row], resolver.refusals
 
 
 class _Resolver:
-    def __init__(self, writes: MutationBatch, deferred: arrays.Ints) -> None:
+    def __init__(self, writes: MutationBatch, deferred: Ints) -> None:
         self.writes = writes
         self.unapplied: set[int] = set()
         self.refusals: dict[int, str] = {}
-        self.edits: list[dict[str, Any]] = []
+        self.edits: dict[int, dict[str, Any]] = {}  # by the row of a list edit, the update that it comes to
         self._columns = {column.id: column for column in writes.table.all_columns}
         self._read = np.unique(writes.position[deferred])
         self._base_rows = {position: _RowState() for position in self._read.tolist()}
@@ -142,7 +143,7 @@ class _Resolver:
     def _base_row(self, row: int) -> _RowState:
         return self._base_rows[int(self.writes.position[row])]
 
-    def _delete(self, positions: arrays.Ints, time: int) -> None:
+    def _delete(self, positions: Ints, time: int) -> None:
         for position in positions.tolist():
             self._base_rows[position].deleted_up_to = time
 
@@ -239,4 +240,4 @@ class _Resolver:
         edit |= {"op": Op.UPDATE, "deferred": None}
         edit[value_field(column)] = [{"key": v.key, "value": v.value} for v in versions if v.live]
         edit[removed_field(column)] = [v.key for v in versions if not v.live]
-        self.edits.append(edit)
+        self.edits[row] = edit

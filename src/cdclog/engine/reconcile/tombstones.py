@@ -10,12 +10,12 @@ from itertools import pairwise
 import numpy as np
 
 from cdclog.engine.columnar import arrays
-from cdclog.engine.columnar.arrays import Ints
+from cdclog.engine.columnar.arrays import Ints, ParallelArrays
 from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, MutationBatch
 
 
 @dataclass(frozen=True)
-class Ranges:
+class Ranges(ParallelArrays):
     """Three rows of the writes for each range: one with its timestamp, and one at each of its bounds."""
 
     row: Ints
@@ -70,6 +70,21 @@ class Tombstones:
     high: Ints
     group: Ints
     span: int
+
+    @classmethod
+    def of(cls, writes: MutationBatch, rows: Ints, partitions: Ints, ranges: Ranges) -> Tombstones:
+        """Each of `rows` covers its own base row, and each of `partitions` its whole partition."""
+        position = writes.position
+        last = arrays.highest(writes.span, writes.partition, position)[writes.partition[partitions]]
+        low = position[np.concatenate((rows, partitions, ranges.start))]
+        high = np.concatenate((position[rows] + 1, last + 1, position[ranges.end]))
+        return cls(low, high, writes.group[np.concatenate((rows, partitions, ranges.row))], writes.span)
+
+    def first_covering(self, positions: Ints, since: Ints | int) -> Ints:
+        """For each position, the first group from `since` on that covers it, or more than any group."""
+        top = self.span - 1
+        mirrored = Tombstones(self.low, self.high, top - self.group, self.span)
+        return top - mirrored.last_covering(positions, np.broadcast_to(top - since, len(positions)))
 
     def last_covering(self, positions: Ints, up_to: Ints) -> Ints:
         """For each position, the last group up to `up_to` that deletes it, or -1.

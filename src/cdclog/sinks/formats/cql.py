@@ -22,7 +22,7 @@ from cdclog.cql.types import (
 )
 from cdclog.cql.values.literals import identifier, literal
 from cdclog.cql.values.sort_keys import Key
-from cdclog.engine.reconcile.chunking import CHUNK_ROWS
+from cdclog.engine.reconcile.chunking import CHUNK_ROWS, reconcile
 from cdclog.engine.replay import (
     Append,
     ColumnWrite,
@@ -33,7 +33,6 @@ from cdclog.engine.replay import (
     Replayable,
     RowWrite,
 )
-from cdclog.engine.select import stretches
 from cdclog.errors import InputError
 from cdclog.sinks.formats.cql_ranges import equalities, range_relations
 from cdclog.times import BEGINNING, FOREVER, to_text
@@ -71,7 +70,7 @@ class CqlScript:
     def requests(self, writes: Iterable[pa.RecordBatch], chunk_rows: int = CHUNK_ROWS) -> Iterator[str]:
         """Takes one epoch's writes, sorted by token and start, with the token as their stream."""
         replay = Replayable(self.since, self.received, list_keys=self.dialect == "scylla")
-        for stretch in stretches(self.table, writes, self.until, chunk_rows):
+        for stretch in reconcile(self.table, writes, chunk_rows, until=self.until, with_final_state=True):
             for group in Mutations(stretch, replay).groups():
                 statements = [statement for mutation in group for statement in self._statements(mutation)]
                 if len(statements) > 1:
