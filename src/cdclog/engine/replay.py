@@ -90,6 +90,7 @@ class Mutations:
         self._stretch, self._replay = stretch, replay
         self._history, self._writes = stretch.history, stretch.history.writes
         self._version = self._writes.table.current
+        self._columns = self._history.columns_in(self._version).values()
         self._is_wanted = ~stretch.is_carried[stretch.given_row] & (self._writes.time >= replay.since)
 
     def groups(self) -> Iterator[list[Mutation]]:
@@ -98,13 +99,9 @@ class Mutations:
         for row, mutation in itertools.chain(sorted(self._row_writes().items()), self._deletes()):
             by_group[int(self._writes.group[row])].append(mutation)
         yield from (by_group[group] for group in sorted(by_group))
-        for source, lifetimes in self._columns() if self._stretch.is_final else ():
+        for source, lifetimes in self._columns if self._stretch.is_final else ():
             if self._is_appended(source.column):
                 yield from self._appends(source, lifetimes)
-
-    def _columns(self) -> list[tuple[CellColumn, Lifetimes]]:
-        current = {column.id for column in self._version.columns}
-        return [(c.source, lives) for c, lives in self._history.columns if c.source.column.id in current]
 
     def _is_appended(self, column: Column) -> bool:
         return not self._replay.list_keys and isinstance(column.type, ListType) and is_multi_cell(column.type)
@@ -155,7 +152,7 @@ class Mutations:
         for row in self._markers().tolist():
             write(row).has_marker = True
         changes = {c.source.column.id: c for c in self._history.changes.columns}
-        for source, lifetimes in self._columns():
+        for source, lifetimes in self._columns:
             column, own = source.column, changes[source.column.id]
             for row in own.wipes[self._is_wanted[own.wipes]].tolist():
                 write(row).to(column).is_wiped = True

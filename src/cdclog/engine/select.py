@@ -68,25 +68,17 @@ def select_all(
 
 
 def _select(history: History, query: Query) -> pa.RecordBatch:
-    writes = history.writes
-    current = {column.id: column for column in writes.table.current.columns}
-    survivors = [
-        (column.source, history.survivors(lifetimes, query.now))
-        for column, lifetimes in history.columns
-        if column.source.column.id in current
-    ]
-    alive = arrays.marked(
-        len(writes), history.survivors(history.markers, query.now).row, *(c.row for _, c in survivors)
-    )
-    rows = np.flatnonzero(alive)
+    writes, current = history.writes, history.writes.table.current
+    survivors = {id_: history.survivors(some, query.now) for id_, some in history.liveness(current).items()}
+    rows = np.flatnonzero(arrays.marked(len(writes), *(cells.row for cells in survivors.values())))
     rows = rows[arrays.run_starts(writes.position[rows])]
     # A static row is shown alone only when its partition has no other.
     rows = rows[~writes.is_static[rows] | arrays.run_ends(writes.partition[rows])]
 
-    values = {c.name: writes.rows[value_field(c)].take(rows) for c in current.values() if c.is_key}
+    values = {c.name: writes.rows[value_field(c)].take(rows) for c in current.columns if c.is_key}
     functions = {name: _FUNCTIONS[name](writes, query.now) for name in query.functions}
-    for source, cells in survivors:
-        column = source.column
+    for source, _ in history.columns_in(current).values():
+        column, cells = source.column, survivors[source.column.id]
         owner = writes.partition if column.role is Role.STATIC else writes.position
         gathered = source.gather(cells, owner[cells.row], writes.span).take(owner[rows])
         values[column.name] = as_selected(gathered, column)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from cdclog.cql.schema.model import Role
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.deltas import Deltas
-from cdclog.engine.cdc_log.row_plan import LogRowPlan, by_version, versions_with
+from cdclog.engine.cdc_log.row_plan import LogRowPlan, by_version
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints, numbers
 from cdclog.engine.columnar.uuids import timeuuids
@@ -98,7 +98,7 @@ def _slices(history: History, lines: LogRowPlan) -> list[slice]:
     size = np.zeros(len(lines), np.int64)
     if len(images := np.flatnonzero(lines.moment >= 0)):
         for column, lifetimes in history.columns:
-            totals = lifetimes.totals(2 * len(history.steps), column.source.sizes(lifetimes.cells))
+            totals = lifetimes.totals(column.source.sizes(lifetimes.cells))
             size[images] += totals[lines.moment[images]]
     return arrays.run_slices(np.cumsum(size) // IMAGE_BYTES_PER_BATCH)
 
@@ -164,7 +164,7 @@ def _covers(history: History, index: int, images: _Images) -> Bools:
     """Whether each image speaks of the column."""
     writes, steps, changes = history.writes, history.steps, history.changes.columns[index]
     column, version = changes.source.column, images.version
-    has_column = versions_with(writes.table, column)[version]
+    has_column = by_version(writes.table, lambda v: any(c.id == column.id for c in v.columns))[version]
     has_column &= images.is_static == (column.role is Role.STATIC)
     is_full = by_version(writes.table, lambda v: v.cdc.preimage == "full")[version] | images.is_post
     is_changed = (steps.having(changes.cells.row, changes.wipes) | steps.is_deleted)[images.moment // 2]

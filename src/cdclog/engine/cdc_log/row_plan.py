@@ -8,7 +8,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from cdclog.cql.schema.model import Column, Table, Version
+from cdclog.cql.schema.model import Table, Version
 from cdclog.engine.cdc_log.deltas import Deltas
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, ParallelArrays, numbers, present
@@ -46,10 +46,6 @@ class LogRowPlan(ParallelArrays):
 
 def by_version(table: Table, question: Callable[[Version], bool]) -> Bools:
     return np.array([question(version) for version in table.versions])
-
-
-def versions_with(table: Table, column: Column) -> Bools:
-    return by_version(table, lambda version: any(other.id == column.id for other in version.columns))
 
 
 def plan_rows(
@@ -128,12 +124,8 @@ def _images(history: History, wanted: Bools) -> list[LogRowPlan]:
     version = history.writes.version[steps.row]
     before = wanted[steps.row] & by_version(table, lambda v: v.cdc.preimage != "false")[version]
     after = wanted[steps.row] & by_version(table, lambda v: v.cdc.postimage)[version] & steps.is_written
-    if before.any():
-        exists = history.markers.totals(2 * len(steps))[0::2] > 0
-        for column, lifetimes in history.columns:
-            is_live = lifetimes.totals(2 * len(steps))[0::2] > 0
-            exists |= is_live & versions_with(table, column.source.column)[version]
-        before &= exists
+    for number in np.flatnonzero(np.bincount(version[before])):
+        before &= (version != number) | history.row_exists(table.versions[number])[0::2]
     if after.any():
         after &= history.last_delete[1::2] != steps.group
     pre, post = np.flatnonzero(before), np.flatnonzero(after)

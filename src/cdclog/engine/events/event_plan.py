@@ -79,7 +79,8 @@ class EventPlanner:
     def _steps(self, rows: RowImages) -> EventPlan:
         """A write that finds no row and leaves none is no event. A delete is: the row may predate the log."""
         writes, steps = self.history.writes, self.history.steps
-        was, is_left, moment = rows.is_live[0::2], rows.is_live[1::2], 2 * np.arange(len(steps))
+        exists = self.history.row_exists(rows.view)
+        was, is_left, moment = exists[0::2], exists[1::2], 2 * np.arange(len(steps))
         is_state = writes.is_checkpoint | (writes.origin == Origin.SNAPSHOT)
         is_read = is_state[steps.row] & is_left
         kind = np.select(

@@ -11,7 +11,7 @@ import pyarrow as pa
 from cdclog.cql.schema.model import Version
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints
-from cdclog.engine.reconcile.cells import CellColumn, Cells
+from cdclog.engine.reconcile.cells import Cells
 from cdclog.engine.reconcile.visibility import History, Lifetimes
 from cdclog.engine.select import as_selected
 
@@ -32,34 +32,20 @@ class RowImages:
     view: Version  # the columns that count
 
     @cached_property
-    def _columns(self) -> list[tuple[str, CellColumn, Lifetimes]]:
-        found = {c.source.column.id: (c.source, lifetimes) for c, lifetimes in self.history.columns}
-        return [(column.name, *found[column.id]) for column in self.view.columns if not column.is_key]
-
-    @cached_property
-    def _lifetimes(self) -> list[Lifetimes]:
-        return [self.history.markers, *(lifetimes for _, _, lifetimes in self._columns)]
-
-    @cached_property
-    def is_live(self) -> Bools:
-        """For each moment, whether its row exists."""
-        moments = 2 * len(self.history.steps)
-        return np.asarray(sum(lifetimes.totals(moments) for lifetimes in self._lifetimes) > 0)
-
-    @cached_property
     def sizes(self) -> Ints:
         """For each moment, roughly the bytes of its row. The last entry serves the moment -1."""
         sizes = np.zeros(2 * len(self.history.steps) + 1, np.int64)
-        for _, source, lifetimes in self._columns:
-            sizes[:-1] += lifetimes.totals(len(sizes) - 1, source.sizes(lifetimes.cells))
+        for source, lifetimes in self.history.columns_in(self.view).values():
+            sizes[:-1] += lifetimes.totals(source.sizes(lifetimes.cells))
         return sizes
 
     def exists(self, moments: Ints, times: Ints) -> Bools:
-        return arrays.marked(len(moments), *(self._seen(some, moments, times)[1] for some in self._lifetimes))
+        liveness = self.history.liveness(self.view).values()
+        return arrays.marked(len(moments), *(self._seen(some, moments, times)[1] for some in liveness))
 
     def images(self, moments: Ints, times: Ints) -> Images:
         values = {}
-        for name, source, lifetimes in self._columns:
+        for name, (source, lifetimes) in self.history.columns_in(self.view).items():
             gathered = source.gather(*self._seen(lifetimes, moments, times), len(moments))
             values[name] = as_selected(gathered, source.column)
         return Images(moments >= 0, values)

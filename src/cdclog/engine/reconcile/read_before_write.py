@@ -32,9 +32,8 @@ from cdclog.engine.mutation_schema import Op, removed_field, value_field
 from cdclog.engine.reconcile.batch import MutationBatch
 from cdclog.engine.reconcile.conditions import ListEdit, LwtCondition, comparable
 from cdclog.engine.reconcile.merge import Changes
+from cdclog.engine.reconcile.visibility import ROW_MARKER, liveness_ids
 from cdclog.times import BEGINNING
-
-_MARKER = -1  # in place of a column id
 
 
 class _Version(NamedTuple):
@@ -124,7 +123,7 @@ class _Resolver:
         writes = self.writes
         is_read = np.isin(writes.position, self._read)
         for row in changes.markers.row[is_read[changes.markers.row]].tolist():
-            self._schedule(writes.group[row], self._write, _MARKER, _Version(row, None, None, True))
+            self._schedule(writes.group[row], self._write, ROW_MARKER, _Version(row, None, None, True))
         for column in changes.columns:
             id_, cells = column.source.column.id, column.cells[is_read[column.cells.row]]
             for row, live, entry in zip(
@@ -202,8 +201,8 @@ class _Resolver:
 
     def _holds(self, test: LwtCondition, row: int, now: int) -> bool:
         if test.column is None:
-            columns = self.writes.table.versions[self.writes.version[row]].columns
-            exists = any(self._live(row, id_, now) for id_ in (_MARKER, *(column.id for column in columns)))
+            version = self.writes.table.versions[self.writes.version[row]]
+            exists = any(self._live(row, id_, now) for id_ in liveness_ids(version))
             return exists == (test.operator == "exists")
         type_ = self._columns[test.column].type
         if not (live := self._live(row, test.column, now)):

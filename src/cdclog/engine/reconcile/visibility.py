@@ -12,11 +12,19 @@ from functools import cached_property
 
 import numpy as np
 
+from cdclog.cql.schema.model import Version
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints
 from cdclog.engine.reconcile.cells import CellColumn, Cells, strengths
 from cdclog.engine.reconcile.merge import Changes, ColumnChanges
 from cdclog.times import BEGINNING, FOREVER
+
+ROW_MARKER = -1  # in place of a column id
+
+
+def liveness_ids(version: Version) -> list[int]:
+    """A row exists while one of these has a live cell: its marker, or a column that the version has."""
+    return [ROW_MARKER, *(column.id for column in version.columns if not column.is_key)]
 
 
 class RowChanges:
@@ -49,11 +57,17 @@ class Lifetimes:
     since: Ints
     until: Ints
     is_last: Bools  # no later cell or collection tombstone replaces it
+    moments: int  # how many there are
 
-    def totals(self, moments: int, weights: Ints | None = None) -> Ints:
+    def totals(self, weights: Ints | None = None) -> Ints:
         """How many cells are visible at each moment, or their total weight."""
-        change = np.bincount(self.since, weights, moments + 1) - np.bincount(self.until, weights, moments + 1)
-        return np.cumsum(change[:moments]).astype(np.int64)
+        size = self.moments + 1
+        change = np.bincount(self.since, weights, size) - np.bincount(self.until, weights, size)
+        return np.cumsum(change[:-1]).astype(np.int64)
+
+    @cached_property
+    def has_cells(self) -> Bools:
+        return self.totals() > 0
 
     def seen_at(self, moments: Ints) -> tuple[Cells, Ints]:
         """Every cell visible at one of the ascending moments, with the index of that moment."""
@@ -73,6 +87,20 @@ class History:
     @cached_property
     def columns(self) -> list[tuple[ColumnChanges, Lifetimes]]:
         return [(c, self._lifetimes(c.cells, c.source, c.wipes)) for c in self.changes.columns]
+
+    def columns_in(self, version: Version) -> dict[str, tuple[CellColumn, Lifetimes]]:
+        """The version's columns outside the key, by their names in it."""
+        by_id = {changes.source.column.id: (changes.source, lifetimes) for changes, lifetimes in self.columns}
+        return {column.name: by_id[column.id] for column in version.columns if not column.is_key}
+
+    def liveness(self, version: Version) -> dict[int, Lifetimes]:
+        """The cells that make a row exist, by column id."""
+        by_id = {changes.source.column.id: lifetimes for changes, lifetimes in self.columns}
+        return {id_: self.markers if id_ == ROW_MARKER else by_id[id_] for id_ in liveness_ids(version)}
+
+    def row_exists(self, version: Version) -> Bools:
+        """For each moment."""
+        return np.asarray(np.any([some.has_cells for some in self.liveness(version).values()], axis=0))
 
     @cached_property
     def last_delete(self) -> Ints:
@@ -138,7 +166,7 @@ class History:
             replaced = np.minimum(replaced, np.where(is_wiped, 2 * steps.of_row[wipe] + 1, FOREVER))
         until = np.minimum(replaced, self._end_of_life[cells.row])
         seen = cells.live & (since < until)
-        return Lifetimes(cells[seen], since[seen], until[seen], replaced[seen] == FOREVER)
+        return Lifetimes(cells[seen], since[seen], until[seen], replaced[seen] == FOREVER, 2 * len(steps))
 
     def _takes_effect(self, cells: Cells, column: CellColumn | None) -> Bools:
         """A later group wins, unless it shares its timestamp with a stronger version of the cell."""
