@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ import pyarrow.compute as pc
 
 from cdclog.cql.schema.model import Column
 from cdclog.cql.types import MapType, UserType, Value, element_key_type, is_multi_cell, logged_type
+from cdclog.cql.values.wire import serialize
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints, ParallelArrays, numbers, present
 from cdclog.engine.columnar.encoding import serialized, sort_keys
@@ -181,10 +183,27 @@ def cell_column(column: Column, writes: MutationBatch) -> CellColumn:
     return (UserTypeColumn if isinstance(column.type, UserType) else CollectionColumn)(column, writes)
 
 
-def strengths(writes: MutationBatch, cells: Cells, column: CellColumn | None) -> Ints:
-    """Last write wins: of two versions of a cell, the one with the higher rank. No column means markers."""
+def precedence(time: Any, live: Any, ttl: Any, value: Any) -> tuple[Any, ...]:
+    """Last write wins: the sort key of a version of a cell. Takes scalars, or arrays of them.
+
+    At one timestamp a tombstone wins, then the longer TTL (any TTL beats none), then the greater bytes.
+    """
+    return time, np.logical_not(live), ttl * live, value
+
+
+def precedence_ranks(writes: MutationBatch, cells: Cells, column: CellColumn | None) -> Ints:
+    """Of two versions of a cell, the one with the higher rank wins. No column means markers."""
     value = np.zeros(len(cells), np.int64)
     if column:
         value[cells.live] = column.value_ranks(cells[cells.live])
-    # At one timestamp, the longer TTL is the later expiry, and any TTL beats none.
-    return arrays.dense_rank(writes.time[cells.row], ~cells.live, writes.ttl[cells.row] * cells.live, value)
+    return arrays.dense_rank(*precedence(writes.time[cells.row], cells.live, writes.ttl[cells.row], value))
+
+
+def value_bytes(column: Column, key: Value, value: Value) -> bytes:
+    """For one live cell, what `CellColumn.value_ranks` ranks."""
+    match logged_type(column.type), is_multi_cell(column.type):
+        case (type_, False) | (MapType(value=type_), True):
+            return serialize(value, type_)
+        case UserType(items=types), True:
+            return serialize(value, types[key])
+    return b""

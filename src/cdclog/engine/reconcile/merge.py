@@ -11,7 +11,7 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import NO_INDEXES, Ints
 from cdclog.engine.mutation_schema import Op
 from cdclog.engine.reconcile.batch import MutationBatch
-from cdclog.engine.reconcile.cells import CellColumn, Cells, cell_column, markers, strengths
+from cdclog.engine.reconcile.cells import CellColumn, Cells, cell_column, markers, precedence_ranks
 from cdclog.engine.reconcile.tombstones import Ranges, Tombstones, disjoint_ranges
 from cdclog.times import FOREVER
 
@@ -94,7 +94,9 @@ def _winners(writes: MutationBatch, cells: Cells, column: CellColumn | None) -> 
     is_last = arrays.run_ends(key[order])
     if len(contested := np.flatnonzero(~(is_last & arrays.run_starts(key[order])))):
         rivals = order[contested]
-        order[contested] = rivals[arrays.order_by(key[rivals], strengths(writes, cells[rivals], column))]
+        order[contested] = rivals[
+            arrays.order_by(key[rivals], precedence_ranks(writes, cells[rivals], column))
+        ]
     return cells[order[is_last]]
 
 

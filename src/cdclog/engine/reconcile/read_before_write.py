@@ -15,21 +15,12 @@ import numpy as np
 import pyarrow as pa
 
 from cdclog.cql.schema.model import Column
-from cdclog.cql.types import (
-    ListType,
-    MapType,
-    UserType,
-    Value,
-    element_key_type,
-    is_multi_cell,
-    logged_type,
-    slot,
-)
-from cdclog.cql.values.wire import serialize
+from cdclog.cql.types import ListType, MapType, UserType, Value, element_key_type, is_multi_cell, slot
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints
 from cdclog.engine.mutation_schema import Op, removed_field, value_field
 from cdclog.engine.reconcile.batch import MutationBatch
+from cdclog.engine.reconcile.cells import precedence, value_bytes
 from cdclog.engine.reconcile.conditions import ListEdit, LwtCondition, comparable
 from cdclog.engine.reconcile.merge import Changes
 from cdclog.engine.reconcile.visibility import ROW_MARKER, liveness_ids
@@ -160,21 +151,12 @@ class _Resolver:
         key = comparable(new.key, element_key_type(column.type)) if column else None
         old = cells.get(key)
         is_tied = old is not None and self.writes.time[old.row] == self.writes.time[new.row]
-        if not (old and is_tied and self._strength(old, column) > self._strength(new, column)):
+        if not (old and is_tied and self._precedence(old, column) > self._precedence(new, column)):
             cells[key] = new
 
-    def _strength(self, version: _Version, column: Column | None) -> tuple[bool, int, bytes]:
-        if not version.live:
-            return True, 0, b""
-        value = b""
-        match column and (logged_type(column.type), is_multi_cell(column.type)):
-            case (type_, False):
-                value = serialize(version.value, type_)
-            case (MapType(value=type_), True):
-                value = serialize(version.value, type_)
-            case (UserType(items=types), True):
-                value = serialize(version.value, types[version.key])
-        return False, int(self.writes.ttl[version.row]), value
+    def _precedence(self, version: _Version, column: Column | None) -> tuple[Any, ...]:
+        value = value_bytes(column, version.key, version.value) if column and version.live else b""
+        return precedence(self.writes.time[version.row], version.live, self.writes.ttl[version.row], value)
 
     def _live(self, row: int, column_id: int, now: int) -> list[_Version]:
         """The column's live cells in order. Those found dead for good are forgotten."""

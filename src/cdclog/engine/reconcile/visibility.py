@@ -15,7 +15,7 @@ import numpy as np
 from cdclog.cql.schema.model import Version
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints
-from cdclog.engine.reconcile.cells import CellColumn, Cells, strengths
+from cdclog.engine.reconcile.cells import CellColumn, Cells, precedence_ranks
 from cdclog.engine.reconcile.merge import Changes, ColumnChanges
 from cdclog.times import BEGINNING, FOREVER
 
@@ -173,6 +173,6 @@ class History:
         is_first = arrays.run_starts(cells.place, self.writes.time[cells.row])
         wins = np.ones(len(cells), bool)
         if len(tied := np.flatnonzero(~(is_first & np.roll(is_first, -1)))):
-            score = np.cumsum(is_first[tied]) * len(tied) + strengths(self.writes, cells[tied], column)
+            score = np.cumsum(is_first[tied]) * len(tied) + precedence_ranks(self.writes, cells[tied], column)
             wins[tied] = score == np.maximum.accumulate(score)
         return wins
