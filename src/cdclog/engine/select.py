@@ -14,8 +14,8 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints
 from cdclog.engine.mutation_schema import list_of, plain_type, value_field
 from cdclog.engine.reconcile.batch import MutationBatch
+from cdclog.engine.reconcile.checkpoint import checkpoint_rows
 from cdclog.engine.reconcile.chunking import CHUNK_ROWS, reconcile
-from cdclog.engine.reconcile.compaction import checkpoint_rows
 from cdclog.engine.reconcile.visibility import History
 from cdclog.errors import InputError
 from cdclog.times import FOREVER, SECOND

@@ -15,7 +15,7 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, numbers
 from cdclog.engine.mutation_schema import STREAM, Op
 from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, MutationBatch, position_keys
-from cdclog.engine.reconcile.compaction import checkpoint_rows
+from cdclog.engine.reconcile.checkpoint import checkpoint_rows
 from cdclog.engine.reconcile.merge import Changes
 from cdclog.engine.reconcile.read_before_write import resolve
 from cdclog.engine.reconcile.visibility import History
