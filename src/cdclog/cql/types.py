@@ -33,7 +33,7 @@ def slot(index: int) -> str:
     return f"field_{index}"
 
 
-def _spelled(text: str, frozen: bool) -> str:
+def _frozen_if(text: str, frozen: bool) -> str:
     return f"frozen<{text}>" if frozen else text
 
 
@@ -53,7 +53,7 @@ class ListType:
     kind: Literal["list"] = "list"
 
     def __str__(self) -> str:
-        return _spelled(f"list<{self.element}>", self.frozen)
+        return _frozen_if(f"list<{self.element}>", self.frozen)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class SetType:
     kind: Literal["set"] = "set"
 
     def __str__(self) -> str:
-        return _spelled(f"set<{self.element}>", self.frozen)
+        return _frozen_if(f"set<{self.element}>", self.frozen)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class MapType:
     kind: Literal["map"] = "map"
 
     def __str__(self) -> str:
-        return _spelled(f"map<{self.key}, {self.value}>", self.frozen)
+        return _frozen_if(f"map<{self.key}, {self.value}>", self.frozen)
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class UserType:
     kind: Literal["user"] = "user"
 
     def __str__(self) -> str:
-        return _spelled(quoted(self.name), self.frozen)
+        return _frozen_if(quoted(self.name), self.frozen)
 
 
 CqlType = Native | ListType | SetType | MapType | VectorType | TupleType | UserType

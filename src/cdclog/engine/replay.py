@@ -32,7 +32,7 @@ class ColumnWrite:
     """An atomic column has one cell, whose key is None."""
 
     column: Column
-    is_wiped: bool = False  # by a tombstone a microsecond before the write
+    is_cleared: bool = False  # by a tombstone a microsecond before the write
     written: list[tuple[Value, Value]] = field(default_factory=list)  # keys and values
     removed: list[Value] = field(default_factory=list)  # keys
 
@@ -69,11 +69,11 @@ class Append(NamedTuple):
     items: list[Value]
 
 
-Mutation = RowWrite | PartitionOrRowDelete | RangeDelete | Append
+ReplayOp = RowWrite | PartitionOrRowDelete | RangeDelete | Append
 
 
 @dataclass(frozen=True)
-class Replayable:
+class ReplayOptions:
     """Which changes are wanted, and what their receiver can do."""
 
     since: int = BEGINNING
@@ -83,70 +83,76 @@ class Replayable:
     list_keys: bool = True
 
 
-class Mutations:
+class Replayer:
     """One stretch's changes to the table's current columns."""
 
-    def __init__(self, stretch: ReconciledChunk, replay: Replayable) -> None:
-        self._stretch, self._replay = stretch, replay
-        self._history, self._writes = stretch.history, stretch.history.writes
-        self._version = self._writes.table.current
+    def __init__(self, chunk: ReconciledChunk, options: ReplayOptions) -> None:
+        self._chunk, self._options = chunk, options
+        self._history, self._mutations = chunk.history, chunk.history.mutations
+        self._version = self._mutations.table.current
         self._columns = self._history.columns_in(self._version).values()
-        self._is_wanted = ~stretch.is_carried[stretch.given_row] & (self._writes.time >= replay.since)
+        self._is_wanted = ~chunk.is_carried[chunk.given_row] & (self._mutations.time >= options.since)
 
-    def groups(self) -> Iterator[list[Mutation]]:
+    def cdc_batches(self) -> Iterator[list[ReplayOp]]:
         """What is to be applied at once, in log order within each partition."""
-        by_group: defaultdict[int, list[Mutation]] = defaultdict(list)
-        for row, mutation in itertools.chain(sorted(self._row_writes().items()), self._deletes()):
-            by_group[int(self._writes.group[row])].append(mutation)
-        yield from (by_group[group] for group in sorted(by_group))
-        for source, lifetimes in self._columns if self._stretch.is_final else ():
+        by_cdc_batch: defaultdict[int, list[ReplayOp]] = defaultdict(list)
+        for row, operation in itertools.chain(sorted(self._row_writes().items()), self._deletes()):
+            by_cdc_batch[int(self._mutations.cdc_batch[row])].append(operation)
+        yield from (by_cdc_batch[cdc_batch] for cdc_batch in sorted(by_cdc_batch))
+        for source, lifetimes in self._columns if self._chunk.is_final else ():
             if self._is_appended(source.column):
                 yield from self._appends(source, lifetimes)
 
     def _is_appended(self, column: Column) -> bool:
-        return not self._replay.list_keys and isinstance(column.type, ListType) and is_multi_cell(column.type)
+        return (
+            not self._options.list_keys and isinstance(column.type, ListType) and is_multi_cell(column.type)
+        )
 
     @cached_property
     def _keys(self) -> list[Key]:
         """Of each write: the partition key, and as much of the clustering key as it has."""
-        columns = (self._writes.rows[value_field(c)].to_pylist() for c in self._version.columns if c.is_key)
+        columns = (
+            self._mutations.rows[value_field(c)].to_pylist() for c in self._version.columns if c.is_key
+        )
         return [tuple(value for value in key if value is not None) for key in zip(*columns, strict=True)]
 
     @cached_property
     def _is_expired(self) -> Bools:
-        return self._writes.expiry <= (BEGINNING if self._replay.received is None else self._replay.received)
+        return self._mutations.expiry <= (
+            BEGINNING if self._options.received is None else self._options.received
+        )
 
     @cached_property
     def _ttl(self) -> Ints:
-        writes, received = self._writes, self._replay.received
+        mutations, received = self._mutations, self._options.received
         if received is None:
-            return writes.ttl
-        left = np.clip(writes.ttl - (received - writes.time) // SECOND, 1, MAX_TTL)
-        return np.where(writes.ttl > 0, left, 0)
+            return mutations.ttl
+        left = np.clip(mutations.ttl - (received - mutations.time) // SECOND, 1, MAX_TTL)
+        return np.where(mutations.ttl > 0, left, 0)
 
     def _kept(self, cells: Cells, lifetimes: Lifetimes) -> Cells:
         """TTLs settle ties, and changed ones could settle them otherwise. So their losers are left out."""
         is_kept = self._is_wanted[cells.row]
-        if self._replay.received is not None:
+        if self._options.received is not None:
             winners = self._history.survivors(lifetimes, BEGINNING)
             is_kept &= (
-                ~cells.live | (self._writes.ttl[cells.row] == 0) | np.isin(cells.source, winners.source)
+                ~cells.live | (self._mutations.ttl[cells.row] == 0) | np.isin(cells.source, winners.source)
             )
         return cells[is_kept]
 
     def _markers(self) -> Ints:
         """CQL cannot delete a marker alone, so an expired one that hides another lives for one second."""
-        writes, markers = self._writes, self._history.changes.markers
+        mutations, markers = self._mutations, self._history.changes.markers
         rows = self._kept(markers, self._history.markers).row
-        has_lasting = arrays.marked(writes.span, markers.place[~self._is_expired[markers.row]])
-        return rows[has_lasting[writes.position[rows]] & ~writes.is_static[rows]]
+        has_lasting = arrays.marked(mutations.span, markers.place[~self._is_expired[markers.row]])
+        return rows[has_lasting[mutations.position[rows]] & ~mutations.is_static[rows]]
 
     def _row_writes(self) -> dict[int, RowWrite]:
         found: dict[int, RowWrite] = {}
 
         def write(row: int) -> RowWrite:
             if row not in found:
-                found[row] = RowWrite(self._keys[row], int(self._writes.time[row]), int(self._ttl[row]))
+                found[row] = RowWrite(self._keys[row], int(self._mutations.time[row]), int(self._ttl[row]))
             return found[row]
 
         for row in self._markers().tolist():
@@ -154,8 +160,8 @@ class Mutations:
         changes = {c.source.column.id: c for c in self._history.changes.columns}
         for source, lifetimes in self._columns:
             column, own = source.column, changes[source.column.id]
-            for row in own.wipes[self._is_wanted[own.wipes]].tolist():
-                write(row).to(column).is_wiped = True
+            for row in own.tombstones[self._is_wanted[own.tombstones]].tolist():
+                write(row).to(column).is_cleared = True
             if self._is_appended(column):
                 continue
             cells = self._kept(own.cells, lifetimes)
@@ -168,12 +174,12 @@ class Mutations:
                     write(row).to(column).removed.append(entry[0])
         return found
 
-    def _deletes(self) -> Iterator[tuple[int, Mutation]]:
-        changes, time, width = self._history.changes, self._writes.time, len(self._version.partition_key)
+    def _deletes(self) -> Iterator[tuple[int, ReplayOp]]:
+        changes, time, width = self._history.changes, self._mutations.time, len(self._version.partition_key)
 
         def bound(row: int) -> RangeEnd:
             return RangeEnd(
-                self._keys[row][width:], BEFORE if self._writes.op[row] in BOUNDS_BEFORE else AFTER
+                self._keys[row][width:], BEFORE if self._mutations.op[row] in BOUNDS_BEFORE else AFTER
             )
 
         whole, ranges = np.append(changes.row_deletes, changes.partition_deletes), changes.ranges
@@ -183,15 +189,15 @@ class Mutations:
             if self._is_wanted[row]:
                 yield row, RangeDelete(self._keys[row][:width], bound(start), bound(end), int(time[row]))
 
-    def _appends(self, source: CellColumn, lifetimes: Lifetimes) -> Iterator[list[Mutation]]:
-        writes, cells = self._writes, self._history.survivors(lifetimes, BEGINNING)
+    def _appends(self, source: CellColumn, lifetimes: Lifetimes) -> Iterator[list[ReplayOp]]:
+        mutations, cells = self._mutations, self._history.survivors(lifetimes, BEGINNING)
         cells = cells[~self._is_expired[cells.row]]
         elements = zip(cells.row.tolist(), source.entries(cells), strict=True)
-        for _, of_list in itertools.groupby(elements, lambda element: writes.position[element[0]]):
+        for _, of_list in itertools.groupby(elements, lambda element: mutations.position[element[0]]):
             yield [
                 Append(
                     self._keys[row],
-                    int(writes.time[row]),
+                    int(mutations.time[row]),
                     int(self._ttl[row]),
                     source.column,
                     [item for _, (_, item) in run],

@@ -68,24 +68,24 @@ def select_all(
 
 
 def _select(history: History, query: Query) -> pa.RecordBatch:
-    writes, current = history.writes, history.writes.table.current
+    mutations, current = history.mutations, history.mutations.table.current
     survivors = {id_: history.survivors(some, query.now) for id_, some in history.liveness(current).items()}
-    rows = np.flatnonzero(arrays.marked(len(writes), *(cells.row for cells in survivors.values())))
-    rows = rows[arrays.run_starts(writes.position[rows])]
+    rows = np.flatnonzero(arrays.marked(len(mutations), *(cells.row for cells in survivors.values())))
+    rows = rows[arrays.run_starts(mutations.position[rows])]
     # A static row is shown alone only when its partition has no other.
-    rows = rows[~writes.is_static[rows] | arrays.run_ends(writes.partition[rows])]
+    rows = rows[~mutations.is_static[rows] | arrays.run_ends(mutations.partition[rows])]
 
-    values = {c.name: writes.rows[value_field(c)].take(rows) for c in current.columns if c.is_key}
-    functions = {name: _FUNCTIONS[name](writes, query.now) for name in query.functions}
+    values = {c.name: mutations.rows[value_field(c)].take(rows) for c in current.columns if c.is_key}
+    functions = {name: _FUNCTIONS[name](mutations, query.now) for name in query.functions}
     for source, _ in history.columns_in(current).values():
         column, cells = source.column, survivors[source.column.id]
-        owner = writes.partition if column.role is Role.STATIC else writes.position
-        gathered = source.gather(cells, owner[cells.row], writes.span).take(owner[rows])
+        owner = mutations.partition if column.role is Role.STATIC else mutations.position
+        gathered = source.gather(cells, owner[cells.row], mutations.span).take(owner[rows])
         values[column.name] = as_selected(gathered, column)
         for name, of_write in functions.items():
-            by_owner = _by_owner(of_write.take(cells.row), owner[cells.row], writes.span, column)
+            by_owner = _by_owner(of_write.take(cells.row), owner[cells.row], mutations.span, column)
             values[f"{name}({column.name})"] = by_owner.take(owner[rows])
-    return pa.record_batch({name: values[name] for name in state_columns(writes.table, query)})
+    return pa.record_batch({name: values[name] for name in state_columns(mutations.table, query)})
 
 
 def as_selected(values: pa.Array, column: Column) -> pa.Array:
@@ -102,13 +102,13 @@ def _by_owner(of_cell: pa.Array, owners: Ints, size: int, column: Column) -> pa.
     return arrays.nest(counts, of_cell, counts > 0, list_of(of_cell.type))
 
 
-def _write_times(writes: MutationBatch, now: int) -> pa.Array:
-    return pa.array(writes.time)
+def _write_times(mutations: MutationBatch, now: int) -> pa.Array:
+    return pa.array(mutations.time)
 
 
-def _seconds_left(writes: MutationBatch, now: int) -> pa.Array:
-    seconds = np.minimum(writes.ttl - (now - writes.time) // SECOND, 2**31 - 1)
-    return pa.array(seconds.astype(np.int32), mask=writes.ttl == 0)
+def _seconds_left(mutations: MutationBatch, now: int) -> pa.Array:
+    seconds = np.minimum(mutations.ttl - (now - mutations.time) // SECOND, 2**31 - 1)
+    return pa.array(seconds.astype(np.int32), mask=mutations.ttl == 0)
 
 
 _FUNCTIONS = {"writetime": _write_times, "ttl": _seconds_left}

@@ -102,7 +102,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("marked", "cause"), CASES, ids=[cause for _, cause in CASES])
-def test_a_fault_is_named_and_placed(marked, cause):
+def test_an_error_is_named_and_placed(marked, cause):
     before = SCHEMA + marked.partition("^")[0]
     place = f"<cql>:{before.count(chr(10)) + 1}:{len(before) - before.rindex(chr(10))}: "
     with pytest.raises(InputError, match=f"^{re.escape(place)}.*{re.escape(cause)}"):
@@ -115,7 +115,7 @@ def test_a_list_index_out_of_range_names_its_line():
         cdclog.simulate(cql)
 
 
-def test_only_the_first_twenty_faults_are_listed():
+def test_only_the_first_twenty_errors_are_listed():
     with pytest.raises(InputError) as caught:
         cdclog.simulate(SCHEMA + "DELETE FROM t WHERE k = 'x';\n" * 25)
     *faults, last = str(caught.value).splitlines()

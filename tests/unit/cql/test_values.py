@@ -94,7 +94,7 @@ def test_a_value_is_logged_without_loss(type_, literal, expected):
 @pytest.mark.parametrize(
     ("type_", "json"), [(t, json) for t, _, json in SPELLINGS], ids=lambda text: text[:24]
 )
-def test_json_reads_what_it_spells(type_, json):
+def test_json_reads_what_it_writes(type_, json):
     assert logged_json(type_, "fromJson('{}')".format(json.replace("'", "''"))) == json
 
 

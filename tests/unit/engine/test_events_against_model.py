@@ -46,7 +46,7 @@ def without_ttls(scenario):
 
 
 @seeded
-def test_each_event_has_the_row_before_and_after_its_group(seed, chunk_rows):
+def test_each_event_has_the_row_before_and_after_its_cdc_batch(seed, chunk_rows):
     for table, writes, partitions in tables_of(runnable(random_scenario(seed), time_suffixes)):
         sent = messages(table, writes, chunk_rows)
         found = [(parse(k), v["op"], v["source"]["ts_us"], v["before"], v["after"]) for k, v in sent if v]

@@ -162,8 +162,8 @@ def _create_table(schema: Schema, statement: syntax.CreateTable, key: str) -> Sc
 
 
 def _with_checked(schema: Schema, table: Table, at: int) -> Schema:
-    if fault := validation.table_fault(table):
-        raise CqlError(fault, at)
+    if problem := validation.table_error(table):
+        raise CqlError(problem, at)
     if table.current.cdc.enabled and table.full_name + LOG_SUFFIX in schema.tables:
         raise CqlError(f"cannot enable CDC: a table named {table.full_name}{LOG_SUFFIX} exists", at)
     return schema.with_table(table)

@@ -191,7 +191,7 @@ def _cdc_options(term: syntax.Term, altering: bool) -> CdcOptions:
     return CdcOptions(**chosen)
 
 
-def table_fault(table: Table) -> str | None:
+def table_error(table: Table) -> str | None:
     """What is wrong with the table's current version as a whole."""
     version = table.current
     data = [column for column in version.columns if not column.is_key]
@@ -208,10 +208,10 @@ def table_fault(table: Table) -> str | None:
         return "a COMPACT STORAGE table cannot have static columns, or collections that are not frozen"
     if version.compact and version.clustering_key and len(data) > 1:
         return "a COMPACT STORAGE table with a clustering key can have only one other column"
-    return _name_fault(version) if version.cdc.enabled else None
+    return _name_error(version) if version.cdc.enabled else None
 
 
-def _name_fault(version: Version) -> str | None:
+def _name_error(version: Version) -> str | None:
     for name in version.by_name:
         is_reserved = name.startswith("cdc$")
         is_path = any(

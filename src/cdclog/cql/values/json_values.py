@@ -169,11 +169,11 @@ def scalar_text(value: Value, type_name: str) -> str:
         case "float":
             return repr(float(str(np.float32(value))))
         case "timestamp":
-            return temporal.spell_timestamp(value)
+            return temporal.format_timestamp(value)
         case "date":
-            return temporal.spell_date(value)
+            return temporal.format_date(value)
         case "time":
-            return temporal.spell_time(value)
+            return temporal.format_time(value)
         case "duration":
-            return temporal.spell_duration(value)
+            return temporal.format_duration(value)
     return str(value)

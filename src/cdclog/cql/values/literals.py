@@ -76,10 +76,10 @@ def _constant(value: Value, name: str) -> str:
         case "text" | "ascii" | "inet" | "time":
             return "'" + scalar_text(value, name).replace("'", "''") + "'"
         case "date":
-            return f"'{temporal.spell_date(value)}'" if value in _PLAIN_DAYS else str(value + 2**31)
+            return f"'{temporal.format_date(value)}'" if value in _PLAIN_DAYS else str(value + 2**31)
         case "timestamp":
             is_plain = value // temporal.DAY_MILLIS in _PLAIN_DAYS
-            return f"'{temporal.spell_timestamp(value)[:-1]}+0000'" if is_plain else str(value)
+            return f"'{temporal.format_timestamp(value)[:-1]}+0000'" if is_plain else str(value)
     return scalar_text(value, name)
 
 

@@ -56,7 +56,7 @@ def parse_date(text: str) -> int:
     return _days(*map(int, found.groups()))
 
 
-def spell_date(days: int) -> str:
+def format_date(days: int) -> str:
     cycles, day_in_cycle = divmod(days + _EPOCH_ORDINAL - 1, _DAYS_IN_400_YEARS)
     day = date.fromordinal(day_in_cycle + 1)
     year = day.year + 400 * cycles
@@ -76,7 +76,7 @@ def parse_time(text: str) -> int:
     return _nanos(*found.groups())
 
 
-def spell_time(nanos: int) -> str:
+def format_time(nanos: int) -> str:
     seconds, fraction = divmod(nanos, _NANOS)
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction:09}"
 
@@ -107,9 +107,9 @@ def _zone_offset(zone: str, local_millis: int) -> int:
     return (offset or timedelta()) // timedelta(milliseconds=1)
 
 
-def spell_timestamp(millis: int) -> str:
+def format_timestamp(millis: int) -> str:
     days, in_day = divmod(millis, DAY_MILLIS)
-    return f"{spell_date(days)} {spell_time(in_day * 10**6)[:12]}Z"
+    return f"{format_date(days)} {format_time(in_day * 10**6)[:12]}Z"
 
 
 def parse_duration(text: str) -> dict[str, int]:
@@ -141,7 +141,7 @@ def parse_garbled_duration(text: str) -> dict[str, int]:
     return parse_duration("-" * text.startswith("-") + "".join(reversed(exact)))
 
 
-def spell_duration(duration: dict[str, int]) -> str:
+def format_duration(duration: dict[str, int]) -> str:
     left = {field: abs(amount) for field, amount in duration.items()}
     text = ""
     for unit, (field, size) in _UNITS.items():

@@ -71,16 +71,16 @@ class Emitter:
         is_wanted = ((is_logged_here & is_new) | is_restated)[chunk.given_row]
 
         is_simple = simple_requests(history.changes)
-        deltas = split(history.changes, history.steps, is_simple)
-        lines = plan_rows(history, deltas, is_simple, is_wanted, self.open_bounds)
-        yield from log_batches(history, deltas, lines, self.streams, self.interval.generation.start)
+        deltas = split(history.changes, history.row_changes, is_simple)
+        plan = plan_rows(history, deltas, is_simple, is_wanted, self.open_bounds)
+        yield from log_batches(history, deltas, plan, self.streams, self.interval.generation.start)
         if is_restated.any():
             yield (retracted := retractions(given, np.flatnonzero(is_restated), self.streams))
             self.tally.restated_groups += len(retracted)
 
-        new_rows = int(is_new[chunk.given_row][lines.row].sum())
+        new_rows = int(is_new[chunk.given_row][plan.row].sum())
         self.tally += self._outcomes(chunk, is_new, has_log)
-        self.tally += EmitMetrics(new_rows=new_rows, restated_rows=len(lines) - new_rows)
+        self.tally += EmitMetrics(new_rows=new_rows, restated_rows=len(plan) - new_rows)
         self.tally.invalidated += sum(bool(is_restated[row]) for row in chunk.refused)
 
     def _within(self, times: Ints) -> Bools:
@@ -100,18 +100,18 @@ class Emitter:
             return int(arrays.marked(given.span, given.request[mask]).sum())
 
         start = numbers(given.rows["start"])
-        ours = is_new & self._within(start)
+        is_counted = is_new & self._within(start)
         effective = (changes.written, changes.row_deletes, changes.partition_deletes, changes.ranges.row)
         given_row = np.arange(len(given))[chunk.given_row]
-        acts = ours & arrays.marked(len(given), *(given_row[rows] for rows in effective))
+        has_effect = is_counted & arrays.marked(len(given), *(given_row[rows] for rows in effective))
         is_duplicate = (numbers(repeats["run"]) == self.run) & self._within(numbers(repeats["start"]))
-        refusals = refusals_among(chunk, ours)
+        refusals = refusals_among(chunk, is_counted)
         self.refusals += refusals
         return EmitMetrics(
-            logged=count(acts & has_log),
-            unlogged=count(acts & ~has_log),
-            no_ops=count(ours) - count(acts) - len(refusals),
+            logged=count(has_effect & has_log),
+            unlogged=count(has_effect & ~has_log),
+            no_ops=count(is_counted) - count(has_effect) - len(refusals),
             duplicates=int(is_duplicate.sum()),
-            late=count(ours & has_log & (start < self.watermark)),
+            late=count(is_counted & has_log & (start < self.watermark)),
             refused=len(refusals),
         )

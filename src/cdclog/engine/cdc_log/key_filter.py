@@ -61,14 +61,14 @@ class KeyFilter:
             yield from batches
             return
         low, high = (position(prefix, self._clustering_key, side) for side in (BEFORE, AFTER))
-        held: list[pa.RecordBatch] = []
+        buffered: list[pa.RecordBatch] = []
         for batch in filter(len, batches):
-            batch = arrays.one_batch([*held, batch])
+            batch = arrays.one_batch([*buffered, batch])
             # A range's end may be the next batch's first row.
             cut = len(batch) - (batch[log_schema.OPERATION][-1].as_py() in _STARTS)
-            held = [batch[cut:]]
+            buffered = [batch[cut:]]
             yield self._overlapping(batch[:cut], low, high)
-        yield from (self._overlapping(batch, low, high) for batch in held)
+        yield from (self._overlapping(batch, low, high) for batch in buffered)
 
     def _overlapping(self, rows: pa.RecordBatch, low: bytes, high: bytes) -> pa.RecordBatch:
         """A range is a start row, an end row, or one after the other within a group."""

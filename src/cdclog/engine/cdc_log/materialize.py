@@ -29,93 +29,95 @@ IMAGE_BYTES_PER_BATCH = 64 * 2**20
 class _Images(NamedTuple):
     """The lines that are images, in the order of their moments."""
 
-    line: Ints
-    moment: Ints
+    log_row: Ints
+    point: Ints
     version: Ints
     is_static: Bools
     is_post: Bools
 
 
 def log_batches(
-    history: History, deltas: Deltas, lines: LogRowPlan, streams: StreamSet, generation_start: int
+    history: History, deltas: Deltas, plan: LogRowPlan, streams: StreamSet, generation_start: int
 ) -> Iterator[pa.RecordBatch]:
-    if not len(lines):
+    if not len(plan):
         return
-    writes = history.writes
-    columns, schema = log_schema.log_columns(writes.table), log_schema.staged_schema(writes.table)
-    header = _header(writes, lines, streams, generation_start)
-    for part in _slices(history, lines):
-        plain = _values(history, deltas, lines[part])
+    mutations = history.mutations
+    columns, schema = log_schema.log_columns(mutations.table), log_schema.staged_schema(mutations.table)
+    header = _header(mutations, plan, streams, generation_start)
+    for part in _slices(history, plan):
+        plain = _values(history, deltas, plan[part])
         filled = {name: values[part] for name, values in header.items()}
         filled |= {name: log_schema.to_public(values, columns[name]) for name, values in plain.items()}
         yield pa.record_batch([filled[name] for name in schema.names], schema)
 
 
-def retractions(writes: MutationBatch, rows: Ints, streams: StreamSet) -> pa.RecordBatch:
+def retractions(mutations: MutationBatch, rows: Ints, streams: StreamSet) -> pa.RecordBatch:
     """A row with only the stream and time of each group that the log is about to state again, or to lose."""
-    rows = rows[np.unique(writes.group[rows], return_index=True)[1]]
+    rows = rows[np.unique(mutations.cdc_batch[rows], return_index=True)[1]]
     filled = {
-        log_schema.STREAM_ID: _stream_ids(writes, rows, streams),
-        log_schema.TIME: timeuuids(writes.time[rows], numbers(writes.rows["tiebreak"])[rows]),
-        log_schema.WRITETIME: pa.array(writes.time[rows], log_schema.MICROS),
+        log_schema.STREAM_ID: _stream_ids(mutations, rows, streams),
+        log_schema.TIME: timeuuids(mutations.time[rows], numbers(mutations.rows["tiebreak"])[rows]),
+        log_schema.WRITETIME: pa.array(mutations.time[rows], log_schema.MICROS),
     }
-    schema = log_schema.staged_schema(writes.table)
+    schema = log_schema.staged_schema(mutations.table)
     return pa.record_batch(
         [filled.get(field.name, pa.nulls(len(rows), field.type)) for field in schema], schema
     )
 
 
-def _stream_ids(writes: MutationBatch, rows: Ints, streams: StreamSet) -> pa.Array:
+def _stream_ids(mutations: MutationBatch, rows: Ints, streams: StreamSet) -> pa.Array:
     own = arrays.take(
-        streams.sorted_ids, np.where(writes.is_verbatim, -1, numbers(writes.rows[STREAM]))[rows]
+        streams.sorted_ids, np.where(mutations.is_verbatim, -1, numbers(mutations.rows[STREAM]))[rows]
     )
-    return pc.coalesce(writes.rows["stream_id"].take(rows), own) if writes.is_verbatim.any() else own
+    return pc.coalesce(mutations.rows["stream_id"].take(rows), own) if mutations.is_verbatim.any() else own
 
 
 def _header(
-    writes: MutationBatch, lines: LogRowPlan, streams: StreamSet, generation_start: int
+    mutations: MutationBatch, plan: LogRowPlan, streams: StreamSet, generation_start: int
 ) -> dict[str, pa.Array]:
-    is_first = arrays.run_starts(writes.group[lines.row])
-    firsts, group = np.flatnonzero(is_first), np.cumsum(is_first) - 1
-    rows = lines.row[firsts]
-    op = lines.op
-    if writes.is_verbatim.any():
-        op = np.where((writes.origin[lines.row] == Origin.EXPIRY) & (lines.moment < 0), -op, op)
+    is_first = arrays.run_starts(mutations.cdc_batch[plan.row])
+    firsts, cdc_batch = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+    rows = plan.row[firsts]
+    op = plan.op
+    if mutations.is_verbatim.any():
+        op = np.where((mutations.origin[plan.row] == Origin.EXPIRY) & (plan.point < 0), -op, op)
     return {
-        log_schema.STREAM_ID: _stream_ids(writes, rows, streams).take(group),
-        log_schema.TIME: timeuuids(writes.time[rows], numbers(writes.rows["tiebreak"])[rows]).take(group),
-        log_schema.SEQUENCE: pa.array(np.arange(len(lines)) - firsts[group], pa.int32()),
+        log_schema.STREAM_ID: _stream_ids(mutations, rows, streams).take(cdc_batch),
+        log_schema.TIME: timeuuids(mutations.time[rows], numbers(mutations.rows["tiebreak"])[rows]).take(
+            cdc_batch
+        ),
+        log_schema.SEQUENCE: pa.array(np.arange(len(plan)) - firsts[cdc_batch], pa.int32()),
         log_schema.END_OF_BATCH: arrays.flags(np.roll(is_first, -1)),
         log_schema.OPERATION: pa.array(op, pa.int32()),
-        log_schema.TTL: pa.array(lines.ttl, mask=lines.ttl == 0),
-        log_schema.GENERATION: pa.array(np.full(len(lines), generation_start), log_schema.MICROS),
-        log_schema.WRITETIME: pa.array(writes.time[lines.row], log_schema.MICROS),
-        log_schema.VERSION: pa.array(writes.version[lines.row], pa.int32()),
+        log_schema.TTL: pa.array(plan.ttl, mask=plan.ttl == 0),
+        log_schema.GENERATION: pa.array(np.full(len(plan), generation_start), log_schema.MICROS),
+        log_schema.WRITETIME: pa.array(mutations.time[plan.row], log_schema.MICROS),
+        log_schema.VERSION: pa.array(mutations.version[plan.row], pa.int32()),
     }
 
 
-def _slices(history: History, lines: LogRowPlan) -> list[slice]:
-    size = np.zeros(len(lines), np.int64)
-    if len(images := np.flatnonzero(lines.moment >= 0)):
+def _slices(history: History, plan: LogRowPlan) -> list[slice]:
+    size = np.zeros(len(plan), np.int64)
+    if len(images := np.flatnonzero(plan.point >= 0)):
         for column, lifetimes in history.columns:
             totals = lifetimes.totals(column.source.sizes(lifetimes.cells))
-            size[images] += totals[lines.moment[images]]
+            size[images] += totals[plan.point[images]]
     return arrays.run_slices(np.cumsum(size) // IMAGE_BYTES_PER_BATCH)
 
 
-def _values(history: History, deltas: Deltas, lines: LogRowPlan) -> dict[str, pa.Array]:
-    writes = history.writes
-    table, version = writes.table, writes.version[lines.row]
-    shown = np.flatnonzero((lines.delta >= 0) & by_version(table, lambda v: v.cdc.delta == "full")[version])
-    line_of_delta = arrays.scattered(len(deltas.row), lines.delta[shown], shown)
-    images = np.flatnonzero(lines.moment >= 0)
-    images = images[arrays.order_by(lines.moment[images])]
+def _values(history: History, deltas: Deltas, plan: LogRowPlan) -> dict[str, pa.Array]:
+    mutations = history.mutations
+    table, version = mutations.table, mutations.version[plan.row]
+    shown = np.flatnonzero((plan.delta >= 0) & by_version(table, lambda v: v.cdc.delta == "full")[version])
+    delta_log_row = arrays.scattered(len(deltas.row), plan.delta[shown], shown)
+    images = np.flatnonzero(plan.point >= 0)
+    images = images[arrays.order_by(plan.point[images])]
     imaged = _Images(
         images,
-        lines.moment[images],
+        plan.point[images],
         version[images],
-        writes.is_static[lines.row[images]],
-        lines.op[images] == Op.POST_IMAGE,
+        mutations.is_static[plan.row[images]],
+        plan.op[images] == Op.POST_IMAGE,
     )
 
     index_of = {column.source.column.id: n for n, column in enumerate(history.changes.columns)}
@@ -123,49 +125,51 @@ def _values(history: History, deltas: Deltas, lines: LogRowPlan) -> dict[str, pa
     for column in table.log_columns:
         if column.is_key:
             # ScyllaDB renames a log column by dropping it and adding another.
-            rows = np.where(version >= column.named_since, lines.key_row, -1)
-            values[column.name] = arrays.take(writes.rows[value_field(column)], rows)
+            rows = np.where(version >= column.named_since, plan.key_row, -1)
+            values[column.name] = arrays.take(mutations.rows[value_field(column)], rows)
         else:
-            filled = _data_column(history, deltas, index_of[column.id], lines, line_of_delta, imaged)
+            filled = _data_column(history, deltas, index_of[column.id], plan, delta_log_row, imaged)
             values |= {prefix + column.name: array for prefix, array in filled.items()}
     return values
 
 
 def _data_column(
-    history: History, deltas: Deltas, index: int, lines: LogRowPlan, line_of_delta: Ints, images: _Images
+    history: History, deltas: Deltas, index: int, plan: LogRowPlan, delta_log_row: Ints, images: _Images
 ) -> dict[str, pa.Array]:
     """One base column's log columns, by the prefix of their names."""
-    changes, size = history.changes.columns[index], len(lines)
+    changes, size = history.changes.columns[index], len(plan)
     source, cells = changes.source, changes.cells
-    line = line_of_delta[deltas.of_cell[index]]
-    live, dead = (line >= 0) & cells.live, (line >= 0) & ~cells.live
-    wiped = line_of_delta[deltas.of_wipe[index]]
-    wiped = wiped[wiped >= 0]
+    log_row = delta_log_row[deltas.of_cell[index]]
+    live, dead = (log_row >= 0) & cells.live, (log_row >= 0) & ~cells.live
+    cleared = delta_log_row[deltas.of_tombstone[index]]
+    cleared = cleared[cleared >= 0]
 
-    covered = images.line[_covers(history, index, images)]
+    covered = images.log_row[_covers(history, index, images)]
     seen, seen_on = cells[NO_INDEXES], NO_INDEXES
     if len(covered):
-        seen, nth = history.columns[index][1].seen_at(lines.moment[covered])
+        seen, nth = history.columns[index][1].seen_at(plan.point[covered])
         seen_on = covered[nth]
-    was_null = arrays.marked(size, covered) & ~arrays.marked(size, seen_on) & (lines.op == Op.PRE_IMAGE)
+    was_null = arrays.marked(size, covered) & ~arrays.marked(size, seen_on) & (plan.op == Op.PRE_IMAGE)
 
-    touched = arrays.marked(size, line[dead], wiped)
-    value = source.gather(Cells.concat(cells[live], seen), np.append(line[live], seen_on), size, touched)
+    touched = arrays.marked(size, log_row[dead], cleared)
+    value = source.gather(Cells.concat(cells[live], seen), np.append(log_row[live], seen_on), size, touched)
     if not isinstance(source, MultiCellColumn):
         return {"": value, log_schema.DELETED: arrays.flags(touched | was_null)}
     return {
         "": value,
-        log_schema.DELETED: arrays.flags(arrays.marked(size, wiped) | was_null),
-        log_schema.DELETED_ELEMENTS: source.gather_removed(cells[dead], line[dead], size),
+        log_schema.DELETED: arrays.flags(arrays.marked(size, cleared) | was_null),
+        log_schema.DELETED_ELEMENTS: source.gather_removed(cells[dead], log_row[dead], size),
     }
 
 
 def _covers(history: History, index: int, images: _Images) -> Bools:
     """Whether each image speaks of the column."""
-    writes, steps, changes = history.writes, history.steps, history.changes.columns[index]
+    mutations, row_changes, changes = history.mutations, history.row_changes, history.changes.columns[index]
     column, version = changes.source.column, images.version
-    has_column = by_version(writes.table, lambda v: any(c.id == column.id for c in v.columns))[version]
+    has_column = by_version(mutations.table, lambda v: any(c.id == column.id for c in v.columns))[version]
     has_column &= images.is_static == (column.role is Role.STATIC)
-    is_full = by_version(writes.table, lambda v: v.cdc.preimage == "full")[version] | images.is_post
-    is_changed = (steps.having(changes.cells.row, changes.wipes) | steps.is_deleted)[images.moment // 2]
+    is_full = by_version(mutations.table, lambda v: v.cdc.preimage == "full")[version] | images.is_post
+    is_changed = (row_changes.having(changes.cells.row, changes.tombstones) | row_changes.is_deleted)[
+        images.point // 2
+    ]
     return np.asarray(has_column & (is_full | is_changed))

@@ -41,7 +41,7 @@ class LogRowPlan(ParallelArrays):
     op: Ints
     ttl: Ints
     delta: Ints  # or -1
-    moment: Ints  # or -1
+    point: Ints  # or -1
 
 
 def by_version(table: Table, question: Callable[[Version], bool]) -> Bools:
@@ -52,56 +52,58 @@ def plan_rows(
     history: History, deltas: Deltas, is_simple: Bools, wanted: Bools, open_bounds: bool
 ) -> LogRowPlan:
     """The log rows of the groups of the `wanted` writes, by stream, time and sequence number."""
-    changes, writes = history.changes, history.writes
+    changes, mutations = history.changes, history.mutations
     parts = [*_deltas(changes, deltas, is_simple), *_bounds(changes, open_bounds), *_images(history, wanted)]
-    lines = LogRowPlan.concat(*parts)
+    plan = LogRowPlan.concat(*parts)
     if not wanted.all():
-        lines = lines[wanted[lines.row]]
+        plan = plan[wanted[plan.row]]
 
-    one_row = arrays.scattered(arrays.count_of(writes.group), writes.group, np.arange(len(writes)))
-    keys = (numbers(writes.rows[name])[one_row] for name in (STREAM, "time", "tiebreak"))
-    group_order = arrays.dense_rank(*keys, writes.partition[one_row])[writes.group[lines.row]]
-    section, within = lines.section, writes.position[lines.key_row]
-    if (is_verbatim := writes.is_verbatim[lines.row] & (lines.moment < 0)).any():
+    one_row = arrays.scattered(
+        arrays.count_of(mutations.cdc_batch), mutations.cdc_batch, np.arange(len(mutations))
+    )
+    keys = (numbers(mutations.rows[name])[one_row] for name in (STREAM, "time", "tiebreak"))
+    cdc_batch_order = arrays.dense_rank(*keys, mutations.partition[one_row])[mutations.cdc_batch[plan.row]]
+    section, within = plan.section, mutations.position[plan.key_row]
+    if (is_verbatim := mutations.is_verbatim[plan.row] & (plan.point < 0)).any():
         section = np.where(is_verbatim, _Section.INSERTS, section)
-        within = np.where(is_verbatim, numbers(writes.rows["ordinal"])[lines.key_row], within)
-    place = (group_order * len(_Section) + section) * arrays.count_of(within) + within
-    return lines[arrays.order_by(place, lines.ttl) if lines.ttl.any() else arrays.order_by(place)]
+        within = np.where(is_verbatim, numbers(mutations.rows["ordinal"])[plan.key_row], within)
+    place = (cdc_batch_order * len(_Section) + section) * arrays.count_of(within) + within
+    return plan[arrays.order_by(place, plan.ttl) if plan.ttl.any() else arrays.order_by(place)]
 
 
-def _lines(
+def _log_rows(
     row: Ints,
     section: Ints | int,
     op: Ints | int,
     key_row: Ints | None = None,
     ttl: Ints | int = 0,
     delta: Ints | int = -1,
-    moment: Ints | int = -1,
+    point: Ints | int = -1,
 ) -> LogRowPlan:
-    return LogRowPlan.of(row, row if key_row is None else key_row, section, op, ttl, delta, moment)
+    return LogRowPlan.of(row, row if key_row is None else key_row, section, op, ttl, delta, point)
 
 
 def _deltas(changes: Changes, deltas: Deltas, is_simple: Bools) -> list[LogRowPlan]:
-    writes, deletes = changes.writes, changes.row_deletes
+    mutations, deletes = changes.mutations, changes.row_deletes
     section = np.select(
-        [writes.is_static[deltas.row], deltas.is_insert | is_simple[writes.request[deltas.row]]],
+        [mutations.is_static[deltas.row], deltas.is_insert | is_simple[mutations.request[deltas.row]]],
         [_Section.STATIC, _Section.INSERTS],
         _Section.UPDATES,
     )
     op = np.where(deltas.is_insert, Op.INSERT, Op.UPDATE)
-    delete_section = np.where(is_simple[writes.request[deletes]], _Section.INSERTS, _Section.ROW_DELETES)
+    delete_section = np.where(is_simple[mutations.request[deletes]], _Section.INSERTS, _Section.ROW_DELETES)
     return [
-        _lines(deltas.row, section, op, ttl=deltas.ttl, delta=np.arange(len(op))),
-        _lines(deletes, delete_section, Op.ROW_DELETE),
-        _lines(changes.partition_deletes, _Section.PARTITION_DELETE, Op.PARTITION_DELETE),
+        _log_rows(deltas.row, section, op, ttl=deltas.ttl, delta=np.arange(len(op))),
+        _log_rows(deletes, delete_section, Op.ROW_DELETE),
+        _log_rows(changes.partition_deletes, _Section.PARTITION_DELETE, Op.PARTITION_DELETE),
     ]
 
 
 def _bounds(changes: Changes, open_bounds: bool) -> list[LogRowPlan]:
-    writes, ranges = changes.writes, changes.ranges
+    mutations, ranges = changes.mutations, changes.ranges
     if not len(ranges.row):
         return []
-    has_prefix = present(writes.rows[value_field(writes.table.current.clustering_key[0])])
+    has_prefix = present(mutations.rows[value_field(mutations.table.current.clustering_key[0])])
     # A range with neither bound must still be seen.
     shows_both = open_bounds | ~(has_prefix[ranges.start] | has_prefix[ranges.end])
     sides = (
@@ -109,10 +111,10 @@ def _bounds(changes: Changes, open_bounds: bool) -> list[LogRowPlan]:
         (ranges.end, Op.END_EXCLUSIVE, Op.END_INCLUSIVE),
     )
     return [
-        _lines(
+        _log_rows(
             ranges.row,
             _Section.RANGES,
-            np.where(np.isin(writes.op[bound], BOUNDS_BEFORE), before, after),
+            np.where(np.isin(mutations.op[bound], BOUNDS_BEFORE), before, after),
             bound,
         )[shows_both | has_prefix[bound]]
         for bound, before, after in sides
@@ -120,16 +122,20 @@ def _bounds(changes: Changes, open_bounds: bool) -> list[LogRowPlan]:
 
 
 def _images(history: History, wanted: Bools) -> list[LogRowPlan]:
-    table, steps = history.writes.table, history.steps
-    version = history.writes.version[steps.row]
-    before = wanted[steps.row] & by_version(table, lambda v: v.cdc.preimage != "false")[version]
-    after = wanted[steps.row] & by_version(table, lambda v: v.cdc.postimage)[version] & steps.is_written
+    table, row_changes = history.mutations.table, history.row_changes
+    version = history.mutations.version[row_changes.row]
+    before = wanted[row_changes.row] & by_version(table, lambda v: v.cdc.preimage != "false")[version]
+    after = (
+        wanted[row_changes.row]
+        & by_version(table, lambda v: v.cdc.postimage)[version]
+        & row_changes.is_written
+    )
     for number in np.flatnonzero(np.bincount(version[before])):
         before &= (version != number) | history.row_exists(table.versions[number])[0::2]
     if after.any():
-        after &= history.last_delete[1::2] != steps.group
+        after &= history.last_delete[1::2] != row_changes.cdc_batch
     pre, post = np.flatnonzero(before), np.flatnonzero(after)
     return [
-        _lines(steps.row[pre], _Section.PRE_IMAGES, Op.PRE_IMAGE, moment=2 * pre),
-        _lines(steps.row[post], _Section.POST_IMAGES, Op.POST_IMAGE, moment=2 * post + 1),
+        _log_rows(row_changes.row[pre], _Section.PRE_IMAGES, Op.PRE_IMAGE, point=2 * pre),
+        _log_rows(row_changes.row[post], _Section.POST_IMAGES, Op.POST_IMAGE, point=2 * post + 1),
     ]

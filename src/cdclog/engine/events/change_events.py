@@ -15,7 +15,7 @@ import pyarrow as pa
 from cdclog.cql.schema.model import Column, Table, Version
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints
-from cdclog.engine.events.event_plan import EventKind, EventPlan, EventPlanner, stories
+from cdclog.engine.events.event_plan import EventKind, EventPlan, EventPlanner, planners
 from cdclog.engine.events.images import Images, RowImages
 from cdclog.engine.mutation_schema import value_field
 from cdclog.engine.reconcile.chunking import CHUNK_ROWS
@@ -48,34 +48,34 @@ def changes(
 
     If the epoch was `truncated`, a delete of each remaining row follows.
     """
-    for story in stories(table, batches, sent, truncated, chunk_rows):
-        rows = RowImages(story.history, view)
-        yield from _pages(story, rows, story.due(rows))
-        if truncated and story.is_final:
-            yield from _pages(story, rows, story.ending(rows, EventKind.DELETE))
+    for planner in planners(table, batches, sent, truncated, chunk_rows):
+        rows = RowImages(planner.history, view)
+        yield from _pages(planner, rows, planner.due(rows))
+        if truncated and planner.is_final:
+            yield from _pages(planner, rows, planner.final_rows(rows, EventKind.DELETE))
 
 
 def between(table: Table, batches: Iterable[pa.RecordBatch], since: int, until: int) -> Iterator[RowEvents]:
     """The events from one time on, and before another."""
-    for story in stories(table, batches, 0, False, CHUNK_ROWS):
-        rows = RowImages(story.history, table.current)
-        plot = story.due(rows)
-        time = story.time_of_group[plot.group]
-        yield from _pages(story, rows, plot[(time >= since) & (time < until)])
+    for planner in planners(table, batches, 0, False, CHUNK_ROWS):
+        rows = RowImages(planner.history, table.current)
+        plan = planner.due(rows)
+        time = planner.cdc_batch_time[plan.cdc_batch]
+        yield from _pages(planner, rows, plan[(time >= since) & (time < until)])
 
 
 def reshaped(
     table: Table, batches: Iterable[pa.RecordBatch], old: Version, new: Version, chunk_rows: int = CHUNK_ROWS
 ) -> Iterator[RowEvents]:
     """What turns the rows that a consumer holds in the old columns into rows in the new ones."""
-    for story in stories(table, batches, 0, True, chunk_rows):
-        if story.is_final:
-            was, now = RowImages(story.history, old), RowImages(story.history, new)
-            gone, kept = story.ending(was, EventKind.DELETE), story.ending(now, EventKind.READ)
+    for planner in planners(table, batches, 0, True, chunk_rows):
+        if planner.is_final:
+            was, now = RowImages(planner.history, old), RowImages(planner.history, new)
+            gone, kept = planner.final_rows(was, EventKind.DELETE), planner.final_rows(now, EventKind.READ)
             if _key(old) == _key(new):
                 gone = gone[~np.isin(gone.position, kept.position)]
-            yield from _pages(story, was, gone)
-            yield from _pages(story, now, kept)
+            yield from _pages(planner, was, gone)
+            yield from _pages(planner, now, kept)
 
 
 def needs_reshaping(old: Version, new: Version) -> bool:
@@ -91,16 +91,16 @@ def _key(view: Version) -> list[tuple[object, ...]]:
     return [_shape(column) for column in view.columns if column.is_key]
 
 
-def _pages(story: EventPlanner, rows: RowImages, plot: EventPlan) -> Iterator[RowEvents]:
-    if not len(plot):
+def _pages(planner: EventPlanner, rows: RowImages, plan: EventPlan) -> Iterator[RowEvents]:
+    if not len(plan):
         return
-    keys = {c.name: story.given.rows[value_field(c)] for c in rows.view.columns if c.is_key}
-    key_size = sum(values.nbytes for values in keys.values()) // len(story.given)
-    size = np.cumsum(rows.sizes[plot.before] + rows.sizes[plot.after] + key_size)
-    for part in arrays.run_slices(size // _PAGE_BYTES, np.arange(len(plot)) // _PAGE_EVENTS):
-        page = plot[part]
-        time = story.time_of_group[page.group]
-        key = {name: values.take(story.row_at[page.position]) for name, values in keys.items()}
+    keys = {c.name: planner.given.rows[value_field(c)] for c in rows.view.columns if c.is_key}
+    key_size = sum(values.nbytes for values in keys.values()) // len(planner.given)
+    size = np.cumsum(rows.sizes[plan.before] + rows.sizes[plan.after] + key_size)
+    for part in arrays.run_slices(size // _PAGE_BYTES, np.arange(len(plan)) // _PAGE_EVENTS):
+        page = plan[part]
+        time = planner.cdc_batch_time[page.cdc_batch]
+        key = {name: values.take(planner.row_at[page.position]) for name, values in keys.items()}
         yield RowEvents(
             rows.view, page.kind, time, key, rows.images(page.before, time), rows.images(page.after, time)
         )

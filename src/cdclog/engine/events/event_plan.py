@@ -34,17 +34,19 @@ class EventPlan(ParallelArrays):
     """An entry per event. Positions and groups are those of the writes as given."""
 
     position: Ints
-    group: Ints
+    cdc_batch: Ints
     kind: Ints
     before: Ints  # a moment, or -1
     after: Ints
 
 
-def stories(
-    table: Table, batches: Iterable[pa.RecordBatch], sent: int, with_endings: bool, chunk_rows: int
+def planners(
+    table: Table, batches: Iterable[pa.RecordBatch], sent: int, with_final_state: bool, chunk_rows: int
 ) -> Iterator[EventPlanner]:
     late_writes = LateWrites()
-    for chunk in reconcile(table, batches, chunk_rows, with_final_state=with_endings, with_deleted_rows=True):
+    for chunk in reconcile(
+        table, batches, chunk_rows, with_final_state=with_final_state, with_deleted_rows=True
+    ):
         yield EventPlanner(chunk, Backlog(chunk, sent, late_writes))
 
 
@@ -56,72 +58,84 @@ class EventPlanner:
         self.history, self.is_final, self._backlog = chunk.history, chunk.is_final, backlog
         # For each position, a given write that has its key.
         self.row_at = arrays.scattered(given.span, given.position, np.arange(len(given)))
-        self.time_of_group = arrays.scattered(given.span, given.group, given.time)
+        self.cdc_batch_time = arrays.scattered(given.span, given.cdc_batch, given.time)
         # From the ranks of the resolved mutations back to those of the given ones.
         resolved = chunk.resolved
-        self._step_position = given.position[chunk.given_row][self.history.steps.row]
-        self._given_group = arrays.scattered(resolved.span, resolved.group, given.group[chunk.given_row])
-
-    def due(self, rows: RowImages) -> EventPlan:
-        plot = EventPlan.concat(self._steps(rows), self._removals(rows))
-        plot = plot[plot.group >= self._backlog.since[plot.position]]
-        plot = EventPlan.concat(plot, self._standing(rows, *self._backlog.unanswered(plot.position)))
-        return plot[arrays.order_by(plot.group, plot.position)]
-
-    def ending(self, rows: RowImages, kind: EventKind) -> EventPlan:
-        """A read or a delete of each row that is left, at the time of its partition's last write."""
-        given, positions = self.given, np.flatnonzero(self._last_moment >= 0)
-        last = arrays.highest(given.span, given.partition, given.group)
-        plot = self._standing(rows, positions, last[given.partition[self.row_at[positions]]])
-        plot = plot[plot.kind == EventKind.READ]
-        return (
-            plot if kind is EventKind.READ else EventPlan.of(plot.position, plot.group, kind, plot.after, -1)
+        self._position = given.position[chunk.given_row][self.history.row_changes.row]
+        self._given_batch = arrays.scattered(
+            resolved.span, resolved.cdc_batch, given.cdc_batch[chunk.given_row]
         )
 
-    def _steps(self, rows: RowImages) -> EventPlan:
+    def due(self, rows: RowImages) -> EventPlan:
+        plan = EventPlan.concat(self._row_events(rows), self._removals(rows))
+        plan = plan[plan.cdc_batch >= self._backlog.since[plan.position]]
+        plan = EventPlan.concat(plan, self._final_reads(rows, *self._backlog.stale_rows(plan.position)))
+        return plan[arrays.order_by(plan.cdc_batch, plan.position)]
+
+    def final_rows(self, rows: RowImages, kind: EventKind) -> EventPlan:
+        """A read or a delete of each row that is left, at the time of its partition's last write."""
+        given, positions = self.given, np.flatnonzero(self._last_point >= 0)
+        last = arrays.highest(given.span, given.partition, given.cdc_batch)
+        plan = self._final_reads(rows, positions, last[given.partition[self.row_at[positions]]])
+        plan = plan[plan.kind == EventKind.READ]
+        return (
+            plan
+            if kind is EventKind.READ
+            else EventPlan.of(plan.position, plan.cdc_batch, kind, plan.after, -1)
+        )
+
+    def _row_events(self, rows: RowImages) -> EventPlan:
         """A write that finds no row and leaves none is no event. A delete is: the row may predate the log."""
-        writes, steps = self.history.writes, self.history.steps
+        mutations, row_changes = self.history.mutations, self.history.row_changes
         exists = self.history.row_exists(rows.view)
-        was, is_left, moment = exists[0::2], exists[1::2], 2 * np.arange(len(steps))
-        is_state = writes.is_checkpoint | (writes.origin == Origin.SNAPSHOT)
-        is_read = is_state[steps.row] & is_left
+        was, remains, point = exists[0::2], exists[1::2], 2 * np.arange(len(row_changes))
+        is_state = mutations.is_checkpoint | (mutations.origin == Origin.SNAPSHOT)
+        is_read = is_state[row_changes.row] & remains
         kind = np.select(
-            [is_read, ~is_left, steps.having(self.history.changes.markers.row)],
+            [is_read, ~remains, row_changes.having(self.history.changes.markers.row)],
             [EventKind.READ, EventKind.DELETE, EventKind.CREATE],
             EventKind.UPDATE,
         )
         # State keeps a row's cells apart by their timestamps, and only the last read shows them all.
-        is_partial = is_read & np.roll(is_read, -1) & ~arrays.run_ends(steps.position)
-        before, after = np.where(was & ~is_read, moment, -1), np.where(is_left, moment + 1, -1)
-        plot = EventPlan.of(self._step_position, self._given_group[steps.group], kind, before, after)
-        return plot[(was | is_left | steps.is_deleted) & ~is_partial]
+        is_partial = is_read & np.roll(is_read, -1) & ~arrays.run_ends(row_changes.position)
+        before, after = np.where(was & ~is_read, point, -1), np.where(remains, point + 1, -1)
+        plan = EventPlan.of(self._position, self._given_batch[row_changes.cdc_batch], kind, before, after)
+        return plan[(was | remains | row_changes.is_deleted) & ~is_partial]
 
     @cached_property
     def _next_delete(self) -> Ints:
         """For each step, a range or partition delete that removes its row before the next step, or -1."""
-        steps = self.history.steps
-        found = self.history.changes.tombstones.first_covering(steps.position, steps.group + 1)
-        limit = np.where(arrays.run_ends(steps.position), self.history.writes.span, np.roll(steps.group, -1))
+        row_changes = self.history.row_changes
+        found = self.history.changes.tombstones.first_covering(
+            row_changes.position, row_changes.cdc_batch + 1
+        )
+        limit = np.where(
+            arrays.run_ends(row_changes.position),
+            self.history.mutations.span,
+            np.roll(row_changes.cdc_batch, -1),
+        )
         return np.where(found < limit, found, -1)
 
     def _removals(self, rows: RowImages) -> EventPlan:
-        steps = np.flatnonzero(self._next_delete >= 0)
-        group = self._given_group[self._next_delete[steps]]
-        plot = EventPlan.of(self._step_position[steps], group, EventKind.DELETE, 2 * steps + 1, -1)
-        return plot[rows.exists(plot.before, self.time_of_group[group])]
+        row_changes = np.flatnonzero(self._next_delete >= 0)
+        cdc_batch = self._given_batch[self._next_delete[row_changes]]
+        plan = EventPlan.of(self._position[row_changes], cdc_batch, EventKind.DELETE, 2 * row_changes + 1, -1)
+        return plan[rows.exists(plan.before, self.cdc_batch_time[cdc_batch])]
 
     @cached_property
-    def _last_moment(self) -> Ints:
+    def _last_point(self) -> Ints:
         """For each position, the moment that shows how its row ends, or -1."""
-        steps = np.flatnonzero(arrays.run_ends(self.history.steps.position) & (self._next_delete < 0))
-        return arrays.scattered(self.given.span, self._step_position[steps], 2 * steps + 1)
+        row_changes = np.flatnonzero(
+            arrays.run_ends(self.history.row_changes.position) & (self._next_delete < 0)
+        )
+        return arrays.scattered(self.given.span, self._position[row_changes], 2 * row_changes + 1)
 
-    def _standing(self, rows: RowImages, positions: Ints, groups: Ints) -> EventPlan:
+    def _final_reads(self, rows: RowImages, positions: Ints, cdc_batches: Ints) -> EventPlan:
         """A read of each row as it ends, or a delete if there is none."""
-        moments = self._last_moment[positions]
-        exists = rows.exists(moments, self.time_of_group[groups])
+        points = self._last_point[positions]
+        exists = rows.exists(points, self.cdc_batch_time[cdc_batches])
         kind = np.where(exists, EventKind.READ, EventKind.DELETE)
-        return EventPlan.of(positions, groups, kind, -1, np.where(exists, moments, -1))
+        return EventPlan.of(positions, cdc_batches, kind, -1, np.where(exists, points, -1))
 
 
 class Backlog:
@@ -133,23 +147,23 @@ class Backlog:
         is_own, is_later = ~chunk.is_carried, numbers(given.rows["run"]) > sent
         is_new, is_sent = is_own & is_later, is_own & ~is_later
         reach = late_writes.reach(chunk, is_new)
-        causes = self._spans(is_new | (is_own & (reach.is_redecided | reach.follows_earlier_chunk)))
+        causes = self._coverage(is_new | (is_own & (reach.is_redecided | reach.follows_earlier_chunk)))
         # For each position, the group from which its events are due.
         self.since = causes.first_covering(np.arange(given.span), 0)
-        self._sent = self._spans(is_sent & (given.reads_before_write | np.isin(given.op, ROW_OPS)))
+        self._sent = self._coverage(is_sent & (given.reads_before_write | np.isin(given.op, ROW_OPS)))
 
-    def unanswered(self, answered: Ints) -> tuple[Ints, Ints]:
+    def stale_rows(self, with_events: Ints) -> tuple[Ints, Ints]:
         """Base rows that may have been sent an event which is now void, and that get no other.
 
         Returns their positions, and the last group that may have given each such an event.
         """
         given = self._given
-        positions = np.setdiff1d(given.position[given.with_op(*ROW_OPS)], answered)
+        positions = np.setdiff1d(given.position[given.with_op(*ROW_OPS)], with_events)
         last = self._sent.last_covering(positions, np.full(len(positions), given.span - 1))
-        is_void = last >= self.since[positions]
-        return positions[is_void], last[is_void]
+        is_stale = last >= self.since[positions]
+        return positions[is_stale], last[is_stale]
 
-    def _spans(self, chosen: Bools) -> Tombstones:
+    def _coverage(self, chosen: Bools) -> Tombstones:
         """The positions that the chosen writes can change."""
         given = self._given
         rows, partitions = given.with_op(*ROW_OPS), given.with_op(Op.PARTITION_DELETE)

@@ -34,24 +34,24 @@ class RowImages:
     @cached_property
     def sizes(self) -> Ints:
         """For each moment, roughly the bytes of its row. The last entry serves the moment -1."""
-        sizes = np.zeros(2 * len(self.history.steps) + 1, np.int64)
+        sizes = np.zeros(2 * len(self.history.row_changes) + 1, np.int64)
         for source, lifetimes in self.history.columns_in(self.view).values():
             sizes[:-1] += lifetimes.totals(source.sizes(lifetimes.cells))
         return sizes
 
-    def exists(self, moments: Ints, times: Ints) -> Bools:
+    def exists(self, points: Ints, times: Ints) -> Bools:
         liveness = self.history.liveness(self.view).values()
-        return arrays.marked(len(moments), *(self._seen(some, moments, times)[1] for some in liveness))
+        return arrays.marked(len(points), *(self._seen(some, points, times)[1] for some in liveness))
 
-    def images(self, moments: Ints, times: Ints) -> Images:
+    def images(self, points: Ints, times: Ints) -> Images:
         values = {}
         for name, (source, lifetimes) in self.history.columns_in(self.view).items():
-            gathered = source.gather(*self._seen(lifetimes, moments, times), len(moments))
+            gathered = source.gather(*self._seen(lifetimes, points, times), len(points))
             values[name] = as_selected(gathered, source.column)
-        return Images(moments >= 0, values)
+        return Images(points >= 0, values)
 
-    def _seen(self, lifetimes: Lifetimes, moments: Ints, times: Ints) -> tuple[Cells, Ints]:
-        order = arrays.order_by(moments)
-        cells, nth = lifetimes.seen_at(moments[order])
-        is_unexpired = self.history.writes.expiry[cells.row] > times[order[nth]]
+    def _seen(self, lifetimes: Lifetimes, points: Ints, times: Ints) -> tuple[Cells, Ints]:
+        order = arrays.order_by(points)
+        cells, nth = lifetimes.seen_at(points[order])
+        is_unexpired = self.history.mutations.expiry[cells.row] > times[order[nth]]
         return cells[is_unexpired], order[nth[is_unexpired]]

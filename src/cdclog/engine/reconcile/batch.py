@@ -30,7 +30,7 @@ class MutationBatch:
     partition: Ints  # in token order
     position: Ints  # a base row or a range bound, in clustering order, after the static row
     request: Ints  # a partition write, in log order
-    group: Ints  # the part of a request with one timestamp, in log order
+    cdc_batch: Ints  # the part of a request with one timestamp, in log order
     time: Ints
     op: Ints
     ttl: Ints
@@ -44,7 +44,7 @@ class MutationBatch:
         partition = dense_rank(numbers(rows["token"]), codes, numbers(rows["epoch"]))
         start, time, tiebreak = (numbers(rows[name]) for name in ("start", "time", "tiebreak"))
         request = dense_rank(partition, start, tiebreak)
-        group = request if np.array_equal(start, time) else dense_rank(partition, time, tiebreak)
+        cdc_batch = request if np.array_equal(start, time) else dense_rank(partition, time, tiebreak)
         position = arrays.rank_of(
             arrays.joined(arrays.binary(arrays.big_endian(partition, 4)), position_keys(table, rows))
         )
@@ -56,9 +56,9 @@ class MutationBatch:
 
         # In this order, most later sorts find their input sorted already.
         kept = np.flatnonzero(is_first)
-        kept = kept[arrays.order_by(position[kept] * len(rows) + group[kept])]
+        kept = kept[arrays.order_by(position[kept] * len(rows) + cdc_batch[kept])]
         first = rows.take(kept)
-        coordinates = (partition[kept], position[kept], request[kept], group[kept])
+        coordinates = (partition[kept], position[kept], request[kept], cdc_batch[kept])
         time, op, ttl, version = (numbers(first[name]) for name in ("time", "op", "ttl", "version"))
         return cls(table, first, *coordinates, time, op, ttl, version, kept, rows.take(repeated[once]))
 
@@ -68,7 +68,7 @@ class MutationBatch:
     @cached_property
     def span(self) -> int:
         """More than any rank, so that `a * span + b` sorts by a and then by b."""
-        return max(map(arrays.count_of, (self.position, self.request, self.group))) + 1
+        return max(map(arrays.count_of, (self.position, self.request, self.cdc_batch))) + 1
 
     def with_op(self, *ops: Op) -> Ints:
         return np.flatnonzero(np.isin(self.op, ops))

@@ -34,26 +34,26 @@ class Cells(ParallelArrays):
     source: Ints  # where its column keeps its key and value
 
 
-def markers(writes: MutationBatch) -> Cells:
-    rows = writes.with_op(Op.INSERT)
-    return Cells(rows, writes.position[rows], np.ones(len(rows), bool), rows)
+def markers(mutations: MutationBatch) -> Cells:
+    rows = mutations.with_op(Op.INSERT)
+    return Cells(rows, mutations.position[rows], np.ones(len(rows), bool), rows)
 
 
 class CellColumn(ABC):
     cells: Cells
-    wipes: Ints = NO_INDEXES  # the writes that carry a tombstone for the whole collection
+    tombstones: Ints = NO_INDEXES  # the writes that carry a tombstone for the whole collection
 
-    def __init__(self, column: Column, writes: MutationBatch) -> None:
+    def __init__(self, column: Column, mutations: MutationBatch) -> None:
         self.column = column
         self.is_multi_cell = is_multi_cell(column.type)
-        self._values = writes.rows[value_field(column)]
-        self._is_deleted = present(writes.rows[deleted_field(column)])
-        self.cells = self._explode(writes)
+        self._values = mutations.rows[value_field(column)]
+        self._is_deleted = present(mutations.rows[deleted_field(column)])
+        self.cells = self._explode(mutations)
         if self.is_multi_cell:
-            self.wipes = np.flatnonzero(self._is_deleted)
+            self.tombstones = np.flatnonzero(self._is_deleted)
 
     @abstractmethod
-    def _explode(self, writes: MutationBatch) -> Cells: ...
+    def _explode(self, mutations: MutationBatch) -> Cells: ...
 
     @abstractmethod
     def value_ranks(self, live: Cells) -> Ints:
@@ -76,10 +76,10 @@ class CellColumn(ABC):
 
 
 class AtomicColumn(CellColumn):
-    def _explode(self, writes: MutationBatch) -> Cells:
+    def _explode(self, mutations: MutationBatch) -> Cells:
         has_value = present(self._values)
         rows = np.flatnonzero(has_value | self._is_deleted)
-        return Cells(rows, writes.position[rows], has_value[rows], rows)
+        return Cells(rows, mutations.position[rows], has_value[rows], rows)
 
     def value_ranks(self, live: Cells) -> Ints:
         return arrays.rank_of(serialized(self._values.take(live.source), self.column.type))
@@ -101,8 +101,8 @@ class MultiCellColumn(CellColumn):
 
     _keys: pa.Array
 
-    def _with_removed(self, writes: MutationBatch, live_rows: Ints, live_keys: pa.Array) -> Cells:
-        removed = writes.rows[removed_field(self.column)]
+    def _with_removed(self, mutations: MutationBatch, live_rows: Ints, live_keys: pa.Array) -> Cells:
+        removed = mutations.rows[removed_field(self.column)]
         counts, dead_keys = arrays.unnest(removed)
         self._removed_type = removed.type
         self._keys = pa.concat_arrays([live_keys, dead_keys])
@@ -110,20 +110,20 @@ class MultiCellColumn(CellColumn):
         element = arrays.rank_of(sort_keys(self._keys, element_key_type(self.column.type)))
         source = np.arange(len(rows))
         cells = Cells(
-            rows, arrays.dense_rank(writes.position[rows], element), source < len(live_rows), source
+            rows, arrays.dense_rank(mutations.position[rows], element), source < len(live_rows), source
         )
-        return cells[writes.writes_cells[rows]]
+        return cells[mutations.writes_cells[rows]]
 
     def gather_removed(self, dead: Cells, owners: Ints, size: int) -> pa.Array:
         return _lists(self._keys, dead, owners, size, self._removed_type)
 
 
 class CollectionColumn(MultiCellColumn):
-    def _explode(self, writes: MutationBatch) -> Cells:
+    def _explode(self, mutations: MutationBatch) -> Cells:
         counts, self._items = arrays.unnest(self._values)
         self._type = logged_type(self.column.type)
         keys = self._items.field("key") if isinstance(self._type, MapType) else self._items
-        return self._with_removed(writes, arrays.expand(counts)[0], keys)
+        return self._with_removed(mutations, arrays.expand(counts)[0], keys)
 
     def value_ranks(self, live: Cells) -> Ints:
         if not isinstance(self._type, MapType):
@@ -142,12 +142,12 @@ class CollectionColumn(MultiCellColumn):
 
 
 class UserTypeColumn(MultiCellColumn):
-    def _explode(self, writes: MutationBatch) -> Cells:
+    def _explode(self, mutations: MutationBatch) -> Cells:
         assert isinstance(self.column.type, UserType)
         self._types = self.column.type.items
         self._fields = self._values.flatten()
         indexes, rows = np.nonzero([present(field) for field in self._fields])
-        return self._with_removed(writes, rows, pa.array(indexes, pa.int32()))
+        return self._with_removed(mutations, rows, pa.array(indexes, pa.int32()))
 
     def _by_field(self, cells: Cells) -> list[Ints]:
         indexes = numbers(self._keys)[cells.source]
@@ -177,10 +177,10 @@ def _lists(items: pa.Array, cells: Cells, owners: Ints, size: int, type_: pa.Dat
     return arrays.nest(counts, items.take(cells.source[arrays.order_by(owners)]), counts > 0, type_)
 
 
-def cell_column(column: Column, writes: MutationBatch) -> CellColumn:
+def cell_column(column: Column, mutations: MutationBatch) -> CellColumn:
     if not is_multi_cell(column.type):
-        return AtomicColumn(column, writes)
-    return (UserTypeColumn if isinstance(column.type, UserType) else CollectionColumn)(column, writes)
+        return AtomicColumn(column, mutations)
+    return (UserTypeColumn if isinstance(column.type, UserType) else CollectionColumn)(column, mutations)
 
 
 def precedence(time: Any, live: Any, ttl: Any, value: Any) -> tuple[Any, ...]:
@@ -191,12 +191,14 @@ def precedence(time: Any, live: Any, ttl: Any, value: Any) -> tuple[Any, ...]:
     return time, np.logical_not(live), ttl * live, value
 
 
-def precedence_ranks(writes: MutationBatch, cells: Cells, column: CellColumn | None) -> Ints:
+def precedence_ranks(mutations: MutationBatch, cells: Cells, column: CellColumn | None) -> Ints:
     """Of two versions of a cell, the one with the higher rank wins. No column means markers."""
     value = np.zeros(len(cells), np.int64)
     if column:
         value[cells.live] = column.value_ranks(cells[cells.live])
-    return arrays.dense_rank(*precedence(writes.time[cells.row], cells.live, writes.ttl[cells.row], value))
+    return arrays.dense_rank(
+        *precedence(mutations.time[cells.row], cells.live, mutations.ttl[cells.row], value)
+    )
 
 
 def value_bytes(column: Column, key: Value, value: Value) -> bytes:

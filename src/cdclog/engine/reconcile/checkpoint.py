@@ -12,17 +12,17 @@ from cdclog.engine.reconcile.visibility import History
 
 def checkpoint_rows(history: History) -> pa.RecordBatch:
     """Rows that stand for the whole history to any write with a later timestamp."""
-    writes = history.writes
-    last_time = arrays.highest(writes.span, writes.partition, writes.time)[writes.partition]
+    mutations = history.mutations
+    last_time = arrays.highest(mutations.span, mutations.partition, mutations.time)[mutations.partition]
     markers = history.survivors(history.markers, last_time)
     survivors = [
         (column.source, history.survivors(lifetimes, last_time)) for column, lifetimes in history.columns
     ]
 
-    rows = np.flatnonzero(arrays.marked(len(writes), markers.row, *(cells.row for _, cells in survivors)))
-    owner = arrays.scattered(len(writes), rows, np.arange(len(rows)))
-    keys = [value_field(column) for column in writes.table.all_columns if column.is_key]
-    kept = writes.rows.select([*HEADER.names, *keys, STREAM]).take(rows)
+    rows = np.flatnonzero(arrays.marked(len(mutations), markers.row, *(cells.row for _, cells in survivors)))
+    owner = arrays.scattered(len(mutations), rows, np.arange(len(rows)))
+    keys = [value_field(column) for column in mutations.table.all_columns if column.is_key]
+    kept = mutations.rows.select([*HEADER.names, *keys, STREAM]).take(rows)
     filled = {
         **dict(zip(kept.column_names, kept.columns, strict=True)),
         **{
@@ -32,7 +32,7 @@ def checkpoint_rows(history: History) -> pa.RecordBatch:
         "op": np.where(arrays.marked(len(rows), owner[markers.row]), Op.INSERT, Op.UPDATE).astype(np.int32),
         "settled": np.ones(len(rows), bool),
     }
-    schema = writes.rows.schema
+    schema = mutations.rows.schema
     return pa.record_batch(
         [filled.get(field.name, pa.nulls(len(rows), field.type)) for field in schema], schema
     )

@@ -60,13 +60,13 @@ def reconcile(
     """
     carry = _Carry(table)
     started = (b if until == FOREVER else b.filter(numbers(b["start"]) < until) for b in batches)
-    for rows, goes_on in chunks(started, chunk_rows):
+    for rows, continues in chunks(started, chunk_rows):
         deletes_many = with_deleted_rows and bool(np.isin(numbers(rows["op"]), _WIDE_DELETES).any())
-        with_state = carry.prepend(rows, everything=deletes_many or (with_final_state and not goes_on))
+        with_state = carry.prepend(rows, everything=deletes_many or (with_final_state and not continues))
         given = MutationBatch.of(table, with_state)
         is_carried = given.input_row < len(with_state) - len(rows)
-        yield (chunk := ReconciledChunk(given, *resolve(given), is_carried, not goes_on, until))
-        if goes_on:
+        yield (chunk := ReconciledChunk(given, *resolve(given), is_carried, not continues, until))
+        if continues:
             carry.keep(chunk.history)
         else:
             carry = _Carry(table)
@@ -79,23 +79,23 @@ def chunks(
 
     A chunk holds whole streams, or a part of one stream that ends strictly before the next part begins.
     """
-    held: list[pa.RecordBatch] = []
+    buffered: list[pa.RecordBatch] = []
     rows = size_in_bytes = 0
     patience = 1  # doubles while no cut can be found, so that the search stays linear
     for batch in batches:
         for offset in range(0, len(batch), size):
-            held.append(batch.slice(offset, size))
-            rows, size_in_bytes = rows + len(held[-1]), size_in_bytes + held[-1].nbytes
+            buffered.append(batch.slice(offset, size))
+            rows, size_in_bytes = rows + len(buffered[-1]), size_in_bytes + buffered[-1].nbytes
             if rows < size * patience and size_in_bytes < CHUNK_BYTES * patience:
                 continue
-            whole = arrays.one_batch(held)
-            cut, goes_on = _last_cut(whole)
+            whole = arrays.one_batch(buffered)
+            cut, continues = _last_cut(whole)
             if cut:
-                yield whole.slice(0, cut), goes_on
-            held, patience = [whole.slice(cut)], 1 if cut else 2 * patience
-            rows, size_in_bytes = len(held[0]), held[0].nbytes
-    if held:
-        yield arrays.one_batch(held), False
+                yield whole.slice(0, cut), continues
+            buffered, patience = [whole.slice(cut)], 1 if cut else 2 * patience
+            rows, size_in_bytes = len(buffered[0]), buffered[0].nbytes
+    if buffered:
+        yield arrays.one_batch(buffered), False
 
 
 def _last_cut(rows: pa.RecordBatch) -> tuple[int, bool]:
@@ -117,19 +117,22 @@ class _Carry:
         """The chunk, with the state that it needs. That state is given up: `keep` takes its successor."""
         if not self._rows:
             return chunk
-        lent, touched = [], pc.unique(self._addresses(chunk))
+        needed, touched = [], pc.unique(self._addresses(chunk))
         for n, (addresses, rows) in enumerate(self._rows):
-            is_lent = np.ones(len(rows), bool) if everything else np.asarray(pc.is_in(addresses, touched))
-            if is_lent.any():
-                lent.append(rows.filter(is_lent))
-                self._rows[n] = addresses.filter(~is_lent), rows.filter(~is_lent)
+            is_needed = np.ones(len(rows), bool) if everything else np.asarray(pc.is_in(addresses, touched))
+            if is_needed.any():
+                needed.append(rows.filter(is_needed))
+                self._rows[n] = addresses.filter(~is_needed), rows.filter(~is_needed)
         deletes, self._deletes = self._deletes, []
-        return pa.concat_batches([*lent, *deletes, chunk])
+        return pa.concat_batches([*needed, *deletes, chunk])
 
     def keep(self, history: History) -> None:
-        writes, settled = history.writes, checkpoint_rows(history)
-        self._rows = [*(part for part in self._rows if len(part[1])), (self._addresses(settled), settled)]
-        deletes = writes.rows.take(writes.with_op(*_WIDE_DELETES))
+        mutations, checkpoint = history.mutations, checkpoint_rows(history)
+        self._rows = [
+            *(part for part in self._rows if len(part[1])),
+            (self._addresses(checkpoint), checkpoint),
+        ]
+        deletes = mutations.rows.take(mutations.with_op(*_WIDE_DELETES))
         flag = deletes.schema.get_field_index("settled")
         self._deletes = [deletes.set_column(flag, "settled", pa.array(np.ones(len(deletes), bool)))]
 

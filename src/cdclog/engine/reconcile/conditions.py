@@ -19,7 +19,7 @@ def comparable(value: Value, type_: CqlType) -> str | None:
 
 
 @dataclass(frozen=True)
-class _Deferred:
+class _ReadBeforeWrite:
     def to_json(self) -> str:
         return json.dumps({name: value for name, value in asdict(self).items() if value is not None})
 
@@ -29,7 +29,7 @@ class _Deferred:
 
 
 @dataclass(frozen=True)
-class ListEdit(_Deferred):
+class ListEdit(_ReadBeforeWrite):
     """Sets or removes the element at `index`; without one, removes every element equal to a given value.
 
     The values are in the row's own value column.
@@ -40,7 +40,7 @@ class ListEdit(_Deferred):
 
 
 @dataclass(frozen=True)
-class LwtCondition(_Deferred):
+class LwtCondition(_ReadBeforeWrite):
     """One condition of an IF. Without a column, the operator is "exists" or "not exists"."""
 
     operator: str

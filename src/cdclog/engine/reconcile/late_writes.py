@@ -31,8 +31,8 @@ class LateWrites:
     def reach(self, chunk: ReconciledChunk, is_new: Bools) -> Reach:
         given, changed = chunk.given, self._changed
         earlier = np.asarray(pc.is_in(_partitions(given), changed)) if changed else np.zeros(len(given), bool)
-        first_new = arrays.lowest(given.span, given.partition[is_new], given.group[is_new])
-        follows = earlier | (given.group > first_new[given.partition])
+        first_new = arrays.lowest(given.span, given.partition[is_new], given.cdc_batch[is_new])
+        follows = earlier | (given.cdc_batch > first_new[given.partition])
         if chunk.is_final:
             self._changed = changed[:0]
         else:

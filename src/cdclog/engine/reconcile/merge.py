@@ -20,14 +20,14 @@ from cdclog.times import FOREVER
 class ColumnChanges:
     source: CellColumn
     cells: Cells  # in the order of their places
-    wipes: Ints
+    tombstones: Ints
 
 
 @dataclass(frozen=True)
 class Changes:
     """What the requests of a chunk do. Integer arrays are rows of `writes`."""
 
-    writes: MutationBatch
+    mutations: MutationBatch
     markers: Cells
     columns: list[ColumnChanges]
     row_deletes: Ints
@@ -35,26 +35,28 @@ class Changes:
     ranges: Ranges
 
     @classmethod
-    def of(cls, writes: MutationBatch) -> Changes:
-        columns = [cell_column(column, writes) for column in writes.table.all_columns if not column.is_key]
+    def of(cls, mutations: MutationBatch) -> Changes:
+        columns = [
+            cell_column(column, mutations) for column in mutations.table.all_columns if not column.is_key
+        ]
         return cls(
-            writes,
-            _winners(writes, markers(writes), None),
-            [_merged(writes, column) for column in columns],
-            _newest(writes, writes.with_op(Op.ROW_DELETE)),
-            _newest(writes, writes.with_op(Op.PARTITION_DELETE)),
-            disjoint_ranges(writes),
+            mutations,
+            _winners(mutations, markers(mutations), None),
+            [_merged(mutations, column) for column in columns],
+            _newest(mutations, mutations.with_op(Op.ROW_DELETE)),
+            _newest(mutations, mutations.with_op(Op.PARTITION_DELETE)),
+            disjoint_ranges(mutations),
         )
 
     def before(self, until: int) -> Changes:
         """A batch with several timestamps is cut after its merge, so that state and log always agree."""
-        if until == FOREVER or (early := self.writes.time < until).all():
+        if until == FOREVER or (early := self.mutations.time < until).all():
             return self
         return Changes(
-            self.writes,
+            self.mutations,
             self.markers[early[self.markers.row]],
             [
-                ColumnChanges(c.source, c.cells[early[c.cells.row]], c.wipes[early[c.wipes]])
+                ColumnChanges(c.source, c.cells[early[c.cells.row]], c.tombstones[early[c.tombstones]])
                 for c in self.columns
             ],
             self.row_deletes[early[self.row_deletes]],
@@ -65,47 +67,45 @@ class Changes:
     @cached_property
     def written(self) -> Ints:
         """The rows that are left with a marker, a cell or a collection tombstone."""
-        rows = [some for column in self.columns for some in (column.cells.row, column.wipes)]
-        return np.flatnonzero(arrays.marked(len(self.writes), self.markers.row, self.verbatim, *rows))
+        rows = [some for column in self.columns for some in (column.cells.row, column.tombstones)]
+        return np.flatnonzero(arrays.marked(len(self.mutations), self.markers.row, self.verbatim, *rows))
 
     @cached_property
     def verbatim(self) -> Ints:
         """A real log's updates and inserts. They stay even if empty, as after their column was dropped."""
-        return np.flatnonzero(self.writes.is_verbatim & self.writes.writes_cells)
+        return np.flatnonzero(self.mutations.is_verbatim & self.mutations.writes_cells)
 
     @cached_property
     def tombstones(self) -> Tombstones:
-        return Tombstones.of(self.writes, self.row_deletes, self.partition_deletes, self.ranges)
+        return Tombstones.of(self.mutations, self.row_deletes, self.partition_deletes, self.ranges)
 
 
-def _in_request(writes: MutationBatch, rows: Ints) -> Ints:
+def _in_request(mutations: MutationBatch, rows: Ints) -> Ints:
     """A key for a base row within a request."""
-    return writes.position[rows] * writes.span + writes.request[rows]
+    return mutations.position[rows] * mutations.span + mutations.request[rows]
 
 
-def _newest(writes: MutationBatch, rows: Ints) -> Ints:
-    rows = rows[arrays.order_by(_in_request(writes, rows), writes.time[rows])]
-    return rows[arrays.run_ends(_in_request(writes, rows))]
+def _newest(mutations: MutationBatch, rows: Ints) -> Ints:
+    rows = rows[arrays.order_by(_in_request(mutations, rows), mutations.time[rows])]
+    return rows[arrays.run_ends(_in_request(mutations, rows))]
 
 
-def _winners(writes: MutationBatch, cells: Cells, column: CellColumn | None) -> Cells:
-    key = cells.place * writes.span + writes.request[cells.row]
+def _winners(mutations: MutationBatch, cells: Cells, column: CellColumn | None) -> Cells:
+    key = cells.place * mutations.span + mutations.request[cells.row]
     order = arrays.order_by(key)
     is_last = arrays.run_ends(key[order])
-    if len(contested := np.flatnonzero(~(is_last & arrays.run_starts(key[order])))):
-        rivals = order[contested]
-        order[contested] = rivals[
-            arrays.order_by(key[rivals], precedence_ranks(writes, cells[rivals], column))
-        ]
+    if len(shared := np.flatnonzero(~(is_last & arrays.run_starts(key[order])))):
+        tied = order[shared]
+        order[shared] = tied[arrays.order_by(key[tied], precedence_ranks(mutations, cells[tied], column))]
     return cells[order[is_last]]
 
 
-def _merged(writes: MutationBatch, column: CellColumn) -> ColumnChanges:
-    cells = _winners(writes, column.cells, column)
-    if not len(column.wipes):
+def _merged(mutations: MutationBatch, column: CellColumn) -> ColumnChanges:
+    cells = _winners(mutations, column.cells, column)
+    if not len(column.tombstones):
         return ColumnChanges(column, cells, NO_INDEXES)
-    wipes = _newest(writes, column.wipes)
-    wiped, wanted = _in_request(writes, wipes), _in_request(writes, cells.row)
-    found = np.minimum(np.searchsorted(wiped, wanted), len(wipes) - 1)
-    is_dropped = (wiped[found] == wanted) & (writes.time[cells.row] < writes.time[wipes[found]])
-    return ColumnChanges(column, cells[~is_dropped], wipes)
+    tombstones = _newest(mutations, column.tombstones)
+    cleared, wanted = _in_request(mutations, tombstones), _in_request(mutations, cells.row)
+    found = np.minimum(np.searchsorted(cleared, wanted), len(tombstones) - 1)
+    is_dropped = (cleared[found] == wanted) & (mutations.time[cells.row] < mutations.time[tombstones[found]])
+    return ColumnChanges(column, cells[~is_dropped], tombstones)

@@ -27,7 +27,7 @@ from cdclog.engine.reconcile.visibility import ROW_MARKER, liveness_ids
 from cdclog.times import BEGINNING
 
 
-class _Version(NamedTuple):
+class _Cell(NamedTuple):
     row: int
     key: Value
     value: Value
@@ -41,18 +41,18 @@ class _RefusedError(Exception):
 @dataclass
 class _RowState:
     deleted_up_to: int = BEGINNING
-    wiped_before: dict[int, int] = field(default_factory=dict)
-    cells: defaultdict[int, dict[str | None, _Version]] = field(default_factory=lambda: defaultdict(dict))
+    cleared_before: dict[int, int] = field(default_factory=dict)
+    cells: defaultdict[int, dict[str | None, _Cell]] = field(default_factory=lambda: defaultdict(dict))
 
 
 def resolve(given: MutationBatch) -> tuple[MutationBatch, Ints | slice, dict[int, str]]:
     """Returns plain mutations, the given row that each comes from, and the causes of refusals by row."""
-    deferred = given.with_op(Op.CONDITION, Op.LIST_EDIT)
-    if not len(deferred):
+    reads = given.with_op(Op.CONDITION, Op.LIST_EDIT)
+    if not len(reads):
         return given, slice(None), {}
-    resolver = _Resolver(given, deferred)
+    resolver = _Resolver(given, reads)
     resolver.run()
-    is_kept = ~(np.isin(given.request, list(resolver.unapplied)) | arrays.marked(len(given), deferred))
+    is_kept = ~(np.isin(given.request, list(resolver.unapplied)) | arrays.marked(len(given), reads))
     added = pa.RecordBatch.from_pylist(list(resolver.edits.values()), given.rows.schema)
     resolved = MutationBatch.of(given.table, pa.concat_batches([given.rows.filter(is_kept), added]))
     given_row = np.append(np.flatnonzero(is_kept), np.fromiter(resolver.edits, np.int64))
@@ -60,33 +60,33 @@ def resolve(given: MutationBatch) -> tuple[MutationBatch, Ints | slice, dict[int
 
 
 class _Resolver:
-    def __init__(self, writes: MutationBatch, deferred: Ints) -> None:
-        self.writes = writes
+    def __init__(self, mutations: MutationBatch, reads: Ints) -> None:
+        self.mutations = mutations
         self.unapplied: set[int] = set()
         self.refusals: dict[int, str] = {}
         self.edits: dict[int, dict[str, Any]] = {}  # by the row of a list edit, the update that it comes to
-        self._columns = {column.id: column for column in writes.table.all_columns}
-        self._read = np.unique(writes.position[deferred])
+        self._columns = {column.id: column for column in mutations.table.all_columns}
+        self._read = np.unique(mutations.position[reads])
         self._base_rows = {position: _RowState() for position in self._read.tolist()}
         self._requests: defaultdict[int, list[int]] = defaultdict(list)
-        for row in deferred[arrays.order_by(writes.request[deferred])].tolist():
-            self._requests[int(writes.request[row])].append(row)
+        for row in reads[arrays.order_by(mutations.request[reads])].tolist():
+            self._requests[int(mutations.request[row])].append(row)
         # A heap of (group, serial number, method, arguments): the changes not yet applied.
         self._pending: list[tuple[int, int, Any, tuple[Any, ...]]] = []
         self._serial = 0
         # Of a request's changes to one element or one whole list, only the latest is left by the merge.
         self._latest: dict[tuple[int, int, int, str | None], int] = {}
-        self._request_of_group = arrays.scattered(writes.span, writes.group, writes.request)
+        self._request_of = arrays.scattered(mutations.span, mutations.cdc_batch, mutations.request)
 
     def run(self) -> None:
-        writes = self.writes
-        self._schedule_changes(Changes.of(writes))
-        first_group = arrays.lowest(writes.span, writes.request, writes.group)
-        start = arrays.numbers(writes.rows["start"])
+        mutations = self.mutations
+        self._schedule_changes(Changes.of(mutations))
+        first_cdc_batch = arrays.lowest(mutations.span, mutations.request, mutations.cdc_batch)
+        start = arrays.numbers(mutations.rows["start"])
         for request, rows in self._requests.items():
-            while self._pending and self._pending[0][0] < first_group[request]:
-                group, _, method, arguments = heapq.heappop(self._pending)
-                if self._request_of_group[group] not in self.unapplied:
+            while self._pending and self._pending[0][0] < first_cdc_batch[request]:
+                cdc_batch, _, method, arguments = heapq.heappop(self._pending)
+                if self._request_of[cdc_batch] not in self.unapplied:
                     method(*arguments)
             try:
                 self._decide(request, rows, int(start[rows[0]]))
@@ -94,86 +94,91 @@ class _Resolver:
                 self.unapplied.add(request)
                 self.refusals[rows[0]] = str(error)
 
-    def _schedule(self, group: int, method: Any, *arguments: Any) -> None:
+    def _schedule(self, cdc_batch: int, method: Any, *arguments: Any) -> None:
         self._serial += 1
-        heapq.heappush(self._pending, (group, self._serial, method, arguments))
+        heapq.heappush(self._pending, (cdc_batch, self._serial, method, arguments))
 
     def _address(self, row: int, column_id: int, key: str | None) -> tuple[int, int, int, str | None]:
-        return int(self.writes.request[row]), int(self.writes.position[row]), column_id, key
+        return int(self.mutations.request[row]), int(self.mutations.position[row]), column_id, key
 
-    def _schedule_write(self, column_id: int, version: _Version) -> None:
+    def _schedule_write(self, column_id: int, version: _Cell) -> None:
         if isinstance(self._columns[column_id].type, ListType) and version.key is not None:
             address, time = (
                 self._address(version.row, column_id, version.key),
-                int(self.writes.time[version.row]),
+                int(self.mutations.time[version.row]),
             )
             self._latest[address] = max(time, self._latest.get(address, time))
-        self._schedule(self.writes.group[version.row], self._write, column_id, version)
+        self._schedule(self.mutations.cdc_batch[version.row], self._write, column_id, version)
 
     def _schedule_changes(self, changes: Changes) -> None:
-        writes = self.writes
-        is_read = np.isin(writes.position, self._read)
+        mutations = self.mutations
+        is_read = np.isin(mutations.position, self._read)
         for row in changes.markers.row[is_read[changes.markers.row]].tolist():
-            self._schedule(writes.group[row], self._write, ROW_MARKER, _Version(row, None, None, True))
+            self._schedule(mutations.cdc_batch[row], self._write, ROW_MARKER, _Cell(row, None, None, True))
         for column in changes.columns:
             id_, cells = column.source.column.id, column.cells[is_read[column.cells.row]]
             for row, live, entry in zip(
                 cells.row.tolist(), cells.live.tolist(), column.source.entries(cells), strict=True
             ):
-                self._schedule_write(id_, _Version(row, *entry, live))
-            for row in column.wipes[is_read[column.wipes]].tolist():
-                self._latest[self._address(row, id_, None)] = int(writes.time[row])
-                self._schedule(writes.group[row], self._wipe, id_, row)
-        tombstones, time_of = changes.tombstones, arrays.scattered(writes.span, writes.group, writes.time)
+                self._schedule_write(id_, _Cell(row, *entry, live))
+            for row in column.tombstones[is_read[column.tombstones]].tolist():
+                self._latest[self._address(row, id_, None)] = int(mutations.time[row])
+                self._schedule(mutations.cdc_batch[row], self._delete_collection, id_, row)
+        tombstones, time_of = (
+            changes.tombstones,
+            arrays.scattered(mutations.span, mutations.cdc_batch, mutations.time),
+        )
         low, high = np.searchsorted(self._read, tombstones.low), np.searchsorted(self._read, tombstones.high)
         for n in np.flatnonzero(low < high):
-            group = tombstones.group[n]
-            self._schedule(group, self._delete, self._read[low[n] : high[n]], int(time_of[group]))
+            cdc_batch = tombstones.cdc_batch[n]
+            self._schedule(cdc_batch, self._delete, self._read[low[n] : high[n]], int(time_of[cdc_batch]))
 
     def _base_row(self, row: int) -> _RowState:
-        return self._base_rows[int(self.writes.position[row])]
+        return self._base_rows[int(self.mutations.position[row])]
 
     def _delete(self, positions: Ints, time: int) -> None:
         for position in positions.tolist():
             self._base_rows[position].deleted_up_to = time
 
-    def _wipe(self, column_id: int, row: int) -> None:
-        self._base_row(row).wiped_before[column_id] = int(self.writes.time[row])
+    def _delete_collection(self, column_id: int, row: int) -> None:
+        self._base_row(row).cleared_before[column_id] = int(self.mutations.time[row])
 
-    def _write(self, column_id: int, new: _Version) -> None:
+    def _write(self, column_id: int, new: _Cell) -> None:
         column, cells = self._columns.get(column_id), self._base_row(new.row).cells[column_id]
         if column and isinstance(column.type, ListType) and new.key is not None:
-            rivals = (
+            tied = (
                 self._latest.get(self._address(new.row, column_id, key), BEGINNING) for key in (new.key, None)
             )
-            if self.writes.time[new.row] < max(rivals):
+            if self.mutations.time[new.row] < max(tied):
                 return
         key = comparable(new.key, element_key_type(column.type)) if column else None
         old = cells.get(key)
-        is_tied = old is not None and self.writes.time[old.row] == self.writes.time[new.row]
+        is_tied = old is not None and self.mutations.time[old.row] == self.mutations.time[new.row]
         if not (old and is_tied and self._precedence(old, column) > self._precedence(new, column)):
             cells[key] = new
 
-    def _precedence(self, version: _Version, column: Column | None) -> tuple[Any, ...]:
+    def _precedence(self, version: _Cell, column: Column | None) -> tuple[Any, ...]:
         value = value_bytes(column, version.key, version.value) if column and version.live else b""
-        return precedence(self.writes.time[version.row], version.live, self.writes.ttl[version.row], value)
+        return precedence(
+            self.mutations.time[version.row], version.live, self.mutations.ttl[version.row], value
+        )
 
-    def _live(self, row: int, column_id: int, now: int) -> list[_Version]:
+    def _live(self, row: int, column_id: int, now: int) -> list[_Cell]:
         """The column's live cells in order. Those found dead for good are forgotten."""
-        base, writes = self._base_row(row), self.writes
-        since = max(base.deleted_up_to + 1, base.wiped_before.get(column_id, BEGINNING))
+        base, mutations = self._base_row(row), self.mutations
+        since = max(base.deleted_up_to + 1, base.cleared_before.get(column_id, BEGINNING))
         cells, live = base.cells[column_id], []
         for key in sorted(cells, key=lambda key: key or ""):
             version = cells[key]
-            if version.live and writes.time[version.row] >= since and writes.expiry[version.row] > now:
+            if version.live and mutations.time[version.row] >= since and mutations.expiry[version.row] > now:
                 live.append(version)
-            elif writes.time[version.row] < now:
+            elif mutations.time[version.row] < now:
                 del cells[key]
         return live
 
     def _decide(self, request: int, rows: list[int], now: int) -> None:
-        texts = {row: self.writes.rows["deferred"][row].as_py() for row in rows}
-        tests = [row for row in rows if self.writes.op[row] == Op.CONDITION]
+        texts = {row: self.mutations.rows["deferred"][row].as_py() for row in rows}
+        tests = [row for row in rows if self.mutations.op[row] == Op.CONDITION]
         if not all(self._holds(LwtCondition.from_json(texts[row]), row, now) for row in tests):
             self.unapplied.add(request)
             return
@@ -183,7 +188,7 @@ class _Resolver:
 
     def _holds(self, test: LwtCondition, row: int, now: int) -> bool:
         if test.column is None:
-            version = self.writes.table.versions[self.writes.version[row]]
+            version = self.mutations.table.versions[self.mutations.version[row]]
             exists = any(self._live(row, id_, now) for id_ in liveness_ids(version))
             return exists == (test.operator == "exists")
         type_ = self._columns[test.column].type
@@ -199,25 +204,25 @@ class _Resolver:
             ]
         return test.holds_for(value, type_)
 
-    def _edited(self, edit: ListEdit, row: int, now: int) -> list[_Version]:
+    def _edited(self, edit: ListEdit, row: int, now: int) -> list[_Cell]:
         column = self._columns[edit.column]
         assert isinstance(column.type, ListType)
         element, live = column.type.element, self._live(row, column.id, now)
-        given = [entry["value"] for entry in self.writes.rows[value_field(column)][row].as_py() or []]
+        given = [entry["value"] for entry in self.mutations.rows[value_field(column)][row].as_py() or []]
         if edit.index is None:
-            doomed = {comparable(value, element) for value in given}
-            return [_Version(row, v.key, None, False) for v in live if comparable(v.value, element) in doomed]
+            unwanted = {comparable(value, element) for value in given}
+            return [_Cell(row, v.key, None, False) for v in live if comparable(v.value, element) in unwanted]
         if edit.index >= len(live):
             has = f"has only {len(live)} elements" if live else "is null"
             raise _RefusedError(
                 f"list index {edit.index} is out of range: at that timestamp, {column.name} {has}"
             )
-        return [_Version(row, live[edit.index].key, given[0] if given else None, bool(given))]
+        return [_Cell(row, live[edit.index].key, given[0] if given else None, bool(given))]
 
-    def _record(self, row: int, column: Column, versions: list[_Version]) -> None:
+    def _record(self, row: int, column: Column, versions: list[_Cell]) -> None:
         for version in versions:
             self._schedule_write(column.id, version)
-        edit = self.writes.rows.slice(row, 1).to_pylist()[0]
+        edit = self.mutations.rows.slice(row, 1).to_pylist()[0]
         edit |= {"op": Op.UPDATE, "deferred": None}
         edit[value_field(column)] = [{"key": v.key, "value": v.value} for v in versions if v.live]
         edit[removed_field(column)] = [v.key for v in versions if not v.live]

@@ -23,26 +23,28 @@ class Ranges(ParallelArrays):
     end: Ints
 
 
-def disjoint_ranges(writes: MutationBatch) -> Ranges:
+def disjoint_ranges(mutations: MutationBatch) -> Ranges:
     """Within a request, newer ranges trim older ones, and ranges of one timestamp fuse where they meet."""
-    bounds = writes.with_op(*BOUNDS_BEFORE, *BOUNDS_AFTER)
-    bounds = bounds[arrays.order_by(writes.request[bounds], arrays.numbers(writes.rows["ordinal"])[bounds])]
+    bounds = mutations.with_op(*BOUNDS_BEFORE, *BOUNDS_AFTER)
+    bounds = bounds[
+        arrays.order_by(mutations.request[bounds], arrays.numbers(mutations.rows["ordinal"])[bounds])
+    ]
     start, end = bounds[0::2], bounds[1::2]
-    is_first = arrays.run_starts(writes.request[start])
-    is_alone = is_first & arrays.run_ends(writes.request[start])
+    is_first = arrays.run_starts(mutations.request[start])
+    is_alone = is_first & arrays.run_ends(mutations.request[start])
 
     pieces: list[tuple[int, int, int]] = []
     shared = np.flatnonzero(~is_alone)
     for own in np.split(shared, np.flatnonzero(is_first[shared]))[1:]:
-        pieces += _sweep(writes, start[own].tolist(), end[own].tolist())
+        pieces += _sweep(mutations, start[own].tolist(), end[own].tolist())
     alone = np.stack((start, start, end), axis=1)[is_alone]
     return Ranges(*np.concatenate((alone, np.array(pieces, np.int64).reshape(-1, 3))).T)
 
 
-def _sweep(writes: MutationBatch, starts: list[int], ends: list[int]) -> Iterator[tuple[int, int, int]]:
-    bound_at = {int(writes.position[row]): row for row in (*starts, *ends)}
+def _sweep(mutations: MutationBatch, starts: list[int], ends: list[int]) -> Iterator[tuple[int, int, int]]:
+    bound_at = {int(mutations.position[row]): row for row in (*starts, *ends)}
     waiting = sorted(
-        zip(writes.position[starts].tolist(), writes.position[ends].tolist(), starts, strict=True)
+        zip(mutations.position[starts].tolist(), mutations.position[ends].tolist(), starts, strict=True)
     )
     waiting.reverse()
     covering: list[tuple[int, int, int]] = []  # a heap, newest first
@@ -50,12 +52,12 @@ def _sweep(writes: MutationBatch, starts: list[int], ends: list[int]) -> Iterato
     for low, high in pairwise(sorted(bound_at)):
         while waiting and waiting[-1][0] == low:
             _, until, row = waiting.pop()
-            heapq.heappush(covering, (-int(writes.time[row]), until, row))
+            heapq.heappush(covering, (-int(mutations.time[row]), until, row))
         while covering and covering[0][1] <= low:
             heapq.heappop(covering)
         if covering:
             row = covering[0][2]
-            if pieces and pieces[-1][2] == low and writes.time[pieces[-1][0]] == writes.time[row]:
+            if pieces and pieces[-1][2] == low and mutations.time[pieces[-1][0]] == mutations.time[row]:
                 pieces[-1][2] = high
             else:
                 pieces.append([row, low, high])
@@ -68,22 +70,24 @@ class Tombstones:
 
     low: Ints
     high: Ints
-    group: Ints
+    cdc_batch: Ints
     span: int
 
     @classmethod
-    def of(cls, writes: MutationBatch, rows: Ints, partitions: Ints, ranges: Ranges) -> Tombstones:
+    def of(cls, mutations: MutationBatch, rows: Ints, partitions: Ints, ranges: Ranges) -> Tombstones:
         """Each of `rows` covers its own base row, and each of `partitions` its whole partition."""
-        position = writes.position
-        last = arrays.highest(writes.span, writes.partition, position)[writes.partition[partitions]]
+        position = mutations.position
+        last = arrays.highest(mutations.span, mutations.partition, position)[mutations.partition[partitions]]
         low = position[np.concatenate((rows, partitions, ranges.start))]
         high = np.concatenate((position[rows] + 1, last + 1, position[ranges.end]))
-        return cls(low, high, writes.group[np.concatenate((rows, partitions, ranges.row))], writes.span)
+        return cls(
+            low, high, mutations.cdc_batch[np.concatenate((rows, partitions, ranges.row))], mutations.span
+        )
 
     def first_covering(self, positions: Ints, since: Ints | int) -> Ints:
         """For each position, the first group from `since` on that covers it, or more than any group."""
         top = self.span - 1
-        mirrored = Tombstones(self.low, self.high, top - self.group, self.span)
+        mirrored = Tombstones(self.low, self.high, top - self.cdc_batch, self.span)
         return top - mirrored.last_covering(positions, np.broadcast_to(top - since, len(positions)))
 
     def last_covering(self, positions: Ints, up_to: Ints) -> Ints:
@@ -91,18 +95,18 @@ class Tombstones:
 
         This is a segment tree, walked a level at a time for all intervals and all questions together.
         """
-        low, high, group = self.low, self.high, self.group
+        low, high, cdc_batch = self.low, self.high, self.cdc_batch
         best = np.full(len(positions), -1, np.int64)
         while len(low):
             odd_low, odd_high = low & 1 == 1, high & 1 == 1
             nodes = np.concatenate((low[odd_low], high[odd_high] - 1))
             keys = np.sort(
-                np.concatenate(([-1], nodes * self.span + np.append(group[odd_low], group[odd_high])))
+                np.concatenate(([-1], nodes * self.span + np.append(cdc_batch[odd_low], cdc_batch[odd_high])))
             )
             base = positions * self.span
             # A key of an earlier node comes out negative.
             best = np.maximum(best, keys[np.searchsorted(keys, base + up_to, "right") - 1] - base)
             low, high, positions = (low + 1) >> 1, high >> 1, positions >> 1
             remains = low < high
-            low, high, group = low[remains], high[remains], group[remains]
+            low, high, cdc_batch = low[remains], high[remains], cdc_batch[remains]
         return best

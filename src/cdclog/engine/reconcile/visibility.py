@@ -29,16 +29,16 @@ def liveness_ids(version: Version) -> list[int]:
 
 class RowChanges:
     def __init__(self, changes: Changes) -> None:
-        writes = changes.writes
+        mutations = changes.mutations
         # Without a clustering key, deleting the partition is deleting its one row.
-        has_one_row = not writes.table.current.clustering_key
+        has_one_row = not mutations.table.current.clustering_key
         deletes = np.append(changes.row_deletes, changes.partition_deletes if has_one_row else NO_INDEXES)
-        touching = np.flatnonzero(arrays.marked(len(writes), changes.written, deletes))
-        is_first = arrays.run_starts(writes.position[touching], writes.group[touching])
+        touching = np.flatnonzero(arrays.marked(len(mutations), changes.written, deletes))
+        is_first = arrays.run_starts(mutations.position[touching], mutations.cdc_batch[touching])
 
-        self.of_row = arrays.scattered(len(writes), touching, np.cumsum(is_first) - 1)
+        self.of_row = arrays.scattered(len(mutations), touching, np.cumsum(is_first) - 1)
         self.row = touching[is_first]
-        self.position, self.group = writes.position[self.row], writes.group[self.row]
+        self.position, self.cdc_batch = mutations.position[self.row], mutations.cdc_batch[self.row]
         self.is_written = self.having(changes.written)
         self.is_deleted = self.having(deletes)
 
@@ -57,11 +57,11 @@ class Lifetimes:
     since: Ints
     until: Ints
     is_last: Bools  # no later cell or collection tombstone replaces it
-    moments: int  # how many there are
+    points: int  # how many there are
 
     def totals(self, weights: Ints | None = None) -> Ints:
         """How many cells are visible at each moment, or their total weight."""
-        size = self.moments + 1
+        size = self.points + 1
         change = np.bincount(self.since, weights, size) - np.bincount(self.until, weights, size)
         return np.cumsum(change[:-1]).astype(np.int64)
 
@@ -69,16 +69,16 @@ class Lifetimes:
     def has_cells(self) -> Bools:
         return self.totals() > 0
 
-    def seen_at(self, moments: Ints) -> tuple[Cells, Ints]:
+    def seen_at(self, points: Ints) -> tuple[Cells, Ints]:
         """Every cell visible at one of the ascending moments, with the index of that moment."""
-        first = np.searchsorted(moments, self.since)
-        cell, nth = arrays.expand(np.searchsorted(moments, self.until) - first)
+        first = np.searchsorted(points, self.since)
+        cell, nth = arrays.expand(np.searchsorted(points, self.until) - first)
         return self.cells[cell], first[cell] + nth
 
 
 class History:
     def __init__(self, changes: Changes) -> None:
-        self.changes, self.writes, self.steps = changes, changes.writes, RowChanges(changes)
+        self.changes, self.mutations, self.row_changes = changes, changes.mutations, RowChanges(changes)
 
     @cached_property
     def markers(self) -> Lifetimes:
@@ -86,7 +86,7 @@ class History:
 
     @cached_property
     def columns(self) -> list[tuple[ColumnChanges, Lifetimes]]:
-        return [(c, self._lifetimes(c.cells, c.source, c.wipes)) for c in self.changes.columns]
+        return [(c, self._lifetimes(c.cells, c.source, c.tombstones)) for c in self.changes.columns]
 
     def columns_in(self, version: Version) -> dict[str, tuple[CellColumn, Lifetimes]]:
         """The version's columns outside the key, by their names in it."""
@@ -105,31 +105,33 @@ class History:
     @cached_property
     def last_delete(self) -> Ints:
         """For each moment, the last group so far that deleted its base row, or -1."""
-        up_to = np.stack((self.steps.group - 1, self.steps.group), axis=1).reshape(-1)
-        return self.changes.tombstones.last_covering(np.repeat(self.steps.position, 2), up_to)
+        up_to = np.stack((self.row_changes.cdc_batch - 1, self.row_changes.cdc_batch), axis=1).reshape(-1)
+        return self.changes.tombstones.last_covering(np.repeat(self.row_changes.position, 2), up_to)
 
     def survivors(self, lifetimes: Lifetimes, at: Ints | int) -> Cells:
         """The cells that outlive every write, and have not expired `at` a time, or at one for each write."""
         return lifetimes.cells[
-            lifetimes.is_last & (self._is_undeleted & (self.writes.expiry > at))[lifetimes.cells.row]
+            lifetimes.is_last & (self._is_undeleted & (self.mutations.expiry > at))[lifetimes.cells.row]
         ]
 
     @cached_property
     def _is_undeleted(self) -> Bools:
-        writes = self.writes
-        last = self.changes.tombstones.last_covering(writes.position, np.full(len(writes), writes.span - 1))
-        return writes.time > self._time_of_group[last]
+        mutations = self.mutations
+        last = self.changes.tombstones.last_covering(
+            mutations.position, np.full(len(mutations), mutations.span - 1)
+        )
+        return mutations.time > self._cdc_batch_time[last]
 
     @cached_property
-    def _time_of_group(self) -> Ints:
+    def _cdc_batch_time(self) -> Ints:
         """Its last entry serves the index -1, which stands for no group."""
-        times = np.full(self.writes.span, BEGINNING)
-        times[self.writes.group] = self.writes.time
+        times = np.full(self.mutations.span, BEGINNING)
+        times[self.mutations.cdc_batch] = self.mutations.time
         return times
 
     @cached_property
     def _distinct_times(self) -> Ints:
-        times = np.sort(self._time_of_group)  # np.unique hashes, which is ten times slower here.
+        times = np.sort(self._cdc_batch_time)  # np.unique hashes, which is ten times slower here.
         return times[arrays.run_starts(times)]
 
     def _clock(self, positions: Ints, times: Ints) -> Ints:
@@ -138,41 +140,51 @@ class History:
 
     @cached_property
     def _written_at(self) -> Ints:
-        return self._clock(self.writes.position, self.writes.time)
+        return self._clock(self.mutations.position, self.mutations.time)
 
     @cached_property
     def _end_of_life(self) -> Ints:
         """For each write, the moment when a delete or expiry hides its cells, or its base row's steps end."""
-        writes, steps = self.writes, self.steps
-        deleted_up_to = self._clock(np.repeat(steps.position, 2), self._time_of_group[self.last_delete])
+        mutations, row_changes = self.mutations, self.row_changes
+        deleted_up_to = self._clock(
+            np.repeat(row_changes.position, 2), self._cdc_batch_time[self.last_delete]
+        )
         deleted = np.searchsorted(deleted_up_to, self._written_at)
-        if not writes.ttl.any():
+        if not mutations.ttl.any():
             return deleted
-        expired = np.searchsorted(self._written_at[steps.row], self._clock(writes.position, writes.expiry))
+        expired = np.searchsorted(
+            self._written_at[row_changes.row], self._clock(mutations.position, mutations.expiry)
+        )
         return np.minimum(deleted, 2 * expired)
 
-    def _lifetimes(self, cells: Cells, column: CellColumn | None, wipes: Ints) -> Lifetimes:
-        writes, steps = self.writes, self.steps
-        cells = cells[arrays.order_by(cells.place * writes.span + writes.group[cells.row])]
+    def _lifetimes(self, cells: Cells, column: CellColumn | None, tombstones: Ints) -> Lifetimes:
+        mutations, row_changes = self.mutations, self.row_changes
+        cells = cells[arrays.order_by(cells.place * mutations.span + mutations.cdc_batch[cells.row])]
         cells = cells[self._takes_effect(cells, column)]
-        since = 2 * steps.of_row[cells.row] + 1
+        since = 2 * row_changes.of_row[cells.row] + 1
         replaced = np.where(arrays.run_ends(cells.place), FOREVER, np.roll(since, -1))
-        if len(wipes):
+        if len(tombstones):
             # A collection's tombstone lies a microsecond before its group, so it spares that group's time.
-            wipes = np.sort(wipes)
-            found = np.searchsorted(self._written_at[wipes], self._written_at[cells.row], "right")
-            wipe = wipes[np.minimum(found, len(wipes) - 1)]
-            is_wiped = (found < len(wipes)) & (writes.position[wipe] == writes.position[cells.row])
-            replaced = np.minimum(replaced, np.where(is_wiped, 2 * steps.of_row[wipe] + 1, FOREVER))
+            tombstones = np.sort(tombstones)
+            found = np.searchsorted(self._written_at[tombstones], self._written_at[cells.row], "right")
+            delete = tombstones[np.minimum(found, len(tombstones) - 1)]
+            is_cleared = (found < len(tombstones)) & (
+                mutations.position[delete] == mutations.position[cells.row]
+            )
+            replaced = np.minimum(replaced, np.where(is_cleared, 2 * row_changes.of_row[delete] + 1, FOREVER))
         until = np.minimum(replaced, self._end_of_life[cells.row])
         seen = cells.live & (since < until)
-        return Lifetimes(cells[seen], since[seen], until[seen], replaced[seen] == FOREVER, 2 * len(steps))
+        return Lifetimes(
+            cells[seen], since[seen], until[seen], replaced[seen] == FOREVER, 2 * len(row_changes)
+        )
 
     def _takes_effect(self, cells: Cells, column: CellColumn | None) -> Bools:
         """A later group wins, unless it shares its timestamp with a stronger version of the cell."""
-        is_first = arrays.run_starts(cells.place, self.writes.time[cells.row])
+        is_first = arrays.run_starts(cells.place, self.mutations.time[cells.row])
         wins = np.ones(len(cells), bool)
         if len(tied := np.flatnonzero(~(is_first & np.roll(is_first, -1)))):
-            score = np.cumsum(is_first[tied]) * len(tied) + precedence_ranks(self.writes, cells[tied], column)
+            score = np.cumsum(is_first[tied]) * len(tied) + precedence_ranks(
+                self.mutations, cells[tied], column
+            )
             wins[tied] = score == np.maximum.accumulate(score)
         return wins

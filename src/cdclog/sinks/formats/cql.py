@@ -26,11 +26,11 @@ from cdclog.engine.reconcile.chunking import CHUNK_ROWS, reconcile
 from cdclog.engine.replay import (
     Append,
     ColumnWrite,
-    Mutation,
-    Mutations,
     PartitionOrRowDelete,
     RangeDelete,
-    Replayable,
+    Replayer,
+    ReplayOp,
+    ReplayOptions,
     RowWrite,
 )
 from cdclog.errors import InputError
@@ -66,12 +66,14 @@ class CqlScript:
             yield f"-- TTLs count from {to_text(self.received)}. For cdclog, export with --ttl original."
         yield from create_statements(self.table, with_cdc=self.dialect == "scylla")
 
-    def requests(self, writes: Iterable[pa.RecordBatch], chunk_rows: int = CHUNK_ROWS) -> Iterator[str]:
+    def requests(self, mutations: Iterable[pa.RecordBatch], chunk_rows: int = CHUNK_ROWS) -> Iterator[str]:
         """Takes one epoch's writes, sorted by token and start, with the token as their stream."""
-        replay = Replayable(self.since, self.received, list_keys=self.dialect == "scylla")
-        for stretch in reconcile(self.table, writes, chunk_rows, until=self.until, with_final_state=True):
-            for group in Mutations(stretch, replay).groups():
-                statements = [statement for mutation in group for statement in self._statements(mutation)]
+        options = ReplayOptions(self.since, self.received, list_keys=self.dialect == "scylla")
+        for chunk in reconcile(self.table, mutations, chunk_rows, until=self.until, with_final_state=True):
+            for cdc_batch in Replayer(chunk, options).cdc_batches():
+                statements = [
+                    statement for operation in cdc_batch for statement in self._statements(operation)
+                ]
                 if len(statements) > 1:
                     yield "\n  ".join(["BEGIN UNLOGGED BATCH", *statements]) + "\nAPPLY BATCH;"
                 else:
@@ -85,10 +87,10 @@ class CqlScript:
     def _key(self) -> list[Column]:
         return [column for column in self.table.current.columns if column.is_key]
 
-    def _statements(self, mutation: Mutation) -> Iterator[str]:
-        match mutation:
+    def _statements(self, operation: ReplayOp) -> Iterator[str]:
+        match operation:
             case RowWrite():
-                yield from self._row_write(mutation)
+                yield from self._row_write(operation)
             case Append(key, time, ttl, column, items):
                 name = identifier(column.name)
                 yield self._update(key, time, ttl, [f"{name} = {name} + {literal(items, column.type)}"])
@@ -105,7 +107,7 @@ class CqlScript:
         for change in write.columns.values():
             own = list(_edits(change))
             edits += own
-            if change.is_wiped or not is_multi_cell(change.column.type):
+            if change.is_cleared or not is_multi_cell(change.column.type):
                 values[identifier(change.column.name)] = _replacement(change)
                 is_both |= bool(own)
         assignments = [f"{name} = {value}" for name, value in values.items()]
@@ -161,7 +163,7 @@ def _value(change: ColumnWrite) -> Value:
 def _edits(change: ColumnWrite) -> Iterator[str]:
     """The assignments for the elements and fields that `_replacement` does not cover."""
     name, type_ = identifier(change.column.name), change.column.type
-    added = [] if change.is_wiped and not _is_list(change.column) else change.written
+    added = [] if change.is_cleared and not _is_list(change.column) else change.written
     one_by_one = [*added, *((key, None) for key in change.removed)]
     match type_:
         case ListType(frozen=False):

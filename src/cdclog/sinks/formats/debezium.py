@@ -67,13 +67,15 @@ class Envelope:
         """A message for each event, and a tombstone after each delete."""
         # 1.0 and 1.00 are one clustering key, so they must be one message key. They are two partition keys.
         key = {
-            c.name: spelled(events.key[c.name], c.type, by_number=c.role is Role.CLUSTERING)
+            c.name: _json_column(events.key[c.name], c.type, by_number=c.role is Role.CLUSTERING)
             for c in events.view.columns
             if c.is_key
         }
 
         def image(images: Images) -> pa.Array:
-            cells = {name: spelled(v, events.view.by_name[name].type) for name, v in images.values.items()}
+            cells = {
+                name: _json_column(v, events.view.by_name[name].type) for name, v in images.values.items()
+            }
             return pc.if_else(images.exists, _object(key | cells), "null")
 
         value = _object(
@@ -132,7 +134,7 @@ def _object(members: dict[str, pa.Array | str]) -> pa.Array:
     return pc.binary_join_element_wise(*pieces, "}", "")
 
 
-def spelled(values: pa.Array, type_: CqlType, by_number: bool = False) -> pa.Array:
+def _json_column(values: pa.Array, type_: CqlType, by_number: bool = False) -> pa.Array:
     """Each value's JSON. With `by_number`, decimals that are equal are spelled alike."""
     by_number &= Native("decimal") in parts(type_)
     if isinstance(type_, Native) and type_.name in _BARE:
