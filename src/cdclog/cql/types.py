@@ -123,6 +123,10 @@ def is_multi_cell(type_: CqlType) -> bool:
     return isinstance(type_, Freezable) and not type_.frozen
 
 
+def is_multi_cell_list(type_: CqlType) -> bool:
+    return isinstance(type_, ListType) and not type_.frozen
+
+
 def frozen(type_: CqlType) -> CqlType:
     return replace(type_, frozen=True) if isinstance(type_, Freezable) else type_
 

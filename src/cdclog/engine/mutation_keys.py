@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdclog.cql.schema.model import Column, Table
-from cdclog.cql.types import ListType, is_multi_cell
+from cdclog.cql.types import is_multi_cell, is_multi_cell_list
 from cdclog.engine.columnar import arrays, uuids
 from cdclog.engine.columnar.arrays import Ints, Words, numbers, present
 from cdclog.engine.mutation_schema import deleted_field, removed_field, value_field
@@ -56,7 +56,7 @@ def identified(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
         "tiebreak": tiebreak,
     }
     for column in table.all_columns:
-        if isinstance(column.type, ListType) and is_multi_cell(column.type):
+        if is_multi_cell_list(column.type):
             filled[value_field(column)] = _with_finished_keys(rows[value_field(column)], tiebreak)
     return _filled(rows, filled)
 

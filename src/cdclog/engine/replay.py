@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cdclog.cql.schema.model import MAX_TTL, Column
-from cdclog.cql.types import ListType, Value, is_multi_cell
+from cdclog.cql.types import Value, is_multi_cell_list
 from cdclog.cql.values.sort_keys import AFTER, BEFORE, Key, RangeEnd
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints
@@ -104,23 +104,19 @@ class Replayer:
                 yield from self._appends(source, lifetimes)
 
     def _is_appended(self, column: Column) -> bool:
-        return (
-            not self._options.list_keys and isinstance(column.type, ListType) and is_multi_cell(column.type)
-        )
+        return not self._options.list_keys and is_multi_cell_list(column.type)
 
     @cached_property
     def _keys(self) -> list[Key]:
         """Of each write: the partition key, and as much of the clustering key as it has."""
-        columns = (
-            self._mutations.rows[value_field(c)].to_pylist() for c in self._version.columns if c.is_key
-        )
+        rows = self._mutations.rows
+        columns = (rows[value_field(c)].to_pylist() for c in self._version.columns if c.is_key)
         return [tuple(value for value in key if value is not None) for key in zip(*columns, strict=True)]
 
     @cached_property
     def _is_expired(self) -> Bools:
-        return self._mutations.expiry <= (
-            BEGINNING if self._options.received is None else self._options.received
-        )
+        received = self._options.received
+        return self._mutations.expiry <= (BEGINNING if received is None else received)
 
     @cached_property
     def _ttl(self) -> Ints:

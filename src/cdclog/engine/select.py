@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from cdclog.cql.schema.model import Column, Role, Table
-from cdclog.cql.types import BIGINT, INT, CqlType, ListType, frozen, is_multi_cell
+from cdclog.cql.types import BIGINT, INT, CqlType, ListType, frozen, is_multi_cell, is_multi_cell_list
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints
 from cdclog.engine.mutation_schema import list_of, plain_type, value_field
@@ -33,7 +33,7 @@ class Query:
     @property
     def functions(self) -> dict[str, CqlType]:
         """What is shown beside each value."""
-        return dict([("writetime", BIGINT)] * self.writetime + [("ttl", INT)] * self.ttl)
+        return {name: type_ for name, type_ in (("writetime", BIGINT), ("ttl", INT)) if getattr(self, name)}
 
 
 def state_columns(table: Table, query: Query | None = None) -> dict[str, CqlType]:
@@ -89,7 +89,7 @@ def _select(history: History, query: Query) -> pa.RecordBatch:
 
 
 def as_selected(values: pa.Array, column: Column) -> pa.Array:
-    if not (isinstance(column.type, ListType) and is_multi_cell(column.type)):
+    if not is_multi_cell_list(column.type):
         return values
     counts, entries = arrays.unnest(values)
     return arrays.nest(counts, entries.field("value"), counts > 0, plain_type(column.type))

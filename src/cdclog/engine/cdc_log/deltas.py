@@ -77,9 +77,8 @@ def split(changes: Changes, row_changes: RowChanges, is_simple: Bools) -> Deltas
         if not column.source.is_multi_cell:
             return choices(rows, live, True)
         # An INSERT can only overwrite a collection, so elements join the marker only beside their tombstone.
-        is_overwrite = row_changes.having(column.tombstones)[row_changes.of_row[rows]] & (
-            mutations.ttl[rows] * live == 0
-        )
+        is_cleared = row_changes.having(column.tombstones)[row_changes.of_row[rows]]
+        is_overwrite = is_cleared & (mutations.ttl[rows] * live == 0)
         return choices(rows, live, is_overwrite | is_simple[mutations.request[rows]])
 
     of_cell = [cell_choices(column) for column in changes.columns]

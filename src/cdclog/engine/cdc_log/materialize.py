@@ -56,13 +56,14 @@ def retractions(mutations: MutationBatch, rows: Ints, streams: StreamSet) -> pa.
     rows = rows[np.unique(mutations.cdc_batch[rows], return_index=True)[1]]
     filled = {
         log_schema.STREAM_ID: _stream_ids(mutations, rows, streams),
-        log_schema.TIME: timeuuids(mutations.time[rows], numbers(mutations.rows["tiebreak"])[rows]),
+        log_schema.TIME: _times(mutations, rows),
         log_schema.WRITETIME: pa.array(mutations.time[rows], log_schema.MICROS),
     }
-    schema = log_schema.staged_schema(mutations.table)
-    return pa.record_batch(
-        [filled.get(field.name, pa.nulls(len(rows), field.type)) for field in schema], schema
-    )
+    return arrays.with_nulls(log_schema.staged_schema(mutations.table), filled, len(rows))
+
+
+def _times(mutations: MutationBatch, rows: Ints) -> pa.Array:
+    return timeuuids(mutations.time[rows], numbers(mutations.rows["tiebreak"])[rows])
 
 
 def _stream_ids(mutations: MutationBatch, rows: Ints, streams: StreamSet) -> pa.Array:
@@ -83,9 +84,7 @@ def _header(
         op = np.where((mutations.origin[plan.row] == Origin.EXPIRY) & (plan.point < 0), -op, op)
     return {
         log_schema.STREAM_ID: _stream_ids(mutations, rows, streams).take(cdc_batch),
-        log_schema.TIME: timeuuids(mutations.time[rows], numbers(mutations.rows["tiebreak"])[rows]).take(
-            cdc_batch
-        ),
+        log_schema.TIME: _times(mutations, rows).take(cdc_batch),
         log_schema.SEQUENCE: pa.array(np.arange(len(plan)) - firsts[cdc_batch], pa.int32()),
         log_schema.END_OF_BATCH: arrays.flags(np.roll(is_first, -1)),
         log_schema.OPERATION: pa.array(op, pa.int32()),
@@ -169,7 +168,5 @@ def _covers(history: History, index: int, images: _Images) -> Bools:
     has_column = by_version(mutations.table, lambda v: any(c.id == column.id for c in v.columns))[version]
     has_column &= images.is_static == (column.role is Role.STATIC)
     is_full = by_version(mutations.table, lambda v: v.cdc.preimage == "full")[version] | images.is_post
-    is_changed = (row_changes.having(changes.cells.row, changes.tombstones) | row_changes.is_deleted)[
-        images.point // 2
-    ]
-    return np.asarray(has_column & (is_full | is_changed))
+    is_changed = row_changes.having(changes.cells.row, changes.tombstones) | row_changes.is_deleted
+    return np.asarray(has_column & (is_full | is_changed[images.point // 2]))

@@ -58,11 +58,10 @@ def plan_rows(
     if not wanted.all():
         plan = plan[wanted[plan.row]]
 
-    one_row = arrays.scattered(
-        arrays.count_of(mutations.cdc_batch), mutations.cdc_batch, np.arange(len(mutations))
-    )
+    cdc_batch = mutations.cdc_batch
+    one_row = arrays.scattered(arrays.count_of(cdc_batch), cdc_batch, np.arange(len(mutations)))
     keys = (numbers(mutations.rows[name])[one_row] for name in (STREAM, "time", "tiebreak"))
-    cdc_batch_order = arrays.dense_rank(*keys, mutations.partition[one_row])[mutations.cdc_batch[plan.row]]
+    cdc_batch_order = arrays.dense_rank(*keys, mutations.partition[one_row])[cdc_batch[plan.row]]
     section, within = plan.section, mutations.position[plan.key_row]
     if (is_verbatim := mutations.is_verbatim[plan.row] & (plan.point < 0)).any():
         section = np.where(is_verbatim, _Section.INSERTS, section)
@@ -123,13 +122,9 @@ def _bounds(changes: Changes, open_bounds: bool) -> list[LogRowPlan]:
 
 def _images(history: History, wanted: Bools) -> list[LogRowPlan]:
     table, row_changes = history.mutations.table, history.row_changes
-    version = history.mutations.version[row_changes.row]
-    before = wanted[row_changes.row] & by_version(table, lambda v: v.cdc.preimage != "false")[version]
-    after = (
-        wanted[row_changes.row]
-        & by_version(table, lambda v: v.cdc.postimage)[version]
-        & row_changes.is_written
-    )
+    version, is_wanted = history.mutations.version[row_changes.row], wanted[row_changes.row]
+    before = is_wanted & by_version(table, lambda v: v.cdc.preimage != "false")[version]
+    after = is_wanted & by_version(table, lambda v: v.cdc.postimage)[version] & row_changes.is_written
     for number in np.flatnonzero(np.bincount(version[before])):
         before &= (version != number) | history.row_exists(table.versions[number])[0::2]
     if after.any():

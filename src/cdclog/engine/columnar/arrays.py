@@ -182,5 +182,10 @@ def joined(*parts: pa.Array | bytes) -> pa.Array:
     return pc.binary_join_element_wise(*parts, b"", null_handling="replace")
 
 
+def with_nulls(schema: pa.Schema, filled: dict[str, Any], size: int) -> pa.RecordBatch:
+    """A batch in which the columns that are not filled are null."""
+    return pa.record_batch([filled.get(field.name, pa.nulls(size, field.type)) for field in schema], schema)
+
+
 def one_batch(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)

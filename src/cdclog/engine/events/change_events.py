@@ -60,7 +60,7 @@ def between(table: Table, batches: Iterable[pa.RecordBatch], since: int, until: 
     for planner in planners(table, batches, 0, False, CHUNK_ROWS):
         rows = RowImages(planner.history, table.current)
         plan = planner.due(rows)
-        time = planner.cdc_batch_time[plan.cdc_batch]
+        time = planner.given.cdc_batch_time[plan.cdc_batch]
         yield from _pages(planner, rows, plan[(time >= since) & (time < until)])
 
 
@@ -99,7 +99,7 @@ def _pages(planner: EventPlanner, rows: RowImages, plan: EventPlan) -> Iterator[
     size = np.cumsum(rows.sizes[plan.before] + rows.sizes[plan.after] + key_size)
     for part in arrays.run_slices(size // _PAGE_BYTES, np.arange(len(plan)) // _PAGE_EVENTS):
         page = plan[part]
-        time = planner.cdc_batch_time[page.cdc_batch]
+        time = planner.given.cdc_batch_time[page.cdc_batch]
         key = {name: values.take(planner.row_at[page.position]) for name, values in keys.items()}
         yield RowEvents(
             rows.view, page.kind, time, key, rows.images(page.before, time), rows.images(page.after, time)

@@ -19,7 +19,7 @@ from cdclog.engine.reconcile.chunking import ReconciledChunk, reconcile
 from cdclog.engine.reconcile.late_writes import LateWrites
 from cdclog.engine.reconcile.tombstones import Tombstones, disjoint_ranges
 
-ROW_OPS = (Op.UPDATE, Op.INSERT, Op.LIST_EDIT, Op.ROW_DELETE)
+_ROW_OPS = (Op.UPDATE, Op.INSERT, Op.LIST_EDIT, Op.ROW_DELETE)
 
 
 class EventKind(IntEnum):
@@ -41,12 +41,10 @@ class EventPlan(ParallelArrays):
 
 
 def planners(
-    table: Table, batches: Iterable[pa.RecordBatch], sent: int, with_final_state: bool, chunk_rows: int
+    table: Table, batches: Iterable[pa.RecordBatch], sent: int, final_state: bool, chunk_rows: int
 ) -> Iterator[EventPlanner]:
     late_writes = LateWrites()
-    for chunk in reconcile(
-        table, batches, chunk_rows, with_final_state=with_final_state, with_deleted_rows=True
-    ):
+    for chunk in reconcile(table, batches, chunk_rows, with_final_state=final_state, with_deleted_rows=True):
         yield EventPlanner(chunk, Backlog(chunk, sent, late_writes))
 
 
@@ -54,17 +52,14 @@ class EventPlanner:
     """What happens to the base rows of some whole partitions, or of a stretch of one partition's history."""
 
     def __init__(self, chunk: ReconciledChunk, backlog: Backlog) -> None:
-        self.given = given = chunk.given
-        self.history, self.is_final, self._backlog = chunk.history, chunk.is_final, backlog
-        # For each position, a given write that has its key.
+        self.given, self.history, self.is_final = chunk.given, chunk.history, chunk.is_final
+        self._backlog, self._changes = backlog, chunk.history.row_changes
+        given, resolved, given_row = chunk.given, chunk.resolved, chunk.given_row
+        # For each position, a given mutation that has its key.
         self.row_at = arrays.scattered(given.span, given.position, np.arange(len(given)))
-        self.cdc_batch_time = arrays.scattered(given.span, given.cdc_batch, given.time)
-        # From the ranks of the resolved mutations back to those of the given ones.
-        resolved = chunk.resolved
-        self._position = given.position[chunk.given_row][self.history.row_changes.row]
-        self._given_batch = arrays.scattered(
-            resolved.span, resolved.cdc_batch, given.cdc_batch[chunk.given_row]
-        )
+        # Events use the given ranks: each row change's position, and each resolved CDC batch's given one.
+        self._position = given.position[given_row][self._changes.row]
+        self._given_batch = arrays.scattered(resolved.span, resolved.cdc_batch, given.cdc_batch[given_row])
 
     def due(self, rows: RowImages) -> EventPlan:
         plan = EventPlan.concat(self._row_events(rows), self._removals(rows))
@@ -78,62 +73,52 @@ class EventPlanner:
         last = arrays.highest(given.span, given.partition, given.cdc_batch)
         plan = self._final_reads(rows, positions, last[given.partition[self.row_at[positions]]])
         plan = plan[plan.kind == EventKind.READ]
-        return (
-            plan
-            if kind is EventKind.READ
-            else EventPlan.of(plan.position, plan.cdc_batch, kind, plan.after, -1)
-        )
+        if kind is EventKind.READ:
+            return plan
+        return EventPlan.of(plan.position, plan.cdc_batch, kind, plan.after, -1)
 
     def _row_events(self, rows: RowImages) -> EventPlan:
         """A write that finds no row and leaves none is no event. A delete is: the row may predate the log."""
-        mutations, row_changes = self.history.mutations, self.history.row_changes
+        mutations, changes = self.history.mutations, self._changes
         exists = self.history.row_exists(rows.view)
-        was, remains, point = exists[0::2], exists[1::2], 2 * np.arange(len(row_changes))
+        existed, remains, point = exists[0::2], exists[1::2], 2 * np.arange(len(changes))
         is_state = mutations.is_checkpoint | (mutations.origin == Origin.SNAPSHOT)
-        is_read = is_state[row_changes.row] & remains
+        is_read = is_state[changes.row] & remains
         kind = np.select(
-            [is_read, ~remains, row_changes.having(self.history.changes.markers.row)],
+            [is_read, ~remains, changes.having(self.history.changes.markers.row)],
             [EventKind.READ, EventKind.DELETE, EventKind.CREATE],
             EventKind.UPDATE,
         )
-        # State keeps a row's cells apart by their timestamps, and only the last read shows them all.
-        is_partial = is_read & np.roll(is_read, -1) & ~arrays.run_ends(row_changes.position)
-        before, after = np.where(was & ~is_read, point, -1), np.where(remains, point + 1, -1)
-        plan = EventPlan.of(self._position, self._given_batch[row_changes.cdc_batch], kind, before, after)
-        return plan[(was | remains | row_changes.is_deleted) & ~is_partial]
+        # A checkpoint keeps a row's cells apart by their timestamps, and only the last read shows them all.
+        is_partial = is_read & np.roll(is_read, -1) & ~arrays.run_ends(changes.position)
+        before, after = np.where(existed & ~is_read, point, -1), np.where(remains, point + 1, -1)
+        plan = EventPlan.of(self._position, self._given_batch[changes.cdc_batch], kind, before, after)
+        return plan[(existed | remains | changes.is_deleted) & ~is_partial]
 
     @cached_property
     def _next_delete(self) -> Ints:
-        """For each step, a range or partition delete that removes its row before the next step, or -1."""
-        row_changes = self.history.row_changes
-        found = self.history.changes.tombstones.first_covering(
-            row_changes.position, row_changes.cdc_batch + 1
-        )
-        limit = np.where(
-            arrays.run_ends(row_changes.position),
-            self.history.mutations.span,
-            np.roll(row_changes.cdc_batch, -1),
-        )
+        """For each row change, a range or partition delete that removes its row before the next, or -1."""
+        changes, tombstones = self._changes, self.history.changes.tombstones
+        found = tombstones.first_covering(changes.position, changes.cdc_batch + 1)
+        limit = np.where(arrays.run_ends(changes.position), tombstones.span, np.roll(changes.cdc_batch, -1))
         return np.where(found < limit, found, -1)
 
     def _removals(self, rows: RowImages) -> EventPlan:
-        row_changes = np.flatnonzero(self._next_delete >= 0)
-        cdc_batch = self._given_batch[self._next_delete[row_changes]]
-        plan = EventPlan.of(self._position[row_changes], cdc_batch, EventKind.DELETE, 2 * row_changes + 1, -1)
-        return plan[rows.exists(plan.before, self.cdc_batch_time[cdc_batch])]
+        deleted = np.flatnonzero(self._next_delete >= 0)
+        cdc_batch = self._given_batch[self._next_delete[deleted]]
+        plan = EventPlan.of(self._position[deleted], cdc_batch, EventKind.DELETE, 2 * deleted + 1, -1)
+        return plan[rows.exists(plan.before, self.given.cdc_batch_time[cdc_batch])]
 
     @cached_property
     def _last_point(self) -> Ints:
-        """For each position, the moment that shows how its row ends, or -1."""
-        row_changes = np.flatnonzero(
-            arrays.run_ends(self.history.row_changes.position) & (self._next_delete < 0)
-        )
-        return arrays.scattered(self.given.span, self._position[row_changes], 2 * row_changes + 1)
+        """For each position, the point that shows how its row ends, or -1."""
+        last = np.flatnonzero(arrays.run_ends(self._changes.position) & (self._next_delete < 0))
+        return arrays.scattered(self.given.span, self._position[last], 2 * last + 1)
 
     def _final_reads(self, rows: RowImages, positions: Ints, cdc_batches: Ints) -> EventPlan:
         """A read of each row as it ends, or a delete if there is none."""
         points = self._last_point[positions]
-        exists = rows.exists(points, self.cdc_batch_time[cdc_batches])
+        exists = rows.exists(points, self.given.cdc_batch_time[cdc_batches])
         kind = np.where(exists, EventKind.READ, EventKind.DELETE)
         return EventPlan.of(positions, cdc_batches, kind, -1, np.where(exists, points, -1))
 
@@ -150,7 +135,7 @@ class Backlog:
         causes = self._coverage(is_new | (is_own & (reach.is_redecided | reach.follows_earlier_chunk)))
         # For each position, the group from which its events are due.
         self.since = causes.first_covering(np.arange(given.span), 0)
-        self._sent = self._coverage(is_sent & (given.reads_before_write | np.isin(given.op, ROW_OPS)))
+        self._sent = self._coverage(is_sent & (given.reads_before_write | np.isin(given.op, _ROW_OPS)))
 
     def stale_rows(self, with_events: Ints) -> tuple[Ints, Ints]:
         """Base rows that may have been sent an event which is now void, and that get no other.
@@ -158,14 +143,14 @@ class Backlog:
         Returns their positions, and the last group that may have given each such an event.
         """
         given = self._given
-        positions = np.setdiff1d(given.position[given.with_op(*ROW_OPS)], with_events)
-        last = self._sent.last_covering(positions, np.full(len(positions), given.span - 1))
+        positions = np.setdiff1d(given.position[given.with_op(*_ROW_OPS)], with_events)
+        last = self._sent.last_covering(positions)
         is_stale = last >= self.since[positions]
         return positions[is_stale], last[is_stale]
 
     def _coverage(self, chosen: Bools) -> Tombstones:
         """The positions that the chosen writes can change."""
         given = self._given
-        rows, partitions = given.with_op(*ROW_OPS), given.with_op(Op.PARTITION_DELETE)
+        rows, partitions = given.with_op(*_ROW_OPS), given.with_op(Op.PARTITION_DELETE)
         ranges = self._ranges[chosen[self._ranges.row]]
         return Tombstones.of(given, rows[chosen[rows]], partitions[chosen[partitions]], ranges)

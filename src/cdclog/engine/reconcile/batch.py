@@ -15,7 +15,7 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, dense_rank, numbers, present
 from cdclog.engine.columnar.encoding import inverted, sort_keys
 from cdclog.engine.mutation_schema import Op, Origin, value_field
-from cdclog.times import FOREVER, SECOND
+from cdclog.times import BEGINNING, FOREVER, SECOND
 
 BOUNDS_BEFORE = (Op.START_INCLUSIVE, Op.END_EXCLUSIVE)
 BOUNDS_AFTER = (Op.START_EXCLUSIVE, Op.END_INCLUSIVE)
@@ -105,6 +105,13 @@ class MutationBatch:
         if clustering_key := self.table.current.clustering_key:
             return ~present(self.rows[value_field(clustering_key[0])])
         return np.zeros(len(self), bool)
+
+    @cached_property
+    def cdc_batch_time(self) -> Ints:
+        """By CDC batch. The last entry serves the index -1, which stands for none."""
+        times = np.full(self.span, BEGINNING)
+        times[self.cdc_batch] = self.time
+        return times
 
     @cached_property
     def expiry(self) -> Ints:

@@ -32,7 +32,4 @@ def checkpoint_rows(history: History) -> pa.RecordBatch:
         "op": np.where(arrays.marked(len(rows), owner[markers.row]), Op.INSERT, Op.UPDATE).astype(np.int32),
         "settled": np.ones(len(rows), bool),
     }
-    schema = mutations.rows.schema
-    return pa.record_batch(
-        [filled.get(field.name, pa.nulls(len(rows), field.type)) for field in schema], schema
-    )
+    return arrays.with_nulls(mutations.rows.schema, filled, len(rows))

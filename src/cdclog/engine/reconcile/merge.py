@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from cdclog.engine.columnar import arrays
-from cdclog.engine.columnar.arrays import NO_INDEXES, Ints
+from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints
 from cdclog.engine.mutation_schema import Op
 from cdclog.engine.reconcile.batch import MutationBatch
 from cdclog.engine.reconcile.cells import CellColumn, Cells, cell_column, markers, precedence_ranks
@@ -20,7 +20,11 @@ from cdclog.times import FOREVER
 class ColumnChanges:
     source: CellColumn
     cells: Cells  # in the order of their places
-    tombstones: Ints
+    tombstones: Ints  # the rows that delete the whole collection
+
+    def among(self, chosen: Bools) -> ColumnChanges:
+        cells, tombstones = self.cells[chosen[self.cells.row]], self.tombstones[chosen[self.tombstones]]
+        return ColumnChanges(self.source, cells, tombstones)
 
 
 @dataclass(frozen=True)
@@ -36,13 +40,11 @@ class Changes:
 
     @classmethod
     def of(cls, mutations: MutationBatch) -> Changes:
-        columns = [
-            cell_column(column, mutations) for column in mutations.table.all_columns if not column.is_key
-        ]
+        columns = (column for column in mutations.table.all_columns if not column.is_key)
         return cls(
             mutations,
             _winners(mutations, markers(mutations), None),
-            [_merged(mutations, column) for column in columns],
+            [_merged(mutations, cell_column(column, mutations)) for column in columns],
             _newest(mutations, mutations.with_op(Op.ROW_DELETE)),
             _newest(mutations, mutations.with_op(Op.PARTITION_DELETE)),
             disjoint_ranges(mutations),
@@ -55,10 +57,7 @@ class Changes:
         return Changes(
             self.mutations,
             self.markers[early[self.markers.row]],
-            [
-                ColumnChanges(c.source, c.cells[early[c.cells.row]], c.tombstones[early[c.tombstones]])
-                for c in self.columns
-            ],
+            [column.among(early) for column in self.columns],
             self.row_deletes[early[self.row_deletes]],
             self.partition_deletes[early[self.partition_deletes]],
             self.ranges[early[self.ranges.row]],

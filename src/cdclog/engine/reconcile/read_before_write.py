@@ -61,7 +61,7 @@ def resolve(given: MutationBatch) -> tuple[MutationBatch, Ints | slice, dict[int
 
 class _Resolver:
     def __init__(self, mutations: MutationBatch, reads: Ints) -> None:
-        self.mutations = mutations
+        self.mutations, self._time = mutations, mutations.time
         self.unapplied: set[int] = set()
         self.refusals: dict[int, str] = {}
         self.edits: dict[int, dict[str, Any]] = {}  # by the row of a list edit, the update that it comes to
@@ -103,10 +103,7 @@ class _Resolver:
 
     def _schedule_write(self, column_id: int, version: _Cell) -> None:
         if isinstance(self._columns[column_id].type, ListType) and version.key is not None:
-            address, time = (
-                self._address(version.row, column_id, version.key),
-                int(self.mutations.time[version.row]),
-            )
+            address, time = self._address(version.row, column_id, version.key), int(self._time[version.row])
             self._latest[address] = max(time, self._latest.get(address, time))
         self._schedule(self.mutations.cdc_batch[version.row], self._write, column_id, version)
 
@@ -124,10 +121,7 @@ class _Resolver:
             for row in column.tombstones[is_read[column.tombstones]].tolist():
                 self._latest[self._address(row, id_, None)] = int(mutations.time[row])
                 self._schedule(mutations.cdc_batch[row], self._delete_collection, id_, row)
-        tombstones, time_of = (
-            changes.tombstones,
-            arrays.scattered(mutations.span, mutations.cdc_batch, mutations.time),
-        )
+        tombstones, time_of = changes.tombstones, mutations.cdc_batch_time
         low, high = np.searchsorted(self._read, tombstones.low), np.searchsorted(self._read, tombstones.high)
         for n in np.flatnonzero(low < high):
             cdc_batch = tombstones.cdc_batch[n]
@@ -141,27 +135,23 @@ class _Resolver:
             self._base_rows[position].deleted_up_to = time
 
     def _delete_collection(self, column_id: int, row: int) -> None:
-        self._base_row(row).cleared_before[column_id] = int(self.mutations.time[row])
+        self._base_row(row).cleared_before[column_id] = int(self._time[row])
 
     def _write(self, column_id: int, new: _Cell) -> None:
         column, cells = self._columns.get(column_id), self._base_row(new.row).cells[column_id]
         if column and isinstance(column.type, ListType) and new.key is not None:
-            tied = (
-                self._latest.get(self._address(new.row, column_id, key), BEGINNING) for key in (new.key, None)
-            )
-            if self.mutations.time[new.row] < max(tied):
+            addresses = (self._address(new.row, column_id, key) for key in (new.key, None))
+            if self._time[new.row] < max(self._latest.get(address, BEGINNING) for address in addresses):
                 return
         key = comparable(new.key, element_key_type(column.type)) if column else None
         old = cells.get(key)
-        is_tied = old is not None and self.mutations.time[old.row] == self.mutations.time[new.row]
+        is_tied = old is not None and self._time[old.row] == self._time[new.row]
         if not (old and is_tied and self._precedence(old, column) > self._precedence(new, column)):
             cells[key] = new
 
     def _precedence(self, version: _Cell, column: Column | None) -> tuple[Any, ...]:
         value = value_bytes(column, version.key, version.value) if column and version.live else b""
-        return precedence(
-            self.mutations.time[version.row], version.live, self.mutations.ttl[version.row], value
-        )
+        return precedence(self._time[version.row], version.live, self.mutations.ttl[version.row], value)
 
     def _live(self, row: int, column_id: int, now: int) -> list[_Cell]:
         """The column's live cells in order. Those found dead for good are forgotten."""
@@ -199,9 +189,7 @@ class _Resolver:
             value = {slot(version.key): version.value for version in live}
         elif is_multi_cell(type_):
             is_map = isinstance(type_, MapType)
-            value = [
-                {"key": version.key, "value": version.value} if is_map else version.value for version in live
-            ]
+            value = [{"key": cell.key, "value": cell.value} if is_map else cell.value for cell in live]
         return test.holds_for(value, type_)
 
     def _edited(self, edit: ListEdit, row: int, now: int) -> list[_Cell]:

@@ -88,14 +88,15 @@ class Tombstones:
         """For each position, the first group from `since` on that covers it, or more than any group."""
         top = self.span - 1
         mirrored = Tombstones(self.low, self.high, top - self.cdc_batch, self.span)
-        return top - mirrored.last_covering(positions, np.broadcast_to(top - since, len(positions)))
+        return top - mirrored.last_covering(positions, top - since)
 
-    def last_covering(self, positions: Ints, up_to: Ints) -> Ints:
+    def last_covering(self, positions: Ints, up_to: Ints | int | None = None) -> Ints:
         """For each position, the last group up to `up_to` that deletes it, or -1.
 
         This is a segment tree, walked a level at a time for all intervals and all questions together.
         """
         low, high, cdc_batch = self.low, self.high, self.cdc_batch
+        limit = self.span - 1 if up_to is None else up_to
         best = np.full(len(positions), -1, np.int64)
         while len(low):
             odd_low, odd_high = low & 1 == 1, high & 1 == 1
@@ -105,7 +106,7 @@ class Tombstones:
             )
             base = positions * self.span
             # A key of an earlier node comes out negative.
-            best = np.maximum(best, keys[np.searchsorted(keys, base + up_to, "right") - 1] - base)
+            best = np.maximum(best, keys[np.searchsorted(keys, base + limit, "right") - 1] - base)
             low, high, positions = (low + 1) >> 1, high >> 1, positions >> 1
             remains = low < high
             low, high, cdc_batch = low[remains], high[remains], cdc_batch[remains]

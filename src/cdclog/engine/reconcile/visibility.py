@@ -17,7 +17,7 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints
 from cdclog.engine.reconcile.cells import CellColumn, Cells, precedence_ranks
 from cdclog.engine.reconcile.merge import Changes, ColumnChanges
-from cdclog.times import BEGINNING, FOREVER
+from cdclog.times import FOREVER
 
 ROW_MARKER = -1  # in place of a column id
 
@@ -110,28 +110,18 @@ class History:
 
     def survivors(self, lifetimes: Lifetimes, at: Ints | int) -> Cells:
         """The cells that outlive every write, and have not expired `at` a time, or at one for each write."""
-        return lifetimes.cells[
-            lifetimes.is_last & (self._is_undeleted & (self.mutations.expiry > at))[lifetimes.cells.row]
-        ]
+        is_left = self._is_undeleted & (self.mutations.expiry > at)
+        return lifetimes.cells[lifetimes.is_last & is_left[lifetimes.cells.row]]
 
     @cached_property
     def _is_undeleted(self) -> Bools:
         mutations = self.mutations
-        last = self.changes.tombstones.last_covering(
-            mutations.position, np.full(len(mutations), mutations.span - 1)
-        )
-        return mutations.time > self._cdc_batch_time[last]
-
-    @cached_property
-    def _cdc_batch_time(self) -> Ints:
-        """Its last entry serves the index -1, which stands for no group."""
-        times = np.full(self.mutations.span, BEGINNING)
-        times[self.mutations.cdc_batch] = self.mutations.time
-        return times
+        last = self.changes.tombstones.last_covering(mutations.position)
+        return mutations.time > mutations.cdc_batch_time[last]
 
     @cached_property
     def _distinct_times(self) -> Ints:
-        times = np.sort(self._cdc_batch_time)  # np.unique hashes, which is ten times slower here.
+        times = np.sort(self.mutations.cdc_batch_time)  # np.unique hashes, which is ten times slower here.
         return times[arrays.run_starts(times)]
 
     def _clock(self, positions: Ints, times: Ints) -> Ints:
@@ -145,16 +135,13 @@ class History:
     @cached_property
     def _end_of_life(self) -> Ints:
         """For each write, the moment when a delete or expiry hides its cells, or its base row's steps end."""
-        mutations, row_changes = self.mutations, self.row_changes
-        deleted_up_to = self._clock(
-            np.repeat(row_changes.position, 2), self._cdc_batch_time[self.last_delete]
-        )
+        mutations, positions = self.mutations, np.repeat(self.row_changes.position, 2)
+        deleted_up_to = self._clock(positions, mutations.cdc_batch_time[self.last_delete])
         deleted = np.searchsorted(deleted_up_to, self._written_at)
         if not mutations.ttl.any():
             return deleted
-        expired = np.searchsorted(
-            self._written_at[row_changes.row], self._clock(mutations.position, mutations.expiry)
-        )
+        expires_at = self._clock(mutations.position, mutations.expiry)
+        expired = np.searchsorted(self._written_at[self.row_changes.row], expires_at)
         return np.minimum(deleted, 2 * expired)
 
     def _lifetimes(self, cells: Cells, column: CellColumn | None, tombstones: Ints) -> Lifetimes:
@@ -167,24 +154,22 @@ class History:
             # A collection's tombstone lies a microsecond before its group, so it spares that group's time.
             tombstones = np.sort(tombstones)
             found = np.searchsorted(self._written_at[tombstones], self._written_at[cells.row], "right")
-            delete = tombstones[np.minimum(found, len(tombstones) - 1)]
+            row = tombstones[np.minimum(found, len(tombstones) - 1)]
             is_cleared = (found < len(tombstones)) & (
-                mutations.position[delete] == mutations.position[cells.row]
+                mutations.position[row] == mutations.position[cells.row]
             )
-            replaced = np.minimum(replaced, np.where(is_cleared, 2 * row_changes.of_row[delete] + 1, FOREVER))
+            replaced = np.minimum(replaced, np.where(is_cleared, 2 * row_changes.of_row[row] + 1, FOREVER))
         until = np.minimum(replaced, self._end_of_life[cells.row])
         seen = cells.live & (since < until)
-        return Lifetimes(
-            cells[seen], since[seen], until[seen], replaced[seen] == FOREVER, 2 * len(row_changes)
-        )
+        is_last = replaced[seen] == FOREVER
+        return Lifetimes(cells[seen], since[seen], until[seen], is_last, 2 * len(row_changes))
 
     def _takes_effect(self, cells: Cells, column: CellColumn | None) -> Bools:
         """A later group wins, unless it shares its timestamp with a stronger version of the cell."""
         is_first = arrays.run_starts(cells.place, self.mutations.time[cells.row])
         wins = np.ones(len(cells), bool)
         if len(tied := np.flatnonzero(~(is_first & np.roll(is_first, -1)))):
-            score = np.cumsum(is_first[tied]) * len(tied) + precedence_ranks(
-                self.mutations, cells[tied], column
-            )
+            ranks = precedence_ranks(self.mutations, cells[tied], column)
+            score = np.cumsum(is_first[tied]) * len(tied) + ranks
             wins[tied] = score == np.maximum.accumulate(score)
         return wins

@@ -18,6 +18,7 @@ from cdclog.cql.types import (
     Value,
     element_key_type,
     is_multi_cell,
+    is_multi_cell_list,
     slot,
 )
 from cdclog.cql.values.literals import any_value, identifier, literal
@@ -46,7 +47,7 @@ class CqlScript:
     received: int | None = None  # TTLs are what is left of them at this time; without it, as they were given
 
     def __post_init__(self) -> None:
-        lists = [column for column in self.table.current.columns if _is_list(column)]
+        lists = [column for column in self.table.current.columns if is_multi_cell_list(column.type)]
         if lists and self.dialect == "cassandra" and self.since > BEGINNING:
             raise InputError(
                 f"Cassandra cannot address a list's elements by key, so changes to {lists[0].name} cannot be "
@@ -138,13 +139,9 @@ class CqlScript:
         return f"DELETE FROM {self._name} USING TIMESTAMP {time} WHERE {' AND '.join(relations)};"
 
 
-def _is_list(column: Column) -> bool:
-    return isinstance(column.type, ListType) and is_multi_cell(column.type)
-
-
 def _replacement(change: ColumnWrite) -> str:
     """Assigning to a collection puts its tombstone a microsecond early, where the original one lay."""
-    if not change.written or _is_list(change.column):
+    if not change.written or is_multi_cell_list(change.column.type):
         return "null"
     return literal(_value(change), change.column.type)
 
@@ -163,7 +160,7 @@ def _value(change: ColumnWrite) -> Value:
 def _edits(change: ColumnWrite) -> Iterator[str]:
     """The assignments for the elements and fields that `_replacement` does not cover."""
     name, type_ = identifier(change.column.name), change.column.type
-    added = [] if change.is_cleared and not _is_list(change.column) else change.written
+    added = [] if change.is_cleared and not is_multi_cell_list(change.column.type) else change.written
     one_by_one = [*added, *((key, None) for key in change.removed)]
     match type_:
         case ListType(frozen=False):
