@@ -3,7 +3,7 @@
 A value of a type is held as plain Python data, which Arrow takes as it is:
 
 - integers, timestamp (milliseconds), date (days since 1970) and time (nanoseconds): int
-- text, uuid, timeuuid, inet, varint and decimal: str, in one canonical spelling
+- text, uuid, timeuuid, inet, varint and decimal: str, in one canonical form
 - list, set and vector: list; map: list of {"key": ..., "value": ...}; sets and maps in CQL's order
 - tuple and user type: dict keyed by `slot(index)`; duration: dict of months, days and nanoseconds
 """

@@ -1,1 +1,1 @@
-"""The engine: Arrow-to-Arrow functions from writes to log rows. It knows nothing of Spark or storage."""
+"""The engine: Arrow-to-Arrow functions from mutations to log rows. It knows nothing of Spark or storage."""

@@ -1,7 +1,7 @@
-"""Gives writes their token and their digest.
+"""Computes each mutation's token and digest.
 
 The digest stands in for the random bits of `cdc$time` and of list keys, and tells a repeated write from
-a new one. It depends on what a write does, not on how it was spelled, nor on columns or fields added
+a new one. It depends on what a write does, not on how it was written, nor on columns or fields added
 later. Changing it changes the storage format.
 """
 

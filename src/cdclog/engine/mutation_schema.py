@@ -1,7 +1,8 @@
-"""The one form of a write, which every reader produces and the warehouse keeps.
+"""The Arrow schema of mutations, which every reader produces and the warehouse stores.
 
-A row says what one statement does to one base row, much as a delta row does, but before the statements
-of a request are merged and split. Columns are named by id, so renaming or dropping one moves no data.
+A mutation is what one statement does to one base row: much like a delta row, but before the statements of
+a request (one CQL statement, or one BATCH) are merged and split. A CDC batch is the log rows with one
+stream id and `cdc$time`. Columns are named by id, so renaming or dropping one moves no data.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ from cdclog.cql.types import (
 
 
 class Op(IntEnum):
-    """The values of `cdc$operation`, then three that only writes have."""
+    """The values of `cdc$operation`, then three that only mutations have."""
 
     PRE_IMAGE = 0
     UPDATE = 1
@@ -42,13 +43,13 @@ class Op(IntEnum):
     POST_IMAGE = 9
     CONDITION = 10  # the request applies only if `deferred` holds
     LIST_EDIT = 11  # changes the list elements that `deferred` picks by position or by value
-    HORIZON = 12  # the partition's history up to `time` has been folded into settled rows
+    HORIZON = 12  # the compaction watermark: the partition's history up to `time` is in checkpoint rows
 
 
 class Origin(IntEnum):
-    """Where a write comes from, if not from a statement or a row."""
+    """Where a mutation comes from, if not from a statement or a row."""
 
-    LOG = 1  # a real log's delta row, which keeps its stream, its time and its place in its group
+    LOG = 1  # a real log's delta row, which keeps its stream, its time and its place in its CDC batch
     EXPIRY = 2  # the same, and a delete that per-row expiry made: the log shows its operation as negative
     SNAPSHOT = 3  # the table's earlier contents, which are state and never logged
 
@@ -57,7 +58,7 @@ HEADER = pa.schema(
     {
         "token": pa.int64(),
         "partition": pa.binary(),  # the serialised partition key
-        "epoch": pa.int32(),
+        "epoch": pa.int32(),  # the truncation epoch
         "start": pa.int64(),  # the least `time` of the request's rows in this partition
         "tiebreak": pa.int64(),  # orders requests within a microsecond: their digest, or a real log's bits
         "run": pa.int32(),
@@ -65,11 +66,11 @@ HEADER = pa.schema(
         "line": pa.int64(),
         "ordinal": pa.int32(),  # the row's number in its request; a range's end follows its start
         "version": pa.int32(),
-        "settled": pa.bool_(),  # state without history, which is never logged
+        "settled": pa.bool_(),  # a checkpoint row: compacted state, which is never logged
         "time": pa.int64(),  # the timestamp as logged: a collection's tombstone lies 1 microsecond earlier
         "op": pa.int32(),
         "ttl": pa.int32(),  # 0 for none
-        "deferred": pa.string(),
+        "deferred": pa.string(),  # a read-before-write: an LWT condition or a list edit, as JSON
         "origin": pa.int32(),
         "stream_id": pa.binary(),  # as a real log gave it
     }

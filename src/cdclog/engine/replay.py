@@ -1,4 +1,4 @@
-"""What a table's writes did, as plain changes to cells and rows that need no state to be applied again.
+"""A table's mutations as operations on cells and rows that can be replayed without reading any state.
 
 These are what the log's delta rows say: requests are merged, conditions decided and list keys known.
 """
@@ -84,7 +84,7 @@ class ReplayOptions:
 
 
 class Replayer:
-    """One stretch's changes to the table's current columns."""
+    """One chunk's changes to the table's current columns."""
 
     def __init__(self, chunk: ReconciledChunk, options: ReplayOptions) -> None:
         self._chunk, self._options = chunk, options
@@ -108,7 +108,7 @@ class Replayer:
 
     @cached_property
     def _keys(self) -> list[Key]:
-        """Of each write: the partition key, and as much of the clustering key as it has."""
+        """Of each mutation: the partition key, and as much of the clustering key as it has."""
         rows = self._mutations.rows
         columns = (rows[value_field(c)].to_pylist() for c in self._version.columns if c.is_key)
         return [tuple(value for value in key if value is not None) for key in zip(*columns, strict=True)]
@@ -127,7 +127,7 @@ class Replayer:
         return np.where(mutations.ttl > 0, left, 0)
 
     def _kept(self, cells: Cells, lifetimes: Lifetimes) -> Cells:
-        """TTLs settle ties, and changed ones could settle them otherwise. So their losers are left out."""
+        """TTLs break ties, and changed ones could break them otherwise. So their losers are left out."""
         is_kept = self._is_wanted[cells.row]
         if self._options.received is not None:
             winners = self._history.survivors(lifetimes, BEGINNING)

@@ -1,4 +1,4 @@
-"""From a table's writes to its state: as settled rows to keep, or as the rows that SELECT would return."""
+"""A table's state from its mutations: as checkpoint rows, or as the rows that SELECT would return."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def state_columns(table: Table, query: Query | None = None) -> dict[str, CqlType
 def compact(
     table: Table, batches: Iterable[pa.RecordBatch], chunk_rows: int = CHUNK_ROWS
 ) -> Iterator[pa.RecordBatch]:
-    """Takes writes sorted by stream and start."""
+    """Replaces history by checkpoint rows. Takes mutations sorted by stream and start."""
     chunks = reconcile(table, batches, chunk_rows, with_final_state=True)
     return (checkpoint_rows(chunk.history) for chunk in chunks if chunk.is_final)
 
@@ -62,7 +62,7 @@ def compact(
 def select_all(
     table: Table, batches: Iterable[pa.RecordBatch], query: Query, chunk_rows: int = CHUNK_ROWS
 ) -> Iterator[pa.RecordBatch]:
-    """Takes one epoch's writes, sorted by token and start, with the token as their stream."""
+    """Takes one truncation epoch's mutations, sorted by token and start, with the token as their stream."""
     chunks = reconcile(table, batches, chunk_rows, until=query.until, with_final_state=True)
     return (_select(chunk.history, query) for chunk in chunks if chunk.is_final)
 

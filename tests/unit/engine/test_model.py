@@ -39,7 +39,7 @@ def comparable(value):
 
 
 def comparable_key(key):
-    """A map key may be JSON itself, in which spacing and the spelling of exponents are free."""
+    """A map key may be JSON itself, in which spacing and the form of exponents are free."""
     if key in ("NaN", "Infinity", "-Infinity"):
         return key
     try:

@@ -10,14 +10,14 @@ from cdclog.errors import InputError
 
 
 class CqlError(InputError):
-    """A fault in a statement. `at` counts characters from the statement's start."""
+    """An error in a statement. `at` counts characters from the statement's start."""
 
     def __init__(self, cause: str, at: int = 0) -> None:
         super().__init__(cause)
         self.at = at
 
     def place(self, statement: str, line: int, column: int) -> tuple[int, int]:
-        """The fault's line and column, given those of the statement."""
+        """The error's line and column, given those of the statement."""
         before = statement[: self.at]
         if breaks := before.count("\n"):
             return line + breaks, len(before) - before.rindex("\n")

@@ -76,7 +76,7 @@ class Place:
         self.column += len(passed.decode("utf-8-sig", "replace"))
 
     def describe(self, source: str, statement: bytes, error: CqlError) -> str:
-        """The message for a fault in the statement that starts here."""
+        """The message for an error in the statement that starts here."""
         line, column = error.place(statement.decode(errors="replace"), self.line, self.column)
         return f"{source}:{line}:{column}: {error}"
 

@@ -1,4 +1,4 @@
-"""Statements as written, before they are checked against a schema. `at` is a position in the statement."""
+"""Syntax trees: statements before they are checked against a schema. `at` is a position in the text."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The statements that create a table as it now stands."""
+"""The CREATE statements for a table's current version."""
 
 from __future__ import annotations
 

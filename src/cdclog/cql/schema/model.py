@@ -1,4 +1,4 @@
-"""Tables with their whole history. A write belongs to the version that stood when it was read."""
+"""Tables and their schema versions. A write belongs to the version that was current when it was read."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Column:
     name: str
     type: CqlType
     role: Role
-    first_name: str
+    first_name: str  # before any rename: digests use it
     named_since: int = 0  # the version that gave it this name
     descending: bool = False
 
@@ -55,7 +55,7 @@ class Version:
     cdc: CdcOptions = CdcOptions()
     default_ttl: int = 0
     compact: bool = False
-    epoch: int = 0  # how many times the table has been truncated
+    epoch: int = 0  # the truncation epoch: how many times the table has been truncated
     may_have_writes: bool = field(default=True, compare=False)
 
     @cached_property

@@ -70,7 +70,7 @@ class Evaluator:
     tokens: Sequence[Token]
     timestamp: int
     bound_values: Sequence[Any] = ()
-    read_scalar: json_values.ScalarReader = parse_scalar  # for those
+    read_scalar: json_values.ScalarReader = parse_scalar  # for the bound values
     _generated: int = 0
     _seed: bytes = b""
 
@@ -148,7 +148,7 @@ class Evaluator:
         return value
 
     def _result(self, call: syntax.Call, wanted: CqlType) -> tuple[Value, CqlType]:
-        name = call.function.replace("_", "")  # Cassandra 5 spells toTimestamp as to_timestamp.
+        name = call.function.replace("_", "")  # Cassandra 5 calls toTimestamp to_timestamp.
         if name not in _FUNCTIONS:
             raise CqlError(f"unknown function {call.function}{suggestion(name, _FUNCTIONS)}", call.at)
         arity = 0 if name in _GENERATORS or name.startswith("current") else 1
@@ -172,7 +172,7 @@ class Evaluator:
         return json_values.from_json(json_values.load(argument), wanted), wanted
 
     def _millis(self, term: syntax.Term) -> int | None:
-        """The moment in a timeuuid, a date or a timestamp."""
+        """The instant in a timeuuid, a date or a timestamp."""
         type_: CqlType
         if isinstance(term, syntax.Call):
             value, type_ = self._result(term, TIMESTAMP)

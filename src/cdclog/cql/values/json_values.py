@@ -1,4 +1,4 @@
-"""Values as `INSERT JSON` reads them and as `SELECT JSON` spells them."""
+"""Values as `INSERT JSON` parses them and as `SELECT JSON` formats them."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def name_of(key: str) -> str:
 
 
 def are_scalar_text(nodes: list[Any], type_: Native) -> bool:
-    """Whether each node is null, or text that may spell a value of the type."""
+    """Whether each node is null, or text that may parse as a value of the type."""
     return set(map(type, nodes)) <= {type(None), str, str if type_.name in ("text", "ascii") else _Number}
 
 

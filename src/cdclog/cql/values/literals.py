@@ -1,4 +1,4 @@
-"""Writes names, types and values as CQL that reads back as exactly the same thing, whatever they hold."""
+"""Formats names, types and values as CQL that parses back to exactly the same, whatever they hold."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from cdclog.cql.values.json_values import scalar_text
 
 # A shell would translate some of these inside a string, and a terminal obey others.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-# The days on whose spelling every server agrees. The others are written as numbers.
+# The days on whose text form every server agrees. The others are written as numbers.
 _PLAIN_DAYS = range(temporal.parse_date("1600-01-01"), temporal.parse_date("9999-12-31"))
 
 

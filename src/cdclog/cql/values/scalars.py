@@ -81,7 +81,7 @@ def _boolean(text: str) -> bool:
 
 
 def _text(text: str) -> str:
-    text.encode()  # JSON escapes can spell half a character.
+    text.encode()  # JSON escapes can encode half a character.
     return text
 
 
@@ -116,7 +116,7 @@ def _inet(text: str) -> str:
         address = ipaddress.ip_address(text)
     except ValueError:
         raise ValueError("it is not an IP address") from None
-    # Python versions disagree on how to spell these.
+    # Python versions disagree on how to format these.
     mapped = getattr(address, "ipv4_mapped", None)
     return f"::ffff:{mapped}" if mapped else str(address)
 

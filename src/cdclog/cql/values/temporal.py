@@ -1,4 +1,4 @@
-"""Reads and spells dates, times, timestamps and durations. Bad text raises ValueError."""
+"""Parses and formats dates, times, timestamps and durations. Bad text raises ValueError."""
 
 from __future__ import annotations
 

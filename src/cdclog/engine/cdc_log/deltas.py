@@ -1,4 +1,4 @@
-"""Splits what each group writes to a base row into delta rows: by TTL, and between INSERT and UPDATE."""
+"""Splits each row change into delta rows: by TTL, and between INSERT and UPDATE."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from cdclog.engine.reconcile.visibility import RowChanges
 class Deltas:
     """The first three arrays have an entry per delta row; the lists say which delta shows each change."""
 
-    row: Ints  # a write to the same base row in the same group
+    row: Ints  # a mutation of the same base row in the same CDC batch
     ttl: Ints
     is_insert: Bools
     of_cell: list[Ints]  # by column
@@ -63,7 +63,7 @@ def split(changes: Changes, row_changes: RowChanges, is_simple: Bools) -> Deltas
     )
 
     def choices(rows: Ints, live: Bools | bool, may_join_marker: Bools | bool) -> Ints:
-        """A write's changes go to at most four deltas: with its TTL or without, as INSERT or as UPDATE."""
+        """A mutation's changes go to at most four deltas: with its TTL or without, as INSERT or as UPDATE."""
         ttl = mutations.ttl[rows] * live
         if len(changes.verbatim):
             may_join_marker = np.where(

@@ -1,4 +1,4 @@
-"""From a table's writes to its log rows for one generation."""
+"""Turns a table's mutations into its log rows for one generation."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class EmitMetrics:
     late: int = 0
     new_rows: int = 0
     restated_rows: int = 0
-    restated_groups: int = 0
+    restated_groups: int = 0  # CDC batches
     invalidated: int = 0  # earlier list edits that a late write left out of range, and so out of the log
 
     def __add__(self, other: EmitMetrics) -> EmitMetrics:
@@ -44,7 +44,7 @@ class EmitMetrics:
 
 @dataclass
 class Emitter:
-    """Logs the writes of `run` within the interval, and restates the later groups of their partitions."""
+    """Logs the writes of `run` within the interval, and restates later CDC batches of their partitions."""
 
     table: Table
     interval: Interval
@@ -53,7 +53,7 @@ class Emitter:
     watermark: int = BEGINNING  # the latest timestamp published before this run
     open_bounds: bool = False  # whether the open side of a range gets a row
     chunk_rows: int = CHUNK_ROWS
-    restate_from: int | None = None  # every published group from this time on is stated again
+    restate_from: int | None = None  # every published CDC batch from this time on is restated
     tally: EmitMetrics = field(default_factory=EmitMetrics)
     refusals: list[Refusal] = field(default_factory=list)
 

@@ -1,4 +1,4 @@
-"""Picks the log rows that bear on a key."""
+"""Filters the log by key, keeping the partition and range deletes that cover it."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class KeyFilter:
         yield from (self._overlapping(batch, low, high) for batch in buffered)
 
     def _overlapping(self, rows: pa.RecordBatch, low: bytes, high: bytes) -> pa.RecordBatch:
-        """A range is a start row, an end row, or one after the other within a group."""
+        """A range is a start row, an end row, or one after the other within a CDC batch."""
         bounds = np.flatnonzero(np.isin(numbers(rows[log_schema.OPERATION]), _BOUNDS))
         found = rows.select(list(self.columns)).take(bounds).to_pylist()
         is_kept = np.ones(len(rows), bool)

@@ -1,4 +1,4 @@
-"""Fills an outline with values, by gathering them from the writes."""
+"""Builds log rows from their plan, by gathering values from the mutations."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ from cdclog.engine.reconcile.cells import Cells, MultiCellColumn
 from cdclog.engine.reconcile.visibility import History
 from cdclog.engine.ring.streams import StreamSet
 
-# Images repeat values, so a chunk's log can be far larger than its writes.
+# Images repeat values, so a chunk's log can be far larger than its mutations.
 IMAGE_BYTES_PER_BATCH = 64 * 2**20
 
 
 class _Images(NamedTuple):
-    """The lines that are images, in the order of their moments."""
+    """The log rows that are images, in the order of their points."""
 
     log_row: Ints
     point: Ints
@@ -52,7 +52,7 @@ def log_batches(
 
 
 def retractions(mutations: MutationBatch, rows: Ints, streams: StreamSet) -> pa.RecordBatch:
-    """A row with only the stream and time of each group that the log is about to state again, or to lose."""
+    """A row with only the stream and time of each CDC batch that the log is about to restate, or to lose."""
     rows = rows[np.unique(mutations.cdc_batch[rows], return_index=True)[1]]
     filled = {
         log_schema.STREAM_ID: _stream_ids(mutations, rows, streams),
@@ -162,7 +162,7 @@ def _data_column(
 
 
 def _covers(history: History, index: int, images: _Images) -> Bools:
-    """Whether each image speaks of the column."""
+    """Whether each image includes the column."""
     mutations, row_changes, changes = history.mutations, history.row_changes, history.changes.columns[index]
     column, version = changes.source.column, images.version
     has_column = by_version(mutations.table, lambda v: any(c.id == column.id for c in v.columns))[version]

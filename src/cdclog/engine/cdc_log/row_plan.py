@@ -1,4 +1,4 @@
-"""Decides which log rows there are and in what order, before any value is touched."""
+"""Plans which log rows there are and in what order, before any value is touched."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from cdclog.engine.reconcile.visibility import History
 
 
 class _Section(IntEnum):
-    """The order within a group. Each section is in clustering order, the static row first, then by TTL."""
+    """The order within a CDC batch. Each section is in clustering order, static row first, then by TTL."""
 
     PRE_IMAGES = 0
     STATIC = 1
@@ -35,13 +35,13 @@ class _Section(IntEnum):
 class LogRowPlan(ParallelArrays):
     """An entry per log row."""
 
-    row: Ints  # a write in its group
-    key_row: Ints  # a write with its key
+    row: Ints  # a mutation in its CDC batch
+    key_row: Ints  # a mutation with its key
     section: Ints
     op: Ints
     ttl: Ints
     delta: Ints  # or -1
-    point: Ints  # or -1
+    point: Ints  # that an image shows, or -1
 
 
 def by_version(table: Table, question: Callable[[Version], bool]) -> Bools:
@@ -51,7 +51,7 @@ def by_version(table: Table, question: Callable[[Version], bool]) -> Bools:
 def plan_rows(
     history: History, deltas: Deltas, is_simple: Bools, wanted: Bools, open_bounds: bool
 ) -> LogRowPlan:
-    """The log rows of the groups of the `wanted` writes, by stream, time and sequence number."""
+    """The log rows of the CDC batches of the `wanted` mutations, by stream, time and sequence number."""
     changes, mutations = history.changes, history.mutations
     parts = [*_deltas(changes, deltas, is_simple), *_bounds(changes, open_bounds), *_images(history, wanted)]
     plan = LogRowPlan.concat(*parts)

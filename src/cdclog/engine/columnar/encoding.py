@@ -1,6 +1,6 @@
 """Whole columns in CQL's binary form and as sort keys.
 
-`cql.wire` and `cql.ordering` define both. The usual key types are done here without Python objects.
+`cql.values.wire` and `cql.values.sort_keys` define both. The usual key types need no Python objects here.
 """
 
 from __future__ import annotations

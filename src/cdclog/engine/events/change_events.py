@@ -1,6 +1,6 @@
-"""From a table's writes to change events: one for each base row that a group changes.
+"""Turns a table's mutations into change events: one for each base row that a CDC batch changes.
 
-Every function takes one epoch's writes, sorted by token and start, with the token as their stream.
+Every function takes one truncation epoch's mutations, sorted by token and start, with the token as their stream.
 The static row counts as a row of its own.
 """
 

@@ -1,4 +1,4 @@
-"""Decides which change events there are and in what order, before any value is touched."""
+"""Plans which change events there are and in what order, before any value is touched."""
 
 from __future__ import annotations
 
@@ -31,12 +31,12 @@ class EventKind(IntEnum):
 
 @dataclass(frozen=True)
 class EventPlan(ParallelArrays):
-    """An entry per event. Positions and groups are those of the writes as given."""
+    """An entry per event. Positions and CDC batches are those of the given mutations."""
 
     position: Ints
     cdc_batch: Ints
     kind: Ints
-    before: Ints  # a moment, or -1
+    before: Ints  # a point, or -1
     after: Ints
 
 
@@ -49,7 +49,7 @@ def planners(
 
 
 class EventPlanner:
-    """What happens to the base rows of some whole partitions, or of a stretch of one partition's history."""
+    """What happens to the base rows of some whole partitions, or of a part of one partition's history."""
 
     def __init__(self, chunk: ReconciledChunk, backlog: Backlog) -> None:
         self.given, self.history, self.is_final = chunk.given, chunk.history, chunk.is_final
@@ -124,7 +124,10 @@ class EventPlanner:
 
 
 class Backlog:
-    """Works on the writes as given, since one whose condition fails now may have applied before."""
+    """Which events a consumer lacks, when it has those of the runs up to `sent`.
+
+    Works on the given mutations, since one whose condition fails now may have applied before.
+    """
 
     def __init__(self, chunk: ReconciledChunk, sent: int, late_writes: LateWrites) -> None:
         self._given = given = chunk.given
@@ -133,14 +136,14 @@ class Backlog:
         is_new, is_sent = is_own & is_later, is_own & ~is_later
         reach = late_writes.reach(chunk, is_new)
         causes = self._coverage(is_new | (is_own & (reach.is_redecided | reach.follows_earlier_chunk)))
-        # For each position, the group from which its events are due.
+        # For each position, the CDC batch from which its events are due.
         self.since = causes.first_covering(np.arange(given.span), 0)
         self._sent = self._coverage(is_sent & (given.reads_before_write | np.isin(given.op, _ROW_OPS)))
 
     def stale_rows(self, with_events: Ints) -> tuple[Ints, Ints]:
-        """Base rows that may have been sent an event which is now void, and that get no other.
+        """Base rows that may have been sent an event which no longer holds, and that get no other.
 
-        Returns their positions, and the last group that may have given each such an event.
+        Returns their positions, and the last CDC batch that may have given each such an event.
         """
         given = self._given
         positions = np.setdiff1d(given.position[given.with_op(*_ROW_OPS)], with_events)
@@ -149,7 +152,7 @@ class Backlog:
         return positions[is_stale], last[is_stale]
 
     def _coverage(self, chosen: Bools) -> Tombstones:
-        """The positions that the chosen writes can change."""
+        """The positions that the chosen mutations can change."""
         given = self._given
         rows, partitions = given.with_op(*_ROW_OPS), given.with_op(Op.PARTITION_DELETE)
         ranges = self._ranges[chosen[self._ranges.row]]

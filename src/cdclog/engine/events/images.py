@@ -1,4 +1,4 @@
-"""Whole base rows at chosen moments, whatever images the table's log is set to have."""
+"""Before and after images of whole base rows, whatever images the table's log is set to have."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ class Images:
 
 @dataclass(frozen=True)
 class RowImages:
-    """A look at a row is a moment, or -1 for no row, and a time by which more cells may have expired."""
+    """Reads a row at a point, or -1 for no row, and at a time by which more cells may have expired."""
 
     history: History
     view: Version  # the columns that count
 
     @cached_property
     def sizes(self) -> Ints:
-        """For each moment, roughly the bytes of its row. The last entry serves the moment -1."""
+        """For each point, roughly the bytes of its row. The last entry serves the point -1."""
         sizes = np.zeros(2 * len(self.history.row_changes) + 1, np.int64)
         for source, lifetimes in self.history.columns_in(self.view).values():
             sizes[:-1] += lifetimes.totals(source.sizes(lifetimes.cells))

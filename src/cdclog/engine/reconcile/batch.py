@@ -1,4 +1,4 @@
-"""A chunk of writes, with the integer coordinates that the rest of the engine works in."""
+"""A batch of mutations, with the integer coordinates that the rest of the engine works in."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ BOUNDS_AFTER = (Op.START_EXCLUSIVE, Op.END_INCLUSIVE)
 
 @dataclass(frozen=True)
 class MutationBatch:
-    """Each array has an entry per row. The first four are dense ranks, and keep partitions apart."""
+    """Each array has an entry per mutation. The first four are dense ranks, and keep partitions apart."""
 
     table: Table
     rows: pa.RecordBatch
     partition: Ints  # in token order
     position: Ints  # a base row or a range bound, in clustering order, after the static row
-    request: Ints  # a partition write, in log order
+    request: Ints  # what one statement or BATCH does to one partition, in log order
     cdc_batch: Ints  # the part of a request with one timestamp, in log order
     time: Ints
     op: Ints
@@ -124,7 +124,7 @@ def is_logged(table: Table, rows: pa.RecordBatch) -> Bools:
 
 
 def position_keys(table: Table, rows: pa.RecordBatch) -> pa.Array:
-    """`cql.ordering.position` of each row. The static row's key is empty."""
+    """`sort_keys.position` of each row. The static row's key is empty."""
     op = numbers(rows["op"])
     components = []
     for column in table.current.clustering_key:

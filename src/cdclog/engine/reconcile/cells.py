@@ -1,4 +1,4 @@
-"""Takes columns apart into cells, and builds columns from chosen cells.
+"""Cells: how columns are taken apart into them and built from them, and which version of one wins.
 
 The engine sees a cell only as indexes. An atomic value, a row marker, a collection's element and a user
 type's field are all alike to it; what differs between them is here.
@@ -28,7 +28,7 @@ from cdclog.engine.reconcile.batch import MutationBatch
 class Cells(ParallelArrays):
     """Versions of cells, live or dead."""
 
-    row: Ints  # the write that made it
+    row: Ints  # the mutation that made it
     place: Ints  # which cell of the table it is: by base row, then by element
     live: Bools
     source: Ints  # where its column keeps its key and value
@@ -41,7 +41,7 @@ def markers(mutations: MutationBatch) -> Cells:
 
 class CellColumn(ABC):
     cells: Cells
-    tombstones: Ints = NO_INDEXES  # the writes that carry a tombstone for the whole collection
+    tombstones: Ints = NO_INDEXES  # the mutations that carry a tombstone for the whole collection
 
     def __init__(self, column: Column, mutations: MutationBatch) -> None:
         self.column = column
@@ -57,7 +57,7 @@ class CellColumn(ABC):
 
     @abstractmethod
     def value_ranks(self, live: Cells) -> Ints:
-        """Ranks by serialised value, which settle the last kind of tie between versions of a cell."""
+        """Ranks by serialised value, which break the last kind of tie between versions of a cell."""
 
     @abstractmethod
     def gather(self, live: Cells, owners: Ints, size: int, touched: Bools | None = None) -> pa.Array:

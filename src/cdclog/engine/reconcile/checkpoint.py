@@ -1,4 +1,4 @@
-"""Folds history into state: the same form of a write, holding only the cells that are still alive."""
+"""Checkpoint rows: mutations that replace a history, and hold only its live cells."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Cuts sorted writes into chunks of bounded size, and carries state across a cut inside a stream."""
+"""Reconciles sorted mutations in chunks of bounded size, and carries state across a cut in a stream."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def reconcile(
 def chunks(
     batches: Iterable[pa.RecordBatch], size: int = CHUNK_ROWS
 ) -> Iterator[tuple[pa.RecordBatch, bool]]:
-    """Regroup writes that are sorted by stream and start. Says with each chunk whether its stream goes on.
+    """Regroups mutations sorted by stream and start. Says with each chunk whether its stream continues.
 
     A chunk holds whole streams, or a part of one stream that ends strictly before the next part begins.
     """
@@ -110,7 +110,7 @@ class _Carry:
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._rows: list[tuple[pa.Array, pa.RecordBatch]] = []  # settled rows, beside their addresses
+        self._rows: list[tuple[pa.Array, pa.RecordBatch]] = []  # checkpoint rows, beside their addresses
         self._deletes: list[pa.RecordBatch] = []  # which may cover rows that nothing has touched since
 
     def prepend(self, chunk: pa.RecordBatch, everything: bool) -> pa.RecordBatch:
@@ -137,6 +137,6 @@ class _Carry:
         self._deletes = [deletes.set_column(flag, "settled", pa.array(np.ones(len(deletes), bool)))]
 
     def _addresses(self, rows: pa.RecordBatch) -> pa.Array:
-        # Two partitions with one token share their addresses, which only lends more than is needed.
+        # Two partitions with one token share their addresses, which only prepends more than is needed.
         token = arrays.binary(arrays.big_endian(numbers(rows["token"]), 8))
         return arrays.joined(token, position_keys(self._table, rows))

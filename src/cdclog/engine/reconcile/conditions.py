@@ -1,4 +1,4 @@
-"""The parts of a write that cannot be decided without reading the row. They are stored as JSON."""
+"""LWT conditions and list edits: the read-before-write parts of a mutation, stored as JSON."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ class ColumnChanges:
 
 @dataclass(frozen=True)
 class Changes:
-    """What the requests of a chunk do. Integer arrays are rows of `writes`."""
+    """What the requests of a chunk do. Integer arrays are rows of `mutations`."""
 
     mutations: MutationBatch
     markers: Cells

@@ -1,4 +1,4 @@
-"""Decides conditional writes and list edits against the row as it stood just before them.
+"""Read-before-write: decides LWT conditions and list edits against the row as it was just before.
 
 Each decision can change the next, so this is the engine's one sequential part. It visits only the base
 rows that such writes read; every other row passes it by.
@@ -71,7 +71,7 @@ class _Resolver:
         self._requests: defaultdict[int, list[int]] = defaultdict(list)
         for row in reads[arrays.order_by(mutations.request[reads])].tolist():
             self._requests[int(mutations.request[row])].append(row)
-        # A heap of (group, serial number, method, arguments): the changes not yet applied.
+        # A heap of (CDC batch, serial number, method, arguments): the changes not yet applied.
         self._pending: list[tuple[int, int, Any, tuple[Any, ...]]] = []
         self._serial = 0
         # Of a request's changes to one element or one whole list, only the latest is left by the merge.

@@ -1,4 +1,4 @@
-"""Range deletes, as intervals of positions."""
+"""Row, range and partition tombstones, as intervals of positions."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, MutationB
 
 @dataclass(frozen=True)
 class Ranges(ParallelArrays):
-    """Three rows of the writes for each range: one with its timestamp, and one at each of its bounds."""
+    """Three mutations for each range: one with its timestamp, and one at each of its bounds."""
 
     row: Ints
     start: Ints
@@ -85,15 +85,15 @@ class Tombstones:
         )
 
     def first_covering(self, positions: Ints, since: Ints | int) -> Ints:
-        """For each position, the first group from `since` on that covers it, or more than any group."""
+        """For each position, the first CDC batch from `since` on that covers it, or more than any."""
         top = self.span - 1
         mirrored = Tombstones(self.low, self.high, top - self.cdc_batch, self.span)
         return top - mirrored.last_covering(positions, top - since)
 
     def last_covering(self, positions: Ints, up_to: Ints | int | None = None) -> Ints:
-        """For each position, the last group up to `up_to` that deletes it, or -1.
+        """For each position, the last CDC batch that covers it, up to `up_to` if given, or -1.
 
-        This is a segment tree, walked a level at a time for all intervals and all questions together.
+        This is a segment tree, walked a level at a time for all intervals and all lookups together.
         """
         low, high, cdc_batch = self.low, self.high, self.cdc_batch
         limit = self.span - 1 if up_to is None else up_to

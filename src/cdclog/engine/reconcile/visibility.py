@@ -1,8 +1,8 @@
-"""Works out when each version of a cell can be seen.
+"""When each version of a cell is visible, and when a row exists.
 
-A step is one group touching one base row. Steps are ordered by base row and then by group, and step s has
-two moments: 2s just before it, where a pre-image looks, and 2s + 1 just after, where a post-image looks.
-A version of a cell is visible over one unbroken run of moments, so an image is a matter of intervals.
+A row change is one CDC batch touching one base row. Changes are ordered by base row and then by CDC batch.
+Change n has two points: 2n just before it, which a pre-image shows, and 2n + 1 just after, for a post-image.
+A version of a cell is visible over one unbroken run of points, so an image is a matter of intervals.
 """
 
 from __future__ import annotations
@@ -57,10 +57,10 @@ class Lifetimes:
     since: Ints
     until: Ints
     is_last: Bools  # no later cell or collection tombstone replaces it
-    points: int  # how many there are
+    points: int  # how many the history has
 
     def totals(self, weights: Ints | None = None) -> Ints:
-        """How many cells are visible at each moment, or their total weight."""
+        """How many cells are visible at each point, or their total weight."""
         size = self.points + 1
         change = np.bincount(self.since, weights, size) - np.bincount(self.until, weights, size)
         return np.cumsum(change[:-1]).astype(np.int64)
@@ -70,7 +70,7 @@ class Lifetimes:
         return self.totals() > 0
 
     def seen_at(self, points: Ints) -> tuple[Cells, Ints]:
-        """Every cell visible at one of the ascending moments, with the index of that moment."""
+        """Every cell visible at one of the ascending points, with the index of that point."""
         first = np.searchsorted(points, self.since)
         cell, nth = arrays.expand(np.searchsorted(points, self.until) - first)
         return self.cells[cell], first[cell] + nth
@@ -99,17 +99,17 @@ class History:
         return {id_: self.markers if id_ == ROW_MARKER else by_id[id_] for id_ in liveness_ids(version)}
 
     def row_exists(self, version: Version) -> Bools:
-        """For each moment."""
+        """For each point."""
         return np.asarray(np.any([some.has_cells for some in self.liveness(version).values()], axis=0))
 
     @cached_property
     def last_delete(self) -> Ints:
-        """For each moment, the last group so far that deleted its base row, or -1."""
+        """For each point, the last CDC batch so far that deleted its base row, or -1."""
         up_to = np.stack((self.row_changes.cdc_batch - 1, self.row_changes.cdc_batch), axis=1).reshape(-1)
         return self.changes.tombstones.last_covering(np.repeat(self.row_changes.position, 2), up_to)
 
     def survivors(self, lifetimes: Lifetimes, at: Ints | int) -> Cells:
-        """The cells that outlive every write, and have not expired `at` a time, or at one for each write."""
+        """The cells that outlive the history, and have not expired `at` a time, or at one per mutation."""
         is_left = self._is_undeleted & (self.mutations.expiry > at)
         return lifetimes.cells[lifetimes.is_last & is_left[lifetimes.cells.row]]
 
@@ -134,7 +134,7 @@ class History:
 
     @cached_property
     def _end_of_life(self) -> Ints:
-        """For each write, the moment when a delete or expiry hides its cells, or its base row's steps end."""
+        """For each mutation, the point where a delete or expiry hides its cells, or its row's changes end."""
         mutations, positions = self.mutations, np.repeat(self.row_changes.position, 2)
         deleted_up_to = self._clock(positions, mutations.cdc_batch_time[self.last_delete])
         deleted = np.searchsorted(deleted_up_to, self._written_at)
@@ -151,7 +151,7 @@ class History:
         since = 2 * row_changes.of_row[cells.row] + 1
         replaced = np.where(arrays.run_ends(cells.place), FOREVER, np.roll(since, -1))
         if len(tombstones):
-            # A collection's tombstone lies a microsecond before its group, so it spares that group's time.
+            # A collection's tombstone lies a microsecond before its CDC batch, and so spares that time.
             tombstones = np.sort(tombstones)
             found = np.searchsorted(self._written_at[tombstones], self._written_at[cells.row], "right")
             row = tombstones[np.minimum(found, len(tombstones) - 1)]
@@ -165,7 +165,7 @@ class History:
         return Lifetimes(cells[seen], since[seen], until[seen], is_last, 2 * len(row_changes))
 
     def _takes_effect(self, cells: Cells, column: CellColumn | None) -> Bools:
-        """A later group wins, unless it shares its timestamp with a stronger version of the cell."""
+        """A later CDC batch wins, unless an earlier one has the same timestamp and higher precedence."""
         is_first = arrays.run_starts(cells.place, self.mutations.time[cells.row])
         wins = np.ones(len(cells), bool)
         if len(tied := np.flatnonzero(~(is_first & np.roll(is_first, -1)))):

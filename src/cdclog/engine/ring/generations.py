@@ -1,4 +1,4 @@
-"""Which generation operates when."""
+"""CDC generations, and the write timestamps that each one covers."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Generation:
 
 @dataclass(frozen=True)
 class Interval:
-    """The write timestamps, from `begin` up to but excluding `end`, that a generation takes for a table."""
+    """The write timestamps, from `begin` up to but excluding `end`, that a generation covers for a table."""
 
     generation: Generation
     begin: int = BEGINNING

@@ -1,4 +1,4 @@
-"""A table's changes as CQL statements that make them again."""
+"""A table's changes as a CQL script that replays them."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class CqlScript:
         yield from create_statements(self.table, with_cdc=self.dialect == "scylla")
 
     def requests(self, mutations: Iterable[pa.RecordBatch], chunk_rows: int = CHUNK_ROWS) -> Iterator[str]:
-        """Takes one epoch's writes, sorted by token and start, with the token as their stream."""
+        """Takes one truncation epoch's mutations, sorted by token and start, with the token as their stream."""
         options = ReplayOptions(self.since, self.received, list_keys=self.dialect == "scylla")
         for chunk in reconcile(self.table, mutations, chunk_rows, until=self.until, with_final_state=True):
             for cdc_batch in Replayer(chunk, options).cdc_batches():
@@ -96,10 +96,10 @@ class CqlScript:
                 name = identifier(column.name)
                 yield self._update(key, time, ttl, [f"{name} = {name} + {literal(items, column.type)}"])
             case PartitionOrRowDelete(key, time):
-                yield self._delete(time, equalities(self._key, key))
+                yield self._delete(time, _equalities(self._key, key))
             case RangeDelete(partition, start, end, time):
-                for relations in range_relations(self.table.current.clustering_key, start, end):
-                    yield self._delete(time, equalities(self._key, partition) + relations)
+                for relations in _range_relations(self.table.current.clustering_key, start, end):
+                    yield self._delete(time, _equalities(self._key, partition) + relations)
 
     def _row_write(self, write: RowWrite) -> Iterator[str]:
         values: dict[str, str] = {}
@@ -132,7 +132,7 @@ class CqlScript:
         )
 
     def _update(self, key: Key, time: int, ttl: int, assignments: list[str]) -> str:
-        where = " AND ".join(equalities(self._key, key))
+        where = " AND ".join(_equalities(self._key, key))
         return f"UPDATE {self._name} {self._using(time, ttl)} SET {', '.join(assignments)} WHERE {where};"
 
     def _delete(self, time: int, relations: list[str]) -> str:
@@ -176,23 +176,23 @@ def _edits(change: ColumnWrite) -> Iterator[str]:
                 yield f"{name} = {name} - {literal(change.removed, SetType(element_key_type(type_)))}"
 
 
-def equalities(columns: Sequence[Column], values: Key) -> list[str]:
+def _equalities(columns: Sequence[Column], values: Key) -> list[str]:
     return [
         f"{identifier(column.name)} = {literal(value, column.type)}"
         for column, value in zip(columns, values, strict=False)
     ]
 
 
-def range_relations(key: Sequence[Column], start: RangeEnd, end: RangeEnd) -> Iterator[list[str]]:
-    """The relations of each DELETE that it takes.
+def _range_relations(key: Sequence[Column], start: RangeEnd, end: RangeEnd) -> Iterator[list[str]]:
+    """The WHERE relations of each DELETE that a range of rows, in storage order, needs.
 
     Each compares one column. A tuple comparison means something else where ASC and DESC are mixed.
     """
     if not start.prefix and not end.prefix:
         # With no relation at all, the DELETE would take the static row too.
         middle = RangeEnd((any_value(key[0].type),), BEFORE)
-        yield from range_relations(key, start, middle)
-        yield from range_relations(key, middle, end)
+        yield from _range_relations(key, start, middle)
+        yield from _range_relations(key, middle, end)
         return
     shared = 0
     for column, first, last in zip(key, start.prefix, end.prefix, strict=False):
@@ -209,7 +209,7 @@ def range_relations(key: Sequence[Column], start: RangeEnd, end: RangeEnd) -> It
         return [f"{identifier(column.name)} {operator} {literal(bound.prefix[depth], column.type)}"]
 
     for depth in range(len(start.prefix) - 1, shared, -1):
-        yield equalities(key, start.prefix[:depth]) + limit(start, depth, True)
-    yield equalities(key, start.prefix[:shared]) + limit(start, shared, True) + limit(end, shared, False)
+        yield _equalities(key, start.prefix[:depth]) + limit(start, depth, True)
+    yield _equalities(key, start.prefix[:shared]) + limit(start, shared, True) + limit(end, shared, False)
     for depth in range(shared + 1, len(end.prefix)):
-        yield equalities(key, end.prefix[:depth]) + limit(end, depth, False)
+        yield _equalities(key, end.prefix[:depth]) + limit(end, depth, False)

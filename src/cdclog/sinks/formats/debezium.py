@@ -135,7 +135,10 @@ def _object(members: dict[str, pa.Array | str]) -> pa.Array:
 
 
 def _json_column(values: pa.Array, type_: CqlType, by_number: bool = False) -> pa.Array:
-    """Each value's JSON. With `by_number`, decimals that are equal are spelled alike."""
+    """Each value as the connector maps it, and Kafka Connect's JSON converter formats it.
+
+    With `by_number`, decimals that are equal get the same text.
+    """
     by_number &= Native("decimal") in parts(type_)
     if isinstance(type_, Native) and type_.name in _BARE:
         return values.cast(pa.string()).fill_null("null")
