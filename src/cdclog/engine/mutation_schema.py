@@ -43,7 +43,7 @@ class Op(IntEnum):
     POST_IMAGE = 9
     CONDITION = 10  # the request applies only if `deferred` holds
     LIST_EDIT = 11  # changes the list elements that `deferred` picks by position or by value
-    HORIZON = 12  # the compaction watermark: the partition's history up to `time` is in checkpoint rows
+    WATERMARK = 12  # the compaction watermark: the partition's history up to `time` is in checkpoint rows
 
 
 class Origin(IntEnum):

@@ -175,15 +175,15 @@ class IcebergTable:
             self._add(creation.table(), files, deletes, change.replace_all, change.summary)
             creation.commitTransaction()
             return self.ref()
-        draft, operations = table.newTransaction(), table.operations()
-        self._require(draft.table(), parent, change.fields)
-        base = draft.startMetadata()
+        transaction, operations = table.newTransaction(), table.operations()
+        self._require(transaction.table(), parent, change.fields)
+        base = transaction.startMetadata()
         snapshot = self._snapshot_of(parent.ref, table)
         start = self._reset(base, snapshot, schema, change.fields.last_id, parent.warehouse)
-        draft.table().operations().commit(base, start)
-        self._add(draft.table(), files, deletes, change.replace_all, change.summary)
+        transaction.table().operations().commit(base, start)
+        self._add(transaction.table(), files, deletes, change.replace_all, change.summary)
         # The transaction's own commit would carry the change over to a newer parent.
-        operations.commit(base, draft.currentMetadata())
+        operations.commit(base, transaction.currentMetadata())
         return self._ref(operations.current())
 
     def _reset(self, base: Any, snapshot: int, schema: Any, last_id: int, warehouse: str) -> Any:

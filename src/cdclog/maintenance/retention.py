@@ -63,7 +63,7 @@ class Retention:
 
     def _compacted(self, watermarks: DataFrame) -> DataFrame:
         joined = self.writes.join(watermarks, PARTITION, "inner")
-        return joined.where((F.col("start") <= F.col("watermark")) & (F.col("op") != Op.HORIZON.value))
+        return joined.where((F.col("start") <= F.col("watermark")) & (F.col("op") != Op.WATERMARK.value))
 
     def last_compacted_run(self, watermarks: DataFrame) -> int:
         return self._compacted(watermarks).agg(F.max("run")).collect()[0][0] or 0
@@ -94,7 +94,7 @@ class Retention:
             F.col("watermark").alias("time"),
             F.lit(self.last_run).alias("run"),
             F.lit(True).alias("settled"),
-            F.lit(Op.HORIZON.value).alias("op"),
+            F.lit(Op.WATERMARK.value).alias("op"),
         )
         is_kept = F.col("watermark").isNull() | (F.col("start") > F.col("watermark"))
         kept = self.writes.join(watermarks, PARTITION, "left").where(is_kept).select(*schema.names)

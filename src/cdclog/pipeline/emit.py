@@ -100,7 +100,7 @@ def _run_tasks(
             bad = BadRecords(keep if rejects else None)
             for refusal in sorted(emitter.refusals):
                 bad.add(*lookup.bad_record(*refusal))
-        return _TaskResult(emitter.tally, bad + BadRecords())
+        return _TaskResult(emitter.metrics, bad + BadRecords())
 
     def write(task: int, log: Batches) -> Iterator[_TaskResult]:
         rows, retractions = files.write(task, log)

@@ -13,7 +13,7 @@ from cdclog.state_store.published import TableState
 
 PARTITION = ["token", "partition", "epoch"]
 CDC_BATCH = ["token", "time", "tiebreak"]
-IS_WATERMARK: Predicate = ("op", "=", Op.HORIZON.value)
+IS_WATERMARK: Predicate = ("op", "=", Op.WATERMARK.value)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class MutationInputs:
     def history(self) -> Dataset:
         """All that the engine needs for those partitions."""
         return (
-            self.new().union(self.touched(("op", "!=", Op.HORIZON.value)))
+            self.new().union(self.touched(("op", "!=", Op.WATERMARK.value)))
             if self.stored.writes
             else self.new()
         )

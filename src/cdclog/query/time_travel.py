@@ -50,7 +50,7 @@ class MutationScan:
     @cached_property
     def predicates(self) -> list[Predicate]:
         """What selects these mutations among the stored ones."""
-        predicates: list[Predicate] = [("epoch", "=", self._epoch), ("op", "!=", Op.HORIZON.value)]
+        predicates: list[Predicate] = [("epoch", "=", self._epoch), ("op", "!=", Op.WATERMARK.value)]
         if self.until == FOREVER:
             return predicates
         self._check_history_from(self.until)
@@ -84,7 +84,7 @@ class MutationScan:
         """Refuses unless every write from this time on is still there as it was made."""
         name = self.table.full_name
         if time <= self.stored.compaction_watermark:
-            marks = self.scan(["time"], ("op", "=", Op.HORIZON.value), ("epoch", "=", self._epoch))
+            marks = self.scan(["time"], ("op", "=", Op.WATERMARK.value), ("epoch", "=", self._epoch))
             watermark = max((int(numbers(batch["time"]).max()) for batch in marks), default=BEGINNING)
             if time <= watermark:
                 raise InputError(

@@ -39,7 +39,7 @@ class ExportPass:
 
     @property
     def predicates(self) -> list[Predicate]:
-        return [("epoch", "=", self.epoch), ("op", "!=", Op.HORIZON.value), ("run", "<", self.last_run + 1)]
+        return [("epoch", "=", self.epoch), ("op", "!=", Op.WATERMARK.value), ("run", "<", self.last_run + 1)]
 
     @property
     def is_new(self) -> Predicate:

@@ -143,8 +143,8 @@ def rows_of(runs, *columns):
 def test_a_late_write_restates_only_its_own_partition():
     runs = Runs(TABLE % ", 'preimage': true")
     runs.run([put(key, START + at, f"v = {at}") for key in (0, 1) for at in (10, 30)])
-    tally = runs.run([put(key, START + at, f"v = {at}") for key, at in ((0, 20), (1, 10), (1, 40))])
-    assert (tally.logged, tally.late, tally.duplicates, tally.new_rows, tally.restated_rows) == (
+    metrics = runs.run([put(key, START + at, f"v = {at}") for key, at in ((0, 20), (1, 10), (1, 40))])
+    assert (metrics.logged, metrics.late, metrics.duplicates, metrics.new_rows, metrics.restated_rows) == (
         2,
         1,
         1,
@@ -178,8 +178,8 @@ def test_without_images_a_late_write_restates_only_what_read_the_row():
 def test_a_late_write_can_leave_a_list_edit_out_of_range():
     runs = Runs(TABLE % "")
     runs.run([put(0, 10, "l = [1]"), put(0, 30, "l[0] = 2")])
-    tally = runs.run([put(0, 20, "l = null")])
-    assert (tally.invalidated, tally.refused) == (1, 0)
+    metrics = runs.run([put(0, 20, "l = null")])
+    assert (metrics.invalidated, metrics.refused) == (1, 0)
     assert rows_of(runs, "micros") == [(10,), (20,)]
 
 

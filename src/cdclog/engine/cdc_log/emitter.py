@@ -54,7 +54,7 @@ class Emitter:
     open_bounds: bool = False  # whether the open side of a range gets a row
     chunk_rows: int = CHUNK_ROWS
     restate_from: int | None = None  # every published CDC batch from this time on is restated
-    tally: EmitMetrics = field(default_factory=EmitMetrics)
+    metrics: EmitMetrics = field(default_factory=EmitMetrics)
     refusals: list[Refusal] = field(default_factory=list)
 
     def emit(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -76,12 +76,12 @@ class Emitter:
         yield from log_batches(history, deltas, plan, self.streams, self.interval.generation.start)
         if is_restated.any():
             yield (retracted := retractions(given, np.flatnonzero(is_restated), self.streams))
-            self.tally.restated_groups += len(retracted)
+            self.metrics.restated_groups += len(retracted)
 
         new_rows = int(is_new[chunk.given_row][plan.row].sum())
-        self.tally += self._outcomes(chunk, is_new, has_log)
-        self.tally += EmitMetrics(new_rows=new_rows, restated_rows=len(plan) - new_rows)
-        self.tally.invalidated += sum(bool(is_restated[row]) for row in chunk.refused)
+        self.metrics += self._outcomes(chunk, is_new, has_log)
+        self.metrics += EmitMetrics(new_rows=new_rows, restated_rows=len(plan) - new_rows)
+        self.metrics.invalidated += sum(bool(is_restated[row]) for row in chunk.refused)
 
     def _within(self, times: Ints) -> Bools:
         return (times >= self.interval.begin) & (times < self.interval.end)
