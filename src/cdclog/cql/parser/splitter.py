@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.parser.statements import SHELL_COMMANDS, WRITE_VERBS
 from cdclog.cql.parser.token_stream import TokenStream
+from cdclog.decoding import BOM, BadByteError, record_text
 
 _COMMENT = rb"(?:--|//)[^\r\n]*+|/\*.*?\*/"
 _OPAQUE = rb"""'[^']*+'|"[^"]*+"|\$\$.*?\$\$|""" + _COMMENT
 _BODY = rb"""(?:[^;'"$/-]++|%b|\$(?!\$)|/(?![*/])|-(?!-))*+;""" % _OPAQUE
 # A byte order mark can stand between statements, where files were joined.
-_GAP = rb"(?:[\s;]++|\xef\xbb\xbf|%b)*+" % _COMMENT
+_GAP = rb"(?:[\s;]++|%b|%b)*+" % (BOM, _COMMENT)
 _COMMAND = (
     rb"(?:%b)\b(?:[^;\r\n/-]++|/(?![*/])|-(?!-))*+(?:;|(?=[\r\n/-]))" % "|".join(SHELL_COMMANDS).encode()
 )
@@ -73,7 +74,7 @@ class Place:
             self.line += breaks
             self.column = 1
             passed = passed[passed.rindex(b"\n") + 1 :]
-        self.column += len(passed.decode("utf-8-sig", "replace"))
+        self.column += len(passed.removeprefix(BOM).decode(errors="replace"))
 
     def describe(self, source: str, statement: bytes, error: CqlError) -> str:
         """The message for an error in the statement that starts here."""
@@ -83,9 +84,6 @@ class Place:
 
 def open_statement(statement: bytes) -> TokenStream:
     try:
-        return TokenStream(statement.decode())
-    except UnicodeDecodeError as error:
-        at = len(statement[: error.start].decode())
-        raise CqlError(
-            f"byte 0x{statement[error.start]:02x} is not UTF-8: save the file as UTF-8", at
-        ) from None
+        return TokenStream(record_text(statement))
+    except BadByteError as error:
+        raise CqlError(str(error), error.at) from None

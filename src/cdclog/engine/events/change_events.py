@@ -1,6 +1,6 @@
 """Turns a table's mutations into change events: one for each base row that a CDC batch changes.
 
-Every function takes one truncation epoch's mutations, sorted by token and start, with the token as their stream.
+Every function takes one truncation epoch's mutations, as `sort_by_token` leaves them.
 The static row counts as a row of its own.
 """
 

@@ -68,7 +68,7 @@ class CqlScript:
         yield from create_statements(self.table, with_cdc=self.dialect == "scylla")
 
     def requests(self, mutations: Iterable[pa.RecordBatch], chunk_rows: int = CHUNK_ROWS) -> Iterator[str]:
-        """Takes one truncation epoch's mutations, sorted by token and start, with the token as their stream."""
+        """Takes one truncation epoch's mutations, as `sort_by_token` leaves them."""
         options = ReplayOptions(self.since, self.received, list_keys=self.dialect == "scylla")
         for chunk in reconcile(self.table, mutations, chunk_rows, until=self.until, with_final_state=True):
             for cdc_batch in Replayer(chunk, options).cdc_batches():
