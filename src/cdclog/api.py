@@ -311,9 +311,9 @@ def add_generation(
 ) -> Generation:
     """Start a generation, by default now: for the cluster from its topology, or for one table's tablets."""
     from cdclog.engine.ring import streams
+    from cdclog.engine.ring.generations import NewGeneration
     from cdclog.pipeline.generations import add_generations
     from cdclog.pipeline.runner import restate
-    from cdclog.sources.scylla.generation_import import Imported
 
     # ScyllaDB keeps a generation's start in milliseconds.
     micros = -(-times.now() // 1000) * 1000 if start is None else times.to_micros(start)
@@ -331,7 +331,7 @@ def add_generation(
     else:
         origin, made = f"{tablets} tablets", streams.tablet_streams(micros, table, tablets)
     with open_warehouse(warehouse, config, create=True) as opened:
-        add_generations(opened, [Imported(micros, table, made)], origin)
+        add_generations(opened, [NewGeneration(micros, table, made)], origin)
         restate(opened)
         return next(g for g in opened.state.generations() if (g.start, g.table) == (micros, table))
 

@@ -196,3 +196,12 @@ def s3_spark_conf() -> dict[str, str]:
 def s3_iceberg_properties() -> dict[str, str]:
     properties = {"s3.region": _s3_region(), "s3.endpoint": _s3_endpoint()}
     return {key: value for key, value in properties.items() if value}
+
+
+def open_input(location: str) -> IO[bytes]:
+    system, path = filesystem(location)
+    try:
+        stream: IO[bytes] = system.open_input_file(path)
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"{location}: {os.strerror(error.errno or 0)}") from None
+    return stream

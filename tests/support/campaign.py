@@ -25,7 +25,7 @@ from cdclog import filesystem
 from cdclog.iceberg import procedures
 from cdclog.iceberg.manifests import NewFile
 from cdclog.iceberg.table import IcebergTable
-from cdclog.pipeline import position_deletes
+from cdclog.pipeline import log_files
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.log_files import LogFiles
 from cdclog.state_store.database import Database
@@ -41,7 +41,7 @@ RUN_STEPS = {
     (filesystem, "write_whole"): 9,
     (NewFile, "write"): 3,
     (LogFiles, "write"): 0,
-    (position_deletes, "write_deletes"): 0,
+    (log_files, "write_deletes"): 0,
     (Runs, "decide"): 0,
     (IcebergTable, "commit"): 2,
     (IcebergTable, "_add"): 2,
@@ -51,7 +51,7 @@ RUN_STEPS = {
 ROLLBACK_STEPS = {(IcebergTable, "restore"): 0, (IcebergTable, "unregister"): 0, (IcebergTable, "rename"): 0}
 EXPIRE_STEPS = {
     (StateStore, "publish"): 4,
-    (position_deletes, "write_deletes"): 0,
+    (log_files, "write_deletes"): 0,
     (IcebergTable, "commit"): 0,
     (DataFrameWriterV2, "overwrite"): 0,
     (procedures, "compact"): 1,

@@ -17,8 +17,7 @@ from cdclog.engine import log_schema
 from cdclog.engine.columnar import arrays, uuids
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.execution.base import Batches, with_results
-from cdclog.execution.bin_packing import split_tasks
-from cdclog.execution.selection import Executors
+from cdclog.execution.selection import Executors, split_tasks
 from cdclog.options import RunOptions
 from cdclog.quality.context import ValidationContext
 from cdclog.quality.evaluator import PartialMetrics, RuleEvaluator
@@ -26,7 +25,7 @@ from cdclog.quality.log_batch.digests import combined, digests
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.split_reader import ReadMetrics, SplitReader
 from cdclog.sources.splits import Split
-from cdclog.sources.tabular.audit_rows import exported_rows
+from cdclog.sources.tabular.cdc_rows import exported_rows
 from cdclog.sources.tabular.mutation_builder import MutationBuilder, as_batch
 from cdclog.warehouse import Warehouse
 

@@ -16,8 +16,8 @@ from cdclog.iceberg.manifests import Change
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.table import IcebergTable, Parent
 from cdclog.maintenance.retention import Retention
+from cdclog.pipeline.log_files import LOG_POSITIONS, write_deletes
 from cdclog.pipeline.outputs import LOG, MUTATIONS, outputs_of
-from cdclog.pipeline.position_deletes import LOG_POSITIONS, write_deletes
 from cdclog.warehouse import Warehouse
 
 

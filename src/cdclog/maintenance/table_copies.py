@@ -28,8 +28,8 @@ from cdclog.iceberg.predicates import FILE, POSITION
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import LiteralFileIO, deleted_positions, open_table
 from cdclog.iceberg.table import WAREHOUSE_PROPERTY, IcebergTable, catalog_tables
+from cdclog.pipeline.log_files import write_deletes
 from cdclog.pipeline.outputs import outputs_of
-from cdclog.pipeline.position_deletes import write_deletes
 from cdclog.state_store import identity
 from cdclog.state_store.published import Published, TableState
 from cdclog.warehouse import DATABASE, Warehouse

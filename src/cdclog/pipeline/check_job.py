@@ -16,8 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cdclog.execution.bin_packing import into_tasks
-from cdclog.execution.selection import Executors
+from cdclog.execution.selection import Executors, into_tasks
 from cdclog.iceberg.manifests import Manifest, row_groups
 from cdclog.quality.context import ValidationContext
 from cdclog.quality.evaluator import CHUNK_ROWS, PartialMetrics, RuleEvaluator

@@ -26,8 +26,7 @@ from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.log_files import LogFiles, superseded
 from cdclog.pipeline.outputs import LOG
 from cdclog.pipeline.stage_results import EmitResult, LogManifest
-from cdclog.sources.bad_records import BadRecords
-from cdclog.sources.quarantine import quarantine_file
+from cdclog.sources.bad_records import BadRecords, quarantine_file
 from cdclog.sources.record_lookup import RecordLookup
 from cdclog.times import BEGINNING
 

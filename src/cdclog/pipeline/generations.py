@@ -9,19 +9,18 @@ from cdclog import times
 from cdclog.cql.values.timeuuids import MAX_MICROS
 from cdclog.engine.columnar.arrays import numbers, present
 from cdclog.engine.reconcile.batch import is_logged
-from cdclog.engine.ring.generations import Generation, Interval
+from cdclog.engine.ring.generations import Generation, Interval, NewGeneration
 from cdclog.errors import InputError
 from cdclog.pipeline.ingest.result import Spans, merged_spans
 from cdclog.pipeline.publish import finish_interrupted
 from cdclog.query.time_travel import MutationScan
-from cdclog.sources.scylla.generation_import import Imported
 from cdclog.state_store.store import DEFAULT_ORIGIN, IMPORTED_ORIGIN
 from cdclog.times import to_text
 from cdclog.warehouse import Warehouse
 
 
 def add_generations(
-    warehouse: Warehouse, given: Sequence[Imported], origin: str, replace_default: bool = False
+    warehouse: Warehouse, given: Sequence[NewGeneration], origin: str, replace_default: bool = False
 ) -> list[Generation]:
     """Adds all of them or none, and returns those that were new. The next run restates the rows that move."""
     with warehouse.locked():

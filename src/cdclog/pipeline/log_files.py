@@ -1,24 +1,35 @@
-"""The last step of emit: writes the log's rows, and the deletes of the rows that they replace."""
+"""Writes a log's files: its rows, and Iceberg's position deletes for the rows that go."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
 from cdclog.engine.ring.generations import Interval
-from cdclog.execution.base import Batches
-from cdclog.iceberg.data_files import log_writer
+from cdclog.execution.base import Batches, Dataset
+from cdclog.iceberg.data_files import POSITION_DELETES, deletes_writer, log_writer
 from cdclog.iceberg.manifests import DataFile, DeleteFile, Manifest, NewFile
+from cdclog.iceberg.predicates import FILE, POSITION
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.outputs import LOG
-from cdclog.pipeline.position_deletes import LOG_BATCH, LOG_POSITIONS, write_deletes
 
+LOG_BATCH = pa.schema(
+    {
+        log_schema.STREAM_ID: pa.binary(),
+        log_schema.WRITETIME: pa.timestamp("us", "UTC"),
+        log_schema.TIME: pa.string(),
+    }
+)
+# What is read of a log to find the rows of a CDC batch.
+LOG_POSITIONS = pa.schema([*LOG_BATCH, (FILE, pa.string()), (POSITION, pa.int64())])
 _ROW_GROUP_BYTES = 16 * 2**20  # at least, in memory
 _ROWS, _RETRACTIONS = "rows", "retractions"
 
@@ -78,3 +89,22 @@ def _row_groups(batches: Batches) -> Iterator[pa.Table]:
             held, size = [], 0
     if held:
         yield pa.Table.from_batches(held)
+
+
+def write_deletes(rows: Dataset, folder: str) -> list[DeleteFile]:
+    """Takes rows with their positions. Each data file gets its own, so a reader opens only those."""
+
+    def write(task: int, batches: Batches) -> Iterator[DeleteFile]:
+        for data_file, parts in itertools.groupby(_by_file(batches), key=lambda part: part[0]):
+            with NewFile(folder, f"deletes-{task}") as sink, deletes_writer(sink) as writer:
+                for _, part in parts:
+                    writer.write_batch(part.rename_columns(POSITION_DELETES.names).cast(POSITION_DELETES))
+            yield DeleteFile(sink.written, data_file)
+
+    return rows.select(FILE, POSITION).sort(FILE, [FILE, POSITION]).collect(write)
+
+
+def _by_file(batches: Batches) -> Iterator[tuple[str, pa.RecordBatch]]:
+    for batch in batches:
+        for path in batch[FILE].unique():
+            yield path.as_py(), batch.filter(pc.equal(batch[FILE], path))

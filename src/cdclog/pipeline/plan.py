@@ -19,7 +19,7 @@ from cdclog.options import RunOptions
 from cdclog.pipeline.cleanup import clean_up
 from cdclog.pipeline.context import RunContext, run_label, unpacked_folder
 from cdclog.pipeline.generations import add_generations
-from cdclog.pipeline.ingest.timestamps import Limits
+from cdclog.pipeline.ingest.result import Limits
 from cdclog.pipeline.outputs import table_folders
 from cdclog.pipeline.run_plan import InputCounts, Plan
 from cdclog.sources.base import PendingOffsets, PlanningContext

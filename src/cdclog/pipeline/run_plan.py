@@ -15,7 +15,7 @@ from cdclog import serde
 from cdclog.config import Settings
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.options import RunOptions
-from cdclog.pipeline.ingest.timestamps import Limits
+from cdclog.pipeline.ingest.result import Limits
 from cdclog.pipeline.outputs import Folders
 from cdclog.sources.bad_records import BadRecord, BadRecords
 from cdclog.sources.base import PendingOffsets

@@ -1,11 +1,15 @@
-"""Bad records: input that could not be ingested, with its location and the cause."""
+"""Bad records: input that could not be ingested, and the files that quarantine it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from typing import IO
 
 from cdclog.errors import MAX_ERRORS_SHOWN, InputError
+from cdclog.filesystem import written_whole
 
 
 @dataclass(frozen=True, order=True)
@@ -49,3 +53,20 @@ class BadRecords:
     def check(self) -> None:
         if self.count:
             raise InputError.listing(list(map(str, self.first)), self.count)
+
+
+@contextmanager
+def quarantine_file(folder: str, name: str) -> Iterator[Callable[[BadRecord, bytes], None]]:
+    """A function that writes a bad record with its text. No file is made unless it is called."""
+    with ExitStack() as stack:
+        opened: list[IO[bytes]] = []
+
+        def keep(bad: BadRecord, text: bytes) -> None:
+            if not opened:
+                opened.append(stack.enter_context(written_whole(f"{folder}/{name}.jsonl")))
+            record = {"file": bad.source, "line": bad.line, "column": bad.column, "cause": bad.cause}
+            # A byte that is not UTF-8 is kept as an escape from \udc80 to \udcff.
+            record["text"] = text.decode(errors="surrogateescape")
+            opened[0].write(json.dumps(record).encode() + b"\n")
+
+        yield keep

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from cdclog.config import Settings
+from cdclog.engine.ring.generations import NewGeneration
 from cdclog.options import RunOptions
 from cdclog.sources.bad_records import BadRecord, BadRecords
 from cdclog.sources.split_planner import SplitPlanner
@@ -33,7 +34,9 @@ class PlanningContext:
     staging: str  # a folder for files that splits refer to
     schema_file: str | None = None
     published_clock: int = 0
-    import_generations: Callable[[Sequence[Any]], object] | None = None  # stores a cluster's generations
+    import_generations: Callable[[Sequence[NewGeneration]], object] | None = (
+        None  # stores a cluster's generations
+    )
     clock: int = 0  # later than the timestamps assigned so far in this run
     counts: Counter[str] = field(default_factory=Counter)  # by the fields of `InputCounts`
     rejected: list[BadRecord] = field(default_factory=list)  # inputs that are quarantined whole

@@ -20,7 +20,6 @@ from cdclog.options import RunOptions
 from cdclog.sources import splits
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.base import ReadContext
-from cdclog.sources.files.format_selection import check_table
 from cdclog.sources.registry import source_class
 from cdclog.sources.splits import Content, Split
 from cdclog.sources.statements.reader import DROPPED, StatementReader
@@ -28,7 +27,7 @@ from cdclog.sources.tabular import reassembly
 from cdclog.sources.tabular.base_rows import row_mutations
 from cdclog.sources.tabular.cdc_rows import log_rows
 from cdclog.sources.tabular.mutation_builder import BOUNDS, MutationBuilder
-from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch
+from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch, check_table
 
 
 class TableBatch(NamedTuple):

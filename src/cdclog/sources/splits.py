@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.parser.splitter import Place
 from cdclog.errors import InputError
-from cdclog.sources.files.listing import open_input
+from cdclog.filesystem import open_input
 from cdclog.sources.registry import source_name
 
 SPLIT_BYTES = 2 * 2**20

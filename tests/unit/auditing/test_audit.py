@@ -7,9 +7,9 @@ from random import Random
 import pytest
 
 import cdclog
+from cdclog.engine.ring.generations import NewGeneration
 from cdclog.engine.ring.streams import vnode_streams
 from cdclog.pipeline.generations import add_generations
-from cdclog.sources.scylla.generation_import import Imported
 from cdclog.state_store.store import IMPORTED_ORIGIN
 from tests.support import exports, scripts
 from tests.support.model import random_scenario, runnable
@@ -154,7 +154,9 @@ def test_streams_are_checked_once_their_generation_is_imported(audit, tmp_path):
     assert (summary.passed, "not imported" in summary.not_checked["stream_matches_token"]) == (True, True)
 
     with cdclog.api.open_warehouse(tmp_path / "w", None) as warehouse:
-        add_generations(warehouse, [Imported(START - 1000, None, vnode_streams(0))], IMPORTED_ORIGIN, True)
+        add_generations(
+            warehouse, [NewGeneration(START - 1000, None, vnode_streams(0))], IMPORTED_ORIGIN, True
+        )
 
     assert audit(TABLE, exports.cqlsh(columns, swapped)).violations == {"stream_matches_token": 2}
     summary = audit(TABLE, exports.cqlsh(columns, rows))

@@ -1,9 +1,8 @@
 """The in-process executor, and the rule that chooses it."""
 
 from cdclog.config import Settings
-from cdclog.execution.bin_packing import into_tasks
 from cdclog.execution.local import LocalExecutor
-from cdclog.execution.selection import Executors
+from cdclog.execution.selection import Executors, into_tasks
 from cdclog.warehouse import Warehouse
 from tests.support.executors import check_executor
 

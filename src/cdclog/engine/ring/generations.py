@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from cdclog.engine.ring.streams import StreamSet
 from cdclog.times import BEGINNING, FOREVER, to_text
 
 
@@ -42,3 +43,10 @@ def timeline(generations: Iterable[Generation], table: str, used: Collection[int
         chain = [g for g in chain if had_vnodes and g.start < tablets[0].start] + tablets
     edges = [BEGINNING, *(generation.start for generation in chain[1:]), FOREVER]
     return [Interval(generation, edges[n], edges[n + 1]) for n, generation in enumerate(chain)]
+
+
+@dataclass(frozen=True)
+class NewGeneration:
+    start: int
+    table: str | None
+    streams: StreamSet

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -10,17 +11,52 @@ import pyarrow as pa
 from pydantic import Field
 
 from cdclog.cql.schema.model import Table
-from cdclog.engine.columnar.arrays import Ints, numbers
+from cdclog.engine.columnar.arrays import Bools, Ints, numbers
 from cdclog.engine.mutation_schema import Origin
 from cdclog.engine.reconcile.batch import is_logged
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.iceberg.manifests import DataFile
 from cdclog.iceberg.predicates import FEW_TOKENS
-from cdclog.pipeline.ingest.timestamps import Limits, Outliers
 from cdclog.state_store.published import PendingRows, Provenance, Span
-from cdclog.times import BEGINNING, is_implausibly_old
+from cdclog.times import BEGINNING, FOREVER, is_implausibly_old, to_text
 
+_NAMED = 10
+
+TOO_OLD = "before 2000, so it loses to every ordinary write. Is it in microseconds?"
+TOO_NEW = "far ahead, so no ordinary write can replace it. Is it in microseconds? max_future would refuse it"
 Spans = dict[int, Span]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The latest timestamps that a run accepts, fixed when it is planned."""
+
+    plausible: int = FOREVER  # without a warning
+    allowed: int = FOREVER  # at all
+
+
+@dataclass(frozen=True)
+class Outliers:
+    """The writes whose timestamps look like mistakes."""
+
+    count: int = 0
+    first: list[tuple[int, int, int]] = field(default_factory=list)  # statement, line and timestamp
+
+    @classmethod
+    def among(cls, writes: pa.RecordBatch, chosen: Bools) -> Outliers:
+        rows = np.flatnonzero(chosen)
+        rows = rows[np.unique(numbers(writes["statement"])[rows], return_index=True)[1]]
+        columns = (writes[name].take(rows[:_NAMED]).to_pylist() for name in ("statement", "line", "time"))
+        return cls(len(rows), list(zip(*columns, strict=True)))
+
+    def __add__(self, other: Outliers) -> Outliers:
+        return Outliers(self.count + other.count, sorted(self.first + other.first)[:_NAMED])
+
+    def warnings(self, table: str, problem: str, source_of: Callable[[int], str]) -> Iterator[str]:
+        for statement, line, time in self.first:
+            yield f"{source_of(statement)}:{line}: this write to {table} is dated {to_text(time)}, {problem}"
+        if hidden := self.count - len(self.first):
+            yield f"{table}: and {hidden:,} more dated {problem.partition(',')[0]}"
 
 
 @dataclass

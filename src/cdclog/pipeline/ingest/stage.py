@@ -6,19 +6,17 @@ import logging
 from collections.abc import Iterator
 
 from cdclog.errors import InputError
-from cdclog.execution.bin_packing import split_tasks
+from cdclog.execution.selection import split_tasks
 from cdclog.filesystem import names_in, remove_folder
 from cdclog.iceberg.data_files import mutation_fields
 from cdclog.iceberg.manifests import described
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.reassembly import reassemble_table
 from cdclog.pipeline.ingest.rejection import reject
-from cdclog.pipeline.ingest.result import IngestResult, TableIngest
+from cdclog.pipeline.ingest.result import TOO_NEW, TOO_OLD, IngestResult, TableIngest
 from cdclog.pipeline.ingest.task import IngestTask, TaskResult
-from cdclog.pipeline.ingest.timestamps import TOO_NEW, TOO_OLD
 from cdclog.pipeline.outputs import MUTATIONS
-from cdclog.sources.bad_records import BadRecords
-from cdclog.sources.quarantine import quarantine_file
+from cdclog.sources.bad_records import BadRecords, quarantine_file
 from cdclog.state_store.published import PendingRows
 from cdclog.text import counted
 

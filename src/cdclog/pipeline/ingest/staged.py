@@ -19,8 +19,7 @@ from cdclog.iceberg.manifests import DataFile, NewFile, row_groups, task_of
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.mutation_inputs import MutationInputs
-from cdclog.sources.bad_records import BadRecords
-from cdclog.sources.quarantine import quarantine_file
+from cdclog.sources.bad_records import BadRecords, quarantine_file
 from cdclog.sources.record_lookup import RecordLookup
 
 REJECTED = pa.schema({"task": pa.string(), "statement": pa.int64(), "line": pa.int64(), "cause": pa.string()})

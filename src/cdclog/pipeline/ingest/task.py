@@ -16,10 +16,8 @@ from cdclog.errors import InputError
 from cdclog.iceberg.data_files import mutations_writer
 from cdclog.iceberg.manifests import DataFile, NewFile
 from cdclog.options import RunOptions
-from cdclog.pipeline.ingest.result import TableIngest
-from cdclog.pipeline.ingest.timestamps import Limits
-from cdclog.sources.bad_records import BadRecords
-from cdclog.sources.quarantine import quarantine_file
+from cdclog.pipeline.ingest.result import Limits, TableIngest
+from cdclog.sources.bad_records import BadRecords, quarantine_file
 from cdclog.sources.split_reader import ReadMetrics, SplitReader, TableBatch
 from cdclog.sources.splits import Split
 

@@ -10,9 +10,8 @@ from typing import IO, Any
 import pyarrow as pa
 
 from cdclog import decoding
-from cdclog.filesystem import filesystem
+from cdclog.filesystem import filesystem, open_input
 from cdclog.sources.bad_records import FileError
-from cdclog.sources.files.listing import open_input
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
 _BLOCK_BYTES = 2**20

@@ -24,7 +24,7 @@ from cdclog.sources.formats.csv import CQLSH
 from cdclog.sources.formats.csv_dialect import csv_layout
 from cdclog.sources.formats.json import JsonSplitter, framing_of
 from cdclog.sources.splits import Content, Layout, Offset
-from cdclog.sources.tabular.raw_batch import TABLE_FIELD, ColumnResolver, content_of, normalized
+from cdclog.sources.tabular.raw_batch import TABLE_FIELD, ColumnResolver, check_table, content_of, normalized
 
 _HEAD_BYTES = 2**20
 _SAMPLED_RECORDS = 1000
@@ -49,16 +49,6 @@ def detect(name: str, stream: IO[bytes], schema: Schema, options: RunOptions) ->
         check_table(table, layout.content)
         warnings += _loss_warnings(layout, table, options)
     return layout, warnings
-
-
-def check_table(table: Table, content: Content) -> None:
-    if table.current.has_counters:
-        raise InputError(f"{table.full_name} is a counter table, and those have no CDC")
-    if content is Content.LOG and table.current.cdc.delta == "keys":
-        raise InputError(
-            f"{table.full_name} has cdc = {{'delta': 'keys'}}: its log does not say what was written, "
-            "so no image can be computed from it"
-        )
 
 
 def check_is_text(head: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Expands the inputs of a run into files, and opens them on any file system."""
+"""Expands the inputs of a run into files."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 from pyarrow import fs
 
@@ -26,15 +25,6 @@ class InputFile:
     location: str  # an absolute path or a URI
     size: int
     modified: int  # nanoseconds
-
-
-def open_input(location: str) -> IO[bytes]:
-    system, path = filesystem(location)
-    try:
-        stream: IO[bytes] = system.open_input_file(path)
-    except (FileNotFoundError, PermissionError) as error:
-        raise InputError(f"{location}: {os.strerror(error.errno or 0)}") from None
-    return stream
 
 
 def find_files(inputs: Iterable[str], ignored: Path) -> list[InputFile]:

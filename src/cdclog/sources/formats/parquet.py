@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 
 from cdclog.engine.columnar.arrays import Ints
 from cdclog.errors import InputError
+from cdclog.filesystem import open_input
 from cdclog.sources.bad_records import FileError
 from cdclog.sources.files.compression import TruncatedFileError
-from cdclog.sources.files.listing import open_input
 from cdclog.sources.splits import Split
 from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch
 

@@ -6,7 +6,6 @@ import base64
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from cdclog.cql.parser.lexer import CqlError, excerpt
 from cdclog.cql.values.scalars import parse_scalar
 from cdclog.decoding import BOM
+from cdclog.engine.ring.generations import NewGeneration
 from cdclog.engine.ring.streams import StreamSet, first_token_after, shards_of, token_in, vnode_index_in
 from cdclog.engine.ring.tokens import MAX_TOKEN
 from cdclog.errors import InputError
@@ -36,14 +36,7 @@ _COLUMNS = {*_VNODE_TIMES, *_VNODE_RANGES, *_TABLET_STREAMS}
 _CURRENT = 0
 
 
-@dataclass(frozen=True)
-class Imported:
-    start: int
-    table: str | None
-    streams: StreamSet
-
-
-def read_generations(locations: Iterable[str], ignore_msb: int) -> list[Imported]:
+def read_generations(locations: Iterable[str], ignore_msb: int) -> list[NewGeneration]:
     if not 0 <= ignore_msb < 64:
         raise InputError(f"ignore_msb must be 0 to 63, not {ignore_msb}")
     rows = _GenerationRows()
@@ -59,7 +52,7 @@ def read_generations(locations: Iterable[str], ignore_msb: int) -> list[Imported
     return _assembled(rows, ignore_msb)
 
 
-def generations_in(records: Iterable[Record], ignore_msb: int) -> list[Imported]:
+def generations_in(records: Iterable[Record], ignore_msb: int) -> list[NewGeneration]:
     """From rows that were read from the cluster itself."""
     rows = _GenerationRows()
     try:
@@ -70,11 +63,11 @@ def generations_in(records: Iterable[Record], ignore_msb: int) -> list[Imported]
     return _assembled(rows, ignore_msb)
 
 
-def _assembled(rows: _GenerationRows, ignore_msb: int) -> list[Imported]:
+def _assembled(rows: _GenerationRows, ignore_msb: int) -> list[NewGeneration]:
     found = []
     for table, start in sorted({*rows.announced, *rows.ranges}, key=lambda key: (key[1], key[0] or "")):
         try:
-            found.append(Imported(start, table, rows.streams(table, start, ignore_msb)))
+            found.append(NewGeneration(start, table, rows.streams(table, start, ignore_msb)))
         except ValueError as error:
             name = f"the stream set of {table}" if table else "the generation"
             raise InputError(f"{name} that starts at {to_text(start)} is incomplete: {error}") from None

@@ -19,8 +19,8 @@ from cdclog.engine import log_schema
 from cdclog.engine.columnar.arrays import Bools, Ints, present
 from cdclog.engine.ring.streams import vnode_index_in
 from cdclog.errors import InputError
+from cdclog.filesystem import open_input
 from cdclog.sources.bad_records import BadRecords
-from cdclog.sources.files.listing import open_input
 from cdclog.sources.scylla import decoding, snapshot
 from cdclog.sources.scylla.client import Connection, Request, Row
 from cdclog.sources.scylla.config import Address, ClusterSettings

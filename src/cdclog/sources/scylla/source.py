@@ -11,7 +11,6 @@ from cdclog.cql.schema.model import Table
 from cdclog.errors import InputError
 from cdclog.filesystem import written_whole
 from cdclog.sources.base import PlanningContext, ReadContext, Source
-from cdclog.sources.files.format_selection import check_table
 from cdclog.sources.scylla import reader
 from cdclog.sources.scylla.client import Connection
 from cdclog.sources.scylla.config import Address, ClusterSettings
@@ -20,7 +19,7 @@ from cdclog.sources.scylla.schema_sync import describe, synced
 from cdclog.sources.scylla.splits import SCAN_JSON, Scan, Streams, log_scans, token_scans
 from cdclog.sources.scylla.topology import Topology
 from cdclog.sources.splits import Content, Layout, Split, SplitInput
-from cdclog.sources.tabular.raw_batch import RawBatch
+from cdclog.sources.tabular.raw_batch import RawBatch, check_table
 from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.state_store.store import IMPORTED_ORIGIN
 from cdclog.times import to_text

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cdclog.cql import types
+from cdclog.engine.ring.generations import NewGeneration
 from cdclog.errors import InputError, PlatformError
 from cdclog.sources.scylla.client import Connection, Request
 from cdclog.sources.scylla.config import Address
 from cdclog.sources.scylla.decoding import value
-from cdclog.sources.scylla.generation_import import Imported, Record, generations_in
+from cdclog.sources.scylla.generation_import import Record, generations_in
 from cdclog.times import MILLISECOND
 
 _VNODE_TIMES = "SELECT time FROM system_distributed.cdc_generation_timestamps WHERE key = 'timestamps'"
@@ -40,7 +41,7 @@ class Topology:
         if not self.starts:
             raise PlatformError(f"{address}: the cluster has announced no CDC generation yet")
 
-    def generation(self, start: int) -> Imported:
+    def generation(self, start: int) -> NewGeneration:
         records = self._tablets if self.table else self._vnodes
         [found] = generations_in(records(start // MILLISECOND), self._connection.settings.ignore_msb)
         return found

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from cdclog.cql.parser.lexer import CqlError, excerpt
-from cdclog.cql.parser.token_stream import TokenStream
+from cdclog.cql.parser.token_stream import Bindings, TokenStream
 from cdclog.cql.values import timeuuids
-from cdclog.cql.values.bindings import Bindings
 from cdclog.errors import suggestion
 from cdclog.sources.formats.json import load_object
 from cdclog.sources.tabular.text_values import micros_of, without_point

@@ -1,4 +1,4 @@
-"""Builds pending mutations from CDC log rows, which keep their stream id, time and sequence number."""
+"""Reads CDC log rows: as pending mutations that keep their stream id, time and order, or as they are."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from cdclog.cql.values import timeuuids
 from cdclog.engine import log_schema
 from cdclog.engine.columnar import uuids
 from cdclog.engine.columnar.arrays import Ints, numbers, present
-from cdclog.engine.mutation_schema import Op, Origin
+from cdclog.engine.mutation_schema import Op, Origin, value_field
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.tabular.mutation_builder import WRITES, MutationBuilder, as_batch
 from cdclog.sources.tabular.reassembly import IS_LAST
@@ -65,3 +65,20 @@ def _times(builder: MutationBuilder) -> tuple[Ints, Ints]:
     cause = f"{log_schema.TIME} is no whole microsecond, so ScyllaDB did not write it"
     builder.reject(is_wrong, log_schema.TIME, cause)
     return micros, tiebreak
+
+
+def exported_rows(builder: MutationBuilder, bad_records: BadRecords) -> pa.RecordBatch:
+    """For an audit: the log's columns, in plain types. Only rows that cannot be read or sorted are bad."""
+    key = {
+        log_schema.STREAM_ID: builder.stream_ids(),
+        log_schema.TIME: builder.required(log_schema.TIME, types.UUID),
+        log_schema.SEQUENCE: builder.required(log_schema.SEQUENCE, types.INT),
+        log_schema.OPERATION: builder.required(log_schema.OPERATION, types.TINYINT),
+    }
+    columns = log_schema.log_columns(builder.raw.table)
+    values = {n: key[n] if n in key else builder.read(n, type_) for n, type_ in columns.items()}
+    keys = [column for column in builder.version.columns if column.is_key]
+    builder.fields = {value_field(column): values[column.name] for column in keys}
+    builder.restore_empty_keys(np.isin(numbers(values[log_schema.OPERATION]), (Op.INSERT, Op.ROW_DELETE)))
+    values |= {column.name: builder.fields[value_field(column)] for column in keys}
+    return pa.record_batch(values).filter(builder.raw.report(bad_records))

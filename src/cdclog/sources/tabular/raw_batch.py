@@ -17,7 +17,7 @@ from cdclog.cql.schema.model import Table
 from cdclog.cql.values import json_values
 from cdclog.engine import log_schema
 from cdclog.engine.columnar.arrays import Bools, Ints, marked
-from cdclog.errors import suggestion
+from cdclog.errors import InputError, suggestion
 from cdclog.options import RunOptions
 from cdclog.sources.bad_records import BadRecord, BadRecords
 from cdclog.sources.splits import Content, Split
@@ -144,3 +144,13 @@ class ColumnResolver:
             raise ValueError("this log has only keys, and images need the values: export every column")
         absent = [name for name in (*data, log_schema.TTL) if name not in names]
         return [f"an export has no column {name}, which is read as never written" for name in absent]
+
+
+def check_table(table: Table, content: Content) -> None:
+    if table.current.has_counters:
+        raise InputError(f"{table.full_name} is a counter table, and those have no CDC")
+    if content is Content.LOG and table.current.cdc.delta == "keys":
+        raise InputError(
+            f"{table.full_name} has cdc = {{'delta': 'keys'}}: its log does not say what was written, "
+            "so no image can be computed from it"
+        )

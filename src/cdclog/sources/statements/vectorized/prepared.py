@@ -15,10 +15,9 @@ from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError, TokenKind
 from cdclog.cql.parser.statements import parse
 from cdclog.cql.parser.terms import term
-from cdclog.cql.parser.token_stream import TokenStream
+from cdclog.cql.parser.token_stream import Bindings, TokenStream
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.cql.types import CqlType, MapType, Native, SetType, TupleType, UserType, Value
-from cdclog.cql.values.bindings import Bindings
 from cdclog.cql.values.evaluator import Evaluator
 from cdclog.cql.values.scalars import accepts, parse_scalar
 from cdclog.engine.columnar import arrays
