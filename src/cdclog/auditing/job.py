@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cdclog.additive import Additive
 from cdclog.cql.schema.model import Schema
 from cdclog.cql.values.timeuuids import UNIX_EPOCH_TICKS
 from cdclog.engine import log_schema
@@ -35,18 +36,10 @@ _ROWS_PER_AUDITED_ROW = 5  # in sizing tasks: following images cell by cell is s
 
 
 @dataclass(frozen=True)
-class AuditMetrics:
+class AuditMetrics(Additive):
     parts: dict[int, PartialMetrics] = field(default_factory=dict)  # by the number of their context
     bad_records: BadRecords = field(default_factory=BadRecords)
     read_metrics: ReadMetrics = field(default_factory=ReadMetrics)
-
-    def __add__(self, other: AuditMetrics) -> AuditMetrics:
-        parts = self.parts | {
-            n: self.parts.get(n, PartialMetrics()) + part for n, part in other.parts.items()
-        }
-        return AuditMetrics(
-            parts, self.bad_records + other.bad_records, self.read_metrics + other.read_metrics
-        )
 
 
 @dataclass(frozen=True)

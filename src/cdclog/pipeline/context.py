@@ -96,6 +96,11 @@ class RunContext:
         return before is not None and before.id == table.id and before.log_since != table.log_since
 
     @property
+    def quarantine(self) -> str | None:
+        """The folder for bad records, unless they fail the run."""
+        return self.rejects if self.plan.options.quarantines else None
+
+    @property
     def label(self) -> str:
         return run_label(self.id, self.plan.nonce)
 

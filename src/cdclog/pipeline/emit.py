@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cdclog.additive import Additive
 from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.emitter import EmitMetrics, Emitter
@@ -20,13 +21,13 @@ from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.engine.ring.streams import StreamSet
 from cdclog.execution.base import Batches, Broadcast, Dataset, with_results
 from cdclog.iceberg.data_files import log_file_schema
-from cdclog.iceberg.manifests import DataFile
+from cdclog.iceberg.manifests import DataFile, DeleteFile
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.log_files import LogFiles, superseded
 from cdclog.pipeline.outputs import LOG
 from cdclog.pipeline.stage_results import EmitResult, LogManifest
-from cdclog.sources.bad_records import BadRecords, quarantine_file
+from cdclog.sources.bad_records import BadRecords, collecting
 from cdclog.sources.record_lookup import RecordLookup
 from cdclog.times import BEGINNING
 
@@ -38,11 +39,12 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _TaskResult:
+class _TaskResult(Additive):
     metrics: EmitMetrics = field(default_factory=EmitMetrics)
     refused: BadRecords = field(default_factory=BadRecords)
     rows: list[DataFile] = field(default_factory=list)
     retractions: list[DataFile] = field(default_factory=list)
+    deletes: list[DeleteFile] = field(default_factory=list)
 
 
 def emit(run: RunContext, generation: Generation) -> EmitResult:
@@ -61,21 +63,19 @@ def emit(run: RunContext, generation: Generation) -> EmitResult:
         streams = executor.broadcast(run.warehouse.state.streams(generation))
         logger.info("Computing the log of generation %s", generation.label)
 
-        def emit_table(id_: int) -> tuple[list[_TaskResult], LogManifest]:
+        def emit_table(id_: int) -> _TaskResult:
             table, interval = run.tables[id_], intervals[id_]
-            results = _run_tasks(run, table, ingested.tables[id_], interval, streams)
-            rows = [file for result in results for file in result.rows]
-            retractions = [file for result in results for file in result.retractions]
-            return results, LogManifest(rows, retractions, superseded(run, table, interval, retractions))
+            result = sum(_run_tasks(run, table, ingested.tables[id_], interval, streams), _TaskResult())
+            return replace(result, deletes=superseded(run, table, interval, result.retractions))
 
-        metrics, logs, bad = {}, {}, BadRecords()
-        for id_, (results, log) in zip(intervals, executor.concurrently(emit_table, intervals), strict=True):
-            logs[id_] = log
-            metrics[id_] = sum((result.metrics for result in results), EmitMetrics())
-            bad = sum((result.refused for result in results), bad)
-        if not run.plan.options.quarantines:
+        results = dict(zip(intervals, executor.concurrently(emit_table, intervals), strict=True))
+        bad = sum((result.refused for result in results.values()), BadRecords())
+        if not run.quarantine:
             bad.check()
-        emitted = EmitResult(metrics, list(map(str, bad.first)), logs)
+        logs = {id_: LogManifest(own.rows, own.retractions, own.deletes) for id_, own in results.items()}
+        emitted = EmitResult(
+            {id_: own.metrics for id_, own in results.items()}, list(map(str, bad.first)), logs
+        )
         run.save(f"emit-{generation.id}", emitted)
         return emitted
 
@@ -85,7 +85,7 @@ def _run_tasks(
 ) -> list[_TaskResult]:
     stored, generation = run.base.stored(table), interval.generation
     files = LogFiles(table, log_file_schema(table, stored.log), run.data_folder(table, LOG), run.staging)
-    lookup, rejects = RecordLookup(run.plan.splits), run.rejects if run.plan.options.quarantines else ""
+    lookup, rejects = RecordLookup(run.plan.splits), run.quarantine
     new_emitter = partial(
         Emitter,
         run=run.id,
@@ -95,11 +95,10 @@ def _run_tasks(
     )
 
     def finish(task: int, emitter: Emitter) -> _TaskResult:
-        with quarantine_file(rejects, f"refused-{table.id}-{generation.id}-{task}") as keep:
-            bad = BadRecords(keep if rejects else None)
+        with collecting(rejects, f"refused-{table.id}-{generation.id}-{task}") as bad:
             for refusal in sorted(emitter.refusals):
                 bad.add(*lookup.bad_record(*refusal))
-        return _TaskResult(emitter.metrics, bad + BadRecords())
+        return _TaskResult(emitter.metrics, bad)
 
     def write(task: int, log: Batches) -> Iterator[_TaskResult]:
         rows, retractions = files.write(task, log)

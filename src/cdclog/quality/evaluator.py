@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from cdclog.additive import Additive
 from cdclog.quality.context import ValidationContext
 from cdclog.quality.log_batch.arrays import run_starts
 from cdclog.quality.log_batch.format import OPERATION, STREAM_ID, TIME, LogOperation
@@ -27,17 +28,12 @@ CHUNK_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
-class PartialMetrics:
+class PartialMetrics(Additive):
     """One table's metrics from some of the tasks."""
 
     metrics: RuleMetrics = field(default_factory=RuleMetrics)
     extents: list[tuple[BatchKey, BatchKey]] = field(default_factory=list)  # of each part
     balance: Balance = field(default_factory=Balance)
-
-    def __add__(self, other: PartialMetrics) -> PartialMetrics:
-        return PartialMetrics(
-            self.metrics + other.metrics, self.extents + other.extents, self.balance + other.balance
-        )
 
     def finalized(self, reported: ReportedCounts, source_of: Callable[[int], str]) -> RuleMetrics:
         """Adds the rules that need the sum of all tasks."""

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from operator import mul
 
+from cdclog.additive import Additive
+
 MAX_SAMPLES = 3
 MAX_AUDIT_SAMPLES = 100  # as they are what an audit is for
 MAX_BINS = 120
@@ -86,14 +88,10 @@ class StreamLoad:
 
 
 @dataclass(frozen=True)
-class RuleMetrics:
+class RuleMetrics(Additive):
     counts: dict[str, Count] = field(default_factory=dict)  # by rule
     activity: Activity = field(default_factory=Activity)
     load: StreamLoad = field(default_factory=StreamLoad)
-
-    def __add__(self, other: RuleMetrics) -> RuleMetrics:
-        counts = self.counts | {rule: self.count(rule) + count for rule, count in other.counts.items()}
-        return RuleMetrics(counts, self.activity + other.activity, self.load + other.load)
 
     def count(self, rule: str) -> Count:
         return self.counts.get(rule, Count())

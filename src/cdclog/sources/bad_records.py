@@ -56,8 +56,8 @@ class BadRecords:
 
 
 @contextmanager
-def quarantine_file(folder: str, name: str) -> Iterator[Callable[[BadRecord, bytes], None]]:
-    """A function that writes a bad record with its text. No file is made unless it is called."""
+def collecting(folder: str | None, name: str) -> Iterator[BadRecords]:
+    """With a folder, they are quarantined there as JSON Lines. No file is made unless there is one."""
     with ExitStack() as stack:
         opened: list[IO[bytes]] = []
 
@@ -69,4 +69,5 @@ def quarantine_file(folder: str, name: str) -> Iterator[Callable[[BadRecord, byt
             record["text"] = text.decode(errors="surrogateescape")
             opened[0].write(json.dumps(record).encode() + b"\n")
 
-        yield keep
+        yield (found := BadRecords(keep if folder else None))
+        found.keep = None  # so that it can be pickled

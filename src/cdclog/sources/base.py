@@ -34,9 +34,7 @@ class PlanningContext:
     staging: str  # a folder for files that splits refer to
     schema_file: str | None = None
     published_clock: int = 0
-    import_generations: Callable[[Sequence[NewGeneration]], object] | None = (
-        None  # stores a cluster's generations
-    )
+    import_generations: Callable[[Sequence[NewGeneration]], object] | None = None  # into the state store
     clock: int = 0  # later than the timestamps assigned so far in this run
     counts: Counter[str] = field(default_factory=Counter)  # by the fields of `InputCounts`
     rejected: list[BadRecord] = field(default_factory=list)  # inputs that are quarantined whole

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from cdclog.additive import Additive
 from cdclog.cql.schema.model import Role, Schema, Table
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.mutation_keys import identified, placed
@@ -37,7 +38,7 @@ class TableBatch(NamedTuple):
 
 
 @dataclass
-class ReadMetrics:
+class ReadMetrics(Additive):
     """What reading found, other than mutations and bad records."""
 
     records: int = 0
@@ -47,15 +48,6 @@ class ReadMetrics:
     updated: set[str] = field(default_factory=set)
     valued: set[str] = field(default_factory=set)
     shared_edits: set[int] = field(default_factory=set)  # as `StatementReader` finds them
-
-    def __add__(self, other: ReadMetrics) -> ReadMetrics:
-        sets = (self.notes | other.notes, self.updated | other.updated, self.valued | other.valued)
-        return ReadMetrics(
-            self.records + other.records,
-            self.ignored + other.ignored,
-            *sets,
-            self.shared_edits | other.shared_edits,
-        )
 
 
 @dataclass

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
+from cdclog.additive import Additive
 from cdclog.cql.schema.model import Table
 from cdclog.engine.cdc_log.deltas import simple_requests, split
 from cdclog.engine.cdc_log.materialize import log_batches, retractions
@@ -24,7 +25,7 @@ from cdclog.times import BEGINNING
 
 
 @dataclass
-class EmitMetrics:
+class EmitMetrics(Additive):
     """What became of a run's partition writes. Each is one of the first five."""
 
     logged: int = 0
@@ -37,9 +38,6 @@ class EmitMetrics:
     restated_rows: int = 0
     restated_groups: int = 0  # CDC batches
     invalidated: int = 0  # earlier list edits that a late write left out of range, and so out of the log
-
-    def __add__(self, other: EmitMetrics) -> EmitMetrics:
-        return EmitMetrics(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
 
 @dataclass

@@ -16,7 +16,7 @@ from cdclog.pipeline.ingest.rejection import reject
 from cdclog.pipeline.ingest.result import TOO_NEW, TOO_OLD, IngestResult, TableIngest
 from cdclog.pipeline.ingest.task import IngestTask, TaskResult
 from cdclog.pipeline.outputs import MUTATIONS
-from cdclog.sources.bad_records import BadRecords, quarantine_file
+from cdclog.sources.bad_records import collecting
 from cdclog.state_store.published import PendingRows
 from cdclog.text import counted
 
@@ -68,20 +68,19 @@ def _task(run: RunContext) -> IngestTask:
         id_: mutation_fields(table, run.base.stored(table).writes).arrow for id_, table in run.tables.items()
     }
     folders = {id_: run.data_folder(table, MUTATIONS) for id_, table in run.tables.items()}
-    places = folders, plan.limits, f"{run.staging}/incomplete", run.rejects
-    return IngestTask(reader, plan.options, timelines, files, *places)
+    places = folders, plan.limits, f"{run.staging}/incomplete", run.quarantine
+    return IngestTask(reader, timelines, files, *places)
 
 
 def _raise_errors(run: RunContext, result: TaskResult) -> None:
-    if result.error:
-        raise InputError(result.error)
+    if result.errors:
+        raise InputError(result.errors[0])
     if not run.plan.options.quarantines:
         result.bad_records.check()
 
 
 def _rejected_files(run: RunContext) -> TaskResult:
-    with quarantine_file(run.rejects, "files") as keep:
-        bad_records = BadRecords(keep)
+    with collecting(run.rejects, "files") as bad_records:
         for bad_record in run.plan.rejected_files:
             bad_records.add(bad_record, b"")
     return TaskResult(bad_records=bad_records)

@@ -10,35 +10,26 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cdclog.additive import Additive
 from cdclog.cql.schema.model import Table
 from cdclog.engine.ring.generations import Interval
 from cdclog.errors import InputError
 from cdclog.iceberg.data_files import mutations_writer
 from cdclog.iceberg.manifests import DataFile, NewFile
-from cdclog.options import RunOptions
 from cdclog.pipeline.ingest.result import Limits, TableIngest
-from cdclog.sources.bad_records import BadRecords, quarantine_file
+from cdclog.sources.bad_records import BadRecords, collecting
 from cdclog.sources.split_reader import ReadMetrics, SplitReader, TableBatch
 from cdclog.sources.splits import Split
 
 
 @dataclass
-class TaskResult:
+class TaskResult(Additive):
     tables: dict[int, TableIngest] = field(default_factory=dict)
     incomplete: Counter[int] = field(default_factory=Counter)  # rows of incomplete batches, by table
     incomplete_files: list[tuple[int, DataFile]] = field(default_factory=list)  # each with its table
     read_metrics: ReadMetrics = field(default_factory=ReadMetrics)
     bad_records: BadRecords = field(default_factory=BadRecords)
-    error: str | None = None  # which not even quarantine can get past
-
-    def __add__(self, other: TaskResult) -> TaskResult:
-        tables = self.tables | {
-            id_: self.tables[id_] + ingested if id_ in self.tables else ingested
-            for id_, ingested in other.tables.items()
-        }
-        incomplete = self.incomplete + other.incomplete, self.incomplete_files + other.incomplete_files
-        sums = self.read_metrics + other.read_metrics, self.bad_records + other.bad_records
-        return TaskResult(tables, *incomplete, *sums, self.error or other.error)
+    errors: list[str] = field(default_factory=list)  # which not even quarantine can get past
 
     def incomplete_of(self, table: Table) -> list[DataFile]:
         return [file for id_, file in self.incomplete_files if id_ == table.id]
@@ -49,23 +40,21 @@ class IngestTask:
     """What every task needs."""
 
     reader: Callable[[BadRecords], SplitReader]
-    options: RunOptions
     timelines: dict[int, list[Interval]]
     file_schemas: dict[int, pa.Schema]
     folders: dict[int, str]  # for each table's mutations
     limits: Limits
     staging: str  # for the rows of incomplete batches
-    rejects: str
+    rejects: str | None
 
     def read(self, splits: list[Split]) -> TaskResult:
         name = str(splits[0].first_statement)
-        with quarantine_file(self.rejects, name) as keep:
-            bad_records = BadRecords(keep if self.options.quarantines else None)
+        with collecting(self.rejects, name) as bad_records:
             reader = self.reader(bad_records)
             try:
                 result = self.stage(reader.read(splits), name)
             except InputError as error:
-                return TaskResult(error=str(error))
+                return TaskResult(errors=[str(error)])
         return result + TaskResult(read_metrics=reader.read_metrics, bad_records=bad_records)
 
     def stage(self, parts: Iterable[TableBatch], name: str) -> TaskResult:
