@@ -188,9 +188,8 @@ def log_dataframe(
     wanted = arrow.LogFilter.of(key or {}, stream, since, until, (), None)
     with open_warehouse(warehouse, config) as opened:
         published = opened.state.published()
-        return dataframes.log_frame(
-            opened, arrow.LogQuery.of(opened, published, published.schema.find(table), wanted)
-        )
+        query = arrow.LogQuery.of(opened, published, published.schema.find(table), wanted)
+        return dataframes.log_frame(opened, query)
 
 
 def state_dataframe(

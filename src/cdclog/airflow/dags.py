@@ -106,9 +106,8 @@ def maintenance(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> D
         },
     }
     with _dag(dag_id, settings, defaults, arguments) as dag:
-        ExpireOperator(
-            task_id="expire", app="expire", conn_id=settings.airflow_connection, **_paths(settings)
-        )
+        connection = settings.airflow_connection
+        ExpireOperator(task_id="expire", app="expire", conn_id=connection, **_paths(settings))
     return dag
 
 

@@ -114,6 +114,5 @@ def evaluate_export(warehouse: Warehouse, job: AuditJob) -> AuditMetrics:
     executor = Executors(warehouse).for_cost(sum(split.cost for split in job.splits))
     rows = executor.generate(*with_results(job.read, job.schema), split_tasks(job.splits))
     size = _ROWS_PER_AUDITED_ROW * sum(split.writes for split in job.splits)
-    return sum(
-        rows.sort(log_schema.STREAM_ID, [_PART, _ORDER, _FILE], size).collect(job.evaluate), AuditMetrics()
-    )
+    ordered = rows.sort(log_schema.STREAM_ID, [_PART, _ORDER, _FILE], size)
+    return sum(ordered.collect(job.evaluate), AuditMetrics())

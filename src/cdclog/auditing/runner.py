@@ -181,14 +181,12 @@ def _section(
     generation, metrics = interval.generation, {context.table.full_name: found.parts[number].metrics}
     if not context.ring:
         skipped = skipped | dict.fromkeys((*RING_RULES, "time_in_generation"), NO_RING)
-    result = validate_metrics(
-        metrics, scratch, [read_suite(bundled("expectations") / "concurrency.json")], skipped
-    )
+    suite = read_suite(bundled("expectations") / "concurrency.json")
+    result = validate_metrics(metrics, scratch, [suite], skipped)
     if not context.ring:
         return Section(f"part-{number}", "Generation not imported", result)
-    return Section(
-        f"part-{number}", f"Generation {generation.label}", result, generation.start, generation.streams
-    )
+    title = f"Generation {generation.label}"
+    return Section(f"part-{number}", title, result, generation.start, generation.streams)
 
 
 def _summary(table: Table, sections: list[Section], warnings: list[str], page: Path) -> AuditSummary:

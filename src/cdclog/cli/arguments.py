@@ -156,9 +156,7 @@ def _add_generations(commands: Any) -> None:
     add.add_argument("--table", metavar="KS.T", help="with --tablets: a stream set for this table alone")
     add.add_argument("--tablets", type=int, metavar="N", help="a power of two")
 
-    imported = _command(
-        actions, "import", "import generations from a cluster's exports", "import_generations"
-    )
+    imported = _command(actions, "import", "import a cluster's exported generations", "import_generations")
     imported.add_argument("files", nargs="+", metavar="FILE", help="CSV or JSON, from cqlsh or DSBulk")
     imported.add_argument(
         "--ignore-msb",

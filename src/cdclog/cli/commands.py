@@ -68,9 +68,8 @@ def state(arguments: Namespace) -> None:
     with api.open_warehouse(**_paths(arguments)) as warehouse, explained(warehouse):
         published = warehouse.state.published()
         names = [arguments.table] if arguments.table else sorted(published.schema.tables)
-        tables = [
-            arrow.read_state(warehouse, published, published.schema.find(name), query) for name in names
-        ]
+        chosen = map(published.schema.find, names)
+        tables = [arrow.read_state(warehouse, published, table, query) for table in chosen]
         write_rows(tables, arguments.format, arguments.output, with_names=not arguments.table)
 
 

@@ -131,9 +131,8 @@ class Replayer:
         is_kept = self._is_wanted[cells.row]
         if self._options.received is not None:
             winners = self._history.survivors(lifetimes, BEGINNING)
-            is_kept &= (
-                ~cells.live | (self._mutations.ttl[cells.row] == 0) | np.isin(cells.source, winners.source)
-            )
+            is_lasting = self._mutations.ttl[cells.row] == 0
+            is_kept &= ~cells.live | is_lasting | np.isin(cells.source, winners.source)
         return cells[is_kept]
 
     def _markers(self) -> Ints:
@@ -174,9 +173,8 @@ class Replayer:
         changes, time, width = self._history.changes, self._mutations.time, len(self._version.partition_key)
 
         def bound(row: int) -> RangeEnd:
-            return RangeEnd(
-                self._keys[row][width:], BEFORE if self._mutations.op[row] in BOUNDS_BEFORE else AFTER
-            )
+            side = BEFORE if self._mutations.op[row] in BOUNDS_BEFORE else AFTER
+            return RangeEnd(self._keys[row][width:], side)
 
         whole, ranges = np.append(changes.row_deletes, changes.partition_deletes), changes.ranges
         for row in whole[self._is_wanted[whole]].tolist():

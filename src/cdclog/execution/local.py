@@ -51,12 +51,8 @@ class LocalDataset(Dataset):
     def distinct(self) -> LocalDataset:
         def compute() -> Batches:
             if batches := list(self):
-                yield from (
-                    pa.Table.from_batches(batches)
-                    .group_by(batches[0].schema.names)
-                    .aggregate([])
-                    .to_batches()
-                )
+                rows = pa.Table.from_batches(batches)
+                yield from rows.group_by(rows.schema.names).aggregate([]).to_batches()
 
         return LocalDataset(compute)
 
@@ -83,16 +79,14 @@ class LocalDataset(Dataset):
         return LocalDataset(lambda: sorted_batches(self, order))
 
     def sort_by_stream(self, streams: Broadcast[StreamSet], rows: int) -> LocalDataset:
-        located = self._each(
-            lambda batch: batch.append_column(STREAM, pa.array(streams.value.locate(numbers(batch["token"]))))
-        )
+        locate = streams.value.locate
+        located = self._each(lambda b: b.append_column(STREAM, pa.array(locate(numbers(b["token"])))))
         return located.sort(STREAM, [STREAM, "start"], rows)
 
     def sort_by_stream_id(self, id_column: str, then: str, rows: int) -> LocalDataset:
         signed = self._each(lambda batch: batch.append_column(_HELPER, pc.less(batch[id_column], b"\x80")))
-        return signed.sort(id_column, [_HELPER, id_column, then], rows)._each(
-            lambda b: b.drop_columns(_HELPER)
-        )
+        ordered = signed.sort(id_column, [_HELPER, id_column, then])
+        return ordered._each(lambda batch: batch.drop_columns(_HELPER))
 
     def transform(self, work: Work[pa.RecordBatch], schema: pa.Schema) -> LocalDataset:
         return LocalDataset(lambda: work(0, self))
@@ -126,9 +120,8 @@ class LocalExecutor(Executor[LocalDataset]):
     ) -> LocalDataset:
         def read(file: str) -> Batches:
             for batch in (_conformed(batch, schema) for group in row_groups(file) for batch in group):
-                yield (
-                    batch.append_column("task", pa.repeat(task_of(file), len(batch))) if with_task else batch
-                )
+                task = pa.repeat(task_of(file), len(batch))
+                yield batch.append_column("task", task) if with_task else batch
 
         return self.generate(read, schema, list(locations))
 
@@ -149,7 +142,5 @@ class LocalExecutor(Executor[LocalDataset]):
 
 def _conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     known = set(batch.schema.names)
-    columns = [
-        batch[f.name].cast(f.type) if f.name in known else pa.nulls(len(batch), f.type) for f in schema
-    ]
-    return pa.record_batch(columns, schema)
+    found = (batch[f.name].cast(f.type) if f.name in known else pa.nulls(len(batch), f.type) for f in schema)
+    return pa.record_batch(list(found), schema)

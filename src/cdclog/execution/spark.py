@@ -154,9 +154,7 @@ class SparkExecutor(Executor[SparkDataset]):
         self, schema: pa.Schema, locations: Iterable[str], with_task: bool = False
     ) -> SparkDataset:
         if not (patterns := list(map(as_spark_glob, locations))):
-            return self.read_table(
-                None, schema.append(pa.field("task", pa.string())) if with_task else schema
-            )
+            return self.read_table(None, pa.schema([*schema, ("task", pa.string())]) if with_task else schema)
         frame = self.session.read.schema(from_arrow_schema(schema)).parquet(*patterns)
         task = F.substring_index(F.col("_metadata.file_name"), ".", 1)
         return SparkDataset(frame.withColumn("task", task) if with_task else frame)

@@ -16,13 +16,8 @@ from cdclog.iceberg.refs import SnapshotRef
 _RISING = ("statement", "line", "start", "time")
 _REPETITIVE = ("run", "version", "op", "ttl", "epoch", "ordinal", "origin")
 _PRUNED_BY = ("token", "start", "time", "run", "op", "epoch")
-_LOG_REPETITIVE = (
-    log_schema.STREAM_ID,
-    log_schema.SEQUENCE,
-    log_schema.OPERATION,
-    log_schema.TTL,
-    log_schema.GENERATION,
-)
+_LOG_PLACE = (log_schema.STREAM_ID, log_schema.GENERATION)
+_LOG_REPETITIVE = (*_LOG_PLACE, log_schema.SEQUENCE, log_schema.OPERATION, log_schema.TTL)
 
 # As Iceberg's specification has them.
 POSITION_DELETES = pa.schema(
@@ -42,9 +37,8 @@ def log_fields(table: Table, ref: SnapshotRef | None) -> Numbered:
         for base in table.log_columns
         for prefix in ("", log_schema.DELETED, log_schema.DELETED_ELEMENTS)
     }
-    docs = {
-        name: f"CQL {type_}{owners.get(name, '')}" for name, type_ in log_schema.log_columns(table).items()
-    }
+    columns = log_schema.log_columns(table)
+    docs = {name: f"CQL {type_}{owners.get(name, '')}" for name, type_ in columns.items()}
     staged = log_schema.staged_schema(table)
     return numbered(staged.remove(staged.get_field_index(log_schema.VERSION)), docs, ref)
 
@@ -59,13 +53,7 @@ def mutations_writer(sink: object, schema: pa.Schema) -> pq.ParquetWriter:
 
 
 def log_writer(sink: object, schema: pa.Schema, keys: Iterable[str]) -> pq.ParquetWriter:
-    pruned_by = (
-        log_schema.STREAM_ID,
-        log_schema.GENERATION,
-        log_schema.WRITETIME,
-        log_schema.OPERATION,
-        *keys,
-    )
+    pruned_by = (*_LOG_PLACE, log_schema.WRITETIME, log_schema.OPERATION, *keys)
     return _writer(sink, schema, (*_LOG_REPETITIVE, log_schema.VERSION), pruned_by)
 
 

@@ -128,9 +128,8 @@ def _clear_leftovers(warehouse: Warehouse, is_current: bool) -> None:
             remove_folder(f"{warehouse.audit_staging}/{started}")
     # Each run that changes a table's pending rows writes them anew.
     found = names_in(warehouse.pending) if is_current else []
-    wanted = {
-        stored.pending.folder for stored in warehouse.state.published().tables.values() if stored.pending
-    }
+    tables = warehouse.state.published().tables
+    wanted = {stored.pending.folder for stored in tables.values() if stored.pending}
     warehouse.state.require_unchanged()
     for name in set(found) - {folder.rpartition("/")[2] for folder in wanted}:
         remove_folder(f"{warehouse.pending}/{name}")

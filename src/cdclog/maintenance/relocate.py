@@ -76,9 +76,7 @@ def _move_tables(warehouse: Warehouse, storage: str, new_id: str) -> None:
     with warehouse.state.transaction():
         warehouse.state.publish(after)
         if record := runs.unfinished():
-            cause = (
-                f"run {record.id} had not finished publishing: the next `cdclog run` reads its input again"
-            )
+            cause = f"run {record.id} had not finished publishing: `cdclog run` reads its input again"
             logger.warning(cause)
             runs.abort(record.id, PlatformError(cause))
         runs.move_rejects(storage)

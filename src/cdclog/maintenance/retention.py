@@ -99,9 +99,8 @@ class Retention:
         is_kept = F.col("watermark").isNull() | (F.col("start") > F.col("watermark"))
         kept = self.writes.join(watermarks, PARTITION, "left").where(is_kept).select(*schema.names)
         everything = kept.unionByName(state).unionByName(marks, allowMissingColumns=True)
-        return everything.repartitionByRange(
-            task_count(state.sparkSession, rows), "token"
-        ).sortWithinPartitions("token")
+        tasks = task_count(state.sparkSession, rows)
+        return everything.repartitionByRange(tasks, "token").sortWithinPartitions("token")
 
 
 def _timeuuid(micros: Column, tiebreak: Column) -> Column:

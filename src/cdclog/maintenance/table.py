@@ -25,8 +25,9 @@ class TableMaintenance:
     def __init__(self, executor: SparkExecutor, warehouse: Warehouse, table: Table, dry_run: bool) -> None:
         self._executor, self._warehouse, self._table, self._dry_run = executor, warehouse, table, dry_run
         self._stored = warehouse.state.published().stored(table)
+        spark = executor.session
         self._tables = {
-            o: IcebergTable(executor.session, ref.identifier) for o, ref in outputs_of(self._stored)
+            output: IcebergTable(spark, ref.identifier) for output, ref in outputs_of(self._stored)
         }
         for output, ref in outputs_of(self._stored):
             self._tables[output].require(self._parent(ref))
@@ -92,9 +93,8 @@ class TableMaintenance:
         self._record_outputs()
         for iceberg, made in self._snapshots.items():
             procedures.expire_snapshots(iceberg, before_millis=max(made, default=0))
-        self._record_outputs(
-            needs_maintenance=any(len(procedures.snapshot_times(t)) > 1 for t in self._snapshots)
-        )
+        has_old = any(len(procedures.snapshot_times(iceberg)) > 1 for iceberg in self._snapshots)
+        self._record_outputs(needs_maintenance=has_old)
         return files, snapshots
 
     def _record_outputs(self, **changes: Any) -> None:

@@ -109,9 +109,8 @@ class TableCopies:
 
     def _table(self, ref: SnapshotRef) -> SnapshotRef:
         folder, deletes, files = f"{self.storage}/{ref.folder}", {}, []
-        source = open_table(
-            replace(ref, metadata=self._found(ref, ref.metadata)), self.warehouse.settings.catalog
-        )
+        moved = replace(ref, metadata=self._found(ref, ref.metadata))
+        source = open_table(moved, self.warehouse.settings.catalog)
         source.io = _MovedFileIO(source.io.properties, lambda location: self._found(ref, location))
         for task in source.scan().plan_files():
             files.append(self._fetch(_relative(ref, task.file.file_path), task.file.file_size_in_bytes))

@@ -50,9 +50,8 @@ def check(run: RunContext, generation: Generation) -> ValidationResult:
         from cdclog.quality.gx.builtin import validate_metrics
 
         has_ring = any(staged.context.ring for staged in all_staged)
-        validation = validate_metrics(
-            metrics, results, not_checked={} if has_ring else dict.fromkeys(RING_RULES, NO_RING)
-        )
+        not_checked = {} if has_ring else dict.fromkeys(RING_RULES, NO_RING)
+        validation = validate_metrics(metrics, results, not_checked=not_checked)
         if folder := run.warehouse.settings.suites:
             validation += _user_validation(run, emitted, folder, metrics, results)
         run.save(name, validation := replace(validation, manifest=manifests.digest(files)))
@@ -87,15 +86,13 @@ def _context(
     [interval] = (i for i in run.intervals(table, ingested) if i.generation == generation)
     provenance = run.provenance(table, ingested)
     keeps_own_streams = run.keeps_own_streams(table, ingested, generation)
-    first_logged = min(
-        (first for first, _ in (*stored.spans.values(), *ingested.spans.values())), default=FOREVER
-    )
+    spans = (*stored.spans.values(), *ingested.spans.values())
+    first_logged = min((first for first, _ in spans), default=FOREVER)
     snapshot_until = provenance.snapshot_until
     last_logged = max((last for _, last in stored.spans.values()), default=BEGINNING)
     # The watermark leaves out implausible timestamps, which were published all the same.
-    published_until = max(
-        min(last_logged, max(stored.watermark, PLAUSIBLE_SINCE)), stored.compaction_watermark
-    )
+    plausible_until = min(last_logged, max(stored.watermark, PLAUSIBLE_SINCE))
+    published_until = max(plausible_until, stored.compaction_watermark)
     return ValidationContext(
         table,
         None if keeps_own_streams else ring,

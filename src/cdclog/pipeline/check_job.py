@@ -65,9 +65,8 @@ def evaluate_rules(executors: Executors, tables: Sequence[StagedTable]) -> list[
 
     def read(task: list[_File]) -> Iterator[tuple[int, _Found]]:
         for file in task:
-            yield from (
-                (file.table + b, (file.table, b, found)) for b, found in _read(tables[file.table], file)
-            )
+            for bucket, found in _read(tables[file.table], file):
+                yield file.table + bucket, (file.table, bucket, found)
 
     totals = [PartialMetrics() for _ in tables]
     for sums in executor.map_reduce(read, tasks, _reconciled, _buckets(sum(t.mutations for t in tables))):

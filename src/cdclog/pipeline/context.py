@@ -79,9 +79,8 @@ class RunContext:
     def intervals(self, table: Table, ingested: TableIngest) -> list[Interval]:
         """Where the table's log changes: generations with new writes, or with rows that follow one."""
         spans = self.base.stored(table).spans
-        changed = ingested.generations | {
-            id_ for id_, (_, last) in spans.items() if last >= ingested.first_start
-        }
+        following = {id_ for id_, (_, last) in spans.items() if last >= ingested.first_start}
+        changed = ingested.generations | following
         return [i for i in self.warehouse.state.timeline(table, self.base) if i.generation.id in changed]
 
     def provenance(self, table: Table, ingested: TableIngest) -> Provenance:
@@ -121,9 +120,8 @@ class RunContext:
 
     def verify(self, files: Manifest, read: bool = False) -> None:
         """Raises unless the files have their sizes and, if they are `read`, their checksums."""
-        executor = self.executors.for_cost(
-            sum(file.size for file in files) // _CHECKSUM_SPEEDUP if read else 0
-        )
+        size = sum(file.size for file in files) if read else 0
+        executor = self.executors.for_cost(size // _CHECKSUM_SPEEDUP)
         found = executor.map(
             lambda own: next(filter(None, (manifests.damage(file, read) for file in own)), None),
             [files[n :: executor.cores] for n in range(executor.cores)],

@@ -73,9 +73,8 @@ def emit(run: RunContext, generation: Generation) -> EmitResult:
         if not run.quarantine:
             bad.check()
         logs = {id_: LogManifest(own.rows, own.retractions, own.deletes) for id_, own in results.items()}
-        emitted = EmitResult(
-            {id_: own.metrics for id_, own in results.items()}, list(map(str, bad.first)), logs
-        )
+        metrics = {id_: own.metrics for id_, own in results.items()}
+        emitted = EmitResult(metrics, list(map(str, bad.first)), logs)
         run.save(f"emit-{generation.id}", emitted)
         return emitted
 
@@ -142,9 +141,8 @@ def _stay_in_their_streams(mutations: Dataset, rows: int) -> bool:
             yield bool(batch["stream_id"].null_count or not run_starts(tokens).all())
             last = tokens[-1:]
 
-    return not any(
-        mutations.select("token", "stream_id").distinct().sort("token", ["token"], rows).collect(strays)
-    )
+    pairs = mutations.select("token", "stream_id").distinct()
+    return not any(pairs.sort("token", ["token"], rows).collect(strays))
 
 
 def _with_stream_numbers(batches: Batches) -> Iterator[pa.RecordBatch]:

@@ -29,9 +29,7 @@ def adopt(run: RunContext) -> None:
         return
     run.plan = replace(run.plan, folders=table_folders(run.plan.schema, run.base, str(run.id)))
     ingested = run.ingested()
-    tables = {
-        id_: _writes(run, run.tables[id_], own, ingested.rejected) for id_, own in ingested.tables.items()
-    }
+    tables = {n: _writes(run, run.tables[n], own, ingested.rejected) for n, own in ingested.tables.items()}
     run.save("ingest", ingested := replace(ingested, tables=tables))
     for generation in ingested.generations:
         emitted = run.emitted(generation)

@@ -82,9 +82,8 @@ def _refuse_moving_the_past(history: MutationScan, interval: Interval, first: in
             [row] = rows.slice(int(numbers(rows["time"]).argmax()), 1).to_pylist()
             latest = row if not latest or row["time"] > latest["time"] else latest
     if latest:
-        source = latest["line"] and history.warehouse.state.offsets.input_of(
-            latest["run"], latest["statement"]
-        )
+        offsets = history.warehouse.state.offsets
+        source = latest["line"] and offsets.input_of(latest["run"], latest["statement"])
         place = f"{source.location}:{latest['line']}" if source else f"run {latest['run']}"
         raise InputError(
             f"a generation that starts at {interval.generation.label} would move rows of {table.full_name} "

@@ -42,11 +42,9 @@ class MutationInputs:
 
     def history(self) -> Dataset:
         """All that the engine needs for those partitions."""
-        return (
-            self.new().union(self.touched(("op", "!=", Op.WATERMARK.value)))
-            if self.stored.writes
-            else self.new()
-        )
+        if not self.stored.writes:
+            return self.new()
+        return self.new().union(self.touched(("op", "!=", Op.WATERMARK.value)))
 
     def compacted(self, rows: Dataset, *columns: str) -> Dataset:
         """Those of a real log's rows that lie in compacted history, of any epoch. A row may come twice."""

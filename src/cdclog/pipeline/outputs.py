@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table
-from cdclog.engine import log_schema
+from cdclog.engine.log_schema import GENERATION, SEQUENCE, STREAM_ID, TIME, WRITETIME
 from cdclog.iceberg.data_files import log_fields, mutation_fields
 from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE, quoted
 from cdclog.iceberg.manifests import Change
@@ -65,22 +65,13 @@ class _Mutations(Output):
 
     def change(self, run: RunContext, checked: Checked, table: Table) -> Change | None:
         ref, ingested = run.base.stored(table).writes, checked.ingested.tables.get(table.id)
-        return (
-            Change(mutation_fields(table, ref), ingested.files if ingested else [])
-            if ingested or ref
-            else None
-        )
+        files = ingested.files if ingested else []
+        return Change(mutation_fields(table, ref), files) if ingested or ref else None
 
 
 class _Log(Output):
     name = "log"
-    order = (
-        log_schema.GENERATION,
-        log_schema.STREAM_ID,
-        log_schema.WRITETIME,
-        log_schema.TIME,
-        log_schema.SEQUENCE,
-    )
+    order = (GENERATION, STREAM_ID, WRITETIME, TIME, SEQUENCE)
 
     def identifier(self, table: Table) -> str:
         return f"{quoted(table.keyspace)}.{quoted(table.name + LOG_SUFFIX)}"

@@ -111,9 +111,7 @@ def _commit(run: RunContext) -> Published:
             stored[id_] = replace(old, spans={}, watermark=BEGINNING, future=None)
 
     ingested_tables = checked.ingested.tables
-    changed = [
-        table for id_, table in run.tables.items() if id_ in ingested_tables or table != before.get(id_)
-    ]
+    changed = [t for id_, t in run.tables.items() if id_ in ingested_tables or t != before.get(id_)]
     run.verify(checked.files, read=True)
     if changed or renames:
         from cdclog.pipeline.commit import Commit

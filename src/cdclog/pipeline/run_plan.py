@@ -101,10 +101,8 @@ class Plan:
 
     @cached_property
     def _pending(self) -> list[PendingOffsets]:
-        return [
-            serde.loads(source_class(name).offsets_type, json.dumps(saved))
-            for name, saved in self.offsets.items()
-        ]
+        saved = self.offsets.items()
+        return [serde.loads(source_class(name).offsets_type, json.dumps(own)) for name, own in saved]
 
 
 def split_schemas(base: Schema, plan: Plan) -> list[Schema]:

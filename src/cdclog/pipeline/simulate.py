@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import io
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import pyarrow as pa
 
 from cdclog.cql.schema.model import Schema
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.emitter import Emitter
-from cdclog.engine.mutation_schema import mutation_schema
 from cdclog.engine.reconcile.chunking import CHUNK_ROWS
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.engine.ring.streams import StreamSet, vnode_streams
 from cdclog.errors import InputError
-from cdclog.execution.local import LocalExecutor
+from cdclog.execution.local import LocalDataset, LocalExecutor
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.split_planner import SplitPlanner
 from cdclog.sources.splits import Offset, SplitInput
@@ -57,9 +56,7 @@ def logs(script: Script, open_bounds: bool = False, chunk_rows: int = CHUNK_ROWS
     result = {}
     for name, table in script.schema.tables.items():
         emitter = Emitter(table, interval, streams, run=1, open_bounds=open_bounds, chunk_rows=chunk_rows)
-        mutations = executor.generate(
-            iter, mutation_schema(table), [[script.writes[name]]] if name in script.writes else []
-        )
+        mutations = LocalDataset(partial(list, [script.writes[name]] if name in script.writes else []))
         batches = list(emitter.emit(mutations.sort_by_stream(executor.broadcast(streams), 0)))
         if emitter.refusals:
             raise InputError.listing([f"{_SOURCE}:{r.line}: {r.cause}" for r in sorted(emitter.refusals)])

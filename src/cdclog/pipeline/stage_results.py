@@ -18,9 +18,7 @@ class LogManifest:
     """What a run has written for one table's log in one generation."""
 
     rows: list[DataFile]
-    retractions: list[
-        DataFile
-    ]  # which name the published CDC batches that go, and are not published themselves
+    retractions: list[DataFile]  # never published: they name the published CDC batches that go
     deletes: list[DeleteFile]
 
 

@@ -93,9 +93,8 @@ class LogQuery:
         key = _key_values(table, wanted.key)
         token, predicates = _token(table, key), _pruning(wanted)
         if token is not None:
-            predicates.insert(
-                0, (log_schema.STREAM_ID, "in", _streams_of(warehouse, published, table, token))
-            )
+            streams = _streams_of(warehouse, published, table, token)
+            predicates.insert(0, (log_schema.STREAM_ID, "in", streams))
         shown = {name: types[name] for name in wanted.columns or types}
         return cls(ref, shown, predicates, KeyFilter(table, key), token is not None)
 
@@ -103,9 +102,8 @@ class LogQuery:
 def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> ResultSet:
     plan, types = LogQuery.of(warehouse, published, table, wanted), log_schema.log_columns(table)
     kept = plan.shown | (plan.key.columns if wanted.key else {})
-    needed = kept | {
-        name: types[name] for name in (log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE)
-    }
+    key_columns = (log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE)
+    needed = kept | {name: types[name] for name in key_columns}
 
     def keyed(stored: pa.RecordBatch) -> pa.RecordBatch:
         batch = log_schema.plain_batch(stored, needed)
@@ -114,9 +112,8 @@ def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: L
         batch = batch.append_column(_GENERATION, stored[log_schema.GENERATION].cast(pa.int64()))
         return batch.filter(plan.key.candidates(batch)) if wanted.key else batch
 
-    found = map(
-        keyed, scan(plan.ref, warehouse.settings.catalog, [*needed, log_schema.GENERATION], plan.predicates)
-    )
+    columns = [*needed, log_schema.GENERATION]
+    found = map(keyed, scan(plan.ref, warehouse.settings.catalog, columns, plan.predicates))
     order = [_ORDER] if plan.is_one_partition else [_GENERATION, _ORDER]
     rows: Batches = sorted_batches(found, order, None if wanted.key else wanted.limit)
     rows = (batch.select(list(kept)) for batch in rows)
@@ -163,10 +160,8 @@ def _token(table: Table, key: dict[str, Value]) -> int | None:
 
 
 def _streams_of(warehouse: Warehouse, published: Published, table: Table, token: int) -> list[bytes]:
-    sets = (
-        warehouse.state.streams(interval.generation)
-        for interval in warehouse.state.timeline(table, published)
-    )
+    state = warehouse.state
+    sets = (state.streams(interval.generation) for interval in state.timeline(table, published))
     ids = {streams.sorted_ids[streams.locate(np.array([token]))[0]].as_py() for streams in sets}
     if (stored := published.stored(table)).provenance.from_log and stored.writes:
         for batch in scan(stored.writes, warehouse.settings.catalog, ["stream_id"], [("token", "=", token)]):

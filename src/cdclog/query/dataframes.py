@@ -37,8 +37,5 @@ def state_frame(history: MutationScan, query: Query) -> DataFrame:
     def select(_: int, batches: Batches) -> Batches:
         return (log_schema.public_batch(rows, columns) for rows in select_all(table, batches, query))
 
-    return (
-        history.read(Executors(history.warehouse).spark)
-        .transform(select, log_schema.public_schema(columns))
-        .frame
-    )
+    mutations = history.read(Executors(history.warehouse).spark)
+    return mutations.transform(select, log_schema.public_schema(columns)).frame

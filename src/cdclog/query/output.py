@@ -32,9 +32,7 @@ class ResultSet:
         for batch in self.batches:
             for offset in range(0, len(batch), PAGE_ROWS):
                 page = batch.slice(offset, PAGE_ROWS)
-                columns = (
-                    [text(v, type_) for v in page[name].to_pylist()] for name, type_ in self.columns.items()
-                )
+                columns = ([text(v, t) for v in page[name].to_pylist()] for name, t in self.columns.items())
                 yield from zip(*columns, strict=True)
 
 

@@ -39,9 +39,8 @@ def export(
         if value not in EXPORT_CHOICES[option]:
             raise InputError(f"{option} must be {' or '.join(EXPORT_CHOICES[option])}, not {value!r}")
     _check_replayable(history, since)
-    script = CqlScript(
-        history.table, dialect, since, history.until, times.now() if ttl == "remaining" else None
-    )
+    now = times.now() if ttl == "remaining" else None
+    script = CqlScript(history.table, dialect, since, history.until, now)
     if ttl == "original" and any(
         history.scan(["ttl"], *history.predicates, ("ttl", ">=", 1), ("time", ">=", since))
     ):

@@ -64,9 +64,8 @@ def export_passes(table: Table, reached: SinkOffset, goal: SinkOffset) -> list[E
         for epoch in range(reached.view.epoch, goal.view.epoch + 1)
     ]
     if change_events.needs_reshaping(reached.view, goal.view):
-        found.insert(
-            0, ExportPass(table, reached.view.epoch, 0, reached.run, goal.view, old_view=reached.view)
-        )
+        reshaping = ExportPass(table, reached.view.epoch, 0, reached.run, goal.view, old_view=reached.view)
+        found.insert(0, reshaping)
     return found
 
 
@@ -118,7 +117,6 @@ class ExportBatch(MutationScan):
         """All of a partition's mutations go to one task, which keeps each key's events in order."""
         rows = executor.read_table(self.stored.writes, mutation_schema(self.table), *self.predicates)
         if not self.export_pass.reads_everything and not self.few_tokens:
-            rows = rows.join(
-                rows.where(self.export_pass.is_new).select("token").distinct(), ["token"], "left_semi"
-            )
+            changed = rows.where(self.export_pass.is_new).select("token").distinct()
+            rows = rows.join(changed, ["token"], "left_semi")
         return rows.sort_by_token(0 if self.few_tokens else self._rows // self.count)

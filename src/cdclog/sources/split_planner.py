@@ -138,9 +138,7 @@ class SplitPlanner:
 
     def _may_have_writes(self, table: Table) -> bool:
         earlier = (schema.tables.get(table.full_name) for schema in (self._base, *self.schemas[-1:]))
-        return any(
-            other and (other.id, len(other.versions)) == (table.id, len(table.versions)) for other in earlier
-        )
+        return any(t and (t.id, len(t.versions)) == (table.id, len(table.versions)) for t in earlier)
 
     def _plan_ranges(
         self, source: SplitInput, text: bytes, ranges: list[ByteRange], position: Offset, clock: int
@@ -172,9 +170,8 @@ class SplitPlanner:
             return position
         checksum, row = zlib.crc32(parquet.last_bytes(stream)), 1
         for first, groups, rows in parquet.row_groups(stream):
-            self.add(
-                Split(source, rows, rows * _PARQUET_ROW_COST, Offset(first, row), groups, checksum, clock)
-            )
+            cost = rows * _PARQUET_ROW_COST
+            self.add(Split(source, rows, cost, Offset(first, row), groups, checksum, clock))
             row += rows
         return Offset(stream.seek(0, 2), row)
 

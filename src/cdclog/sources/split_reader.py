@@ -109,9 +109,8 @@ class SplitReader:
         table = self.final.tables[raw.table.full_name]
         builder = MutationBuilder(raw, self.options.null_marker, self.read_metrics.notes)
         if raw.split.source.layout.content is Content.LOG:
-            rows = placed(
-                table, log_rows(builder, self.run, reassembly.pending_schema(table), self.bad_records)
-            )
+            schema = reassembly.pending_schema(table)
+            rows = placed(table, log_rows(builder, self.run, schema, self.bad_records))
             if (numbers(rows["op"]) == Op.UPDATE).any():
                 self.read_metrics.updated.add(table.full_name)
             if any(

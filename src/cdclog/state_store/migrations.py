@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import sqlite3
 import uuid
-from collections.abc import Callable
 from typing import Any
 
 from cdclog import times
@@ -107,8 +106,4 @@ def _list_outputs(db: sqlite3.Connection, settings: Settings) -> None:
 
 
 # The n-th step makes format version n.
-MIGRATIONS: tuple[Callable[[sqlite3.Connection, Settings], None], ...] = (
-    _create,
-    _add_identity_and_inputs,
-    _list_outputs,
-)
+MIGRATIONS = (_create, _add_identity_and_inputs, _list_outputs)

@@ -50,9 +50,7 @@ class TableState:
     restate_from: int | None = None  # the next run computes the log again from this time on
     compaction_watermark: int = BEGINNING  # no partition's history has been compacted past this time
     compacted_run: int = 0  # nor any write of a later run
-    compacted_epoch: int = (
-        0  # nor has anything been removed for a TRUNCATE that ended this epoch or a later one
-    )
+    compacted_epoch: int = 0  # nor anything removed for a TRUNCATE that ended this epoch or a later one
     truncated_until: int = BEGINNING  # the latest write so removed
     needs_maintenance: bool = False
     in_maintenance: bool = False  # `expire` may have added snapshots that it did not live to publish

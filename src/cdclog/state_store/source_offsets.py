@@ -135,6 +135,5 @@ class SourceOffsets:
 
     def record_table_offsets(self, by_table: Mapping[int, object]) -> None:
         for table, offset in by_table.items():
-            self._db.query(
-                "INSERT OR REPLACE INTO progress VALUES (?, ?)", table, serde.dumps(offset).decode()
-            )
+            text = serde.dumps(offset).decode()
+            self._db.query("INSERT OR REPLACE INTO progress VALUES (?, ?)", table, text)

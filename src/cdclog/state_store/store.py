@@ -115,9 +115,8 @@ class StateStore:
 
     def add_generation(self, start: int, table: str | None, origin: str, streams: StreamSet) -> Generation:
         ring = (streams.range_ends, streams.shard_counts, streams.ids, streams.ignore_msb)
-        self._db.query(
-            "INSERT INTO generations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", start, table, origin, *ring
-        )
+        sql = "INSERT INTO generations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
+        self._db.query(sql, start, table, origin, *ring)
         id_ = self._db.value("SELECT last_insert_rowid()")
         self._db.advance()
         return Generation(id_, start, table, origin, len(streams))

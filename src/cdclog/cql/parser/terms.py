@@ -8,14 +8,8 @@ from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError, TokenKind
 from cdclog.cql.parser.token_stream import TokenStream
 
-_CONSTANTS = (
-    TokenKind.INTEGER,
-    TokenKind.STRING,
-    TokenKind.FLOAT,
-    TokenKind.UUID,
-    TokenKind.BLOB,
-    TokenKind.DURATION,
-)
+_NUMBERS = (TokenKind.INTEGER, TokenKind.FLOAT)
+_CONSTANTS = (*_NUMBERS, TokenKind.STRING, TokenKind.UUID, TokenKind.BLOB, TokenKind.DURATION)
 _ISO_DURATION = re.compile(r"p(?=.)(\d+w|(\d+y)?(\d+m)?(\d+d)?(t(?=.)(\d+h)?(\d+m)?(\d+s)?)?)")
 _VALUE_WORDS = {
     "true": TokenKind.BOOLEAN,

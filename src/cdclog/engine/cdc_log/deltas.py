@@ -38,9 +38,8 @@ def simple_requests(changes: Changes) -> Bools:
         return np.flatnonzero(arrays.marked(len(mutations), *rows))
 
     live = distinct(changes.markers.row, *(c.cells.row[c.cells.live] for c in changes.columns))
-    dead = distinct(
-        changes.row_deletes, *(r for c in changes.columns for r in (c.cells.row[~c.cells.live], c.tombstones))
-    )
+    deleted = (r for c in changes.columns for r in (c.cells.row[~c.cells.live], c.tombstones))
+    dead = distinct(changes.row_deletes, *deleted)
     elements = distinct(*(c.cells.row[c.cells.live] for c in changes.columns if c.source.is_multi_cell))
     everything = distinct(live, dead)
     statics = changes.written[mutations.is_static[changes.written]]
@@ -58,9 +57,8 @@ def simple_requests(changes: Changes) -> Bools:
 
 def split(changes: Changes, row_changes: RowChanges, is_simple: Bools) -> Deltas:
     mutations = changes.mutations
-    marker_ttl = arrays.scattered(
-        len(row_changes), row_changes.of_row[changes.markers.row], mutations.ttl[changes.markers.row]
-    )
+    markers = changes.markers.row
+    marker_ttl = arrays.scattered(len(row_changes), row_changes.of_row[markers], mutations.ttl[markers])
 
     def choices(rows: Ints, live: Bools | bool, may_join_marker: Bools | bool) -> Ints:
         """A mutation's changes go to at most four deltas: with its TTL or without, as INSERT or as UPDATE."""

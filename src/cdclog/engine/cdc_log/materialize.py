@@ -67,9 +67,8 @@ def _times(mutations: MutationBatch, rows: Ints) -> pa.Array:
 
 
 def _stream_ids(mutations: MutationBatch, rows: Ints, streams: StreamSet) -> pa.Array:
-    own = arrays.take(
-        streams.sorted_ids, np.where(mutations.is_verbatim, -1, numbers(mutations.rows[STREAM]))[rows]
-    )
+    stream = np.where(mutations.is_verbatim, -1, numbers(mutations.rows[STREAM]))
+    own = arrays.take(streams.sorted_ids, stream[rows])
     return pc.coalesce(mutations.rows["stream_id"].take(rows), own) if mutations.is_verbatim.any() else own
 
 

@@ -109,9 +109,8 @@ class MultiCellColumn(CellColumn):
         rows = np.concatenate((live_rows, arrays.expand(counts)[0]))
         element = arrays.rank_of(sort_keys(self._keys, element_key_type(self.column.type)))
         source = np.arange(len(rows))
-        cells = Cells(
-            rows, arrays.dense_rank(mutations.position[rows], element), source < len(live_rows), source
-        )
+        place = arrays.dense_rank(mutations.position[rows], element)
+        cells = Cells(rows, place, source < len(live_rows), source)
         return cells[mutations.writes_cells[rows]]
 
     def gather_removed(self, dead: Cells, owners: Ints, size: int) -> pa.Array:
@@ -196,9 +195,8 @@ def precedence_ranks(mutations: MutationBatch, cells: Cells, column: CellColumn 
     value = np.zeros(len(cells), np.int64)
     if column:
         value[cells.live] = column.value_ranks(cells[cells.live])
-    return arrays.dense_rank(
-        *precedence(mutations.time[cells.row], cells.live, mutations.ttl[cells.row], value)
-    )
+    time, ttl = mutations.time[cells.row], mutations.ttl[cells.row]
+    return arrays.dense_rank(*precedence(time, cells.live, ttl, value))
 
 
 def value_bytes(column: Column, key: Value, value: Value) -> bytes:

@@ -128,10 +128,8 @@ class _Carry:
 
     def keep(self, history: History) -> None:
         mutations, checkpoint = history.mutations, checkpoint_rows(history)
-        self._rows = [
-            *(part for part in self._rows if len(part[1])),
-            (self._addresses(checkpoint), checkpoint),
-        ]
+        self._rows = [part for part in self._rows if len(part[1])]
+        self._rows.append((self._addresses(checkpoint), checkpoint))
         deletes = mutations.rows.take(mutations.with_op(*_WIDE_DELETES))
         flag = deletes.schema.get_field_index("settled")
         self._deletes = [deletes.set_column(flag, "settled", pa.array(np.ones(len(deletes), bool)))]

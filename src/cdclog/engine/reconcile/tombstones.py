@@ -26,9 +26,8 @@ class Ranges(ParallelArrays):
 def disjoint_ranges(mutations: MutationBatch) -> Ranges:
     """Within a request, newer ranges trim older ones, and ranges of one timestamp fuse where they meet."""
     bounds = mutations.with_op(*BOUNDS_BEFORE, *BOUNDS_AFTER)
-    bounds = bounds[
-        arrays.order_by(mutations.request[bounds], arrays.numbers(mutations.rows["ordinal"])[bounds])
-    ]
+    ordinal = arrays.numbers(mutations.rows["ordinal"])
+    bounds = bounds[arrays.order_by(mutations.request[bounds], ordinal[bounds])]
     start, end = bounds[0::2], bounds[1::2]
     is_first = arrays.run_starts(mutations.request[start])
     is_alone = is_first & arrays.run_ends(mutations.request[start])
@@ -80,9 +79,8 @@ class Tombstones:
         last = arrays.highest(mutations.span, mutations.partition, position)[mutations.partition[partitions]]
         low = position[np.concatenate((rows, partitions, ranges.start))]
         high = np.concatenate((position[rows] + 1, last + 1, position[ranges.end]))
-        return cls(
-            low, high, mutations.cdc_batch[np.concatenate((rows, partitions, ranges.row))], mutations.span
-        )
+        deletes = np.concatenate((rows, partitions, ranges.row))
+        return cls(low, high, mutations.cdc_batch[deletes], mutations.span)
 
     def first_covering(self, positions: Ints, since: Ints | int) -> Ints:
         """For each position, the first CDC batch from `since` on that covers it, or more than any."""

@@ -155,9 +155,8 @@ class History:
             tombstones = np.sort(tombstones)
             found = np.searchsorted(self._written_at[tombstones], self._written_at[cells.row], "right")
             row = tombstones[np.minimum(found, len(tombstones) - 1)]
-            is_cleared = (found < len(tombstones)) & (
-                mutations.position[row] == mutations.position[cells.row]
-            )
+            is_cleared = found < len(tombstones)
+            is_cleared &= mutations.position[row] == mutations.position[cells.row]
             replaced = np.minimum(replaced, np.where(is_cleared, 2 * row_changes.of_row[row] + 1, FOREVER))
         until = np.minimum(replaced, self._end_of_life[cells.row])
         seen = cells.live & (since < until)

@@ -41,9 +41,8 @@ def reassemble_table(
             yield from (TableBatch(table, mutations), TableBatch(table, rest, is_incomplete=True))
 
     rows = executor.read_files(schema, files).sort_by_token(_COST_PER_ROW * so_far.incomplete[table.id])
-    result = sum(
-        rows.collect(lambda n, batches: [task.stage(parts(batches), f"reassembled-{n}")]), TaskResult()
-    )
+    results = rows.collect(lambda number, batches: [task.stage(parts(batches), f"reassembled-{number}")])
+    result = sum(results, TaskResult())
     if not (left := result.incomplete_of(table)):
         return result, None
     return result, _keep_pending(run, task, table, left, so_far.tables.get(table.id, TableIngest()))

@@ -49,9 +49,8 @@ def reject(run: RunContext, result: TaskResult) -> tuple[TaskResult, dict[int, i
     # rest of the batch. A batch that goes may have added the element that another needs, so this repeats.
     edited = result.read_metrics.shared_edits if run.plan.options.quarantines else set()
     for round_ in itertools.count():
-        bad = reject_all(
-            f"edits-{round_}", lambda i: _refused(staged, run.tables[i]) if i in edited else None
-        )
+        label = f"edits-{round_}"
+        bad = reject_all(label, lambda id_: _refused(staged, run.tables[id_]) if id_ in edited else None)
         if not bad.count:
             break
         found.bad_records += bad
@@ -122,9 +121,8 @@ def _too_far_ahead(staged: StagedMutations, table: Table) -> Dataset | None:
 def _explained(rows: Dataset, cause: Callable[[dict[str, Any]], str]) -> Dataset:
     def explain(_: int, batches: Batches) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            yield pa.RecordBatch.from_pylist(
-                [row | {"cause": cause(row)} for row in batch.to_pylist()], REJECTED
-            )
+            explained = [row | {"cause": cause(row)} for row in batch.to_pylist()]
+            yield pa.RecordBatch.from_pylist(explained, REJECTED)
 
     return rows.transform(explain, REJECTED)
 

@@ -39,9 +39,7 @@ def ingest(run: RunContext) -> IngestResult:
         notes = [*sorted(result.read_metrics.notes), *_timestamp_warnings(run, result)]
         result += _restatements(run)
 
-        intervals = [
-            i for id_, ingested in result.tables.items() for i in run.intervals(run.tables[id_], ingested)
-        ]
+        intervals = [i for id_, own in result.tables.items() for i in run.intervals(run.tables[id_], own)]
         generations = sorted({interval.generation for interval in intervals}, key=lambda g: (g.start, g.id))
         read_metrics, bad_records = result.read_metrics, result.bad_records
         ingested = IngestResult(
@@ -64,9 +62,7 @@ def _task(run: RunContext) -> IngestTask:
     plan = run.plan
     timelines = {id_: run.warehouse.state.timeline(table, run.base) for id_, table in run.tables.items()}
     reader = plan.split_reader(run.base.schema, run.warehouse.settings, run.id)
-    files = {
-        id_: mutation_fields(table, run.base.stored(table).writes).arrow for id_, table in run.tables.items()
-    }
+    files = {id_: mutation_fields(t, run.base.stored(t).writes).arrow for id_, t in run.tables.items()}
     folders = {id_: run.data_folder(table, MUTATIONS) for id_, table in run.tables.items()}
     places = folders, plan.limits, f"{run.staging}/incomplete", run.quarantine
     return IngestTask(reader, timelines, files, *places)
@@ -125,6 +121,4 @@ def _timestamp_warnings(run: RunContext, result: TaskResult) -> Iterator[str]:
 def _restatements(run: RunContext) -> TaskResult:
     """A log that must be computed again from some time on is treated as if a write had come then."""
     starts = {id_: run.base.stored(table).restate_from for id_, table in run.tables.items()}
-    return TaskResult(
-        {id_: TableIngest(first_start=start) for id_, start in starts.items() if start is not None}
-    )
+    return TaskResult({id_: TableIngest(first_start=at) for id_, at in starts.items() if at is not None})

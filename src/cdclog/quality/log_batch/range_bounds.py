@@ -35,9 +35,8 @@ class RangeBounds:
         # Padded, so that there is always a neighbour on each side.
         batch, is_start = np.append(rows.batch[self.rows][order], -1), np.append(self.is_start[order], False)
         own = rows.batch[written]
-        return np.asarray(
-            ((batch[after - 1] == own) & is_start[after - 1]) | ((batch[after] == own) & ~is_start[after])
-        )
+        is_opened = (batch[after - 1] == own) & is_start[after - 1]
+        return np.asarray(is_opened | ((batch[after] == own) & ~is_start[after]))
 
 
 def _ranks(rows: LogRows, chosen: Ints) -> Ints:

@@ -91,9 +91,8 @@ class LogRows:
         self.context, self.chunk = context, chunk
         self.op = integers(chunk[OPERATION])
         if context.from_log:  # A cluster shows the deletes of per-row expiry as negative.
-            self.op = np.where(
-                np.isin(-self.op, (LogOperation.ROW_DELETE, LogOperation.PARTITION_DELETE)), -self.op, self.op
-            )
+            is_expiry = np.isin(-self.op, (LogOperation.ROW_DELETE, LogOperation.PARTITION_DELETE))
+            self.op = np.where(is_expiry, -self.op, self.op)
         self.sequence = integers(chunk[SEQUENCE], null=-1)
         self.ttl, self.has_ttl = integers(chunk[TTL]), is_set(chunk[TTL])
         self.stated_version = integers(chunk[VERSION], null=-1)

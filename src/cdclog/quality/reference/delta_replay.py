@@ -313,11 +313,8 @@ def _classified(violation: _Violation) -> tuple[str, str]:
     if violation.base is None:
         return POST_RULE, violation.text
     if not violation.cells:
-        return (
-            (PRE_RULE, violation.text)
-            if violation.cells is None
-            else (STALE_RULE, f"stale: {violation.text}")
-        )
+        text = violation.text
+        return (PRE_RULE, text) if violation.cells is None else (STALE_RULE, f"stale: {text}")
     history, at = violation.base.history, violation.before
     earlier, later = history[max(0, at - _NEARBY_CHANGES) : at][::-1], history[at : at + _NEARBY_CHANGES]
     is_stale = False

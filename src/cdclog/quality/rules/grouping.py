@@ -14,9 +14,8 @@ from cdclog.quality.violations import ViolationCollector
 def check(rows: LogRows, violations: ViolationCollector, bounds: RangeBounds) -> None:
     first = rows.batches.first[rows.batch]
     place = np.arange(len(rows)) - first
-    violations.mark(
-        "sequence_is_dense", rows.sequence != place, lambda row: f"cdc$batch_seq_no should be {place[row]}."
-    )
+    has_gap = rows.sequence != place
+    violations.mark("sequence_is_dense", has_gap, lambda row: f"cdc$batch_seq_no should be {place[row]}.")
 
     is_last = np.roll(rows.is_first, -1)
     violations.mark(

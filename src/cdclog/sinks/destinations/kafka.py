@@ -47,9 +47,8 @@ class Topic(Destination):
                 count.add(len(page.kind))
                 yield envelope.messages(page)
 
-        options = {
-            f"kafka.{key}": value for key, value in client_properties(batch.warehouse.settings).items()
-        }
+        properties = client_properties(batch.warehouse.settings)
+        options = {f"kafka.{key}": value for key, value in properties.items()}
         rows = batch.read(SparkExecutor(self.spark)).transform(messages, MESSAGES).frame
         rows.write.format("kafka").options(**options).option("topic", envelope.topic).save()
         return count.value

@@ -72,9 +72,7 @@ class CqlScript:
         options = ReplayOptions(self.since, self.received, list_keys=self.dialect == "scylla")
         for chunk in reconcile(self.table, mutations, chunk_rows, until=self.until, with_final_state=True):
             for cdc_batch in Replayer(chunk, options).cdc_batches():
-                statements = [
-                    statement for operation in cdc_batch for statement in self._statements(operation)
-                ]
+                statements = [text for operation in cdc_batch for text in self._statements(operation)]
                 if len(statements) > 1:
                     yield "\n  ".join(["BEGIN UNLOGGED BATCH", *statements]) + "\nAPPLY BATCH;"
                 else:

@@ -73,9 +73,8 @@ class Envelope:
         }
 
         def image(images: Images) -> pa.Array:
-            cells = {
-                name: _json_column(v, events.view.by_name[name].type) for name, v in images.values.items()
-            }
+            columns = events.view.by_name
+            cells = {name: _json_column(values, columns[name].type) for name, values in images.values.items()}
             return pc.if_else(images.exists, _object(key | cells), "null")
 
         value = _object(

@@ -151,9 +151,8 @@ class ClusterSettings(SettingsModel):
             raise InputError(
                 f"{address} is not the configured cluster, {self.place}: write scylla:///{address.full_name}"
             )
-        return self.model_copy(
-            update={"hosts": address.hosts or self.hosts, "port": address.port or self.port}
-        )
+        hosts, port = address.hosts or self.hosts, address.port or self.port
+        return self.model_copy(update={"hosts": hosts, "port": port})
 
     def shared_by(self, tasks: int) -> ClusterSettings:
         """Tasks cannot talk to one another, so each keeps to its part of the rate limit."""

@@ -81,9 +81,8 @@ class ScyllaSource(Source):
         self._planner.schema = synced(self._planner.schema, theirs)
         table = self._planner.schema.tables[address.full_name]
         last = self._state.offsets.table_offset(table.id, ClusterOffset)
-        window_planner = WindowPlanner(
-            address, connection.settings, now, topology.starts, theirs.current.cdc.ttl
-        )
+        ttl = theirs.current.cdc.ttl
+        window_planner = WindowPlanner(address, connection.settings, now, topology.starts, ttl)
 
         scans: Sequence[Scan]
         if is_snapshot := self._planner.options.snapshot:

@@ -91,10 +91,8 @@ def _imply_deletions(builder: MutationBuilder, op: Ints, null_deletes: bool) -> 
     for column in builder.version.columns:
         if column.is_key:
             continue
-        values, is_deleted = (
-            builder.fields[value_field(column)],
-            present(builder.fields[deleted_field(column)]),
-        )
+        values = builder.fields[value_field(column)]
+        is_deleted = present(builder.fields[deleted_field(column)])
         if null_deletes:
             is_in_reach = _names_row(builder) | (column.role is Role.STATIC)
             is_deleted |= builder.raw.names(column.name) & ~builder.touches(column) & is_in_reach
