@@ -1,7 +1,5 @@
 """Turns the bytes of a user's file into text: UTF-8, or UTF-16 if a byte order mark says so."""
 
-from __future__ import annotations
-
 import codecs
 import io
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Paths and URIs, as Arrow and Spark each want them."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re

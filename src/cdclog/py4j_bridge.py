@@ -1,7 +1,5 @@
 """Every use of PySpark's private attributes. It has no public way to reach the JVM."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any

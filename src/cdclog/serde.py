@@ -3,8 +3,6 @@
 Field names are part of the stored format. A field that is renamed keeps its key through `Field(alias=...)`.
 """
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any, TypeVar
 

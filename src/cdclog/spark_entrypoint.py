@@ -1,7 +1,5 @@
 """The command lines of the Spark applications."""
 
-from __future__ import annotations
-
 import argparse
 import logging
 import os

@@ -1,7 +1,5 @@
 """Formats numbers, durations and timestamps for messages and reports."""
 
-from __future__ import annotations
-
 from datetime import timedelta
 
 from cdclog.times import EPOCH, SECOND

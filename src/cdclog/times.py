@@ -1,7 +1,5 @@
 """Timestamps as microseconds since the Unix epoch, the unit of CQL write timestamps."""
 
-from __future__ import annotations
-
 import re
 import time
 from datetime import UTC, datetime, timedelta

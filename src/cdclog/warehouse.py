@@ -1,7 +1,5 @@
 """A warehouse: its folder, its storage, its state store and its lock."""
 
-from __future__ import annotations
-
 import logging
 import uuid
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Builds the pipeline and maintenance DAGs. Nothing here opens the warehouse or imports the engine."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime, timedelta
 from typing import Any
 

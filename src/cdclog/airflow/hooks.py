@@ -4,8 +4,6 @@ It goes through the task's own environment, which spark-submit inherits. The ope
 not do: for YARN and Kubernetes, the provider puts them on the command line.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

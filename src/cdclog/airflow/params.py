@@ -1,7 +1,5 @@
 """The pipeline's trigger form. Its fields are also the keys of a run's `conf`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any

@@ -1,7 +1,5 @@
 """Keeps the credentials in cdclog.toml off command lines and out of task logs."""
 
-from __future__ import annotations
-
 import re
 
 from cdclog.config import Settings

@@ -1,7 +1,5 @@
 """Reads an export, sorts it as a log is stored, and evaluates the rules. A small one needs no Spark."""
 
-from __future__ import annotations
-
 import itertools
 import zlib
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """The audit: runs the quality suites on an export of another system's log. Only the report is kept."""
 
-from __future__ import annotations
-
 import logging
 import tempfile
 from collections.abc import Sequence

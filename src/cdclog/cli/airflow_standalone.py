@@ -1,7 +1,5 @@
 """`cdclog airflow`: Airflow's command line, or its servers, on one warehouse and with no set-up."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os

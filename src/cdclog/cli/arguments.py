@@ -1,7 +1,5 @@
 """The argument parser. It imports no command, which keeps `--help` quick."""
 
-from __future__ import annotations
-
 import argparse
 from importlib.metadata import version
 from typing import Any

@@ -1,7 +1,5 @@
 """One function for each command. An option has the name of the API's argument that it sets."""
 
-from __future__ import annotations
-
 import json
 from argparse import Namespace
 from dataclasses import asdict

@@ -1,7 +1,5 @@
 """`cdclog demo`: the shop's day through the whole pipeline."""
 
-from __future__ import annotations
-
 import logging
 import os
 import shlex

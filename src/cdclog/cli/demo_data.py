@@ -1,7 +1,5 @@
 """A day in a small online shop, as CQL. The same text every time."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field

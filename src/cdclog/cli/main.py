@@ -1,7 +1,5 @@
 """Runs a command, and turns its errors into a message and an exit code."""
 
-from __future__ import annotations
-
 import io
 import logging
 import os

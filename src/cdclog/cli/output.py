@@ -1,7 +1,5 @@
 """Sends the rows of `show` and `state` to stdout or to a file."""
 
-from __future__ import annotations
-
 import codecs
 import sys
 from typing import TextIO, cast

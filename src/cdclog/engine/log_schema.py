@@ -1,7 +1,5 @@
 """The log table as users see it: its columns, and the Arrow types of their values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

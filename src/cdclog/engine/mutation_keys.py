@@ -5,8 +5,6 @@ a new one. It depends on what a write does, not on how it was written, nor on co
 later. Changing it changes the storage format.
 """
 
-from __future__ import annotations
-
 import hashlib
 from typing import Any
 

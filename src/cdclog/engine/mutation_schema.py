@@ -5,8 +5,6 @@ a request (one CQL statement, or one BATCH) are merged and split. A CDC batch is
 stream id and `cdc$time`. Columns are named by id, so renaming or dropping one moves no data.
 """
 
-from __future__ import annotations
-
 from enum import IntEnum
 
 import pyarrow as pa

@@ -3,8 +3,6 @@
 These are what the log's delta rows say: requests are merged, conditions decided and list keys known.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator

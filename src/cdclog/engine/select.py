@@ -1,7 +1,5 @@
 """A table's state from its mutations: as checkpoint rows, or as the rows that SELECT would return."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 

@@ -4,8 +4,6 @@ Stages hand over functions of Arrow batches, and get back what those return. Eac
 which is the same for every attempt at the task.
 """
 
-from __future__ import annotations
-
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence

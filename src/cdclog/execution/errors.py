@@ -1,7 +1,5 @@
 """Turns what Spark, the disk or the state store raise into one line for the user."""
 
-from __future__ import annotations
-
 import re
 import traceback
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Sorts more rows than fit in memory."""
 
-from __future__ import annotations
-
 import bisect
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence

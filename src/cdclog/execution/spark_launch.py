@@ -1,7 +1,5 @@
 """What Spark needs before it can start: a suitable Java, and the jars that it fetches."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

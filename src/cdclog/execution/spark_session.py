@@ -1,7 +1,5 @@
 """Starts Spark for a warehouse, quietly."""
 
-from __future__ import annotations
-
 import logging
 import os
 import sys

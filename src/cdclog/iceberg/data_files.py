@@ -1,7 +1,5 @@
 """The Parquet files that tasks write. Publication adds them to Iceberg as they are."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import pyarrow as pa

@@ -1,7 +1,5 @@
 """Gives a table's fields their Iceberg ids ahead of the commit, so that tasks can write its final files."""
 
-from __future__ import annotations
-
 import itertools
 import json
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Names in Iceberg's catalog, and their quoting."""
 
-from __future__ import annotations
-
 CATALOG = "cdclog"
 PRIVATE_NAMESPACE = "cdclog_private"
 

@@ -1,7 +1,5 @@
 """The files that tasks write, each under a name of its own attempt, with their sizes and checksums."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import uuid

@@ -1,7 +1,5 @@
 """Row filters, in a form that Arrow, PyIceberg and Spark can each evaluate."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

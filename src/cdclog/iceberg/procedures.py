@@ -1,7 +1,5 @@
 """Iceberg's maintenance procedures."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A reference to a published snapshot. It is stored as JSON, so its field names are part of the format."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from cdclog.filesystem import from_spark

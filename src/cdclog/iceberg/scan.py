@@ -4,8 +4,6 @@ PyIceberg chooses the files, but they are read here: its own reader turns a null
 null map, into an empty one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote, unquote

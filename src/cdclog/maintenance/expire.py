@@ -1,7 +1,5 @@
 """`cdclog expire`: retention, compaction, and removing old snapshots, dropped tables and failed runs."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Iterator

@@ -4,8 +4,6 @@ The old place is only ever read. The state store changes last, in one transactio
 the whole job to be done again.
 """
 
-from __future__ import annotations
-
 import logging
 import uuid
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """`cdclog repair`: puts the Iceberg tables back as they were published."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Applies a log's ttl: finds the log rows that expire, and compacts the mutations behind them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import pyarrow as pa

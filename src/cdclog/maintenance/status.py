@@ -1,7 +1,5 @@
 """A warehouse's status: its tables, its generations and its recent runs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from cdclog import serde

@@ -1,7 +1,5 @@
 """Retention and file compaction for one table. What is not yet published when it is killed is undone."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import replace
 from typing import Any

@@ -3,8 +3,6 @@
 Iceberg's own `rewrite_table_path` must read the table at its old place, which a move has taken away.
 """
 
-from __future__ import annotations
-
 import json
 import logging
 import uuid

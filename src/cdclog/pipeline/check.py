@@ -1,7 +1,5 @@
 """The check stage: validates one generation's staged rows with the quality suites."""
 
-from __future__ import annotations
-
 import logging
 import shutil
 from dataclasses import replace

@@ -5,8 +5,6 @@ packs files as it likes. So each task reads whole files with Arrow, and no row p
 Only reconciliation keys are shuffled, 33 bytes for each write and each CDC batch, and only counts return.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

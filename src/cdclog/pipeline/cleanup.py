@@ -1,7 +1,5 @@
 """Removes the files of runs that are over, but for what they published."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from cdclog.errors import PlatformError

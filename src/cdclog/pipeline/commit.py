@@ -1,7 +1,5 @@
 """Adds a run's checked files to Iceberg, where they already lie. Each step may be repeated without harm."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 

@@ -4,8 +4,6 @@ Stages talk only through these results, so they can run in one process or in man
 Each names the files that it wrote, and no stage reads a file by listing a folder.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

@@ -1,7 +1,5 @@
 """The emit stage: computes and stages one generation's log rows."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace

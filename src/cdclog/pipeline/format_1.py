@@ -4,8 +4,6 @@ That format staged files under `staging/` and moved them into their tables one b
 them, so only their row counts can show that none is lost.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import pyarrow.parquet as pq

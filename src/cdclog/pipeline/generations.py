@@ -1,7 +1,5 @@
 """Adds generations to a warehouse. Of the published rows, only those dated in the future may move to them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

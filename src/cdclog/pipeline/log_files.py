@@ -1,7 +1,5 @@
 """Writes a log's files: its rows, and Iceberg's position deletes for the rows that go."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from contextlib import ExitStack

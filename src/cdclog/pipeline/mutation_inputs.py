@@ -1,7 +1,5 @@
 """A run's new mutations, and the stored ones of the partitions that they touch."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from cdclog.cql.schema.model import Table

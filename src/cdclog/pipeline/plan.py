@@ -1,7 +1,5 @@
 """The plan stage: each source plans its new input, and schema statements are applied. It needs no Spark."""
 
-from __future__ import annotations
-
 import json
 import secrets
 import time

@@ -4,8 +4,6 @@ Once a run is marked as publishing, whoever finds it finishes it, as every step 
 files are lost by then, the tables are put back instead, and its input stays unconsumed.
 """
 
-from __future__ import annotations
-
 import logging
 from dataclasses import replace
 

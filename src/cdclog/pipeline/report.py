@@ -1,7 +1,5 @@
 """The report stage: one HTML page for a run in any state, and the index of recent runs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace

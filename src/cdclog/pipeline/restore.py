@@ -1,7 +1,5 @@
 """Makes the catalog agree with what the state store says is published."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 
 from pyspark.sql import SparkSession

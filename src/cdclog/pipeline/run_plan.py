@@ -1,7 +1,5 @@
 """The plan: a run's schemas, splits and pending offsets. It is saved as JSON for the later stages."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Every stage of a run, in one process and one Spark application."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

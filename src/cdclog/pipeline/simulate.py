@@ -1,7 +1,5 @@
 """`cdclog.simulate`: one script's log, from the same reader and engine, with no Spark and no storage."""
 
-from __future__ import annotations
-
 import io
 from dataclasses import dataclass
 from functools import cache, partial

@@ -1,7 +1,5 @@
 """What the stages after ingest leave for later ones. It is stored as JSON."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """What a run did, as `cdclog.run` returns it and `status` keeps it."""
 
-from __future__ import annotations
-
 import logging
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The validation context: one table in one generation, and how much of its history the rows show."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Runs the built-in rules over a table's staged rows, in one pass and a chunk at a time. Needs no JVM."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Collects the violations that the rules find in a chunk, and makes samples of the first few."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """The published log and state as Spark DataFrames, computed by the code that reads them without Spark."""
 
-from __future__ import annotations
-
 from pyspark.sql import DataFrame
 
 from cdclog.engine import log_schema

@@ -1,7 +1,5 @@
 """Rows as JSON Lines, CSV, Parquet or a table for a terminal."""
 
-from __future__ import annotations
-
 import csv
 import itertools
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """The geometry of bar charts. A template draws it as SVG, and the style sheet colours it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """The content of a report page, as plain data. Nothing here knows about a warehouse."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from enum import StrEnum
 

@@ -1,7 +1,5 @@
 """Renders a page's data as HTML. Every value is escaped, and no page runs or loads anything."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache

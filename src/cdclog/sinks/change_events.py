@@ -1,7 +1,5 @@
 """What `export --to debezium` does, and what the DAG's task does for each table."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """`export --to cql`: writes a script that rebuilds a table, to a stream or a folder."""
 
-from __future__ import annotations
-
 import itertools
 import logging
 import os

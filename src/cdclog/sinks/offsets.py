@@ -1,7 +1,5 @@
 """Sink offsets: how far a table's change events have been delivered."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path

@@ -3,8 +3,6 @@
 To add a source, implement it in a package of its own, and give it a line in `registry.py`.
 """
 
-from __future__ import annotations
-
 import logging
 from abc import ABC, abstractmethod
 from collections import Counter

@@ -1,7 +1,5 @@
 """Looks up a record's original text, for one that is rejected only after it was parsed."""
 
-from __future__ import annotations
-
 import bisect
 from dataclasses import dataclass, field
 

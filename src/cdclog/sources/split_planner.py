@@ -3,8 +3,6 @@
 It is sequential but light, as it parses no write.
 """
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """The second pass over the input: reads splits of any source and format into mutations."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field

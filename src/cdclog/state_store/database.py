@@ -3,8 +3,6 @@
 Only this package runs SQL.
 """
 
-from __future__ import annotations
-
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Which warehouse a storage belongs to. Storage inside the warehouse folder needs no mark."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from pydantic import ValidationError

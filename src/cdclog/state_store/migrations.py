@@ -4,8 +4,6 @@ They run in one transaction, so a kill leaves the old format. A released step is
 on stored JSON, not on classes that may have changed since.
 """
 
-from __future__ import annotations
-
 import json
 import sqlite3
 import uuid

@@ -1,7 +1,5 @@
 """The record of runs, in the state store."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import StrEnum
 

@@ -1,7 +1,5 @@
 """Stores the sources' offsets, and which input each statement of a run came from."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 Every change to that is a compare-and-swap on its revision, so the warehouse's lock only saves wasted work.
 """
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager
 from dataclasses import astuple
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Serves the reports inside Airflow's API server, which puts no login in front of a plugin's routes."""
 
-from __future__ import annotations
-
 import re
 from html import escape
 from typing import Annotated

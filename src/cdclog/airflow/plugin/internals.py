@@ -4,8 +4,6 @@ A plugin's routes get no public way to authenticate a user or to read DAGs and X
 only inside a task, and the REST API does not give an operator's arguments.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from airflow.api_fastapi.app import get_auth_manager

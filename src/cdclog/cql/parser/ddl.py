@@ -1,7 +1,5 @@
 """Grammar rules for statements about keyspaces, types and tables."""
 
-from __future__ import annotations
-
 from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError, TokenKind
 from cdclog.cql.parser.terms import term, type_name

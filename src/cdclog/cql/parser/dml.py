@@ -1,7 +1,5 @@
 """Grammar rules for INSERT, UPDATE, DELETE and BATCH."""
 
-from __future__ import annotations
-
 from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError, TokenKind
 from cdclog.cql.parser.terms import sees_value_word, term

@@ -1,7 +1,5 @@
 """Splits one statement into tokens that know their position."""
 
-from __future__ import annotations
-
 import re
 from enum import Enum
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Finds where the statements of a script begin and end, without parsing them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Parses one statement of any kind."""
 
-from __future__ import annotations
-
 from cdclog.cql.parser import ddl, dml, syntax
 from cdclog.cql.parser.lexer import CqlError, TokenKind, excerpt
 from cdclog.cql.parser.token_stream import TokenStream

@@ -1,7 +1,5 @@
 """Grammar rules for values and type names."""
 
-from __future__ import annotations
-
 import re
 
 from cdclog.cql.parser import syntax

@@ -1,7 +1,5 @@
 """The CREATE statements for a table's current version."""
 
-from __future__ import annotations
-
 from cdclog.cql.schema.model import CdcOptions, Role, Table
 from cdclog.cql.types import UserType, parts
 from cdclog.cql.values.literals import identifier, type_name

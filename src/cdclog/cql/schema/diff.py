@@ -1,7 +1,5 @@
 """Says how a definition differs from the stored one, in what matters to the log."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 
 from cdclog.cql.schema.model import Table, Version

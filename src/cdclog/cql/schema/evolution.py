@@ -1,7 +1,5 @@
 """Applies schema statements. Each returns a new schema and leaves the old one as it was."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from cdclog.cql.parser import syntax

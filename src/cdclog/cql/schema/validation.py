@@ -1,7 +1,5 @@
 """Checks the parts of a schema statement: types, columns and table options."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from typing import Any

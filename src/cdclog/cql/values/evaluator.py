@@ -1,7 +1,5 @@
 """Evaluates literals and function calls as values of a column's type."""
 
-from __future__ import annotations
-
 import hashlib
 import uuid
 from collections.abc import Sequence

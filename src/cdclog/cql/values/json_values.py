@@ -1,7 +1,5 @@
 """Values as `INSERT JSON` parses them and as `SELECT JSON` formats them."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections import Counter

@@ -1,7 +1,5 @@
 """Formats names, types and values as CQL that parses back to exactly the same, whatever they hold."""
 
-from __future__ import annotations
-
 import re
 
 from cdclog.cql.types import (

@@ -1,7 +1,5 @@
 """Turns the text of a constant into a value of a native type. Bad text raises ValueError."""
 
-from __future__ import annotations
-
 import ipaddress
 import math
 import re

@@ -4,8 +4,6 @@ No key is a prefix of another, so keys can be joined into the key of a tuple, or
 Stored conditions hold such keys, which makes them part of the storage format.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Parses and formats dates, times, timestamps and durations. Bad text raises ValueError."""
 
-from __future__ import annotations
-
 import re
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo

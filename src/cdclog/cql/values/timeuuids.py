@@ -1,7 +1,5 @@
 """Version 1 UUIDs, whose time field counts 100 ns ticks since 1582."""
 
-from __future__ import annotations
-
 UNIX_EPOCH_TICKS = 0x01B21DD213814000
 # The write timestamps that fit the 60-bit time field, with room for a collection delete's extra microsecond.
 MIN_MICROS = -UNIX_EPOCH_TICKS // 10

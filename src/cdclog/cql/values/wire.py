@@ -1,7 +1,5 @@
 """CQL's binary form of a value: what tokens hash, and what breaks last-write-wins ties."""
 
-from __future__ import annotations
-
 import ipaddress
 import struct
 import uuid

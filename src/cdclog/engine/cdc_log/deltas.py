@@ -1,7 +1,5 @@
 """Splits each row change into delta rows: by TTL, and between INSERT and UPDATE."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Turns a table's mutations into its log rows for one generation."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Filters the log by key, keeping the partition and range deletes that cover it."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Builds log rows from their plan, by gathering values from the mutations."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Plans which log rows there are and in what order, before any value is touched."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum

@@ -1,7 +1,5 @@
 """Index arithmetic shared by the engine. An index of -1 stands for null."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Self
 

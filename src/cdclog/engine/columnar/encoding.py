@@ -3,8 +3,6 @@
 `cql.values.wire` and `cql.values.sort_keys` define both. The usual key types need no Python objects here.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Columns of UUIDs, between their text and their 16 bytes."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 

@@ -4,8 +4,6 @@ Every function takes one truncation epoch's mutations, as `sort_by_token` leaves
 The static row counts as a row of its own.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 

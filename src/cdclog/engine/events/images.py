@@ -1,7 +1,5 @@
 """Before and after images of whole base rows, whatever images the table's log is set to have."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -4,8 +4,6 @@ The engine sees a cell only as indexes. An atomic value, a row marker, a collect
 type's field are all alike to it; what differs between them is here.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any

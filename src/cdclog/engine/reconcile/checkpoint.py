@@ -1,7 +1,5 @@
 """Checkpoint rows: mutations that replace a history, and hold only its live cells."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 

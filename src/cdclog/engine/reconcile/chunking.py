@@ -1,7 +1,5 @@
 """Reconciles sorted mutations in chunks of bounded size, and carries state across a cut in a stream."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """LWT conditions and list edits: the read-before-write parts of a mutation, stored as JSON."""
 
-from __future__ import annotations
-
 import json
 import operator
 from dataclasses import asdict, dataclass

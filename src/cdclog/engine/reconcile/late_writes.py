@@ -1,7 +1,5 @@
 """How far a late write reaches: to every later CDC batch of its partition that depends on state."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

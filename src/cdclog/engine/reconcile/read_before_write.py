@@ -4,8 +4,6 @@ Each decision can change the next, so this is the engine's one sequential part. 
 rows that such writes read; every other row passes it by.
 """
 
-from __future__ import annotations
-
 import heapq
 from collections import defaultdict
 from dataclasses import dataclass, field

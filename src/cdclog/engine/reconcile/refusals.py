@@ -1,7 +1,5 @@
 """Finds the list edits that the database would refuse, because their index is out of range."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

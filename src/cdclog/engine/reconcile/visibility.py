@@ -5,8 +5,6 @@ Change n has two points: 2n just before it, which a pre-image shows, and 2n + 1 
 A version of a cell is visible over one unbroken run of points, so an image is a matter of intervals.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

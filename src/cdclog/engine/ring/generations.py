@@ -1,7 +1,5 @@
 """CDC generations, and the write timestamps that each one covers."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """ScyllaDB's Murmur3 partitioner, over a whole column of keys at once."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

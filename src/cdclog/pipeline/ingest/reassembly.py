@@ -1,7 +1,5 @@
 """Reassembles the CDC batches and range bounds that span splits. An incomplete batch stays pending."""
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Finds the staged mutations that must not reach the engine: repeats that it cannot see, and bad ones."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace

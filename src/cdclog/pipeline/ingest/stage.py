@@ -1,7 +1,5 @@
 """The ingest stage: parses the planned splits in parallel, and stages each table's mutations as Parquet."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 

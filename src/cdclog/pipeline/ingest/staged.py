@@ -1,7 +1,5 @@
 """Takes statements out of a run's staged mutations again, for reasons that no single task can see."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The work of one ingest task: reads its splits, and stages their mutations as Parquet."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack

@@ -3,8 +3,6 @@
 A check in GX costs Spark jobs of its own, so the built-in rules count their violations together first.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 

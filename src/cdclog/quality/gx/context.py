@@ -1,7 +1,5 @@
 """Runs a suite in Great Expectations, offline and quietly, and reads its results."""
 
-from __future__ import annotations
-
 import json
 import logging
 from copy import copy

@@ -1,7 +1,5 @@
 """Imports Great Expectations in the background: it takes seconds, which can pass while Spark works."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import cache
 from importlib import import_module

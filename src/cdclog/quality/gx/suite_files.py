@@ -1,7 +1,5 @@
 """Reads expectation suites from JSON files in Great Expectations' own format."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """NumPy and Arrow helpers for the rules. The engine has its own, which the checks must not share."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Converts a log's values to digests, which compare a column at a time, or to Python data, which is slow."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import islice
 

@@ -1,7 +1,5 @@
 """The names and numbers of the log format, as ScyllaDB's documentation gives them."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 
 from cdclog.cql.values.sort_keys import AFTER, BEFORE

@@ -1,7 +1,5 @@
 """The range bounds in a chunk: their order, and the rows of their own CDC batch that they enclose."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc

@@ -1,7 +1,5 @@
 """Groups a chunk into row changes. A row change is all that one CDC batch logs for one base row."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cdclog.cql.schema.model import Column, Role

@@ -1,7 +1,5 @@
 """A chunk of whole CDC batches, in stored order, decoded once for all the rules."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -6,8 +6,6 @@ So this keeps each base row's cells and applies the row changes in order. A log 
 a row's history: a cell that no delta has written yet gets its value from the first image that shows it.
 """
 
-from __future__ import annotations
-
 import bisect
 from collections import defaultdict
 from dataclasses import dataclass, field

@@ -4,8 +4,6 @@ The log may start in the middle of a row's history, so a value can be unknown. A
 expired, or lain in a deleted range: then it is either still there or gone.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any

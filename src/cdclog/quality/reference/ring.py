@@ -1,7 +1,5 @@
 """Maps a partition key to its Murmur3 token, and a token to its stream, independently of the engine."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The rows of one `cdc$time` form a well-formed CDC batch."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cdclog.quality.log_batch.arrays import integers, run_starts

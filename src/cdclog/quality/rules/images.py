@@ -1,7 +1,5 @@
 """Images agree with their own CDC batch's deltas, and with the CDC batches before."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cdclog.cql.schema.model import Column

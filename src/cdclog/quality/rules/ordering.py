@@ -1,7 +1,5 @@
 """Rows have distinct, valid keys, and are stored in the order of those keys."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import pairwise
 

@@ -1,7 +1,5 @@
 """Each row fills the columns that its operation may, and each change has the images that it should."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cdclog.cql.schema.model import Column, Role

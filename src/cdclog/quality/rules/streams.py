@@ -1,7 +1,5 @@
 """Each row is in the generation of its time, and in that generation's stream for its partition key."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cdclog.quality.log_batch.arrays import integers

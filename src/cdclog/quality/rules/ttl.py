@@ -1,7 +1,5 @@
 """`cdc$ttl` describes live cells, and nothing else."""
 
-from __future__ import annotations
-
 from cdclog.cql.schema.model import MAX_TTL
 from cdclog.quality.log_batch.format import WRITES
 from cdclog.quality.log_batch.rows import LogRows

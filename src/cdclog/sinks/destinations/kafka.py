@@ -1,7 +1,5 @@
 """A Kafka topic as a destination, through Spark's connector and the Kafka client that comes with it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The properties of Kafka's client, validated when an export needs them."""
 
-from __future__ import annotations
-
 import re
 
 from pydantic import Field, field_validator

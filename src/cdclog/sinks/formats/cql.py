@@ -1,7 +1,5 @@
 """A table's changes as a CQL script that replays them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property

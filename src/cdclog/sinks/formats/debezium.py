@@ -1,7 +1,5 @@
 """Change events in the envelope of ScyllaDB's source connector, in its advanced format."""
 
-from __future__ import annotations
-
 import base64
 import math
 import re

@@ -1,7 +1,5 @@
 """Decompresses and transcodes input files to plain UTF-8, as a stream or as a copy to read in splits."""
 
-from __future__ import annotations
-
 import io
 import itertools
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Detects a file's format, content and table from its name and first bytes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from dataclasses import replace

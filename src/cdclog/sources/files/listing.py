@@ -1,7 +1,5 @@
 """Expands the inputs of a run into files."""
 
-from __future__ import annotations
-
 import fnmatch
 import glob
 import os

@@ -1,7 +1,5 @@
 """Tells a file that has grown from a new one that merely starts as a consumed file did."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import IO, NamedTuple

@@ -1,7 +1,5 @@
 """The file source's offsets: consumed prefixes, identified by their hashes so that names do not matter."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -4,8 +4,6 @@ Its timestamped writes can be told from their repeats, but those two statements 
 again, they would remove every write that has followed them.
 """
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The file source: plans splits for the parts of files that are not yet consumed, and reads them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import IO
 

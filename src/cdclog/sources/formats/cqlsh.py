@@ -4,8 +4,6 @@ They look like CQL, but dates and times have no quotes and a null may be nothing
 can say where a value ends.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 

@@ -1,7 +1,5 @@
 """Reads CSV in four dialects: finds the record boundaries, and has Arrow parse the well-formed records."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import cached_property

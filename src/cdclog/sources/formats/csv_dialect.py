@@ -1,7 +1,5 @@
 """Detects a CSV file's header, delimiter and dialect from its first bytes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import replace

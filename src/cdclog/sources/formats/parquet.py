@@ -1,7 +1,5 @@
 """Reads Parquet files, a few row groups at a time. In messages, a row's number serves as its line."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from functools import partial

@@ -1,7 +1,5 @@
 """The cluster client: paged reads under a rate limit, retried from the same page after an error."""
 
-from __future__ import annotations
-
 import logging
 import random
 import time

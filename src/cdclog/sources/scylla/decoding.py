@@ -1,7 +1,5 @@
 """Cells in CQL's binary form, as the Arrow values that a Parquet file could hold."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The one module that uses scylla-driver. Cells come back as the bytes that the server sent."""
 
-from __future__ import annotations
-
 import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -3,8 +3,6 @@
 Every bound is a whole millisecond, as in CQL.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Reads a table's definition from the cluster, and alters the warehouse's to match it."""
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Reads a token range of a base table, and turns its rows into the mutations that would produce them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The ScyllaDB source: imports each table's schema and generations, and plans the scans of it."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

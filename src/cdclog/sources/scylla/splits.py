@@ -1,7 +1,5 @@
 """The scans that splits of a cluster's table hold. They are saved with the plan, so they hold no secret."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple

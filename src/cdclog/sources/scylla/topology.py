@@ -1,7 +1,5 @@
 """A table's generations, from the cluster's own tables: its tablets' if it has any, or else the vnodes'."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from cdclog.cql import types

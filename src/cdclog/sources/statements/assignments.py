@@ -1,7 +1,5 @@
 """Checks a statement's column assignments and deletions, and turns them into mutation fields."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar

@@ -1,7 +1,5 @@
 """Checks a lightweight transaction's IF conditions, and binds them for the engine to evaluate."""
 
-from __future__ import annotations
-
 from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.schema.model import Column, Table

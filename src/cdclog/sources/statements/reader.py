@@ -1,7 +1,5 @@
 """Parses splits of CQL text, or of statement records, into mutations."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Works out which partitions, rows and ranges a WHERE clause addresses."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Splits CQL text into statements, for the split planner."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Builds mutations from base table rows. Each row counts as one statement."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

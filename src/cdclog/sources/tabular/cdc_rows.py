@@ -1,7 +1,5 @@
 """Reads CDC log rows: as pending mutations that keep their stream id, time and order, or as they are."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 

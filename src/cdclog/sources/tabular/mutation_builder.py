@@ -1,7 +1,5 @@
 """Builds mutations from a raw batch: the steps that table rows and CDC log rows share."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Parsed records of any file format, in columns, and the resolver from their headers to column names."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field

@@ -3,8 +3,6 @@
 A reader joins those that lie within its split. The other rows stay pending, and are shuffled by partition.
 """
 
-from __future__ import annotations
-
 import hashlib
 
 import numpy as np

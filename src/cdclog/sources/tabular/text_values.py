@@ -1,7 +1,5 @@
 """Parses values as exports and spreadsheets write them. Ambiguous text raises ValueError."""
 
-from __future__ import annotations
-
 import base64
 import binascii
 import re

@@ -1,7 +1,5 @@
 """Prepares a query string once, with numbers in place of its literals, and binds those by the column."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any

@@ -1,7 +1,5 @@
 """Reads the statements of a split that can be prepared, and says which ones fall back to the parser."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any

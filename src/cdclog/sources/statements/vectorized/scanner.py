@@ -1,7 +1,5 @@
 """Scans CQL text with NumPy: for statements, as `cql.parser.splitter.spans` does, and for literals."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import string
