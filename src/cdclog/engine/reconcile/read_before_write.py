@@ -25,7 +25,7 @@ from cdclog.engine.reconcile.visibility import ROW_MARKER, liveness_ids
 from cdclog.times import BEGINNING
 
 
-class _Cell(NamedTuple):
+class _CellVersion(NamedTuple):
     row: int
     key: Value
     value: Value
@@ -40,7 +40,7 @@ class _RefusedError(Exception):
 class _RowState:
     deleted_up_to: int = BEGINNING
     cleared_before: dict[int, int] = field(default_factory=dict)
-    cells: defaultdict[int, dict[str | None, _Cell]] = field(default_factory=lambda: defaultdict(dict))
+    cells: defaultdict[int, dict[str | None, _CellVersion]] = field(default_factory=lambda: defaultdict(dict))
 
 
 def resolve(given: MutationBatch) -> tuple[MutationBatch, Ints | slice, dict[int, str]]:
@@ -99,7 +99,7 @@ class _Resolver:
     def _address(self, row: int, column_id: int, key: str | None) -> tuple[int, int, int, str | None]:
         return int(self.mutations.request[row]), int(self.mutations.position[row]), column_id, key
 
-    def _schedule_write(self, column_id: int, version: _Cell) -> None:
+    def _schedule_write(self, column_id: int, version: _CellVersion) -> None:
         if isinstance(self._columns[column_id].type, ListType) and version.key is not None:
             address, time = self._address(version.row, column_id, version.key), int(self._time[version.row])
             self._latest[address] = max(time, self._latest.get(address, time))
@@ -109,13 +109,15 @@ class _Resolver:
         mutations = self.mutations
         is_read = np.isin(mutations.position, self._read)
         for row in changes.markers.row[is_read[changes.markers.row]].tolist():
-            self._schedule(mutations.cdc_batch[row], self._write, ROW_MARKER, _Cell(row, None, None, True))
+            self._schedule(
+                mutations.cdc_batch[row], self._write, ROW_MARKER, _CellVersion(row, None, None, True)
+            )
         for column in changes.columns:
             id_, cells = column.source.column.id, column.cells[is_read[column.cells.row]]
             for row, live, entry in zip(
                 cells.row.tolist(), cells.live.tolist(), column.source.entries(cells), strict=True
             ):
-                self._schedule_write(id_, _Cell(row, *entry, live))
+                self._schedule_write(id_, _CellVersion(row, *entry, live))
             for row in column.tombstones[is_read[column.tombstones]].tolist():
                 self._latest[self._address(row, id_, None)] = int(mutations.time[row])
                 self._schedule(mutations.cdc_batch[row], self._delete_collection, id_, row)
@@ -135,7 +137,7 @@ class _Resolver:
     def _delete_collection(self, column_id: int, row: int) -> None:
         self._base_row(row).cleared_before[column_id] = int(self._time[row])
 
-    def _write(self, column_id: int, new: _Cell) -> None:
+    def _write(self, column_id: int, new: _CellVersion) -> None:
         column, cells = self._columns.get(column_id), self._base_row(new.row).cells[column_id]
         if column and isinstance(column.type, ListType) and new.key is not None:
             addresses = (self._address(new.row, column_id, key) for key in (new.key, None))
@@ -147,11 +149,11 @@ class _Resolver:
         if not (old and is_tied and self._precedence(old, column) > self._precedence(new, column)):
             cells[key] = new
 
-    def _precedence(self, version: _Cell, column: Column | None) -> tuple[Any, ...]:
+    def _precedence(self, version: _CellVersion, column: Column | None) -> tuple[Any, ...]:
         value = value_bytes(column, version.key, version.value) if column and version.live else b""
         return precedence(self._time[version.row], version.live, self.mutations.ttl[version.row], value)
 
-    def _live(self, row: int, column_id: int, now: int) -> list[_Cell]:
+    def _live(self, row: int, column_id: int, now: int) -> list[_CellVersion]:
         """The column's live cells in order. Those found dead for good are forgotten."""
         base, mutations = self._base_row(row), self.mutations
         since = max(base.deleted_up_to + 1, base.cleared_before.get(column_id, BEGINNING))
@@ -190,22 +192,26 @@ class _Resolver:
             value = [{"key": cell.key, "value": cell.value} if is_map else cell.value for cell in live]
         return test.holds_for(value, type_)
 
-    def _edited(self, edit: ListEdit, row: int, now: int) -> list[_Cell]:
+    def _edited(self, edit: ListEdit, row: int, now: int) -> list[_CellVersion]:
         column = self._columns[edit.column]
         assert isinstance(column.type, ListType)
         element, live = column.type.element, self._live(row, column.id, now)
         given = [entry["value"] for entry in self.mutations.rows[value_field(column)][row].as_py() or []]
         if edit.index is None:
             unwanted = {comparable(value, element) for value in given}
-            return [_Cell(row, v.key, None, False) for v in live if comparable(v.value, element) in unwanted]
+            return [
+                _CellVersion(row, v.key, None, False)
+                for v in live
+                if comparable(v.value, element) in unwanted
+            ]
         if edit.index >= len(live):
             has = f"has only {len(live)} elements" if live else "is null"
             raise _RefusedError(
                 f"list index {edit.index} is out of range: at that timestamp, {column.name} {has}"
             )
-        return [_Cell(row, live[edit.index].key, given[0] if given else None, bool(given))]
+        return [_CellVersion(row, live[edit.index].key, given[0] if given else None, bool(given))]
 
-    def _record(self, row: int, column: Column, versions: list[_Cell]) -> None:
+    def _record(self, row: int, column: Column, versions: list[_CellVersion]) -> None:
         for version in versions:
             self._schedule_write(column.id, version)
         edit = self.mutations.rows.slice(row, 1).to_pylist()[0]
