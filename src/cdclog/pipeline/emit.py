@@ -132,12 +132,13 @@ def _run_tasks(
 def _stay_in_their_streams(mutations: Dataset, rows: int) -> bool:
     """Whether every mutation has a stream id, and each partition only one."""
 
-    def strays(_: int, batches: Batches) -> Iterator[bool]:
-        last = np.empty(0, np.int64)
+    def strays(_: int, batches: Batches) -> list[bool]:
+        last, found = np.empty(0, np.int64), False
         for batch in batches:
             tokens = np.concatenate([last, numbers(batch["token"])])
-            yield bool(batch["stream_id"].null_count or not run_starts(tokens).all())
+            found |= bool(batch["stream_id"].null_count or not run_starts(tokens).all())
             last = tokens[-1:]
+        return [found]
 
     pairs = mutations.select("token", "stream_id").distinct()
     return not any(pairs.sort("token", ["token"], rows).collect(strays))

@@ -19,6 +19,7 @@ from cdclog.sources.split_reader import TableBatch
 from cdclog.sources.tabular.reassembly import pending_schema, reassemble
 from cdclog.state_store.published import PendingRows
 
+_Extent = tuple[int, int, int]
 _COST_PER_ROW = 4  # in sizing tasks, as against emitting a row
 
 
@@ -73,11 +74,14 @@ def _keep_pending(
     return PendingRows(folder, count, oldest)
 
 
-def _extent(rows: Dataset) -> tuple[int, int, int]:
+def _extent(rows: Dataset) -> _Extent:
     """The first and the last timestamp of these rows' CDC batches, and how many those are."""
 
-    def measure(_: int, batches: Batches) -> Iterator[tuple[int, int, int]]:
-        return ((int(t.min()), int(t.max()), len(t)) for t in (numbers(batch["time"]) for batch in batches))
+    def total(parts: list[_Extent]) -> list[_Extent]:
+        firsts, lasts, counts = zip(*parts, strict=True) if parts else ((), (), ())
+        return [(min(firsts), max(lasts), sum(counts))] if parts else []
 
-    firsts, lasts, counts = zip(*rows.select(*CDC_BATCH).distinct().collect(measure), strict=True)
-    return min(firsts), max(lasts), sum(counts)
+    def measure(_: int, batches: Batches) -> list[_Extent]:
+        return total([(int(t.min()), int(t.max()), len(t)) for t in (numbers(b["time"]) for b in batches)])
+
+    return total(rows.select(*CDC_BATCH).distinct().collect(measure))[0]
