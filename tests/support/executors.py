@@ -25,9 +25,9 @@ def check_executor(executor, folder):
 
     assert rows_of(twos, "k") == [(2,)]
     assert rows_of(executor.read_files(SCHEMA, [str(file)], with_task=True), "task") == [("seven",)] * 4
-    assert rows_of(executor.read_files(SCHEMA.append(pa.field("new", pa.int32())), [str(file)]), "new")[
-        0
-    ] == (None,)
+    wider = SCHEMA.append(pa.field("new", pa.int32()))
+    assert rows_of(executor.read_files(wider, [str(file)]), "new") == [(None,)] * 4
+    assert len(rows_of(rows.where(), "k")) == 4
     assert len(rows_of(rows.union(executor.read_table(None, SCHEMA)).union(rows), "k")) == 8
     assert sorted(rows_of(rows.join(twos, ["k"], "left_semi"), "items")) == [([],), (["a"],)]
     assert set(rows_of(rows.join(twos, ["k"], "left_anti"), "k")) == {(1,), (None,)}
@@ -47,6 +47,12 @@ def check_executor(executor, folder):
     generated = executor.generate(*with_results(read, pa.schema({"k": pa.int64()})), [1, 2])
     found = generated.sort("k", ["k"], 4).collect(total)
     assert (sorted(found[:2]), found[2:]) == (["task 1", "task 2"], ["-2", "-1", "1", "2"])
+
+    def singly(numbers):
+        return (pa.record_batch({"k": [k]}) for k in numbers)
+
+    left, right = (executor.generate(singly, pa.schema({"k": pa.int64()}), [range(n)]) for n in (8, 3))
+    assert sorted(rows_of(left.join(right, ["k"], "left_anti"), "k")) == [(3,), (4,), (5,), (6,), (7,)]
 
     assert executor.map(abs, [-1, 2]) == [1, 2]
     groups = executor.map_reduce(lambda task: [(0, task), (1, -task)], [1, 2], sorted, 2)

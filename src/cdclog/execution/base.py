@@ -33,14 +33,17 @@ class Broadcast(Protocol[T_co]):
 
 
 class Dataset(ABC):
-    """Rows that are computed when they are collected. Where `rows` is asked for, it sizes a shuffle."""
+    """Rows that are computed when they are collected. Where `rows` is asked for, it sizes a shuffle.
+
+    Executors differ in the order of a join's columns, and in where nulls sort: rely on neither.
+    """
 
     @abstractmethod
     def select(self, *columns: str) -> Self: ...
 
     @abstractmethod
     def alias(self, column: str, name: str) -> Self:
-        """Adds a copy of the column."""
+        """Adds a copy of the column, under a new name."""
 
     @abstractmethod
     def where(self, *predicates: Predicate) -> Self: ...
@@ -53,7 +56,8 @@ class Dataset(ABC):
     def distinct(self) -> Self: ...
 
     @abstractmethod
-    def union(self, other: Self) -> Self: ...
+    def union(self, other: Self) -> Self:
+        """Both have the same columns, in the same order."""
 
     @abstractmethod
     def join(self, other: Self, keys: Sequence[str], how: Join) -> Self: ...

@@ -43,6 +43,8 @@ class LocalDataset(Dataset):
         return self._each(lambda batch: batch.append_column(name, batch[column]))
 
     def where(self, *predicates: Predicate) -> LocalDataset:
+        if not predicates:
+            return self
         return self._each(lambda b: b.filter(np.all([matches(b[c], *rest) for c, *rest in predicates], 0)))
 
     def compare(self, column: str, operator: str, other_column: str) -> LocalDataset:
@@ -64,9 +66,11 @@ class LocalDataset(Dataset):
             if not (right := list(other if how == "inner" else other.select(*keys))):
                 yield from self if how == "left_anti" else ()
                 return
-            for batch in self:  # Arrow's join cannot carry nested columns, so it gets row numbers.
+            table = pa.Table.from_batches(right)
+            # Arrow's join hashes the right side at each call, and cannot carry nested columns.
+            for batch in _coalesced(self, len(table)):
                 left = pa.table(batch.select(keys)).append_column(_HELPER, pa.array(np.arange(len(batch))))
-                found = left.join(pa.Table.from_batches(right), list(keys), join_type=how.replace("_", " "))
+                found = left.join(table, list(keys), join_type=how.replace("_", " "))
                 added = found.drop_columns([*keys, _HELPER])
                 rows = batch.take(found[_HELPER].combine_chunks())
                 for name in added.schema.names:
@@ -138,6 +142,17 @@ class LocalExecutor(Executor[LocalDataset]):
 
     def concurrently(self, job: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return [job(item) for item in items]
+
+
+def _coalesced(batches: Batches, rows: int) -> Iterator[pa.RecordBatch]:
+    """Each but the last has at least so many rows."""
+    rest = iter(batches)
+    for first in rest:
+        parts, count = [first], len(first)
+        while count < rows and (batch := next(rest, None)):
+            parts.append(batch)
+            count += len(batch)
+        yield pa.concat_batches(parts)
 
 
 def _conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

@@ -13,13 +13,13 @@ from cdclog.sources import splits
 from cdclog.sources.splits import Split
 from cdclog.warehouse import Warehouse
 
-_MAX_TASK_COST = 32 * 2**20
-_WANTED_SPLIT_TASKS = 16
 if TYPE_CHECKING:
     from cdclog.execution.spark import SparkExecutor
 
 # Work is measured in the bytes of text that one core would parse in the same time.
 DRIVER_COST = 2 * 2**20
+_MAX_TASK_COST = 32 * 2**20
+_WANTED_SPLIT_TASKS = 16
 
 
 @dataclass
