@@ -101,6 +101,8 @@ def _list_outputs(db: sqlite3.Connection, settings: Settings) -> None:
         stored["outputs"] = {name: ref for name in ("writes", "log") if (ref := stored.pop(name))}
         published["tables"][id_] = {renamed.get(key, key): value for key, value in stored.items()}
     db.execute("UPDATE head SET published = ?", (json.dumps(published),))
+    # What a run saves between its stages has changed too, so one that is under way must be planned again.
+    db.execute("UPDATE runs SET revision = -1 WHERE status IN ('running', 'failed')")
 
 
 # The n-th step makes format version n.

@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock
 
 import cdclog
-from cdclog import InputError, PlatformError
+from cdclog import InputError, PlatformError, times
 from cdclog.config import Settings
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.pipeline.ingest.stage import ingest
@@ -125,7 +125,14 @@ def test_every_field_of_a_table_of_format_2_is_migrated(tmp_path):
             migration(database, Settings(warehouse=tmp_path))
         database.execute("UPDATE head SET published = ?", (json.dumps({"tables": {1: stored}}),))
         database.execute("PRAGMA user_version = 2")
+        for status in ("running", "publishing"):
+            database.execute(
+                "INSERT INTO runs (status, revision, holds_lock, started, updated) VALUES (?, 0, 0, 0, ?)",
+                (status, times.now()),
+            )
     with opened(tmp_path) as warehouse:
+        assert not warehouse.state.runs.in_flight()
+        assert warehouse.state.runs.unfinished().revision == warehouse.state.revision
         assert warehouse.state.published().tables[1] == TableState(
             {"writes": SnapshotRef(**ref)},
             compaction_watermark=4,
