@@ -66,10 +66,9 @@ def _keep_pending(
     if not (kept := rows.join(known, CDC_BATCH, "left_anti").select(*schema.names).collect(write)):
         return None
     folder = f"{run.warehouse.pending}/{run.id}-{table.id}-{uuid.uuid4().hex}"
-    for number, file in enumerate(
-        kept
-    ):  # Later runs list this folder, so no task's failed attempt may be in it.
-        copy_file(file.location, f"{folder}/{number}.parquet")
+    # Later runs list this folder, so no task's failed attempt may be in it.
+    copies = [(file.location, f"{folder}/{number}.parquet") for number, file in enumerate(kept)]
+    inputs.executor.map(lambda copy: copy_file(*copy), copies)
     oldest, _, count = _extent(inputs.executor.read_files(schema, (file.location for file in kept)))
     return PendingRows(folder, count, oldest)
 

@@ -71,7 +71,7 @@ class TableIngest:
     tokens: set[int] | None = None  # if they are few
     provenance: Provenance = field(default_factory=Provenance)
     last_time: int = BEGINNING
-    watermark: int = BEGINNING  # these two are as in `Stored`
+    watermark: int = BEGINNING  # these two are as in `TableState`
     future: Span | None = None
     too_old: Outliers = field(default_factory=Outliers)
     too_new: Outliers = field(default_factory=Outliers)
