@@ -15,7 +15,7 @@ from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.table import IcebergTable, Parent
 from cdclog.maintenance.retention import Retention
 from cdclog.pipeline.log_files import LOG_POSITIONS, write_deletes
-from cdclog.pipeline.outputs import LOG, MUTATIONS, outputs_of
+from cdclog.pipeline.outputs import LOG, MUTATIONS, Output, outputs_of
 from cdclog.warehouse import Warehouse
 
 
@@ -23,11 +23,9 @@ class TableMaintenance:
     def __init__(self, executor: SparkExecutor, warehouse: Warehouse, table: Table, dry_run: bool) -> None:
         self._executor, self._warehouse, self._table, self._dry_run = executor, warehouse, table, dry_run
         self._stored = warehouse.state.published().stored(table)
-        spark = executor.session
-        self._tables = {
-            output: IcebergTable(spark, ref.identifier) for output, ref in outputs_of(self._stored)
-        }
+        self._tables: dict[Output, IcebergTable] = {}
         for output, ref in outputs_of(self._stored):
+            self._tables[output] = IcebergTable(executor.session, ref.identifier)
             self._tables[output].require(self._parent(ref))
         # Whoever is reading now keeps their snapshot until the next maintenance.
         self._snapshots = {iceberg: procedures.snapshot_times(iceberg) for iceberg in self._tables.values()}

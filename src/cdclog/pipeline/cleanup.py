@@ -26,7 +26,5 @@ def clean_up(run: RunContext) -> None:
 
 
 def abandoned_runs(warehouse: Warehouse) -> list[int]:
-    runs = warehouse.state.runs
-    wanted = {record.id for record in (*runs.in_flight(), runs.unfinished()) if record}
-    staged = {int(name) for name in names_in(warehouse.staging) if name.isdecimal()}
-    return sorted((staged - wanted) | set(runs.with_leftovers()))
+    staged = (int(name) for name in names_in(warehouse.staging) if name.isdecimal())
+    return warehouse.state.runs.with_leftovers(*staged)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -79,17 +79,8 @@ class ExportBatch(MutationScan):
 
     @classmethod
     def all_of(cls, history: MutationScan, export_pass: ExportPass, count: int) -> list[ExportBatch]:
-        return [
-            cls(
-                history.warehouse,
-                history.table,
-                history.stored,
-                export_pass=export_pass,
-                number=n,
-                count=count,
-            )
-            for n in range(count)
-        ]
+        whole = cls(history.warehouse, history.table, history.stored, export_pass=export_pass)
+        return [replace(whole, number=number, count=count) for number in range(count)]
 
     @cached_property
     def _range(self) -> list[Predicate]:

@@ -69,11 +69,11 @@ class Runs:
         clause = "WHERE status = ? AND NOT holds_lock AND revision = ? AND updated > ?"
         return self._select(clause, RunState.RUNNING, self._db.revision, times.now() - SILENCE_LIMIT)
 
-    def with_leftovers(self) -> list[int]:
-        """Runs that are over, oldest first."""
+    def with_leftovers(self, *staged: int) -> list[int]:
+        """Runs that are over, oldest first: those not yet cleaned up, and those whose files were found."""
         wanted = {record.id for record in (*self.in_flight(), self.unfinished()) if record}
-        found = self._db.query("SELECT id FROM runs WHERE has_leftovers ORDER BY id")
-        return [id_ for (id_,) in found if id_ not in wanted]
+        found = {id_ for (id_,) in self._db.query("SELECT id FROM runs WHERE has_leftovers")}
+        return sorted(found.union(staged) - wanted)
 
     def last_published_by(self, moment: int) -> int | None:
         sql = "SELECT max(id) FROM runs WHERE status = ? AND updated <= ?"
