@@ -9,7 +9,6 @@ from cdclog.iceberg.data_files import log_fields, mutation_fields
 from cdclog.iceberg.field_ids import numbered
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.pipeline.simulate import read_script
-from cdclog.state_store.published import TableState
 from tests.support.model import random_scenario
 
 
@@ -17,8 +16,8 @@ from tests.support.model import random_scenario
 def test_a_new_table_is_numbered_as_pyiceberg_numbers_it(seed):
     for table in read_script(random_scenario(seed).cql, 1_700_000_000_000_000).schema.tables.values():
         for fields in [
-            mutation_fields(table, TableState()),
-            *([log_fields(table, TableState())] if table.log_version else []),
+            mutation_fields(table, None),
+            *([log_fields(table, None)] if table.log_version else []),
         ]:
             schema = Schema.model_validate_json(fields.iceberg)
             assert schema.as_struct() == assign_fresh_schema_ids(schema).as_struct()

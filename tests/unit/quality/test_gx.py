@@ -40,7 +40,7 @@ def test_a_valid_log_passes_quietly_and_each_suite_leaves_its_result(tmp_path, c
 
 def test_a_violation_fails_its_rule_for_its_table_only(tmp_path):
     faulty = changed("delete", "cdc$ttl", 60)(valid())
-    validation = validate_metrics({"ks.good": valid().metrics(), "ks.bad": faulty.evidence()}, tmp_path)
+    validation = validate_metrics({"ks.good": valid().metrics(), "ks.bad": faulty.metrics()}, tmp_path)
     assert not validation.passed
     assert validation.describe() == (
         "ks.bad: ttl.ttl_only_on_writes: 1 violation in 10: Images and deletes have no TTL."
