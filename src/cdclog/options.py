@@ -30,6 +30,7 @@ class RunOptions:
     timestamp_column: str | None = None
     null_deletes: bool = False
     null_marker: str | None = None  # what stands for null in CSV, if not the empty field
+    keyspace: str | None = None  # for statements that name none
 
     def overridden(self, **given: Any) -> RunOptions:
         """With the given values that are not None."""

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import IO
 
-from cdclog.cql.parser import syntax
+from cdclog.cql.parser import ddl_syntax, syntax
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.parser.splitter import Place, open_statement, skip_gap
-from cdclog.cql.parser.statements import parse
+from cdclog.cql.parser.statements import Statement, parse
 from cdclog.cql.schema import evolution
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.errors import MAX_ERRORS_SHOWN, InputError
@@ -184,15 +184,15 @@ class SplitPlanner:
             raise unterminated_error(text)
         return self._execute(statement, in_use) or in_use
 
-    def _execute(self, statement: syntax.Statement, keyspace: str | None) -> str | None:
+    def _execute(self, statement: Statement, keyspace: str | None) -> str | None:
         """Returns the keyspace that a USE names."""
         self.numbered += 1
         if isinstance(statement, syntax.Use):
             return statement.name.text
-        if not isinstance(statement, syntax.SchemaChange):
+        if not isinstance(statement, ddl_syntax.SchemaChange):
             self.not_writes += 1
             return None
-        self.resets += isinstance(statement, syntax.Truncate | syntax.Drop)
+        self.resets += isinstance(statement, ddl_syntax.Truncate | ddl_syntax.Drop)
         if self.declared is None:
             self.schema = evolution.apply(self.schema, statement, keyspace)
         else:

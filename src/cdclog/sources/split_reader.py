@@ -68,6 +68,7 @@ class SplitReader:
             self.read_metrics.ignored,
             self.options.snapshot,
             self.read_metrics.shared_edits,
+            self.read_metrics.notes,
         )
         buffered = 0
         for split in task:

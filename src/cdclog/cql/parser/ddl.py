@@ -1,19 +1,20 @@
 """Grammar rules for statements about keyspaces, types and tables."""
 
-from cdclog.cql.parser import syntax
+from cdclog.cql.parser import ddl_syntax, syntax
 from cdclog.cql.parser.lexer import CqlError, TokenKind
-from cdclog.cql.parser.terms import term, type_name
+from cdclog.cql.parser.terms import term
 from cdclog.cql.parser.token_stream import TokenStream
+from cdclog.cql.parser.type_names import type_name
 
 
-def create_keyspace(cursor: TokenStream) -> syntax.CreateKeyspace:
+def create_keyspace(cursor: TokenStream) -> ddl_syntax.CreateKeyspace:
     cursor.accept("if", "not", "exists")
     name = cursor.name()
     _options(cursor)
-    return syntax.CreateKeyspace(name)
+    return ddl_syntax.CreateKeyspace(name)
 
 
-def create_type(cursor: TokenStream) -> syntax.CreateType:
+def create_type(cursor: TokenStream) -> ddl_syntax.CreateType:
     if_absent = cursor.accept("if", "not", "exists")
     name = cursor.qualified_name()
     cursor.expect("(")
@@ -21,13 +22,13 @@ def create_type(cursor: TokenStream) -> syntax.CreateType:
     while cursor.accept(",") and not cursor.sees(")"):
         fields.append(_field(cursor))
     cursor.expect(")")
-    return syntax.CreateType(name, fields, if_absent)
+    return ddl_syntax.CreateType(name, fields, if_absent)
 
 
-def create_table(cursor: TokenStream) -> syntax.CreateTable:
+def create_table(cursor: TokenStream) -> ddl_syntax.CreateTable:
     if_absent = cursor.accept("if", "not", "exists")
     name = cursor.qualified_name()
-    columns: list[syntax.ColumnDefinition] = []
+    columns: list[ddl_syntax.ColumnDefinition] = []
     keys: list[tuple[list[syntax.Name], list[syntax.Name]]] = []
     cursor.expect("(")
     while not cursor.sees(")"):
@@ -42,12 +43,12 @@ def create_table(cursor: TokenStream) -> syntax.CreateTable:
     cursor.expect(")")
     if len(keys) != 1:
         raise CqlError(f"a table needs exactly one PRIMARY KEY, and this has {len(keys)}", name.at)
-    return syntax.CreateTable(name, columns, *keys[0], _options(cursor), if_absent)
+    return ddl_syntax.CreateTable(name, columns, *keys[0], _options(cursor), if_absent)
 
 
-def alter(cursor: TokenStream, what: str) -> syntax.Alter:
+def alter(cursor: TokenStream, what: str) -> ddl_syntax.Alter:
     if_exists = cursor.accept("if", "exists")
-    statement = syntax.Alter(what, cursor.qualified_name(), if_exists)
+    statement = ddl_syntax.Alter(what, cursor.qualified_name(), if_exists)
     is_table = what == "table"
     if cursor.accept("add"):
         statement.lenient = cursor.accept("if", "not", "exists")
@@ -75,25 +76,25 @@ def alter(cursor: TokenStream, what: str) -> syntax.Alter:
     return statement
 
 
-def drop(cursor: TokenStream, what: str) -> syntax.Drop:
+def drop(cursor: TokenStream, what: str) -> ddl_syntax.Drop:
     if_exists = cursor.accept("if", "exists")
-    return syntax.Drop(what, cursor.qualified_name(), if_exists)
+    return ddl_syntax.Drop(what, cursor.qualified_name(), if_exists)
 
 
-def truncate(cursor: TokenStream) -> syntax.Truncate:
+def truncate(cursor: TokenStream) -> ddl_syntax.Truncate:
     _ = cursor.accept("table") or cursor.accept("columnfamily")
     name = cursor.qualified_name()
     if cursor.accept("using", "timeout"):
         cursor.take(TokenKind.DURATION)
-    return syntax.Truncate(name)
+    return ddl_syntax.Truncate(name)
 
 
-def _field(cursor: TokenStream) -> syntax.ColumnDefinition:
-    return syntax.ColumnDefinition(cursor.name(), type_name(cursor))
+def _field(cursor: TokenStream) -> ddl_syntax.ColumnDefinition:
+    return ddl_syntax.ColumnDefinition(cursor.name(), type_name(cursor))
 
 
-def _column(cursor: TokenStream) -> syntax.ColumnDefinition:
-    definition = syntax.ColumnDefinition(cursor.name(), type_name(cursor), cursor.accept("static"))
+def _column(cursor: TokenStream) -> ddl_syntax.ColumnDefinition:
+    definition = ddl_syntax.ColumnDefinition(cursor.name(), type_name(cursor), cursor.accept("static"))
     # Neither ScyllaDB's per-row expiry nor Cassandra's masking changes what a write logs.
     cursor.accept("ttl")
     if cursor.accept("masked", "with") and not cursor.accept("default"):
@@ -120,8 +121,8 @@ def _primary_key(cursor: TokenStream) -> tuple[list[syntax.Name], list[syntax.Na
     return partition_key, clustering_key
 
 
-def _options(cursor: TokenStream) -> syntax.TableOptions:
-    options = syntax.TableOptions()
+def _options(cursor: TokenStream) -> ddl_syntax.TableOptions:
+    options = ddl_syntax.TableOptions()
     more = cursor.accept("with")
     while more:
         if cursor.accept("clustering"):

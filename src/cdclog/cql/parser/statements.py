@@ -1,6 +1,6 @@
 """Parses one statement of any kind."""
 
-from cdclog.cql.parser import ddl, dml, syntax
+from cdclog.cql.parser import ddl, ddl_syntax, dml, syntax
 from cdclog.cql.parser.lexer import CqlError, TokenKind, excerpt
 from cdclog.cql.parser.token_stream import TokenStream
 from cdclog.errors import suggestion
@@ -26,8 +26,10 @@ _OTHER_OBJECTS = (
     *("role", "user", "service", "service_level"),
 )
 
+Statement = syntax.Write | syntax.Batch | ddl_syntax.SchemaChange | syntax.Use | syntax.NotAWrite
 
-def parse(cursor: TokenStream) -> syntax.Statement:
+
+def parse(cursor: TokenStream) -> Statement:
     statement = _statement(cursor)
     cursor.accept(";")
     if cursor.token.kind is not TokenKind.END:
@@ -35,7 +37,7 @@ def parse(cursor: TokenStream) -> syntax.Statement:
     return statement
 
 
-def _statement(cursor: TokenStream) -> syntax.Statement:
+def _statement(cursor: TokenStream) -> Statement:
     if cursor.token.kind is not TokenKind.WORD:
         raise cursor.unexpected("a CQL statement")
     _, verb, at = cursor.token
@@ -63,7 +65,7 @@ def _statement(cursor: TokenStream) -> syntax.Statement:
     raise CqlError(f"{excerpt(verb)} starts no CQL statement{suggestion(verb, map(str.upper, known))}", at)
 
 
-def _schema_statement(cursor: TokenStream, verb: str) -> syntax.Statement:
+def _schema_statement(cursor: TokenStream, verb: str) -> Statement:
     kind, word, _ = cursor.token
     if kind is not TokenKind.WORD or (word not in _OBJECTS and word not in _OTHER_OBJECTS):
         raise cursor.unexpected("TABLE, TYPE or KEYSPACE")

@@ -1,4 +1,4 @@
-"""Syntax trees: statements before they are checked against a schema. `at` is a position in the text."""
+"""Syntax trees: terms and writes before they are checked against a schema. `at` is a position in the text."""
 
 from __future__ import annotations
 
@@ -153,67 +153,6 @@ class Batch:
     writes: list[Write]
 
 
-class ColumnDefinition(NamedTuple):
-    name: Name
-    type: TypeName
-    static: bool = False
-
-
-@dataclass
-class TableOptions:
-    values: dict[str, Term] = field(default_factory=dict)
-    clustering_order: list[tuple[Name, bool]] = field(default_factory=list)  # with "is descending"
-    compact: bool = False
-
-
-@dataclass
-class CreateKeyspace:
-    name: Name
-
-
-@dataclass
-class CreateType:
-    name: QualifiedName
-    fields: list[ColumnDefinition]
-    if_absent: bool
-
-
-@dataclass
-class CreateTable:
-    name: QualifiedName
-    columns: list[ColumnDefinition]
-    partition_key: list[Name]
-    clustering_key: list[Name]
-    options: TableOptions
-    if_absent: bool
-
-
-@dataclass
-class Alter:
-    """ALTER TABLE or ALTER TYPE. One of the lists, or the options, is filled."""
-
-    what: str
-    name: QualifiedName
-    if_exists: bool
-    lenient: bool = False  # the change has its own IF [NOT] EXISTS
-    add: list[ColumnDefinition] = field(default_factory=list)
-    drop: list[Name] = field(default_factory=list)
-    rename: list[tuple[Name, Name]] = field(default_factory=list)
-    options: TableOptions | None = None
-
-
-@dataclass
-class Drop:
-    what: str  # "keyspace", "type" or "table"
-    name: QualifiedName
-    if_exists: bool
-
-
-@dataclass
-class Truncate:
-    name: QualifiedName
-
-
 @dataclass
 class Use:
     name: Name
@@ -221,7 +160,3 @@ class Use:
 
 class NotAWrite:
     """A read, a shell command, or a statement about something that the log does not depend on."""
-
-
-SchemaChange = CreateKeyspace | CreateType | CreateTable | Alter | Drop | Truncate
-Statement = Write | Batch | SchemaChange | Use | NotAWrite

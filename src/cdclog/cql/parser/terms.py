@@ -1,10 +1,11 @@
-"""Grammar rules for values and type names."""
+"""Grammar rules for values."""
 
 import re
 
 from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError, TokenKind
 from cdclog.cql.parser.token_stream import TokenStream
+from cdclog.cql.parser.type_names import type_name
 
 _NUMBERS = (TokenKind.INTEGER, TokenKind.FLOAT)
 _CONSTANTS = (*_NUMBERS, TokenKind.STRING, TokenKind.UUID, TokenKind.BLOB, TokenKind.DURATION)
@@ -97,17 +98,3 @@ def _parenthesised(cursor: TokenStream, at: int) -> syntax.Term:
     items = cursor.separated(term)
     cursor.expect(")")
     return syntax.Bracketed("(", items, at)
-
-
-def type_name(cursor: TokenStream) -> syntax.TypeName:
-    at = cursor.token.at
-    name = syntax.QualifiedName(None, "set", at) if cursor.accept("set") else cursor.qualified_name()
-    if not cursor.sees("<"):
-        return syntax.TypeName(name)
-    return syntax.TypeName(name, tuple(cursor.enclosed("<", _type_parameter, ">")))
-
-
-def _type_parameter(cursor: TokenStream) -> syntax.TypeName | int:
-    if cursor.token.kind is TokenKind.INTEGER and len(cursor.token.text) < 10:
-        return int(cursor.advance().text)
-    return cursor.nested(type_name)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cdclog.cql.parser import syntax
+from cdclog.cql.parser import ddl_syntax, syntax
 from cdclog.cql.parser.lexer import CqlError, excerpt
 from cdclog.cql.schema import validation
 from cdclog.cql.schema.diff import table_difference, type_difference, version_difference
@@ -12,44 +12,44 @@ from cdclog.cql.values.evaluator import field_index
 from cdclog.errors import suggestion
 
 
-def apply(schema: Schema, statement: syntax.SchemaChange, keyspace: str | None) -> Schema:
+def apply(schema: Schema, statement: ddl_syntax.SchemaChange, keyspace: str | None) -> Schema:
     """`keyspace` is the one in USE."""
-    if isinstance(statement, syntax.CreateKeyspace):
+    if isinstance(statement, ddl_syntax.CreateKeyspace):
         validation.check_object_name(*statement.name)
         return _with_keyspace(schema, statement.name.text)
-    if isinstance(statement, syntax.Drop) and statement.what == "keyspace":
+    if isinstance(statement, ddl_syntax.Drop) and statement.what == "keyspace":
         return _drop_keyspace(schema, statement)
     key = full_name(statement.name, keyspace)
     name = statement.name._replace(keyspace=statement.name.keyspace or keyspace)
     match statement:
-        case syntax.CreateType():
+        case ddl_syntax.CreateType():
             return _create_type(schema, statement, key)
-        case syntax.CreateTable():
+        case ddl_syntax.CreateTable():
             return _create_table(schema, statement, key)
-        case syntax.Alter(what="type") | syntax.Drop(what="type"):
+        case ddl_syntax.Alter(what="type") | ddl_syntax.Drop(what="type"):
             return _change_type(schema, statement, key)
     if key not in schema.tables and (base := schema.base_of_log(key)):
         return _change_log(schema, statement, base)
-    if key not in schema.tables and not isinstance(statement, syntax.Truncate) and statement.if_exists:
+    if key not in schema.tables and not isinstance(statement, ddl_syntax.Truncate) and statement.if_exists:
         return schema
     table = schema.table(name, None)
     match statement:
-        case syntax.Drop():
+        case ddl_syntax.Drop():
             return replace(schema, tables={k: t for k, t in schema.tables.items() if k != key})
-        case syntax.Truncate():
+        case ddl_syntax.Truncate():
             return schema.with_table(table.followed_by(replace(table.current, epoch=table.current.epoch + 1)))
     version = _altered(table, statement, schema)
     return schema if version == table.current else _with_checked(schema, table.followed_by(version), name.at)
 
 
 def declare(
-    schema: Schema, declared: Schema, statement: syntax.SchemaChange, keyspace: str | None
+    schema: Schema, declared: Schema, statement: ddl_syntax.SchemaChange, keyspace: str | None
 ) -> tuple[Schema, Schema]:
     """Apply a statement of a schema file, whose changes the schema may already have been through.
 
     `declared` is what the file has said so far, on its own. Returns both schemas, updated.
     """
-    if isinstance(statement, syntax.Drop | syntax.Truncate):
+    if isinstance(statement, ddl_syntax.Drop | ddl_syntax.Truncate):
         raise CqlError("a schema file can be read again, so it must not DROP or TRUNCATE: use an input file")
     if _describes_a_log(declared, statement, keyspace):
         return schema, declared
@@ -57,7 +57,7 @@ def declare(
         declared = apply(declared, statement, keyspace)
     except CqlError:  # It builds on something that the file does not define.
         return apply(schema, statement, keyspace), declared
-    if isinstance(statement, syntax.Alter):
+    if isinstance(statement, ddl_syntax.Alter):
         key = full_name(statement.name, keyspace)
         if statement.what == "type" and key in declared.types:
             if not type_difference(schema.types[key], declared.types[key][-1]):
@@ -67,12 +67,12 @@ def declare(
     return apply(schema, statement, keyspace), declared
 
 
-def _describes_a_log(declared: Schema, statement: syntax.SchemaChange, keyspace: str | None) -> bool:
+def _describes_a_log(declared: Schema, statement: ddl_syntax.SchemaChange, keyspace: str | None) -> bool:
     """DESCRIBE prints a log table's options after its base table, and once printed its whole definition."""
-    if isinstance(statement, syntax.CreateTable):
+    if isinstance(statement, ddl_syntax.CreateTable):
         if [name.text for name in statement.partition_key] != ["cdc$stream_id"]:
             return False
-    elif not (isinstance(statement, syntax.Alter) and statement.options):
+    elif not (isinstance(statement, ddl_syntax.Alter) and statement.options):
         return False
     key = full_name(statement.name, keyspace)
     return (
@@ -109,7 +109,7 @@ def _with_keyspace(schema: Schema, keyspace: str) -> Schema:
     )
 
 
-def _drop_keyspace(schema: Schema, statement: syntax.Drop) -> Schema:
+def _drop_keyspace(schema: Schema, statement: ddl_syntax.Drop) -> Schema:
     _, name, at = statement.name
     if name not in schema.keyspaces and not statement.if_exists:
         raise CqlError(f"unknown keyspace {excerpt(name)}{suggestion(name, schema.keyspaces)}", at)
@@ -127,7 +127,7 @@ def _new_name(name: syntax.QualifiedName, key: str) -> tuple[str, str]:
     return keyspace, name.name
 
 
-def _create_type(schema: Schema, statement: syntax.CreateType, key: str) -> Schema:
+def _create_type(schema: Schema, statement: ddl_syntax.CreateType, key: str) -> Schema:
     if key in schema.types and statement.if_absent:
         return schema
     type_ = UserType(*_new_name(statement.name, key), names=(), items=())
@@ -142,7 +142,7 @@ def _create_type(schema: Schema, statement: syntax.CreateType, key: str) -> Sche
     return schema
 
 
-def _create_table(schema: Schema, statement: syntax.CreateTable, key: str) -> Schema:
+def _create_table(schema: Schema, statement: ddl_syntax.CreateTable, key: str) -> Schema:
     at = statement.name.at
     if key in schema.tables and statement.if_absent:
         return schema
@@ -168,24 +168,24 @@ def _with_checked(schema: Schema, table: Table, at: int) -> Schema:
 
 
 def _change_log(
-    schema: Schema, statement: syntax.Alter | syntax.Drop | syntax.Truncate, base: Table
+    schema: Schema, statement: ddl_syntax.Alter | ddl_syntax.Drop | ddl_syntax.Truncate, base: Table
 ) -> Schema:
     match statement:
-        case syntax.Alter(options=syntax.TableOptions() as options) if "cdc" not in options.values:
+        case ddl_syntax.Alter(options=ddl_syntax.TableOptions() as options) if "cdc" not in options.values:
             return schema
-        case syntax.Alter():
+        case ddl_syntax.Alter():
             raise CqlError("a CDC log follows its base table, and cannot be altered", statement.name.at)
-        case syntax.Drop() if base.current.cdc.enabled:
+        case ddl_syntax.Drop() if base.current.cdc.enabled:
             raise CqlError(f"cannot drop the log while CDC is enabled on {base.full_name}", statement.name.at)
     # While CDC is off, a truncated log keeps its shape through a version that no write belongs to.
-    is_idle = isinstance(statement, syntax.Truncate) and not base.current.cdc.enabled
+    is_idle = isinstance(statement, ddl_syntax.Truncate) and not base.current.cdc.enabled
     emptied = replace(base, log_since=len(base.versions))
     if is_idle and base.log_version:
         emptied = emptied.followed_by(replace(base.log_version, columns=tuple(base.log_columns)))
     return schema.with_table(emptied.followed_by(base.current))
 
 
-def _altered(table: Table, statement: syntax.Alter, schema: Schema) -> Version:
+def _altered(table: Table, statement: ddl_syntax.Alter, schema: Schema) -> Version:
     version, number = table.current, len(table.versions)
     if statement.options:
         if statement.options.clustering_order or statement.options.compact:
@@ -220,14 +220,14 @@ def _altered(table: Table, statement: syntax.Alter, schema: Schema) -> Version:
     return replace(version, columns=tuple(columns))
 
 
-def _change_type(schema: Schema, statement: syntax.Alter | syntax.Drop, key: str) -> Schema:
+def _change_type(schema: Schema, statement: ddl_syntax.Alter | ddl_syntax.Drop, key: str) -> Schema:
     at = statement.name.at
     if key not in schema.types:
         if statement.if_exists:
             return schema
         raise CqlError(f"unknown type {excerpt(key)}{suggestion(key, schema.types)}", at)
     type_ = schema.types[key][-1]
-    if isinstance(statement, syntax.Drop):
+    if isinstance(statement, ddl_syntax.Drop):
         users = [name for name, table in schema.tables.items() if _uses(table.current.columns, type_)]
         users += [name for name, (*_, t) in schema.types.items() if name != key and _contains(t, type_)]
         if users:

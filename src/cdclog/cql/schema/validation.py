@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from cdclog.cql.parser import syntax
+from cdclog.cql.parser import ddl_syntax, syntax
 from cdclog.cql.parser.lexer import CqlError, excerpt
 from cdclog.cql.schema.model import MAX_TTL, CdcOptions, Column, Role, Schema, Table, Version, full_name
 from cdclog.cql.types import (
@@ -86,7 +86,7 @@ def _sortable(type_: CqlType, at: int) -> CqlType:
     return type_
 
 
-def with_field(type_: UserType, field: syntax.ColumnDefinition, schema: Schema) -> UserType:
+def with_field(type_: UserType, field: ddl_syntax.ColumnDefinition, schema: Schema) -> UserType:
     name, at = field.name
     if name in type_.names:
         raise CqlError(f"type {type_.name} already has a field {excerpt(name)}", at)
@@ -100,8 +100,8 @@ def with_field(type_: UserType, field: syntax.ColumnDefinition, schema: Schema) 
     return replace(type_, names=(*type_.names, name), items=(*type_.items, item))
 
 
-def first_version(statement: syntax.CreateTable, schema: Schema, keyspace: str) -> Version:
-    definitions: dict[str, syntax.ColumnDefinition] = {}
+def first_version(statement: ddl_syntax.CreateTable, schema: Schema, keyspace: str) -> Version:
+    definitions: dict[str, ddl_syntax.ColumnDefinition] = {}
     for definition in statement.columns:
         if definitions.setdefault(definition.name.text, definition) is not definition:
             raise CqlError(f"column {excerpt(definition.name.text)} is defined twice", definition.name.at)
@@ -125,19 +125,19 @@ def first_version(statement: syntax.CreateTable, schema: Schema, keyspace: str) 
     return with_options(Version(tuple(columns), compact=statement.options.compact), statement.options)
 
 
-def data_column(definition: syntax.ColumnDefinition, id_: int, schema: Schema, keyspace: str) -> Column:
+def data_column(definition: ddl_syntax.ColumnDefinition, id_: int, schema: Schema, keyspace: str) -> Column:
     name, role = definition.name.text, Role.STATIC if definition.static else Role.REGULAR
     return Column(id_, name, resolve_type(definition.type, schema, keyspace), role, name)
 
 
-def _descending(statement: syntax.CreateTable) -> set[str]:
+def _descending(statement: ddl_syntax.CreateTable) -> set[str]:
     order = statement.options.clustering_order
     if [name.text for name, _ in order] != [name.text for name in statement.clustering_key[: len(order)]]:
         raise CqlError("CLUSTERING ORDER BY must list the clustering columns, in key order", order[0][0].at)
     return {name.text for name, is_descending in order if is_descending}
 
 
-def with_options(version: Version, options: syntax.TableOptions, altering: bool = False) -> Version:
+def with_options(version: Version, options: ddl_syntax.TableOptions, altering: bool = False) -> Version:
     for name, term in options.values.items():
         if name == "default_time_to_live":
             version = replace(version, default_ttl=_seconds(term, name, MAX_TTL))

@@ -3,7 +3,7 @@
 import hashlib
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from cdclog.cql.parser import syntax
@@ -69,6 +69,7 @@ class Evaluator:
     timestamp: int
     bound_values: Sequence[Any] = ()
     read_scalar: json_values.ScalarReader = parse_scalar  # for the bound values
+    notes: set[str] = field(default_factory=set)  # warnings for the run
     _generated: int = 0
     _seed: bytes = b""
 

@@ -6,14 +6,15 @@ from dataclasses import replace
 
 from cdclog.config import Settings
 from cdclog.cql.schema.model import Table
+from cdclog.cql.schema.sync import synced
 from cdclog.errors import InputError
 from cdclog.filesystem import written_whole
 from cdclog.sources.base import PlanningContext, ReadContext, Source
 from cdclog.sources.scylla import reader
 from cdclog.sources.scylla.client import Connection
 from cdclog.sources.scylla.config import Address, ClusterSettings
+from cdclog.sources.scylla.describe import describe
 from cdclog.sources.scylla.offsets import ClusterOffset, ClusterOffsets, LogPosition, Window, WindowPlanner
-from cdclog.sources.scylla.schema_sync import describe, synced
 from cdclog.sources.scylla.splits import SCAN_JSON, Scan, Streams, log_scans, token_scans
 from cdclog.sources.scylla.topology import Topology
 from cdclog.sources.splits import Content, Layout, Split, SplitInput

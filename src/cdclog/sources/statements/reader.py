@@ -65,9 +65,9 @@ class StatementReader:
     is_snapshot: bool = False
     # The ids of tables with a list edit in a statement or batch that may write to other partitions too.
     shared_edits: set[int] = field(default_factory=set)
+    notes: set[str] = field(default_factory=set)  # warnings for the run
     _rows: defaultdict[int, list[Fields]] = field(default_factory=lambda: defaultdict(list))
     _batches: defaultdict[int, list[pa.RecordBatch]] = field(default_factory=lambda: defaultdict(list))
-    _parser: ValueParser = field(default_factory=ValueParser)
     _vectorized: VectorizedReader | None = None
 
     def read(self, split: Split, text: bytes, schema: Schema) -> None:
@@ -122,7 +122,8 @@ class StatementReader:
             return None
         if not isinstance(parsed, syntax.Write | syntax.Batch):
             raise CqlError("a statement about the schema must start its record, with no comment before it")
-        evaluator = Evaluator(cursor.tokens, clock, cursor.bound_values(), self._parser.scalar)
+        read_scalar = ValueParser(notes=self.notes).scalar
+        evaluator = Evaluator(cursor.tokens, clock, cursor.bound_values(), read_scalar, self.notes)
         return bind_mutations(parsed, evaluator, schema, keyspace, self.is_snapshot)
 
     def _keep(self, rows: _Rows, statement: int, line: int) -> None:
