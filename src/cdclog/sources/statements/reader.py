@@ -66,6 +66,7 @@ class StatementReader:
     # The ids of tables with a list edit in a statement or batch that may write to other partitions too.
     shared_edits: set[int] = field(default_factory=set)
     notes: set[str] = field(default_factory=set)  # warnings for the run
+    timestamp_column: str | None = None  # the field that holds a statement record's timestamp
     _rows: defaultdict[int, list[Fields]] = field(default_factory=lambda: defaultdict(list))
     _batches: defaultdict[int, list[pa.RecordBatch]] = field(default_factory=lambda: defaultdict(list))
     _vectorized: VectorizedReader | None = None
