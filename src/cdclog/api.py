@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, TextIO
 
 from cdclog import times
 from cdclog.errors import InputError
-from cdclog.options import RunOptions
 from cdclog.paths import StrPath
 from cdclog.times import Moment
 
@@ -79,6 +78,12 @@ def run(
     timestamp_column: str | None = None,
     null_deletes: bool | None = None,
     null_marker: str | None = None,
+    keyspace: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    date_order: str | None = None,
+    decimal_mark: str | None = None,
     warehouse: StrPath | None = None,
     config: StrPath | None = None,
 ) -> RunSummary:
@@ -98,6 +103,12 @@ def run(
         timestamp_column=timestamp_column,
         null_deletes=null_deletes,
         null_marker=null_marker,
+        keyspace=keyspace,
+        columns=columns,
+        delimiter=delimiter,
+        header=header,
+        date_order=date_order,
+        decimal_mark=decimal_mark,
     )
     if not paths and not schema_file:
         raise InputError("there is no input: name a file or folder, or set inputs in cdclog.toml")
@@ -114,6 +125,12 @@ def audit(
     preimage: bool | str | None = None,
     postimage: bool | None = None,
     null_marker: str | None = None,
+    keyspace: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    date_order: str | None = None,
+    decimal_mark: str | None = None,
     warehouse: StrPath | None = None,
     config: StrPath | None = None,
 ) -> AuditSummary:
@@ -122,9 +139,18 @@ def audit(
 
     settings = _settings(warehouse, config)
     # The settings' images are those that cdclog adds, which say nothing of the cluster's.
-    own = settings.options
-    options = RunOptions(own.table, own.format, null_marker=own.null_marker).overridden(
-        table=table, format=format, preimage=preimage, postimage=postimage, null_marker=null_marker
+    options = settings.options.without_effects().overridden(
+        table=table,
+        format=format,
+        preimage=preimage,
+        postimage=postimage,
+        null_marker=null_marker,
+        keyspace=keyspace,
+        columns=columns,
+        delimiter=delimiter,
+        header=header,
+        date_order=date_order,
+        decimal_mark=decimal_mark,
     )
     with open_warehouse(warehouse, config, create=True) as opened:
         return audit(opened, _paths(inputs), os.fspath(schema) if schema else settings.schema_file, options)

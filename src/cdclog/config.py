@@ -116,7 +116,7 @@ class Settings(SettingsModel):
     storage: _Location | None = None  # where tables and staging go, if not into the warehouse folder
     inputs: tuple[_Location, ...] = Field(default=(), strict=False)
     schema_file: _Location | None = Field(default=None, alias="schema")  # pydantic has a `schema` of its own
-    table: _Text | None = None  # this and the next seven are the defaults for RunOptions
+    table: _Text | None = None  # from here to decimal_mark, the defaults for RunOptions
     format: Annotated[str, _among(CHOICES["format"])] | None = None
     preimage: Annotated[str, BeforeValidator(_bool_as_text), _among(CHOICES["preimage"])] | None = None
     postimage: bool | None = None
@@ -124,6 +124,12 @@ class Settings(SettingsModel):
     timestamp_column: _Text | None = None
     null_deletes: bool | None = None
     null_marker: _Text | None = None
+    keyspace: _Text | None = None
+    columns: tuple[_Text, ...] | None = Field(default=None, strict=False)
+    delimiter: _Text | None = None
+    header: bool | None = None
+    date_order: Annotated[str, _among(CHOICES["date_order"])] | None = None
+    decimal_mark: Annotated[str, _among(CHOICES["decimal_mark"])] | None = None
     open_bounds: Annotated[str, _among(("omitted", "explicit"))] = "omitted"
     # In microseconds. A write dated further ahead is a bad record.
     max_future: Annotated[int | None, BeforeValidator(lambda value: times.duration(_text(value)))] = None

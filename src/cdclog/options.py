@@ -8,9 +8,11 @@ from typing import Any
 from cdclog.errors import InputError
 
 CHOICES = {
-    "format": ("cql", "statements", "json", "parquet", "csv", "cqlsh", "cqlsh-py39", "dsbulk"),
+    "format": ("cql", "statements", "json", "parquet", "csv", "cqlsh", "cqlsh-py39", "dsbulk", "dsbulk-json"),
     "preimage": ("false", "true", "full"),
     "on_error": ("fail", "quarantine"),
+    "date_order": ("dmy", "mdy"),
+    "decimal_mark": ("point", "comma"),
 }
 EXPORT_CHOICES = {
     "to": ("cql", "debezium"),
@@ -31,6 +33,12 @@ class RunOptions:
     null_deletes: bool = False
     null_marker: str | None = None  # what stands for null in CSV, if not the empty field
     keyspace: str | None = None  # for statements that name none
+    # What a file leaves open. By default, each is inferred from the file.
+    columns: tuple[str, ...] | None = None  # of a CSV file's fields, in order
+    delimiter: str | None = None
+    header: bool | None = None
+    date_order: str | None = None
+    decimal_mark: str | None = None
 
     def overridden(self, **given: Any) -> RunOptions:
         """With the given values that are not None."""
@@ -40,8 +48,24 @@ class RunOptions:
         for name in chosen.keys() & CHOICES:
             if chosen[name] not in CHOICES[name]:
                 raise InputError(f"{name} must be one of {', '.join(CHOICES[name])}, not {chosen[name]!r}")
+        if "columns" in chosen:
+            names = chosen["columns"].split(",") if isinstance(chosen["columns"], str) else chosen["columns"]
+            chosen["columns"] = tuple(name.strip() for name in names) or None
+        if "delimiter" in chosen:
+            chosen["delimiter"] = _delimiter(chosen["delimiter"])
         return replace(self, **chosen)
+
+    def without_effects(self) -> RunOptions:
+        """Only those that say how the input is written, and not what a run does with it."""
+        return replace(self, preimage=None, postimage=None, snapshot=False, on_error="fail")
 
     @property
     def quarantines(self) -> bool:
         return self.on_error == "quarantine"
+
+
+def _delimiter(text: str) -> str:
+    text = "\t" if text.lower() in ("tab", "\\t") else text
+    if len(text) != 1 or not text.isascii() or text.isalnum() or text in '"\\\r\n\0':
+        raise InputError(f"delimiter must be tab, or one ASCII character such as ; or |, not {text!r}")
+    return text

@@ -10,11 +10,12 @@ from cdclog.options import CHOICES, RunOptions
 
 _IMAGES = {"section": "Images"}
 _ROWS = {"section": "Rows and log exports"}
-_BOOLEANS = ("snapshot", "postimage", "null_deletes")
+_BOOLEANS = ("snapshot", "postimage", "null_deletes", "header")
 # Each option's title, description and section, in the form's order.
 _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "format": ("Format", "How to read every input. By default, each file's format is detected.", {}),
     "on_error": ("On error", "A bad record fails the run, or is quarantined and listed in the report.", {}),
+    "keyspace": ("Keyspace", "For statements that name none. By default, that of the table below.", {}),
     "snapshot": ("Snapshot", "The input is earlier state: images build on it, but it is not logged.", {}),
     "preimage": (
         "Pre-images",
@@ -27,13 +28,22 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
         _IMAGES,
     ),
     "table": ("Table", "The keyspace.table that they belong to.", _ROWS),
-    "timestamp_column": ("Timestamp column", "The column that holds each row's write time.", _ROWS),
+    "timestamp_column": (
+        "Timestamp column",
+        "The column that holds each row's or record's write time.",
+        _ROWS,
+    ),
     "null_deletes": (
         "Nulls delete",
         "A null in a row deletes that cell, instead of leaving it as it is.",
         _ROWS,
     ),
     "null_marker": ("Null marker", "What stands for null in CSV, if not the empty field.", _ROWS),
+    "columns": ("Columns", "The column of each CSV field, as a,b,c. An underscore skips a field.", _ROWS),
+    "delimiter": ("Delimiter", "Between CSV fields: one character, or tab. By default, inferred.", _ROWS),
+    "header": ("Header", "Whether CSV files have a header. Left untouched, it is inferred.", _ROWS),
+    "date_order": ("Date order", "In dates such as 01/02/2026. By default, as each column shows.", _ROWS),
+    "decimal_mark": ("Decimal mark", "In the numbers of CSV. By default, as each column shows.", _ROWS),
 }
 
 
@@ -45,7 +55,9 @@ def form(configured: RunOptions) -> dict[str, Param]:
         if name in CHOICES:
             more = {**more, "enum": [None, *CHOICES[name]], "values_display": {"null": "(default)"}}
         kinds = ["boolean" if name in _BOOLEANS else "string", "null"]
-        return Param(getattr(configured, name), type=kinds, title=title, description=description, **more)
+        value = getattr(configured, name)
+        value = ",".join(value) if isinstance(value, tuple) else value
+        return Param(value, type=kinds, title=title, description=description, **more)
 
     return {
         "inputs": Param(

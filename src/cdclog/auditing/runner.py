@@ -111,7 +111,7 @@ def _plan(
         readable = replace(table.current, cdc=replace(table.current.cdc, delta="full"))
         job.planner = planner = SplitPlanner(
             Schema().with_table(replace(table, versions=(readable,))),
-            RunOptions(table.full_name, options.format, null_marker=options.null_marker),
+            replace(options.without_effects(), table=table.full_name),
         )
         error = planner.run(files.plan_splits)
     for source in (split.source for split in planner.splits):

@@ -87,7 +87,9 @@ def _add_run(commands: Any) -> None:
         help="stop at a bad record (default), or quarantine it and publish the rest",
     )
     run.add_argument(
-        "--timestamp-column", metavar="NAME", help="the column of rows that holds each write's timestamp"
+        "--timestamp-column",
+        metavar="NAME",
+        help="the column of rows, or the field of statement records, that holds each write's timestamp",
     )
     run.add_argument(
         "--null-deletes",
@@ -139,6 +141,17 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--null-marker", metavar="TEXT", help="what stands for null in CSV, as cqlsh's NULL option"
     )
+    parser.add_argument("--keyspace", metavar="KS", help="for statements that name none; default: --table's")
+    layout = parser.add_argument_group(
+        "what a file leaves open", "By default, each is inferred from the file."
+    )
+    layout.add_argument(
+        "--columns", metavar="A,B", help="the column of each CSV field, in order; _ or nothing skips a field"
+    )
+    layout.add_argument("--delimiter", metavar="C", help="between CSV fields: one character, or tab")
+    layout.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether CSV has a header")
+    layout.add_argument("--date-order", choices=CHOICES["date_order"], help="in dates such as 01/02/2026")
+    layout.add_argument("--decimal-mark", choices=CHOICES["decimal_mark"], help="in the numbers of CSV")
 
 
 def _add_generations(commands: Any) -> None:

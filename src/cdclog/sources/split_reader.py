@@ -69,6 +69,7 @@ class SplitReader:
             self.options.snapshot,
             self.read_metrics.shared_edits,
             self.read_metrics.notes,
+            timestamp_column=self.options.timestamp_column,
         )
         buffered = 0
         for split in task:

@@ -87,9 +87,8 @@ def _json(
     layout = Layout(Content.ROWS, "json", framing=framing)
     nodes = _sample(layout, head)
     keys = {key for node in nodes for key in node}
-    is_a_column = any("cql" in table.current.by_name for table in schema.named(options.table or ""))
-    has_cql = ("cql" in keys and not options.format and not is_a_column) if nodes else b'"cql"' in head
-    if options.format == "statements" or has_cql:
+    has_statements = _are_statements(nodes, schema, options) if nodes else b'"cql"' in head
+    if options.format == "statements" or (has_statements and not options.format):
         return replace(layout, content=Content.STATEMENTS, format="statements"), []
     ids = (str(node[key]) for node in nodes for key in node if normalized(key) == log_schema.STREAM_ID)
     is_dsbulk = bool(re.match(r"output-\d+\.json", PurePosixPath(name).name)) and b'"0x' not in head
@@ -99,6 +98,15 @@ def _json(
     if not nodes or (TABLE_FIELD in keys and not options.table):
         return layout, []
     return replace(layout, table=_table(name, schema, options).full_name), []
+
+
+def _are_statements(nodes: list[dict[str, Any]], schema: Schema, options: RunOptions) -> bool:
+    """Whether a record has a statement's field, which is no column."""
+    named = schema.named(options.table or "")
+    if any("cql" in node for node in nodes):
+        return not any("cql" in table.current.by_name for table in named)
+    is_a_column = any("batch" in table.current.by_name for table in named or schema.tables.values())
+    return not is_a_column and any(isinstance(node.get("batch"), list) for node in nodes)
 
 
 def _sample(layout: Layout, head: bytes) -> list[dict[str, Any]]:
