@@ -2,6 +2,11 @@
 
 import pytest
 
+from cdclog.cql.parser.statements import parse
+from cdclog.cql.parser.token_stream import TokenStream
+from cdclog.cql.schema import evolution
+from cdclog.cql.schema.model import CdcOptions, Schema
+from cdclog.cql.schema.ordering import in_dependency_order
 from tests.support.described_schemas import SCYLLA
 from tests.support.reading import read
 from tests.support.scripts import project
@@ -48,3 +53,39 @@ def test_describe_schema(schema):
     reading = read(schema, {"rows.csv": "pk,ck,v\n1,2,3\n"}, table="ks.t")
     assert project(reading.log(), "op", "v", "ttl") == [(2, 3, 60)]
     assert not any("cdc_log" in name for name in reading.schema.tables)
+
+
+def table_of(*statements):
+    schema = Schema()
+    for statement in in_dependency_order(parse(TokenStream(text)) for text in statements):
+        schema = evolution.apply(schema, statement, "ks")
+    return schema.tables["ks.t"]
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        '{"delta":"full","enabled":"true","postimage":"false","preimage":"full","ttl":"60"}',
+        "{'enabled': 'true', 'preimage': 'full', 'tablet_merge_blocked': 'true', 'ttl': '60'}",
+        "{'delta': 'full', 'enabled': 'true', 'postimage': 'false', 'preimage': 'full', 'preimages': 'x',"
+        " 'ttl': '60'}",
+    ],
+)
+def test_the_cdc_option_as_each_release_prints_it(option):
+    table = table_of(f"CREATE TABLE t (k int PRIMARY KEY) WITH cdc = {option}")
+    assert table.current.cdc == CdcOptions(enabled=True, preimage="full", ttl=60)
+
+
+def test_types_listed_by_name():
+    table = table_of(
+        "CREATE TYPE ks.a (x map<int, frozen<b>>, y frozen<c>)",
+        "CREATE TYPE ks.b (x frozen<ks.c>)",
+        "CREATE TYPE ks.c (x int)",
+        "CREATE TABLE ks.t (k int PRIMARY KEY, v a)",
+    )
+    assert str(table.current.by_name["v"].type) == "a"
+
+
+def test_the_hidden_column_of_a_compact_table_is_no_column():
+    table = table_of('CREATE TABLE t (k int, c int, "" empty, PRIMARY KEY (k, c)) WITH COMPACT STORAGE')
+    assert list(table.current.by_name) == ["k", "c"]

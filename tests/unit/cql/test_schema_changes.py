@@ -95,6 +95,26 @@ def test_if_clauses_make_a_change_harmless():
     assert logged(put(1), changes, put(2)) == [(1, 1), (0, 1), (1, 2)]
 
 
+VECTORS = "USE a; CREATE TABLE t (k int PRIMARY KEY, v int, e vector<float, 2>, s text);"
+INDEX = "CREATE CUSTOM INDEX ON t (e) USING 'vector_index' WITH OPTIONS = {'similarity_function': 'cosine'};"
+
+
+def test_the_log_is_on_while_an_index_needs_it():
+    text = "CREATE CUSTOM INDEX words ON a.t (s) USING 'fulltext_index';"
+    steps = [put(1), INDEX, put(2), text, "DROP INDEX t_e_idx;", put(3), "DROP INDEX a.words;", put(4)]
+    assert project(log_rows(VECTORS + "".join(steps))["a.t"], "v") == [(2,), (3,)]
+
+
+@pytest.mark.parametrize("steps", [ON + INDEX, INDEX + ON])
+def test_a_log_that_was_asked_for_outlives_the_index(steps):
+    assert project(log_rows(VECTORS + steps + "DROP INDEX t_e_idx;" + put(1))["a.t"], "v") == [(1,)]
+
+
+def test_other_indexes_give_no_log():
+    others = "CREATE INDEX ON t (v); CREATE CUSTOM INDEX ON t (s) USING 'sai'; DROP INDEX t_v_idx;"
+    assert log_rows(VECTORS + others + put(1)) == {}
+
+
 def declared(schema, text):
     planner = SplitPlanner(schema, declared=Schema())
     planner.scan(SplitInput("schema.cql"), io.BytesIO(text.encode()), Offset(), START, is_final=True)

@@ -1,10 +1,14 @@
 """Grammar rules for statements about keyspaces, types and tables."""
 
+from itertools import pairwise
+
 from cdclog.cql.parser import ddl_syntax, syntax
 from cdclog.cql.parser.lexer import CqlError, TokenKind
 from cdclog.cql.parser.terms import term
 from cdclog.cql.parser.token_stream import TokenStream
 from cdclog.cql.parser.type_names import type_name
+
+_LOG_INDEX_CLASSES = ("vector_index", "fulltext_index")
 
 
 def create_keyspace(cursor: TokenStream) -> ddl_syntax.CreateKeyspace:
@@ -34,6 +38,10 @@ def create_table(cursor: TokenStream) -> ddl_syntax.CreateTable:
     while not cursor.sees(")"):
         if cursor.accept("primary"):
             keys.append(_primary_key(cursor))
+        elif cursor.token[:2] == (TokenKind.QUOTED, ""):
+            # DESCRIBE shows the hidden column of a compact table that has only key columns.
+            cursor.advance()
+            type_name(cursor)
         else:
             columns.append(_column(cursor))
             if cursor.accept("primary", "key"):
@@ -44,6 +52,35 @@ def create_table(cursor: TokenStream) -> ddl_syntax.CreateTable:
     if len(keys) != 1:
         raise CqlError(f"a table needs exactly one PRIMARY KEY, and this has {len(keys)}", name.at)
     return ddl_syntax.CreateTable(name, columns, *keys[0], _options(cursor), if_absent)
+
+
+def sees_log_index(cursor: TokenStream) -> bool:
+    return any(
+        word[:2] == (TokenKind.WORD, "using") and class_.text.lower() in _LOG_INDEX_CLASSES
+        for word, class_ in pairwise(cursor.tokens)
+    )
+
+
+def create_log_index(cursor: TokenStream) -> ddl_syntax.CreateLogIndex:
+    cursor.accept("index")  # after CUSTOM
+    if_absent = cursor.accept("if", "not", "exists")
+    index = None if cursor.sees("on") else cursor.qualified_name().name
+    cursor.expect("on")
+    table = cursor.qualified_name()
+    cursor.expect("(")
+    if cursor.sees("("):  # A local index starts with the partition key.
+        cursor.enclosed("(", TokenStream.name, ")")
+        cursor.expect(",")
+    column, *_ = cursor.separated(TokenStream.name)
+    cursor.expect(")", "using")
+    cursor.take(TokenKind.STRING)
+    _options(cursor)
+    return ddl_syntax.CreateLogIndex(table, index, column, if_absent)
+
+
+def drop_index(cursor: TokenStream) -> ddl_syntax.DropIndex:
+    cursor.accept("if", "exists")
+    return ddl_syntax.DropIndex(cursor.qualified_name())
 
 
 def alter(cursor: TokenStream, what: str) -> ddl_syntax.Alter:
@@ -136,9 +173,29 @@ def _options(cursor: TokenStream) -> ddl_syntax.TableOptions:
             if name.text in options.values:
                 raise CqlError(f"the option {name.text} is given twice", name.at)
             cursor.expect("=")
-            options.values[name.text] = term(cursor)
+            options.values[name.text] = _option_value(cursor)
         more = cursor.accept("and")
     return options
+
+
+def _option_value(cursor: TokenStream) -> syntax.Term:
+    at = cursor.token.at
+    if cursor.sees("{") and cursor.peek().kind is TokenKind.QUOTED:  # ScyllaDB 5 prints some maps as JSON.
+        return syntax.MapLiteral(cursor.enclosed("{", _json_entry, "}"), at)
+    return term(cursor)
+
+
+def _json_entry(cursor: TokenStream) -> tuple[syntax.Term, syntax.Term]:
+    key = _json_value(cursor)
+    cursor.expect(":")
+    return key, _json_value(cursor)
+
+
+def _json_value(cursor: TokenStream) -> syntax.Term:
+    if cursor.token.kind is not TokenKind.QUOTED:
+        return term(cursor)
+    _, text, at = cursor.advance()
+    return syntax.Constant(TokenKind.STRING, text, at)
 
 
 def _ordering(cursor: TokenStream) -> tuple[syntax.Name, bool]:

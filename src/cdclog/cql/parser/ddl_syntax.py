@@ -63,8 +63,25 @@ class Drop:
 
 
 @dataclass
+class CreateLogIndex:
+    """An index that is fed from its table's log. No other kind matters here."""
+
+    name: QualifiedName  # the table's
+    index: str | None
+    column: Name
+    if_absent: bool
+
+
+@dataclass
+class DropIndex:
+    name: QualifiedName
+
+
+@dataclass
 class Truncate:
     name: QualifiedName
 
 
-SchemaChange = CreateKeyspace | CreateType | CreateTable | Alter | Drop | Truncate
+SchemaChange = (
+    CreateKeyspace | CreateType | CreateTable | CreateLogIndex | Alter | Drop | DropIndex | Truncate
+)

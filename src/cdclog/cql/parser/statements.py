@@ -81,6 +81,10 @@ def _schema_statement(cursor: TokenStream, verb: str) -> Statement:
             return ddl.alter(cursor, what)
         case "drop", str(what):
             return ddl.drop(cursor, what)
+        case "drop", None if word == "index":
+            return ddl.drop_index(cursor)
+        case "create", None if word in ("custom", "index") and ddl.sees_log_index(cursor):
+            return ddl.create_log_index(cursor)
     return _skip(cursor, (*WRITE_VERBS, *_SCHEMA_VERBS, "truncate", "use"))
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from cdclog.cql.parser import ddl_syntax, syntax
 from cdclog.cql.parser.lexer import CqlError, excerpt
-from cdclog.cql.schema import validation
+from cdclog.cql.schema import indexes, validation
 from cdclog.cql.schema.diff import table_difference, type_difference, version_difference
 from cdclog.cql.schema.model import LOG_SUFFIX, CdcOptions, Column, Schema, Table, Version, full_name
 from cdclog.cql.types import DURATION, NATIVE_NAMES, CqlType, MapType, SetType, UserType, parts, rebuilt
@@ -19,6 +19,8 @@ def apply(schema: Schema, statement: ddl_syntax.SchemaChange, keyspace: str | No
         return _with_keyspace(schema, statement.name.text)
     if isinstance(statement, ddl_syntax.Drop) and statement.what == "keyspace":
         return _drop_keyspace(schema, statement)
+    if isinstance(statement, ddl_syntax.DropIndex):
+        return _drop_index(schema, statement.name.keyspace or keyspace, statement.name.name)
     key = full_name(statement.name, keyspace)
     name = statement.name._replace(keyspace=statement.name.keyspace or keyspace)
     match statement:
@@ -26,6 +28,8 @@ def apply(schema: Schema, statement: ddl_syntax.SchemaChange, keyspace: str | No
             return _create_type(schema, statement, key)
         case ddl_syntax.CreateTable():
             return _create_table(schema, statement, key)
+        case ddl_syntax.CreateLogIndex():
+            return _with_checked(schema, indexes.with_index(schema.table(name, None), statement), name.at)
         case ddl_syntax.Alter(what="type") | ddl_syntax.Drop(what="type"):
             return _change_type(schema, statement, key)
     if key not in schema.tables and (base := schema.base_of_log(key)):
@@ -39,6 +43,10 @@ def apply(schema: Schema, statement: ddl_syntax.SchemaChange, keyspace: str | No
         case ddl_syntax.Truncate():
             return schema.with_table(table.followed_by(replace(table.current, epoch=table.current.epoch + 1)))
     version = _altered(table, statement, schema)
+    if table.log_indexes and statement.options and "cdc" in statement.options.values:
+        if not version.cdc.enabled:
+            raise CqlError(f"the index {table.log_indexes[0]} needs the log: drop it first", name.at)
+        schema = schema.with_table(table := replace(table, logs_for_indexes=False))
     return schema if version == table.current else _with_checked(schema, table.followed_by(version), name.at)
 
 
@@ -119,6 +127,13 @@ def _drop_keyspace(schema: Schema, statement: ddl_syntax.Drop) -> Schema:
         types={key: history for key, history in schema.types.items() if history[-1].keyspace != name},
         keyspaces=tuple(keyspace for keyspace in schema.keyspaces if keyspace != name),
     )
+
+
+def _drop_index(schema: Schema, keyspace: str | None, name: str) -> Schema:
+    for table in schema.tables.values():
+        if table.keyspace == keyspace and name in table.log_indexes:
+            return schema.with_table(indexes.without_index(table, name))
+    return schema
 
 
 def _new_name(name: syntax.QualifiedName, key: str) -> tuple[str, str]:

@@ -82,6 +82,8 @@ class Table:
     name: str
     versions: tuple[Version, ...]
     log_since: int = 0  # writes of earlier versions have been truncated from the log
+    log_indexes: tuple[str, ...] = ()  # the names of the indexes that need the log
+    logs_for_indexes: bool = False  # nothing else asked for the log, so it ends with the last of them
 
     @property
     def full_name(self) -> str:

@@ -33,6 +33,8 @@ _CDC_CHOICES: dict[str, dict[str, Any]] = {
     "postimage": _BOOLEANS,
     "delta": {"full": "full", "keys": "keys"},
 }
+_CDC_KEYS = {*_CDC_CHOICES, "ttl"}
+_SERVERS_CDC_KEYS = {"enable_requested", "tablet_merge_blocked"}  # its own bookkeeping
 
 
 def check_object_name(name: str, at: int) -> None:
@@ -171,6 +173,8 @@ def _cdc_options(term: syntax.Term, altering: bool) -> CdcOptions:
         case _:
             raise CqlError("write the cdc option like {'enabled': true}", term.at)
     chosen: dict[str, Any] = {}
+    # ScyllaDB keeps adding keys. DESCRIBE omits none, so only what resembles an omitted key is a slip.
+    omitted = sorted(_CDC_KEYS - {_option_text(key) for key, _ in entries})
     for key, value in entries:
         name = _option_text(key)
         if name == "ttl":
@@ -180,10 +184,8 @@ def _cdc_options(term: syntax.Term, altering: bool) -> CdcOptions:
                 words = ", ".join(choice for choice in choices if choice.isalpha())
                 raise CqlError(f"the cdc option {name} must be one of {words}, not {excerpt(text)}", value.at)
             chosen[name] = choices[text]
-        elif name != "enable_requested":  # DESCRIBE prints this one.
-            raise CqlError(
-                f"unknown cdc option {excerpt(name)}{suggestion(name, [*_CDC_CHOICES, 'ttl'])}", key.at
-            )
+        elif name not in _SERVERS_CDC_KEYS and (hint := suggestion(name, omitted)):
+            raise CqlError(f"unknown cdc option {excerpt(name)}{hint}", key.at)
     if altering and "enabled" not in chosen:
         raise CqlError("altering the cdc option needs 'enabled' too", term.at)
     return CdcOptions(**chosen)
