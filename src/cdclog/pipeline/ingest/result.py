@@ -17,13 +17,14 @@ from cdclog.engine.reconcile.batch import is_logged
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.iceberg.manifests import DataFile
 from cdclog.iceberg.predicates import FEW_TOKENS
+from cdclog.sources.time_units import likely_unit
 from cdclog.state_store.published import PendingRows, Provenance, Span
 from cdclog.times import BEGINNING, FOREVER, is_implausibly_old, to_text
 
 _NAMED = 10
 
-TOO_OLD = "before 2000, so it loses to every ordinary write. Is it in microseconds?"
-TOO_NEW = "far ahead, so no ordinary write can replace it. Is it in microseconds? max_future would refuse it"
+TOO_OLD = "before 2000, so it loses to every ordinary write. {unit}"
+TOO_NEW = "far ahead, so no ordinary write can replace it. {unit} max_future would refuse it"
 Spans = dict[int, Span]
 
 
@@ -54,9 +55,16 @@ class Outliers:
 
     def warnings(self, table: str, problem: str, source_of: Callable[[int], str]) -> Iterator[str]:
         for statement, line, time in self.first:
-            yield f"{source_of(statement)}:{line}: this write to {table} is dated {to_text(time)}, {problem}"
+            dated = f"{source_of(statement)}:{line}: this write to {table} is dated {to_text(time)}"
+            yield f"{dated}, {problem.format(unit=_unit_hint(time))}"
         if hidden := self.count - len(self.first):
             yield f"{table}: and {hidden:,} more dated {problem.partition(',')[0]}"
+
+
+def _unit_hint(time: int) -> str:
+    if (unit := likely_unit(time)) in (None, "microseconds"):
+        return "Is it in microseconds?"
+    return f"Its timestamp seems to be in {unit}, and must be in microseconds."
 
 
 @dataclass

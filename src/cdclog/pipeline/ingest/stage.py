@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 
-from cdclog.errors import InputError
+from cdclog.errors import MAX_ERRORS_SHOWN, InputError
 from cdclog.execution.selection import split_tasks
 from cdclog.filesystem import names_in, remove_folder
 from cdclog.iceberg.data_files import mutation_fields
@@ -34,7 +34,7 @@ def ingest(run: RunContext) -> IngestResult:
         _refuse_keys_only(run, result)
         result, repeats = reject(run, result)
         _raise_errors(run, result)
-        notes = [*sorted(result.read_metrics.notes), *_timestamp_warnings(run, result)]
+        notes = [*_notes(run, result), *_timestamp_warnings(run, result)]
         result += _restatements(run)
 
         intervals = [i for id_, own in result.tables.items() for i in run.intervals(run.tables[id_], own)]
@@ -108,6 +108,14 @@ def _refuse_keys_only(run: RunContext, result: TaskResult) -> None:
                 f"the log of {name} has updates, but no value in any row: it seems to be keys-only "
                 "(cdc = {'delta': 'keys'}), and no image can be computed from that"
             )
+
+
+def _notes(run: RunContext, result: TaskResult) -> list[str]:
+    """Those that name a file could be as many as the files."""
+    notes, files = result.read_metrics.notes, tuple({f"{split.source.name}:" for split in run.plan.splits})
+    by_file = sorted(note for note in notes if note.startswith(files))
+    more = ["... and more warnings about files"] if len(by_file) > MAX_ERRORS_SHOWN else []
+    return [*sorted(notes.difference(by_file)), *by_file[:MAX_ERRORS_SHOWN], *more]
 
 
 def _timestamp_warnings(run: RunContext, result: TaskResult) -> Iterator[str]:

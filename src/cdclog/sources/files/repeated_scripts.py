@@ -11,15 +11,11 @@ from typing import IO, NamedTuple
 
 from cdclog.cql.parser.splitter import canonical, spans
 from cdclog.sources import splits
-from cdclog.sources.formats.json import JsonSplitter
+from cdclog.sources.formats.json import JsonSplitter, schema_statement
 from cdclog.sources.splits import Content, Layout, Offset
 
-_IN_RECORD = rb'.*?"cql"\s*:\s*"(?:\s|\\[nrt])*'
-_STARTS = {Content.CQL: b"", Content.STATEMENTS: _IN_RECORD}
-_FLAGS = re.IGNORECASE | re.DOTALL
-_RESETS = {kind: re.compile(start + rb"(?:truncate|drop)\b", _FLAGS) for kind, start in _STARTS.items()}
-_USES = {kind: re.compile(start + rb'use\s+\\?("?)(\w+)', _FLAGS) for kind, start in _STARTS.items()}
-_TIMESTAMP = re.compile(rb'\btimestamp(?:\s+[-\d?:]|"\s*:\s*[-\d"])', _FLAGS)
+_RESET = re.compile(rb"(?:truncate|drop)\b", re.IGNORECASE)
+_USE = re.compile(rb'use\s+("?)(\w+)', re.IGNORECASE)
 
 
 class StatementEnd(NamedTuple):
@@ -32,25 +28,34 @@ class StatementEnd(NamedTuple):
     is_reset: bool  # a TRUNCATE or a DROP
 
 
-def has_timestamp(stream: IO[bytes]) -> bool:
+def has_timestamp(stream: IO[bytes], timestamp_column: str | None = None) -> bool:
     """Far quicker than `positions`, none of which is distinctive without one."""
     stream.seek(0)
-    text = b""
+    text, timestamp = b"", _timestamp_pattern(timestamp_column)
     while block := stream.read(splits.SPLIT_BYTES):
-        if b"timestamp" in (text := text[-64:] + block.lower()) and _TIMESTAMP.search(text):
+        text = text[-256:] + block.lower()
+        if (timestamp_column or b"timestamp" in text) and timestamp.search(text):
             return True
     return False
 
 
-def positions(layout: Layout, stream: IO[bytes], end: int) -> Iterator[StatementEnd]:
-    resets, uses = _RESETS[layout.content], _USES[layout.content]
+def _timestamp_pattern(column: str | None) -> re.Pattern[bytes]:
+    field = re.escape(column or "timestamp").encode()
+    return re.compile(rb'\btimestamp\s+[-\d?:%%]|"(?:timestamp|%b)"\s*:\s*[-\d"]' % field, re.IGNORECASE)
+
+
+def positions(
+    layout: Layout, stream: IO[bytes], end: int, timestamp_column: str | None = None
+) -> Iterator[StatementEnd]:
+    timestamp, is_cql = _timestamp_pattern(timestamp_column), layout.content is Content.CQL
     digest, keyspace, is_timed, has_reset = b"", None, False, False
     for count, (offset, statement) in enumerate(_statements(layout, stream, end), 1):
-        text = canonical(statement) if layout.content is Content.CQL else statement.strip()
+        text = canonical(statement) if is_cql else statement.strip()
+        cql = statement if is_cql else (schema_statement(statement) or "").encode(errors="replace")
         digest = hashlib.sha256(digest + text).digest()
-        is_timed = is_timed or bool(_TIMESTAMP.search(statement))
-        has_reset |= (is_reset := bool(resets.match(statement)))
-        if use := uses.match(statement):
+        is_timed = is_timed or bool(timestamp.search(statement))
+        has_reset |= (is_reset := bool(_RESET.match(cql)))
+        if use := _USE.match(cql):
             keyspace = use[2].decode() if use[1] else use[2].decode().lower()
         yield StatementEnd(count, offset, keyspace, digest, is_timed and has_reset, is_reset)
 

@@ -15,6 +15,7 @@ from cdclog.cql.values import json_values
 from cdclog.decoding import BOM, BadByteError, record_text
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.splits import ByteRange, Content, Layout, Offset, Split
+from cdclog.sources.statements.record_fields import verdicts
 from cdclog.sources.tabular.raw_batch import TABLE_FIELD, ColumnResolver, RawBatch, bad_record
 from cdclog.sources.tabular.text_values import unescaped
 
@@ -34,9 +35,8 @@ _RECORDS = {
     "objects": re.compile(_GAPS["objects"] + rb"(%b|[^{][^\n]*+(?=\n))" % _OBJECT),
     "cqlsh": re.compile(_GAPS["cqlsh"] + _LINE),
 }
-_CHANGES_SCHEMA = re.compile(
-    rb'"cql"\s*:\s*"(?:\s|\\[nrt])*(?:create|alter|drop|truncate|use)\b', re.IGNORECASE
-)
+_SCHEMA_VERB = r"(?i:create|alter|drop|truncate|use)\b"
+_MAY_CHANGE_SCHEMA = re.compile(rb'"cql"\s*:\s*"(?:\s|\\[nrt])*' + _SCHEMA_VERB.encode())
 
 
 def framing_of(head: bytes) -> str | None:
@@ -65,6 +65,18 @@ def load_object(record: bytes) -> dict[str, Any]:
     return node
 
 
+def schema_statement(record: bytes) -> str | None:
+    """The statement of a statement record, if it is about the schema and is not said to have failed."""
+    if not _MAY_CHANGE_SCHEMA.search(record):
+        return None
+    try:
+        node = load_object(record)
+    except CqlError:
+        return ""  # It may be, so it must stop the run.
+    cql = str(node.get("cql")).lstrip()
+    return cql if re.match(_SCHEMA_VERB, cql) and verdicts(node) != {False} else None
+
+
 class JsonSplitter:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -76,11 +88,11 @@ class JsonSplitter:
             at = found.end()
 
     def byte_ranges(self, text: bytes) -> list[ByteRange]:
-        has_ddl = self._layout.content is Content.STATEMENTS and _CHANGES_SCHEMA.search(text)
+        has_ddl = self._layout.content is Content.STATEMENTS and _MAY_CHANGE_SCHEMA.search(text)
         found: list[ByteRange] = []
         first = last = count = 0
         for begin, end in self.spans(text):
-            if has_ddl and _CHANGES_SCHEMA.search(text, begin, end):
+            if has_ddl and schema_statement(text[begin:end]) is not None:
                 found += [ByteRange(first, last, count)] if count else []
                 found.append(ByteRange(begin, end, 0))
                 count = 0
@@ -96,7 +108,7 @@ class JsonSplitter:
             self.load(rest[begin:])
         except CqlError:
             return CqlError("the last JSON record is not complete", len(rest[:begin].decode()))
-        is_ddl = self._layout.content is Content.STATEMENTS and _CHANGES_SCHEMA.search(rest)
+        is_ddl = self._layout.content is Content.STATEMENTS and schema_statement(rest[begin:]) is not None
         return ByteRange(begin, len(rest), 0 if is_ddl else 1)
 
     def _gap(self, text: bytes, at: int) -> int:

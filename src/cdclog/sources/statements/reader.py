@@ -10,19 +10,18 @@ import pyarrow as pa
 from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError, UnfinishedError
 from cdclog.cql.parser.splitter import Place, open_statement, skip_gap, spans
-from cdclog.cql.parser.statements import parse
-from cdclog.cql.parser.token_stream import TokenStream
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.cql.values.evaluator import Evaluator
-from cdclog.engine.columnar.arrays import one_batch
+from cdclog.engine.columnar.arrays import numbers, one_batch
 from cdclog.engine.mutation_keys import identified
 from cdclog.engine.mutation_schema import Op, Origin, mutation_schema
+from cdclog.errors import MAX_ERRORS_SHOWN
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.formats.json import JsonSplitter
 from cdclog.sources.splits import CLOCK_STEP, Content, Split
 from cdclog.sources.statements.assignments import SNAPSHOT_TIME, Fields
 from cdclog.sources.statements.binder import bind_mutations
-from cdclog.sources.statements.outbox import StatementRecord
+from cdclog.sources.statements.outbox import Request, StatementRecord
 from cdclog.sources.statements.splitter import unterminated_error
 from cdclog.sources.statements.vectorized.reader import VectorizedReader
 from cdclog.sources.statements.vectorized.scanner import ScannedText
@@ -32,7 +31,7 @@ from cdclog.sources.tabular.text_values import ValueParser
 DROPPED = "write to tables that were then dropped"
 WRITES_WORTH_VECTORIZING = 64
 
-_Rows = list[tuple[Table, Fields]] | None  # None for a statement that is not a write
+_Rows = list[tuple[Table, Fields]] | str  # or why the statement has none
 
 
 def statements_in(split: Split, text: bytes) -> Iterator[tuple[int, int, bytes]]:
@@ -70,13 +69,17 @@ class StatementReader:
     _rows: defaultdict[int, list[Fields]] = field(default_factory=lambda: defaultdict(list))
     _batches: defaultdict[int, list[pa.RecordBatch]] = field(default_factory=lambda: defaultdict(list))
     _vectorized: VectorizedReader | None = None
+    _applied: list[int] = field(default_factory=list)  # statements whose conditions the server found to hold
+    _file_warnings: int = 0
 
     def read(self, split: Split, text: bytes, schema: Schema) -> None:
-        bind = self._record if split.source.layout.content is Content.STATEMENTS else self._statement
         for number, (line, column, statement) in self._after_vectorized(split, text, schema):
             clock = SNAPSHOT_TIME if self.is_snapshot else split.clock + CLOCK_STEP * number
             try:
-                rows = bind(statement, schema, split.start.keyspace, clock)
+                if split.source.layout.content is Content.STATEMENTS:
+                    rows = self._record(statement, schema, split, number, clock)
+                else:
+                    rows = self._statement(statement, schema, split.start.keyspace, clock)
             except CqlError as error:
                 place = error.place(statement.decode(errors="replace"), line, column)
                 self.bad_records.add(bad_record(split, number, place, str(error)), statement)
@@ -104,35 +107,51 @@ class StatementReader:
     def _statement(self, text: bytes, schema: Schema, keyspace: str | None, clock: int) -> _Rows:
         cursor = open_statement(text)
         try:
-            rows = self._bind(cursor, schema, keyspace, clock)
+            rows = self._bind(Request.parse(cursor), schema, keyspace, clock)
         except UnfinishedError:
             raise unterminated_error(text) from None
         if not text.endswith(b";"):
             raise unterminated_error(text)
         return rows
 
-    def _record(self, text: bytes, schema: Schema, keyspace: str | None, clock: int) -> _Rows:
+    def _record(self, text: bytes, schema: Schema, split: Split, number: int, clock: int) -> _Rows:
         record = StatementRecord.parse(text)
+        if record.applied is False:
+            return "were not applied by the server"
+        timestamp, keyspace = record.timestamp(self.timestamp_column), record.keyspace or split.start.keyspace
         with record.located():
-            timestamp = clock if record.timestamp is None else record.timestamp
-            return self._bind(record.open(), schema, record.keyspace or keyspace, timestamp)
+            request = record.request()
+            rows = self._bind(request, schema, keyspace, clock if timestamp is None else timestamp)
+        if record.applied:
+            self._applied.append(split.first_statement + number)
+        for warning in record.warnings(request.statement, self.timestamp_column):
+            self._warn(f"{split.source.name}: {warning}")
+        return rows
 
-    def _bind(self, cursor: TokenStream, schema: Schema, keyspace: str | None, clock: int) -> _Rows:
-        parsed = parse(cursor)
-        if isinstance(parsed, syntax.NotAWrite):
-            return None
+    def _warn(self, warning: str) -> None:
+        """Keeps one more than a run shows, so that it can say that there are more."""
+        if warning not in self.notes and self._file_warnings <= MAX_ERRORS_SHOWN:
+            self._file_warnings += 1
+            self.notes.add(warning)
+
+    def _bind(self, request: Request, schema: Schema, keyspace: str | None, clock: int) -> _Rows:
+        if isinstance(parsed := request.statement, syntax.NotAWrite):
+            return "are not writes"
         if not isinstance(parsed, syntax.Write | syntax.Batch):
             raise CqlError("a statement about the schema must start its record, with no comment before it")
         read_scalar = ValueParser(notes=self.notes).scalar
-        evaluator = Evaluator(cursor.tokens, clock, cursor.bound_values(), read_scalar, self.notes)
-        return bind_mutations(parsed, evaluator, schema, keyspace, self.is_snapshot)
+        evaluator = Evaluator(request.tokens, clock, request.values, read_scalar, self.notes)
+        return bind_mutations(parsed, evaluator, schema, keyspace, self.is_snapshot) or "address no row"
 
     def _keep(self, rows: _Rows, statement: int, line: int) -> None:
+        if isinstance(rows, str):
+            self.ignored[rows] += 1
+            return
         origin = {"run": self.run, "statement": statement, "line": line, "settled": False}
         if self.is_snapshot:
             origin["origin"] = Origin.SNAPSHOT
-        reasons = set() if rows else {"are not writes" if rows is None else "address no row"}
-        for ordinal, (table, row) in enumerate(rows or ()):
+        reasons = set()
+        for ordinal, (table, row) in enumerate(rows):
             if table.current.has_counters:
                 reasons.add("write to counter tables, which have no CDC")
             elif not self.final.still_has(table):
@@ -141,7 +160,7 @@ class StatementReader:
                 version = len(table.versions) - 1
                 self._rows[table.id].append(row | origin | {"ordinal": ordinal, "version": version})
         self.ignored.update(reasons)
-        if rows and len(rows) > 1:
+        if len(rows) > 1:
             self.shared_edits.update(table.id for table, row in rows if row["op"] == Op.LIST_EDIT)
 
     def flush(self) -> list[tuple[Table, pa.RecordBatch]]:
@@ -152,5 +171,15 @@ class StatementReader:
             if rows := self._rows.pop(table.id, None):
                 batches.append(pa.RecordBatch.from_pylist(rows, mutation_schema(table)))
             if batches:
-                found.append((table, identified(table, one_batch(batches))))
+                found.append((table, self._without_decided_conditions(identified(table, one_batch(batches)))))
+        self._applied.clear()
         return found
+
+    def _without_decided_conditions(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """They count in the digest, so that a write is the same one with or without a verdict."""
+        if not self._applied:
+            return rows
+        is_decided = (numbers(rows["op"]) == Op.CONDITION) & np.isin(
+            numbers(rows["statement"]), self._applied
+        )
+        return rows.filter(~is_decided)
