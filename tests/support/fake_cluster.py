@@ -3,15 +3,17 @@
 import re
 import struct
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field
 
 from cassandra import cqltypes
 
 from cdclog.config import Settings
+from cdclog.errors import InputError
 from cdclog.options import RunOptions
 from cdclog.pipeline.plan import NothingNew, plan
 from cdclog.sources.bad_records import BadRecords
-from cdclog.sources.scylla.client import Page
+from cdclog.sources.scylla.client import Page, UnauthorizedError
 from cdclog.state_store.published import Published
 from cdclog.warehouse import Warehouse
 from tests.support.ring import Ring, timeuuid
@@ -42,22 +44,39 @@ class FakeCluster:
     seconds_a_read: int = 0
     nodes: int = 1
     sessions: int = 0
+    version: str | None = "2025.4.1-0.20260105.0123456789ab"  # None for Cassandra
+    forbidden: tuple = ()  # tables without a grant
+    options: str | None = None  # of the table, in place of the cdc option
+    indexes: tuple = ()
+    written_ranges: dict = field(default_factory=dict)  # by a ring's start, if it lacks some
+    dropped: dict = field(default_factory=dict)  # the log's columns, and when
+    log_rows_read: int = 0  # by the server, whether or not it sent them
 
     def write(self, micros, pk, *texts):
         """A CDC batch of inserts."""
+        values = (text if isinstance(text, bytes) else text.encode() for text in texts)
+        self.write_rows(micros, pk, *((2, {"ck": integer(n), "v": v}) for n, v in enumerate(values)))
+
+    def write_rows(self, micros, pk, *deltas):
+        """A CDC batch. Each delta is an operation, and cells by column."""
         ring = [ring for ring in self.rings if ring.start * 1000 <= micros][-1]
-        for number, text in enumerate(texts):
+        for number, (operation, own) in enumerate(deltas):
             cells = {
                 "cdc$stream_id": ring.stream(pk),
                 "cdc$time": timeuuid(micros, pk).bytes,
                 "cdc$batch_seq_no": integer(number),
-                "cdc$end_of_batch": b"\1" if number == len(texts) - 1 else None,
-                "cdc$operation": b"\2",
+                "cdc$end_of_batch": b"\1" if number == len(deltas) - 1 else None,
+                "cdc$operation": bytes([operation]),
                 "pk": integer(pk),
-                "ck": integer(number),
-                "v": text if isinstance(text, bytes) else text.encode(),
             }
-            self.log.append((micros, cells))
+            self.log.append((micros, cells | own))
+
+    def rename(self, old, new):
+        """The log drops the column, and adds an empty one."""
+        self.columns = re.sub(rf"\b{old}\b", new, self.columns)
+        self.dropped[old] = self.now
+        for _, cells in self.log:
+            cells.pop(old, None)
 
     def open(self, settings):
         self.sessions += 1
@@ -70,6 +89,9 @@ class FakeCluster:
         self.requests.append(request)
         rows, first = self._rows(request.cql, request.values), int(position or 0)
         end = first + self.page_size
+        if "_scylla_cdc_log" in request.cql:  # ScyllaDB reads up to a page of each stream that is left.
+            left = Counter(stream for stream, *_ in rows[first:])
+            self.log_rows_read += sum(min(count, self.page_size) for count in left.values())
         return Page(rows[first:end], str(end).encode() if end < len(rows) else None)
 
     def log_requests(self):
@@ -80,7 +102,17 @@ class FakeCluster:
             return self._described()
         selected, table = re.match(r"SELECT (.*) FROM (\S+)", cql).groups()
         names, tablets = selected.replace('"', "").split(", "), [r for r in self.rings if r.is_tablets]
+        if table in self.forbidden:
+            raise UnauthorizedError(f"User me has no SELECT permission on <table {table}>")
+        if "BYPASS CACHE" in cql and not self.version:
+            raise InputError("mismatched input 'BYPASS'")
         match table:
+            case "system.versions":
+                if not self.version:
+                    raise InputError("table versions does not exist")
+                return [[self.version.encode()]]
+            case "system_schema.dropped_columns":
+                return [[name.encode(), integer(at // 1000, "q")] for name, at in self.dropped.items()]
             case "system.local":
                 return [[timeuuid(self.now, 0).bytes]]
             case "system_schema.tables":
@@ -89,19 +121,23 @@ class FakeCluster:
             case "system.cdc_timestamps":
                 return [[integer(ring.start, "q")] for ring in reversed(tablets)]
             case "system.cdc_streams":
-                return [ids for ring in tablets if ring.start == values[2] for ids in ring.ranges().values()]
+                return [ids for _, ids in self._ranges(values[2])]
             case "system_distributed.cdc_generation_timestamps":
                 return [[integer(ring.start, "q")] for ring in reversed(self.rings)]
             case "system_distributed.cdc_streams_descriptions_v2":
-                [ranges] = (ring.ranges() for ring in self.rings if ring.start == values[0])
                 return [
-                    [integer(end, "q"), _STREAMS.serialize(sorted(ids), 4)] for end, ids in ranges.items()
+                    [integer(end, "q"), _STREAMS.serialize(sorted(ids), 4)]
+                    for end, ids in self._ranges(values[0])
                 ]
             case '"ks"."t"':
                 rows = (cells for token, cells in self.base if values[0] < token <= values[1])
             case '"ks"."t_scylla_cdc_log"':
                 rows = self._logged(*values)
         return [[cells.get(name) for name in names] for cells in rows]
+
+    def _ranges(self, start):
+        [ring] = (ring for ring in self.rings if ring.start == start)
+        return list(ring.ranges().items())[: self.written_ranges.get(start)]
 
     def _logged(self, streams, begin, end):
         self.now += self.seconds_a_read * SECOND
@@ -111,11 +147,14 @@ class FakeCluster:
         return [cells for stream in streams for cells in in_time if cells["cdc$stream_id"] == stream]
 
     def _described(self):
+        tablets = f"tablets = {{'enabled': {str(self.rings[-1].is_tablets).lower()}}}"
+        options = self.options or f"cdc = {{{self.cdc}}}"
         rows = [
-            ("keyspace", "ks", "CREATE KEYSPACE ks WITH replication = {} AND tablets = {'enabled': false};"),
-            *(("type", "u", f"CREATE TYPE ks.{type_};") for type_ in self.types),
+            ("keyspace", "ks", f"CREATE KEYSPACE ks WITH replication = {{}} AND {tablets};"),
+            *(("type", type_.split()[0], f"CREATE TYPE ks.{type_};") for type_ in self.types),
             ("table", "other", "CREATE TABLE ks.other (pk type_of_the_future PRIMARY KEY);"),
-            ("table", "t", f"CREATE TABLE ks.t ({self.columns}) WITH cdc = {{{self.cdc}}};"),
+            ("table", "t", f"CREATE TABLE ks.t ({self.columns}) WITH {options};"),
+            *(("index", "i", index) for index in self.indexes),
             ("table", "t_scylla_cdc_log", "ALTER TABLE ks.t_scylla_cdc_log WITH comment = 'CDC log';"),
         ]
         return [[b"ks", *(cell.encode() for cell in row)] for row in rows]
@@ -132,12 +171,15 @@ class Follower:
         """The texts in column v of the writes that a run would stage, or None if there is no run."""
         with self.open() as warehouse:
             run = plan(warehouse, [given], None, RunOptions(**options))
+            self.warnings = (run if isinstance(run, NothingNew) else run.plan).warnings
             if isinstance(run, NothingNew):
                 return None
             planned = run.plan
             reader = planned.split_reader(run.base.schema, self.settings, run.id)(BadRecords())
             self.batches, self.table = list(reader.read(planned.splits)), planned.schema.tables.get("ks.t")
-            reader.bad_records.check()
+            self.rejects = [record.cause for record in reader.bad_records.first]
+            if not planned.options.quarantines:
+                reader.bad_records.check()
             if commits:
                 warehouse.state.publish(Published(planned.schema))
                 planned.commit_offsets(warehouse.state, run.id)

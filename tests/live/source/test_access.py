@@ -8,9 +8,11 @@ from contextlib import suppress
 import psutil
 import pytest
 
+import cdclog
 from tests.support.installed import CDCLOG, airflow_rows, clean_environment, last_task_states
 from tests.support.live.servers import HOST, family
 from tests.support.live.stand_in import PASSWORD, USER, now
+from tests.support.ring import Ring
 from tests.support.scripts import project
 
 
@@ -50,6 +52,40 @@ def test_a_role_that_may_not_read_the_log(cluster, site, configure, table):
     code, message = refusal(site, table)
     assert code == 2
     assert "no SELECT permission" in message
+
+
+@pytest.mark.parametrize(
+    ("name", "generation_tables"),
+    [
+        ("on_vnodes", ["cdc_generation_timestamps", "cdc_streams_descriptions_v2"]),
+        ("on_tablets", ["cdc_timestamps", "cdc_streams"]),
+    ],
+)
+def test_the_documented_grants_are_enough(cluster, site, configure, name, generation_tables):
+    cluster.create(name)
+    if name == "on_tablets":
+        cluster.announce(Ring(now() // 1000 - 60_000, is_tablets=True), name)
+    cluster.log(name, now(), 1, (2, {"ck": 0}))
+    tables = [f"ks.{name}_scylla_cdc_log", *(f"scylla.{table}" for table in generation_tables)]
+    cluster.execute(
+        f"CREATE ROLE {name} WITH LOGIN = true AND PASSWORD = 'least'",
+        *(f"GRANT SELECT ON {table} TO {name}" for table in tables),
+    )
+    configure(username=name, password="least")
+    assert site.pull(name).input.records == 1
+
+
+def test_a_node_behind_a_port_forward(cluster, site, configure):
+    cluster.create("forwarded")
+    cluster.execute("INSERT INTO ks.forwarded (pk, ck, v) VALUES (1, 0, 'before')")
+    configure(retries=0, page_size=2)
+    with cluster.forwarded() as port:
+        address = f"scylla://{HOST}:{port}/ks.forwarded"
+        cdclog.run(address, warehouse=site.warehouse, snapshot=True)
+        cluster.log("forwarded", now(), 1, *((2, {"ck": ck, "v": "'after'"}) for ck in range(1, 6)))
+        configure(datacenter="datacenter1")
+        cdclog.run(address, warehouse=site.warehouse)
+    assert project(site.rows("state", "ks.forwarded"), "v") == [("before",), *[("after",)] * 5]
 
 
 def test_a_datacenter_that_the_cluster_lacks(site, configure, table):

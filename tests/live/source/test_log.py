@@ -182,6 +182,25 @@ def test_rows_that_the_ttl_has_eaten_fail_the_run(cluster, site):
     assert project(site.rows("show", "ks.eaten"), "v") == [("after the gap",)]
 
 
+def test_a_renamed_key_empties_a_range_delete_and_the_partition_stays(cluster, site):
+    cluster.create("renamed")
+    cluster.log("renamed", now(), 1, put("kept", ck=9))
+    site.pull("renamed")
+    cluster.log("renamed", now(), 1, (5, {"ck": 1}), (7, {"ck": 2}))
+    cluster.execute(
+        "ALTER TABLE ks.renamed RENAME ck TO place",
+        "ALTER TABLE ks.renamed_scylla_cdc_log DROP ck",
+        "ALTER TABLE ks.renamed_scylla_cdc_log ADD place int",
+    )
+    cluster.log("renamed", now(), 1, (INSERT, {"place": 10, "v": "'new'"}))
+
+    with pytest.raises(cdclog.InputError, match=r"no bound on either side.* --on-error quarantine"):
+        site.pull("renamed")
+    assert site.pull("renamed", on_error="quarantine").rejected == 2
+
+    assert project(site.rows("state", "ks.renamed"), "place", "v") == [(9, "kept"), (10, "new")]
+
+
 def test_the_schema_follows_the_cluster(cluster, site):
     cluster.execute('CREATE TYPE ks."Place" (town text)')
     cluster.create(

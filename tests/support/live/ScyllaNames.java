@@ -19,7 +19,8 @@ import org.apache.cassandra.utils.MD5Digest;
 
 /**
  * Lets Cassandra answer the very queries that ScyllaDB would get. The generation tables are ordinary ones in
- * the keyspace scylla, and DESCRIBE shows a table's comment as its cdc option.
+ * the keyspace scylla, and DESCRIBE shows a table's comment as its cdc option. It says that a keyspace has
+ * tablets while any are announced.
  */
 public class ScyllaNames implements QueryHandler {
     private static final QueryHandler CASSANDRA = QueryProcessor.instance;
@@ -53,6 +54,10 @@ public class ScyllaNames implements QueryHandler {
     private static List<ByteBuffer> withCdcOption(List<ByteBuffer> row) {
         String cql = CDC.matcher(StandardCharsets.UTF_8.decode(row.get(3).duplicate()))
             .replaceAll(found -> Matcher.quoteReplacement("cdc = " + found.group(1).replace("''", "'")));
+        if (cql.startsWith("CREATE KEYSPACE")) {
+            boolean hasTablets = !QueryProcessor.executeInternal("SELECT * FROM scylla.cdc_timestamps").isEmpty();
+            cql = cql.replace(";", " AND tablets = {'enabled': " + hasTablets + "};");
+        }
         return List.of(row.get(0), row.get(1), row.get(2), ByteBuffer.wrap(cql.getBytes(StandardCharsets.UTF_8)));
     }
 

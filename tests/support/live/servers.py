@@ -1,7 +1,10 @@
 """Starts servers on loopback, waits for them, and leaves none behind."""
 
+import select
 import socket
+import socketserver
 import subprocess
+import threading
 import time
 from contextlib import contextmanager, suppress
 
@@ -30,6 +33,26 @@ def wait_for(what, probe, seconds=900, pause=2):
                 return result
         time.sleep(pause)
     raise AssertionError(f"waited {seconds} s for {what}")
+
+
+@contextmanager
+def port_forward(target):
+    """A new port whose connections are relayed to the target port."""
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(ConnectionError), socket.create_connection((HOST, target)) as upstream:
+                other = {self.request: upstream, upstream: self.request}
+                while data := (ready := select.select(other, [], [])[0][0]).recv(2**16):
+                    other[ready].sendall(data)
+
+    with socketserver.ThreadingTCPServer((HOST, 0), Relay) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
 
 
 def family(process):

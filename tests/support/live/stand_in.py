@@ -1,19 +1,21 @@
 """A Cassandra node with tables shaped like ScyllaDB's. The tests write the log rows that ScyllaDB would."""
 
+import socket
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cassandra.auth import PlainTextAuthProvider
 from cassandra.cluster import Cluster, NoHostAvailable
 
 from tests.support.live.oracle.node import Node, jars
-from tests.support.live.servers import HOST, wait_for
+from tests.support.live.servers import HOST, port_forward, wait_for
 from tests.support.ring import timeuuid
 from tests.support.scripts import parse_jsonl
 
 USER, PASSWORD = "reader", "n0-one-may-see-this"
+_NOWHERE = "127.0.0.2"
 _KEYSPACE = "CREATE KEYSPACE {} WITH replication = {{'class': 'SimpleStrategy', 'replication_factor': 1}}"
 _SET_UP = [
     _KEYSPACE.format("scylla"),
@@ -23,17 +25,15 @@ _SET_UP = [
     ) WITH CLUSTERING ORDER BY (time DESC)""",
     """CREATE TABLE scylla.cdc_streams_descriptions_v2 (
         time timestamp, range_end bigint, streams frozen<set<blob>>, PRIMARY KEY (time, range_end))""",
+    """CREATE TABLE scylla.cdc_timestamps (
+        keyspace_name text, table_name text, timestamp timestamp,
+        PRIMARY KEY ((keyspace_name, table_name), timestamp)) WITH CLUSTERING ORDER BY (timestamp DESC)""",
+    """CREATE TABLE scylla.cdc_streams (
+        keyspace_name text, table_name text, timestamp timestamp, stream_state tinyint, stream_id blob,
+        PRIMARY KEY ((keyspace_name, table_name), timestamp, stream_state, stream_id))""",
     f"CREATE ROLE {USER} WITH LOGIN = true AND PASSWORD = '{PASSWORD}'",
     # So every test shows that cdclog only reads.
     f"GRANT SELECT ON ALL KEYSPACES TO {USER}",
-]
-_TABLET_TABLES = [
-    """CREATE TABLE IF NOT EXISTS scylla.cdc_timestamps (
-        keyspace_name text, table_name text, timestamp timestamp,
-        PRIMARY KEY ((keyspace_name, table_name), timestamp)) WITH CLUSTERING ORDER BY (timestamp DESC)""",
-    """CREATE TABLE IF NOT EXISTS scylla.cdc_streams (
-        keyspace_name text, table_name text, timestamp timestamp, stream_state tinyint, stream_id blob,
-        PRIMARY KEY ((keyspace_name, table_name), timestamp, stream_state, stream_id))""",
 ]
 
 
@@ -132,12 +132,27 @@ class StandIn:
 
     def forget_generations(self):
         self.execute("DELETE FROM scylla.cdc_generation_timestamps WHERE key = 'timestamps'")
+        for table in filter(None, self._rings):
+            self.execute(
+                f"DELETE FROM scylla.cdc_timestamps WHERE keyspace_name = 'ks' AND table_name = '{table}'"
+            )
         self._rings = {}
+
+    @contextmanager
+    def forwarded(self):
+        """A port that leads to the node, while the node announces an address that refuses connections."""
+        announce = "UPDATE system.local SET rpc_address = '{}' WHERE key = 'local'"
+        with port_forward(self.port) as port, socket.socket() as nowhere:
+            nowhere.bind((_NOWHERE, port))  # The driver takes the contact point's port for the node's.
+            self.execute(announce.format(_NOWHERE))
+            try:
+                yield port
+            finally:
+                self.execute(announce.format(HOST))
 
     def announce(self, ring, table=None):
         """In ScyllaDB's order: the streams, and then the timestamp."""
         if ring.is_tablets:
-            self.execute(*_TABLET_TABLES)
             key = {"keyspace_name": "'ks'", "table_name": f"'{table}'", "timestamp": ring.start}
             closed = [id_ for old in self._rings.get(table, [])[-1:] for [id_] in old.ranges().values()]
             current = [id_ for [id_] in ring.ranges().values()]

@@ -110,6 +110,26 @@ def test_an_incomplete_export_is_refused_with_the_reason(warehouse, texts, reaso
     assert warehouse.state.generations() == before
 
 
+@pytest.mark.parametrize(
+    ("texts", "named"),
+    [
+        ([*cqlsh(ring()), "timestamps,2025-01-01 00:00:00+0000,\n"], "generation that starts at 2025-01-01"),
+        ([*cqlsh(ring()), f"timestamps,{LATER},\n"], "generation that starts at 2026-03-02"),
+        (
+            [f"a,t,{WHEN}\na,u,{WHEN}\n", "".join(f"a,t,{WHEN},0,0x{id_}\n" for id_ in TABLETS)],
+            "stream set of a.u that starts at 2026-03-01",
+        ),
+    ],
+    ids=["oldest", "newest", "tablets"],
+)
+def test_a_generation_without_streams_is_left_out_with_a_warning(tmp_path, texts, named):
+    (export := tmp_path / "export.csv").write_text("".join(texts))
+    code, _, err = command("generations", "import", export, "--warehouse", tmp_path / "w")
+    assert (code, named in err, "has no streams" in err) == (0, True, True)
+    found = cdclog.list_generations(warehouse=tmp_path / "w")
+    assert [g.start for g in found if g.origin == "imported"] == [to_micros(WHEN)]
+
+
 @pytest.mark.parametrize("topology", [["--nodes", 4], ["--table", "a.t", "--tablets", 4]])
 def test_a_generation_may_not_move_published_rows(warehouse, published, topology):
     add = ("generations", "add", *topology, "--warehouse", warehouse.root, "--start")

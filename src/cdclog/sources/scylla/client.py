@@ -5,7 +5,6 @@ import random
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from operator import methodcaller
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 from cdclog.cql.values.timeuuids import UNIX_EPOCH_TICKS
@@ -37,6 +36,10 @@ class TransientError(Exception):
 
 class UnreachableError(TransientError):
     """No node answers, so the session must be opened again."""
+
+
+class UnauthorizedError(InputError):
+    """The role lacks a grant."""
 
 
 class Session(Protocol):
@@ -73,10 +76,13 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self._close()
 
+    def page(self, request: Request, paging_state: bytes | None = None) -> Page:
+        return self._retried(lambda session: session.fetch(request, paging_state))
+
     def pages(self, request: Request) -> Iterator[Sequence[Row]]:
         paging_state = None
         while True:
-            rows, paging_state = self._retried(methodcaller("fetch", request, paging_state))
+            rows, paging_state = self.page(request, paging_state)
             if rows:
                 yield rows
             if not paging_state:

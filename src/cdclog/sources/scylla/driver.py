@@ -8,13 +8,19 @@ from typing import Any, ClassVar
 import cassandra
 from cassandra import protocol
 from cassandra.auth import PlainTextAuthProvider
-from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile, NoHostAvailable
+from cassandra.cluster import (
+    EXEC_PROFILE_DEFAULT,
+    Cluster,
+    ControlConnectionQueryFallback,
+    ExecutionProfile,
+    NoHostAvailable,
+)
 from cassandra.connection import ConnectionException
-from cassandra.policies import DCAwareRoundRobinPolicy, FallthroughRetryPolicy
+from cassandra.policies import DCAwareRoundRobinPolicy, FallthroughRetryPolicy, HostFilterPolicy
 from cassandra.query import SimpleStatement, tuple_factory
 
 from cdclog.errors import InputError
-from cdclog.sources.scylla.client import Page, Request, TransientError, UnreachableError
+from cdclog.sources.scylla.client import Page, Request, TransientError, UnauthorizedError, UnreachableError
 from cdclog.sources.scylla.config import ClusterSettings
 
 _CONNECT_SECONDS = 10
@@ -43,14 +49,31 @@ class DriverSession:
         self._settings = settings
         self._prepared: dict[str, Any] = {}
         with self._translated():
-            self._cluster = _cluster(settings)
-            try:
-                self._session = self._cluster.connect()
-            except BaseException:
-                self._cluster.shutdown()
-                self._check_datacenter()
-                raise
+            self._connect(uses_peers=False)
+            if self._can_use_peers():
+                self.close()
+                self._connect(uses_peers=True)
+
+    def _connect(self, uses_peers: bool) -> None:
+        self._cluster = _cluster(self._settings, uses_peers)
+        try:
+            self._session = self._cluster.connect()
+        except BaseException:
+            self.close()
+            self._check_datacenter()
+            raise
         self._session.client_protocol_handler = _RawProtocol
+
+    def _can_use_peers(self) -> bool:
+        """Whether to go to the addresses that the nodes announce, as the driver would by itself.
+
+        Behind a published port or a tunnel they lead nowhere, or to another cluster. Trying them, as the
+        driver's `Fallback` does, would cost every task a timeout where packets are dropped.
+        """
+        announced = {host.endpoint for host in self._cluster.metadata.all_hosts()}
+        contact, wanted = self._cluster.get_control_connection_host(), self._settings.datacenter
+        is_elsewhere = bool(wanted and contact and contact.datacenter != wanted)
+        return is_elsewhere or not announced.isdisjoint(self._cluster.endpoints_resolved)
 
     def close(self) -> None:
         self._cluster.shutdown()
@@ -96,8 +119,11 @@ class DriverSession:
             raise UnreachableError("no such host") from None
         except (ConnectionException, OSError) as error:
             raise UnreachableError(_one_line(error)) from None
+        except cassandra.RateLimitReached as error:  # The driver counts it among the validation errors.
+            raise TransientError(_one_line(error)) from None
         except (cassandra.RequestValidationException, protocol.RequestValidationException) as error:
-            raise InputError(f"{place} refused a read: {_one_line(error)}") from None
+            kind = UnauthorizedError if isinstance(error, cassandra.Unauthorized) else InputError
+            raise kind(f"{place} refused a read: {_one_line(error)}") from None
         except (cassandra.DriverException, protocol.ErrorMessage) as error:
             raise TransientError(_one_line(error)) from None
 
@@ -112,9 +138,16 @@ class DriverSession:
         return "wants a login: set CDCLOG_CLUSTER_USERNAME and CDCLOG_CLUSTER_PASSWORD"
 
 
-def _cluster(settings: ClusterSettings) -> Cluster:
+def _cluster(settings: ClusterSettings, uses_peers: bool) -> Cluster:
+    """Without peers, every query goes over the control connection, and no announced address is dialled."""
+    nodes, fallback = DCAwareRoundRobinPolicy(settings.datacenter), ControlConnectionQueryFallback.Disabled
+    if not uses_peers:
+        nodes, fallback = (
+            HostFilterPolicy(nodes, lambda _: False),
+            ControlConnectionQueryFallback.SkipPoolCreation,
+        )
     profile = ExecutionProfile(
-        load_balancing_policy=DCAwareRoundRobinPolicy(settings.datacenter),
+        load_balancing_policy=nodes,
         retry_policy=FallthroughRetryPolicy(),  # Ours waits between attempts, and keeps to the rate limit.
         request_timeout=settings.timeout,
         row_factory=tuple_factory,
@@ -131,6 +164,7 @@ def _cluster(settings: ClusterSettings) -> Cluster:
         ssl_options={"server_hostname": settings.server_name} if settings.server_name else None,
         connect_timeout=min(settings.timeout, _CONNECT_SECONDS),
         control_connection_timeout=settings.timeout,
+        allow_control_connection_query_fallback=fallback,
         schema_metadata_enabled=False,
         # A task has one request under way, so a connection to each shard would only cost the nodes.
         shard_aware_options={"disable": True},

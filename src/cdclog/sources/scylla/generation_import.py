@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -35,6 +36,12 @@ _TABLET_STREAMS = (*_TABLET_TIMES, "stream_state", "stream_id")
 _COLUMNS = {*_VNODE_TIMES, *_VNODE_RANGES, *_TABLET_STREAMS}
 _CURRENT = 0
 
+logger = logging.getLogger(__name__)
+
+
+class IncompleteError(InputError):
+    """A generation lacks some of its rows."""
+
 
 def read_generations(locations: Iterable[str], ignore_msb: int) -> list[NewGeneration]:
     if not 0 <= ignore_msb < 64:
@@ -49,6 +56,14 @@ def read_generations(locations: Iterable[str], ignore_msb: int) -> list[NewGener
                     raise FileError(str(error), line) from None
         except FileError as error:
             raise InputError(f"{location}:{error.line}: {error}") from None
+    # If no generation has streams, their file was left out.
+    for table, start in sorted(rows.announced - rows.ranges.keys(), key=_by_start) if rows.ranges else ():
+        rows.announced.remove((table, start))
+        logger.warning(
+            "%s is announced, but has no streams in these files, so it is left out: "
+            "the generation before it, or else the first, covers its time",
+            generation_name(table, start),
+        )
     return _assembled(rows, ignore_msb)
 
 
@@ -63,14 +78,21 @@ def generations_in(records: Iterable[Record], ignore_msb: int) -> list[NewGenera
     return _assembled(rows, ignore_msb)
 
 
+def generation_name(table: str | None, start: int) -> str:
+    return f"{f'the stream set of {table}' if table else 'the generation'} that starts at {to_text(start)}"
+
+
+def _by_start(key: tuple[str | None, int]) -> tuple[int, str]:
+    return key[1], key[0] or ""
+
+
 def _assembled(rows: _GenerationRows, ignore_msb: int) -> list[NewGeneration]:
     found = []
-    for table, start in sorted({*rows.announced, *rows.ranges}, key=lambda key: (key[1], key[0] or "")):
+    for table, start in sorted({*rows.announced, *rows.ranges}, key=_by_start):
         try:
             found.append(NewGeneration(start, table, rows.streams(table, start, ignore_msb)))
         except ValueError as error:
-            name = f"the stream set of {table}" if table else "the generation"
-            raise InputError(f"{name} that starts at {to_text(start)} is incomplete: {error}") from None
+            raise IncompleteError(f"{generation_name(table, start)} is incomplete: {error}") from None
     if not found:
         raise InputError("these files describe no generation")
     return found

@@ -11,8 +11,8 @@ from cdclog.sources.scylla.config import Address, ClusterSettings
 from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.times import BEGINNING, FOREVER, MILLISECOND, SECOND, to_text
 
-# ScyllaDB accepts timestamps this far ahead of its clock, so a log row may expire that much too soon.
-_LEEWAY = 5 * SECOND
+# ScyllaDB accepts timestamps this far ahead of its clock, so a row may be that much older than it says.
+LEEWAY = 5 * SECOND
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class ClusterOffset:
     log_id: str  # the cluster's id of the log table
     epoch: int  # of the warehouse's table
     position: LogPosition
+    renamed_until: int = BEGINNING  # earlier log rows may have lost a key column
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class WindowPlanner:
     def windows(
         self, last: LogPosition | None, watermark: int = BEGINNING
     ) -> tuple[list[Window], LogPosition | None]:
-        """The windows after `last`, and the next position. History up to `watermark` is compacted."""
+        """The windows after `last`, and the next position. Nothing up to `watermark` is read again."""
         since = BEGINNING if self.address.since is None else _rounded(self.address.since)
         if last:
             unread, begin, floor = self._resumed(last, since, watermark)
@@ -86,7 +87,7 @@ class WindowPlanner:
             return [], last
         ttl = min(filter(None, (self.ttl, last.ttl if last else 0)), default=0)
         # A first read with no `since` reads what is there, so it can miss nothing.
-        life = ttl * SECOND - _LEEWAY if ttl and (last or since > BEGINNING) else None
+        life = ttl * SECOND - LEEWAY if ttl and (last or since > BEGINNING) else None
         windows = []
         for start, following in zip(self.starts, [*self.starts[1:], FOREVER], strict=True):
             first, end = max(begin, start), min(self.end, following)
@@ -108,7 +109,7 @@ class WindowPlanner:
 
     def _oldest_kept(self) -> int:
         """A generation that ended before the TTL has no rows left. In any other they may be of any age."""
-        return self._operating(self.now - self.ttl * SECOND - _LEEWAY) if self.ttl else self.starts[0]
+        return self._operating(self.now - self.ttl * SECOND - LEEWAY) if self.ttl else self.starts[0]
 
     def _operating(self, end: int) -> int:
         return max((start for start in self.starts if start < end), default=self.starts[0])

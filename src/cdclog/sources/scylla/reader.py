@@ -27,6 +27,7 @@ from cdclog.sources.scylla.config import Address, ClusterSettings
 from cdclog.sources.scylla.offsets import check_in_time
 from cdclog.sources.scylla.splits import SCAN_JSON, LogScan, Streams, TokenScan
 from cdclog.sources.splits import Split
+from cdclog.sources.tabular.lost_keys import LiveLogBatch
 from cdclog.sources.tabular.raw_batch import RawBatch
 from cdclog.times import MILLISECOND
 
@@ -42,7 +43,9 @@ def read_split(split: Split, table: Table, settings: ClusterSettings) -> Iterato
     with Connection(settings.at(Address.parse(split.source.name))) as connection:
         batcher = _Batcher(split, table)
         if isinstance(scan, LogScan):
-            yield from batcher.of_log(_log_pages(connection, split.source.name, table, scan))
+            for batch in batcher.of_log(_log_pages(connection, split.source.name, table, scan)):
+                batch.renamed_until = scan.renamed_until
+                yield batch
         else:
             yield from batcher.of_table(connection, scan)
 
@@ -53,7 +56,7 @@ class _Batcher:
     table: Table
     done: int = 0  # records
 
-    def of_log(self, pages: Iterable[Sequence[Row]]) -> Iterator[RawBatch]:
+    def of_log(self, pages: Iterable[Sequence[Row]]) -> Iterator[_ClusterBatch]:
         columns, buffer = log_schema.log_columns(self.table), _RowBuffer()
         for page in pages:
             buffer.add(page)
@@ -79,7 +82,7 @@ class _Batcher:
         if buffer.rows:
             yield self._table_batch(buffer.rows, np.array(read_at))
 
-    def _log_batch(self, rows: Sequence[Row], columns: dict[str, CqlType]) -> RawBatch:
+    def _log_batch(self, rows: Sequence[Row], columns: dict[str, CqlType]) -> _ClusterBatch:
         cells, errors = _decoded(rows, columns)
         return self._batch(_Fetched(rows, list(columns), np.arange(len(rows)), 2), cells, errors)
 
@@ -148,7 +151,7 @@ class _Fetched:
         )
 
 
-class _ClusterBatch(RawBatch):
+class _ClusterBatch(LiveLogBatch):
     fetched: _Fetched
 
     def report(self, bad_records: BadRecords) -> Bools:
@@ -179,9 +182,27 @@ def _log_pages(connection: Connection, name: str, table: Table, scan: LogScan) -
     for window, streams in scan.windows:
         bounds = window.begin // MILLISECOND, window.end // MILLISECOND
         for stream_ids in _stream_id_lists(streams):
-            yield from connection.pages(Request(cql, [stream_ids, *bounds]))
+            yield from _stream_pages(connection, cql, stream_ids, bounds)
         # The TTL goes on running while we read.
         check_in_time(name, window, connection.now())
+
+
+def _stream_pages(
+    connection: Connection, cql: str, stream_ids: list[bytes], bounds: tuple[int, int]
+) -> Iterator[Sequence[Row]]:
+    """For each page of an IN, ScyllaDB reads a page of every stream that is left, and drops the surplus.
+
+    So only one page is asked of them all, which is enough unless there is a backlog.
+    """
+    if len(stream_ids) > 1:
+        rows, has_more = connection.page(Request(cql, [stream_ids, *bounds]))
+        # The page may end within its last stream, so that one is read again.
+        rows = [row for row in rows if row[0] != rows[-1][0]] if has_more else rows
+        yield rows
+        done = {row[0] for row in rows}
+        stream_ids = [id_ for id_ in stream_ids if has_more and id_ not in done]
+    for id_ in stream_ids:
+        yield from connection.pages(Request(cql, [[id_], *bounds]))
 
 
 def _stream_id_lists(streams: Streams) -> Iterator[list[bytes]]:

@@ -32,7 +32,7 @@ def table_pages(connection: Connection, table: Table, scan: TokenScan) -> Iterat
     token = f"token({', '.join(identifier(column.name) for column in table.current.partition_key)})"
     cql = (
         f"SELECT {', '.join(selection(table))} FROM {identifier(table.keyspace, table.name)} "
-        f"WHERE {token} > ? AND {token} <= ?"
+        f"WHERE {token} > ? AND {token} <= ?{' BYPASS CACHE' if scan.bypasses_cache else ''}"
     )
     return connection.pages(Request(cql, [scan.after, scan.last]))
 

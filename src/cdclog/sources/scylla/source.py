@@ -14,14 +14,23 @@ from cdclog.sources.scylla import reader
 from cdclog.sources.scylla.client import Connection
 from cdclog.sources.scylla.config import Address, ClusterSettings
 from cdclog.sources.scylla.describe import describe
-from cdclog.sources.scylla.offsets import ClusterOffset, ClusterOffsets, LogPosition, Window, WindowPlanner
+from cdclog.sources.scylla.generation_import import IncompleteError
+from cdclog.sources.scylla.offsets import (
+    ClusterOffset,
+    ClusterOffsets,
+    LogPosition,
+    Window,
+    WindowPlanner,
+)
+from cdclog.sources.scylla.release import Release
+from cdclog.sources.scylla.renames import keys_lost_until
 from cdclog.sources.scylla.splits import SCAN_JSON, Scan, Streams, log_scans, token_scans
 from cdclog.sources.scylla.topology import Topology
 from cdclog.sources.splits import Content, Layout, Split, SplitInput
 from cdclog.sources.tabular.raw_batch import RawBatch, check_table
 from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.state_store.store import IMPORTED_ORIGIN
-from cdclog.times import to_text
+from cdclog.times import BEGINNING, SECOND, to_text
 
 # Nobody knows how many rows a scan will give, so scans share half of a run's statement numbers.
 _NUMBERS_FOR_SCANS, _MAX_SCAN_ROWS = 2**35, 2**31
@@ -74,32 +83,55 @@ class ScyllaSource(Source):
     def _plan_table(self, connection: Connection, address: Address) -> tuple[Content, Sequence[Scan]]:
         # The time comes first, so that all we learn afterwards is recent enough for the writes before it.
         now = connection.now()
-        theirs, log_id = describe(connection, address)
-        topology = Topology(connection, address)
+        release, settings = Release.of(connection), connection.settings
+        theirs, log_id, has_tablets = describe(connection, address, release)
         check_table(theirs, Content.LOG)
+        before = self._planner.schema.tables.get(address.full_name)
         self._planner.schema = synced(self._planner.schema, theirs)
         table = self._planner.schema.tables[address.full_name]
         last = self._state.offsets.table_offset(table.id, ClusterOffset)
-        ttl = theirs.current.cdc.ttl
-        window_planner = WindowPlanner(address, connection.settings, now, topology.starts, ttl)
+        renamed_until = keys_lost_until(connection, theirs, before, last)
+
+        topology = Topology(connection, address, has_tablets)
+        reach = last and min(last.position.generation, last.position.until - settings.overlap * SECOND)
+        starts = topology.starts(self._known_starts(topology), reach or BEGINNING, self.context.warn)
+        window_planner = WindowPlanner(address, settings, now, starts, theirs.current.cdc.ttl)
 
         scans: Sequence[Scan]
         if is_snapshot := self._planner.options.snapshot:
             self._check_snapshot(address, table, last)
             position: LogPosition | None = window_planner.at_snapshot()
-            self._import_generations(topology, window_planner.at_snapshot().generation)
-            scans = token_scans(connection.settings.tasks)
+            self._import_generations(topology, window_planner, window_planner.at_snapshot().generation)
+            scans = [replace(s, bypasses_cache=release.is_scylla) for s in token_scans(settings.tasks)]
             logger.info("Taking a snapshot of %s", address)
         else:
-            watermark = self._state.published().stored(table).compaction_watermark
-            windows, position = window_planner.windows(_position(address, table, last, log_id), watermark)
-            scans = log_scans(self._with_streams(topology, table, windows), connection.settings.tasks)
+            windows, position = self._windows(
+                window_planner, table, _position(address, table, last, log_id), renamed_until
+            )
             if windows:
+                self._import_generations(topology, window_planner, windows[0].generation)
                 span = to_text(windows[0].begin), to_text(windows[-1].end)
                 logger.info("Reading the log of %s from %s to %s", address, *span)
+            shares = log_scans(self._with_streams(topology, table, windows), settings.tasks)
+            scans = [replace(share, renamed_until=renamed_until) for share in shares]
         if scans and position:
-            self._offsets.tables[table.id] = ClusterOffset(log_id, table.current.epoch, position)
+            self._offsets.tables[table.id] = ClusterOffset(
+                log_id, table.current.epoch, position, renamed_until
+            )
         return Content.ROWS if is_snapshot else Content.LOG, scans
+
+    def _windows(
+        self, planner: WindowPlanner, table: Table, last: LogPosition | None, renamed_until: int
+    ) -> tuple[list[Window], LogPosition | None]:
+        """The overlap keeps out of compacted history, and of rows that have since lost a key."""
+        skipped_until = min(renamed_until, last.until) if last else BEGINNING
+        if last and max(last.until - planner.settings.overlap * SECOND, last.floor) < skipped_until:
+            self.context.warn(
+                f"{planner.address}: a key column was renamed, so the log before {to_text(skipped_until)} "
+                "is not read again for late writes"
+            )
+        watermark = self._state.published().stored(table).compaction_watermark
+        return planner.windows(last, max(watermark, renamed_until - 1))
 
     def _check_snapshot(self, address: Address, table: Table, last: ClusterOffset | None) -> None:
         if self._planner.options.timestamp_column:
@@ -112,18 +144,24 @@ class ScyllaSource(Source):
                 f"leave out --snapshot, or first run a file that says TRUNCATE {table.full_name};"
             )
 
-    def _import_generations(self, topology: Topology, oldest: int) -> None:
-        known = {g.start for g in self._state.generations() if g.table == topology.table}
-        new = [topology.generation(s) for s in topology.starts if s >= oldest and s not in known]
+    def _known_starts(self, topology: Topology) -> set[int]:
+        return {g.start for g in self._state.generations() if g.table == topology.table}
+
+    def _import_generations(self, topology: Topology, planner: WindowPlanner, oldest: int) -> None:
+        known, new = self._known_starts(topology), []
+        for start in (start for start in planner.starts if start >= oldest and start not in known):
+            try:
+                new.append(topology.generation(start))
+            except IncompleteError as error:
+                if start == oldest or start < planner.end:
+                    raise
+                self.context.warn(f"{planner.address}: {error}. This run does not need it yet")
         assert self.context.import_generations
         self.context.import_generations(new)
 
     def _with_streams(
         self, topology: Topology, table: Table, windows: list[Window]
     ) -> list[tuple[Window, Streams]]:
-        if not windows:
-            return []
-        self._import_generations(topology, windows[0].generation)
         timeline, found = self._state.timeline(table, self._state.published()), []
         for window in windows:
             for interval in (i for i in timeline if i.begin < window.end and window.begin < i.end):

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from cdclog.engine.ring.tokens import MAX_TOKEN, MIN_TOKEN
 from cdclog.sources.scylla.offsets import Window
+from cdclog.times import BEGINNING
 
 
 class Streams(NamedTuple):
@@ -22,6 +23,7 @@ class Streams(NamedTuple):
 class LogScan:
     windows: list[tuple[Window, Streams]]  # oldest first
     kind: Literal["log"] = "log"
+    renamed_until: int = BEGINNING  # earlier rows may have lost a key column
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class TokenScan:
     after: int
     last: int
     kind: Literal["tokens"] = "tokens"
+    bypasses_cache: bool = False  # which only ScyllaDB can
 
 
 Scan = LogScan | TokenScan

@@ -7,12 +7,13 @@ from cdclog.cql import types
 from cdclog.cql.schema.model import Role
 from cdclog.cql.values import timeuuids
 from cdclog.engine import log_schema
-from cdclog.engine.columnar import uuids
-from cdclog.engine.columnar.arrays import Ints, numbers, present
+from cdclog.engine.columnar import arrays, uuids
+from cdclog.engine.columnar.arrays import Bools, Ints, numbers, present
 from cdclog.engine.mutation_schema import Op, Origin, value_field
 from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.tabular.lost_keys import reject_lost_keys, whole_batches
 from cdclog.sources.tabular.mutation_builder import WRITES, MutationBuilder, as_batch
-from cdclog.sources.tabular.reassembly import IS_LAST
+from cdclog.sources.tabular.reassembly import IS_LAST, STARTS
 
 _MAX_SEQUENCE = 2**29
 
@@ -43,7 +44,16 @@ def log_rows(
     builder.check_cells(np.where(is_image, Op.ROW_DELETE, op))
     has_static, has_regular = (builder.touches_any(role) for role in (Role.STATIC, Role.REGULAR))
     may_be_static = any(column.role is Role.STATIC for column in version.columns) & ~has_regular
-    builder.check_keys(op, np.isin(op, (Op.INSERT, Op.ROW_DELETE)) | ((op == Op.UPDATE) & ~may_be_static))
+    needs_row = np.isin(op, (Op.INSERT, Op.ROW_DELETE)) | ((op == Op.UPDATE) & ~may_be_static)
+    marks_ends = raw.split.source.layout.marks_ends
+
+    def cdc_batches() -> tuple[Ints, Bools]:
+        batch = arrays.dense_rank(numbers(stream.dictionary_encode().indices), time, tiebreak)
+        ends = np.asarray(is_last) if marks_ends else ~np.isin(op, STARTS)
+        return batch, whole_batches(batch, np.where(is_outside, 0, sequence), ends)
+
+    reject_lost_keys(builder, op, time, needs_row, cdc_batches)
+    builder.check_keys(op, needs_row)
     raw.reject(is_write & has_static & (builder.depth > 0), "", "static columns belong in a row of their own")
     raw.reject(~is_write & ~is_image & (has_static | has_regular), "", "a delete cannot have values")
 
@@ -51,7 +61,7 @@ def log_rows(
     fields |= {"time": time, "start": time, "tiebreak": tiebreak, "ordinal": sequence, "op": op}
     origin = np.where(is_expiry, Origin.EXPIRY, Origin.LOG)
     fields |= {"ttl": ttl * is_write, "stream_id": stream, "origin": origin}
-    fields[IS_LAST] = is_last if raw.split.source.layout.marks_ends else None
+    fields[IS_LAST] = is_last if marks_ends else None
     return as_batch(fields, schema, len(raw)).filter(raw.report(bad_records))
 
 

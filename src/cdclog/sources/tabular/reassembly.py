@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar import arrays
-from cdclog.engine.columnar.arrays import Bools, numbers, present
+from cdclog.engine.columnar.arrays import Bools, Ints, numbers, present
 from cdclog.engine.mutation_keys import identified, placed
 from cdclog.engine.mutation_schema import Op, mutation_schema, value_field
 from cdclog.engine.reconcile.batch import position_keys
@@ -19,7 +19,7 @@ from cdclog.sources.tabular.mutation_builder import BOUNDS, as_batch, only
 IS_LAST = "is_last"  # of its CDC batch; null if the export does not say
 FILE = "file"  # a number that the rows of one file share
 
-_STARTS = (Op.START_INCLUSIVE, Op.START_EXCLUSIVE)
+STARTS = (Op.START_INCLUSIVE, Op.START_EXCLUSIVE)
 
 
 def pending_schema(table: Table) -> pa.Schema:
@@ -61,6 +61,7 @@ def complete_batches(
     is_last = np.asarray(rows[IS_LAST].fill_null(is_all)) & (sequence == top[delivery])
     has_no_gap = np.bincount(delivery, minlength=count) == top + 1
     is_complete = (has_no_gap & arrays.marked(count, delivery[is_last]))[delivery]
+    is_complete &= ~_lacks_bounds(table, rows, delivery)
     is_pending = ~arrays.marked(len(rows), batch[is_complete])[batch] & (copy == 0)
 
     # A delivery gets its position in the input from one row of the latest run.
@@ -75,12 +76,21 @@ def complete_batches(
     return _with_both_bounds(table, writes), rows.filter(is_pending)
 
 
+def _lacks_bounds(table: Table, rows: pa.RecordBatch, delivery: Ints) -> Bools:
+    """A range that a key rename emptied must not delete its partition. See also `lost_keys.py`."""
+    if not (key := table.current.clustering_key):
+        return np.zeros(len(rows), bool)
+    has_range = arrays.marked(len(rows), delivery[np.isin(numbers(rows["op"]), BOUNDS)])
+    has_value = arrays.marked(len(rows), delivery[present(rows[value_field(key[0])])])
+    return np.asarray(has_range & ~has_value)[delivery]
+
+
 def _paired_bounds(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
     """In a file of rows, a start and the next end of its partition and timestamp are one range."""
     partition = numbers(rows["partition"].dictionary_encode().indices)
     keys = (partition, numbers(rows["time"]), numbers(rows[FILE]))
     order = arrays.order_by(*keys, numbers(rows["statement"]))
-    rows, is_start = rows.take(order), np.isin(numbers(rows["op"]), _STARTS)[order]
+    rows, is_start = rows.take(order), np.isin(numbers(rows["op"]), STARTS)[order]
     closes = ~is_start & np.roll(is_start, 1) & ~arrays.run_starts(*(key[order] for key in keys))
     leader = np.arange(len(rows)) - closes
     shared = {name: rows[name].take(leader) for name in ("statement", "line")}
@@ -97,7 +107,7 @@ def _with_both_bounds(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
     op = numbers(rows["op"])
     if not (is_bound := np.isin(op, BOUNDS)).any():
         return rows
-    is_start = np.isin(op, _STARTS)
+    is_start = np.isin(op, STARTS)
     closes = is_bound & ~is_start & np.roll(is_start, 1) & ~arrays.run_starts(numbers(rows["statement"]))
     is_lone = is_bound & ~closes & ~np.roll(closes, -1)
 

@@ -77,6 +77,66 @@ def test_a_generation_that_is_announced_too_late_is_read_from_its_start(cluster,
     assert site.pull() == ["before the overlap"]
 
 
+def test_a_backlog_is_read_stream_by_stream_after_the_first_page(cluster, site, configure):
+    configure(tasks=1)
+    cluster.page_size, cluster.rings = 5, [ring_at(-3600, size=16, is_tablets=True)]
+    for pk in range(400):
+        cluster.write(at(-1000 + pk), pk, str(pk))
+
+    assert site.pull() == sorted(map(str, range(400)))
+
+    # Paging through the IN would have the server read about eight times the log.
+    assert cluster.log_rows_read <= 400 + 16 * 5
+
+
+@pytest.mark.parametrize("page_size", range(1, 14))
+def test_each_row_is_read_once_wherever_the_first_page_ends(cluster, site, configure, page_size):
+    configure(tasks=1)
+    cluster.page_size, cluster.rings = page_size, [ring_at(-3600, size=8, is_tablets=True)]
+    for pk in range(12):
+        cluster.write(at(-100), pk, str(pk))
+    assert site.pull() == sorted(map(str, range(12)))
+    assert (len(cluster.log_requests()) == 1) == (page_size >= 12)
+
+
+@pytest.mark.parametrize("is_tablets", [False, True])
+def test_a_generation_without_streams_is_left_out_with_a_warning(cluster, site, is_tablets):
+    cluster.rings = [ring_at(seconds, is_tablets=is_tablets) for seconds in (-7200, -3600, -1800, -900)]
+    cluster.written_ranges = {cluster.rings[0].start: 0, cluster.rings[2].start: 0}
+    cluster.write(at(-3000), 1, "a")
+    cluster.write(at(-500), 1, "b")
+
+    assert site.pull() == ["a", "b"]
+
+    for warning, start in zip(site.warnings, ("11:30", "10:00"), strict=True):
+        assert f"starts at 2026-03-02T{start}:00Z is announced, but has no streams" in warning
+    cluster.now = at(1)
+    assert (site.pull(), site.warnings) == ([], [])
+
+
+def test_the_newest_generation_is_read_from_its_start_once_it_has_streams(cluster, site):
+    cluster.rings.append(ring_at(-900))
+    cluster.written_ranges = {cluster.rings[1].start: 0}
+    cluster.write(at(-800), 1, "a")
+    for cluster.now in (at(0), at(300)):
+        assert (site.pull(), len(site.warnings)) == ([], 1)
+    cluster.now, cluster.written_ranges = at(600), {}
+    assert (site.pull(), site.warnings) == (["a"], [])
+
+
+def test_a_generation_with_some_of_its_streams_stops_only_a_run_that_needs_it(cluster, site):
+    cluster.rings.append(ring_at(60))
+    cluster.written_ranges = {cluster.rings[1].start: 5}
+    assert site.pull() == []
+    assert "does not need it yet" in site.warnings[0]
+    cluster.now = at(120)
+    cluster.write(at(70), 1, "a")
+    with pytest.raises(InputError, match="is incomplete"):
+        site.pull()
+    cluster.written_ranges = {}
+    assert site.pull() == ["a"]
+
+
 def test_a_cdc_batch_is_not_cut_between_raw_batches(cluster, site, monkeypatch):
     monkeypatch.setattr(reader, "BATCH_ROWS", 4)
     cluster.columns = "pk int, ck int, v text, PRIMARY KEY (pk, ck)"

@@ -59,6 +59,16 @@ def test_cells_expire_when_they_do_on_the_cluster_and_take_their_row_along(clust
     assert state(site, 205, "v", "w") == [(2, 1, None, "w")]
 
 
+@pytest.mark.parametrize(
+    ("version", "forbidden", "bypasses"),
+    [("6.2.3", (), True), ("6.2.3", ("system.versions",), True), (None, (), False)],
+)
+def test_only_scylladb_is_asked_to_bypass_its_cache(cluster, site, version, forbidden, bypasses):
+    cluster.version, cluster.forbidden = version, forbidden
+    site.pull(snapshot=True)
+    assert {r.cql.endswith(" BYPASS CACHE") for r in cluster.requests if "token(" in r.cql} == {bypasses}
+
+
 def test_a_table_of_keys_alone(cluster, site):
     cluster.columns, cluster.base = "pk int, ck int, PRIMARY KEY (pk, ck)", [(1, row(1, 2))]
     site.pull(snapshot=True)
