@@ -11,6 +11,8 @@ from typing import IO
 from cdclog.errors import MAX_ERRORS_SHOWN, InputError
 from cdclog.filesystem import written_whole
 
+Warn = Callable[[int, str], None]  # takes a line of the file in hand, and what to say of it
+
 
 @dataclass(frozen=True, order=True)
 class BadRecord:

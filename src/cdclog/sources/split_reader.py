@@ -25,7 +25,8 @@ from cdclog.sources.statements.reader import DROPPED, StatementReader
 from cdclog.sources.tabular import reassembly
 from cdclog.sources.tabular.base_rows import row_mutations
 from cdclog.sources.tabular.cdc_rows import log_rows
-from cdclog.sources.tabular.mutation_builder import BOUNDS, MutationBuilder
+from cdclog.sources.tabular.lifetimes import warn_of_lost_ttls
+from cdclog.sources.tabular.mutation_builder import BOUNDS, WRITES, MutationBuilder
 from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch, check_table
 
 
@@ -79,9 +80,18 @@ class SplitReader:
                 continue
             statements.read(split, split.text(), self.schemas[split.schema])
             if (buffered := buffered + split.size) >= splits.SPLIT_BYTES // 2:
-                yield from (TableBatch(*writes) for writes in statements.flush())
+                yield from self._flushed(statements)
                 buffered = 0
-        yield from (TableBatch(*writes) for writes in statements.flush())
+        yield from self._flushed(statements)
+
+    def _flushed(self, statements: StatementReader) -> Iterator[TableBatch]:
+        for table, rows in statements.flush():
+            if (
+                self.options.snapshot
+                and (np.isin(numbers(rows["op"]), WRITES) & (numbers(rows["ttl"]) == 0)).any()
+            ):
+                warn_of_lost_ttls(table, self.read_metrics.notes)
+            yield TableBatch(table, rows)
 
     def raw_batches(self, split: Split) -> Iterator[RawBatch]:
         """The split's records as raw batches."""

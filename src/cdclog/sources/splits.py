@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
@@ -27,24 +27,34 @@ class Content(StrEnum):
 
 
 @dataclass(frozen=True)
+class Notation:
+    """How a column's values are written. With None, a cell that could be read in two ways is bad."""
+
+    date_order: str | None = None
+    decimal_mark: str | None = None
+    blobs: str | None = None  # "hex" or "base64"
+
+
+@dataclass(frozen=True)
 class Layout:
     """What a file holds, and how it is written."""
 
     content: Content = Content.CQL
     format: str = "cql"  # one of the values of --format, or the name of a source
     table: str | None = None  # None also if each record names its own
-    base64: bool = False  # how blobs are encoded
+    notation: Notation = Notation()
+    notations: dict[str, Notation] = field(default_factory=dict)  # of the columns that have their own
     marks_ends: bool = True  # whether a log has cdc$end_of_batch
     # JSON
     framing: str = "lines"  # or "objects" that run over lines, or "cqlsh" for its [json] table
     # CSV
-    columns: tuple[str, ...] = ()  # "" for a column without a name
+    columns: tuple[str, ...] = ()  # "" for a field without a name
+    skips_unnamed: bool = False  # as --columns asks; otherwise a value in one is bad
     header: str = ""  # as written, to know it when it comes again
     body: int = 0  # the offset of the first record
     delimiter: str = ","
     is_padded: bool = False  # with spaces after each delimiter
     quotes_nulls: bool = False  # so that "" is null, not empty text
-    is_guess: bool = False  # nothing has shown how it escapes quotes and backslashes
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class SeenFile(NamedTuple):
     location: str
     size: int
     modified: int  # -1 if its end was left for later
-    scope: str  # the table that the run named
+    scope: str  # the table that the run named; for a file that was refused, all its options
     digest: str | None = None  # of the prefix that it held; empty for none, and None from format 1
 
 

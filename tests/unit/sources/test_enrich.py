@@ -124,7 +124,9 @@ def test_awkward_text_survives(name, text):
 
 def test_a_null_marker_tells_empty_text_from_null():
     columns, rows = plain_log(f"{TABLE} UPDATE ks.t SET v = '' WHERE pk = 0 AND ck = 0;")
-    reading = read(TABLE, {"log.csv": exports.cqlsh(columns, rows, null="NULL")}, null_marker="NULL")
+    reading = read(
+        TABLE, {"log.csv": exports.cqlsh(columns, rows, header=True, null="NULL")}, null_marker="NULL"
+    )
     assert (project(reading.log(), "v", "cdc$deleted_v"), reading.warnings) == ([("", None)], [])
 
 

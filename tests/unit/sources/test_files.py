@@ -70,6 +70,14 @@ def test_a_growing_csv_file_gives_each_row_once_also_after_it_is_compressed(ware
         consume(warehouse, file)
 
 
+def test_a_file_that_was_quarantined_whole_is_tried_again_under_other_options(warehouse, tmp_path):
+    (schema := tmp_path / "schema.cql").write_text(SCHEMA)
+    (file := tmp_path / "rows.csv").write_text("k,value\n1,a\n")
+    assert consume(warehouse, schema, file, on_error="quarantine") == ""
+    assert consume(warehouse, schema, file, on_error="quarantine") is None
+    assert consume(warehouse, schema, file, columns=("k", "v")) == "1,a\n"
+
+
 def test_the_same_rows_are_new_to_another_table(warehouse, tmp_path):
     (schema := tmp_path / "schema.cql").write_text(SCHEMA + SCHEMA.replace("a.t", "a.u"))
     (file := tmp_path / "rows.csv").write_text("k,v\n1,a\n")

@@ -93,7 +93,9 @@ class FileSource(Source):
     def _visit(self, file: InputFile, copy: str) -> None:
         context, planner = self.context, self.context.planner
         seen = SeenFile(file.location, file.size, file.modified, planner.options.table or "")
-        if (before := self._store.seen(file.location)) and before._replace(digest=None) == seen:
+        # A file that was refused whole is tried again under other options, which may be what it needed.
+        refused = seen._replace(scope=repr(planner.options.without_effects()))
+        if (before := self._store.seen(file.location)) and before._replace(digest=None) in (seen, refused):
             context.counts["files_already_consumed"] += 1
             return
         is_schema, undo = planner.declared is not None, planner.savepoint()
@@ -106,7 +108,7 @@ class FileSource(Source):
             undo()  # Damage may show only at the end of a compressed file.
             bad = BadRecord(planner.numbered, file.location, error.line, error.column, str(error))
             unfinished = str(bad) if isinstance(error, TruncatedFileError) and not is_final else None
-            digest = before.digest if before else ""
+            seen, digest = refused, before.digest if before else ""
             if not unfinished and planner.options.quarantines and not is_schema:
                 context.rejected.append(bad)
             elif not unfinished:

@@ -1,7 +1,7 @@
-"""Parses collections, tuples and user types as cqlsh prints them.
+"""Parses collections, tuples and user types as cqlsh prints them, and as its COPY FROM takes them.
 
-They look like CQL, but dates and times have no quotes and a null may be nothing at all, so only the type
-can say where a value ends.
+They look like CQL, but any brackets will do, nothing needs quotes and a null may be nothing at all, so only
+the type can say where a value ends.
 """
 
 import re
@@ -16,15 +16,13 @@ _QUOTED = re.compile(r"'((?:[^']++|'')*+)'")
 # A colon ends a map's key only before a space or a quote, as times and addresses have colons too.
 _BARE = re.compile(r"(?:[^,:\])}]++|:(?=[0-9a-fA-F:]))*+")
 _BARE_KEY = re.compile(r"[^,:\])}]*+")
-_FIELD = re.compile(r'"((?:[^"]|"")*+)"|[^:,}]*+')
+_FIELD = re.compile(r'"((?:[^"]|"")*+)"|[^:,\])}]*+')
+_PUNCTUATION = re.compile(r"[][(){},:]")
+_CLOSERS = {"[": "]", "{": "}", "(": ")"}
 
 
 def read_literal(text: str, type_: CqlType, scalar: Callable[[str, str], Value], null: str | None) -> Value:
-    reader = _Reader(text, scalar, ("", "null", "None", null or ""))
-    value = reader.value(type_)
-    if reader.skip() < len(text):
-        raise reader.unexpected("the end", type_)
-    return value
+    return _Reader(text, scalar, ("", "null", "None", null or "")).whole(type_)
 
 
 class _Reader:
@@ -55,61 +53,88 @@ class _Reader:
             self._at = found.end()
         return found
 
-    def _items(self, brackets: str, type_: CqlType) -> Iterator[int]:
+    def _items(self, opener: str, type_: CqlType) -> Iterator[int]:
         """Yields when an item is to be read."""
-        self._expect(brackets[0], type_)
+        closer = next((closer for first, closer in _CLOSERS.items() if self._accept(first)), None)
+        if not closer:
+            raise self.unexpected(repr(opener), type_)
         number = 0
-        while not self._accept(brackets[1]):
+        while not self._accept(closer):
             if number:
                 self._expect(",", type_)
+                if not isinstance(type_, TupleType) and self._accept(closer):  # A tuple may end in a null.
+                    return
             yield number
             number += 1
 
-    def value(self, type_: CqlType) -> Value:
+    def whole(self, type_: CqlType) -> Value:
+        value = self.value(type_)
+        if self.skip() < len(self._text):
+            raise self.unexpected("the end", type_)
+        return value
+
+    def value(self, type_: CqlType, is_key: bool = False) -> Value:
         if isinstance(type_, Native):
-            return self._native(type_)
+            return self._native(type_, is_key)
+        if quoted := self._take(_QUOTED):
+            return _Reader(quoted[1].replace("''", "'"), self._scalar, self._nulls).whole(type_)
         start = self._at
         if (bare := self._take(_BARE_KEY)) and bare[0].strip() in self._nulls:
             return None
         self._at = start
         match type_:
             case SetType():
-                elements = [self._element(type_.element) for _ in self._items("{}", type_)]
+                elements = [self._element(type_.element) for _ in self._items("{", type_)]
                 return sorted_set(elements, type_.element)
             case MapType():
-                return sorted_map([self._entry(type_) for _ in self._items("{}", type_)], type_.key)
+                return sorted_map([self._entry(type_) for _ in self._items("{", type_)], type_.key)
             case TupleType():
-                return {slot(n): self._item(type_, n) for n in self._items("()", type_)}
+                return {slot(n): self._item(type_, n) for n in self._items("(", type_)}
             case UserType():
                 return self._fields(type_)
-        items = [self._element(type_.element) for _ in self._items("[]", type_)]
+        items = [self._element(type_.element) for _ in self._items("[", type_)]
         if not isinstance(type_, ListType) and len(items) != type_.size:
             raise ValueError(f"a {type_} cannot have {len(items)} elements")
         return items
 
-    def _native(self, type_: Native) -> Value:
+    def _bare_text(self, is_key: bool) -> str:
+        """Up to a comma or a closing bracket, outside brackets of its own."""
+        start, depth = self.skip(), 0
+        for found in _PUNCTUATION.finditer(self._text, start):
+            depth += (found[0] in _CLOSERS) - (found[0] in _CLOSERS.values())
+            if depth < 0 or (not depth and found[0] in (",:" if is_key else ",")):
+                self._at = found.start()
+                break
+        text = self._text[start : self._at].strip()
+        # COPY FROM would keep the quotes of PostgreSQL's {"a b"}, or of Python's [b'a'], as text.
+        if text.startswith(('"', "'")) or text.endswith(('"', "'")):
+            raise ValueError(f"inside {excerpt(self._text)}, text takes single quotes or none")
+        return text
+
+    def _native(self, type_: Native, is_key: bool) -> Value:
         if quoted := self._take(_QUOTED):
             text = quoted[1].replace("''", "'")
             if text == "None" and type_.name in ("timestamp", "inet"):  # a null in a tuple
+                return None
+        elif type_.name in ("text", "ascii"):
+            if (text := self._bare_text(is_key)) in self._nulls:
                 return None
         else:
             bare = self._take(_BARE if type_.name in ("time", "inet", "timestamp") else _BARE_KEY)
             if (text := bare[0].strip() if bare else "") in self._nulls:
                 return None
-            if type_.name in ("text", "ascii"):
-                raise ValueError(f"inside {excerpt(self._text)}, text needs single quotes")
         try:
             return self._scalar(type_.name, text)
         except ValueError as error:
             raise ValueError(f"{excerpt(text)} is not a valid {type_}: {error}") from None
 
-    def _element(self, type_: CqlType) -> Value:
-        if (value := self.value(type_)) is None:
+    def _element(self, type_: CqlType, is_key: bool = False) -> Value:
+        if (value := self.value(type_, is_key)) is None:
             raise ValueError("a collection cannot hold null")
         return value
 
     def _entry(self, type_: MapType) -> tuple[Value, Value]:
-        key = self._element(type_.key)
+        key = self._element(type_.key, is_key=True)
         self._expect(":", type_)
         return key, self._element(type_.value)
 
@@ -120,9 +145,15 @@ class _Reader:
 
     def _fields(self, type_: UserType) -> Value:
         value: dict[str, Value] = {}
-        for number in self._items("{}", type_):
+        for number in self._items("{", type_):
             found = self._take(_FIELD)
-            name = "" if not found else found[0].strip() if found[1] is None else found[1].replace('""', '"')
+            name = (
+                ""
+                if not found
+                else found[0].strip(" \t'")
+                if found[1] is None
+                else found[1].replace('""', '"')
+            )
             if re.fullmatch(rf"field_{number}_+", name) and number < len(type_.names):
                 name = type_.names[number]  # The driver renames a field whose name Python cannot take.
             if name not in type_.names:

@@ -17,10 +17,11 @@ from cdclog.engine.columnar.arrays import Ints, numbers
 from cdclog.sources.bad_records import BadRecords, FileError
 from cdclog.sources.splits import ByteRange, Layout, Split
 from cdclog.sources.tabular.raw_batch import RawBatch, bad_record
+from cdclog.sources.tabular.text_values import unescaped
 
 CQLSH = ("cqlsh", "cqlsh-py39")
 DELIMITERS = ",;\t|"
-DIALECT_HINT = "give --format csv, cqlsh, cqlsh-py39 or dsbulk"
+_DIALECT_HINT = "give --format csv, cqlsh, cqlsh-py39 or dsbulk"
 
 _UNCLOSED = "this field's quote is not closed where the field ends"
 _END = rb"(?:\r\n|\n|\r)"
@@ -60,14 +61,23 @@ class CsvSplitter:
         """Where each complete record ends."""
         data = np.frombuffer(text, np.uint8)
         breaks = np.flatnonzero((data == 10) | ((data == 13) & (np.append(data[1:], 0) != 10))) + 1
-        if self.layout.format in CQLSH or b'"' not in text:
+        if b'"' not in text:
             return breaks
         if pc.all(self._are_well_formed(_as_array(text, breaks))).as_py():
             return breaks
-        ends = [0]
-        while found := self._record.match(text, ends[-1]):
-            ends.append(found.end())
-        return np.array(ends[1:], np.int64)
+        return np.cumsum([len(record) for record in self._whole_records(text)], dtype=np.int64)
+
+    def _whole_records(self, text: bytes) -> Iterator[bytes]:
+        at = 0
+        while found := self._record.match(text, at):
+            yield found[0]
+            at = found.end()
+
+    def each_record(self, text: bytes) -> Iterator[bytes]:
+        """One by one, to look at the first few. Where none is whole, the first line stands for it."""
+        records = self._whole_records(text + b"\n")
+        yield next(records, b"") or text.partition(b"\n")[0]
+        yield from records
 
     def _are_well_formed(self, records: pa.Array) -> pa.Array:
         field = b"(?:%b|%b)" % (self._quoted, self._bare)
@@ -93,6 +103,17 @@ class CsvSplitter:
                 break
         return found
 
+    def cells(self, record: bytes) -> list[str]:
+        """Roughly, before the dialect is known."""
+        return [unquoted(field[1].decode(errors="replace")) for field in self.fields(record)]
+
+    def values(self, record: bytes) -> list[str]:
+        """As this dialect reads a record that it could have written."""
+        escape = r'"(")' if self.layout.format == "csv" else r"\\(.)"
+        fields = (field[1].decode(errors="replace") for field in self.fields(self._for_arrow(record)))
+        cells = [re.sub(escape, r"\1", text[1:-1] if text[:1] == '"' else text) for text in fields]
+        return list(map(unescaped, cells)) if self.layout.format in CQLSH else cells
+
     def rows(self, text: bytes) -> Iterator[tuple[int, list[str]]]:
         """The line and cells of each record that has any, for a small file with no fixed columns."""
         records = self.records(text)
@@ -111,7 +132,7 @@ class CsvSplitter:
 
     def _diagnose(self, record: bytes) -> tuple[int, str]:
         if field := self._unclosed(fields := self.fields(record)):
-            hint = f": if it escapes quotes another way, {DIALECT_HINT}" if b'\\"' in record else ""
+            hint = f": if it escapes quotes another way, {_DIALECT_HINT}" if b'\\"' in record else ""
             return field.start(), _UNCLOSED + hint
         return 0, f"this record has {len(fields)} fields, but there are {len(self.layout.columns)} columns"
 
@@ -147,9 +168,12 @@ class CsvSplitter:
         raw = RawBatch(
             split, table, cells, kept, lines[kept], lambda row: records[kept[row]].as_py(), place_of
         )
-        for column in (column for name, column in zip(names, columns, strict=True) if not name):
+        unnamed = (column for name, column in zip(names, columns, strict=True) if not name)
+        for column in () if self.layout.skips_unnamed else unnamed:
             is_filled = numbers(pc.binary_length(column)) > 0
-            raw.reject(is_filled, "", "a value stands in a column that has no name")
+            raw.reject(
+                is_filled, "", "a value stands in a column that has no name: to skip it, give --columns"
+            )
         return raw
 
     def _are_skipped(self, records: pa.Array) -> arrays.Bools:

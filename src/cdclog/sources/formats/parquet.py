@@ -1,7 +1,8 @@
 """Reads Parquet files, a few row groups at a time. In messages, a row's number serves as its line."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import IO
 
@@ -51,6 +52,21 @@ def column_names(stream: IO[bytes]) -> list[str]:
 
 def _names(file: pq.ParquetFile) -> list[str]:
     return [name for name in file.schema_arrow.names if not name.startswith(_PANDAS_INDEX)]
+
+
+def text_columns(
+    stream: IO[bytes], is_wanted: Callable[[str], bool]
+) -> Iterator[tuple[Ints, pa.RecordBatch]]:
+    """Those of the wanted columns that hold strings, a batch at a time, with the rows' numbers."""
+    file, row = _opened(stream), 1
+    strings = (pa.string(), pa.large_string())
+    kinds = {
+        f.name: f.type.value_type if pa.types.is_dictionary(f.type) else f.type for f in file.schema_arrow
+    }
+    names = [name for name, kind in kinds.items() if kind in strings and is_wanted(name)]
+    with suppress(pa.ArrowException, OSError):  # The reader reports damage.
+        for batch in file.iter_batches(_BATCH_ROWS, columns=names, use_threads=False) if names else ():
+            yield np.arange(row, row := row + len(batch)), batch
 
 
 def row_groups(stream: IO[bytes]) -> Iterator[tuple[int, int, int]]:

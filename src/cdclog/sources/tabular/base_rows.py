@@ -20,13 +20,18 @@ from cdclog.engine.mutation_schema import Op, Origin, deleted_field, plain_type,
 from cdclog.errors import suggestion
 from cdclog.options import RunOptions
 from cdclog.sources.bad_records import BadRecords
-from cdclog.sources.splits import CLOCK_STEP
-from cdclog.sources.statements.assignments import MAX_LIST_KEYS, PREPEND_MIRROR, SNAPSHOT_TIME, list_key_parts
+from cdclog.sources.statements.assignments import MAX_LIST_KEYS, PREPEND_MIRROR, list_key_parts
 from cdclog.sources.tabular import casts
 from cdclog.sources.tabular.casts import Converted
+from cdclog.sources.tabular.lifetimes import (
+    Lifetimes,
+    cell_lifetimes,
+    row_lifetimes,
+    split_by_lifetime,
+    warn_of_lost_ttls,
+)
 from cdclog.sources.tabular.mutation_builder import BOUNDS, WRITES, MutationBuilder, as_batch, without_empties
-from cdclog.sources.tabular.raw_batch import Cells, normalized
-from cdclog.sources.tabular.text_values import micros_of
+from cdclog.sources.tabular.raw_batch import normalized, of_cell
 
 _OPERATIONS = {op.name.lower(): op for op in Op if Op.UPDATE <= op <= Op.END_EXCLUSIVE}
 _OPERATIONS |= {f"range_delete_{name}": op for name, op in _OPERATIONS.items() if op in BOUNDS}
@@ -41,18 +46,22 @@ def row_mutations(
 ) -> pa.RecordBatch:
     """The valid rows, without token or digest, and with range bounds not yet paired."""
     raw, version = builder.raw, builder.version
-    op, (time, is_timed) = _operations(builder), _timestamps(builder, options)
-    ttl = builder.ttl(0 if options.snapshot else version.default_ttl)
+    op, lifetimes = _operations(builder), row_lifetimes(builder, options)
+    time, ttl, is_timed = lifetimes
     is_write = np.isin(op, WRITES)
     needs_time = np.isin(op, BOUNDS) | (options.snapshot & (ttl > 0))
     raw.reject(needs_time & ~is_timed, log_schema.OPERATION, f"this row needs a {log_schema.WRITETIME}")
 
-    list_keys = _ListKeys(np.where(is_timed | (not options.snapshot), time, PREPEND_MIRROR))
+    of_cells = {c: cell_lifetimes(builder, c, lifetimes, options) for c in version.columns if not c.is_key}
+    list_keys = _ListKeys(builder, options.snapshot)
     for column in version.columns:
         is_list = isinstance(column.type, ListType) and is_multi_cell(column.type)
-        builder.read_column(column, list_keys.read(builder, column) if is_list else None)
+        builder.read_column(column, list_keys.read(column, of_cells[column]) if is_list else None)
     raw.reject(list_keys.used > MAX_LIST_KEYS, "", f"one row can add at most {MAX_LIST_KEYS:,} list elements")
     builder.check_cells(op)
+    has_ttl = [of_cell("ttl", column) in raw.cells for column in of_cells if builder.has_value(column).any()]
+    if options.snapshot and log_schema.TTL not in raw.cells and not (has_ttl and all(has_ttl)):
+        warn_of_lost_ttls(raw.table, builder.parser.notes)
     _imply_deletions(builder, op, options.null_deletes)
 
     # A delete may carry the values that it deletes, as many change feeds do. They write nothing.
@@ -71,12 +80,16 @@ def row_mutations(
     is_valid = raw.report(bad_records)
     has_own_row = ~has_static | has_regular | ((op == Op.INSERT) & names_row)
     rows = as_batch(shared | own | {"op": op, "ordinal": has_static}, schema, len(raw))
-    if not has_static.any():
-        return rows if is_valid.all() else rows.filter(is_valid)
-    statics = shared | builder.keep_cells(has_static, Role.STATIC) | {"op": Op.UPDATE.value, "ordinal": 0}
-    both = pa.concat_batches([as_batch(statics, schema, len(raw)), rows])
     wanted = np.flatnonzero(np.stack((has_static & is_valid, has_own_row & is_valid), axis=1))
-    return both.take(wanted // 2 + wanted % 2 * len(raw))
+    if has_static.any():
+        statics = shared | builder.keep_cells(has_static, Role.STATIC) | {"op": Op.UPDATE.value, "ordinal": 0}
+        both = pa.concat_batches([as_batch(statics, schema, len(raw)), rows])
+        rows = both.take(wanted // 2 + wanted % 2 * len(raw))
+    elif not is_valid.all():
+        rows = rows.filter(is_valid)
+    if all(own is lifetimes for own in of_cells.values()) or not len(rows):
+        return rows
+    return split_by_lifetime(rows, wanted // 2, [(builder.fields_of(c), own) for c, own in of_cells.items()])
 
 
 def _names_row(builder: MutationBuilder) -> Bools:
@@ -118,64 +131,27 @@ def _operations(builder: MutationBuilder) -> Ints:
     return op if builder.version.clustering_key else np.where(op == Op.ROW_DELETE, Op.PARTITION_DELETE, op)
 
 
-def _timestamps(builder: MutationBuilder, options: RunOptions) -> tuple[Ints, Bools]:
-    """Each row's write timestamp, and whether the row gave it."""
-    raw, name = builder.raw, options.timestamp_column or log_schema.WRITETIME
-    column = builder.version.by_name.get(name)
-    if column and column.type == types.TIMESTAMP:
-        millis = builder.read(name, column.type)
-        values = pa.array(numbers(millis).clip(-(2**52), 2**52) * 1000, mask=~present(millis))
-    else:
-        values = builder.accept(name, _micros(builder.cells(name), builder))
-    is_timed, micros = present(values), numbers(values)
-    if options.timestamp_column:
-        raw.reject(~is_timed, name, f"{name} gives the write's timestamp, so it cannot be null")
-    is_outside = (micros < timeuuids.MIN_MICROS) | (micros > timeuuids.MAX_MICROS)
-    raw.reject(is_outside, name, f"{name} is outside the years 1582 to 5236: it must be in microseconds")
-    default = SNAPSHOT_TIME if options.snapshot else raw.split.clock + CLOCK_STEP * raw.numbers
-    return np.where(is_timed & ~is_outside, micros, default), is_timed
-
-
-def _micros(cells: Cells, builder: MutationBuilder) -> Converted:
-    if not isinstance(cells, list) and pa.types.is_timestamp(cells.type):
-        ticks = numbers(cells.cast(pa.int64()))
-        factor = {"s": 10**6, "ms": 10**3}.get(cells.type.unit, 1)
-        limit = 2**62 // factor
-        micros = ticks // 1000 if cells.type.unit == "ns" else ticks.clip(-(2**62) // factor, limit) * factor
-        return Converted(pa.array(micros, mask=~present(cells)))
-
-    def read(text: str) -> int:
-        try:
-            return max(-(2**62), min(micros_of(text.strip()), 2**62))
-        except ValueError as error:
-            raise ValueError(f"{excerpt(text)} is neither microseconds nor a timestamp: {error}") from None
-
-    found = casts.convert(cells, types.BIGINT, builder.parser)
-    rows = np.array(sorted(found.errors), np.int64)
-    text = casts.convert(casts.chosen(cells, rows), types.TEXT, builder.parser)
-    again = casts.patch(found.values, rows, casts.each_distinct(text.values, read, pa.int64()))
-    return Converted(again.values, again.errors | {int(rows[n]): found.errors[rows[n]] for n in text.errors})
-
-
 class _ListKeys:
     """Generates the keys of list elements as `assignments.ListKeys` does, a column at a time."""
 
-    def __init__(self, time: Ints) -> None:
-        self._time, self.used = time, np.zeros(len(time), np.int64)
+    def __init__(self, builder: MutationBuilder, is_snapshot: bool) -> None:
+        self._builder, self._is_snapshot = builder, is_snapshot
+        self.used = np.zeros(len(builder.raw), np.int64)
 
-    def read(self, builder: MutationBuilder, column: Column) -> pa.Array:
+    def read(self, column: Column, lifetimes: Lifetimes) -> pa.Array:
         """A cell is a list, or else a map that gives the keys, as the log shows it."""
-        cells, keyed = builder.cells(column.name), types.logged_type(column.type)
-        lists = casts.convert(cells, types.frozen(column.type), builder.parser)
-        found = Converted(self._with_keys(lists.values, plain_type(keyed)), lists.errors)
-        found = found.or_else(lambda rows: casts.convert(casts.chosen(cells, rows), keyed, builder.parser))
-        return builder.accept(column.name, found)
+        cells, parser = self._builder.cells(column.name), self._builder.parser_for(column.name)
+        keyed, lists = types.logged_type(column.type), casts.convert(cells, types.frozen(column.type), parser)
+        time = np.where(lifetimes.is_timed | (not self._is_snapshot), lifetimes.time, PREPEND_MIRROR)
+        found = Converted(self._with_keys(lists.values, time, plain_type(keyed)), lists.errors)
+        found = found.or_else(lambda rows: casts.convert(casts.chosen(cells, rows), keyed, parser))
+        return self._builder.accept(column.name, found)
 
-    def _with_keys(self, lists: pa.Array, type_: pa.DataType) -> pa.Array:
+    def _with_keys(self, lists: pa.Array, time: Ints, type_: pa.DataType) -> pa.Array:
         counts, items = arrays.unnest(lists)
         owners, nth = arrays.expand(counts)
         number, self.used = self.used[owners] + nth, self.used + counts
-        return keyed_lists(counts, items, self._time[owners], number, present(lists), type_)
+        return keyed_lists(counts, items, time[owners], number, present(lists), type_)
 
 
 def keyed_lists(

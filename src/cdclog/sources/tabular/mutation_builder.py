@@ -1,5 +1,6 @@
 """Builds mutations from a raw batch: the steps that table rows and CDC log rows share."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,12 +17,13 @@ from cdclog.engine.columnar.arrays import Bools, Ints, numbers, present
 from cdclog.engine.columnar.encoding import serialized
 from cdclog.engine.mutation_schema import Op, deleted_field, removed_field, value_field
 from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE
-from cdclog.sources.formats.csv import CQLSH, DIALECT_HINT
+from cdclog.sources.formats.csv import CQLSH
 from cdclog.sources.statements.restrictions import MAX_KEY_BYTES
 from cdclog.sources.tabular import casts
 from cdclog.sources.tabular.casts import Converted
+from cdclog.sources.tabular.notation import with_decimal_point
 from cdclog.sources.tabular.raw_batch import Cells, RawBatch
-from cdclog.sources.tabular.text_values import ValueParser, unescaped
+from cdclog.sources.tabular.text_values import NUMERIC, ValueParser, unescaped
 
 BOUNDS = (*BOUNDS_BEFORE, *BOUNDS_AFTER)
 WRITES = (Op.UPDATE, Op.INSERT)
@@ -32,9 +34,12 @@ class MutationBuilder:
 
     def __init__(self, raw: RawBatch, null: str | None, notes: set[str]) -> None:
         self.raw, self.version, self._layout = raw, raw.table.current, raw.split.source.layout
-        self.parser = ValueParser(self._layout.format in CQLSH, self._layout.base64, null, notes)
+        self.parser = ValueParser(self._layout.format in CQLSH, self._layout.notation, null, notes)
         self.reject = raw.reject
         self.fields: dict[str, pa.Array] = {}  # of the mutation schema
+
+    def parser_for(self, name: str) -> ValueParser:
+        return replace(self.parser, notation=self._layout.notations.get(name, self._layout.notation))
 
     def cells(self, name: str) -> Cells:
         """CSV's bytes come as text, with their escapes undone."""
@@ -42,9 +47,6 @@ class MutationBuilder:
         if not self._layout.columns or name not in self.raw.cells:
             return cells
         text = self.accept(name, casts.decoded(cells))
-        if self._layout.is_guess:
-            is_unclear = casts.is_true(pc.match_substring_regex(text, r'\\[\\"]'))
-            self.reject(is_unclear, name, f"column {name}: this backslash may be an escape: {DIALECT_HINT}")
         if not self.parser.is_cqlsh:
             return text
         rows = np.flatnonzero(casts.is_true(pc.match_substring(text, "\\")))
@@ -57,7 +59,18 @@ class MutationBuilder:
         return found.values
 
     def read(self, name: str, type_: CqlType) -> pa.Array:
-        return self.accept(name, casts.convert(self.cells(name), type_, self.parser))
+        cells, parser = self.cells(name), self.parser_for(name)
+        if (
+            (mark := parser.notation.decimal_mark)
+            and self._layout.columns
+            and name in self.raw.cells
+            and str(type_) in NUMERIC
+        ):
+            cells, misfits = with_decimal_point(cells, mark)
+            self.reject(
+                casts.is_true(misfits), name, f"column {name}: this is no number with a decimal {mark}"
+            )
+        return self.accept(name, casts.convert(cells, type_, parser))
 
     def required(self, name: str, type_: CqlType) -> pa.Array:
         values = self.read(name, type_)
@@ -69,11 +82,11 @@ class MutationBuilder:
         self.reject(numbers(pc.binary_length(ids)) != 16, log_schema.STREAM_ID, "a stream id has 16 bytes")
         return ids
 
-    def ttl(self, default: int) -> Ints:
-        values = self.read(log_schema.TTL, types.BIGINT)
+    def ttl(self, default: int, name: str = log_schema.TTL) -> Ints:
+        values = self.read(name, types.BIGINT)
         ttl = np.where(present(values), numbers(values), default)
         is_outside = (ttl < 0) | (ttl > MAX_TTL)
-        self.reject(is_outside, log_schema.TTL, f"a TTL must be 0 to {MAX_TTL} seconds (20 years)")
+        self.reject(is_outside, name, f"a TTL must be 0 to {MAX_TTL} seconds (20 years)")
         return np.where(is_outside, 0, ttl)
 
     def read_column(self, column: Column, values: pa.Array | None = None) -> None:
@@ -99,7 +112,7 @@ class MutationBuilder:
 
     def touches(self, *columns: Column) -> Bools:
         """Which rows write or delete anything in these columns."""
-        own = [present(self.fields[name]) for column in columns for name in self._fields_of(column)]
+        own = [present(self.fields[name]) for column in columns for name in self.fields_of(column)]
         return np.asarray(np.logical_or.reduce([np.zeros(len(self.raw), bool), *own]))
 
     def touches_any(self, role: Role) -> Bools:
@@ -152,9 +165,9 @@ class MutationBuilder:
         return {name: only(self.fields[name], rows) for name in self.data_fields(*roles)}
 
     def data_fields(self, *roles: Role) -> list[str]:
-        return [name for c in self.version.columns if c.role in roles for name in self._fields_of(c)]
+        return [name for c in self.version.columns if c.role in roles for name in self.fields_of(c)]
 
-    def _fields_of(self, column: Column) -> list[str]:
+    def fields_of(self, column: Column) -> list[str]:
         names = (value_field(column), deleted_field(column), removed_field(column))
         return [name for name in names if name in self.fields]
 

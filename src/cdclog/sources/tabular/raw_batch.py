@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from cdclog.cql import types
 from cdclog.cql.parser.lexer import excerpt
-from cdclog.cql.schema.model import Table
+from cdclog.cql.schema.model import Column, Table
+from cdclog.cql.types import CqlType
 from cdclog.cql.values import json_values
 from cdclog.engine import log_schema
 from cdclog.engine.columnar.arrays import Bools, Ints, marked
@@ -37,6 +38,7 @@ class RawBatch:
     place_of: Callable[[int, str], tuple[int, int]]  # the line and column of a row's cell
     given: dict[str, Bools] = field(default_factory=dict)  # for a column that only some records name
     errors: dict[int, tuple[str, str]] = field(default_factory=dict)  # each row's first column and cause
+    exported_at: Ints | None = None  # when each row was read from its table, if that is known
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -68,6 +70,11 @@ def normalized(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", decoded.strip().strip("\"'").strip().lower())
 
 
+def of_cell(function: str, column: Column) -> str:
+    """The name under which a row has its cell's `writetime` or `ttl`."""
+    return f"{function}({column.name})"
+
+
 def content_of(names: Iterable[str]) -> Content:
     return Content.LOG if set(_LOG_KEY) & set(map(normalized, names)) else Content.ROWS
 
@@ -90,7 +97,32 @@ class ColumnResolver:
         for column in self.table.current.columns:
             names += [column.name] if column.is_key else [column.name, log_schema.DELETED + column.name]
             names += [log_schema.DELETED_ELEMENTS + column.name] if types.is_multi_cell(column.type) else []
-        return list(dict.fromkeys(names))
+        return list(dict.fromkeys([*names, *self._cell_times.values()]))
+
+    @cached_property
+    def _cell_times(self) -> dict[str, str]:
+        """The names for a cell's write time and TTL, by DSBulk's and scylla-migrator's spellings."""
+        found: dict[str, str] = {}
+        for column in self.table.current.columns if self.content is Content.ROWS else ():
+            for function in () if column.is_key else ("writetime", "ttl"):
+                own = of_cell(function, column)
+                found |= {f"{column.name}_{function}": own, f'{function}("{column.name}")': own}
+        return found
+
+    @cached_property
+    def value_types(self) -> dict[str, CqlType]:
+        """What the known columns hold, where that is a value or a time."""
+        times = (name for name in self.known if name.startswith("writetime(") or name == log_schema.WRITETIME)
+        columns = self.table.current.columns
+        return {
+            **dict.fromkeys(filter(None, (*times, self.options.timestamp_column)), types.TIMESTAMP),
+            **{column.name: column.type for column in columns},
+            **{
+                log_schema.DELETED_ELEMENTS + column.name: types.SetType(types.element_key_type(column.type))
+                for column in columns
+                if types.is_multi_cell(column.type)
+            },
+        }
 
     @cached_property
     def default_order(self) -> list[str]:
@@ -101,12 +133,20 @@ class ColumnResolver:
         others = set(self.known) - {*_LOG_KEY, log_schema.WRITETIME, log_schema.GENERATION, TABLE_FIELD}
         return [*_LOG_KEY, *sorted(others)]
 
+    @cached_property
+    def _spellings(self) -> tuple[dict[str, str], dict[str, str | None]]:
+        """The names by their exact spellings, and by their normalized ones, where those are not shared."""
+        exact, loose = {name: name for name in self.known}, dict[str, str | None]()
+        for name in self.known:
+            loose[normalized(name)] = None if normalized(name) in loose else name
+        aliases = {normalized(alias): name for alias, name in self._cell_times.items()}
+        return self._cell_times | exact, {**aliases, **loose}
+
     def find(self, given: str) -> str | None:
-        for name in (given, json_values.name_of(given.strip())):
-            if name in self.known:
-                return name
-        alike = [name for name in self.known if normalized(name) == normalized(given)]
-        return alike[0] if len(alike) == 1 else None
+        exact, loose = self._spellings
+        return (
+            exact.get(given) or exact.get(json_values.name_of(given.strip())) or loose.get(normalized(given))
+        )
 
     def resolve(self, given: Iterable[str]) -> list[str]:
         """Raises ValueError for a name that is unknown, or given twice."""

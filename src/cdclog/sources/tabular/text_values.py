@@ -4,6 +4,7 @@ import base64
 import binascii
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,8 +13,10 @@ from cdclog.cql.types import INTEGER_BYTES, CqlType, Native, Value
 from cdclog.cql.values import json_values, temporal
 from cdclog.cql.values.scalars import parse_scalar
 from cdclog.sources.formats.cqlsh import read_literal
+from cdclog.sources.splits import Notation
 
 SUB_MILLISECOND = "some timestamps were finer than CQL's milliseconds, and were rounded down"
+NUMERIC = {"float", "double", "decimal", "varint", *INTEGER_BYTES}
 
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 _BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
@@ -37,7 +40,7 @@ _DAYS_OF_COMMON_YEARS = range(temporal.parse_date("0001-01-01"), temporal.parse_
 @dataclass
 class ValueParser:
     is_cqlsh: bool = False
-    base64: bool = False
+    notation: Notation = field(default_factory=Notation)
     null: str | None = None
     notes: set[str] = field(default_factory=set)
 
@@ -54,9 +57,9 @@ class ValueParser:
         try:
             return self.from_node(node, type_)
         except ValueError:
-            if text == "{}":  # which is also the empty set
-                return read_literal(text, type_, self.scalar, self.null)
-            raise
+            if '"' in text:  # Without strings it may as well be a literal: [1, 2] for a set of text.
+                raise
+            return read_literal(text, type_, self.scalar, self.null)
 
     def from_node(self, node: Any, type_: CqlType) -> Value:
         """A JSON value. A blank string is null, except as text or a blob."""
@@ -68,6 +71,8 @@ class ValueParser:
         if name in ("text", "ascii"):
             return parse_scalar(name, text)
         text = text.strip()
+        if name in NUMERIC and "," in text:
+            raise ValueError("in CSV, give --decimal-mark; or write it with a decimal point, and no comma")
         if name in INTEGER_BYTES or name == "varint":
             return parse_scalar(name, without_point(text))
         readers: dict[str, Callable[[str], Value]] = {
@@ -80,23 +85,28 @@ class ValueParser:
         }
         if name in readers:
             return readers[name](text)
-        if name in ("float", "double", "decimal") and "," in text:
-            raise ValueError("write it with a decimal point, and no separator of thousands")
         return parse_scalar(name, re.sub(r"(?i)^([+-]?)inf$", r"\1infinity", text))
 
     def _blob(self, text: str) -> Value:
-        is_hex = re.fullmatch(r"(?:0x)?[0-9a-f]*", text, re.IGNORECASE)
-        if text and is_hex and not self.base64:
+        blobs, is_hex = self.notation.blobs, re.fullmatch(r"(0x)?[0-9a-f]*", text, re.IGNORECASE)
+        # Base64 may start with 0x, but by no real chance goes on for long in hex digits.
+        if is_hex and is_hex[1] and (blobs != "base64" or len(text) > 12):
             return parse_scalar("blob", text)
+        if text and blobs == "hex":
+            raise ValueError("write 0x and hex digits, as the rest of its column has")
+        if text and is_hex and not blobs:
+            raise ValueError(
+                "hex digits need 0x before them; for Base64, give --format dsbulk or dsbulk-json"
+            )
         try:
             return base64.b64decode(text, validate=True)
         except (binascii.Error, ValueError):
-            raise ValueError("write it in Base64" if self.base64 else "write 0x and hex digits") from None
+            raise ValueError("write it in Base64" if blobs else "write 0x and hex digits") from None
 
     def _timestamp(self, text: str) -> Value:
         if re.fullmatch(r"[+-]?\d+", text, re.ASCII):
             return parse_scalar("timestamp", text)
-        millis, rest = divmod(micros_of(text), 1000)
+        millis, rest = divmod(micros_of(text, self.notation.date_order), 1000)
         if rest:
             self.notes.add(SUB_MILLISECOND)
         return parse_scalar("timestamp", str(millis))
@@ -106,10 +116,21 @@ class ValueParser:
         is_count = self.is_cqlsh and re.fullmatch(r"-?\d{6,10}", text, re.ASCII)
         if is_count and int(text) not in _DAYS_OF_COMMON_YEARS:
             return parse_scalar("date", str(int(text) + 2**31))
-        day, rest = _split_date(text)
+        day, rest = _split_date(text, self.notation.date_order)
         if not re.fullmatch(r"(0?0:00(:00(\.0*)?)?)?", rest):
             raise ValueError("a date has no time of day")
         return parse_scalar("date", day)
+
+
+def could_read(text: str, type_: CqlType) -> bool:
+    """Whether a CSV cell is null, or a value of the type in some notation."""
+    is_number = str(type_) in NUMERIC
+    for cell in (text, text.replace(".", "").replace(",", ".")) if is_number else (text,):
+        for order in ("dmy", "mdy"):
+            with suppress(ValueError):
+                ValueParser(notation=Notation(order)).from_text(cell, type_)
+                return True
+    return False
 
 
 def without_point(number: str) -> str:
@@ -118,21 +139,25 @@ def without_point(number: str) -> str:
     return found[1] if found and abs(int(found[1])) < 2**53 else number
 
 
-def micros_of(text: str) -> int:
-    day, rest = _split_date(text)
+def micros_of(text: str, date_order: str | None = None) -> int:
+    day, rest = _split_date(text, date_order)
     return temporal.parse_micros(f"{day} {_on_24_hours(rest)}".strip())
 
 
-def _split_date(text: str) -> tuple[str, str]:
+def _split_date(text: str, date_order: str | None) -> tuple[str, str]:
     """The date in ISO form, and what follows it."""
     if not (found := next(filter(None, (form.fullmatch(text) for form in _DATES)), None)):
         raise ValueError("write it like 2026-03-01, with four digits for the year")
     parts = found.groupdict()
-    if "either" in parts:
+    if "either" in parts and date_order:
+        day, month = (int(parts["either"]), int(parts["other"]))[:: 1 if date_order == "dmy" else -1]
+        if month > 12:
+            raise ValueError(f"in the date order {date_order}, its month would be {month}")
+    elif "either" in parts:
         month, day = sorted((int(parts["either"]), int(parts["other"])))
         if month != day and day <= 12:
             names = " or ".join(_MONTH_NAMES[number - 1].title() for number in (month, day))
-            raise ValueError(f"it is ambiguous, as the month could be {names}: write the year first")
+            raise ValueError(f"it is ambiguous, as the month could be {names}: give --date-order dmy or mdy")
     else:
         month = int(parts["m"]) if parts["m"].isdigit() else _MONTHS.get(parts["m"].lower(), 0)
         day = int(parts["d"])
