@@ -54,16 +54,14 @@ def reject_lost_keys(
     causes["this range delete has no bound on either side"] = is_open
     is_lost |= is_open
 
-    is_live = isinstance(raw, LiveLogBatch)
-    until = raw.renamed_until if isinstance(raw, LiveLogBatch) else BEGINNING
-    since = f", or with ?since={to_text(until)} after the input" if until > BEGINNING else ""
     # By the rows themselves, a rename came after the last that lost a key, and before the next with all.
     last_lost = time[is_lost].max(initial=BEGINNING)
-    first_whole = time[is_read & (depth == len(key)) & (time > last_lost)].min(initial=FOREVER)
-    if is_lost.any() and last_lost >= until:
-        until, since = first_whole, ""
-    elif not is_live:
-        _note_doubt(builder, is_short & (time < first_whole))
+    first_intact = time[is_read & (depth == len(key)) & (time > last_lost)].min(initial=FOREVER)
+    until, since = first_intact if is_lost.any() else BEGINNING, ""
+    if not isinstance(raw, LiveLogBatch):
+        _note_doubt(builder, is_short & (until <= time) & (time < first_intact))
+    elif raw.renamed_until > last_lost:
+        until, since = raw.renamed_until, f", or with ?since={to_text(raw.renamed_until)} after the input"
     causes["this range delete may have lost a column of its bounds"] = is_short & (time < until)
 
     advice = (
