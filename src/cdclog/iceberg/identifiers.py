@@ -3,7 +3,7 @@
 CATALOG = "cdclog"
 PRIVATE_NAMESPACE = "cdclog_private"
 
-# Iceberg's metadata columns, and Spark's.
+# Those of Iceberg's MetadataColumns, and of Spark's file sources. Other cases of these names are free.
 _RESERVED = frozenset(
     {"_file", "_pos", "_deleted", "_spec_id", "_partition", "_row_id", "_last_updated_sequence_number"}
     | {"_change_type", "_change_ordinal", "_commit_snapshot_id", "_metadata"}

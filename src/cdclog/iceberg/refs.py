@@ -1,8 +1,10 @@
 """A reference to a published snapshot. It is stored as JSON, so its field names are part of the format."""
 
+import json
 from dataclasses import dataclass
 
 from cdclog.filesystem import from_spark
+from cdclog.iceberg.identifiers import stored_name
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,11 @@ class SnapshotRef:
     @property
     def location(self) -> str:
         return from_spark(self.metadata).rpartition(self.folder)[0] + self.folder
+
+    @property
+    def has_reserved_names(self) -> bool:
+        """Format 1 left some columns under names that Iceberg reserves, and so cannot read in Spark."""
+        return any(field["name"] != stored_name(field["name"]) for field in json.loads(self.schema)["fields"])
 
     @property
     def folder(self) -> str:

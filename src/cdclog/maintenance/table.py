@@ -1,6 +1,5 @@
 """Retention and file compaction for one table. What is not yet published when it is killed is undone."""
 
-import json
 from dataclasses import replace
 from typing import Any
 
@@ -31,6 +30,7 @@ class TableMaintenance:
         self._snapshots = {iceberg: procedures.snapshot_times(iceberg) for iceberg in self._tables.values()}
         if not dry_run:
             self._undo_interrupted()
+            self._rename_reserved_columns()
 
     def _parent(self, ref: SnapshotRef) -> Parent:
         return Parent(self._warehouse.identity.id, ref, self._stored.in_maintenance)
@@ -41,12 +41,13 @@ class TableMaintenance:
         self._record()  # fences out a publisher, whose commit this could otherwise undo
         for output, ref in outputs_of(self._stored):
             self._tables[output].restore(ref, self._warehouse.identity.id)
-        if log := self._stored.log:
-            # Format 1 may have kept a column under a name that Iceberg reserves, and so cannot read.
-            fields = log_fields(self._table, log)
-            if json.loads(fields.iceberg) != json.loads(log.schema):
-                self._tables[LOG].commit(Change(fields), self._parent(log), "")
         self._record_outputs()
+
+    def _rename_reserved_columns(self) -> None:
+        if (log := self._stored.log) and log.has_reserved_names:
+            self._record(in_maintenance=True)
+            self._tables[LOG].commit(Change(log_fields(self._table, log)), self._parent(log), "")
+            self._record_outputs()
 
     def apply_retention(self, last_run: int, cutoff: int) -> int:
         """Returns how many log rows expire."""

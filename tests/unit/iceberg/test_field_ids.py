@@ -40,3 +40,14 @@ def test_ids_outlive_changes_and_are_never_used_again():
     schema = Schema.model_validate_json(second.iceberg)
     expected = {"k": 1, "u": 3, "u.element": 4, "u.element.b": 5, "u.element.a": 6, "v": 7, "u.element.c": 8}
     assert {name: schema.find_field(name).field_id for name in expected} == expected
+
+
+def test_a_column_under_a_reserved_name_is_renamed_and_keeps_its_id():
+    columns = pa.schema({"_Deleted": pa.int32(), "_change_type": pa.int32()})
+    first = numbered(columns, {}, None)
+    old = SnapshotRef("t", "", 0, first.iceberg.replace("cdc$", ""), first.last_id)
+    second = numbered(columns, {}, old)
+    new = SnapshotRef("t", "", 0, second.iceberg, second.last_id)
+    fields = Schema.model_validate_json(new.schema).fields
+    assert [(field.field_id, field.name) for field in fields] == [(1, "_Deleted"), (2, "cdc$_change_type")]
+    assert (old.has_reserved_names, new.has_reserved_names) == (True, False)
