@@ -78,6 +78,30 @@ def _json(seed):
     return "CREATE TABLE ks.t (k int PRIMARY KEY, m map<int, date>, l list<float>);", text.encode()
 
 
+_PEOPLE = """CREATE TYPE ks.u (a int, b text);
+CREATE TABLE ks.t (id text PRIMARY KEY, b blob, day date, m map<text, frozen<list<u>>>, note text, x double)
+  WITH default_time_to_live = 99;"""
+_TYPED_BY_HAND = [
+    'Title\nid;day;x;note\na;13.02.2026;1,5;"C:\\dir\n2"\nb;01.02.2026;1.234;\\\\nas\n',
+    "a\t0x00\t2/13/2026\t{k: [{a: 1, b: x y}]}\tp, q\t1.5\r\nb\t\t\t{}\t\t\r\n",
+    "id,b,note,writetime(note),ttl(note),b_writetime\na,aGk=,n,2026-03-01T08:00:00.123456Z,60,5\nb,AAAA,,,,\n",
+    " id | note\n----+------\n  a |    b\n\n(1 rows)\n",
+]
+_OPTIONS = [
+    *({"header": value} for value in (False, True)),
+    *({"columns": ("id", "_", "day", "x", *more)} for more in ((), ("note", "_"))),
+    *({"format": name} for name in ("csv", "cqlsh", "cqlsh-py39", "dsbulk")),
+    {"delimiter": ";", "date_order": "mdy", "decimal_mark": "comma"},
+    {"snapshot": True},
+]
+
+
+def _csv(seed):
+    if seed % 5 < 2:
+        return _PEOPLE, _TYPED_BY_HAND[seed // 5 % 4].encode()
+    return _of_log(_cqlsh_with_header, exports.dsbulk_csv, exports.cqlsh)(seed)
+
+
 def _generations(seed):
     exporters = (generation_exports.cqlsh, generation_exports.dsbulk)
     texts = exporters[seed % 2](generation_exports.ring()[:1], seed % 4 > 1)
@@ -90,7 +114,7 @@ def _cqlsh_with_header(columns, rows):
 
 SAMPLES = {
     "cql": cache(_cql),
-    "csv": cache(_of_log(_cqlsh_with_header, exports.dsbulk_csv, exports.cqlsh)),
+    "csv": cache(_csv),
     "json": cache(_json),
     "generations": cache(_generations),
 }
@@ -118,7 +142,9 @@ def is_refused(parser, case):
                 read_generations([file.name], 12)
             return False
         with in_bulk(rng.random() < 0.5):
-            reading = read(schema, {f"input.{parser}": text}, on_error=rng.choice(["fail", "quarantine"]))
+            options = {"on_error": rng.choice(["fail", "quarantine"])}
+            options |= rng.choice(_OPTIONS) if parser == "csv" and rng.random() < 0.3 else {}
+            reading = read(schema, {f"input.{parser}": text}, **options)
         for name in reading.staged:
             reading.state(name)
     except InputError:

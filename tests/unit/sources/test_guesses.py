@@ -125,9 +125,12 @@ def test_wrong_columns_are_refused(columns, message):
     [
         ("id,name\na,\\\\nas01\n", "\\\\nas01", "'\\nas01' with --format cqlsh"),
         ("id,name\r\na,x\\\\ny\r\n", "x\ny", "with --format csv"),
+        ('id,name\r\na,"\\\\nas01, 5"" disk"\r\n', '\\\\nas01, 5" disk', None),
+        ('"id","name"\r\n"a","\\\\nas01"\r\n', "\\\\nas01", "with --format csv"),
         ("name,id\n\\\\server\\share,a\n", "\\\\server\\share", None),
         ('id,name\na,"C:\\dir, D:\\"\n', "C:\\dir, D:\\", None),
         ('id,name\na,"C:\\dir\nand more"\n', "C:\\dir\nand more", None),
+        ("a,C:\\\n", "C:\\", "no header"),
         ('a,5" C:\\dir\n', '5" C:\\dir', "no header"),
         ('id,name\na,say \\"hi\\"\\\\n\n', 'say "hi"\n', None),
     ],

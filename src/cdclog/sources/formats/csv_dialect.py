@@ -10,7 +10,7 @@ from cdclog.sources.formats.csv import CQLSH, CsvSplitter
 from cdclog.sources.splits import Content, Layout
 
 # A doubled backslash, one before a quote, and any other: lines with each tell the dialects apart.
-ESCAPES = (r"\\\\", r'\\"', r'(?:^|[^\\])(?:\\\\)*\\[^\\"]')
+ESCAPES = (r"\\\\", r'\\"', r'(?:^|[^\\])(?:\\\\)*\\(?:[^\\"]|$)')
 
 _ONCE = r'\\["\\nrt]|\\x[0-9a-f]{2}'
 # cqlsh's formatter escapes text, and its CSV writer then does again. On Python 3.9 that quotes it instead.
@@ -69,6 +69,8 @@ def _writers(line: bytes, delimiter: str) -> tuple[bytes, list[str]]:
 def _likely(layout: Layout, head: bytes, escaped: bytes, is_default_order: bool, is_csv: bool) -> list[str]:
     """The dialects that the rest of the file points to."""
     is_log, is_twice = layout.content is Content.LOG, re.fullmatch(rf"(?:[^\\]|{_TWICE})*+".encode(), escaped)
+    if escaped and is_csv and (layout.quotes_nulls or re.search(rb'\w""', head)):  # as cqlsh never quotes
+        return ["csv"] if is_twice else []
     has_marks = not layout.header or _CQLSH_TIMESTAMP.search(head) or (is_log and b",True," in head)
     if has_marks and (is_twice or is_log or not is_csv):
         return [*CQLSH, "dsbulk"]
