@@ -71,6 +71,7 @@ class SplitReader:
             self.read_metrics.shared_edits,
             self.read_metrics.notes,
             timestamp_column=self.options.timestamp_column,
+            date_order=self.options.date_order,
         )
         buffered = 0
         for split in task:

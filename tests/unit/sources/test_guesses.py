@@ -53,6 +53,14 @@ def test_the_delimiter_gives_the_width_of_the_table(columns, text, expected, sai
     assert rows(columns, text, "id", "name", said=said) == expected
 
 
+def test_spaces_after_the_delimiter_are_padding_if_numbers_have_them_too():
+    assert rows(PEOPLE, '1, 30, "Oslo, N"\n2, 5, Rome\n', "town", said="no header") == [
+        ("Oslo, N",),
+        ("Rome",),
+    ]
+    assert rows(TEXTS, "a, b\n", "name", said="no header") == [(" b",)]
+
+
 def test_a_delimiter_that_is_given_is_used():
     assert rows(TEXTS, "a,b;c\n", "id", "name", delimiter=";", columns="id,name") == [("a,b", "c")]
     assert rows(TEXTS, "id^name\na,b^c\n", "id", "name", delimiter="^") == [("a,b", "c")]
@@ -213,6 +221,11 @@ def test_a_column_has_one_date_order_however_late_it_shows(name, monkeypatch):
     assert "its month would be 13" in refusal(DATES, mixed, name=name, date_order="dmy")
 
 
+def test_the_date_order_holds_for_bound_values():
+    record = records_jsonl({"cql": "UPDATE ks.t SET day = ? WHERE id = 1", "values": ["01/02/2026"]})
+    assert rows(DATES, record, "day", name="in.jsonl", date_order="dmy") == [("2026-02-01",)]
+
+
 def test_each_column_has_its_own_date_order():
     text = (
         "id,day,at,when\n1,13/04/2026,04/13/2026 8:00,14.04.2026\n2,01/02/2026,01/02/2026 8:00,02.05.2026\n"
@@ -259,6 +272,7 @@ def test_numbers_that_no_decimal_mark_explains(text, options, message):
 def test_a_whole_number_with_a_point_may_be_thousands():
     assert rows(NUMBERS, "id;n\n1;2.000\n", "n", said="--decimal-mark comma") == [(2,)]
     assert rows(NUMBERS, "id;n\n1;2.000\n2;1.000.000\n", "n", said="decimal comma") == [(2000,), (10**6,)]
+    assert rows(NUMBERS, 'id,n\n1,"1,200"\n', "n") == [(1200,)]
 
 
 @pytest.mark.parametrize("name", ["out.txt", "out.csv"])

@@ -47,7 +47,7 @@ def find_notations(
             if has_cue and DATED & set(map(str, types.parts(type_))):
                 finder.see_dates(name, cells, lines)
             if has_cue and layout.columns and str(type_) in NUMERIC:
-                finder.see_numbers(name, cells, lines)
+                finder.see_numbers(name, cells, lines, type_)
         if not has_cue:
             break
     return finder.notations()

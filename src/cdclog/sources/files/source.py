@@ -167,12 +167,13 @@ class FileSource(Source):
         self, source: SplitInput, stream: IO[bytes], start: Offset, end: Offset, consumed: list[Prefix]
     ) -> Offset | None:
         """Where to resume, if the script repeats one whose TRUNCATE or DROP was applied. Also marks it."""
-        if end.offset == start.offset or not repeated_scripts.has_timestamp(stream):
+        column = self.context.planner.options.timestamp_column
+        if end.offset == start.offset or not repeated_scripts.has_timestamp(stream, column):
             return None
         # These stand in for marks, which format 1 did not make.
         origins = {prefix.length: prefix.location or "an earlier file" for prefix in consumed}
         repeated, marks = None, []
-        for position in repeated_scripts.positions(source.layout, stream, end.offset):
+        for position in repeated_scripts.positions(source.layout, stream, end.offset, column):
             if not position.is_distinctive:
                 continue
             digest = position.digest.hex()

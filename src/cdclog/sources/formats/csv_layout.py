@@ -85,7 +85,12 @@ class CsvHead:
             delimiter=delimiter,
         )
         if not header:
-            return layout
+            # No program pads a number or a date by chance, but text may start with a space.
+            is_typed = any(
+                str(resolver.value_types.get(name)) not in ("text", "ascii") for name in columns[1:] if name
+            )
+            padded = (_is_padded(self.text[line.begin : line.end], delimiter) for line in lines)
+            return replace(layout, is_padded=is_typed and all(padded))
         text, body = self.text[header.begin : header.end], self.text[header.end :]
         return replace(
             layout,
@@ -195,7 +200,8 @@ class CsvHead:
         has_escapes = re.search(rb'\\"(?![,;\t|\r\n])', body)
         dialect = self.options.format or ("dsbulk" if has_escapes else "csv")
         for delimiter in self.options.delimiter or "\t,;|":
-            splitter = CsvSplitter(Layout(format=dialect, delimiter=delimiter))
+            is_padded = _is_padded(self.text[first.begin : first.end], delimiter)
+            splitter = CsvSplitter(Layout(format=dialect, delimiter=delimiter, is_padded=is_padded))
             records = islice(splitter.each_record(body), _SAMPLED_LINES)
             rows = [cells for cells in map(splitter.cells, records) if any(cells)] or [[]]
             columns = next((order for order in orders if len(order) == len(rows[0])), ())

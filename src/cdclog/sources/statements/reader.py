@@ -18,7 +18,7 @@ from cdclog.engine.mutation_schema import Op, Origin, mutation_schema
 from cdclog.errors import MAX_ERRORS_SHOWN
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.formats.json import JsonSplitter
-from cdclog.sources.splits import CLOCK_STEP, Content, Split
+from cdclog.sources.splits import CLOCK_STEP, Content, Notation, Split
 from cdclog.sources.statements.assignments import SNAPSHOT_TIME, Fields
 from cdclog.sources.statements.binder import bind_mutations
 from cdclog.sources.statements.outbox import Request, StatementRecord
@@ -66,6 +66,7 @@ class StatementReader:
     shared_edits: set[int] = field(default_factory=set)
     notes: set[str] = field(default_factory=set)  # warnings for the run
     timestamp_column: str | None = None  # the field that holds a statement record's timestamp
+    date_order: str | None = None  # of bound values
     _rows: defaultdict[int, list[Fields]] = field(default_factory=lambda: defaultdict(list))
     _batches: defaultdict[int, list[pa.RecordBatch]] = field(default_factory=lambda: defaultdict(list))
     _vectorized: VectorizedReader | None = None
@@ -139,7 +140,7 @@ class StatementReader:
             return "are not writes"
         if not isinstance(parsed, syntax.Write | syntax.Batch):
             raise CqlError("a statement about the schema must start its record, with no comment before it")
-        read_scalar = ValueParser(notes=self.notes).scalar
+        read_scalar = ValueParser(notation=Notation(self.date_order), notes=self.notes).scalar
         evaluator = Evaluator(request.tokens, clock, request.values, read_scalar, self.notes)
         return bind_mutations(parsed, evaluator, schema, keyspace, self.is_snapshot) or "address no row"
 

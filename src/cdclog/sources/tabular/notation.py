@@ -22,8 +22,6 @@ from cdclog.sources.tabular.raw_batch import Cells
 from cdclog.sources.tabular.text_values import ValueParser
 
 _MONTH, _LATE_DAY = "(?:0?[1-9]|1[0-2])", r"(?:1[3-9]|2\d|3[01])"
-_GROUPED = r"[1-9]\d{0,2}(?:G\d{3})+"  # G separates thousands, and M is the decimal mark
-_ANY_NUMBER = rf"^\s*[+-]?(?:{_GROUPED}|\d*)(?:M\d*)?(?:[eE][+-]?\d+)?\s*$"
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 _SAMPLED_BLOBS = 1000
 
@@ -31,8 +29,10 @@ YEAR_LAST = r"\b\d\d?[/.-]\d\d?[/.-]\d{4}"
 DATED = {"date", "timestamp"}
 
 
-def _number(mark: str) -> str:
-    return _ANY_NUMBER.replace("M", re.escape(_MARKS[mark][0])).replace("G", re.escape(_MARKS[mark][1]))
+def _number(mark: str, fraction: str = r"\d*") -> str:
+    decimal, thousands = map(re.escape, _MARKS[mark])
+    whole = rf"(?:[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+|\d*)"
+    return rf"^\s*[+-]?{whole}(?:{decimal}{fraction})?(?:[eE][+-]?\d+)?\s*$"
 
 
 def local_numbers(delimiter: str) -> str:
@@ -78,8 +78,9 @@ class NotationFinder:
                 pattern = rf"\b{first}[/.-]{second}[/.-]\d{{4}}"
                 self._keep(name, kind, cells, lines, pc.match_substring_regex(cells, pattern))
 
-    def see_numbers(self, name: str, cells: pa.Array, lines: Ints) -> None:
-        point, comma = (pc.match_substring_regex(cells, _number(mark)) for mark in _MARKS)
+    def see_numbers(self, name: str, cells: pa.Array, lines: Ints, type_: CqlType) -> None:
+        fraction = r"\d*" if str(type_) in ("float", "double", "decimal") else "0*"
+        point, comma = (pc.match_substring_regex(cells, _number(mark, fraction)) for mark in _MARKS)
         kinds = {"point": pc.and_not(point, comma), "comma": pc.and_not(comma, point)}
         kinds |= {
             f"any {mark}": pc.and_(pc.and_(point, comma), pc.match_substring(cells, mark)) for mark in ".,"
