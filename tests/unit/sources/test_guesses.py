@@ -241,8 +241,8 @@ NUMBERS = "id int PRIMARY KEY, x double, n int"
     ("cells", "options", "expected", "said"),
     [
         (["1,5", "-0,25", "3"], {}, [1.5, -0.25, 3], None),
-        (["1,234", "1.234", "1.234,5"], {}, [1.234, 1234, 1234.5], "with a decimal comma"),
-        (["1,234", "2.5"], {}, [1234, 2.5], "with a decimal point"),
+        (["1,234", "1.234", "1.234,5"], {}, [1.234, 1234, 1234.5], "and a decimal comma"),
+        (["1,234", "2.5"], {}, [1234, 2.5], "and a decimal point"),
         (["1.234"], {}, [1.234], "give --decimal-mark comma"),
         (["1.234"], {"decimal_mark": "point"}, [1.234], None),
         (["1,234", "1.234"], {"decimal_mark": "comma"}, [1.234, 1234], None),
@@ -272,7 +272,7 @@ def test_numbers_that_no_decimal_mark_explains(text, options, message):
 def test_a_whole_number_with_a_point_may_be_thousands():
     assert rows(NUMBERS, "id;n\n1;2.000\n", "n", said="--decimal-mark comma") == [(2,)]
     assert rows(NUMBERS, "id;n\n1;2.000\n2;1.000.000\n", "n", said="decimal comma") == [(2000,), (10**6,)]
-    assert rows(NUMBERS, 'id,n\n1,"1,200"\n', "n") == [(1200,)]
+    assert rows(NUMBERS, 'id,n\n1,"1,200"\n', "n", said="between thousands") == [(1200,)]
 
 
 @pytest.mark.parametrize("name", ["out.txt", "out.csv"])

@@ -82,9 +82,10 @@ class NotationFinder:
         fraction = r"\d*" if str(type_) in ("float", "double", "decimal") else "0*"
         point, comma = (pc.match_substring_regex(cells, _number(mark, fraction)) for mark in _MARKS)
         kinds = {"point": pc.and_not(point, comma), "comma": pc.and_not(comma, point)}
-        kinds |= {
-            f"any {mark}": pc.and_(pc.and_(point, comma), pc.match_substring(cells, mark)) for mark in ".,"
-        }
+        for mark in ".,":  # where it may be the decimal mark, or separate thousands
+            kinds[f"any {mark}"] = pc.match_substring_regex(
+                cells, rf"^\s*[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}\s*$"
+            )
         for kind, chosen in kinds.items():
             self._keep(name, kind, cells, lines, chosen)
 
@@ -142,8 +143,9 @@ class NotationFinder:
         if len(marks) != 1:
             return None
         if unclear := first.get("any ,") or (unclear if marks == ["comma"] else None):
-            said = f"column {name} is read with a decimal {marks[0]}, as in {first[marks[0]]}"
-            self.warn(unclear.line, f"{said}. --decimal-mark {marks[0]} says so")
+            said = f"column {name} is read with {_MARKS[marks[0]][1]!r} between thousands"
+            because = f"as {first[marks[0]]} shows. --decimal-mark {marks[0]} says so"
+            self.warn(unclear.line, f"{said}, and a decimal {marks[0]}, {because}")
         return marks[0]
 
     def _encoding(self, name: str) -> str | None:
