@@ -10,7 +10,7 @@ _COMPARISONS = ("=", "<", "<=", ">", ">=")
 
 def batch(cursor: TokenStream) -> syntax.Batch:
     cursor.expect("begin")
-    _ = cursor.accept("unlogged") or cursor.accept("counter") or cursor.accept("logged")
+    kind = cursor.advance().text if cursor.sees("unlogged") or cursor.sees("counter") else "logged"
     cursor.expect("batch")
     using = _using(cursor)
     cursor.accept(";")
@@ -19,17 +19,22 @@ def batch(cursor: TokenStream) -> syntax.Batch:
         writes.append(write(cursor))
         cursor.accept(";")
     cursor.expect("batch")
-    return syntax.Batch(using, writes)
+    _bypass(cursor)
+    return syntax.Batch(using, writes, kind)
 
 
 def write(cursor: TokenStream) -> syntax.Write:
-    if cursor.accept("insert"):
-        return _insert(cursor)
-    if cursor.accept("update"):
-        return _update(cursor)
-    if cursor.accept("delete"):
-        return _delete(cursor)
+    for verb, rule in (("insert", _insert), ("update", _update), ("delete", _delete)):
+        if cursor.accept(verb):
+            statement = rule(cursor)
+            _bypass(cursor)
+            return statement
     raise cursor.unexpected("INSERT, UPDATE, DELETE or APPLY BATCH")
+
+
+def _bypass(cursor: TokenStream) -> None:
+    if cursor.accept("bypass"):
+        cursor.expect("large_data_guardrails")
 
 
 def _insert(cursor: TokenStream) -> syntax.Write:
@@ -76,19 +81,30 @@ def _delete(cursor: TokenStream) -> syntax.Write:
 
 
 def _using(cursor: TokenStream) -> syntax.Using:
+    """Of a repeated option, the last counts. A timeout or a service level does not change what is written."""
     using = syntax.Using()
     more = cursor.accept("using")
     while more:
-        if using.timestamp is None and cursor.accept("timestamp"):
+        if cursor.accept("timestamp"):
             using.timestamp = cursor.constant(TokenKind.INTEGER)
-        elif using.ttl is None and cursor.accept("ttl"):
-            using.ttl = cursor.constant(TokenKind.INTEGER)
+        elif cursor.accept("ttl"):
+            using.ttl = cursor.constant(TokenKind.INTEGER, if_null="0")
         elif cursor.accept("timeout"):
-            _ = cursor.bound() or cursor.take(TokenKind.DURATION)
+            _timeout(cursor)
+        elif cursor.accept("service", "level") or cursor.accept("service_level"):
+            _ = cursor.name() if cursor.sees_name() else cursor.take(TokenKind.STRING)
         else:
-            raise cursor.unexpected("TIMESTAMP or TTL, once each")
+            raise cursor.unexpected("TIMESTAMP, TTL, TIMEOUT or SERVICE LEVEL")
         more = cursor.accept("and")
     return using
+
+
+def _timeout(cursor: TokenStream) -> None:
+    match term(cursor):
+        case syntax.Bound() | syntax.Constant(kind=TokenKind.DURATION):
+            pass
+        case other:
+            raise CqlError("a timeout must be a duration, such as 500ms", other.at)
 
 
 def _target(cursor: TokenStream) -> syntax.Target:
@@ -136,6 +152,11 @@ def _where(cursor: TokenStream) -> list[syntax.Relation]:
 
 
 def _relation(cursor: TokenStream) -> syntax.Relation:
+    if cursor.sees("(") and not (cursor.sees(",", 2) or cursor.sees(")", 2)):
+        cursor.advance()
+        relation = cursor.nested(_relation)
+        cursor.expect(")")
+        return relation
     if cursor.sees("token") and cursor.sees("(", 1):
         raise CqlError("a write cannot restrict by token()", cursor.token.at)
     is_tuple = cursor.sees("(")
@@ -146,16 +167,18 @@ def _relation(cursor: TokenStream) -> syntax.Relation:
         return checked(_terms(cursor) if is_tuple else [term(cursor)], at)
 
     def checked(terms: list[syntax.Term], at: int) -> list[syntax.Term]:
-        if not terms or len(terms) != len(columns):
-            raise CqlError(f"expected {len(columns) or 1} values, found {len(terms)}", at)
+        if len(terms) != len(columns):
+            raise CqlError(f"expected {len(columns)} values, found {len(terms)}", at)
         return terms
 
-    if columns and cursor.accept("in"):
+    if cursor.accept("in"):
         if bound := cursor.bound():
             options = (_items(item) if is_tuple else [item] for item in _items(bound))
             return syntax.Relation(columns, "in", [checked(list(t), bound.at) for t in options], is_tuple)
         return syntax.Relation(columns, "in", cursor.enclosed("(", option, ")"), is_tuple)
-    return syntax.Relation(columns, _operator(cursor, _COMPARISONS), [option(cursor)], is_tuple)
+    operator = _operator(cursor, _COMPARISONS)
+    in_storage_order = is_tuple and cursor.accept("scylla_clustering_bound")
+    return syntax.Relation(columns, operator, [option(cursor)], is_tuple, in_storage_order)
 
 
 def _items(bound: syntax.Bound) -> list[syntax.Bound]:
@@ -170,9 +193,9 @@ def _terms(cursor: TokenStream) -> list[syntax.Term]:
 
 
 def _operator(cursor: TokenStream, allowed: tuple[str, ...]) -> str:
-    if cursor.token.kind is TokenKind.SYMBOL and cursor.token.text in allowed:
+    if any(map(cursor.sees, allowed)):
         return cursor.advance().text
-    raise cursor.unexpected(f"{', '.join(allowed)} or IN")
+    raise cursor.unexpected(f"{', '.join(allowed).upper()} or IN")
 
 
 def _with_conditions(cursor: TokenStream, statement: syntax.Write) -> syntax.Write:
@@ -187,8 +210,10 @@ def _condition(cursor: TokenStream) -> syntax.Condition:
     target = _target(cursor)
     if cursor.accept("in"):
         return syntax.Condition(target, "in", _terms(cursor))
+    if cursor.accept("not", "in"):
+        return syntax.Condition(target, "not in", _terms(cursor))
     if cursor.accept("contains"):
         return syntax.Condition(
             target, "contains key" if cursor.accept("key") else "contains", [term(cursor)]
         )
-    return syntax.Condition(target, _operator(cursor, (*_COMPARISONS, "!=")), [term(cursor)])
+    return syntax.Condition(target, _operator(cursor, (*_COMPARISONS, "!=", "like")), [term(cursor)])

@@ -90,6 +90,8 @@ def tokenize(statement: str) -> list[Token]:
 def _stray_hint(text: str) -> str:
     if text in "\u2018\u2019\u201c\u201d":
         return ": CQL needs straight quotes"
+    if text == "#":
+        return ": it starts no comment in CQL, so write -- or //"
     return ": CQL needs an ordinary space" if text.isspace() else ""
 
 

@@ -53,6 +53,8 @@ class FieldsLiteral(NamedTuple):
 
 
 class Call(NamedTuple):
+    """Of a function, or of an operator, whose symbol is then its name."""
+
     function: str
     arguments: list[Term]
     at: int
@@ -95,6 +97,7 @@ class Relation(NamedTuple):
     operator: str
     options: list[list[Term]]
     is_tuple: bool = False
+    in_storage_order: bool = False  # SCYLLA_CLUSTERING_BOUND, for which > means "after" under DESC too
 
 
 class Condition(NamedTuple):
@@ -151,6 +154,7 @@ Write = Insert | InsertJson | Update | Delete
 class Batch:
     using: Using
     writes: list[Write]
+    kind: str = "unlogged"  # or "logged" or "counter"
 
 
 @dataclass

@@ -120,14 +120,15 @@ class TokenStream:
         self._bindings.check_all_used()
         return self._bindings.used
 
-    def constant(self, kind: TokenKind) -> Constant:
+    def constant(self, kind: TokenKind, if_null: str | None = None) -> Constant:
         """An integer or a string, written out or bound."""
         if not (bound := self.bound()):
             return Constant(*self.take(kind))
         pattern = r"-?[0-9]+" if kind is TokenKind.INTEGER else r"(?s).*"
-        if not isinstance(bound.node, str) or not re.fullmatch(pattern, bound.node):
+        node = if_null if bound.node is None else bound.node
+        if not isinstance(node, str) or not re.fullmatch(pattern, node):
             raise CqlError(f"this bind marker needs {kind.value}", bound.at)
-        return Constant(kind, str(bound.node), bound.at)
+        return Constant(kind, str(node), bound.at)
 
     def unexpected(self, wanted: str) -> CqlError:
         token = self.token

@@ -1,21 +1,19 @@
-"""Evaluates literals and function calls as values of a column's type."""
+"""Evaluates literals, operations and function calls as values of a column's type."""
 
 import hashlib
-import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError, Token, TokenKind, excerpt
+from cdclog.cql.schema.model import Schema, Table
+from cdclog.cql.schema.validation import resolve_type
 from cdclog.cql.types import (
     BIGINT,
     BLOB,
-    NATIVE_NAMES,
     TEXT,
-    TIMESTAMP,
-    TIMEUUID,
-    UUID,
     CqlType,
     ListType,
     MapType,
@@ -27,34 +25,22 @@ from cdclog.cql.types import (
     VectorType,
     slot,
 )
-from cdclog.cql.values import json_values, timeuuids, wire
+from cdclog.cql.values import json_values, wire
+from cdclog.cql.values.constants import EMPTY, EMPTY_NOTE, read_constant, whole_number
+from cdclog.cql.values.functions import Overload
+from cdclog.cql.values.overloads import OverloadResolver, label, type_fit
 from cdclog.cql.values.scalars import accepts, parse_scalar
-from cdclog.cql.values.sort_keys import sorted_map, sorted_set
-from cdclog.cql.values.temporal import DAY_MILLIS
 from cdclog.errors import suggestion
 
-_DATE, _TIME = Native("date"), Native("time")
-_FROM_MILLIS = {
-    **dict.fromkeys(("totimestamp", "dateof", "currenttimestamp"), TIMESTAMP),
-    **dict.fromkeys(("tounixtimestamp", "unixtimestampof"), BIGINT),
-    **dict.fromkeys(("todate", "currentdate"), _DATE),
-    **dict.fromkeys(("mintimeuuid", "maxtimeuuid"), TIMEUUID),
-    "currenttime": _TIME,
-}
-_GENERATORS = ("now", "currenttimeuuid", "uuid")
-_BLOB_TYPES = {name: Native(name) for name in NATIVE_NAMES - {"blob"}} | {"varchar": TEXT}
-_TO_BLOB = {f"{name}asblob": type_ for name, type_ in _BLOB_TYPES.items()}
-_FROM_BLOB = {f"blobas{name}": type_ for name, type_ in _BLOB_TYPES.items() if name != "duration"}
-_FUNCTIONS = (*_FROM_MILLIS, *_GENERATORS, *_TO_BLOB, *_FROM_BLOB, "fromjson")
-# A result of the first type may be stored in a column of the second.
-_ASSIGNABLE = {("timeuuid", "uuid"), ("ascii", "text"), ("timestamp", "bigint"), ("bigint", "timestamp")}
-# Here too, where its bytes are read as the second type.
-_READ_AS = {
-    *((name, "varint") for name in ("int", "bigint", "timestamp")),
-    *((name, "blob") for name in _BLOB_TYPES),
-    ("bigint", "time"),
-    ("int", "date"),
-}
+_OPENERS = {"list": "[", "vector": "[", "set": "{"}
+
+
+class Scope(NamedTuple):
+    """The statement's surroundings, for type hints and `token()`."""
+
+    schema: Schema
+    table: Table
+    token: Callable[..., int]  # takes the table, then the values of its partition key
 
 
 @dataclass
@@ -70,14 +56,46 @@ class Evaluator:
     bound_values: Sequence[Any] = ()
     read_scalar: json_values.ScalarReader = parse_scalar  # for the bound values
     notes: set[str] = field(default_factory=set)  # warnings for the run
+    scope: Scope | None = None
     _generated: int = 0
     _seed: bytes = b""
+    _resolver: OverloadResolver | None = None
 
     def value(self, term: syntax.Term, type_: CqlType) -> Value:
+        return self._null_if_empty(self._evaluate(term, type_))
+
+    def element(self, term: syntax.Term, type_: CqlType) -> Value:
+        """Null only for an empty value."""
+        if (value := self._evaluate(term, type_)) is None:
+            raise CqlError("a collection cannot hold null", term.at)
+        return self._null_if_empty(value)
+
+    def from_json(self, node: Any, type_: CqlType) -> Value:
+        """As in INSERT JSON. Raises ValueError."""
+        return json_values.from_json(node, type_, self._json_scalar)
+
+    def draw(self) -> bytes:
+        if not self._seed:
+            words = [token.text for token in self.tokens if token[:2] != (TokenKind.SYMBOL, ";")]
+            self._seed = hashlib.sha256(ascii([*words, *self.bound_values]).encode()).digest()
+        self._generated += 1
+        return hashlib.sha256(b"%b %d %d" % (self._seed, self.timestamp, self._generated)).digest()[:16]
+
+    def _null_if_empty(self, value: Value) -> Value:
+        if value is not EMPTY:
+            return value
+        self.notes.add(EMPTY_NOTE)
+        return None
+
+    def _json_scalar(self, name: str, text: str) -> Value:
+        text = whole_number(name, text) if isinstance(text, json_values.Number) else text
+        return self._null_if_empty(read_constant(name, text, self.timestamp, self.notes.add))
+
+    def _evaluate(self, term: syntax.Term, type_: CqlType) -> Value:
         match term, type_:
             case syntax.Constant(), Native() if accepts(type_.name, term.kind):
                 try:
-                    return parse_scalar(type_.name, term.text)
+                    return read_constant(type_.name, term.text, self.timestamp, self.notes.add)
                 except ValueError as error:
                     raise CqlError(f"{excerpt(term.text)} is not a valid {type_}: {error}", term.at) from None
             case syntax.Bound(), _:
@@ -87,33 +105,30 @@ class Evaluator:
                     raise CqlError(f"the value for this bind marker: {error}", term.at) from None
             case syntax.Null(), _:
                 return None
-            case syntax.Bracketed(opener="["), ListType():
-                return [self.element(item, type_.element) for item in term.items]
-            case syntax.Bracketed(opener="["), VectorType():
-                if len(term.items) != type_.size:
-                    raise CqlError(f"a {type_} cannot have {len(term.items)} elements", term.at)
-                return [self.element(item, type_.element) for item in term.items]
-            case syntax.Bracketed(opener="{"), SetType():
-                return sorted_set((self.element(item, type_.element) for item in term.items), type_.element)
+            case syntax.Bracketed(), ListType() | VectorType() | SetType() if (
+                term.opener == _OPENERS[type_.kind]
+            ):
+                items = [self.element(item, type_.element) for item in term.items]
+                return _collection(items, type_, term.at)
             case syntax.Bracketed(opener="{", items=[]), MapType():
                 return []
             case syntax.MapLiteral(), MapType():
-                entries = (
+                entries = [
                     (self.element(k, type_.key), self.element(v, type_.value)) for k, v in term.entries
-                )
-                return sorted_map(entries, type_.key)
-            case syntax.Bracketed(opener="("), TupleType():
+                ]
+                return _collection(entries, type_, term.at)
+            case syntax.Bracketed(opener="("), TupleType() | UserType():
                 if len(term.items) > len(type_.items):
                     raise CqlError(f"a {type_} cannot have {len(term.items)} elements", term.at)
                 return {slot(n): self.value(item, type_.items[n]) for n, item in enumerate(term.items)}
             case syntax.Bracketed(opener="(", items=[only]), _:
-                return self.value(only, type_)
+                return self._evaluate(only, type_)
             case syntax.FieldsLiteral(), UserType():
-                return self._fields(term, type_)
+                given = [(field_index(name, type_), item) for name, item in term.fields]
+                fields = [(slot(n), self.value(item, type_.items[n])) for n, item in given]
+                return dict(reversed(fields))  # As in a map, the first of a repeated name wins.
             case syntax.Hinted(), _:
-                if isinstance(type_, Native) and not _is_assignable(_hinted_name(term), type_.name):
-                    raise CqlError(f"expected a {type_}, found a {_hinted_name(term)}", term.at)
-                return self.value(term.term, type_)
+                return self._hinted(term, type_)
             case syntax.Call(), _:
                 return self._call(term, type_)
         found = (
@@ -121,81 +136,49 @@ class Evaluator:
         )
         raise CqlError(f"a column or element of type {type_} cannot take {found}", term.at)
 
-    def element(self, term: syntax.Term, type_: CqlType) -> Value:
-        if (value := self.value(term, type_)) is None:
-            raise CqlError("a collection cannot hold null", term.at)
-        return value
+    def _hinted(self, term: syntax.Hinted, wanted: CqlType) -> Value:
+        """ScyllaDB reads the term as the hinted type. Cassandra reads a constant as the wanted one."""
+        if not type_fit(hint := self._hinted_type(term.type), wanted):
+            raise CqlError(f"expected a {wanted}, found a {hint}", term.at)
+        try:
+            return _read_as(self._evaluate(term.term, hint), hint, wanted)
+        except CqlError:
+            match term.term, hint, wanted:
+                case syntax.Constant(kind), Native(a), Native(b) if accepts(a, kind) and accepts(b, kind):
+                    return self._evaluate(term.term, wanted)
+            raise
+        except ValueError as error:
+            raise CqlError(f"this {hint} is not a valid {wanted}: {error}", term.at) from None
 
-    def _fields(self, term: syntax.FieldsLiteral, type_: UserType) -> Value:
-        value = {}
-        for name, item in term.fields:
-            index = field_index(name, type_)
-            if slot(index) in value:
-                raise CqlError(f"the field {name.text} is given twice", name.at)
-            value[slot(index)] = self.value(item, type_.items[index])
-        return value
+    def _hinted_type(self, name: syntax.TypeName) -> CqlType:
+        schema, keyspace = (self.scope.schema, self.scope.table.keyspace) if self.scope else (Schema(), "")
+        return resolve_type(name, schema, keyspace, is_frozen=True)
 
     def _call(self, call: syntax.Call, wanted: CqlType) -> Value:
-        try:
-            value, type_ = self._result(call, wanted)
-            if value is not None and isinstance(wanted, Native) and (str(type_), wanted.name) in _READ_AS:
-                value = wire.deserialize(wire.serialize(value, type_), wanted)
-        except ValueError as error:
-            raise CqlError(f"{call.function}() failed: {error}", call.at) from None
-        if type_ != wanted and not _is_assignable(str(type_), str(wanted)):
-            raise CqlError(f"expected a {wanted}, but {call.function}() gives a {type_}", call.at)
-        return value
-
-    def _result(self, call: syntax.Call, wanted: CqlType) -> tuple[Value, CqlType]:
-        name = call.function.replace("_", "")  # Cassandra 5 calls toTimestamp to_timestamp.
-        if name not in _FUNCTIONS:
-            raise CqlError(f"unknown function {call.function}{suggestion(name, _FUNCTIONS)}", call.at)
-        arity = 0 if name in _GENERATORS or name.startswith("current") else 1
-        if len(call.arguments) != arity:
-            raise CqlError(f"{call.function}() takes {'one argument' if arity else 'no arguments'}", call.at)
-        if name == "uuid":
-            return str(uuid.UUID(bytes=self._draw(), version=4)), UUID
-        if name in _GENERATORS:
-            tail = uuid.UUID(bytes=self._draw(), version=1).bytes[8:]
-            return timeuuids.from_ticks(timeuuids.ticks_of(self.timestamp), tail), TIMEUUID
-        if name in _FROM_MILLIS:
-            millis = self._millis(call.arguments[0]) if arity else self.timestamp // 1000
-            return None if millis is None else _from_millis(name, millis), _FROM_MILLIS[name]
-        argument = self.value(call.arguments[0], BLOB if name in _FROM_BLOB else _TO_BLOB.get(name, TEXT))
-        if argument is None:
-            return None, BLOB if name in _TO_BLOB else _FROM_BLOB.get(name, wanted)
-        if name in _TO_BLOB:
-            return wire.serialize(argument, _TO_BLOB[name]), BLOB
-        if name in _FROM_BLOB:
-            return wire.deserialize(argument, _FROM_BLOB[name]), _FROM_BLOB[name]
-        return json_values.from_json(json_values.load(argument), wanted), wanted
-
-    def _millis(self, term: syntax.Term) -> int | None:
-        """The instant in a timeuuid, a date or a timestamp."""
-        type_: CqlType
-        if isinstance(term, syntax.Call):
-            value, type_ = self._result(term, TIMESTAMP)
-        else:
-            hint = _hinted_name(term) if isinstance(term, syntax.Hinted) else "timestamp"
-            is_uuid = isinstance(term, syntax.Constant) and term.kind is TokenKind.UUID
-            type_ = TIMEUUID if is_uuid else _BLOB_TYPES.get(hint, TIMESTAMP)
-            value = self.value(term, type_)
-        if type_ not in (TIMEUUID, TIMESTAMP, BIGINT, _DATE):
-            raise CqlError(f"expected a timeuuid, a timestamp or a date, found a {type_}", term.at)
-        if value is None:
+        if self._resolver is None:
+            self._resolver = OverloadResolver(
+                self._hinted_type, {"fromjson": self._from_json, "token": self._token}
+            )
+        overload = self._resolver.resolve(call, wanted)
+        arguments = list(map(self.value, call.arguments, overload.parameters))
+        if not overload.takes_null and any(argument is None for argument in arguments):
             return None
-        return (
-            timeuuids.millis_in(value)
-            if type_ == TIMEUUID
-            else int(value) * (DAY_MILLIS if type_ == _DATE else 1)
+        try:
+            return _read_as(overload.apply(*arguments or [self]), overload.result, wanted)
+        except ValueError as error:
+            raise CqlError(f"{label(call)} failed: {error}", call.at) from None
+
+    def _from_json(self, wanted: CqlType) -> Overload:
+        return Overload(
+            (TEXT,), wanted, lambda text: self.from_json(json_values.load(text, first_wins=True), wanted)
         )
 
-    def _draw(self) -> bytes:
-        if not self._seed:
-            words = [token.text for token in self.tokens if token[:2] != (TokenKind.SYMBOL, ";")]
-            self._seed = hashlib.sha256(ascii([*words, *self.bound_values]).encode()).digest()
-        self._generated += 1
-        return hashlib.sha256(b"%b %d %d" % (self._seed, self.timestamp, self._generated)).digest()[:16]
+    def _token(self, _: CqlType) -> Overload:
+        assert self.scope
+        key = self.scope.table.current.partition_key
+        return Overload(
+            tuple(column.type for column in key), BIGINT, partial(self.scope.token, self.scope.table)
+        )
 
 
 def field_index(name: syntax.Name, type_: UserType) -> int:
@@ -205,19 +188,33 @@ def field_index(name: syntax.Name, type_: UserType) -> int:
     return type_.names.index(name.text)
 
 
-def _from_millis(function: str, millis: int) -> Value:
-    if function == "mintimeuuid":
-        return timeuuids.from_ticks(timeuuids.ticks_of(millis * 1000), b"\x80" * 8)
-    if function == "maxtimeuuid":
-        return timeuuids.from_ticks(timeuuids.ticks_of((millis + 1) * 1000) - 1, b"\x7f" * 8)
-    if _FROM_MILLIS[function] == _DATE:
-        return parse_scalar("date", str(millis // DAY_MILLIS + 2**31))
-    return millis % DAY_MILLIS * 10**6 if function == "currenttime" else millis
+def _collection(items: list[Value], type_: ListType | SetType | MapType | VectorType, at: int) -> Value:
+    try:
+        return json_values.collection(items, type_)
+    except ValueError as error:
+        raise CqlError(str(error), at) from None
 
 
-def _hinted_name(term: syntax.Hinted) -> str:
-    return term.type.name.name.replace("varchar", "text")
-
-
-def _is_assignable(given: str, wanted: str) -> bool:
-    return given == wanted or (given, wanted) in _ASSIGNABLE or (given, wanted) in _READ_AS
+def _read_as(value: Value, given: CqlType, wanted: CqlType) -> Value:
+    """The value of a compatible type that has the same bytes."""
+    if value is None or given == wanted:
+        return value
+    if value is EMPTY:
+        return b"" if wanted == BLOB else value
+    match given, wanted:
+        case _, Native():
+            return wire.deserialize(wire.serialize(value, given), wanted)
+        case ListType() | SetType(), ListType() | SetType():
+            return json_values.collection(
+                [_read_as(item, given.element, wanted.element) for item in value], wanted
+            )
+        case MapType(), MapType():
+            entries = [
+                (_read_as(e["key"], given.key, wanted.key), _read_as(e["value"], given.value, wanted.value))
+                for e in value
+            ]
+            return json_values.collection(entries, wanted)
+        case TupleType(), TupleType():
+            pairs = enumerate(zip(given.items, wanted.items, strict=False))
+            return {slot(n): _read_as(value.get(slot(n)), *pair) for n, pair in pairs}
+    return value

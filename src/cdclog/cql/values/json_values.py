@@ -4,6 +4,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ from cdclog.errors import suggestion
 ScalarReader = Callable[[str, str], Value]  # takes a native type's name, and text
 
 
-class _Number(str):
+class Number(str):
     """A JSON number, kept as its digits so that none are lost."""
 
 
@@ -47,14 +48,18 @@ def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-_decode = json.JSONDecoder(
-    parse_int=_Number, parse_float=_Number, parse_constant=_Number, object_pairs_hook=_members
-).decode
+def _first_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return dict(pairs) | dict(reversed(pairs))
 
 
-def load(text: str) -> Any:
+_decoder = partial(json.JSONDecoder, parse_int=Number, parse_float=Number, parse_constant=Number)
+_decode, _decode_first = (_decoder(object_pairs_hook=hook).decode for hook in (_members, _first_members))
+
+
+def load(text: str, first_wins: bool = False) -> Any:
+    """A repeated key is an error, unless the first is to win, as it does in a statement on ScyllaDB."""
     try:
-        return _decode(text)
+        return (_decode_first if first_wins else _decode)(text)
     except json.JSONDecodeError as error:
         raise BrokenJsonError(error.msg, error.pos) from None
     except RecursionError:
@@ -69,33 +74,33 @@ def name_of(key: str) -> str:
 
 def are_scalar_text(nodes: list[Any], type_: Native) -> bool:
     """Whether each node is null, or text that may parse as a value of the type."""
-    return set(map(type, nodes)) <= {type(None), str, str if type_.name in ("text", "ascii") else _Number}
+    return set(map(type, nodes)) <= {type(None), str, str if type_.name in ("text", "ascii") else Number}
 
 
 def from_json(node: Any, type_: CqlType, scalar: ScalarReader = parse_scalar) -> Value:
-    """Raises ValueError if the node, from `load`, is no value of the type."""
+    """Raises ValueError if the node, from `load`, is no value of the type.
+
+    `scalar` may read text as null, which a list, set or map then leaves out.
+    """
     if node is None:
         return None
     if isinstance(type_, Native):
         return _scalar(node, type_, scalar)
 
     def element(item: Any, item_type: CqlType) -> Value:
-        if (value := from_json(item, item_type, scalar)) is None:
+        if item is None:
             raise ValueError("a collection cannot hold null")
-        return value
+        return from_json(item, item_type, scalar)
 
     if type(node) is str:  # Map keys hold JSON inside a string.
         node = load(node)
     match type_, node:
-        case ListType(), list():
-            return [element(item, type_.element) for item in node]
-        case VectorType(), list() if len(node) == type_.size:
-            return [element(item, type_.element) for item in node]
-        case SetType(), list():
-            return sorted_set((element(item, type_.element) for item in node), type_.element)
+        case ListType() | SetType() | VectorType(), list():
+            return collection([element(item, type_.element) for item in node], type_)
         case MapType(), dict():
-            entries = ((element(k, type_.key), element(v, type_.value)) for k, v in node.items())
-            return sorted_map(entries, type_.key)
+            return collection(
+                [(element(k, type_.key), element(v, type_.value)) for k, v in node.items()], type_
+            )
         case TupleType(), list() if len(node) <= len(type_.items):
             return {slot(n): from_json(item, type_.items[n], scalar) for n, item in enumerate(node)}
         case UserType(), dict():
@@ -104,12 +109,22 @@ def from_json(node: Any, type_: CqlType, scalar: ScalarReader = parse_scalar) ->
     raise ValueError(f"this JSON value is not a {type_}")
 
 
+def collection(items: list[Value], type_: ListType | SetType | MapType | VectorType) -> Value:
+    """From its elements, or a map's pairs, without those that are null."""
+    if isinstance(type_, MapType):
+        return sorted_map(((k, v) for k, v in items if k is not None and v is not None), type_.key)
+    items = [item for item in items if item is not None]
+    if isinstance(type_, VectorType) and len(items) != type_.size:
+        raise ValueError(f"a {type_} cannot have {len(items)} elements")
+    return sorted_set(items, type_.element) if isinstance(type_, SetType) else items
+
+
 def _scalar(node: Any, type_: Native, scalar: ScalarReader) -> Value:
     wants_string = type_.name in ("text", "ascii")
     if isinstance(node, list | dict) or (wants_string and type(node) is not str):
         raise ValueError(f"this JSON value is not a {type_}")
     try:
-        return scalar(type_.name, str(node))
+        return scalar(type_.name, node if isinstance(node, str) else str(node))
     except ValueError as error:
         raise ValueError(f"{excerpt(str(node))} is not a valid {type_}: {error}") from None
 

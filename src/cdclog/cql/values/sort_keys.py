@@ -99,10 +99,14 @@ def _number(number: Decimal) -> bytes:
 
 
 def sorted_set(items: Iterable[Value], element: CqlType) -> list[Value]:
-    by_key = {sort_key(item, element): item for item in items}
-    return [by_key[key] for key in sorted(by_key)]
+    return _first_by_key((sort_key(item, element), item) for item in items)
 
 
 def sorted_map(entries: Iterable[tuple[Value, Value]], key_type: CqlType) -> list[Value]:
-    by_key = {sort_key(key, key_type): {"key": key, "value": value} for key, value in entries}
+    """As on ScyllaDB, a repeated key keeps its first value."""
+    return _first_by_key((sort_key(key, key_type), {"key": key, "value": value}) for key, value in entries)
+
+
+def _first_by_key(items: Iterable[tuple[bytes, Value]]) -> list[Value]:
+    by_key = dict(reversed(list(items)))
     return [by_key[key] for key in sorted(by_key)]

@@ -12,7 +12,7 @@ _EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
 _DATE = r"([+-]?\d{4,9})-(\d\d?)-(\d\d?)"
 _TIMESTAMP = re.compile(
     _DATE + r"(?:[ T](\d\d?):(\d\d?)(?::(\d\d?)(?:\.(\d{1,9}))?)?)?"
-    r" ?(?:Z|UTC|GMT|([+-])(\d\d):?(\d\d)?|([A-Z]+/[A-Z_/]+))?",
+    r" ?(?:Z|UTC|GMT|(?:UTC|GMT)?([+-])(\d\d):?(\d\d)?|([A-Z]+/[A-Z_/-]+))?",
     re.IGNORECASE | re.ASCII,
 )
 _TIME = re.compile(r"(\d\d?):(\d\d?):(\d\d?)(?:\.(\d{1,9}))?", re.ASCII)
@@ -42,7 +42,7 @@ _DURATION_FORMS = [
 ]
 
 
-def _days(year: int, month: int, day: int) -> int:
+def days_since_epoch(year: int, month: int, day: int) -> int:
     # The calendar repeats every 400 years, which carries `date` past its own range.
     cycles, year_in_cycle = divmod(year - 1, 400)
     return date(year_in_cycle + 1, month, day).toordinal() + cycles * _DAYS_IN_400_YEARS - _EPOCH_ORDINAL
@@ -51,14 +51,18 @@ def _days(year: int, month: int, day: int) -> int:
 def parse_date(text: str) -> int:
     if not (found := re.fullmatch(_DATE, text, re.ASCII)):
         raise ValueError("write it like '2026-03-01'")
-    return _days(*map(int, found.groups()))
+    return days_since_epoch(*map(int, found.groups()))
+
+
+def civil_date(days: int) -> tuple[int, int, int]:
+    cycles, day_in_cycle = divmod(days + _EPOCH_ORDINAL - 1, _DAYS_IN_400_YEARS)
+    day = date.fromordinal(day_in_cycle + 1)
+    return day.year + 400 * cycles, day.month, day.day
 
 
 def format_date(days: int) -> str:
-    cycles, day_in_cycle = divmod(days + _EPOCH_ORDINAL - 1, _DAYS_IN_400_YEARS)
-    day = date.fromordinal(day_in_cycle + 1)
-    year = day.year + 400 * cycles
-    return f"{'-' if year < 0 else ''}{abs(year):04}-{day.month:02}-{day.day:02}"
+    year, month, day = civil_date(days)
+    return f"{'-' if year < 0 else ''}{abs(year):04}-{month:02}-{day:02}"
 
 
 def _nanos(hours: str | None, minutes: str | None, seconds: str | None, fraction: str | None) -> int:
@@ -88,7 +92,7 @@ def parse_micros(text: str) -> int:
         raise ValueError("write it like '2026-03-01 08:30:00+0000'")
     year, month, day, hours, minutes, seconds, fraction, sign, zone_hours, zone_minutes, zone = found.groups()
     local = (
-        _days(int(year), int(month), int(day)) * DAY_MILLIS * 1000
+        days_since_epoch(int(year), int(month), int(day)) * DAY_MILLIS * 1000
         + _nanos(hours, minutes, seconds, fraction) // 1000
     )
     if zone:

@@ -20,6 +20,7 @@ from cdclog.cql.types import (
     slot,
 )
 from cdclog.cql.values.scalars import parse_scalar
+from cdclog.cql.values.temporal import format_duration
 
 SIGNED_BYTES = {**INTEGER_BYTES, "timestamp": 8, "time": 8}
 # A vector writes no length before elements of these types.
@@ -50,10 +51,30 @@ def deserialize(data: bytes, type_: Native) -> Value:
     name = type_.name
     if name == "blob":
         return data
+    if name == "duration":
+        return _duration(data)
     value = parse_scalar(name, _text_of(data, name))
     if name not in ("varint", "decimal", "boolean") and len(_native(value, name)) != len(data):
         raise ValueError(f"it has {len(data)} bytes")
     return value
+
+
+def _duration(data: bytes) -> Value:
+    duration, at = {}, 0
+    for field in ("months", "days", "nanoseconds"):
+        zigzag, at = read_vint(data, at)
+        duration[field] = (zigzag >> 1) ^ -(zigzag & 1)
+    if at != len(data) or parse_scalar("duration", format_duration(duration)) != duration:
+        raise ValueError("it is no duration")
+    return duration
+
+
+def read_vint(data: bytes, at: int) -> tuple[int, int]:
+    """An unsigned number and its end. Its leading one bits count the bytes that follow."""
+    extra = 8 - (data[at] ^ 0xFF).bit_length() if at < len(data) else 0
+    if (end := at + 1 + extra) > len(data):
+        raise ValueError("it is cut short")
+    return int.from_bytes(data[at:end]) & ((0x100 >> extra or 1) << 8 * extra) - 1, end
 
 
 def _text_of(data: bytes, name: str) -> str:

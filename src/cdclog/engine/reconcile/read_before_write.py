@@ -1,4 +1,4 @@
-"""Read-before-write: decides LWT conditions and list edits against the row as it was just before.
+"""Read-before-write: decides LWT conditions, list edits and increments against the row just before.
 
 Each decision can change the next, so this is the engine's one sequential part. It visits only the base
 rows that such writes read; every other row passes it by.
@@ -13,13 +13,14 @@ import numpy as np
 import pyarrow as pa
 
 from cdclog.cql.schema.model import Column
-from cdclog.cql.types import ListType, MapType, UserType, Value, element_key_type, is_multi_cell, slot
+from cdclog.cql.types import ListType, MapType, Native, UserType, Value, element_key_type, is_multi_cell, slot
+from cdclog.cql.values.arithmetic import add
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints
 from cdclog.engine.mutation_schema import Op, removed_field, value_field
 from cdclog.engine.reconcile.batch import MutationBatch
 from cdclog.engine.reconcile.cells import precedence, value_bytes
-from cdclog.engine.reconcile.conditions import ListEdit, LwtCondition, comparable
+from cdclog.engine.reconcile.conditions import DeferredEdit, LwtCondition, comparable
 from cdclog.engine.reconcile.merge import Changes
 from cdclog.engine.reconcile.visibility import ROW_MARKER, liveness_ids
 from cdclog.times import BEGINNING
@@ -62,7 +63,9 @@ class _Resolver:
         self.mutations, self._time = mutations, mutations.time
         self.unapplied: set[int] = set()
         self.refusals: dict[int, str] = {}
-        self.edits: dict[int, dict[str, Any]] = {}  # by the row of a list edit, the update that it comes to
+        self.edits: dict[
+            int, dict[str, Any]
+        ] = {}  # by the row of a deferred edit, the update that it comes to
         self._columns = {column.id: column for column in mutations.table.all_columns}
         self._read = np.unique(mutations.position[reads])
         self._base_rows = {position: _RowState() for position in self._read.tolist()}
@@ -172,7 +175,7 @@ class _Resolver:
         if not all(self._holds(LwtCondition.from_json(texts[row]), row, now) for row in tests):
             self.unapplied.add(request)
             return
-        edits = [(row, ListEdit.from_json(texts[row])) for row in rows if row not in tests]
+        edits = [(row, DeferredEdit.from_json(texts[row])) for row in rows if row not in tests]
         for row, edit, versions in [(row, edit, self._edited(edit, row, now)) for row, edit in edits]:
             self._record(row, self._columns[edit.column], versions)
 
@@ -192,11 +195,13 @@ class _Resolver:
             value = [{"key": cell.key, "value": cell.value} if is_map else cell.value for cell in live]
         return test.holds_for(value, type_)
 
-    def _edited(self, edit: ListEdit, row: int, now: int) -> list[_CellVersion]:
+    def _edited(self, edit: DeferredEdit, row: int, now: int) -> list[_CellVersion]:
         column = self._columns[edit.column]
+        live, operand = self._live(row, column.id, now), self.mutations.rows[value_field(column)][row].as_py()
+        if isinstance(column.type, Native):  # Null stays null.
+            return [_CellVersion(row, None, add(column.type, v.value, operand), True) for v in live]
         assert isinstance(column.type, ListType)
-        element, live = column.type.element, self._live(row, column.id, now)
-        given = [entry["value"] for entry in self.mutations.rows[value_field(column)][row].as_py() or []]
+        element, given = column.type.element, [entry["value"] for entry in operand or []]
         if edit.index is None:
             unwanted = {comparable(value, element) for value in given}
             return [
@@ -216,6 +221,9 @@ class _Resolver:
             self._schedule_write(column.id, version)
         edit = self.mutations.rows.slice(row, 1).to_pylist()[0]
         edit |= {"op": Op.UPDATE, "deferred": None}
-        edit[value_field(column)] = [{"key": v.key, "value": v.value} for v in versions if v.live]
-        edit[removed_field(column)] = [v.key for v in versions if not v.live]
+        if isinstance(column.type, Native):
+            edit[value_field(column)] = versions[0].value if versions else None
+        else:
+            edit[value_field(column)] = [{"key": v.key, "value": v.value} for v in versions if v.live]
+            edit[removed_field(column)] = [v.key for v in versions if not v.live]
         self.edits[row] = edit

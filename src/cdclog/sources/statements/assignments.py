@@ -8,12 +8,12 @@ from cdclog.cql import types
 from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.schema.model import Column, Table
-from cdclog.cql.types import ListType, MapType, SetType, UserType, Value, is_multi_cell, slot
-from cdclog.cql.values import timeuuids
+from cdclog.cql.types import ListType, MapType, Native, SetType, UserType, Value, is_multi_cell, slot
+from cdclog.cql.values import arithmetic, timeuuids
 from cdclog.cql.values.evaluator import Evaluator, field_index
 from cdclog.engine.columnar.arrays import Ints
 from cdclog.engine.mutation_schema import Op, deleted_field, removed_field, value_field
-from cdclog.engine.reconcile.conditions import ListEdit
+from cdclog.engine.reconcile.conditions import DeferredEdit
 
 Fields = dict[str, Any]
 _Number = TypeVar("_Number", int, Ints)
@@ -33,6 +33,7 @@ class Action(Enum):
     REMOVE = auto()  # by key
     SET_AT = auto()  # a list position, and a value or None
     REMOVE_VALUES = auto()
+    INCREMENT = auto()  # adds to the number or text that a conditional write has read
 
 
 class Edit(NamedTuple):
@@ -42,11 +43,22 @@ class Edit(NamedTuple):
     at: int
 
 
-def assignment(table: Table, given: syntax.Assignment, evaluator: Evaluator) -> Edit:
+def assignment(table: Table, given: syntax.Assignment, evaluator: Evaluator, is_conditional: bool) -> Edit:
     target, operator, term = given
     column, at = _data_column(table, target.column), target.column.at
     type_ = column.type
-    if (type_ == types.COUNTER) != (operator in "+-" and not is_multi_cell(type_)):
+    is_sum = operator in "+-" and not is_multi_cell(type_)
+    if is_sum and (type_ in arithmetic.NUMBER_TYPES or (operator == "+" and str(type_) in ("text", "ascii"))):
+        if not is_conditional:
+            raise CqlError(
+                f"{column.name} is no counter, so only a write with IF can compute it from itself", at
+            )
+        assert isinstance(type_, Native)
+        amount = _amount(term, type_, evaluator)
+        return Edit(
+            column, Action.INCREMENT, amount if operator == "+" else arithmetic.negate(type_, amount), at
+        )
+    if (type_ == types.COUNTER) != is_sum:
         problem = "added to or taken from" if type_ == types.COUNTER else "set as a whole"
         raise CqlError(f"{column.name} is a {type_}, which can only be {problem}", at)
     if target.element is not None or target.field is not None:
@@ -55,7 +67,7 @@ def assignment(table: Table, given: syntax.Assignment, evaluator: Evaluator) -> 
         case "=", _:
             return Edit(column, Action.ASSIGN, evaluator.value(term, type_), at)
         case "+" | "-", _ if type_ == types.COUNTER:
-            return Edit(column, Action.ADD, evaluator.value(term, types.BIGINT), at)
+            return Edit(column, Action.ADD, _amount(term, types.BIGINT, evaluator), at)
         case "prepend", ListType(frozen=False):
             return Edit(column, Action.PREPEND, evaluator.value(term, type_), at)
         case "+", ListType() | SetType() | MapType():
@@ -67,12 +79,19 @@ def assignment(table: Table, given: syntax.Assignment, evaluator: Evaluator) -> 
     raise CqlError(f"{column.name} is a {type_}, which does not allow this operation", at)
 
 
+def _amount(term: syntax.Term, type_: Native, evaluator: Evaluator) -> Value:
+    if (amount := evaluator.value(term, type_)) is None:
+        raise CqlError("null cannot be added or taken away", term.at)
+    return amount
+
+
 def deletion(table: Table, target: syntax.Target, evaluator: Evaluator) -> Edit:
     column, at = _data_column(table, target.column), target.column.at
     if target.element is None and target.field is None:
         return Edit(column, Action.DELETE, None, at)
     if isinstance(column.type, SetType) and is_multi_cell(column.type) and target.element is not None:
-        return Edit(column, Action.REMOVE, [evaluator.element(target.element, column.type.element)], at)
+        key = evaluator.element(target.element, column.type.element)
+        return Edit(column, Action.REMOVE, [] if key is None else [key], at)
     return _element(column, target, syntax.Null(at), evaluator)
 
 
@@ -96,17 +115,19 @@ def _element(column: Column, target: syntax.Target, term: syntax.Term, evaluator
             key, value = evaluator.element(argument, types.TIMEUUID), evaluator.value(term, type_.element)
             written = Edit(column, Action.ADD_KEYED, [{"key": key, "value": value}], at)
         case ListType(frozen=False), element, _ if element is not None:
-            index = list_index(element, evaluator)
+            index = _list_index(element, evaluator)
             return Edit(column, Action.SET_AT, (index, evaluator.value(term, type_.element)), at)
         case _:
             part = "fields" if target.field else "elements"
             raise CqlError(
                 f"{column.name} is a {type_}, which has no {part} that can be written one by one", at
             )
+    if key is None:  # An empty value, which is left out of collections.
+        return Edit(column, Action.REMOVE, [], at)
     return Edit(column, Action.REMOVE, [key], at) if value is None else written
 
 
-def list_index(term: syntax.Term, evaluator: Evaluator) -> int:
+def _list_index(term: syntax.Term, evaluator: Evaluator) -> int:
     index = evaluator.value(term, types.INT)
     if index is None or index < 0:
         raise CqlError("a list index must be 0 or more", term.at)
@@ -170,19 +191,21 @@ class RowBuilder:
 
     def add(self, edit: Edit) -> None:
         column, action, value, _ = edit
-        if not is_multi_cell(column.type):
+        if action is Action.INCREMENT:
+            self._increment(column, value)
+        elif not is_multi_cell(column.type):
             self.main.update({deleted_field(column): True} if value is None else {value_field(column): value})
         elif action is Action.DELETE:
             # Its tombstone lies at the statement's own timestamp, which the log shows a microsecond later.
             self.extra.append({"time": self.timestamp + 1, deleted_field(column): True})
         elif action is Action.SET_AT:
             index, item = value
-            self._defer(ListEdit(column.id, index), column, [] if item is None else [item])
+            self._defer(column, _unkeyed([] if item is None else [item]), index)
         elif action is Action.ASSIGN:
             self.main[deleted_field(column)] = True
             self._add_cells(edit)
         elif action is Action.REMOVE_VALUES and value:
-            self._defer(ListEdit(column.id), column, value)
+            self._defer(column, _unkeyed(value))
         elif action is Action.REMOVE and value:
             self.main[removed_field(column)] = self.main.get(removed_field(column), []) + value
         else:
@@ -202,6 +225,17 @@ class RowBuilder:
             value = self.list_keys.keyed(edit, self.timestamp)
         self.main[name] = self.main.get(name, []) + value
 
-    def _defer(self, edit: ListEdit, column: Column, items: list[Value]) -> None:
-        values = [{"key": _NO_KEY, "value": item} for item in items]
-        self.extra.append({"op": Op.LIST_EDIT, "deferred": edit.to_json(), value_field(column): values})
+    def _increment(self, column: Column, amount: Value) -> None:
+        assert isinstance(column.type, Native)
+        if earlier := next((row for row in self.extra if value_field(column) in row), None):
+            earlier[value_field(column)] = arithmetic.add(column.type, earlier[value_field(column)], amount)
+        else:
+            self._defer(column, amount)
+
+    def _defer(self, column: Column, value: Value, index: int | None = None) -> None:
+        edit = DeferredEdit(column.id, index).to_json()
+        self.extra.append({"op": Op.LIST_EDIT, "deferred": edit, value_field(column): value})
+
+
+def _unkeyed(items: list[Value]) -> list[Value]:
+    return [{"key": _NO_KEY, "value": item} for item in items]

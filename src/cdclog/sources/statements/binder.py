@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError, excerpt
 from cdclog.cql.schema.model import MAX_TTL, Column, Role, Schema, Table
 from cdclog.cql.types import Value
 from cdclog.cql.values import json_values, timeuuids
-from cdclog.cql.values.evaluator import Evaluator
+from cdclog.cql.values.evaluator import Evaluator, Scope
 from cdclog.cql.values.sort_keys import BEFORE, Key, position
-from cdclog.engine.mutation_schema import Op, value_field
+from cdclog.engine.mutation_schema import Op, plain_type, value_field
 from cdclog.engine.reconcile.conditions import LwtCondition
+from cdclog.engine.ring.tokens import partition_keys, tokens
 from cdclog.sources.statements import assignments
 from cdclog.sources.statements.assignments import Action, Edit, Fields, ListKeys, RowBuilder
 from cdclog.sources.statements.conditions import bind_condition
@@ -40,6 +43,8 @@ def bind_mutations(
         # A conditional batch has one timestamp, which overrides those of its plain statements.
         given = None if is_conditional else write.using.timestamp or batch.using.timestamp
         evaluator.timestamp = _timestamp(given) if given else clock
+        evaluator.scope = Scope(schema, table, _token)
+        _check_counters(batch, write, table, schema.table(batch.writes[0].table, keyspace))
         statement = _Statement.of(write, table, evaluator)
         ttl = _ttl(write.using.ttl) if write.using.ttl else table.current.default_ttl
         if is_snapshot and not given:
@@ -68,6 +73,24 @@ def _check_batch(batch: syntax.Batch) -> None:
     for write in batch.writes:
         if write.is_conditional and (given := batch.using.timestamp or write.using.timestamp):
             raise CqlError("a conditional write cannot have USING TIMESTAMP", given.at)
+
+
+def _check_counters(batch: syntax.Batch, write: syntax.Write, table: Table, first_table: Table) -> None:
+    is_counter, at = table.current.has_counters, write.table.at
+    if batch.kind == "counter" and not is_counter:
+        raise CqlError(f"a COUNTER BATCH can write only to counter tables, and {table.full_name} is none", at)
+    if is_counter != first_table.current.has_counters:
+        raise CqlError("a batch cannot write both to counter tables and to others", at)
+    if is_counter and batch.kind == "logged":
+        raise CqlError("a batch that writes to a counter table must be a COUNTER BATCH", at)
+    if is_counter and (given := write.using.ttl or write.using.timestamp or batch.using.timestamp):
+        raise CqlError("a write to a counter table takes neither a TTL nor a timestamp", given.at)
+
+
+def _token(table: Table, *key: Value) -> int:
+    types = [column.type for column in table.current.partition_key]
+    values = [pa.array([value], plain_type(type_)) for value, type_ in zip(key, types, strict=True)]
+    return int(tokens(partition_keys(values, types))[0])
 
 
 def _timestamp(given: syntax.Constant) -> int:
@@ -101,7 +124,10 @@ class _Statement:
         else:
             selection = select(table, write.where, evaluator, write.table.at)
             if isinstance(write, syntax.Update):
-                changes = [assignments.assignment(table, given, evaluator) for given in write.assignments]
+                changes = [
+                    assignments.assignment(table, given, evaluator, write.is_conditional)
+                    for given in write.assignments
+                ]
             else:
                 changes = [assignments.deletion(table, target, evaluator) for target in write.targets]
         assignments.check_compatible(changes)
@@ -206,11 +232,11 @@ def _insertion(
         given = [(table.column(name), term) for name, term in write.values]
         changes = [Edit(c, Action.ASSIGN, evaluator.value(term, c.type), term.at) for c, term in given]
     else:
-        changes = _json_values(write, table)
+        changes = _json_values(write, table, evaluator)
     assignments.check_compatible(changes)
     keys = {e.column.id: key_value(e.value, e.column, table, e.at) for e in changes if e.column.is_key}
     version = table.current
-    has_static = any(e.column.role is Role.STATIC for e in changes)
+    has_static = isinstance(write, syntax.Insert) and any(e.column.role is Role.STATIC for e in changes)
     has_clustering = len(keys) > len(version.partition_key) or not has_static
     clustering_key = version.clustering_key if has_clustering else []
     for column in (*version.partition_key, *clustering_key):
@@ -220,24 +246,23 @@ def _insertion(
     return Selection([partition], [row], len(row), [], False), [e for e in changes if not e.column.is_key]
 
 
-def _json_values(write: syntax.InsertJson, table: Table) -> list[Edit]:
+def _json_values(write: syntax.InsertJson, table: Table, evaluator: Evaluator) -> list[Edit]:
     at = write.document.at
     values: dict[str, Value] = {}
     try:
-        if not isinstance(document := json_values.load(write.document.text), dict):
+        if not isinstance(document := json_values.load(write.document.text, first_wins=True), dict):
             raise ValueError("the JSON must be an object")
         for key, node in document.items():
             column = table.column(syntax.Name(json_values.name_of(key), at))
-            if column.name in values:
-                raise ValueError(f"{column.name} is set more than once")
             try:
-                values[column.name] = json_values.from_json(node, column.type)
+                values.setdefault(column.name, evaluator.from_json(node, column.type))
             except ValueError as error:
                 raise ValueError(f"column {column.name}: {error}") from None
     except ValueError as error:
         raise CqlError(str(error), at) from None
+    # ScyllaDB leaves a static column alone if the document omits it.
     return [
         Edit(column, Action.ASSIGN, values.get(column.name), at)
         for column in table.current.columns
-        if column.name in values or (write.omitted_are_null and not column.is_key)
+        if column.name in values or (write.omitted_are_null and column.role is Role.REGULAR)
     ]

@@ -3,10 +3,19 @@
 from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.schema.model import Column, Table
-from cdclog.cql.types import DURATION, CqlType, ListType, MapType, SetType, UserType, is_multi_cell, parts
+from cdclog.cql.types import (
+    DURATION,
+    INT,
+    CqlType,
+    ListType,
+    MapType,
+    SetType,
+    UserType,
+    is_multi_cell,
+    parts,
+)
 from cdclog.cql.values.evaluator import Evaluator, field_index
-from cdclog.engine.reconcile.conditions import LwtCondition, comparable
-from cdclog.sources.statements.assignments import list_index
+from cdclog.engine.reconcile.conditions import NO_KEY, LwtCondition, comparable
 
 
 def bind_condition(
@@ -24,19 +33,26 @@ def bind_condition(
             index = field_index(name, type_)
             type_ = type_.items[index]
         case ListType(), element, _ if element is not None:
-            index, type_ = list_index(element, evaluator), type_.element
-        case MapType(), element, _ if element is not None:
-            key, type_ = comparable(evaluator.element(element, type_.key), type_.key), type_.value
+            index, type_ = evaluator.value(element, INT), type_.element
+            index = -1 if index is None else index
+        case MapType(key=key_type, value=item) | SetType(element=item as key_type), element, _ if (
+            element is not None
+        ):
+            key, type_ = comparable(evaluator.value(element, key_type), key_type) or NO_KEY, item
         case _:
             raise CqlError(f"{column.name} is a {type_}, which has no such part to test", at)
     if operator.startswith("contains"):
         type_ = _member_type(type_, operator, at)
+    if operator == "like" and str(type_) not in ("text", "ascii"):
+        raise CqlError(f"LIKE applies to text, not to a {type_}", at)
 
     values = [evaluator.value(term, type_) for term in terms]
+    if operator == "like":
+        return column, LwtCondition(operator, column.id, values, index, key)
     # An empty collection stands for null. A user type's value does not, even if all its fields are null.
     if is_multi_cell(type_) and not isinstance(type_, UserType):
         values = [value or None for value in values]
-    if operator not in ("=", "!=", "in") and values[0] is None:
+    if operator not in ("=", "!=", "in", "not in") and values[0] is None:
         raise CqlError(f"{operator.upper()} cannot compare with null", at)
     if operator[0] in "<>" and DURATION in parts(type_):
         raise CqlError("durations have no order", at)

@@ -22,6 +22,7 @@ class _Restriction(NamedTuple):
     columns: list[Column]
     operator: str
     options: list[Key]
+    in_storage_order: bool
     at: int
 
 
@@ -56,7 +57,7 @@ def _intervals(prefix: Key, comparison: _Restriction) -> list[tuple[RangeEnd, Ra
     for n, column in enumerate(comparison.columns):
         outer, inner = (*prefix, *values[:n]), (*prefix, *values[: n + 1])
         is_inclusive = comparison.operator.endswith("=") and n == len(values) - 1
-        if comparison.operator.startswith(">") != column.descending:
+        if comparison.operator.startswith(">") != (column.descending and not comparison.in_storage_order):
             intervals.append((RangeEnd(inner, BEFORE if is_inclusive else AFTER), RangeEnd(outer, AFTER)))
         else:
             intervals.append((RangeEnd(outer, BEFORE), RangeEnd(inner, AFTER if is_inclusive else BEFORE)))
@@ -81,6 +82,8 @@ def select(table: Table, where: list[syntax.Relation], evaluator: Evaluator, at:
         is_repeated = any(other.operator[0] == operator for other in slices[:number])
         if is_repeated or operator not in "<>" or [column] != version.clustering_key[depth : depth + 1]:
             raise CqlError(f"{column.name} is restricted more than once", comparison.at)
+        if comparison.in_storage_order != slices[0].in_storage_order:
+            raise CqlError("either both bounds or neither must be a SCYLLA_CLUSTERING_BOUND", comparison.at)
     if math.prod(len(r.options) for r in (*partitions, *prefixes)) > MAX_ROWS_PER_STATEMENT:
         raise CqlError(f"the IN lists multiply out to more than {MAX_ROWS_PER_STATEMENT:,} rows", at)
     uses_in = any(len(relation.options) != 1 for relation in where)
@@ -105,13 +108,15 @@ def _restriction(table: Table, relation: syntax.Relation, evaluator: Evaluator) 
     if len(options) > 1:
         by_order = {tuple(sort_key(v, c.type) for v, c in zip(o, columns, strict=True)): o for o in options}
         options = [by_order[key] for key in sorted(by_order)]
-    return _Restriction(columns, relation.operator, options, at)
+    return _Restriction(columns, relation.operator, options, relation.in_storage_order, at)
 
 
 def key_value(value: Value, column: Column, table: Table, at: int) -> Value:
     """The value, if a key column can hold it."""
     if value is None:
-        raise CqlError(f"the key column {column.name} cannot be null", at)
+        raise CqlError(
+            f"the key column {column.name} cannot be null, nor an empty value that is logged as null", at
+        )
     has_odd_length = isinstance(value, str | bytes) and not 0 < len(value) < 10_000
     if has_odd_length or not isinstance(column.type, Native):
         size = len(serialize(value, column.type))

@@ -71,6 +71,8 @@ def _prepared(query: str, literals: int, schema: Schema, keyspace: str | None) -
     cursor.bound_values()
     if not isinstance(parsed, syntax.Write | syntax.Batch) or isinstance(parsed, syntax.Batch) != opens:
         raise _DependsOnValuesError
+    if isinstance(parsed, syntax.Batch) and parsed.kind == "counter":
+        raise _DependsOnValuesError  # Its other statements are prepared without it.
     writes = parsed.writes if isinstance(parsed, syntax.Batch) else [parsed]
     if len(writes) != 1 or not _is_uniform(write := writes[0]):
         raise _DependsOnValuesError
@@ -121,7 +123,7 @@ def _numbered(value: Any, unused: set[int]) -> Any:
 
 
 class _Tracer(Evaluator):
-    def value(self, term: syntax.Term, type_: CqlType) -> Value:
+    def _evaluate(self, term: syntax.Term, type_: CqlType) -> Value:
         match term, type_:
             case syntax.Bound(), Native():
                 dummy = parse_scalar(type_.name, _DUMMIES.get(type_.name, "1"))
@@ -129,7 +131,7 @@ class _Tracer(Evaluator):
                 placeholder = _placeholder_class(base)(dummy)
                 placeholder.literal = int(term.node)
                 return placeholder
-            case syntax.Bound() | syntax.Constant() | syntax.Call(), _:
+            case syntax.Bound() | syntax.Constant() | syntax.Call() | syntax.Hinted(), _:
                 raise _DependsOnValuesError
             # Elements are put in order once their values are known.
             case syntax.Bracketed(opener="{"), SetType():
@@ -139,7 +141,7 @@ class _Tracer(Evaluator):
                     {"key": self.element(key, type_.key), "value": self.element(item, type_.value)}
                     for key, item in term.entries
                 ]
-        return super().value(term, type_)
+        return super()._evaluate(term, type_)
 
 
 class _NumberedKeys(ListKeys):
