@@ -1,4 +1,4 @@
-"""cdclog and Apache Cassandra agree, but for what docs/replay.md lists."""
+"""cdclog and Apache Cassandra agree, but for what docs/log.md lists."""
 
 import os
 from unittest import mock
@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from cdclog.sources.statements.vectorized.reader import VectorizedReader
-from tests.support.live.oracle import constants, differences, verdicts
+from tests.support.live.oracle import clauses, constants, differences, expressions, verdicts
 from tests.support.live.oracle.mistakes import mistakes
 from tests.support.live.oracle.trial import Trial
 from tests.support.live.oracle.workloads import workload
@@ -69,9 +69,23 @@ def test_random_mistakes(node, counts, seed):
 
 @pytest.mark.parametrize("type_name", constants.TYPES)
 def test_constants(node, counts, type_name):
-    found = verdicts.of_constants(node, type_name)
+    found = verdicts.of_terms(node, type_name, constants.constants(type_name))
     counts.update(found.counts)
     assert set(found.differences) == differences.OF_CONSTANTS.get(type_name, set()), found.differences
+
+
+@pytest.mark.parametrize("type_name", expressions.TYPES)
+def test_expressions(node, totals, type_name):
+    found = verdicts.of_terms(node, type_name, expressions.expressions(0, type_name, 10 * len(SEEDS)))
+    totals["the grammar"].update({f"expressions: {name}": count for name, count in found.counts.items()})
+    assert {term: text for term, text in found.differences.items() if not differences.of_term(text)} == {}
+    assert found.counts["refused by both"] < 0.8 * found.counts["verdicts"]
+
+
+def test_write_statements(node, counts):
+    found = verdicts.of_statements(node, clauses.DDL, clauses.STATEMENTS)
+    counts.update(found.counts)
+    assert set(found.differences) == differences.OF_CLAUSES, found.differences
 
 
 def test_schema_statements(node, totals):

@@ -20,6 +20,16 @@ def _addressed_row(statement):
     return tuple(value for relation in statement.clustering for value in relation.operands[0])
 
 
+def is_like(text, pattern):
+    if pattern[:1] == "%":
+        return any(is_like(text[n:], pattern[1:]) for n in range(len(text) + 1))
+    if not (text and pattern):
+        return text == pattern
+    if pattern[0] == "\\" and pattern[1:]:
+        return text[0] == pattern[1] and is_like(text[1:], pattern[2:])
+    return pattern[0] in ("_", text[0]) and is_like(text[1:], pattern[1:])
+
+
 def _holds(condition, row, snapshot):
     column, operands = condition.column, condition.operands
     found = snapshot.value(STATIC if column.static else row, column)
@@ -31,6 +41,8 @@ def _holds(condition, row, snapshot):
     match condition.operator:
         case "=" | "IN":
             return found in operands
-        case "!=":
+        case "!=" | "NOT IN":
             return found not in operands
+        case "LIKE":
+            return found is not None and is_like(found.raw.decode(), operands[0].raw.decode())
     return found is not None and _ORDERINGS[condition.operator](found.order, operands[0].order)

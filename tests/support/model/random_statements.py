@@ -4,7 +4,10 @@ from dataclasses import replace
 
 from tests.support.model.datatypes import ListOf, MapOf, SetOf, Udt, has_duration
 from tests.support.model.statements import Action, Condition, Edit, Relation, Statement
-from tests.support.model.values import integer
+from tests.support.model.values import integer, text
+
+_INTEGERS, _TEXTS = ("tinyint", "smallint", "int", "bigint", "varint"), ("text", "ascii")
+_PATTERNS = ["", "%", "_", "a%", "%b", "%'%", "_%_", "%\\"]
 
 
 class RandomStatements:
@@ -164,12 +167,21 @@ class RandomStatements:
     def _with_condition(self, statement):
         if statement.verb == "INSERT":
             return replace(statement, if_exists=False)
+        if statement.verb == "UPDATE":
+            statement = replace(statement, edits=tuple(map(self._perhaps_increment, statement.edits)))
         is_static = self.table.clustering_key and not statement.clustering
         columns = self.table.statics if is_static else self.table.columns
         if not columns or self.rng.random() < 0.3:
             return replace(statement, if_exists=True)
         conditions = [self._condition(self.rng.choice(columns)) for _ in range(self.rng.choice([1, 1, 2]))]
         return replace(statement, conditions=tuple(conditions))
+
+    def _perhaps_increment(self, edit):
+        name = edit.column.type.name
+        if name not in _INTEGERS + _TEXTS or edit.value is None or self.rng.random() < 0.4:
+            return edit
+        subtracts = name in _INTEGERS and self.rng.random() < 0.3
+        return replace(edit, action=Action.DECREMENT if subtracts else Action.INCREMENT)
 
     def _condition(self, column):
         key, datatype = None, column.type
@@ -182,11 +194,13 @@ class RandomStatements:
                     key, datatype = self.values.pick(datatype.key), datatype.item
                 case ListOf():
                     key, datatype = self._index(), datatype.item
+        if datatype.name in _TEXTS and self.rng.random() < 0.3:
+            return Condition(column, "LIKE", (text(self.rng.choice(_PATTERNS)),), key)
         operand = self.values.pick(datatype)
         acts_as_null = column.multicell and key is None and not operand.elements
         if not has_duration(datatype) and not acts_as_null and self.rng.random() < 0.4:
             return Condition(column, self.rng.choice(["<", "<=", ">", ">="]), (operand,), key)
-        operator = self.rng.choice(["=", "!=", "IN"])
-        count = self.rng.randint(1, 3) if operator == "IN" else 1
+        operator = self.rng.choice(["=", "!=", "IN", "NOT IN"])
+        count = self.rng.randint(1, 3) if operator.endswith("IN") else 1
         operands = tuple(self.values.pick(datatype, nulls=0.25) for _ in range(count))
         return Condition(column, operator, operands, key)

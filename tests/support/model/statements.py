@@ -19,6 +19,8 @@ class Action(Enum):
     REMOVE_VALUES = auto()  # c = c - [values]
     PUT = auto()  # one element or field, by its key; no value removes it
     PUT_AT = auto()  # one list element, by its position; no value removes it
+    INCREMENT = auto()  # c = c + value, of an integer or a text, under a condition
+    DECREMENT = auto()
 
 
 def _subscript(column, key):
@@ -46,11 +48,11 @@ class Edit:
     def assignment(self):
         name, value = self.column.name, cql_of(self.value)
         match self.action:
-            case Action.ADD:
+            case Action.ADD | Action.INCREMENT:
                 return f"{name} = {name} + {value}"
             case Action.PREPEND:
                 return f"{name} = {value} + {name}"
-            case Action.REMOVE_KEYS | Action.REMOVE_VALUES:
+            case Action.REMOVE_KEYS | Action.REMOVE_VALUES | Action.DECREMENT:
                 return f"{name} = {name} - {value}"
         return f"{self.target} = {value}"
 
@@ -88,7 +90,7 @@ class Condition:
     @property
     def cql(self):
         left, right = _subscript(self.column, self.key), ", ".join(map(cql_of, self.operands))
-        return f"{left} IN ({right})" if self.operator == "IN" else f"{left} {self.operator} {right}"
+        return f"{left} {self.operator} " + (f"({right})" if self.operator.endswith("IN") else right)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from tests.support.model.conditions import applies
 from tests.support.model.datatypes import PRESENT, ListOf
 from tests.support.model.ranges import selected_ranges
 from tests.support.model.statements import START, Action, Edit
-from tests.support.model.values import timeuuid_at
+from tests.support.model.values import integer, text, timeuuid_at, varint
 
 _PREPEND_PIVOT = 1262304000000000
 _LIST_SEQUENCE_LIMIT = 131072
@@ -67,6 +67,9 @@ class PartitionWrite:
         def write(kind, key, value):
             return Change(kind, timestamp, row, edit.column, key, value, 0 if value is None else row_edit.ttl)
 
+        if edit.action in (Action.INCREMENT, Action.DECREMENT):
+            old = before.value(row, edit.column)
+            return [] if old is None else [write(Kind.CELL, None, _incremented(old, edit))]
         if not edit.column.multicell:
             return [write(Kind.CELL, None, edit.value)]
         if edit.action is Action.DELETE:
@@ -102,6 +105,16 @@ class PartitionWrite:
             case _:
                 return given
         return [(_list_key(moment, sequence, node), item) for sequence, item in enumerate(items, first)]
+
+
+def _incremented(old, edit):
+    if edit.column.type.name in ("text", "ascii"):
+        return text((old.raw + edit.value.raw).decode())
+    total = old.order + (edit.value.order if edit.action is Action.INCREMENT else -edit.value.order)
+    if edit.column.type.name == "varint":
+        return varint(total)
+    size = len(old.raw)
+    return integer(int.from_bytes(total.to_bytes(9, signed=True)[-size:], signed=True), size)
 
 
 def _list_key(microseconds, sequence, node):
@@ -162,7 +175,7 @@ def _deletes(statement, timestamp):
 def _edits_by_row(statement):
     edits = list(statement.edits)
     if statement.json_default == "NULL":
-        named = [edit.column for edit in edits]
+        named = [edit.column for edit in edits] + list(statement.table.statics)
         edits += [Edit(Action.ASSIGN, column) for column in statement.table.columns if column not in named]
     rows = _combinations(statement.clustering)
     # The statement runs whole for each row, so a static list grows once for each.

@@ -95,7 +95,7 @@ def transcendental(function: str, type_: Native, value: Value) -> Value:
 
 def total(type_: Native, values: list[Value]) -> Value:
     if type_.name in _FLOATS:
-        return _float(_exact_sum(values), type_.name)
+        return _float(_kahan_sum(values), type_.name)
     result = parse_scalar(type_.name, "0")
     for value in values:
         result = add(type_, result, value)
@@ -106,7 +106,7 @@ def average(type_: Native, values: list[Value]) -> Value:
     if not values:
         return total(type_, values)
     if type_.name in _FLOATS:
-        return _float(_exact_sum(values) / len(values), type_.name)
+        return _float(_kahan_sum(values) / len(values), type_.name)
     if type_.name != "decimal":
         return _integer(math.trunc(Fraction(sum(map(_whole, values)), len(values))), type_.name)
     mean = Decimal(0)
@@ -130,7 +130,7 @@ def cast(source: Native, target: Native, value: Value) -> Value:
 
 
 def float_text(type_: Native, value: float) -> str:
-    """As Java writes it."""
+    """As Java writes it, with the fewest digits that identify it."""
     if not math.isfinite(value):
         return str(Decimal(value))
     shortest = _FLOATS[type_.name](value)
@@ -173,8 +173,12 @@ def _bounded(number: Decimal) -> Decimal:
     return number
 
 
-def _exact_sum(values: list[float]) -> float:
-    return math.fsum(values) if math.isfinite(sum(map(abs, values))) else sum(values)
+def _kahan_sum(values: list[float]) -> float:
+    result = error = 0.0
+    for value in values:
+        term = value - error
+        result, error = result + term, (result + term) - result - term
+    return result + error if math.isfinite(result + error) else sum(values)
 
 
 def _saturated(number: float, size: int) -> int:

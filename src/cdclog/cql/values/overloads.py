@@ -5,6 +5,7 @@ The rules are Cassandra's, and they decide results: `1 / 2` is 0 in an int colum
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from decimal import Decimal
 from enum import IntEnum
 
@@ -131,15 +132,25 @@ class OverloadResolver:
             result = f" and give a {wanted}" if wanted else ""
             raise CqlError(f"{label(call)} cannot take these arguments{result}", call.at)
         tied = [o for fit, o in fits if fit == best]
-        if best is Fit.WEAK and len(tied) > 1:
-            tied = [
-                o for o in tied if o.is_default or (_is_operator(call) and o.parameters == (wanted, wanted))
-            ]
-        if not tied:
-            raise CqlError(
-                f"{label(call)} is ambiguous here: give its arguments types, as in (int)1", call.at
-            )
-        return tied[0]
+        if len(tied) == 1:
+            return tied[0]
+        if best is Fit.EXACT:
+            return max(reversed(tied), key=lambda overload: self._preference(call, overload, wanted))
+        for overload in tied:
+            if overload.is_default or (_is_operator(call) and overload.parameters == (wanted, wanted)):
+                return overload
+        raise CqlError(f"{label(call)} is ambiguous here: give its arguments types, as in (int)1", call.at)
+
+    def _preference(self, call: syntax.Call, overload: Overload, wanted: CqlType | None) -> tuple[int, int]:
+        """An inner operation can give many types exactly, and Cassandra then picks one by a hash code.
+
+        Here the wanted type comes first, then the arguments' own, and then the widest, which is listed last.
+        """
+        own = 0
+        for argument, parameter in zip(call.arguments, overload.parameters, strict=True):
+            with suppress(CqlError):
+                own += self._own_type(argument) == parameter
+        return overload.parameters.count(wanted), own
 
     def _overloads(self, call: syntax.Call, wanted: CqlType | None) -> list[Overload]:
         if (name := _name(call)) in OVERLOADS:

@@ -1,8 +1,9 @@
-"""Requests that the workloads leave out, as Cassandra is no judge of them. docs/replay.md lists each."""
+"""Requests that the workloads leave out, as Cassandra is no judge of them. docs/log.md lists each."""
 
 from collections import defaultdict
 
-from tests.support.model.datatypes import ListOf, MapOf, Scalar
+from tests.support.live.oracle import clauses
+from tests.support.model.datatypes import ListOf, MapOf, Scalar, SetOf
 from tests.support.model.statements import Action
 
 READS_THE_LIST = (Action.PUT_AT, Action.REMOVE_VALUES)
@@ -84,7 +85,29 @@ def compares_a_map_value_as_a_key(request):
     )
 
 
+def omits_a_static_in_json(request):
+    return any(
+        s.json_default == "NULL" and not {column for column, _ in s.given} >= set(s.table.statics)
+        for s in request.statements
+    )
+
+
+def is_only_for_scylla(request):
+    tests = (test.operator for statement in request.statements for test in statement.conditions)
+    edits = (edit.action for statement in request.statements for edit in statement.edits)
+    return not {"LIKE", "NOT IN"}.isdisjoint(tests) or Action.DECREMENT in edits
+
+
+def increments_what_it_has_written(request):
+    """Cassandra's increment sees the earlier statements of its batch."""
+    edits = [edit for statement in request.statements for edit in statement.edits]
+    return len(request.statements) > 1 and any(edit.action is Action.INCREMENT for edit in edits)
+
+
 _TESTS = [
+    omits_a_static_in_json,
+    is_only_for_scylla,
+    increments_what_it_has_written,
     compares_a_map_value_as_a_key,
     addresses_a_list_key,
     reads_a_list_that_it_has_edited,
@@ -110,9 +133,17 @@ def _prepends_early(statement):
     return statement.timestamp == -1 and any(edit.action is Action.PREPEND for edit in statement.edits)
 
 
-def _adds_on_a_condition(statement):
-    sums = (e for e in statement.edits if e.action in (Action.ADD, Action.REMOVE_KEYS))
-    return _is_conditional(statement) and any(isinstance(edit.column.type, Scalar) for edit in sums)
+def _subtracts_on_a_condition(statement):
+    taken = (edit.column.type for edit in statement.edits if edit.action is Action.REMOVE_KEYS)
+    return _is_conditional(statement) and any(isinstance(datatype, Scalar) for datatype in taken)
+
+
+def _has_an_odd_subscript(statement):
+    """A negative index, or an element of a set."""
+    subscripts = ((test.column.type, test.key) for test in statement.conditions if test.key is not None)
+    return any(
+        isinstance(own, SetOf) or (isinstance(own, ListOf) and key.cql[0] == "-") for own, key in subscripts
+    )
 
 
 def _has_a_short_compact_key(statement):
@@ -127,7 +158,13 @@ def _has_in_beside_a_condition(request):
 
 
 def of_mistake(request):
-    tests = (_is_checked_late, _prepends_early, _adds_on_a_condition, _has_a_short_compact_key)
+    tests = (
+        _is_checked_late,
+        _prepends_early,
+        _subtracts_on_a_condition,
+        _has_an_odd_subscript,
+        _has_a_short_compact_key,
+    )
     return (
         of_request(request)
         or _has_in_beside_a_condition(request)
@@ -135,19 +172,33 @@ def of_mistake(request):
     )
 
 
+def of_term(difference):
+    """Cassandra finds some sums for a bigint column ambiguous, as they might be a counter's."""
+    return difference.startswith("only Cassandra refuses: Ambiguous")
+
+
+OF_CLAUSES = set(clauses.NOT_FOR_CASSANDRA)
 _EPOCH_EVE = "toDate((timestamp)-1)"
 OF_CONSTANTS = {
     "tinyint": {"0x", "0xAB", "0Xab", "0x00000001"},
     "decimal": {"1e400"},
-    "float": {"1e39", """fromJson('"1d"')"""},
+    "float": {"""fromJson('"1d"')"""},
     "double": {"""fromJson('"1d"')"""},
-    "blob": {_EPOCH_EVE, "blobAsBoolean(0x02)"},
+    "blob": {
+        _EPOCH_EVE,
+        "blobAsBoolean(0x02)",
+        "(int)1",
+        "(bigint)1",
+        "(timestamp)1",
+        "(date)1",
+        "(text)'a'",
+    },
     "inet": {"'::ffff:10.0.0.1'"},
     "date": {"4294967295", "'+10000-01-01'", _EPOCH_EVE, "fromJson('1')", "'2026-3-1'"},
     "time": {"to_unix_timestamp((date)'1969-12-31')", "fromJson('1')"},
     "timestamp": {
         *("9223372036854775807", "'+10000-01-01'", "fromJson('1')", "'2026-3-1'"),
-        *("''", "'2026-02-30'", "'2026-03-01 08:30:05 PST'", "'2026-03-01 24:00:00'"),
+        *("''", "'2026-03-01 08:30:05 PST'"),
     },
     "duration": {"0s", "'1d'"},
 }

@@ -1,6 +1,6 @@
 """Rows of `SELECT JSON` in a form in which equal means the same value, spelled the same way.
 
-It forgives only the spellings that docs/replay.md lists.
+It forgives only the spellings that docs/log.md lists.
 """
 
 import ipaddress

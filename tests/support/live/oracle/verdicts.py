@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from tests.support.live.oracle import constants, definitions, ours, rows
+from tests.support.live.oracle import definitions, ours, rows
 from tests.support.live.oracle.client import Refused, ServerFault
 from tests.support.live.oracle.trial import start_afresh, without_cdc
 from tests.support.model import SECOND, START
@@ -35,11 +35,15 @@ class Verdicts:
         return not own and not theirs
 
 
-def of_scenario(node, scenario):
-    verdicts = Verdicts(node, scenario.ddl)
-    for request in scenario.requests:
-        verdicts.both_accept(request.cql)
+def of_statements(node, ddl, statements):
+    verdicts = Verdicts(node, ddl)
+    for statement in statements:
+        verdicts.both_accept(statement)
     return verdicts
+
+
+def of_scenario(node, scenario):
+    return of_statements(node, scenario.ddl, (request.cql for request in scenario.requests))
 
 
 def of_definitions(node):
@@ -49,10 +53,10 @@ def of_definitions(node):
     return verdicts
 
 
-def of_constants(node, type_name):
+def of_terms(node, type_name, terms):
     ddl = f"CREATE TABLE ks.t (k int PRIMARY KEY, v {type_name});"
     verdicts = Verdicts(node, ddl)
-    for key, constant in enumerate(constants.constants(type_name)):
+    for key, constant in enumerate(terms):
         if verdicts.both_accept(cql := f"INSERT INTO ks.t (k, v) VALUES ({key}, {constant});", constant):
             texts = [
                 ours.row_after(ddl, cql),
