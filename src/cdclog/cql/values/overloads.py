@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from decimal import Decimal
 from enum import IntEnum
+from functools import partial
 
 from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError, TokenKind
@@ -135,13 +136,13 @@ class OverloadResolver:
         if len(tied) == 1:
             return tied[0]
         if best is Fit.EXACT:
-            return max(reversed(tied), key=lambda overload: self._preference(call, overload, wanted))
+            return max(reversed(tied), key=partial(self._preference, call, wanted))
         for overload in tied:
             if overload.is_default or (_is_operator(call) and overload.parameters == (wanted, wanted)):
                 return overload
         raise CqlError(f"{label(call)} is ambiguous here: give its arguments types, as in (int)1", call.at)
 
-    def _preference(self, call: syntax.Call, overload: Overload, wanted: CqlType | None) -> tuple[int, int]:
+    def _preference(self, call: syntax.Call, wanted: CqlType | None, overload: Overload) -> tuple[int, int]:
         """An inner operation can give many types exactly, and Cassandra then picks one by a hash code.
 
         Here the wanted type comes first, then the arguments' own, and then the widest, which is listed last.

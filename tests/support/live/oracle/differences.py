@@ -98,16 +98,9 @@ def is_only_for_scylla(request):
     return not {"LIKE", "NOT IN"}.isdisjoint(tests) or Action.DECREMENT in edits
 
 
-def increments_what_it_has_written(request):
-    """Cassandra's increment sees the earlier statements of its batch."""
-    edits = [edit for statement in request.statements for edit in statement.edits]
-    return len(request.statements) > 1 and any(edit.action is Action.INCREMENT for edit in edits)
-
-
 _TESTS = [
     omits_a_static_in_json,
     is_only_for_scylla,
-    increments_what_it_has_written,
     compares_a_map_value_as_a_key,
     addresses_a_list_key,
     reads_a_list_that_it_has_edited,
