@@ -1,4 +1,4 @@
-"""Operations, casts and functions in a written value. Each result is Cassandra's, unless ScyllaDB is named."""
+"""Operations, casts and functions in a value. Each result is Cassandra's, unless ScyllaDB is named."""
 
 from decimal import Decimal
 
