@@ -2,7 +2,14 @@
 
 import pytest
 
+import cdclog
 from cdclog import InputError
+from cdclog.cql.parser.statements import parse
+from cdclog.cql.parser.token_stream import TokenStream
+from cdclog.cql.values.evaluator import Evaluator
+from cdclog.pipeline.simulate import read_script
+from cdclog.sources.statements.binder import bind_mutations
+from tests.support.local_site import LocalSite, without_jvm
 from tests.support.scripts import START, in_bulk, log_rows, project, state_rows
 
 SCHEMA = """CREATE TABLE a.t (k int, c int, s int STATIC, v int, t text, l list<int>, m map<int, int>,
@@ -70,6 +77,44 @@ def test_a_conditional_write_adds_to_what_it_reads(change, row):
 def test_adding_to_null_writes_nothing():
     cql = f"UPDATE t SET t = 'a' {ROW}; UPDATE t SET v = v + 1 {ROW} IF EXISTS;"
     assert deltas(cql, "v") == [(1, None)]
+
+
+def test_an_amount_is_never_taken_for_the_value():
+    cql = f"""UPDATE t SET t = 'a' {ROW}; UPDATE t SET v = v + 9 {ROW} IF EXISTS;
+        UPDATE t SET v = 1 {ROW} IF v = null; UPDATE t SET v = v + 9 {ROW} IF v = 1;
+        UPDATE t SET v = v - 1 {ROW} IF v = 10; UPDATE t SET v = v - 1 {ROW} IF v = 9;"""
+    assert deltas(cql, "v") == [(1, value) for value in (None, 1, 10, 9, 8)]
+
+
+def test_a_late_write_restates_the_increments_after_it(tmp_path):
+    site = LocalSite(tmp_path / "warehouse")
+    with without_jvm():
+        site.publish(f"{SCHEMA} UPDATE t SET v = 5 {ROW};")
+        site.publish(f"UPDATE a.t SET v = v + 1 {ROW} IF EXISTS;" * 2, START + 100)
+        assert cdclog.state("a.t", warehouse=site.root)["v"].to_pylist() == [7]
+        site.publish(f"UPDATE a.t USING TIMESTAMP {START + 50} SET v = 20 {ROW};", START + 200)
+        log = cdclog.show("a.t", warehouse=site.root).to_pylist()
+        assert [row["v"] for row in log if row["cdc$operation"] == 1] == [5, 20, 21, 22]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "v = blobAsInt(0x)",
+        "at = ''",
+        """v = fromJson('""')""",
+        "l = [blobAsInt(0x)]",
+        "m = {1: blobAsInt(0x)}",
+    ],
+)
+def test_an_empty_value_is_null_with_a_warning(change):
+    cql = f"UPDATE t SET v = 1, at = 1, l = [1], m = {{1: 1}}, t = '' {ROW}; UPDATE t SET {change} {ROW};"
+    assert after(cql, change.split()[0], "t") == [(None, "")]
+    evaluator = Evaluator([], START)
+    bind_mutations(
+        parse(TokenStream(f"UPDATE t SET {change} {ROW}")), evaluator, read_script(SCHEMA, START).schema, "a"
+    )
+    assert ["logged as null" in note for note in evaluator.notes] == [True]
 
 
 def test_a_static_increment_has_the_statements_ttl():

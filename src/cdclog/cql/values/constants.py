@@ -26,7 +26,7 @@ def read_constant(type_name: str, text: str, timestamp: int, warn: Callable[[str
     try:
         return parse_scalar(type_name, text)
     except ValueError:
-        if not text and type_name != "blob":
+        if not text and type_name not in ("blob", "duration"):
             return EMPTY
         if type_name == "timestamp":
             return timestamp // 1000 if text.lower() == "now" else _lenient_timestamp(text, warn)

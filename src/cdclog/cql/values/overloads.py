@@ -136,7 +136,7 @@ class OverloadResolver:
         if len(tied) == 1:
             return tied[0]
         if best is Fit.EXACT:
-            return max(reversed(tied), key=partial(self._preference, call, wanted))
+            return sorted(tied, key=partial(self._preference, call, wanted))[-1]
         for overload in tied:
             if overload.is_default or (_is_operator(call) and overload.parameters == (wanted, wanted)):
                 return overload

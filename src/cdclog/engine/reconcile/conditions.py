@@ -44,13 +44,13 @@ class _ReadBeforeWrite:
 
 @dataclass(frozen=True)
 class DeferredEdit(_ReadBeforeWrite):
-    """Adds to a number or a text. In a list, sets or removes the element at `index`, or removes by value.
-
-    The values are in the row's own value column.
+    """Adds `amount` to a number or a text. Or else sets or removes a list's element at `index`, or without
+    one, removes every element equal to a given value. A list's values are in the row's own value column.
     """
 
     column: int
     index: int | None = None
+    amount: str | None = None  # as `parse_scalar` reads it
 
 
 @dataclass(frozen=True)

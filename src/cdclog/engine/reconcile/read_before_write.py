@@ -15,6 +15,7 @@ import pyarrow as pa
 from cdclog.cql.schema.model import Column
 from cdclog.cql.types import ListType, MapType, Native, UserType, Value, element_key_type, is_multi_cell, slot
 from cdclog.cql.values.arithmetic import add
+from cdclog.cql.values.scalars import parse_scalar
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints
 from cdclog.engine.mutation_schema import Op, removed_field, value_field
@@ -197,11 +198,14 @@ class _Resolver:
 
     def _edited(self, edit: DeferredEdit, row: int, now: int) -> list[_CellVersion]:
         column = self._columns[edit.column]
-        live, operand = self._live(row, column.id, now), self.mutations.rows[value_field(column)][row].as_py()
-        if isinstance(column.type, Native):  # Null stays null.
-            return [_CellVersion(row, None, add(column.type, v.value, operand), True) for v in live]
+        live = self._live(row, column.id, now)
+        if edit.amount is not None:  # Null stays null.
+            assert isinstance(column.type, Native)
+            amount = parse_scalar(column.type.name, edit.amount)
+            return [_CellVersion(row, None, add(column.type, v.value, amount), True) for v in live]
         assert isinstance(column.type, ListType)
-        element, given = column.type.element, [entry["value"] for entry in operand or []]
+        element = column.type.element
+        given = [entry["value"] for entry in self.mutations.rows[value_field(column)][row].as_py() or []]
         if edit.index is None:
             unwanted = {comparable(value, element) for value in given}
             return [

@@ -11,6 +11,7 @@ from cdclog.cql.schema.model import Column, Table
 from cdclog.cql.types import ListType, MapType, Native, SetType, UserType, Value, is_multi_cell, slot
 from cdclog.cql.values import arithmetic, timeuuids
 from cdclog.cql.values.evaluator import Evaluator, field_index
+from cdclog.cql.values.json_values import to_text
 from cdclog.engine.columnar.arrays import Ints
 from cdclog.engine.mutation_schema import Op, deleted_field, removed_field, value_field
 from cdclog.engine.reconcile.conditions import DeferredEdit
@@ -142,6 +143,17 @@ def check_compatible(edits: list[Edit]) -> None:
             raise CqlError(f"{edit.column.name} is set more than once", edit.at)
 
 
+def with_increments_summed(edits: list[Edit]) -> list[Edit]:
+    """`v = v + 1, v = v + 2` adds three."""
+    sums: dict[int, Edit] = {}
+    for edit in (edit for edit in edits if edit.action is Action.INCREMENT):
+        type_, earlier = edit.column.type, sums.get(edit.column.id)
+        assert isinstance(type_, Native)
+        total = arithmetic.add(type_, earlier.value, edit.value) if earlier else edit.value
+        sums[edit.column.id] = edit._replace(value=total)
+    return [*(edit for edit in edits if edit.action is not Action.INCREMENT), *sums.values()]
+
+
 def makes_list_keys(edit: Edit) -> bool:
     is_list = isinstance(edit.column.type, ListType) and is_multi_cell(edit.column.type)
     return is_list and edit.action in (Action.ASSIGN, Action.ADD, Action.PREPEND) and bool(edit.value)
@@ -192,7 +204,7 @@ class RowBuilder:
     def add(self, edit: Edit) -> None:
         column, action, value, _ = edit
         if action is Action.INCREMENT:
-            self._increment(column, value)
+            self.extra.append(_deferred(DeferredEdit(column.id, amount=to_text(value, column.type))))
         elif not is_multi_cell(column.type):
             self.main.update({deleted_field(column): True} if value is None else {value_field(column): value})
         elif action is Action.DELETE:
@@ -200,12 +212,12 @@ class RowBuilder:
             self.extra.append({"time": self.timestamp + 1, deleted_field(column): True})
         elif action is Action.SET_AT:
             index, item = value
-            self._defer(column, _unkeyed([] if item is None else [item]), index)
+            self._defer(column, [] if item is None else [item], index)
         elif action is Action.ASSIGN:
             self.main[deleted_field(column)] = True
             self._add_cells(edit)
         elif action is Action.REMOVE_VALUES and value:
-            self._defer(column, _unkeyed(value))
+            self._defer(column, value)
         elif action is Action.REMOVE and value:
             self.main[removed_field(column)] = self.main.get(removed_field(column), []) + value
         else:
@@ -225,17 +237,10 @@ class RowBuilder:
             value = self.list_keys.keyed(edit, self.timestamp)
         self.main[name] = self.main.get(name, []) + value
 
-    def _increment(self, column: Column, amount: Value) -> None:
-        assert isinstance(column.type, Native)
-        if earlier := next((row for row in self.extra if value_field(column) in row), None):
-            earlier[value_field(column)] = arithmetic.add(column.type, earlier[value_field(column)], amount)
-        else:
-            self._defer(column, amount)
-
-    def _defer(self, column: Column, value: Value, index: int | None = None) -> None:
-        edit = DeferredEdit(column.id, index).to_json()
-        self.extra.append({"op": Op.LIST_EDIT, "deferred": edit, value_field(column): value})
+    def _defer(self, column: Column, items: list[Value], index: int | None = None) -> None:
+        values = [{"key": _NO_KEY, "value": item} for item in items]
+        self.extra.append(_deferred(DeferredEdit(column.id, index)) | {value_field(column): values})
 
 
-def _unkeyed(items: list[Value]) -> list[Value]:
-    return [{"key": _NO_KEY, "value": item} for item in items]
+def _deferred(edit: DeferredEdit) -> Fields:
+    return {"op": Op.LIST_EDIT, "deferred": edit.to_json()}

@@ -131,6 +131,8 @@ class _Statement:
             else:
                 changes = [assignments.deletion(table, target, evaluator) for target in write.targets]
         assignments.check_compatible(changes)
+        if write.is_conditional:
+            changes = assignments.with_increments_summed(changes)
         bound = [bind_condition(table, condition, evaluator) for condition in write.conditions]
         conditions = [(column.role is Role.STATIC, condition) for column, condition in bound]
         static = [edit for edit in changes if edit.column.role is Role.STATIC]

@@ -15,7 +15,7 @@ _ASSIGNMENTS = [
         "u = (1, 2)",
         "u = (1, 2, 3)",
         "u = {a: 1, a: 2}",
-        "u = (u){a: 1}",
+        "u = (frozen<u>){a: 1}",
     ),
     *("l = (list<int>)[1]", "l = (list<text>)[1]", "l = (set<int>){1}", "v = (nothing)1", 'v = "abs"(-1)'),
     *("v = system.abs(-1)", "v = blobAsInt(0x)", "l = [blobAsInt(0x)]", "m[blobAsInt(0x)] = 1"),

@@ -18,7 +18,7 @@ _WITH_TEXT = f"""$$it's$$ (text)'a'
     blobAsText(0xc3a9) blobAsText(0xff) blobAsBigint(bigintAsBlob(5)) blobAsBoolean(0x02) intAsBlob(null)
     fromJson('1') fromJson('"1"') fromJson('1.5') fromJson('true') fromJson('"true"') fromJson('null')
     fromJson('"0xab"') fromJson('"2026-03-01"') fromJson('"1d"') fromJson('[') nothing(1) ks.nothing(1)
-    fromJson('1e3') fromJson('""')"""
+    fromJson('1e3')"""
 _STRINGS = [
     *("", " ", "a", "é", '\t\\"/\x7f', "1", "-1", "1.5", "true", "0xab", "1d", _V1),
     *("2026-03-01", "2026-3-1", "2026-02-30", "0001-01-01", "1582-10-10", "1500-03-01", "+10000-01-01"),

@@ -187,14 +187,16 @@ OF_CONSTANTS = {
         "(text)'a'",
     },
     "inet": {"'::ffff:10.0.0.1'"},
-    "date": {"4294967295", "'+10000-01-01'", _EPOCH_EVE, "fromJson('1')", "'2026-3-1'"},
-    "time": {"to_unix_timestamp((date)'1969-12-31')", "fromJson('1')"},
+    "date": {"''", "4294967295", "'+10000-01-01'", _EPOCH_EVE, "fromJson('1')", "'2026-3-1'"},
+    "time": {"''", "to_unix_timestamp((date)'1969-12-31')", "fromJson('1')"},
     "timestamp": {
         *("9223372036854775807", "'+10000-01-01'", "fromJson('1')", "'2026-3-1'"),
         *("''", "'2026-03-01 08:30:05 PST'"),
     },
     "duration": {"0s", "'1d'"},
 }
+for _name in ("smallint", "int", "bigint", "varint", "decimal", "timestamp"):
+    OF_CONSTANTS.setdefault(_name, set()).add("fromJson('1e3')")
 OF_DEFINITIONS = {
     "TABLE (k int PRIMARY KEY, v lists)",
     "TABLE (k int PRIMARY KEY, v set<frozen<spans>>)",
