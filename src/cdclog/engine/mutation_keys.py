@@ -16,6 +16,7 @@ from cdclog.cql.schema.model import Column, Table
 from cdclog.cql.types import is_multi_cell, is_multi_cell_list
 from cdclog.engine.columnar import arrays, uuids
 from cdclog.engine.columnar.arrays import Ints, Words, numbers, present
+from cdclog.engine.inheritance import inherited
 from cdclog.engine.mutation_schema import deleted_field, removed_field, value_field
 from cdclog.engine.ring.tokens import mixed, partition_keys, tokens
 
@@ -28,7 +29,10 @@ _STEP = np.uint64(0x9E3779B97F4A7C15)
 def placed(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
     """Fill in token, partition and epoch."""
     key = table.current.partition_key
-    partition = partition_keys([rows[value_field(column)] for column in key], [column.type for column in key])
+    whole = inherited(table, rows) if any(column.is_retyped for column in key) else rows
+    partition = partition_keys(
+        [whole[value_field(column)] for column in key], [column.type for column in key]
+    )
     epochs = np.array([version.epoch for version in table.versions], np.int32)
     return _filled(
         rows, {"token": tokens(partition), "partition": partition, "epoch": epochs[numbers(rows["version"])]}

@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -21,7 +21,9 @@ from cdclog.pipeline.ingest.result import Limits
 from cdclog.pipeline.outputs import table_folders
 from cdclog.pipeline.run_plan import InputCounts, Plan
 from cdclog.sources.base import PendingOffsets, PlanningContext
+from cdclog.sources.files.listing import find_files
 from cdclog.sources.registry import SOURCES, source_class, source_name
+from cdclog.sources.schema_files import SecondLook
 from cdclog.sources.split_planner import SplitPlanner
 from cdclog.state_store.store import IMPORTED_ORIGIN
 from cdclog.warehouse import Warehouse
@@ -62,15 +64,23 @@ def plan(
         with ExitStack() as unless_begun:
             remove_folder(next_run.staging)
             unless_begun.callback(remove_folder, next_run.staging)
-            error = planner.run(*(s.plan_schema for s in sources), *(s.plan_splits for s in sources))
+            files = find_files([schema_file] if schema_file else [], warehouse.root)
+            second_look = SecondLook(planner, [file.location for file in files])
+            steps = [*(s.plan_schema for s in sources), second_look.take, *(s.plan_splits for s in sources)]
+            error = planner.run(*steps)
+            for warning in planner.warnings.values():
+                context.warn(warning)
             offsets = {name: source.pending_offsets() for name, source in zip(SOURCES, sources, strict=True)}
-            has_input = bool(error or context.rejected) or any(own.has_input for own in offsets.values())
+            has_input = bool(error or context.rejected or second_look.found_more)
+            has_input |= any(own.has_input for own in offsets.values())
             with warehouse.state.transaction():
                 starts_run = has_input or warehouse.state.published().awaits_restatement
                 for source in sources:
                     source.end_planning(starts_run)
                 if not starts_run:
                     return NothingNew(_counts(context), list(context.warnings))
+                if not error:
+                    _restate_retyped_logs(warehouse, planner.schema)
                 run = RunContext(warehouse, runs.begin(holds_lock))
             unless_begun.pop_all()
         with run.stage("plan", since=started):
@@ -78,6 +88,16 @@ def plan(
                 raise error
             run.save("plan", _plan(run, context, offsets))
         return run
+
+
+def _restate_retyped_logs(warehouse: Warehouse, schema: Schema) -> None:
+    """Iceberg cannot change a column's type, so the log gets a new column, which its rows must fill."""
+    published = before = warehouse.state.published()
+    for old in filter(schema.still_has, before.schema.tables.values()):
+        if before.stored(old).log and schema.tables[old.full_name].retypes_log_of(old):
+            published = published.with_stored(old, replace(before.stored(old), restate_from=times.BEGINNING))
+    if published is not before:
+        warehouse.state.publish(published)
 
 
 def _counts(context: PlanningContext) -> InputCounts:

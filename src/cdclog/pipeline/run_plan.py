@@ -108,5 +108,6 @@ def split_schemas(base: Schema, plan: Plan) -> list[Schema]:
     schemas = [base]
     for changes in plan.table_changes:
         tables = schemas[-1].tables | changes
-        schemas.append(Schema({name: table for name, table in tables.items() if table}))
+        tables_left = {name: table for name, table in tables.items() if table}
+        schemas.append(Schema(tables_left, passed_over=plan.schema.passed_over))
     return schemas[1:]

@@ -1,6 +1,7 @@
 """`cdclog.simulate`: one script's log, from the same reader and engine, with no Spark and no storage."""
 
 import io
+import logging
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -21,6 +22,8 @@ from cdclog.sources.statements.reader import StatementReader
 
 _SOURCE = "<cql>"
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Script:
@@ -39,6 +42,8 @@ def read_script(cql: str, clock: int, schema: Schema | None = None, run: int = 1
     planner, bad_records = SplitPlanner(schema or Schema()), BadRecords()
     planner.scan(SplitInput(_SOURCE), io.BytesIO(text), Offset(), clock, is_final=True)
     planner.check()
+    for warning in planner.warnings.values():
+        logger.warning(warning)
     reader = StatementReader(planner.schema, run, bad_records)
     for split in planner.splits:
         reader.read(

@@ -46,7 +46,7 @@ class ValidationContext:
         return [column for column in self.table.log_columns if column.id in wanted]
 
     def versions_where(self, predicate: Callable[[Version], bool]) -> Bools:
-        return np.array([predicate(version) for version in self.table.versions])
+        return np.array([predicate(version) for version in self.table.logged_versions])
 
     def has_column(self, column: Column) -> Bools:
         return self._versions_with[column.id]
@@ -54,7 +54,7 @@ class ValidationContext:
     @cached_property
     def _versions_with(self) -> dict[int, Bools]:
         found = {column.id: np.zeros(len(self.table.versions), bool) for column in self.table.all_columns}
-        for number, version in enumerate(self.table.versions):
+        for number, version in enumerate(self.table.logged_versions):
             for column in version.columns:
                 found[column.id][number] = True
         return found

@@ -6,6 +6,7 @@ It is sequential but light, as it parses no write.
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import IO
 
 from cdclog.cql.parser import ddl_syntax, syntax
@@ -13,6 +14,7 @@ from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.parser.splitter import Place, open_statement, skip_gap
 from cdclog.cql.parser.statements import Statement, parse
 from cdclog.cql.schema import evolution
+from cdclog.cql.schema.declarations import Declaration, declare
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.errors import MAX_ERRORS_SHOWN, InputError
 from cdclog.options import RunOptions
@@ -22,9 +24,16 @@ from cdclog.sources.formats.csv import CsvSplitter
 from cdclog.sources.formats.json import JsonSplitter
 from cdclog.sources.splits import CLOCK_STEP, ByteRange, Content, Layout, Offset, Split, SplitInput, Splitter
 from cdclog.sources.statements.outbox import StatementRecord
-from cdclog.sources.statements.splitter import CHANGES_SCHEMA, CqlSplitter, unterminated_error
+from cdclog.sources.statements.splitter import (
+    CHANGES_SCHEMA,
+    CqlSplitter,
+    unterminated_error,
+    without_attributes,
+)
 
 _PARQUET_ROW_COST = 9  # so that a full split of Parquet costs as much as one of text
+
+_Describe = Callable[[CqlError], str]  # puts a statement's place before a message about it
 
 
 @dataclass
@@ -34,6 +43,7 @@ class SplitPlanner:
     schemas: list[Schema] = field(default_factory=list)
     splits: list[Split] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)  # schema errors, which stop any run
+    warnings: dict[str, str] = field(default_factory=dict)  # each with the first place that gave it
     numbered: int = 0  # how many statement numbers have been given out
     statements: int = 0
     schema_changes: int = 0
@@ -43,6 +53,15 @@ class SplitPlanner:
 
     def __post_init__(self) -> None:
         self._base = self.schema
+        self._declarations: list[Declaration] = []  # a schema file's, which are applied together
+
+    @property
+    def default_keyspace(self) -> str | None:
+        """For statements that name none, outside any USE."""
+        prefix, dot, _ = (self.options.table or "").partition(".")
+        if not (name := self.options.keyspace or (dot and prefix)):
+            return None
+        return name.strip('"') if name.startswith('"') or name in self.schema.keyspaces else name.lower()
 
     def savepoint(self) -> Callable[[], None]:
         """A function that undoes whatever is planned from now on."""
@@ -86,15 +105,21 @@ class SplitPlanner:
                 return position, Place(position.line, position.column).describe(source.name, text, ending)
             is_cql = source.layout.content is Content.CQL
             ending = ByteRange(skip_gap(text, 0) if is_cql else 0, len(text), 0 if is_cql else 1)
-        return self._plan_ranges(source, text, [ending] if ending else [], position, clock), None
+        position = self._plan_ranges(source, text, [ending] if ending else [], position, clock)
+        self._declare()
+        return position, None
 
     def add(self, split: Split) -> None:
         """Number its statements, and tie it to the present schema. Its clock is that of statement 0."""
+        self._declare()
         if not self.schemas or self.schemas[-1] is not self.schema:
             self.apply_options()
             self.schemas.append(self.schema)
         clock, schema = split.clock + CLOCK_STEP * self.numbered, len(self.schemas) - 1
-        self.splits.append(replace(split, clock=clock, first_statement=self.numbered, schema=schema))
+        start = replace(split.start, keyspace=split.start.keyspace or self.default_keyspace)
+        self.splits.append(
+            replace(split, start=start, clock=clock, first_statement=self.numbered, schema=schema)
+        )
         self.numbered += split.writes
 
     def run(self, *steps: Callable[[], None]) -> InputError | None:
@@ -125,6 +150,7 @@ class SplitPlanner:
         images = {"preimage": options.preimage, "postimage": options.postimage}
         wanted = {name: value for name, value in images.items() if value is not None}
         if options.table:
+            schema.check_modelled(options.table)
             tables = schema.named(options.table)
         else:
             tables = [table for table in schema.tables.values() if wanted and table.current.cdc.enabled]
@@ -148,12 +174,15 @@ class SplitPlanner:
             if source.layout.content in (Content.CQL, Content.STATEMENTS):
                 self.statements += writes or 1
             if not writes:
+                describe = partial(Place(start.line, start.column).describe, source.name, own)
                 try:
-                    position = replace(position, keyspace=self._apply(source.layout, own, position.keyspace))
+                    in_use = self._apply(source.layout, own, position.keyspace, describe)
+                    position = replace(position, keyspace=in_use)
                     continue
                 except CqlError as error:
                     if self._is_schema_error(source.layout, own):
-                        self.fail(Place(start.line, start.column).describe(source.name, own, error))
+                        self._declare()  # so that errors keep their order
+                        self.fail(describe(error))
                         continue
             # What is neither understood nor about the schema is reported by the reader, as a bad write.
             self.add(Split(source, writes or 1, len(own), start, len(own), zlib.crc32(own), clock))
@@ -173,32 +202,47 @@ class SplitPlanner:
             row += rows
         return Offset(stream.seek(0, 2), row)
 
-    def _apply(self, layout: Layout, text: bytes, in_use: str | None) -> str | None:
+    def _apply(self, layout: Layout, text: bytes, in_use: str | None, describe: _Describe) -> str | None:
         """Apply a statement that is not a write. Returns the keyspace in use after it."""
+        text = without_attributes(text)
         if layout.content is Content.STATEMENTS:
             record = StatementRecord.parse(text)
             with record.located():
-                return self._execute(parse(record.open()), record.keyspace or in_use) or in_use
+                return self._execute(parse(record.open()), record.keyspace or in_use, describe) or in_use
         statement = parse(open_statement(text))
         if not isinstance(statement, syntax.NotAWrite) and not text.endswith(b";"):
             raise unterminated_error(text)
-        return self._execute(statement, in_use) or in_use
+        return self._execute(statement, in_use, describe) or in_use
 
-    def _execute(self, statement: Statement, keyspace: str | None) -> str | None:
+    def _execute(self, statement: Statement, keyspace: str | None, describe: _Describe) -> str | None:
         """Returns the keyspace that a USE names."""
+
+        def warn(message: str) -> None:
+            self.warnings.setdefault(message, describe(CqlError(message)))
+
         self.numbered += 1
         if isinstance(statement, syntax.Use):
             return statement.name.text
         if not isinstance(statement, ddl_syntax.SchemaChange):
+            if isinstance(statement, ddl_syntax.Foreign):
+                warn(f"statements about {statement.subject} change no table, and are passed over")
             self.not_writes += 1
             return None
-        self.resets += isinstance(statement, ddl_syntax.Truncate | ddl_syntax.Drop)
+        keyspace = keyspace or self.default_keyspace
         if self.declared is None:
-            self.schema = evolution.apply(self.schema, statement, keyspace)
+            self.schema = evolution.apply(self.schema, statement, keyspace, warn)
+            self.resets += isinstance(statement, ddl_syntax.Truncate | ddl_syntax.Drop)
         else:
-            self.schema, self.declared = evolution.declare(self.schema, self.declared, statement, keyspace)
+            self._declarations.append(
+                Declaration(statement, keyspace, warn, lambda e: self.fail(describe(e)))
+            )
         self.schema_changes += 1
         return None
+
+    def _declare(self) -> None:
+        if self.declared is not None and self._declarations:
+            declarations, self._declarations = self._declarations, []
+            self.schema, self.declared = declare(self.schema, self.declared, declarations)
 
 
 def _splitter_for(layout: Layout) -> Splitter:

@@ -1,13 +1,8 @@
 """Schema statements act by their place in the input."""
 
-import io
-
 import pytest
 
 from cdclog import InputError
-from cdclog.cql.schema.model import Schema
-from cdclog.sources.split_planner import SplitPlanner
-from cdclog.sources.splits import Offset, SplitInput
 from tests.support.scripts import START, log_rows, project, state_rows
 
 TABLE = "USE a; CREATE TABLE t (k int PRIMARY KEY, v int) WITH cdc = {'enabled': true, 'preimage': 'full'};"
@@ -115,24 +110,91 @@ def test_other_indexes_give_no_log():
     assert log_rows(VECTORS + others + put(1)) == {}
 
 
-def declared(schema, text):
-    planner = SplitPlanner(schema, declared=Schema())
-    planner.scan(SplitInput("schema.cql"), io.BytesIO(text.encode()), Offset(), START, is_final=True)
-    planner.check()
-    return planner.schema
+def test_the_cdc_flag_switches_the_log_and_leaves_its_options():
+    off, on = "ALTER TABLE t WITH cdc = false;", "ALTER TABLE t WITH cdc = TRUE;"
+    assert logged(on, put(1), off, put(2), on, put(3)) == [(1, 1), (0, 2), (1, 3)]
 
 
-def test_a_schema_file_may_repeat_history_and_add_to_it():
-    history = TABLE + "CREATE TYPE u (x int); ALTER TYPE u ADD y int; ALTER TABLE t ADD w u;" + OFF + ON
-    stored = declared(Schema(), history)
-    assert declared(stored, TABLE) == stored
-    assert declared(stored, "-- edited\n" + history) == stored
-    assert not declared(stored, history + OFF).tables["a.t"].current.cdc.enabled
-    assert "z" in declared(stored, history + "ALTER TABLE t ADD z int;").tables["a.t"].current.by_name
+@pytest.mark.parametrize("flag", ["true", "'true'", "True AND comment = 'x'"])
+def test_a_table_created_with_the_cdc_flag_has_a_log(flag):
+    table = f"USE a; CREATE TABLE t (k int PRIMARY KEY, v int) WITH cdc = {flag};"
+    assert project(log_rows(table + put(1))["a.t"], "op", "v") == [(1, 1)]
 
 
-def test_a_schema_file_that_contradicts_the_stored_schema_is_refused_with_the_difference():
-    with pytest.raises(InputError) as caught:
-        declared(declared(Schema(), TABLE), TABLE.replace("v int", "v text").replace("'full'", "true"))
-    assert "column v is text here, but int in the stored schema" in str(caught.value)
-    assert "preimage is true here, but full in the stored schema" in str(caught.value)
+def test_the_cdc_flag_on_a_counter_table_is_no_fault(caplog):
+    assert logged("CREATE TABLE n (k int PRIMARY KEY, n counter) WITH cdc = true;", put(1)) == [(1, 1)]
+    assert "table a.n gets no log" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "PRUNE MATERIALIZED VIEW a.by_v WHERE token(v) > 0",
+        "CREATE SEARCH INDEX IF NOT EXISTS ON t WITH COLUMNS v {docValues: true}",
+        "ALTER SEARCH INDEX SCHEMA ON t SET field[@name='v']@docValues = 'true'",
+        "ALTER SEARCH INDEX SCHEMA ON t DROP field v",
+        "RELOAD SEARCH INDEX ON t; REBUILD SEARCH INDEX ON t; COMMIT SEARCH INDEX ON t",
+        "DROP SEARCH INDEX ON t",
+        "GRANT UPDATE, SELECT ON t TO app; RESTRICT DROP ON t TO app; UNRESTRICT ROWS ON t",
+        "COMMENT ON COLUMN t.v IS 'x'; SECURITY LABEL ON TABLE t IS NULL",
+        "ADD IDENTITY 'x' TO ROLE 'app'; DROP IDENTITY 'x'",
+        "ALTER TABLE t ALTER v MASKED WITH mask_replace(0); ALTER TABLE t ALTER v DROP MASKED",
+        "ALTER TABLE t ALTER IF EXISTS absent MASKED WITH DEFAULT",
+        "ALTER TABLE t ALTER v CHECK v > 0 AND NOT NULL; ALTER TABLE t ALTER v DROP CHECK",
+        "CREATE TABLE x (k int PRIMARY KEY, s text NOT NULL, j text CHECK JSON() AND LENGTH() < 9)",
+        "ALTER TABLE t TTL v; ALTER TABLE t TTL NULL; ALTER TABLE t ADD ends timestamp TTL",
+        "CREATE TABLE x (k int PRIMARY KEY) WITH VERTEX LABEL x AND read_repair = none",
+        "CREATE TABLE x (k int, c int, PRIMARY KEY (k, c)) WITH EDGE LABEL e FROM x(k) TO x((c))",
+        "CREATE TABLE x (k int PRIMARY KEY) WITH COMPACT STORAGE; ALTER TABLE x DROP COMPACT STORAGE",
+        "TRUNCATE system_traces.events; ALTER TABLE other.t ADD w int; DROP KEYSPACE other",
+        "CREATE TABLE x (k int PRIMARY KEY, p 'Point'); ALTER TABLE x ADD w int; TRUNCATE x; DROP TABLE x",
+        "CREATE TYPE p (p 'PointType'); CREATE TABLE x (k int PRIMARY KEY, p list<frozen<p>>); DROP TYPE p",
+        "ALTER TABLE t ADD p 'PointType'; ALTER TABLE t DROP p; ALTER TABLE t ADD p int",
+        "CREATE TABLE x (\"cdc$own\" int PRIMARY KEY) WITH cdc = {'enabled': true}",
+        'CREATE KEYSPACE "alternator_a-b" WITH x = 1; CREATE TABLE "alternator_a-b".t (k int PRIMARY KEY)',
+    ],
+)
+def test_statements_that_leave_the_log_as_it_is(statement):
+    assert logged(put(1), f"{statement};", put(2)) == [(1, 1), (0, 1), (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("statements", "cause"),
+    [
+        ("ALTER TABLE t ALTER v TYPE bigint", "int and bigint are not compatible"),
+        ("ALTER TABLE t ADD s set<int>; ALTER TABLE t ALTER s TYPE set<varint>", "not compatible"),
+        ("ALTER TABLE t ADD s list<int>; ALTER TABLE t ALTER s TYPE blob", "not compatible"),
+        ("CREATE TYPE u (x int); ALTER TYPE u ALTER x TYPE blob", "not compatible"),
+        (
+            "CREATE TABLE x (k int, c int, PRIMARY KEY (k, c)); ALTER TABLE x ALTER c TYPE blob",
+            "not compatible",
+        ),
+        ("ALTER TABLE t TTL k", "regular column"),
+        ("ALTER TABLE t TTL absent", "has no column"),
+        ("ALTER TABLE t ADD s text TTL", "timestamp, bigint or int"),
+        ("CREATE TABLE x (k int PRIMARY KEY, a int TTL, b int TTL)", "only one TTL column"),
+        ("ALTER TABLE t ALTER absent DROP MASKED", "has no column"),
+        ("ALTER TABLE t DROP COMPACT STORAGE", "has no COMPACT STORAGE"),
+        ("CREATE TABLE x LIKE absent", "unknown table"),
+        ("CREATE TABLE shop.x (k int PRIMARY KEY); ALTER TABLE shopp.x ADD v int", "did you mean shop.x"),
+        ("PRUNE MATERIALIZED VIEW v INSERT INTO t (k) VALUES (1)", "expected ';' before INSERT"),
+        (f"{INDEX.replace('(e)', '(v)')} ALTER TABLE t WITH cdc = false", "t_v_idx needs the log"),
+        ("ALTER TABLE t ADD p 'PointType'; UPDATE t SET p = 'x' WHERE k = 0", "passed over.*PointType"),
+        ("CREATE TABLE x (k 'PointType' PRIMARY KEY); DELETE FROM x WHERE k = 1", "passed over.*PointType"),
+    ],
+)
+def test_refusals(statements, cause):
+    with pytest.raises(InputError, match=cause):
+        logged(f"{statements};")
+
+
+def test_a_copied_table_has_the_definition_and_no_rows():
+    copy = "CREATE TABLE b.t LIKE t WITH INDEXES AND default_time_to_live = 9; USE b;"
+    rows = log_rows(TABLE + put(1) + copy + put(2) + put(3))["b.t"]
+    assert project(rows, "op", "v", "ttl") == [(1, 2, 9), (0, 2, None), (1, 3, 9)]
+
+
+def test_marshal_classes_are_native_types():
+    column = "ALTER TABLE t ADD (s 'org.apache.cassandra.db.marshal.UTF8Type', l list<'LongType'>);"
+    writes = "UPDATE t SET s = 'x', l = [4294967296] WHERE k = 0;"
+    assert project(state_rows(TABLE + column + writes, START)["a.t"], "s", "l") == [("x", [2**32])]

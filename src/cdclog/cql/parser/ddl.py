@@ -1,14 +1,19 @@
 """Grammar rules for statements about keyspaces, types and tables."""
 
+from collections.abc import Callable
 from itertools import pairwise
+from typing import TypeVar
 
 from cdclog.cql.parser import ddl_syntax, syntax
 from cdclog.cql.parser.lexer import CqlError, TokenKind
-from cdclog.cql.parser.terms import term
+from cdclog.cql.parser.terms import sees_value_word, term
 from cdclog.cql.parser.token_stream import TokenStream
 from cdclog.cql.parser.type_names import type_name
 
+T = TypeVar("T")
+
 _LOG_INDEX_CLASSES = ("vector_index", "fulltext_index")
+_COPIED = (("indexes",), ("comments",), ("security", "labels"))
 
 
 def create_keyspace(cursor: TokenStream) -> ddl_syntax.CreateKeyspace:
@@ -29,9 +34,11 @@ def create_type(cursor: TokenStream) -> ddl_syntax.CreateType:
     return ddl_syntax.CreateType(name, fields, if_absent)
 
 
-def create_table(cursor: TokenStream) -> ddl_syntax.CreateTable:
+def create_table(cursor: TokenStream) -> ddl_syntax.CreateTable | ddl_syntax.CopyTable:
     if_absent = cursor.accept("if", "not", "exists")
     name = cursor.qualified_name()
+    if cursor.accept("like"):
+        return ddl_syntax.CopyTable(name, cursor.qualified_name(), _options(cursor, _COPIED), if_absent)
     columns: list[ddl_syntax.ColumnDefinition] = []
     keys: list[tuple[list[syntax.Name], list[syntax.Name]]] = []
     cursor.expect("(")
@@ -46,6 +53,7 @@ def create_table(cursor: TokenStream) -> ddl_syntax.CreateTable:
             columns.append(_column(cursor))
             if cursor.accept("primary", "key"):
                 keys.append(([columns[-1].name], []))
+                _annotations(cursor)
         if not cursor.accept(","):
             break
     cursor.expect(")")
@@ -89,28 +97,55 @@ def alter(cursor: TokenStream, what: str) -> ddl_syntax.Alter:
     is_table = what == "table"
     if cursor.accept("add"):
         statement.lenient = cursor.accept("if", "not", "exists")
-        bracketed = cursor.accept("(")
-        statement.add = cursor.separated(_column if is_table else _field)
-        if bracketed:
-            cursor.expect(")")
+        statement.add = _listed(cursor, _column if is_table else _field)
     elif cursor.accept("rename"):
         statement.lenient = cursor.accept("if", "exists")
         statement.rename = cursor.separated(_renaming, by="and")
-    elif is_table and cursor.accept("drop"):
+    elif cursor.accept("alter"):
+        _alter_column(cursor, statement)
+    elif not is_table:
+        raise cursor.unexpected("ADD, ALTER or RENAME")
+    elif cursor.accept("drop", "compact", "storage"):
+        statement.drops_compact = True
+    elif cursor.accept("drop"):
         statement.lenient = cursor.accept("if", "exists")
-        bracketed = cursor.accept("(")
-        statement.drop = cursor.separated(TokenStream.name)
-        if bracketed:
-            cursor.expect(")")
+        statement.drop = _listed(cursor, TokenStream.name)
         if cursor.accept("using", "timestamp"):
-            cursor.take(TokenKind.INTEGER)
-    elif is_table and cursor.sees("with"):
+            statement.dropped_at = _timestamp(cursor)
+    elif cursor.accept("ttl"):
+        statement.expires_by = None if cursor.accept("null") else cursor.name()
+    elif cursor.sees("with"):
         statement.options = _options(cursor)
-    elif cursor.sees("alter"):
-        raise CqlError("changing the type of a column or field is not supported", cursor.token.at)
     else:
-        raise cursor.unexpected("ADD, DROP, RENAME or WITH" if is_table else "ADD or RENAME")
+        raise cursor.unexpected("ADD, ALTER, DROP, RENAME, TTL or WITH")
     return statement
+
+
+def _listed(cursor: TokenStream, item: Callable[[TokenStream], T]) -> list[T]:
+    bracketed = cursor.accept("(")
+    items = cursor.separated(item)
+    if bracketed:
+        cursor.expect(")")
+    return items
+
+
+def _timestamp(cursor: TokenStream) -> int:
+    _, text, at = cursor.take(TokenKind.INTEGER)
+    if len(text) > 20 or not -(2**63) <= int(text) < 2**63:
+        raise CqlError("a timestamp must fit a bigint", at)
+    return int(text)
+
+
+def _alter_column(cursor: TokenStream, statement: ddl_syntax.Alter) -> None:
+    statement.lenient = cursor.accept("if", "exists")
+    name = cursor.name()
+    if statement.what == "table" and (
+        cursor.accept("drop", "masked") or cursor.accept("drop", "check") or _annotations(cursor)
+    ):
+        statement.annotated = name
+    else:
+        cursor.expect("type")
+        statement.retype = [ddl_syntax.ColumnDefinition(name, type_name(cursor))]
 
 
 def drop(cursor: TokenStream, what: str) -> ddl_syntax.Drop:
@@ -131,13 +166,33 @@ def _field(cursor: TokenStream) -> ddl_syntax.ColumnDefinition:
 
 
 def _column(cursor: TokenStream) -> ddl_syntax.ColumnDefinition:
-    definition = ddl_syntax.ColumnDefinition(cursor.name(), type_name(cursor), cursor.accept("static"))
-    # Neither ScyllaDB's per-row expiry nor Cassandra's masking changes what a write logs.
-    cursor.accept("ttl")
+    name, type_, expires_row = cursor.name(), type_name(cursor), cursor.accept("ttl")
+    definition = ddl_syntax.ColumnDefinition(
+        name, type_, cursor.accept("static"), expires_row or cursor.accept("ttl")
+    )
+    _annotations(cursor)
+    return definition
+
+
+def _annotations(cursor: TokenStream) -> bool:
+    """Says whether there are any of Cassandra's masks and constraints, which change nothing in a log."""
+    start = cursor.token
     if cursor.accept("masked", "with") and not cursor.accept("default"):
         cursor.qualified_name()
         cursor.enclosed("(", term, ")")
-    return definition
+    if cursor.accept("check") or cursor.sees("not"):
+        cursor.separated(_constraint, by="and")
+    return cursor.token is not start
+
+
+def _constraint(cursor: TokenStream) -> None:
+    if cursor.accept("not", "null"):
+        return
+    cursor.name()
+    if cursor.sees("("):
+        cursor.enclosed("(", term, ")")
+    if any(cursor.accept(operator) for operator in ("=", "!=", "<", "<=", ">", ">=")):
+        term(cursor)
 
 
 def _renaming(cursor: TokenStream) -> tuple[syntax.Name, syntax.Name]:
@@ -158,7 +213,8 @@ def _primary_key(cursor: TokenStream) -> tuple[list[syntax.Name], list[syntax.Na
     return partition_key, clustering_key
 
 
-def _options(cursor: TokenStream) -> ddl_syntax.TableOptions:
+def _options(cursor: TokenStream, flags: tuple[tuple[str, ...], ...] = ()) -> ddl_syntax.TableOptions:
+    """`flags` are further options, of no concern to the log, that take no value."""
     options = ddl_syntax.TableOptions()
     more = cursor.accept("with")
     while more:
@@ -168,7 +224,10 @@ def _options(cursor: TokenStream) -> ddl_syntax.TableOptions:
         elif cursor.accept("compact"):
             cursor.expect("storage")
             options.compact = True
-        else:
+        elif cursor.accept("vertex", "label") or cursor.accept("edge", "label"):  # DSE Graph
+            while cursor.sees_name() or any(map(cursor.sees, ("from", "(", ",", ")"))):
+                cursor.advance()
+        elif not any(cursor.accept(*flag) for flag in flags):
             name = cursor.name()
             if name.text in options.values:
                 raise CqlError(f"the option {name.text} is given twice", name.at)
@@ -182,6 +241,8 @@ def _option_value(cursor: TokenStream) -> syntax.Term:
     at = cursor.token.at
     if cursor.sees("{") and cursor.peek().kind is TokenKind.QUOTED:  # ScyllaDB 5 prints some maps as JSON.
         return syntax.MapLiteral(cursor.enclosed("{", _json_entry, "}"), at)
+    if cursor.sees_name() and cursor.token.kind is TokenKind.WORD and not sees_value_word(cursor):
+        return syntax.Constant(TokenKind.STRING, cursor.name().text, at)
     return term(cursor)
 
 

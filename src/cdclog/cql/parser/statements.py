@@ -11,9 +11,16 @@ SHELL_COMMANDS = (
     *("capture", "clear", "cls", "consistency", "desc", "describe", "elapsed", "exit", "expand"),
     *("help", "history", "login", "paging", "quit", "serial", "show", "source", "tracing"),
 )
-_OTHER_VERBS = ("select", "grant", "revoke", "list", "attach", "detach", "copy")
+_PERMISSION_VERBS = ("grant", "revoke", "list", "restrict", "unrestrict")
+_OTHER_VERBS = (*_PERMISSION_VERBS, "select", "attach", "detach", "copy")
+_OTHER_OPENINGS = ("comment on", "security label", "add identity")
 _SCHEMA_VERBS = ("create", "alter", "drop")
-VERBS = (*WRITE_VERBS, *SHELL_COMMANDS, *_OTHER_VERBS, *_SCHEMA_VERBS, "use", "truncate")
+_FOREIGN_OPENINGS = {
+    "prune materialized": "a materialized view",
+    **{f"{verb} search": "a search index" for verb in (*_SCHEMA_VERBS, "reload", "rebuild", "commit")},
+}
+_STOPPERS = (*WRITE_VERBS, *_SCHEMA_VERBS, "truncate", "use")
+VERBS = (*_STOPPERS, *SHELL_COMMANDS, *_OTHER_VERBS, *_OTHER_OPENINGS, *_FOREIGN_OPENINGS)
 _OBJECTS = {
     "table": "table",
     "columnfamily": "table",
@@ -23,7 +30,7 @@ _OBJECTS = {
 }
 _OTHER_OBJECTS = (
     *("index", "custom", "materialized", "function", "aggregate", "or", "trigger"),
-    *("role", "user", "service", "service_level"),
+    *("role", "user", "service", "service_level", "identity"),
 )
 
 Statement = syntax.Write | syntax.Batch | ddl_syntax.SchemaChange | syntax.Use | syntax.NotAWrite
@@ -44,6 +51,9 @@ def _statement(cursor: TokenStream) -> Statement:
     if verb in WRITE_VERBS:
         return dml.batch(cursor) if verb == "begin" else dml.write(cursor)
     cursor.advance()
+    if subject := _FOREIGN_OPENINGS.get(opening := f"{verb} {cursor.token.text}"):
+        _skip(cursor, (*WRITE_VERBS, "create", "alter", "truncate", "use"))  # ALTER has a DROP of its own.
+        return ddl_syntax.Foreign(subject)
     if verb in _SCHEMA_VERBS:
         return _schema_statement(cursor, verb)
     if verb == "use":
@@ -56,12 +66,9 @@ def _statement(cursor: TokenStream) -> Statement:
         raise CqlError("COPY FROM writes rows that are not in this script, so they cannot be logged", at)
     if verb in SHELL_COMMANDS:
         return _skip(cursor, stoppers=())
-    if verb in _OTHER_VERBS:
-        is_permission = verb in ("grant", "revoke", "list")
-        return _skip(
-            cursor, WRITE_VERBS if is_permission else (*WRITE_VERBS, *_SCHEMA_VERBS, "truncate", "use")
-        )
-    known = (*WRITE_VERBS, *_SCHEMA_VERBS, "use", "truncate", "select")
+    if verb in _OTHER_VERBS or opening in _OTHER_OPENINGS:
+        return _skip(cursor, WRITE_VERBS if verb in _PERMISSION_VERBS else _STOPPERS)
+    known = (*_STOPPERS, "select")
     raise CqlError(f"{excerpt(verb)} starts no CQL statement{suggestion(verb, map(str.upper, known))}", at)
 
 
@@ -85,13 +92,14 @@ def _schema_statement(cursor: TokenStream, verb: str) -> Statement:
             return ddl.drop_index(cursor)
         case "create", None if word in ("custom", "index") and ddl.sees_log_index(cursor):
             return ddl.create_log_index(cursor)
-    return _skip(cursor, (*WRITE_VERBS, *_SCHEMA_VERBS, "truncate", "use"))
+    return _skip(cursor, _STOPPERS)
 
 
 def _skip(cursor: TokenStream, stoppers: tuple[str, ...]) -> syntax.NotAWrite:
     """Pass over a statement, but not over the next one, which a missing semicolon would join to it."""
     while cursor.token.kind is not TokenKind.END:
         kind, text, at = cursor.advance()
-        if kind is TokenKind.WORD and text in stoppers:
+        is_operand = cursor.sees("on") or cursor.sees(",")  # as DSE's permission UPDATE is
+        if kind is TokenKind.WORD and text in stoppers and not is_operand:
             raise CqlError(f"expected ';' before {text.upper()}", at)
     return syntax.NotAWrite()

@@ -36,13 +36,13 @@ def _create_table(table: Table, with_cdc: bool) -> str:
     if version.default_ttl:
         options.append(f"default_time_to_live = {version.default_ttl}")
     if with_cdc and version.cdc.enabled:
-        options.append(f"cdc = {_cdc(version.cdc)}")
+        options.append(f"cdc = {cdc_option(version.cdc)}")
     ending = f" WITH {' AND '.join(options)}" if options else ""
     return f"CREATE TABLE IF NOT EXISTS {identifier(table.keyspace, table.name)} (\n    {body}\n){ending};"
 
 
-def _cdc(cdc: CdcOptions) -> str:
+def cdc_option(cdc: CdcOptions) -> str:
     return (
-        f"{{'enabled': 'true', 'preimage': '{cdc.preimage}', 'postimage': '{str(cdc.postimage).lower()}', "
-        f"'delta': '{cdc.delta}', 'ttl': '{cdc.ttl}'}}"
+        f"{{'enabled': '{str(cdc.enabled).lower()}', 'preimage': '{cdc.preimage}', "
+        f"'postimage': '{str(cdc.postimage).lower()}', 'delta': '{cdc.delta}', 'ttl': '{cdc.ttl}'}}"
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cdclog.cql.schema.model import Role
+from cdclog.cql.schema.model import Column, Role, Table
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.deltas import Deltas
 from cdclog.engine.cdc_log.row_plan import LogRowPlan, by_version
@@ -135,6 +135,9 @@ def _data_column(
     """One base column's log columns, by the prefix of their names."""
     changes, size = history.changes.columns[index], len(plan)
     source, cells = changes.source, changes.cells
+    if source.column.newer_than is not None:  # The log lost the deltas of the cells that it took over.
+        has_column = _has_column(history.mutations.table, source.column)[history.mutations.version]
+        delta_log_row = np.where(has_column[deltas.row], delta_log_row, -1)
     log_row = delta_log_row[deltas.of_cell[index]]
     live, dead = (log_row >= 0) & cells.live, (log_row >= 0) & ~cells.live
     cleared = delta_log_row[deltas.of_tombstone[index]]
@@ -158,11 +161,15 @@ def _data_column(
     }
 
 
+def _has_column(table: Table, column: Column) -> Bools:
+    return by_version(table, lambda version: any(other.id == column.id for other in version.columns))
+
+
 def _covers(history: History, index: int, images: _Images) -> Bools:
     """Whether each image includes the column."""
     mutations, row_changes, changes = history.mutations, history.row_changes, history.changes.columns[index]
     column, version = changes.source.column, images.version
-    has_column = by_version(mutations.table, lambda v: any(c.id == column.id for c in v.columns))[version]
+    has_column = _has_column(mutations.table, column)[version]
     has_column &= images.is_static == (column.role is Role.STATIC)
     is_full = by_version(mutations.table, lambda v: v.cdc.preimage == "full")[version] | images.is_post
     is_changed = row_changes.having(changes.cells.row, changes.tombstones) | row_changes.is_deleted

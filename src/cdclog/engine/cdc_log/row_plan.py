@@ -43,7 +43,7 @@ class LogRowPlan(ParallelArrays):
 
 
 def by_version(table: Table, question: Callable[[Version], bool]) -> Bools:
-    return np.array([question(version) for version in table.versions])
+    return np.array([question(version) for version in table.logged_versions])
 
 
 def plan_rows(
@@ -124,7 +124,7 @@ def _images(history: History, wanted: Bools) -> list[LogRowPlan]:
     before = is_wanted & by_version(table, lambda v: v.cdc.preimage != "false")[version]
     after = is_wanted & by_version(table, lambda v: v.cdc.postimage)[version] & row_changes.is_written
     for number in np.flatnonzero(np.bincount(version[before])):
-        before &= (version != number) | history.row_exists(table.versions[number])[0::2]
+        before &= (version != number) | history.row_exists(table.logged_versions[number])[0::2]
     if after.any():
         after &= history.last_delete[1::2] != row_changes.cdc_batch
     pre, post = np.flatnonzero(before), np.flatnonzero(after)

@@ -77,8 +77,9 @@ def reshaped(
 
 
 def needs_reshaping(old: Version, new: Version) -> bool:
-    """Not for an added column, which reads as null where it is missing."""
-    return not set(map(_shape, old.columns)) <= set(map(_shape, new.columns))
+    """Not for an added column, which reads as null where it is missing, unless it takes over cells."""
+    was, now = set(map(_shape, old.columns)), set(map(_shape, new.columns))
+    return not was <= now or any(c.predecessor is not None and _shape(c) not in was for c in new.columns)
 
 
 def _shape(column: Column) -> tuple[object, ...]:

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from cdclog.engine.columnar import arrays
+from cdclog.engine.inheritance import settled_versions
 from cdclog.engine.mutation_schema import HEADER, STREAM, Op, value_field
 from cdclog.engine.reconcile.visibility import History
 
@@ -28,6 +29,7 @@ def checkpoint_rows(history: History) -> pa.RecordBatch:
             for source, cells in survivors
         },
         "op": np.where(arrays.marked(len(rows), owner[markers.row]), Op.INSERT, Op.UPDATE).astype(np.int32),
+        "version": settled_versions(mutations.table, kept["version"]),
         "settled": np.ones(len(rows), bool),
     }
     return arrays.with_nulls(mutations.rows.schema, filled, len(rows))

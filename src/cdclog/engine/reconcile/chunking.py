@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, numbers
+from cdclog.engine.inheritance import inherited
 from cdclog.engine.mutation_schema import STREAM, Op
 from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, MutationBatch, position_keys
 from cdclog.engine.reconcile.checkpoint import checkpoint_rows
@@ -58,7 +59,8 @@ def reconcile(
     """
     carry = _Carry(table)
     started = (b if until == FOREVER else b.filter(numbers(b["start"]) < until) for b in batches)
-    for rows, continues in chunks(started, chunk_rows):
+    for stored, continues in chunks(started, chunk_rows):
+        rows = inherited(table, stored)
         deletes_many = with_deleted_rows and bool(np.isin(numbers(rows["op"]), _WIDE_DELETES).any())
         with_state = carry.prepend(rows, everything=deletes_many or (with_final_state and not continues))
         given = MutationBatch.of(table, with_state)

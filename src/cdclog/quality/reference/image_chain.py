@@ -132,6 +132,8 @@ class ImageChain:
         )
 
         is_hidden = has_column & changes.is_written & ~changes.has_full_deltas
+        if column.newer_than is not None:  # It may show what was written to its dropped namesake.
+            is_hidden |= ~has_column & changes.is_written
         is_touched, written = changes.touches(column), changes.value_row(column)
         outcomes = [
             (changes.is_deleted, NULL),

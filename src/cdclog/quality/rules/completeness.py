@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from cdclog.cql.schema.model import Column
 from cdclog.cql.types import is_multi_cell
 from cdclog.cql.values import timeuuids
 from cdclog.quality.context import ValidationContext
@@ -120,17 +121,18 @@ def _has_effect(context: ValidationContext, mutations: pa.RecordBatch) -> Bools:
     """An update may be empty, as `s = s + {}` is. Every other write, and a real log's, is logged."""
     has_effect = (integers(mutations["op"]) != LogOperation.UPDATE) | is_set(mutations["stream_id"])
     for column in (column for column in context.table.all_columns if not column.is_key):
-        value = mutations[f"value_{column.id}"]
-        has_effect |= is_set(mutations[f"deleted_{column.id}"])
-        if not is_multi_cell(column.type):
-            has_effect |= is_set(value)
-            continue
-        has_effect |= items_of(mutations[f"removed_{column.id}"])[0] > 0
-        if pa.types.is_struct(value.type):
-            has_effect |= np.logical_or.reduce([is_set(part) for part in value.flatten()])
-        else:
-            has_effect |= items_of(value)[0] > 0
+        is_shown = column.newer_than is None or integers(mutations["time"]) > column.newer_than
+        has_effect |= _writes(column, mutations) & is_shown
     return np.asarray(has_effect)
+
+
+def _writes(column: Column, mutations: pa.RecordBatch) -> Bools:
+    value, found = mutations[f"value_{column.id}"], [is_set(mutations[f"deleted_{column.id}"])]
+    if not is_multi_cell(column.type):
+        return found[0] | is_set(value)
+    found.append(items_of(mutations[f"removed_{column.id}"])[0] > 0)
+    found += map(is_set, value.flatten()) if pa.types.is_struct(value.type) else [items_of(value)[0] > 0]
+    return np.asarray(np.logical_or.reduce(found))
 
 
 def _ids(keys: ReconciliationKeys) -> Words:

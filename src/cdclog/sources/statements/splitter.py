@@ -12,6 +12,7 @@ from cdclog.sources.splits import ByteRange
 from cdclog.sources.statements.vectorized.scanner import ScannedText
 
 CHANGES_SCHEMA = re.compile(rb"(?:create|alter|drop|truncate|use)\b", re.IGNORECASE)
+_SEARCH_INDEX = re.compile(rb'(?:\A|"cql"\s*:\s*")alter\s+search\s+index\b', re.IGNORECASE)
 _LOOKAHEAD_WORDS = 4
 
 
@@ -31,7 +32,7 @@ class CqlSplitter:
         # A writer can stop inside a word or a character, so an error near the end may mean nothing.
         looks_finished = last.rstrip().endswith(b";")
         try:
-            if isinstance(parse(open_statement(last)), syntax.NotAWrite):
+            if isinstance(parse(open_statement(without_attributes(last))), syntax.NotAWrite):
                 return None
         except CqlError as error:
             is_unfinished = isinstance(error, UnfinishedError)
@@ -46,6 +47,11 @@ def _is_beyond_lookahead(statement: bytes, error: CqlError) -> bool:
     """Whether the error lies further from the end than the parser looks ahead."""
     words = statement.decode(errors="replace")[error.at :].split()
     return len(words) > (_LOOKAHEAD_WORDS if error.at else 1)
+
+
+def without_attributes(statement: bytes) -> bytes:
+    """DSE marks a search index's attributes with @, which is no token of CQL."""
+    return statement.replace(b"@", b" ") if _SEARCH_INDEX.search(statement) else statement
 
 
 def unterminated_error(statement: bytes) -> CqlError:
