@@ -3,6 +3,7 @@
 import os
 import re
 from functools import cache, partial
+from itertools import pairwise
 
 from cdclog.engine import log_schema
 from cdclog.pipeline import simulate
@@ -45,6 +46,9 @@ def random_logs(seed):
     scenario = runnable(random_scenario(seed), scripts.time_suffixes)
     source = with_cdc(scenario.cql, "'preimage': true" if seed % 4 == 3 else "'ttl': 0")
     expected = scripts.log_rows(with_cdc(scenario.cql, "'preimage': 'full', 'postimage': true"))["ks.t"]
+    bounds = [row["cdc$operation"] if row.get("c0") is None else None for row in expected]
+    if (5, 7) in pairwise(bounds):  # A range with no bounds is refused, as a key rename leaves those too.
+        return random_logs(seed + 12_000)
     return with_cdc(scenario.ddl, "'ttl': 0"), plain_log(source, open_bounds=seed % 2 == 0), expected
 
 

@@ -27,7 +27,6 @@ from cdclog.sources.scylla.config import Address, ClusterSettings
 from cdclog.sources.scylla.offsets import check_in_time
 from cdclog.sources.scylla.splits import SCAN_JSON, LogScan, Streams, TokenScan
 from cdclog.sources.splits import Split
-from cdclog.sources.tabular.lost_keys import LiveLogBatch
 from cdclog.sources.tabular.raw_batch import RawBatch
 from cdclog.times import MILLISECOND
 
@@ -74,8 +73,8 @@ class _Batcher:
         skew, buffer = connection.now() - time.monotonic_ns() // 1000, _RowBuffer()
         read_at: list[int] = []
         for page in snapshot.table_pages(connection, self.table, scan):
-            buffer.add(page)
-            read_at += [skew + time.monotonic_ns() // 1000] * len(page)
+            buffer.add(rows := [row for row in page if snapshot.has_contents(self.table, row)])
+            read_at += [skew + time.monotonic_ns() // 1000] * len(rows)
             if buffer.is_full:
                 yield self._table_batch(buffer.rows, np.array(read_at))
                 buffer, read_at = _RowBuffer(), []
@@ -84,21 +83,23 @@ class _Batcher:
 
     def _log_batch(self, rows: Sequence[Row], columns: dict[str, CqlType]) -> _ClusterBatch:
         cells, errors = _decoded(rows, columns)
-        return self._batch(_Fetched(rows, list(columns), np.arange(len(rows)), 2), cells, errors)
+        return self._batch(_Fetched(rows, list(columns), 2), cells, errors)
 
     def _table_batch(self, rows: Sequence[Row], read_at: Ints) -> RawBatch:
         columns = snapshot.selection(self.table)
         selected, errors = _decoded(rows, columns)
-        sources, cells = snapshot.as_mutations(self.table, rows, selected, read_at)
-        by_mutation = {n: errors[sources[n]] for n in np.flatnonzero(np.isin(sources, list(errors))).tolist()}
-        keys = sum(column.is_key for column in self.table.current.columns)
-        raw = self._batch(_Fetched(rows, list(columns), sources, keys), cells, by_mutation)
-        # A null stands for a cell of another write, so it must never delete.
+        cells, keys = (
+            snapshot.as_cells(self.table, rows, selected),
+            sum(c.is_key for c in self.table.current.columns),
+        )
+        raw = self._batch(_Fetched(rows, list(columns), keys), cells, errors)
+        raw.exported_at = read_at
+        # A null is the lack of a cell, so it must never delete.
         raw.given = {name: present(column) for name, column in cells.items()}
         return raw
 
     def _batch(self, fetched: _Fetched, cells: dict[str, pa.Array], errors: dict[int, str]) -> _ClusterBatch:
-        numbers = self.done + np.arange(len(fetched.sources))
+        numbers = self.done + np.arange(len(fetched.rows))
         self.done += len(numbers)
         if self.done > self.split.writes:
             raise InputError(
@@ -133,17 +134,16 @@ class _Fetched:
 
     rows: Sequence[Row]
     names: list[str]
-    sources: Ints  # the row of each record
     keys: int  # how many leading cells say which row it is
 
     def text(self, record: int) -> bytes:
-        cells = zip(self.names, self.rows[self.sources[record]], strict=True)
+        cells = zip(self.names, self.rows[record], strict=True)
         return json.dumps(
             {name: None if cell is None else f"0x{cell.hex()}" for name, cell in cells}
         ).encode()
 
     def key(self, record: int) -> str:
-        cells = zip(self.names[: self.keys], self.rows[self.sources[record]], strict=False)
+        cells = zip(self.names[: self.keys], self.rows[record], strict=False)
         return ", ".join(
             f"{name} = {uuid.UUID(bytes=cell) if name == log_schema.TIME else f'0x{cell[:64].hex()}'}"
             for name, cell in cells
@@ -151,7 +151,7 @@ class _Fetched:
         )
 
 
-class _ClusterBatch(LiveLogBatch):
+class _ClusterBatch(RawBatch):
     fetched: _Fetched
 
     def report(self, bad_records: BadRecords) -> Bools:

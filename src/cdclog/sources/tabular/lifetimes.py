@@ -74,7 +74,7 @@ def warn_of_lost_ttls(table: Table, notes: set[str]) -> None:
     if table.current.default_ttl:
         notes.add(
             f"{table.full_name} has a default_time_to_live, but its snapshot has cells without a TTL, which "
-            "will never expire here: export with dsbulk unload -timestamp true -ttl true"
+            "will never expire here. dsbulk unload -timestamp true -ttl true exports those that CQL shows"
         )
 
 

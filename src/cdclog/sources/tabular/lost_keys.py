@@ -14,14 +14,7 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, marked
 from cdclog.engine.mutation_schema import Op
 from cdclog.sources.tabular.mutation_builder import BOUNDS, MutationBuilder
-from cdclog.sources.tabular.raw_batch import RawBatch
 from cdclog.times import BEGINNING, FOREVER, to_text
-
-
-class LiveLogBatch(RawBatch):
-    """Unlike an export, a cluster tells when a key column was renamed."""
-
-    renamed_until: int = BEGINNING  # no row from this time on was written before a rename
 
 
 def reject_lost_keys(
@@ -58,7 +51,7 @@ def reject_lost_keys(
     last_lost = time[is_lost].max(initial=BEGINNING)
     first_intact = time[is_read & (depth == len(key)) & (time > last_lost)].min(initial=FOREVER)
     until, since = first_intact if is_lost.any() else BEGINNING, ""
-    if not isinstance(raw, LiveLogBatch):
+    if raw.renamed_until is None:
         _note_doubt(builder, is_short & (until <= time) & (time < first_intact))
     elif raw.renamed_until > last_lost:
         until, since = raw.renamed_until, f", or with ?since={to_text(raw.renamed_until)} after the input"

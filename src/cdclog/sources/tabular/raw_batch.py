@@ -38,7 +38,9 @@ class RawBatch:
     place_of: Callable[[int, str], tuple[int, int]]  # the line and column of a row's cell
     given: dict[str, Bools] = field(default_factory=dict)  # for a column that only some records name
     errors: dict[int, tuple[str, str]] = field(default_factory=dict)  # each row's first column and cause
-    exported_at: Ints | None = None  # when each row was read from its table, if that is known
+    # A cluster tells these, and a file does not.
+    exported_at: Ints | None = None  # when each row was read from its table
+    renamed_until: int | None = None  # no log row from this time on was written before a key was renamed
 
     def __len__(self) -> int:
         return len(self.numbers)
