@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from cdclog.additive import Additive
 from cdclog.cql.schema.model import Table
+from cdclog.cql.values.timeuuids import MIN_MICROS
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.emitter import EmitMetrics, Emitter
 from cdclog.engine.columnar.arrays import numbers, run_starts
@@ -27,7 +28,6 @@ from cdclog.pipeline.outputs import LOG
 from cdclog.pipeline.stage_results import EmitResult, LogManifest
 from cdclog.sources.bad_records import BadRecords, collecting
 from cdclog.sources.record_lookup import RecordLookup
-from cdclog.times import BEGINNING
 
 # A guess, for sizing the shuffle: how many stored mutations each new one brings in.
 _HISTORY_PER_MUTATION = 20
@@ -113,7 +113,7 @@ def _run_tasks(
         yield finish(task, emitter)
 
     history_rows = stored.writes.rows if stored.writes else 0
-    if stored.restate_from != BEGINNING:
+    if stored.restate_from is None or stored.restate_from > MIN_MICROS:
         history_rows = min(history_rows, _HISTORY_PER_MUTATION * ingested.rows)
     rows = ingested.rows + history_rows
     history = run.inputs(table, ingested).history().where(("start", "<", interval.end))

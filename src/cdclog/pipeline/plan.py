@@ -11,6 +11,7 @@ from itertools import pairwise
 
 from cdclog import serde, times
 from cdclog.cql.schema.model import Schema, Table
+from cdclog.cql.values.timeuuids import MIN_MICROS
 from cdclog.errors import PlatformError
 from cdclog.filesystem import absolute, remove_folder
 from cdclog.options import RunOptions
@@ -95,7 +96,8 @@ def _restate_retyped_logs(warehouse: Warehouse, schema: Schema) -> None:
     published = before = warehouse.state.published()
     for old in filter(schema.still_has, before.schema.tables.values()):
         if before.stored(old).log and schema.tables[old.full_name].retypes_log_of(old):
-            published = published.with_stored(old, replace(before.stored(old), restate_from=times.BEGINNING))
+            # No log row is older, and Spark overflows on a timestamp as early as times.BEGINNING.
+            published = published.with_stored(old, replace(before.stored(old), restate_from=MIN_MICROS))
     if published is not before:
         warehouse.state.publish(published)
 
