@@ -59,7 +59,27 @@ def _of_log(*writers):
     return sample
 
 
+_EXPRESSIONS = """CREATE TYPE ks.u (a int, b text);
+CREATE TABLE ks.t (k int, c int, n bigint, x double, d decimal, t timestamp, v text, l list<int>, u u,
+  PRIMARY KEY (k, c)) WITH cdc = {'enabled': true, 'postimage': true};
+INSERT INTO ks.t (k, c, n, x, d, u) VALUES (1, 2 * (3 % 2), -(4 - 1), CAST(3 AS double) / 2, 1.5 * 2, (1, 'a'));
+UPDATE ks.t SET t = toTimestamp(now()) + 2d, v = 'a' + 'b', x = abs(-1.5) WHERE (k = 1) AND c = (int)2;
+UPDATE ks.t SET n = n + 1 WHERE k = 1 AND c = 2 IF v LIKE 'a%' AND l[-1] = null AND x NOT IN (1, 2);
+DELETE FROM ks.t WHERE k = 1 AND (c) > SCYLLA_CLUSTERING_BOUND (5) BYPASS LARGE_DATA_GUARDRAILS;
+"""
+_MIGRATIONS = """CREATE TABLE ks.t (k int PRIMARY KEY, v int, w ascii, e vector<float, 2>) WITH cdc = true;
+CREATE TABLE geo.p (k int PRIMARY KEY, spot 'PointType');
+CREATE CUSTOM INDEX i ON ks.t (e) USING 'vector_index';
+UPDATE ks.t USING TIMESTAMP 30 SET v = 1, w = 'a' WHERE k = 1;
+ALTER TABLE ks.t DROP v USING TIMESTAMP 20; ALTER TABLE ks.t ADD v int; ALTER TABLE ks.t ALTER w TYPE blob;
+ALTER TABLE ks.t WITH cdc = {"enabled":"true","postimage":"true"};
+UPDATE ks.t SET w = 0x01 WHERE k = 1; PRUNE MATERIALIZED VIEW ks.m; DROP INDEX ks.i;
+"""
+
+
 def _cql(seed):
+    if seed % 5 < 2:
+        return "", (_MIGRATIONS if seed % 5 else _EXPRESSIONS).encode()
     lines = random_scenario(seed).cql.splitlines(keepends=True)
     return "", (SCYLLA if seed % 10 == 9 else "".join(lines[:16])).encode()
 
@@ -73,6 +93,13 @@ def _json(seed):
             "values": [5, {"1": "2026-03-01"}, [1, 2]],
         },
         {"cql": "INSERT INTO ks.t (k, l) VALUES (:k, :l)", "values": {"k": 1, "l": [1.5]}, "timestamp": 7},
+        {"cql": "UPDATE t SET l = %s WHERE k = %s IF l = null", "values": [[1], 2], "applied": True, "ts": 7},
+        {
+            "batch": [
+                "DELETE FROM t WHERE k = 1",
+                {"cql": "DELETE FROM t WHERE k = %(k)s", "values": {"k": 2}},
+            ]
+        },
     ]
     text = "".join(json.dumps(record | {"keyspace": "ks"}) + "\n" for record in records)
     return "CREATE TABLE ks.t (k int PRIMARY KEY, m map<int, date>, l list<float>);", text.encode()

@@ -11,7 +11,7 @@ from typing import IO
 from cdclog.errors import MAX_ERRORS_SHOWN, InputError
 from cdclog.filesystem import written_whole
 
-Warn = Callable[[int, str], None]  # takes a line of the file in hand, and what to say of it
+WarnAt = Callable[[int, str], None]  # takes a line of the file in hand, and what to say of it
 
 
 @dataclass(frozen=True, order=True)

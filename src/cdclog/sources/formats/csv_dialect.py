@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 from cdclog.cql.parser.lexer import excerpt
-from cdclog.sources.bad_records import FileError, Warn
+from cdclog.sources.bad_records import FileError, WarnAt
 from cdclog.sources.formats.csv import CQLSH, CsvSplitter
 from cdclog.sources.splits import Content, Layout
 
@@ -29,7 +29,12 @@ _DSBULK_VALUE = re.compile(rb'"[\[{]\\"|\d\dT\d\d:\d\d(:[\d.]+)?Z')
 
 
 def dialect_of(
-    layout: Layout, head: bytes, lines: dict[int, bytes], is_dsbulk: bool, is_default_order: bool, warn: Warn
+    layout: Layout,
+    head: bytes,
+    lines: dict[int, bytes],
+    is_dsbulk: bool,
+    is_default_order: bool,
+    warn: WarnAt,
 ) -> str:
     """`lines` have the `ESCAPES`. Raises FileError if they can be read in two ways, and nothing decides."""
     writers = {number: _writers(line, layout.delimiter) for number, line in sorted(lines.items())}

@@ -13,7 +13,7 @@ from cdclog.decoding import BOM
 from cdclog.engine import log_schema
 from cdclog.errors import suggestion
 from cdclog.options import RunOptions
-from cdclog.sources.bad_records import FileError, Warn
+from cdclog.sources.bad_records import FileError, WarnAt
 from cdclog.sources.formats.csv import DELIMITERS, CsvSplitter
 from cdclog.sources.splits import Content, Layout
 from cdclog.sources.tabular.raw_batch import ColumnResolver, content_of, normalized
@@ -52,7 +52,7 @@ class CsvHead:
     text: bytes
     table: Table
     options: RunOptions
-    warn: Warn
+    warn: WarnAt
 
     def layout(self) -> Layout:
         """Complete but for its dialect and notation."""

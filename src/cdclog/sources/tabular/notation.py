@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from cdclog.cql.parser.lexer import excerpt
 from cdclog.cql.types import CqlType, Value
 from cdclog.engine.columnar.arrays import Ints
-from cdclog.sources.bad_records import FileError, Warn
+from cdclog.sources.bad_records import FileError, WarnAt
 from cdclog.sources.splits import Notation
 from cdclog.sources.tabular.raw_batch import Cells
 from cdclog.sources.tabular.text_values import ValueParser
@@ -64,7 +64,7 @@ class NotationFinder:
     """Is shown a file's columns, a part at a time, and keeps the first cell of each kind."""
 
     given: Notation  # by the options
-    warn: Warn
+    warn: WarnAt
     is_dsbulk: bool = False  # by its name or its escapes
     _first: defaultdict[str, dict[str, _Cell]] = field(default_factory=lambda: defaultdict(dict))
     _blobs: dict[str, Counter[str]] = field(default_factory=dict)
