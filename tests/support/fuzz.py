@@ -62,7 +62,8 @@ def _of_log(*writers):
 _EXPRESSIONS = """CREATE TYPE ks.u (a int, b text);
 CREATE TABLE ks.t (k int, c int, n bigint, x double, d decimal, t timestamp, v text, l list<int>, u u,
   PRIMARY KEY (k, c)) WITH cdc = {'enabled': true, 'postimage': true};
-INSERT INTO ks.t (k, c, n, x, d, u) VALUES (1, 2 * (3 % 2), -(4 - 1), CAST(3 AS double) / 2, 1.5 * 2, (1, 'a'));
+INSERT INTO ks.t (k, c, n, x, d, u)
+  VALUES (1, 2 * (3 % 2), -(4 - 1), CAST(3 AS double) / 2, 1.5 * 2, (1, 'a'));
 UPDATE ks.t SET t = toTimestamp(now()) + 2d, v = 'a' + 'b', x = abs(-1.5) WHERE (k = 1) AND c = (int)2;
 UPDATE ks.t SET n = n + 1 WHERE k = 1 AND c = 2 IF v LIKE 'a%' AND l[-1] = null AND x NOT IN (1, 2);
 DELETE FROM ks.t WHERE k = 1 AND (c) > SCYLLA_CLUSTERING_BOUND (5) BYPASS LARGE_DATA_GUARDRAILS;

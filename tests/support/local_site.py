@@ -76,7 +76,7 @@ def _open_table(ref, properties):
     )
 
 
-def _require_no_violation(metrics, *_, **__):
+def require_no_violation(metrics, *_, **__):
     broken = {
         rule: c.samples for table in metrics.values() for rule, c in table.counts.items() if c.violations
     }
@@ -122,7 +122,7 @@ class LocalSite:
         with (
             self.planned(text, clock, **options) as run,
             mock.patch("cdclog.pipeline.commit.IcebergTable", ListedTable),
-            mock.patch("cdclog.quality.gx.builtin.validate_metrics", _require_no_violation),
+            mock.patch("cdclog.quality.gx.builtin.validate_metrics", require_no_violation),
         ):
             run_stages(run)
             emitted = map(run.emitted, run.ingested().generations)

@@ -27,7 +27,7 @@ from cdclog.cql.types import (
 )
 from cdclog.cql.values.wire import serialize
 from cdclog.engine.columnar import arrays
-from cdclog.engine.columnar.arrays import Bools, numbers, present
+from cdclog.engine.columnar.arrays import numbers, present
 from cdclog.engine.mutation_schema import deleted_field, plain_type, removed_field, value_field
 
 
@@ -40,11 +40,11 @@ def inherited(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
             # A real log and a snapshot hold what the server itself showed.
             is_checked = np.where(is_earlier, not column.is_retyped, ~present(rows["origin"]))
             is_shown = ~is_checked | (numbers(rows["time"]) > column.newer_than)
-        filled = {name: _only(rows[name], is_shown) for name in fields}
+        filled = {name: arrays.only(rows[name], is_shown) for name in fields}
         if column.predecessor is not None and is_earlier.any():
             old = next(other for other in table.all_columns if other.id == column.predecessor)
             for (name, type_), (old_name, old_type) in zip(fields.items(), _fields(old).items(), strict=True):
-                values = _converted(_only(rows[old_name], is_earlier & is_shown), old_type, type_)
+                values = _converted(arrays.only(rows[old_name], is_earlier & is_shown), old_type, type_)
                 both = pa.concat_arrays([filled[name], values.cast(filled[name].type)])
                 filled[name] = both.take(np.arange(len(rows)) + len(rows) * is_earlier)
         for name, values in filled.items():
@@ -65,10 +65,6 @@ def _fields(column: Column) -> dict[str, CqlType]:
     if is_multi_cell(column.type):
         fields[removed_field(column)] = ListType(element_key_type(column.type))
     return fields
-
-
-def _only(values: pa.Array, chosen: Bools) -> pa.Array:
-    return values if chosen.all() else arrays.take(values, np.where(chosen, np.arange(len(values)), -1))
 
 
 def _converted(values: pa.Array, old: CqlType, new: CqlType) -> pa.Array:

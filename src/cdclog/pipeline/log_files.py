@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cdclog.cql.schema.model import Table
+from cdclog.cql.values.timeuuids import MIN_MICROS
 from cdclog.engine import log_schema
 from cdclog.engine.ring.generations import Interval
 from cdclog.execution.base import Batches, Dataset
@@ -63,7 +64,8 @@ def superseded(run: RunContext, table: Table, interval: Interval, retractions: M
     log = executor.read_table(stored.log, LOG_POSITIONS)
     retracted = executor.read_files(LOG_BATCH, (file.location for file in retractions))
     rows = log.join(retracted, LOG_BATCH.names, "left_semi")
-    if (since := stored.restate_from) is not None:
+    if stored.restate_from is not None:
+        since = max(stored.restate_from, MIN_MICROS)  # No row is older, and Spark overflows on far less.
         moved = log.where((time, ">=", max(since, interval.begin)), (time, "<", interval.end))
         rows = rows.where((time, "<", since)).union(moved)
     return write_deletes(rows, run.data_folder(table, LOG))

@@ -11,7 +11,6 @@ from itertools import pairwise
 
 from cdclog import serde, times
 from cdclog.cql.schema.model import Schema, Table
-from cdclog.cql.values.timeuuids import MIN_MICROS
 from cdclog.errors import PlatformError
 from cdclog.filesystem import absolute, remove_folder
 from cdclog.options import RunOptions
@@ -22,9 +21,7 @@ from cdclog.pipeline.ingest.result import Limits
 from cdclog.pipeline.outputs import table_folders
 from cdclog.pipeline.run_plan import InputCounts, Plan
 from cdclog.sources.base import PendingOffsets, PlanningContext
-from cdclog.sources.files.listing import find_files
 from cdclog.sources.registry import SOURCES, source_class, source_name
-from cdclog.sources.schema_files import SecondLook
 from cdclog.sources.split_planner import SplitPlanner
 from cdclog.state_store.store import IMPORTED_ORIGIN
 from cdclog.warehouse import Warehouse
@@ -65,14 +62,11 @@ def plan(
         with ExitStack() as unless_begun:
             remove_folder(next_run.staging)
             unless_begun.callback(remove_folder, next_run.staging)
-            files = find_files([schema_file] if schema_file else [], warehouse.root)
-            second_look = SecondLook(planner, [file.location for file in files])
-            steps = [*(s.plan_schema for s in sources), second_look.take, *(s.plan_splits for s in sources)]
-            error = planner.run(*steps)
+            error = planner.run(*(s.plan_schema for s in sources), *(s.plan_splits for s in sources))
             for warning in planner.warnings.values():
                 context.warn(warning)
             offsets = {name: source.pending_offsets() for name, source in zip(SOURCES, sources, strict=True)}
-            has_input = bool(error or context.rejected or second_look.found_more)
+            has_input = bool(error or context.rejected or context.has_new_schema)
             has_input |= any(own.has_input for own in offsets.values())
             with warehouse.state.transaction():
                 starts_run = has_input or warehouse.state.published().awaits_restatement
@@ -96,8 +90,7 @@ def _restate_retyped_logs(warehouse: Warehouse, schema: Schema) -> None:
     published = before = warehouse.state.published()
     for old in filter(schema.still_has, before.schema.tables.values()):
         if before.stored(old).log and schema.tables[old.full_name].retypes_log_of(old):
-            # No log row is older, and Spark overflows on a timestamp as early as times.BEGINNING.
-            published = published.with_stored(old, replace(before.stored(old), restate_from=MIN_MICROS))
+            published = published.with_stored(old, replace(before.stored(old), restate_from=times.BEGINNING))
     if published is not before:
         warehouse.state.publish(published)
 

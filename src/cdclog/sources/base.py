@@ -34,6 +34,7 @@ class PlanningContext:
     published_clock: int = 0
     import_generations: Callable[[Sequence[NewGeneration]], object] | None = None  # into the state store
     clock: int = 0  # later than the timestamps assigned so far in this run
+    has_new_schema: bool = False  # from input that was consumed before, so that no offset shows it
     counts: Counter[str] = field(default_factory=Counter)  # by the fields of `InputCounts`
     rejected: list[BadRecord] = field(default_factory=list)  # inputs that are quarantined whole
     warnings: dict[str, None] = field(default_factory=dict)  # an ordered set

@@ -135,6 +135,12 @@ def test_the_table_comes_from_the_record_or_the_path():
         read(schema, {"c.csv": "pk,ck\n1,1\n"})
 
 
+def test_the_rows_of_a_table_that_was_passed_over_go_to_no_other():
+    schema = SCHEMA + "CREATE TABLE ks.geo (pk int PRIMARY KEY, ck 'PointType');"
+    with pytest.raises(InputError, match=r"table ks\.geo was passed over"):
+        read(schema, {"ks.geo/a.csv": "pk,ck\n1,1\n"})
+
+
 @pytest.mark.parametrize("pack", [gzip.compress, lambda data: pa.compress(data, "zstd", asbytes=True)])
 @pytest.mark.parametrize(
     "text",

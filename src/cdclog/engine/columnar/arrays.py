@@ -48,6 +48,13 @@ def take(array: pa.Array, indexes: Ints) -> pa.Array:
     return array.take(pa.array(indexes, mask=indexes < 0))
 
 
+def only(values: pa.Array, rows: Bools) -> pa.Array:
+    """Null in the other rows."""
+    if values.null_count == len(values) or rows.all():
+        return values
+    return take(values, np.where(rows, np.arange(len(values)), -1))
+
+
 def flags(mask: Bools) -> pa.Array:
     """True or null, as the log never says false."""
     return pa.array(mask, mask=~mask)

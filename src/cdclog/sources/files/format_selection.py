@@ -1,7 +1,7 @@
 """Finds a file's format, content, table and notation, where the options leave them open."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -162,13 +162,19 @@ class _Detector:
             raise InputError(f"{self.name}: no table is defined yet: give --schema")
         if self.options.table:
             return self.schema.find(self.options.table)
+        for name in filter(self._is_named_for, self.schema.passed_over.get("table", ())):
+            self.schema.check_modelled(name)
         tables = list(self.schema.tables.values())
-        for candidates in (_named_in(self.name, tables), tables, [t for t in tables if t.log_version]):
+        named = [table for table in tables if self._is_named_for(table.full_name)]
+        for candidates in (named, tables, [t for t in tables if t.log_version]):
             if len(candidates) == 1:
                 return candidates[0]
         raise InputError(
             f"{self.name}: which table is this for? Give --table, or put it in a folder named keyspace.table"
         )
+
+    def _is_named_for(self, table: str) -> bool:
+        return bool(re.search(rf"/{re.escape(table)}(?:{LOG_SUFFIX})?(?!\w)", self.name))
 
     def _stream_ids(self, layout: Layout) -> Iterator[str]:
         if not layout.columns:
@@ -214,10 +220,6 @@ def _sample(layout: Layout, head: bytes) -> Iterator[dict[str, Any]]:
     for _, _, record in islice(splitter.records(Offset(), head), _SAMPLED_RECORDS):
         with suppress(CqlError):  # The reader reports it.
             yield splitter.load(record)
-
-
-def _named_in(location: str, tables: Iterable[Table]) -> list[Table]:
-    return [t for t in tables if re.search(rf"/{re.escape(t.full_name)}(?:{LOG_SUFFIX})?(?!\w)", location)]
 
 
 def _loss_warnings(layout: Layout, table: Table, options: RunOptions) -> list[str]:

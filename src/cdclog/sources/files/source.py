@@ -8,7 +8,7 @@ from cdclog.cql.schema.model import Schema
 from cdclog.errors import InputError
 from cdclog.sources.bad_records import BadRecord, FileError
 from cdclog.sources.base import PlanningContext, ReadContext, Source
-from cdclog.sources.files import repeated_scripts
+from cdclog.sources.files import repeated_scripts, schema_files
 from cdclog.sources.files.compression import TruncatedFileError, needs_copy, open_plain, write_plain_copy
 from cdclog.sources.files.format_selection import check_is_text, detect
 from cdclog.sources.files.listing import InputFile, find_files
@@ -47,6 +47,8 @@ class FileSource(Source):
         for number, file in enumerate(self._schema_files):
             self._visit(file, f"{self.context.staging}/{number}")
         self.context.planner.declared = None
+        locations = [file.location for file in self._schema_files]
+        self.context.has_new_schema = schema_files.reread(self.context.planner, locations)
 
     def plan_splits(self) -> None:
         for number, file in enumerate(self._files, len(self._schema_files)):

@@ -9,9 +9,9 @@ from cdclog.cql import types
 from cdclog.cql.schema.model import Column, Role, Table
 from cdclog.cql.types import CqlType, is_multi_cell
 from cdclog.cql.values.literals import identifier
+from cdclog.engine.columnar import arrays
 from cdclog.sources.scylla.client import Connection, Request, Row
 from cdclog.sources.scylla.splits import TokenScan
-from cdclog.sources.tabular.mutation_builder import only
 from cdclog.sources.tabular.raw_batch import of_cell
 
 _FUNCTIONS = {"writetime": types.BIGINT, "ttl": types.INT}
@@ -50,6 +50,6 @@ def as_cells(table: Table, rows: Sequence[Row], selected: dict[str, pa.Array]) -
     keys = [row[: len(table.current.partition_key)] for row in rows]
     is_first = np.array([n == 0 or keys[n] != keys[n - 1] for n in range(len(rows))])
     return {
-        name: only(selected[selector], is_first) if column.role is Role.STATIC else selected[selector]
+        name: arrays.only(selected[selector], is_first) if column.role is Role.STATIC else selected[selector]
         for column, name, selector, _ in _selected(table)
     }

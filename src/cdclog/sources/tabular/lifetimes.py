@@ -18,7 +18,7 @@ from cdclog.sources.splits import CLOCK_STEP
 from cdclog.sources.statements.assignments import SNAPSHOT_TIME
 from cdclog.sources.tabular import casts
 from cdclog.sources.tabular.casts import Converted
-from cdclog.sources.tabular.mutation_builder import MutationBuilder, only
+from cdclog.sources.tabular.mutation_builder import MutationBuilder
 from cdclog.sources.tabular.raw_batch import Cells, of_cell
 from cdclog.sources.tabular.text_values import ValueParser, micros_of
 from cdclog.times import BEGINNING, FOREVER, SECOND
@@ -140,7 +140,7 @@ def split_by_lifetime(
     changed = {"time": pa.array(time), "ttl": pa.array(ttl)}
     owners = np.split(part_of, np.cumsum([len(own) for own in cells], dtype=np.int64))
     for (fields, _), own in zip(columns, owners, strict=False):
-        changed |= {name: only(parts[name], arrays.marked(len(parts), own)) for name in fields}
+        changed |= {name: arrays.only(parts[name], arrays.marked(len(parts), own)) for name in fields}
     # CQL does not show which write inserted a row. We say so of its longest-lived timed one.
     expiry = np.where(ttl > 0, time + ttl * SECOND, np.where(is_timed, FOREVER, BEGINNING))
     order = arrays.order_by(origin, expiry, time)

@@ -162,7 +162,7 @@ class MutationBuilder:
 
     def keep_cells(self, rows: Bools, *roles: Role) -> dict[str, pa.Array]:
         """The fields of the columns with these roles, null outside the rows."""
-        return {name: only(self.fields[name], rows) for name in self.data_fields(*roles)}
+        return {name: arrays.only(self.fields[name], rows) for name in self.data_fields(*roles)}
 
     def data_fields(self, *roles: Role) -> list[str]:
         return [name for c in self.version.columns if c.role in roles for name in self.fields_of(c)]
@@ -182,14 +182,10 @@ class MutationBuilder:
         }
 
 
-def only(values: pa.Array, rows: Bools) -> pa.Array:
-    if values.null_count == len(values) or rows.all():
-        return values
-    return arrays.take(values, np.where(rows, np.arange(len(values)), -1))
-
-
 def without_empties(values: pa.Array) -> pa.Array:
-    return only(values, np.diff(numbers(values.offsets)) > 0) if pa.types.is_list(values.type) else values
+    return (
+        arrays.only(values, np.diff(numbers(values.offsets)) > 0) if pa.types.is_list(values.type) else values
+    )
 
 
 def as_batch(fields: dict[str, Any], schema: pa.Schema, size: int) -> pa.RecordBatch:

@@ -14,7 +14,7 @@ from cdclog.engine.columnar.arrays import Bools, Ints, numbers, present
 from cdclog.engine.mutation_keys import identified, placed
 from cdclog.engine.mutation_schema import Op, mutation_schema, value_field
 from cdclog.engine.reconcile.batch import position_keys
-from cdclog.sources.tabular.mutation_builder import BOUNDS, as_batch, only
+from cdclog.sources.tabular.mutation_builder import BOUNDS, as_batch
 
 IS_LAST = "is_last"  # of its CDC batch; null if the export does not say
 FILE = "file"  # a number that the rows of one file share
@@ -115,7 +115,7 @@ def _with_both_bounds(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
     is_added = is_lone[source] & (nth == is_start[source])
     rows = rows.take(source)
     op = np.where(is_added, np.where(nth, Op.END_INCLUSIVE, Op.START_INCLUSIVE), op[source])
-    key = {value_field(c): only(rows[value_field(c)], ~is_added) for c in table.current.clustering_key}
+    key = {value_field(c): arrays.only(rows[value_field(c)], ~is_added) for c in table.current.clustering_key}
     rows = _with(table, rows, **key, op=op, ordinal=2 * numbers(rows["ordinal"]) + nth)
     return rows.filter(~_in_empty_range(table, rows))
 
