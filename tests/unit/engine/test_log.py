@@ -8,6 +8,7 @@ import pytest
 
 import cdclog
 from cdclog.engine.cdc_log import materialize
+from tests.support.local_site import LocalSite, without_jvm
 from tests.support.model import random_scenario
 from tests.support.scripts import START, log_rows, project, state_rows
 
@@ -161,6 +162,18 @@ def test_a_compact_table_has_no_row_marker():
     )
     assert logged(cql, "op") == [(1,), (1,)]
     assert state_rows(cql, START)["a.t"] == []
+
+
+def test_a_compact_table_of_keys_alone_logs_updates_and_keeps_its_rows(tmp_path):
+    cql = (
+        table("k int, c int", cdc=ALL_IMAGES, more="AND COMPACT STORAGE")
+        + "INSERT INTO a.t (k, c) VALUES (0, 0);" * 2
+        + "DELETE FROM a.t WHERE k = 0 AND c = 0; INSERT INTO a.t (k, c) VALUES (0, 1);"
+    )
+    assert logged(cql, "op") == [(op,) for op in (1, 9, 0, 1, 9, 0, 3, 1, 9)]
+    assert state_rows(cql, START)["a.t"] == [{"k": 0, "c": 1}]
+    with without_jvm():
+        LocalSite(tmp_path / "warehouse").publish(cql)  # which fails if a rule is broken
 
 
 def test_large_images_are_cut_into_batches_without_changing_the_log(monkeypatch):

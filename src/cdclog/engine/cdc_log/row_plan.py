@@ -87,7 +87,7 @@ def _deltas(changes: Changes, deltas: Deltas, is_simple: Bools) -> list[LogRowPl
         [_Section.STATIC, _Section.INSERTS],
         _Section.UPDATES,
     )
-    op = np.where(deltas.is_insert, Op.INSERT, Op.UPDATE)
+    op = np.where(deltas.is_insert & (not mutations.table.current.compact), Op.INSERT, Op.UPDATE)
     delete_section = np.where(is_simple[mutations.request[deletes]], _Section.INSERTS, _Section.ROW_DELETES)
     return [
         _log_rows(deltas.row, section, op, ttl=deltas.ttl, delta=np.arange(len(op))),

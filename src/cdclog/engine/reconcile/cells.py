@@ -33,7 +33,10 @@ class Cells(ParallelArrays):
 
 
 def markers(mutations: MutationBatch) -> Cells:
-    rows = mutations.with_op(Op.INSERT)
+    """A compact table of keys alone has a hidden cell, which every write sets. A marker stands for it."""
+    version = mutations.table.current
+    has_hidden_cell = version.compact and all(column.is_key for column in version.columns)
+    rows = np.flatnonzero(mutations.writes_cells) if has_hidden_cell else mutations.with_op(Op.INSERT)
     return Cells(rows, mutations.position[rows], np.ones(len(rows), bool), rows)
 
 
