@@ -39,8 +39,11 @@ def placed(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
     )
 
 
-def identified(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Fill in token, partition, epoch, start and tiebreak. The batch must hold whole statements."""
+def identified(table: Table, rows: pa.RecordBatch, stand_ins: Ints | None = None) -> pa.RecordBatch:
+    """Fill in token, partition, epoch, start and tiebreak. The batch must hold whole statements.
+
+    The rows `stand_ins` give their request its digest in place of its other rows, and are left out.
+    """
     rows = placed(table, rows)
     statement = numbers(rows["statement"])
     if (statement[1:] > statement[:-1]).all():
@@ -49,7 +52,9 @@ def identified(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
         request = arrays.dense_rank(statement, numbers(rows["partition"].dictionary_encode().indices))
 
     digest = np.zeros(arrays.count_of(request), np.uint64)
-    np.add.at(digest, request, _row_digests(table, rows, numbers(rows["epoch"])))
+    is_stand_in = arrays.marked(len(rows), *([] if stand_ins is None else [stand_ins]))
+    counts = is_stand_in == arrays.marked(len(digest), request[is_stand_in])[request]
+    np.add.at(digest, request, _row_digests(table, rows, numbers(rows["epoch"])) * counts)
     # The top two bits become the UUID's variant.
     tiebreak = (mixed(digest) >> np.uint64(2) | np.uint64(1 << 63)).view(np.int64)[request]
 
@@ -60,7 +65,7 @@ def identified(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
     for column in table.all_columns:
         if is_multi_cell_list(column.type):
             filled[value_field(column)] = _with_finished_keys(rows[value_field(column)], tiebreak)
-    return _filled(rows, filled)
+    return _filled(rows, filled).filter(~is_stand_in) if is_stand_in.any() else _filled(rows, filled)
 
 
 def _filled(rows: pa.RecordBatch, fields: dict[str, Any]) -> pa.RecordBatch:

@@ -40,7 +40,7 @@ class Op(IntEnum):
     END_EXCLUSIVE = 8
     POST_IMAGE = 9
     CONDITION = 10  # the request applies only if `deferred` holds
-    LIST_EDIT = 11  # changes the list elements that `deferred` picks by position or by value
+    LIST_EDIT = 11  # changes the list elements that `deferred` picks, or adds its amount to a value
     WATERMARK = 12  # the compaction watermark: the partition's history up to `time` is in checkpoint rows
 
 
@@ -68,7 +68,7 @@ HEADER = pa.schema(
         "time": pa.int64(),  # the timestamp as logged: a collection's tombstone lies 1 microsecond earlier
         "op": pa.int32(),
         "ttl": pa.int32(),  # 0 for none
-        "deferred": pa.string(),  # a read-before-write: an LWT condition or a list edit, as JSON
+        "deferred": pa.string(),  # a read-before-write: a condition, a list edit or an increment, as JSON
         "origin": pa.int32(),
         "stream_id": pa.binary(),  # as a real log gave it
     }

@@ -147,6 +147,10 @@ def test_backslashes_are_escapes_only_where_the_file_fits_that(text, value, said
     assert rows(TEXTS, text, "name", said=said) == [(value,)]
 
 
+def test_a_backslash_before_a_delimiter_is_a_bad_record_for_cqlsh_on_python_3_9():
+    assert "in.csv:2:" in refusal(TEXTS, "id,name\na\\,b,c\n", format="cqlsh-py39")
+
+
 def test_a_backslash_far_into_a_file_counts(monkeypatch):
     monkeypatch.setattr(splits, "SPLIT_BYTES", 2**18)
     filler = f"b,{'x' * 50_000}\n" * 25

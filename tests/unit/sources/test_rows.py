@@ -97,6 +97,13 @@ def test_a_timestamp_column_of_ones_own_and_null_as_delete(name):
     assert reading.log() == log_of(cql)
 
 
+def test_a_row_of_a_compact_table_is_an_update_and_needs_a_value():
+    schema = "CREATE TABLE ks.t (k int, c int, {}PRIMARY KEY (k, c)) WITH COMPACT STORAGE AND cdc = true;"
+    assert project(read(schema.format(""), {"r.csv": "k,c\n1,2\n"}).log(), "op", "c") == [(1, 2)]
+    with pytest.raises(InputError, match="must give a value"):
+        read(schema.format("v int, "), {"r.csv": "k,c\n1,2\n"})
+
+
 def test_rows_without_timestamps_keep_their_order():
     rows = read(SCHEMA, {"r.csv": "pk,ck,v\n1,2,c\n1,2,b\n1,2,a\n"}, postimage=False).log()
     assert project(rows, "op", "v") == [(2, "c"), (0, "c"), (2, "b"), (0, "b"), (2, "a")]

@@ -87,6 +87,11 @@ class Version:
         return [column for column in self.columns if column.role is Role.CLUSTERING]
 
     @cached_property
+    def has_hidden_cell(self) -> bool:
+        """A compact table of keys alone has one, in place of a row marker."""
+        return self.compact and all(column.is_key for column in self.columns)
+
+    @cached_property
     def has_counters(self) -> bool:
         return any(column.type == COUNTER for column in self.columns)
 

@@ -57,6 +57,10 @@ class Evaluator:
     read_scalar: json_values.ScalarReader = parse_scalar  # for the bound values
     notes: set[str] = field(default_factory=set)  # warnings for the run
     scope: Scope | None = None
+    # Format 1 read two things as Cassandra does: a repeated key, and a static column that JSON omits.
+    # A write's digest must not change, so one that has either is evaluated again in that way.
+    as_format_1: bool = False
+    differs_from_format_1: bool = False
     _generated: int = 0
     _seed: bytes = b""
     _resolver: OverloadResolver | None = None
@@ -109,14 +113,14 @@ class Evaluator:
                 term.opener == _OPENERS[type_.kind]
             ):
                 items = [self.element(item, type_.element) for item in term.items]
-                return _collection(items, type_, term.at)
+                return self._collection(items, type_, term.at)
             case syntax.Bracketed(opener="{", items=[]), MapType():
                 return []
             case syntax.MapLiteral(), MapType():
                 entries = [
                     (self.element(k, type_.key), self.element(v, type_.value)) for k, v in term.entries
                 ]
-                return _collection(entries, type_, term.at)
+                return self._collection(entries, type_, term.at)
             case syntax.Bracketed(opener="("), TupleType() | UserType():
                 if len(term.items) > len(type_.items):
                     raise CqlError(f"a {type_} cannot have {len(term.items)} elements", term.at)
@@ -135,6 +139,17 @@ class Evaluator:
             f"{term.kind.value}, {excerpt(term.text)}" if isinstance(term, syntax.Constant) else "this value"
         )
         raise CqlError(f"a column or element of type {type_} cannot take {found}", term.at)
+
+    def _collection(
+        self, items: list[Value], type_: ListType | SetType | MapType | VectorType, at: int
+    ) -> Value:
+        last_wins = self.as_format_1 and isinstance(type_, SetType | MapType)
+        try:
+            value = json_values.collection(items[::-1] if last_wins else items, type_)
+        except ValueError as error:
+            raise CqlError(str(error), at) from None
+        self.differs_from_format_1 |= len(value) < len(items)
+        return value
 
     def _hinted(self, term: syntax.Hinted, wanted: CqlType) -> Value:
         """ScyllaDB reads the term as the hinted type. Cassandra reads a constant as the wanted one."""
@@ -186,13 +201,6 @@ def field_index(name: syntax.Name, type_: UserType) -> int:
         hint = suggestion(name.text, type_.names)
         raise CqlError(f"type {type_.name} has no field {excerpt(name.text)}{hint}", name.at)
     return type_.names.index(name.text)
-
-
-def _collection(items: list[Value], type_: ListType | SetType | MapType | VectorType, at: int) -> Value:
-    try:
-        return json_values.collection(items, type_)
-    except ValueError as error:
-        raise CqlError(str(error), at) from None
 
 
 def _read_as(value: Value, given: CqlType, wanted: CqlType) -> Value:

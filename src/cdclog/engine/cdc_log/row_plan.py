@@ -87,7 +87,8 @@ def _deltas(changes: Changes, deltas: Deltas, is_simple: Bools) -> list[LogRowPl
         [_Section.STATIC, _Section.INSERTS],
         _Section.UPDATES,
     )
-    op = np.where(deltas.is_insert & (not mutations.table.current.compact), Op.INSERT, Op.UPDATE)
+    has_markers = by_version(mutations.table, lambda v: not v.compact)[mutations.version[deltas.row]]
+    op = np.where(deltas.is_insert & has_markers, Op.INSERT, Op.UPDATE)
     delete_section = np.where(is_simple[mutations.request[deletes]], _Section.INSERTS, _Section.ROW_DELETES)
     return [
         _log_rows(deltas.row, section, op, ttl=deltas.ttl, delta=np.arange(len(op))),

@@ -33,10 +33,11 @@ class Cells(ParallelArrays):
 
 
 def markers(mutations: MutationBatch) -> Cells:
-    """A compact table of keys alone has a hidden cell, which every write sets. A marker stands for it."""
-    version = mutations.table.current
-    has_hidden_cell = version.compact and all(column.is_key for column in version.columns)
-    rows = np.flatnonzero(mutations.writes_cells) if has_hidden_cell else mutations.with_op(Op.INSERT)
+    """A marker also stands for the hidden cell of a compact table, which every write sets."""
+    has_hidden_cell = np.array([version.has_hidden_cell for version in mutations.table.versions])
+    rows = np.flatnonzero(
+        (mutations.op == Op.INSERT) | (mutations.writes_cells & has_hidden_cell[mutations.version])
+    )
     return Cells(rows, mutations.position[rows], np.ones(len(rows), bool), rows)
 
 

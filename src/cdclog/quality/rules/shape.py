@@ -34,9 +34,7 @@ def check(rows: LogRows, violations: ViolationCollector) -> None:
     shown = {column.id for column in context.table.log_columns}
     shows_all = context.has_full_deltas & context.versions_where(lambda v: {c.id for c in v.columns} <= shown)
     # In a compact table of keys alone, an update with no cells is how a row is made.
-    is_empty &= ~context.versions_where(lambda v: v.compact and all(c.is_key for c in v.columns))[
-        rows.version
-    ]
+    is_empty &= ~context.versions_where(lambda v: v.has_hidden_cell)[rows.version]
     # An export leaves such an update where it loses a value, or where a column was dropped.
     is_idle = is_empty & rows.is_op(LogOperation.UPDATE) & shows_all[rows.version] & (not context.from_log)
     violations.mark("cells_fit_operation", is_idle, "This update changes nothing.")

@@ -82,12 +82,13 @@ class _Reader:
         if (bare := self._take(_BARE_KEY)) and bare[0].strip() in self._nulls:
             return None
         self._at = start
-        match type_:
+        match type_:  # In rows of any format, the last of a repeated key wins.
             case SetType():
                 elements = [self._element(type_.element) for _ in self._items("{", type_)]
-                return sorted_set(elements, type_.element)
+                return sorted_set(elements[::-1], type_.element)
             case MapType():
-                return sorted_map([self._entry(type_) for _ in self._items("{", type_)], type_.key)
+                entries = [self._entry(type_) for _ in self._items("{", type_)]
+                return sorted_map(entries[::-1], type_.key)
             case TupleType():
                 return {slot(n): self._item(type_, n) for n in self._items("(", type_)}
             case UserType():

@@ -36,7 +36,9 @@ class CsvSplitter:
         # A quote inside a field that does not start with one is just a character.
         self._bare = rb'(?:[^"%b\r\n][^%b\r\n]*)?' % (self._comma, self._comma)
         if layout.format in CQLSH:
-            self._bare = rb'(?:(?:[^"\\%b\r\n]|\\[^\r\n])(?:[^\\%b\r\n]|\\[^\r\n])*)?' % ((self._comma,) * 2)
+            # On Python 3.9 a backslash hides no delimiter.
+            escape = rb"\\[^%b\r\n]" % (self._comma if layout.format == "cqlsh-py39" else b"")
+            self._bare = rb'(?:(?:[^"\\%b\r\n]|%b)(?:[^\\%b\r\n]|%b)*)?' % ((self._comma, escape) * 2)
 
     @cached_property
     def _whole_quoted(self) -> bytes:

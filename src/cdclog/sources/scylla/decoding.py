@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from cdclog.cql.types import CqlType, ListType, MapType, Native, SetType, TupleType, UserType, VectorType
 from cdclog.cql.values import wire
+from cdclog.cql.values.wire import read_vint
 from cdclog.engine.mutation_schema import list_of, plain_type
 from cdclog.sources.tabular.casts import Converted, decoded, each
 
@@ -74,7 +75,7 @@ def _native(data: bytes, type_: Native) -> Any:
     if type_.name == "duration":
         amounts, at = [], 0
         for _ in range(3):
-            zigzag, at = _vint(data, at)
+            zigzag, at = read_vint(data, at)
             amounts.append((zigzag >> 1) ^ -(zigzag & 1))
         return tuple(amounts)
     return wire.deserialize(data, type_)
@@ -105,7 +106,7 @@ def _sized(data: bytes, at: int) -> Iterator[bytes | None]:
 def _vector_items(data: bytes, type_: VectorType) -> Iterator[bytes]:
     at, width = 0, _width(type_.element)
     while at < len(data):
-        size, at = (width, at) if width else _vint(data, at)
+        size, at = (width, at) if width else read_vint(data, at)
         yield data[at : (at := at + size)]
 
 
@@ -114,10 +115,3 @@ def _width(type_: CqlType) -> int:
     if isinstance(type_, VectorType):
         return type_.size * _width(type_.element)
     return _WIDTHS.get(type_.name, 0) if isinstance(type_, Native) else 0
-
-
-def _vint(data: bytes, at: int) -> tuple[int, int]:
-    """The number and its end. Its leading one bits count the bytes that follow."""
-    extra = 8 - (data[at] ^ 0xFF).bit_length()
-    [rest] = struct.unpack_from(f"{extra}s", data, at + 1)
-    return int.from_bytes(bytes([data[at] & (0xFF >> extra)]) + rest), at + 1 + extra

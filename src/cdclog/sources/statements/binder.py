@@ -263,8 +263,11 @@ def _json_values(write: syntax.InsertJson, table: Table, evaluator: Evaluator) -
     except ValueError as error:
         raise CqlError(str(error), at) from None
     # ScyllaDB leaves a static column alone if the document omits it.
+    omitted = [c for c in table.current.columns if write.omitted_are_null and c.name not in values]
+    evaluator.differs_from_format_1 |= any(column.role is Role.STATIC for column in omitted)
+    nulled = (Role.REGULAR, Role.STATIC) if evaluator.as_format_1 else (Role.REGULAR,)
     return [
         Edit(column, Action.ASSIGN, values.get(column.name), at)
         for column in table.current.columns
-        if column.name in values or (write.omitted_are_null and column.role is Role.REGULAR)
+        if column.name in values or (write.omitted_are_null and column.role in nulled)
     ]

@@ -30,6 +30,7 @@ from cdclog.sources.tabular.text_values import ValueParser
 
 DROPPED = "write to tables that were then dropped"
 WRITES_WORTH_VECTORIZING = 64
+_FOR_DIGEST = "for digest"  # marks a row that is not stored
 
 _Rows = list[tuple[Table, Fields]] | str  # or why the statement has none
 
@@ -142,7 +143,12 @@ class StatementReader:
             raise CqlError("a statement about the schema must start its record, with no comment before it")
         read_scalar = ValueParser(notation=Notation(self.date_order), notes=self.notes).scalar
         evaluator = Evaluator(request.tokens, clock, request.values, read_scalar, self.notes)
-        return bind_mutations(parsed, evaluator, schema, keyspace, self.is_snapshot) or "address no row"
+        rows = bind_mutations(parsed, evaluator, schema, keyspace, self.is_snapshot)
+        if evaluator.differs_from_format_1:
+            evaluator = Evaluator(request.tokens, clock, request.values, read_scalar, as_format_1=True)
+            earlier = bind_mutations(parsed, evaluator, schema, keyspace, self.is_snapshot)
+            rows += ((table, row | {_FOR_DIGEST: True}) for table, row in earlier)
+        return rows or "address no row"
 
     def _keep(self, rows: _Rows, statement: int, line: int) -> None:
         if isinstance(rows, str):
@@ -169,10 +175,12 @@ class StatementReader:
         found = []
         for table in self.final.tables.values():
             batches = self._batches.pop(table.id, [])
-            if rows := self._rows.pop(table.id, None):
+            if rows := self._rows.pop(table.id, []):
                 batches.append(pa.RecordBatch.from_pylist(rows, mutation_schema(table)))
             if batches:
-                found.append((table, self._without_decided_conditions(identified(table, one_batch(batches)))))
+                batch = one_batch(batches)
+                stand_ins = np.flatnonzero([_FOR_DIGEST in row for row in rows]) + len(batch) - len(rows)
+                found.append((table, self._without_decided_conditions(identified(table, batch, stand_ins))))
         self._applied.clear()
         return found
 

@@ -70,6 +70,8 @@ def row_mutations(
     is_static_only = has_static & ~has_regular & ~names_row
     builder.check_keys(op, (is_write & ~is_static_only) | (op == Op.ROW_DELETE))
     if version.compact:
+        is_empty = (op == Op.INSERT) & ~has_regular & bool(of_cells)
+        raw.reject(is_empty, "", "a COMPACT STORAGE row has no marker, so an insert must give a value")
         op = np.where(has_regular, Op.UPDATE, op)
 
     every_row = np.ones(len(raw), bool)
