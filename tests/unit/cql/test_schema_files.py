@@ -151,6 +151,13 @@ def test_a_file_may_start_by_dropping_what_it_creates():
     assert "what is stored stays" in "".join(planner.warnings)
 
 
+def test_migrations_may_drop_what_they_created():
+    text = "CREATE TYPE ks.a (x int); CREATE TABLE ks.tmp (k int PRIMARY KEY, a a);"
+    text += f"ALTER TABLE ks.tmp ADD v int; DROP TABLE ks.tmp; DROP TYPE ks.a; {dump()}"
+    assert (stored := declared(text)) == declared(dump())
+    assert planned(stored, text).schema == stored
+
+
 @pytest.mark.parametrize("text", ["DROP TABLE ks.t;", "TRUNCATE ks.t;" + dump(), dump() + "DROP TABLE t;"])
 def test_no_other_drop_or_truncate_belongs_in_a_schema_file(text):
     with pytest.raises(InputError, match="must not DROP or TRUNCATE"):

@@ -42,6 +42,7 @@ def refusal(columns, content, /, **options):
         (TEXTS, "a\tSmith, J\nb\tLee, K\n", [("a", "Smith, J"), ("b", "Lee, K")], "no header"),
         (TEXTS, "a,b\tc\n", [("a,b", "c")], "',' fits too"),
         (TEXTS, "a,b\tc\nd,e\n", [("a", "b\tc"), ("d", "e")], "no header"),
+        (TEXTS, 'a,"b\tc"\n', [("a", "b\tc")], "no header"),
         (TEXTS, "a,b;c\n", [("a", "b;c")], "';' fits too, and would give id = 'a,b', name = 'c'"),
         (TEXTS, "a;b,c\nd;e\n", [("a", "b,c"), ("d", "e")], "no header"),
         (TEXTS, 'a,"two\nlines ""b"""\nc,d\n', [("a", 'two\nlines "b"'), ("c", "d")], "no header"),
@@ -51,6 +52,22 @@ def refusal(columns, content, /, **options):
 )
 def test_the_delimiter_gives_the_width_of_the_table(columns, text, expected, said):
     assert rows(columns, text, "id", "name", said=said) == expected
+
+
+@pytest.mark.parametrize("again", ['"id","name"', "ID,Name", "name,id"])
+def test_a_header_that_comes_again_is_no_row(again):
+    assert "in.csv:3:1: this is the header again" in refusal(TEXTS, f"id,name\na,b\n{again}\nc,d\n")
+
+
+def test_a_header_under_what_may_be_rows():
+    text = "Report,March\nid,name\na,b\n"
+    assert "in.csv:2:1: this names the columns" in refusal(TEXTS, text)
+    assert rows(TEXTS, text, "id", header=True, said="title") == [("a",)]
+    assert rows(f"{TEXTS}, z text", "a,,\nb,name,z\n", "id", said="no header") == [("a",), ("b",)]
+
+
+def test_a_printed_table_inside_a_field_is_text():
+    assert rows(TEXTS, 'id,name\na,"x | y\n--+--\n"\n', "name") == [("x | y\n--+--\n",)]
 
 
 def test_spaces_after_the_delimiter_are_padding_if_numbers_have_them_too():
@@ -96,7 +113,9 @@ def test_a_header_of_other_names_is_no_row(header):
     assert len(rows(TEXTS, text, "id", header=False, columns="id,name")) == 2
 
 
-@pytest.mark.parametrize("text", ["id1,name1\n", "id_a,name_a\nid_b,name_b\n", "ann,nate\n"])
+@pytest.mark.parametrize(
+    "text", ["id1,name1\n", "id_a,name_a\nid_b,name_b\n", "ann,nate\n", "pen_name,Ann\n"]
+)
 def test_rows_that_resemble_names_are_rows(text):
     expected = [tuple(line.split(",")) for line in text.split()]
     assert rows(TEXTS, text, "id", "name", said="no header") == expected
@@ -193,6 +212,7 @@ def test_blobs_have_one_encoding_in_a_column_whatever_other_columns_hold(name, o
 
 
 def test_blobs_that_may_be_hex_or_base64():
+    assert "need 0x" in refusal(BLOBS, "id,b\n1,deadbeef\n2,null\n3,cafe\n")
     text = records_jsonl({"id": 1, "b": "cafe"})
     assert "dsbulk-json" in refusal(BLOBS, text, name="a.json")
     assert rows(BLOBS, text, "b", name="output-1.json", said="Base64") == [("0x71a7de",)]
@@ -225,8 +245,15 @@ def test_a_column_has_one_date_order_however_late_it_shows(name, monkeypatch):
     assert "its month would be 13" in refusal(DATES, mixed, name=name, date_order="dmy")
 
 
+def test_slashes_that_json_escapes():
+    text = WRITERS["in.jsonl"](["01/02/2026", "13/02/2026"]).replace("/", "\\/")
+    assert rows(DATES, text, "day", name="in.jsonl", said="day first")[0] == ("2026-02-01",)
+
+
 def test_the_date_order_holds_for_bound_values():
-    record = records_jsonl({"cql": "UPDATE ks.t SET day = ? WHERE id = 1", "values": ["01/02/2026"]})
+    record = records_jsonl(
+        {"cql": "UPDATE ks.t SET day = ? WHERE id = 1", "values": ["01/02/2026"], "timestamp": "01/02/2026"}
+    )
     assert rows(DATES, record, "day", name="in.jsonl", date_order="dmy") == [("2026-02-01",)]
 
 
@@ -274,6 +301,7 @@ def test_numbers_that_no_decimal_mark_explains(text, options, message):
 
 
 def test_a_whole_number_with_a_point_may_be_thousands():
+    assert rows(NUMBERS, "id\tn\n1\t2.000\n", "n", said="--decimal-mark comma") == [(2,)]
     assert rows(NUMBERS, "id;n\n1;2.000\n", "n", said="--decimal-mark comma") == [(2,)]
     assert rows(NUMBERS, "id;n\n1;2.000\n2;1.000.000\n", "n", said="decimal comma") == [(2000,), (10**6,)]
     assert rows(NUMBERS, 'id,n\n1,"1,200"\n', "n", said="between thousands") == [(1200,)]

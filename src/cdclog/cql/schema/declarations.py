@@ -98,8 +98,12 @@ class _Reading:
     def read(self, declaration: Declaration) -> None:
         statement, keyspace, own = declaration.statement, declaration.keyspace, self.own
         if isinstance(statement, ddl_syntax.Drop | ddl_syntax.Truncate):
-            if _reached(declaration, self.declared):
-                raise _reset_error()
+            if gone := _reached(declaration, self.declared):
+                if isinstance(statement, ddl_syntax.Truncate) or not gone <= self._created:
+                    raise _reset_error()
+                # A migration drops what an earlier one made, so that need never be stored.
+                self.own, self._created = evolution.apply(own, statement, keyspace), self._created - gone
+                self.steps = [step for step in self.steps if step.subject not in gone]
             self.resets.append(declaration)
             return
         if _describes_a_log(own, statement, keyspace):

@@ -30,6 +30,8 @@ def mends(differences: list[Difference]) -> list[str]:
 
 def refusal(what: str, differences: list[Difference], at: int) -> CqlError:
     remedy = f"To follow it, first run a file that says: {' '.join(mends(differences))}"
+    if any(difference.kind == "cdc" for difference in differences):
+        remedy += " That resets the images, so give again any option that set them."
     if stuck := [difference.subject for difference in differences if not difference.mends]:
         remedy = f"No ALTER can change {' or '.join(stuck)}: to start afresh, DROP the {what} in an input"
     return CqlError(f"{what} already exists, and differs: {'; '.join(map(str, differences))}. {remedy}", at)

@@ -108,7 +108,8 @@ class _Detector:
         is_like_cql = starts_like_cql and b";" in head
         if not is_named_csv and (".cql" in suffixes or is_like_cql):
             return Layout()
-        if grid := _GRID.search(b"\n".join(line[:4096] for line in head.splitlines()[:8])):
+        grid = _GRID.search(b"\n".join(line[:4096] for line in head.splitlines()[:8]))
+        if grid and not grid.string.count(b'"', 0, grid.end()) % 2:  # Otherwise it is in a quoted field.
             raise FileError(_GRID_HINT, grid.string.count(b"\n", 0, grid.start()) + 1)
         is_told = is_named_csv or self.options.columns or self.options.delimiter or self.options.header
         try:

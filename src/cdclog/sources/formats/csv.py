@@ -24,6 +24,7 @@ DELIMITERS = ",;\t|"
 _DIALECT_HINT = "give --format csv, cqlsh, cqlsh-py39 or dsbulk"
 
 _UNCLOSED = "this field's quote is not closed where the field ends"
+_OTHER_HEADER = "this is the header again, but written otherwise: give what follows a file of its own"
 _END = rb"(?:\r\n|\n|\r)"
 
 
@@ -155,8 +156,10 @@ class CsvSplitter:
 
         is_skipped = self._are_skipped(records)
         is_valid = np.asarray(self._are_well_formed(records)) & ~is_skipped
+        is_valid &= ~(is_header := self._are_other_headers(records) & ~is_skipped)
         for record in np.flatnonzero(~is_valid & ~is_skipped).tolist():
-            offset, cause = self._diagnose(own := records[record].as_py())
+            own = records[record].as_py()
+            offset, cause = (0, _OTHER_HEADER) if is_header[record] else self._diagnose(own)
             bad_records.add(bad_record(split, record, place(record, offset), cause), own)
 
         kept, names = np.flatnonzero(is_valid), self.layout.columns
@@ -183,6 +186,19 @@ class CsvSplitter:
         bom, header = ("".join(f"\\x{n:02x}" for n in text) for text in (BOM, self.layout.header.encode()))
         pattern = rf'^(?:(?:[\s\x1a{self._comma.decode()}]|"")*|(?:{bom})?{header}\s*)$'
         return np.asarray(pc.match_substring_regex(records, pattern))
+
+    def _are_other_headers(self, records: pa.Array) -> arrays.Bools:
+        """Records that have the header's names in another order, case or quoting."""
+        names, found = self._names(self.layout.header.encode()), np.zeros(len(records), bool)
+        if len(names) > 1:
+            either = "|".join("".join(f"\\x{n:02x}" for n in name.encode()) for name in names)
+            starts_so = pc.match_substring_regex(records, rf"(?i)^\W{{0,4}}(?:{either})\W+(?:{either})\b")
+            for record in np.flatnonzero(starts_so).tolist():
+                found[record] = self._names(records[record].as_py().removeprefix(BOM)) == names
+        return found
+
+    def _names(self, record: bytes) -> list[str]:
+        return sorted(cell.lower() for cell in self.cells(record) if cell)
 
     def _columns(self, text: bytes, null: str | None) -> list[pa.Array]:
         layout, names = self.layout, [str(n) for n in range(len(self.layout.columns))]

@@ -120,9 +120,14 @@ class CsvHead:
     def _header(self, lines: list[_Line]) -> _Line | None:
         if self.options.header is False:
             return None
-        named = next(filter(self._names_columns, lines), None)
-        if named and not any(_is_like_data(line, named) for line in lines if line.number < named.number):
+        named = next((line for line in lines if self._names_columns(line, line is not lines[0])), None)
+        if named and (
+            self.options.header or not any(_is_like_data(line, named) for line in lines[: lines.index(named)])
+        ):
             return named
+        if named and len(named.cells) > 1 and all(named.cells):
+            problem = "this names the columns, but there seem to be rows above it"
+            raise FileError(f"{problem}: give --header to skip those, or --no-header", named.number)
         if self.options.header:
             return lines[0]
         # Data may resemble the names as well, but then seldom in its first line alone.
@@ -132,21 +137,24 @@ class CsvHead:
             raise FileError("this may be a header or a row: give --header or --no-header", lines[0].number)
         return None
 
-    def _names_columns(self, line: _Line) -> bool:
-        found = set(map(self._resolver(line.cells).find, line.cells)) - {None}
-        return len(found) > 1 or all(column.name in found for column in self.table.current.partition_key)
+    def _names_columns(self, line: _Line, must_be_exact: bool) -> bool:
+        names = [self._resolver(line.cells).find(cell) for cell in line.cells if cell]
+        found, key = set(names) - {None}, self.table.current.partition_key
+        if must_be_exact and len(found) < len(names):
+            return False
+        return len(found) > 1 or all(column.name in found for column in key)
 
     def _resembles_names(self, line: _Line) -> bool:
-        """Whether it is all names, each misspelt or one with a column's word, as user_id has id."""
+        """Whether it is all names: each misspelt, or most with a column's word, as full_name has name."""
         known = [normalized(column.name) for column in self.table.current.columns]
         cells = [normalized(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell)) for cell in line.cells if cell]
         if not all(re.fullmatch(r"[^\W\d][\w.]{0,60}", cell) for cell in cells):
             return False
         words = [cell for cell in cells if not re.search(r"\d", cell)]
         is_misspelt = len(words) == len(cells) > 1 and all(suggestion(word, known) for word in words)
-        return is_misspelt or any(
-            a in b.split("_") or b in a.split("_") or a == b for a in words for b in known
-        )
+        alike = [a for a in words if any(a in b.split("_") or b in a.split("_") for b in known)]
+        has_name = any(word in known or word.endswith("_id") for word in words)
+        return is_misspelt or has_name or 2 * len(alike) > len(cells)
 
     def _named(self, header: _Line) -> tuple[str, ...]:
         resolver, cells = self._resolver(header.cells), list(header.cells)
@@ -212,6 +220,8 @@ class CsvHead:
                 found.append(_Reading(delimiter, columns, rows))
         if not found:
             problem = f"this record has {len(first.cells)} fields, not the {len(orders[0])} of"
+            if "\t" in first.cells[0]:
+                problem = f"this record's tabs do not divide it into the {len(orders[0])} fields of"
             if self.options.columns:
                 raise ValueError(f"{problem} --columns")
             raise ValueError(
@@ -230,6 +240,7 @@ class CsvHead:
                 continue
             for name, cell in zip(reading.columns, row, strict=True):
                 count += name in by_name and not could_read(cell, by_name[name].type)
+                count += cell.count('"') % 2  # The delimiter may have cut a quoted field.
         return count
 
 

@@ -117,7 +117,7 @@ class StatementRecord:
             raise _error_at(text, ["applied"], "applied and [applied] disagree")
         return cls(text, keyspace, next(iter(verdicts), None), node, entries)
 
-    def timestamp(self, column: str | None) -> int | None:
+    def timestamp(self, column: str | None, date_order: str | None) -> int | None:
         """From the field `column`, or else from `timestamp`."""
         name = column if column and self._node.get(column) is not None else "timestamp"
         if (value := self._node.get(name)) is None:
@@ -125,7 +125,7 @@ class StatementRecord:
                 _check_spelling(self.text, (), self._node, "timestamp")
             return None
         try:
-            return record_fields.timestamp_micros(value)
+            return record_fields.timestamp_micros(value, date_order)
         except ValueError as error:
             cause = f"{excerpt(str(value))} is not a write timestamp: {error}"
             raise _error_at(self.text, [name], cause) from None
@@ -152,7 +152,7 @@ class StatementRecord:
             entry = next(entry for entry in reversed(self._entries) if entry.start <= error.at)
             raise entry.located(error, self.text) from None
 
-    def warnings(self, statement: Statement, column: str | None) -> Iterator[str]:
+    def warnings(self, statement: Statement, column: str | None, has_timestamp: bool) -> Iterator[str]:
         """About fields that seem to be meant for us, and were not used."""
         if not isinstance(statement, syntax.Write | syntax.Batch):
             return
@@ -161,7 +161,7 @@ class StatementRecord:
             statement if isinstance(statement, syntax.Batch) else syntax.Batch(syntax.Using(), [statement])
         )
         is_timed = batch.using.timestamp or all(write.using.timestamp for write in batch.writes)
-        if not is_timed and self.timestamp(column) is None:
+        if not is_timed and not has_timestamp:
             problem = "records with no timestamp are dated when their file is first seen"
             if (other := record_fields.like_timestamp(node)) is not None:
                 yield (
@@ -170,8 +170,8 @@ class StatementRecord:
                 )
             elif column:
                 yield f"{problem}: --timestamp-column names {excerpt(column)}, which they lack"
-        is_judged_here = self.applied is None and any(write.is_conditional for write in batch.writes)
-        if is_judged_here and (other := record_fields.like_verdict(node)):
+        other = record_fields.like_verdict(node) if self.applied is None else None
+        if other and (other in record_fields.VERDICT_FIELDS or any(w.is_conditional for w in batch.writes)):
             yield f"the field {excerpt(other)} was not used: a verdict is applied: true or false"
         if node.get("cql") is not None and isinstance(node.get("batch"), list) and node["batch"]:
             yield "the field batch was not used in records that also have cql"

@@ -67,7 +67,7 @@ class StatementReader:
     shared_edits: set[int] = field(default_factory=set)
     notes: set[str] = field(default_factory=set)  # warnings for the run
     timestamp_column: str | None = None  # the field that holds a statement record's timestamp
-    date_order: str | None = None  # of bound values
+    date_order: str | None = None  # of bound values and records' timestamps
     _rows: defaultdict[int, list[Fields]] = field(default_factory=lambda: defaultdict(list))
     _batches: defaultdict[int, list[pa.RecordBatch]] = field(default_factory=lambda: defaultdict(list))
     _vectorized: VectorizedReader | None = None
@@ -120,13 +120,14 @@ class StatementReader:
         record = StatementRecord.parse(text)
         if record.applied is False:
             return "were not applied by the server"
-        timestamp, keyspace = record.timestamp(self.timestamp_column), record.keyspace or split.start.keyspace
+        timestamp = record.timestamp(self.timestamp_column, self.date_order)
+        keyspace = record.keyspace or split.start.keyspace
         with record.located():
             request = record.request()
             rows = self._bind(request, schema, keyspace, clock if timestamp is None else timestamp)
         if record.applied:
             self._applied.append(split.first_statement + number)
-        for warning in record.warnings(request.statement, self.timestamp_column):
+        for warning in record.warnings(request.statement, self.timestamp_column, timestamp is not None):
             self._warn(f"{split.source.name}: {warning}")
         return rows
 

@@ -28,11 +28,11 @@ def verdicts(node: Node) -> set[bool]:
     return {_VERDICTS[text] for text in texts if text in _VERDICTS}
 
 
-def timestamp_micros(value: Any) -> int:
+def timestamp_micros(value: Any, date_order: str | None) -> int:
     """Raises ValueError with the cause."""
     text = without_point(str(value))
     if not (number := re.fullmatch(r"(-?\d{1,30})(\.\d+)?", text, re.ASCII)):
-        micros, unit = micros_of(text), None
+        micros, unit = micros_of(text, date_order), None
     else:
         micros, unit = int(number[1]), likely_unit(int(number[1]))
     hint = f", but looks like {unit}" if unit else ""

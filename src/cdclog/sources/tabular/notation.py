@@ -25,7 +25,7 @@ _MONTH, _LATE_DAY = "(?:0?[1-9]|1[0-2])", r"(?:1[3-9]|2\d|3[01])"
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 _SAMPLED_BLOBS = 1000
 
-YEAR_LAST = r"\b\d\d?[/.-]\d\d?[/.-]\d{4}"
+YEAR_LAST = r"\b\d\d?\\?[/.-]\d\d?\\?[/.-]\d{4}"  # JSON may escape a slash
 DATED = {"date", "timestamp"}
 
 
@@ -38,7 +38,8 @@ def _number(mark: str, fraction: str = r"\d*") -> str:
 def local_numbers(delimiter: str) -> str:
     """Finds CSV fields that may not have CQL's notation. Where ; divides them, 1.234 may be a thousand."""
     between, number = rf"\x{ord(delimiter):02x}", r"[\d.]*,\d[\d.,eE+-]*"
-    number = rf"(?:{number}|[1-9]\d{{0,2}}(?:\.\d{{3}})+)" if delimiter == ";" else number
+    thousands = r"(?:\.\d{3})+" if delimiter == ";" else r"(?:\.000|(?:\.\d{3}){2,})"
+    number = number if delimiter == "," else rf"(?:{number}|[1-9]\d{{0,2}}{thousands})"
     quote = '"' if delimiter == "," else '"?'
     return rf"(?:^|{between}|\r) *{quote} *[+-]?{number} *{quote} *(?:{between}|\r|$)"
 
@@ -155,7 +156,7 @@ class NotationFinder:
             is_given and kinds["base64"] > 0
         ):
             return "hex"
-        if not (is_given or kinds["base64"] or self.is_dsbulk):
+        if not (is_given or self.is_dsbulk or kinds["base64"] >= max(kinds["either"], 1)):
             return None
         if not is_given:
             said = f"column {name} is read as Base64, in which DSBulk writes blobs, and not as hex"
