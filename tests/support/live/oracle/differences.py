@@ -122,6 +122,18 @@ def _is_checked_late(statement):
     return (_is_conditional(statement) and has_odd_ttl) or (statement.edits and slices > 1)
 
 
+def _adds_null_on_a_condition(statement):
+    """Which Cassandra refuses only if the condition holds."""
+    added = (edit for edit in statement.edits if edit.action is Action.ADD and edit.value is None)
+    return _is_conditional(statement) and any(isinstance(edit.column.type, Scalar) for edit in added)
+
+
+def _has_a_null_bound_beside_another(statement):
+    """Which Cassandra may fail to check."""
+    slices = [relation for relation in statement.partition + statement.clustering if relation.is_slice]
+    return len(slices) > 1 and any(None in values for relation in slices for values in relation.operands)
+
+
 def _prepends_early(statement):
     return statement.timestamp == -1 and any(edit.action is Action.PREPEND for edit in statement.edits)
 
@@ -153,6 +165,8 @@ def _has_in_beside_a_condition(request):
 def of_mistake(request):
     tests = (
         _is_checked_late,
+        _adds_null_on_a_condition,
+        _has_a_null_bound_beside_another,
         _prepends_early,
         _subtracts_on_a_condition,
         _has_an_odd_subscript,
