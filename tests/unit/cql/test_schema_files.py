@@ -72,6 +72,45 @@ def test_a_newer_dump_adds_columns_fields_and_tables(create):
     assert declared(newer, dump(), schema=stored) == stored
 
 
+@pytest.mark.parametrize("custom", ["'PointType'", "list<'PointType'>", "frozen<shape>"])
+def test_a_newer_dump_adds_its_other_columns_beside_one_of_a_custom_type(custom):
+    newer = "CREATE TYPE ks.shape (p 'PointType');" + dump(f"spot {custom}, v int, w text")
+    planner = planned(declared(dump()), newer)
+    assert columns(planner.schema) == {"v": "int", "w": "text"}
+    assert "column spot of ks.t is passed over" in "".join(planner.warnings)
+    assert declared(newer, schema=planner.schema) == planner.schema
+    with pytest.raises(InputError, match="column v is absent here"):
+        declared(dump(), newer.replace("v int, ", ""))
+
+
+def test_a_stored_column_is_not_given_up_for_a_custom_type():
+    planner = planned(stored := declared(dump()), dump("v 'PointType'"))
+    assert planner.schema.tables == stored.tables
+    assert "table ks.t keeps its stored definition" in "".join(planner.warnings)
+
+
+@pytest.mark.parametrize(
+    ("change", "mend"),
+    [
+        ("ALTER TABLE t WITH default_time_to_live = 5;", "default_time_to_live = 0"),
+        (OFF, "'enabled': 'true'"),
+    ],
+)
+def test_a_dump_with_earlier_options_says_how_to_go_back_to_them(change, mend):
+    stored = declared(dump() + change)
+    assert not planned(stored, dump() + change).warnings
+    planner = planned(stored, dump())
+    [warning] = planner.warnings
+    assert planner.schema == stored
+    assert mend in (statement := warning.partition("an input that says: ")[2])
+    assert not planned(planned(stored, statement, is_schema_file=False).schema, dump()).warnings
+
+
+def test_an_earlier_dump_with_the_same_options_gets_no_warning():
+    stored = declared(dump(), dump("v int, w int"), table="ks.t", preimage="full")
+    assert not planned(stored, dump()).warnings
+
+
 @pytest.mark.parametrize(
     ("newer", "mends"),
     [

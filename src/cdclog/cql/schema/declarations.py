@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from cdclog.cql.parser import ddl_syntax
 from cdclog.cql.parser.lexer import CqlError
-from cdclog.cql.schema import diff, evolution
-from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Warn, full_name
+from cdclog.cql.schema import diff, evolution, validation
+from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table, UnmodelledError, Warn, full_name
 from cdclog.cql.schema.ordering import in_dependency_order
 from cdclog.cql.schema.sync import applied
 from cdclog.cql.types import quoted
@@ -74,6 +74,9 @@ def declare(stored: Schema, declared: Schema, declarations: Sequence[Declaration
             followers[step.subject] = _follower(stored, reading.own, step.subject, reading.steps)
         with step.declaration.reporting():
             schema = (followers[step.subject] if step.subject else _apply)(schema, step)
+    for step in reading.steps:
+        if step.subject and isinstance(step.declaration.statement, ddl_syntax.CreateTable):
+            _warn_of_earlier_options(schema, reading.own, step.subject.key, step.declaration.warn)
     return schema, reading.declared
 
 
@@ -114,11 +117,31 @@ class _Reading:
         if isinstance(statement, ddl_syntax.Create | ddl_syntax.Alter):
             subject = _Subject(statement.what, full_name(statement.name, keyspace))
             if isinstance(statement, ddl_syntax.Create) and subject not in self._created:
+                if isinstance(statement, ddl_syntax.CreateTable) and (table := own.tables.get(subject.key)):
+                    modelled = _without_new_custom_columns(statement, table, own, declaration.warn)
+                    declaration = replace(declaration, statement=modelled)
                 own = own.without(*subject)
         self.own = evolution.apply(own, declaration.statement, keyspace, declaration.warn)
         if subject and isinstance(statement, ddl_syntax.Create):
             self._created.add(subject)
         self.steps.append(_Step(declaration, subject, len(subject.history(self.own)) - 1 if subject else 0))
+
+
+def _without_new_custom_columns(
+    statement: ddl_syntax.CreateTable, stored: Table, schema: Schema, warn: Warn
+) -> ddl_syntax.CreateTable:
+    """As with ALTER, a stored table that gains such a column stays ours."""
+    needed = {*stored.current.by_name, *(n.text for n in statement.partition_key + statement.clustering_key)}
+    columns = []
+    for column in statement.columns:
+        try:
+            # A compact table may show a hidden column of the type empty, which is not one to warn of.
+            if column.name.text not in needed and not statement.options.compact:
+                validation.resolve_type(column.type, schema, stored.keyspace)
+            columns.append(column)
+        except UnmodelledError as error:
+            warn(f"column {quoted(column.name.text)} of {stored.full_name} is passed over: {error}")
+    return replace(statement, columns=columns)
 
 
 def _describes_a_log(own: Schema, statement: ddl_syntax.SchemaChange, keyspace: str | None) -> bool:
@@ -207,6 +230,17 @@ def _warn_of_missed_drops(stored: Schema, key: str, missed: list[_Step]) -> None
                     f"column {quoted(column.name)} of {key} keeps its stored cells: if it was dropped and "
                     "added again after they were written, run these two statements as an input"
                 )
+
+
+def _warn_of_earlier_options(schema: Schema, own: Schema, key: str, warn: Warn) -> None:
+    """An older dump looks like one of a table that has gone back. For options, no later write would tell."""
+    if key in schema.tables and key in own.tables:
+        found = diff.between_tables(schema.tables[key], own.tables[key].current)
+        if options := [difference for difference in found if difference.kind in ("ttl", "cdc")]:
+            warn(
+                f"this is taken for an earlier definition of {key}: {'; '.join(map(str, options))}. "
+                f"If the table has gone back to it, run an input that says: {' '.join(diff.mends(options))}"
+            )
 
 
 def _dropped(step: _Step) -> list[str]:

@@ -1,6 +1,6 @@
 """The CREATE statements for a table's current version."""
 
-from cdclog.cql.schema.model import CdcOptions, Role, Table
+from cdclog.cql.schema.model import CdcOptions, Column, Role, Table
 from cdclog.cql.types import UserType, parts
 from cdclog.cql.values.literals import identifier, type_name
 
@@ -12,6 +12,11 @@ def create_statements(table: Table, with_cdc: bool) -> list[str]:
     return [*map(_create_type, user_types.values()), _create_table(table, with_cdc)]
 
 
+def column_definition(column: Column) -> str:
+    definition = f"{identifier(column.name)} {type_name(column.type)}"
+    return f"{definition} STATIC" if column.role is Role.STATIC else definition
+
+
 def _create_type(type_: UserType) -> str:
     fields = (f"{identifier(n)} {type_name(t)}" for n, t in zip(type_.names, type_.items, strict=True))
     return f"CREATE TYPE IF NOT EXISTS {identifier(type_.keyspace, type_.name)} ({', '.join(fields)});"
@@ -21,11 +26,7 @@ def _create_table(table: Table, with_cdc: bool) -> str:
     version = table.current
     partition_key = f"({', '.join(identifier(column.name) for column in version.partition_key)})"
     key = [partition_key, *(identifier(column.name) for column in version.clustering_key)]
-    lines = [
-        f"{identifier(column.name)} {type_name(column.type)}{' STATIC' * (column.role is Role.STATIC)}"
-        for column in version.columns
-    ]
-    body = ",\n    ".join([*lines, f"PRIMARY KEY ({', '.join(key)})"])
+    body = ",\n    ".join([*map(column_definition, version.columns), f"PRIMARY KEY ({', '.join(key)})"])
 
     options = []
     if version.compact:

@@ -6,14 +6,14 @@ from typing import Literal, NamedTuple
 
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.schema import compatibility
-from cdclog.cql.schema.describe import cdc_option
+from cdclog.cql.schema.describe import cdc_option, column_definition
 from cdclog.cql.schema.model import CdcOptions, Column, Role, Table, Version
 from cdclog.cql.types import UserType, quoted
 from cdclog.cql.values.literals import identifier, type_name
 
 
 class Difference(NamedTuple):
-    kind: Literal["addition", "key", "cdc", "storage", "other"]
+    kind: Literal["addition", "key", "ttl", "cdc", "storage", "other"]
     subject: str
     given: str
     stored: str
@@ -97,7 +97,7 @@ def _columns(stored: Version, given: Version) -> Iterator[Difference]:
 
 
 def _key(subject: str, stored: list[Column], given: list[Column]) -> Iterator[Difference]:
-    old, new = (", ".join(quoted(c.name) + " DESC" * c.descending for c in key) for key in (stored, given))
+    old, new = (", ".join(map(_with_order, key)) for key in (stored, given))
     is_alike = [c.descending for c in stored] == [c.descending for c in given]
     pairs = list(zip(stored, given, strict=True)) if is_alike else []
     if old != new:
@@ -110,6 +110,10 @@ def _key(subject: str, stored: list[Column], given: list[Column]) -> Iterator[Di
             yield Difference("key", f"column {quoted(now.name)}", _type(now), _type(was), _retype(was, now))
 
 
+def _with_order(column: Column) -> str:
+    return f"{quoted(column.name)} DESC" if column.descending else quoted(column.name)
+
+
 def _type(column: Column) -> str:
     return f"{column.type} static" if column.role is Role.STATIC else str(column.type)
 
@@ -119,9 +123,7 @@ def _drop(column: Column) -> str:
 
 
 def _add(columns: list[Column]) -> str:
-    added = [
-        f"{identifier(c.name)} {type_name(c.type)}{' STATIC' * (c.role is Role.STATIC)}" for c in columns
-    ]
+    added = list(map(column_definition, columns))
     return f"ADD ({', '.join(added)})" if added[1:] else f"ADD {added[0]}"
 
 
@@ -133,7 +135,7 @@ def _retype(old: Column, new: Column) -> tuple[str, ...]:
 def _options(table: Table, stored: Version, given: Version) -> Iterator[Difference]:
     if stored.default_ttl != given.default_ttl:
         name, ttl = "default_time_to_live", given.default_ttl
-        yield Difference("other", name, str(ttl), str(stored.default_ttl), (f"WITH {name} = {ttl}",))
+        yield Difference("ttl", name, str(ttl), str(stored.default_ttl), (f"WITH {name} = {ttl}",))
     ours, theirs = _cdc_readings(table, stored), (given.stated_cdc or given.cdc, given.cdc)
     if not any(old == new or not (old.enabled or new.enabled) for old in ours for new in theirs):
         mend = f"WITH cdc = {cdc_option(theirs[0])}"
