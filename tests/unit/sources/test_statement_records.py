@@ -211,6 +211,7 @@ def test_other_fields_are_ignored(record):
 @pytest.mark.parametrize(
     ("record", "options", "warning"),
     [
+        ({"batch": [SET, {"cql": SET, "ts": START}]}, {}, "'ts' of a batch's statements was not used"),
         ({"cql": SET}, {"timestamp_column": "ts"}, "--timestamp-column names 'ts', which they lack"),
         ({"cql": SET, "timestamp": START // 1000}, {}, "seems to be in milliseconds"),
         ({"cql": SET, "ts": START // 10**6}, {"timestamp_column": "ts"}, "seems to be in seconds"),

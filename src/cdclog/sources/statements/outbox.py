@@ -163,10 +163,16 @@ class StatementRecord:
         is_timed = batch.using.timestamp or all(write.using.timestamp for write in batch.writes)
         if not is_timed and not has_timestamp:
             problem = "records with no timestamp are dated when their file is first seen"
+            inner = (record_fields.like_timestamp(e.node) for e in self._entries if e.node is not node)
             if (other := record_fields.like_timestamp(node)) is not None:
                 yield (
                     f"{problem}, and their field {excerpt(other)} was not used: "
                     f"if it is the write's timestamp, give --timestamp-column {excerpt(other)[1:-1]}"
+                )
+            elif other := next(filter(None, inner), None):
+                yield (
+                    f"{problem}, and the field {excerpt(other)} of a batch's statements was not used: "
+                    "a timestamp goes beside the field batch, or in USING TIMESTAMP"
                 )
             elif column:
                 yield f"{problem}: --timestamp-column names {excerpt(column)}, which they lack"
