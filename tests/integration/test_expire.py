@@ -96,3 +96,13 @@ def test_expiry(site, monkeypatch):
         (2, 0, 7, None),
         (3, 0, 0, None),
     ]
+
+
+def test_increments_go_on_from_what_has_expired(site, monkeypatch):
+    increment, later = "UPDATE a.t SET v = v + 10 WHERE k = 0 AND c = 0 IF EXISTS;", times.now() + 2 * HOUR
+    site.run(SCHEMA, put(0, 10, "v = 1"), increment, increment)
+    monkeypatch.setattr(times, "now", lambda: later)
+    cdclog.expire(warehouse=site.warehouse)
+    assert site.rows("show", "t") == []
+    site.run(increment.replace("10", "100"))
+    assert project(site.rows("show", "t"), "cdc$operation", "v") == [(0, 21), (1, 121), (9, 121)]

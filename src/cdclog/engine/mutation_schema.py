@@ -40,7 +40,7 @@ class Op(IntEnum):
     END_EXCLUSIVE = 8
     POST_IMAGE = 9
     CONDITION = 10  # the request applies only if `deferred` holds
-    LIST_EDIT = 11  # changes the list elements that `deferred` picks, or adds its amount to a value
+    DEFERRED_EDIT = 11  # changes the list elements that `deferred` picks, or adds its amount to a value
     WATERMARK = 12  # the compaction watermark: the partition's history up to `time` is in checkpoint rows
 
 

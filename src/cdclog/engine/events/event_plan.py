@@ -19,7 +19,7 @@ from cdclog.engine.reconcile.chunking import ReconciledChunk, reconcile
 from cdclog.engine.reconcile.late_writes import LateWrites
 from cdclog.engine.reconcile.tombstones import Tombstones, disjoint_ranges
 
-_ROW_OPS = (Op.UPDATE, Op.INSERT, Op.LIST_EDIT, Op.ROW_DELETE)
+_ROW_OPS = (Op.UPDATE, Op.INSERT, Op.DEFERRED_EDIT, Op.ROW_DELETE)
 
 
 class EventKind(IntEnum):

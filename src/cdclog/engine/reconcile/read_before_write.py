@@ -47,7 +47,7 @@ class _RowState:
 
 def resolve(given: MutationBatch) -> tuple[MutationBatch, Ints | slice, dict[int, str]]:
     """Returns plain mutations, the given row that each comes from, and the causes of refusals by row."""
-    reads = given.with_op(Op.CONDITION, Op.LIST_EDIT)
+    reads = given.with_op(Op.CONDITION, Op.DEFERRED_EDIT)
     if not len(reads):
         return given, slice(None), {}
     resolver = _Resolver(given, reads)
@@ -64,9 +64,8 @@ class _Resolver:
         self.mutations, self._time = mutations, mutations.time
         self.unapplied: set[int] = set()
         self.refusals: dict[int, str] = {}
-        self.edits: dict[
-            int, dict[str, Any]
-        ] = {}  # by the row of a deferred edit, the update that it comes to
+        # By the row of a deferred edit, the update that it comes to.
+        self.edits: dict[int, dict[str, Any]] = {}
         self._columns = {column.id: column for column in mutations.table.all_columns}
         self._read = np.unique(mutations.position[reads])
         self._base_rows = {position: _RowState() for position in self._read.tolist()}

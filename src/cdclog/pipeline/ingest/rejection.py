@@ -132,7 +132,7 @@ def _refused(staged: StagedMutations, table: Table) -> Dataset:
     def resolve(_: int, batches: Batches) -> Iterator[pa.RecordBatch]:
         yield pa.RecordBatch.from_pylist([r._asdict() for r in refused_edits(table, batches, run)], _REFUSAL)
 
-    edited = inputs.new().where(("op", "=", Op.LIST_EDIT.value)).select("token")
+    edited = inputs.new().where(("op", "=", Op.DEFERRED_EDIT.value)).select("token")
     history = inputs.history().join(edited, ["token"], "left_semi").sort_by_token(inputs.ingested.rows)
     tasks = inputs.new(with_task=True).select("statement", "task")
     return history.transform(resolve, _REFUSAL).join(tasks, ["statement"], "inner").select(*REJECTED.names)

@@ -61,10 +61,8 @@ def _text_parts(stream: IO[bytes], layout: Layout, resolvers: list[ColumnResolve
         return by_table.get(named or layout.table or "")
 
     for start, text in record_blocks(stream, layout.body, splitter):
-        split, unheard = (
-            Split(SplitInput("", layout), 0, start=start),
-            BadRecords(),
-        )  # The readers report them.
+        split = Split(SplitInput("", layout), 0, start=start)
+        unheard = BadRecords()  # The readers report them.
         if isinstance(splitter, JsonSplitter):
             batches = list(splitter.raw_batches(split, text, resolver_for, unheard))
         else:

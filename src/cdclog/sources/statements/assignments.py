@@ -243,4 +243,4 @@ class RowBuilder:
 
 
 def _deferred(edit: DeferredEdit) -> Fields:
-    return {"op": Op.LIST_EDIT, "deferred": edit.to_json()}
+    return {"op": Op.DEFERRED_EDIT, "deferred": edit.to_json()}

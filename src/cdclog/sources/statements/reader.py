@@ -169,7 +169,7 @@ class StatementReader:
                 self._rows[table.id].append(row | origin | {"ordinal": ordinal, "version": version})
         self.ignored.update(reasons)
         if len(rows) > 1:
-            self.shared_edits.update(table.id for table, row in rows if row["op"] == Op.LIST_EDIT)
+            self.shared_edits.update(table.id for table, row in rows if row["op"] == Op.DEFERRED_EDIT)
 
     def flush(self) -> list[tuple[Table, pa.RecordBatch]]:
         """The mutations read since the last flush."""
