@@ -8,7 +8,10 @@ from typing import Any
 from cdclog.errors import InputError
 
 CHOICES = {
-    "format": ("cql", "statements", "json", "parquet", "csv", "cqlsh", "cqlsh-py39", "dsbulk", "dsbulk-json"),
+    "format": (
+        *("cql", "statements", "json", "parquet"),
+        *("csv", "tsv", "cqlsh", "cqlsh-py39", "dsbulk", "dsbulk-json"),
+    ),
     "preimage": ("false", "true", "full"),
     "on_error": ("fail", "quarantine"),
     "date_order": ("dmy", "mdy"),

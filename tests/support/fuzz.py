@@ -118,7 +118,7 @@ _TYPED_BY_HAND = [
 _OPTIONS = [
     *({"header": value} for value in (False, True)),
     *({"columns": ("id", "_", "day", "x", *more)} for more in ((), ("note", "_"))),
-    *({"format": name} for name in ("csv", "cqlsh", "cqlsh-py39", "dsbulk")),
+    *({"format": name} for name in ("csv", "tsv", "cqlsh", "cqlsh-py39", "dsbulk")),
     {"delimiter": ";", "date_order": "mdy", "decimal_mark": "comma"},
     {"snapshot": True},
 ]

@@ -54,6 +54,7 @@ class Layout:
     body: int = 0  # the offset of the first record
     delimiter: str = ","
     is_padded: bool = False  # with spaces after each delimiter
+    is_aligned: bool = False  # with spaces after each value
     quotes_nulls: bool = False  # so that "" is null, not empty text
 
 

@@ -81,7 +81,9 @@ def test_spaces_after_the_delimiter_are_padding_if_numbers_have_them_too():
 def test_a_delimiter_that_is_given_is_used():
     assert rows(TEXTS, "a,b;c\n", "id", "name", delimiter=";", columns="id,name") == [("a,b", "c")]
     assert rows(TEXTS, "id^name\na,b^c\n", "id", "name", delimiter="^") == [("a,b", "c")]
-    assert rows(TEXTS, "a\tb\n", "id", "name", delimiter="\\t", columns=["id", "name"]) == [("a", "b")]
+    assert rows(TEXTS, "a\tb\n", "id", "name", delimiter="\\t", columns=["id", "name"], header=False) == [
+        ("a", "b")
+    ]
     assert "one ASCII character" in refusal(TEXTS, "a,b\n", delimiter="::")
 
 
@@ -346,3 +348,74 @@ def test_collections_as_copy_from_takes_them(type_, cell, expected):
 @pytest.mark.parametrize("cell", ['{""a b"",c}', "[b'a']", "{a,b]", "{a,b", "{null}"])
 def test_collections_that_would_be_misread(cell):
     assert "in.csv:2:3: column v: " in refusal("k int PRIMARY KEY, v set<text>", f'k,v\n1,"{cell}"\n')
+
+
+STRAY_QUOTES = 'id\tname\n1\t"Heroes\n2\tfoo\n3\t12"\n'
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_quoted_field_whose_lines_could_be_rows(ending):
+    assert rows(TEXTS, STRAY_QUOTES.replace("\n", ending), "id", said="in.csv:2: this quote") == [("1",)]
+    assert rows(TEXTS, STRAY_QUOTES.replace("\n", ending), "id", format="csv") == [("1",)]
+    assert rows(TEXTS, f'id\tname{ending}1\t"two{ending}lines"{ending}', "name") == [(f"two{ending}lines",)]
+
+
+@pytest.mark.parametrize("header", ["id\tname\n", ""])
+def test_tsv_has_no_quotes_or_escapes(header):
+    names = ['"Heroes', '"Low" (live)', "a\\tb,c\\", '""', None, '12"']
+    text = header + "".join(f"{n}\t{name or ''}\n" for n, name in enumerate(names))
+    said = None if header else "no header"
+    assert rows(TEXTS, text, "name", format="tsv", said=said) == [(name,) for name in names]
+    assert "give --format tsv" in refusal(TEXTS, f'{header}0\ta\n1\t"Low" (live)\n')
+
+
+def test_a_header_in_other_words_under_columns():
+    text, given = "Kunde,Bezeichnung\na,b\n", {"columns": "id,name"}
+    assert rows(TEXTS, text, "id", said="id = 'Kunde'", **given) == [("Kunde",), ("a",)]
+    assert rows(TEXTS, text, "id", header=True, **given) == [("a",)]
+    assert rows(TEXTS, text, "id", header=False, **given) == [("Kunde",), ("a",)]
+    assert "give --header" in refusal(PEOPLE, "Nr,Ort\n1,Oslo\n", columns="id,town")
+
+
+def test_values_are_trimmed_as_the_header_is():
+    assert rows(TEXTS, "id  | name\na   | b c \nlong| d\n", "id", "name") == [("a", "b c"), ("long", "d")]
+    assert rows(TEXTS, "id,name\na ,b \n", "id", "name") == [("a ", "b ")]
+
+
+def test_a_rule_under_the_header_is_no_row():
+    assert rows(TEXTS, "id,name\r\n--,----\r\na,--\r\n", "id", "name", said="rule") == [("a", "--")]
+
+
+def test_each_of_concatenated_files_may_have_a_byte_order_mark():
+    text = '\ufeffa,b\n\ufeff"c",d\n\ufeffe,f\n'
+    assert rows(TEXTS, text, "id", said="no header") == [("a",), ("c",), ("e",)]
+    assert rows(TEXTS, 'id,name\na,"b\n\ufeffc"\n', "name") == [("b\n\ufeffc",)]
+
+
+@pytest.mark.parametrize("space", [" ", "\u00a0", "\u202f"])
+def test_spaces_between_thousands(space):
+    text = f"id;v\n1;1{space}234,50\n2;12{space}345{space}678\n"
+    assert rows("id int PRIMARY KEY, v double", text, "v") == [(1234.5,), (12345678.0,)]
+    assert "in.csv:4:3" in refusal("id int PRIMARY KEY, v double", f"{text}3;1{space}234.567\n")
+
+
+def test_none_is_text_in_a_collection():
+    found = reading("id int PRIMARY KEY, v set<text>", 'id,v\n1,"{None,Low}"\n', format="csv")
+    assert (project(found.log(), "v"), found.warnings) == ([(["Low", "None"],)], [])
+
+
+@pytest.mark.parametrize(
+    ("type_", "name", "content", "said"),
+    [
+        ("tuple<int, text>", "in.csv", 'id,v\n1,"(1,None)"\n', "None was read as null"),
+        ("timestamp", "in.csv", "id,v\n1,1776075300\n", "look like seconds"),
+        ("timestamp", "in.jsonl", '{"id": 1, "v": 1776075300}\n', "look like seconds"),
+        ("blob", "in.jsonl", '{"cql": "UPDATE ks.t SET v = ? WHERE id = 1", "values": ["test"]}', "Base64"),
+    ],
+)
+def test_a_value_that_may_mean_something_else(type_, name, content, said):
+    assert said in "".join(reading(f"id int PRIMARY KEY, v {type_}", content, name=name).warnings)
+
+
+def test_a_blob_in_another_notation_is_not_taken_for_base64():
+    assert "write 0x and hex digits" in refusal("id int PRIMARY KEY, v blob", "id,v\n1,\\xdeadbeef\n")

@@ -34,6 +34,8 @@ def refusal(what: str, differences: list[Difference], at: int) -> CqlError:
         remedy += " That resets the images, so give again any option that set them."
     if stuck := [difference.subject for difference in differences if not difference.mends]:
         remedy = f"No ALTER can change {' or '.join(stuck)}: to start afresh, DROP the {what} in an input"
+        if what.startswith("type "):
+            remedy += ", after the columns and types that use it"
     return CqlError(f"{what} already exists, and differs: {'; '.join(map(str, differences))}. {remedy}", at)
 
 

@@ -22,7 +22,7 @@ from cdclog.sources.files.notations import cues, find_notations
 from cdclog.sources.files.sampling import matching_lines
 from cdclog.sources.formats import parquet
 from cdclog.sources.formats.csv import CQLSH, CsvSplitter
-from cdclog.sources.formats.csv_dialect import ESCAPES, dialect_of
+from cdclog.sources.formats.csv_dialect import ESCAPES, OPEN_QUOTES, check_open_quotes, dialect_of
 from cdclog.sources.formats.csv_layout import CsvHead
 from cdclog.sources.formats.json import JsonSplitter, framing_of
 from cdclog.sources.splits import Content, Layout, Notation, Offset
@@ -123,7 +123,10 @@ class _Detector:
         return Layout()  # The CQL reader will say what is wrong with it.
 
     def _csv(self) -> Layout:
-        layout = CsvHead(self.head, self._table(), self.options, self._warn).layout()
+        options = self.options
+        if options.format == "tsv":
+            options = replace(options, delimiter=options.delimiter or "\t")
+        layout = CsvHead(self.head, self._table(), options, self._warn).layout()
         return replace(layout, format=self.options.format or "csv")
 
     def _json(self, framing: str) -> Layout:
@@ -202,7 +205,9 @@ class _Detector:
         layout = replace(layout, notation=notation)
 
         escapes, wanted = ESCAPES if layout.columns and not options.format else (), cues(layout, resolvers)
-        found = matching_lines(self.stream, layout.body, (*escapes, *wanted) if is_text else ())
+        quotes = OPEN_QUOTES if escapes and layout.delimiter == "\t" else ()
+        found = matching_lines(self.stream, layout.body, (*escapes, *quotes, *wanted) if is_text else ())
+        check_open_quotes(layout, [found[pattern] for pattern in quotes], self._warn)
         is_dsbulk = not options.format and bool(re.match(r"output-\d+\.", PurePosixPath(self.name).name))
         if escapes:
             lines = {number: line for pattern in escapes for number, line in found[pattern].items()}

@@ -19,15 +19,20 @@ _BARE_KEY = re.compile(r"[^,:\])}]*+")
 _FIELD = re.compile(r'"((?:[^"]|"")*+)"|[^:,\])}]*+')
 _PUNCTUATION = re.compile(r"[][(){},:]")
 _CLOSERS = {"[": "]", "{": "}", "(": ")"}
+_NONE = "in some tuples or user types, None was read as null, as cqlsh prints it: as text, write 'None'"
 
 
-def read_literal(text: str, type_: CqlType, scalar: Callable[[str, str], Value], null: str | None) -> Value:
-    return _Reader(text, scalar, ("", "null", "None", null or "")).whole(type_)
+def read_literal(
+    text: str, type_: CqlType, scalar: Callable[[str, str], Value], null: str | None, notes: set[str]
+) -> Value:
+    return _Reader(text, scalar, ("", "null", "None", null or ""), notes).whole(type_)
 
 
 class _Reader:
-    def __init__(self, text: str, scalar: Callable[[str, str], Value], nulls: tuple[str, ...]) -> None:
-        self._text, self._at, self._scalar, self._nulls = text, 0, scalar, nulls
+    def __init__(
+        self, text: str, scalar: Callable[[str, str], Value], nulls: tuple[str, ...], notes: set[str]
+    ) -> None:
+        self._text, self._at, self._scalar, self._nulls, self._notes = text, 0, scalar, nulls, notes
 
     def skip(self) -> int:
         while self._text[self._at : self._at + 1].isspace():
@@ -73,11 +78,11 @@ class _Reader:
             raise self.unexpected("the end", type_)
         return value
 
-    def value(self, type_: CqlType, is_key: bool = False) -> Value:
+    def value(self, type_: CqlType, is_key: bool = False, is_element: bool = False) -> Value:
         if isinstance(type_, Native):
-            return self._native(type_, is_key)
+            return self._native(type_, is_key, is_element)
         if quoted := self._take(_QUOTED):
-            return _Reader(quoted[1].replace("''", "'"), self._scalar, self._nulls).whole(type_)
+            return _Reader(quoted[1].replace("''", "'"), self._scalar, self._nulls, self._notes).whole(type_)
         start = self._at
         if (bare := self._take(_BARE_KEY)) and bare[0].strip() in self._nulls:
             return None
@@ -112,13 +117,16 @@ class _Reader:
             raise ValueError(f"inside {excerpt(self._text)}, text takes single quotes or none")
         return text
 
-    def _native(self, type_: Native, is_key: bool) -> Value:
+    def _native(self, type_: Native, is_key: bool, is_element: bool) -> Value:
         if quoted := self._take(_QUOTED):
             text = quoted[1].replace("''", "'")
             if text == "None" and type_.name in ("timestamp", "inet"):  # a null in a tuple
                 return None
         elif type_.name in ("text", "ascii"):
-            if (text := self._bare_text(is_key)) in self._nulls:
+            text = self._bare_text(is_key)
+            if text == "None" and not is_element:
+                self._notes.add(_NONE)
+            if text in self._nulls and not (text == "None" and is_element):  # An element is never null.
                 return None
         else:
             bare = self._take(_BARE if type_.name in ("time", "inet", "timestamp") else _BARE_KEY)
@@ -130,7 +138,7 @@ class _Reader:
             raise ValueError(f"{excerpt(text)} is not a valid {type_}: {error}") from None
 
     def _element(self, type_: CqlType, is_key: bool = False) -> Value:
-        if (value := self.value(type_, is_key)) is None:
+        if (value := self.value(type_, is_key, is_element=True)) is None:
             raise ValueError("a collection cannot hold null")
         return value
 

@@ -1,4 +1,4 @@
-"""Reads CSV in four dialects: finds the record boundaries, and has Arrow parse the well-formed records."""
+"""Reads CSV in five dialects: finds the record boundaries, and has Arrow parse the well-formed records."""
 
 import re
 from collections.abc import Iterator
@@ -26,6 +26,7 @@ _DIALECT_HINT = "give --format csv, cqlsh, cqlsh-py39 or dsbulk"
 _UNCLOSED = "this field's quote is not closed where the field ends"
 _OTHER_HEADER = "this is the header again, but written otherwise: give what follows a file of its own"
 _END = rb"(?:\r\n|\n|\r)"
+_NOTHING = rb"\b\B"  # matches nowhere
 
 
 class CsvSplitter:
@@ -36,6 +37,8 @@ class CsvSplitter:
         self._quoted = rb'"(?:[^"]|"")*"' if layout.format == "csv" else rb'"(?:[^"\\]|\\.|"")*"'
         # A quote inside a field that does not start with one is just a character.
         self._bare = rb'(?:[^"%b\r\n][^%b\r\n]*)?' % (self._comma, self._comma)
+        if layout.format == "tsv":
+            self._quoted, self._bare = _NOTHING, rb"[^%b\r\n]*" % self._comma
         if layout.format in CQLSH:
             # On Python 3.9 a backslash hides no delimiter.
             escape = rb"\\[^%b\r\n]" % (self._comma if layout.format == "cqlsh-py39" else b"")
@@ -44,11 +47,14 @@ class CsvSplitter:
     @cached_property
     def _whole_quoted(self) -> bytes:
         """The same as `_quoted`, in the form that Python matches without backtracking."""
-        return rb'"(?:[^"]++|"")*+"' if self.layout.format == "csv" else rb'"(?:[^"\\]++|\\.|"")*+"'
+        plain = {"csv": rb'"(?:[^"]++|"")*+"', "tsv": _NOTHING}
+        return plain.get(self.layout.format, rb'"(?:[^"\\]++|\\.|"")*+"')
 
     @cached_property
     def _record(self) -> re.Pattern[bytes]:
         """Any text up to a line break outside quotes. A quote that closes in mid-field opens nothing."""
+        if self.layout.format == "tsv":
+            return re.compile(rb"[^\r\n]*+%b" % _END)
         quoted, comma = self._whole_quoted, self._comma
         field = rb'(?:%b(?=[%b\r\n])|(?:(?!")|(?=%b.))[^%b\r\n]*+)' % (quoted, comma, quoted, comma)
         separator = self._separator + b"+" if self.layout.is_padded else self._separator
@@ -136,6 +142,8 @@ class CsvSplitter:
     def _diagnose(self, record: bytes) -> tuple[int, str]:
         if field := self._unclosed(fields := self.fields(record)):
             hint = f": if it escapes quotes another way, {_DIALECT_HINT}" if b'\\"' in record else ""
+            if not hint and self.layout.delimiter == "\t":
+                hint = ": if the file's quotes are all text, give --format tsv"
             return field.start(), _UNCLOSED + hint
         return 0, f"this record has {len(fields)} fields, but there are {len(self.layout.columns)} columns"
 
@@ -147,6 +155,8 @@ class CsvSplitter:
         self, split: Split, text: bytes, table: Table, null: str | None, bad_records: BadRecords
     ) -> RawBatch:
         records = self.records(text)
+        if BOM in text:  # where files were concatenated
+            records = pa.array([record.removeprefix(BOM) for record in records.to_pylist()], pa.binary())
         lines = split.start.line + _lines_before(records)
 
         def place(record: int, offset: int) -> tuple[int, int]:
@@ -183,8 +193,8 @@ class CsvSplitter:
 
     def _are_skipped(self, records: pa.Array) -> arrays.Bools:
         """Empty rows, and the header where files were concatenated."""
-        bom, header = ("".join(f"\\x{n:02x}" for n in text) for text in (BOM, self.layout.header.encode()))
-        pattern = rf'^(?:(?:[\s\x1a{self._comma.decode()}]|"")*|(?:{bom})?{header}\s*)$'
+        header = "".join(f"\\x{n:02x}" for n in self.layout.header.encode())
+        pattern = rf'^(?:(?:[\s\x1a{self._comma.decode()}]|"")*|{header}\s*)$'
         return np.asarray(pc.match_substring_regex(records, pattern))
 
     def _are_other_headers(self, records: pa.Array) -> arrays.Bools:
@@ -194,7 +204,7 @@ class CsvSplitter:
             either = "|".join("".join(f"\\x{n:02x}" for n in name.encode()) for name in names)
             starts_so = pc.match_substring_regex(records, rf"(?i)^\W{{0,4}}(?:{either})\W+(?:{either})\b")
             for record in np.flatnonzero(starts_so).tolist():
-                found[record] = self._names(records[record].as_py().removeprefix(BOM)) == names
+                found[record] = self._names(records[record].as_py()) == names
         return found
 
     def _names(self, record: bytes) -> list[str]:
@@ -210,7 +220,8 @@ class CsvSplitter:
             csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
             csv.ParseOptions(
                 delimiter=layout.delimiter,
-                escape_char=layout.format != "csv" and "\\",
+                quote_char=layout.format != "tsv" and '"',
+                escape_char=layout.format not in ("csv", "tsv") and "\\",
                 newlines_in_values=True,
             ),
             csv.ConvertOptions(
@@ -227,11 +238,11 @@ class CsvSplitter:
         layout = self.layout
         if layout.format == "cqlsh-py39":
             text = re.sub(rb'\\[^"]', lambda found: found[0].replace(b"\\", b"\\\\"), text)
-        if not layout.is_padded and not (layout.format == "dsbulk" and b"\\" in text):
+        if not (layout.is_padded or layout.is_aligned or (layout.format == "dsbulk" and b"\\" in text)):
             return text
 
         def plain(field: re.Match[bytes]) -> bytes:
-            content = field[1]
+            content = field[1].rstrip(b" ") if layout.is_aligned else field[1]
             if layout.format == "dsbulk":
                 literal = rb'(\\[\\"])|\\' if content.startswith(b'"') else rb"()\\"
                 content = re.sub(literal, lambda found: found[1] or b"\\\\", content)

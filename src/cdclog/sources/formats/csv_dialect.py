@@ -1,4 +1,4 @@
-"""Tells which program's escapes a CSV file has. The dialects differ only where there is a backslash."""
+"""Tells which program's escapes a CSV file has, from its lines with a backslash or an open quote."""
 
 import re
 from collections import Counter
@@ -11,6 +11,8 @@ from cdclog.sources.splits import Content, Layout
 
 # A doubled backslash, one before a quote, and any other: lines with each tell the dialects apart.
 ESCAPES = (r"\\\\", r'\\"', r'(?:^|[^\\])(?:\\\\)*\\(?:[^\\"]|$)')
+# Between tabs: a line that opens a quoted field and does not close it, and one that closes it.
+OPEN_QUOTES = (r'(?:^|\t)"(?:[^"\n]|"")*$', r'^(?:[^"\n]|"")*"(?:\t|\r?$)')
 
 _ONCE = r'\\["\\nrt]|\\x[0-9a-f]{2}'
 # cqlsh's formatter escapes text, and its CSV writer then does again. On Python 3.9 that quotes it instead.
@@ -57,6 +59,14 @@ def dialect_of(
                 warn(number, f"this backslash may be an escape: a field is {both}. The first is assumed")
                 return best
     return best
+
+
+def check_open_quotes(layout: Layout, found: list[dict[int, bytes]], warn: WarnAt) -> None:
+    """Many programs write tabs and never quote, so what looks like one field may be several rows."""
+    widths = {line.count(b"\t") + 1 for lines in found for line in lines.values()}
+    if all(found) and widths == {len(layout.columns)}:
+        said = "this quote opens a field that runs over several lines, though each could be a row"
+        warn(min(found[0]), f"{said}. If the file's quotes are all text, give --format tsv")
 
 
 def _writers(line: bytes, delimiter: str) -> tuple[bytes, list[str]]:

@@ -22,6 +22,8 @@ from cdclog.sources.tabular.text_values import could_read
 _SAMPLED_LINES = 20
 _QUOTED = rb'"(?:[^"\\]|\\.)*"'
 _SKIP = ("", "_", "-")  # in --columns
+_WORDS = re.compile(r"[^\W\d][\w .()/-]{0,60}")  # as a header's names are
+_HEADER_OR_ROW = "this may be a header or a row: give --header or --no-header"
 _LOG_ROW = re.compile(rb' *"?(?:0[xX][0-9a-fA-F]{32}|[A-Za-z0-9+/]{22}==)"?\W+[0-9a-fA-F-]{36}\b')
 
 
@@ -91,12 +93,15 @@ class CsvHead:
             )
             padded = (_is_padded(self.text[line.begin : line.end], delimiter) for line in lines)
             return replace(layout, is_padded=is_typed and all(padded))
-        text, body = self.text[header.begin : header.end], self.text[header.end :]
+        end = self._header_end(header, lines)
+        text, body = self.text[header.begin : header.end], self.text[end:]
+        *inner, _ = text.split(delimiter.encode())
         return replace(
             layout,
             header=text.rstrip(b"\r\n").decode(errors="replace"),
-            body=header.end,
+            body=end,
             is_padded=all(_is_padded(line, delimiter) for line in (text, body.partition(b"\n")[0])),
+            is_aligned=bool(inner) and all(name.endswith(b" ") for name in inner),
             quotes_nulls=_quotes_everything(body, delimiter),
         )
 
@@ -134,8 +139,15 @@ class CsvHead:
         if self._resembles_names(lines[0]) and not any(map(self._resembles_names, lines[1:])):
             if not self.options.columns:
                 return lines[0]  # whose names are then reported as unknown
-            raise FileError("this may be a header or a row: give --header or --no-header", lines[0].number)
+            raise FileError(_HEADER_OR_ROW, lines[0].number)
         return None
+
+    def _header_end(self, header: _Line, lines: list[_Line]) -> int:
+        for line in lines[lines.index(header) + 1 :][:1]:
+            if len(line.cells) > 1 and all(re.fullmatch("--+", cell) for cell in line.cells):
+                self.warn(line.number, "these dashes are skipped, as a rule under the header")
+                return line.end
+        return header.end
 
     def _names_columns(self, line: _Line, must_be_exact: bool) -> bool:
         names = [self._resolver(line.cells).find(cell) for cell in line.cells if cell]
@@ -195,6 +207,10 @@ class CsvHead:
             )
         elif header and self.options.header is None:
             self.warn(first.number, "this is skipped as a header. If it is a row, give --no-header")
+        elif self.options.header is None and all(map(_WORDS.fullmatch, best.rows[0])):
+            if self._misfits(best._replace(rows=best.rows[:1]), has_header=False):
+                raise ValueError(_HEADER_OR_ROW)
+            self.warn(first.number, f"this is read as a row, with {best}. If it is a header, give --header")
         return best.delimiter, best.columns
 
     def _default_orders(self, first: _Line) -> list[tuple[str, ...]]:

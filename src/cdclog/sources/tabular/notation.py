@@ -23,6 +23,8 @@ from cdclog.sources.tabular.text_values import ValueParser
 
 _MONTH, _LATE_DAY = "(?:0?[1-9]|1[0-2])", r"(?:1[3-9]|2\d|3[01])"
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
+_SPACE = "(?: |\N{NO-BREAK SPACE}|\N{NARROW NO-BREAK SPACE})"
+_THOUSANDS = {"point": (",",), "comma": (r"\.", _SPACE)}
 _SAMPLED_BLOBS = 1000
 
 YEAR_LAST = r"\b\d\d?\\?[/.-]\d\d?\\?[/.-]\d{4}"  # JSON may escape a slash
@@ -30,14 +32,15 @@ DATED = {"date", "timestamp"}
 
 
 def _number(mark: str, fraction: str = r"\d*") -> str:
-    decimal, thousands = map(re.escape, _MARKS[mark])
-    whole = rf"(?:[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+|\d*)"
+    decimal = re.escape(_MARKS[mark][0])
+    groups = "|".join(rf"(?:{separator}\d{{3}})+" for separator in _THOUSANDS[mark])
+    whole = rf"(?:[1-9]\d{{0,2}}(?:{groups})|\d*)"
     return rf"^\s*[+-]?{whole}(?:{decimal}{fraction})?(?:[eE][+-]?\d+)?\s*$"
 
 
 def local_numbers(delimiter: str) -> str:
     """Finds CSV fields that may not have CQL's notation. Where ; divides them, 1.234 may be a thousand."""
-    between, number = rf"\x{ord(delimiter):02x}", r"[\d.]*,\d[\d.,eE+-]*"
+    between, number = rf"\x{ord(delimiter):02x}", rf"(?:[\d.]|\d{_SPACE})*,\d[\d.,eE+-]*"
     thousands = r"(?:\.\d{3})+" if delimiter == ";" else r"(?:\.000|(?:\.\d{3}){2,})"
     number = number if delimiter == "," else rf"(?:{number}|[1-9]\d{{0,2}}{thousands})"
     quote = '"' if delimiter == "," else '"?'
@@ -46,9 +49,8 @@ def local_numbers(delimiter: str) -> str:
 
 def with_decimal_point(text: pa.Array, mark: str) -> tuple[pa.Array, pa.Array]:
     """The numbers in CQL's notation, and which cells have a mark but are no such number."""
-    decimal, thousands = _MARKS[mark]
     fits = pc.match_substring_regex(text, _number(mark))
-    plain = pc.replace_substring(pc.replace_substring(text, thousands, ""), decimal, ".")
+    plain = pc.replace_substring(pc.replace_substring_regex(text, "|".join(_THOUSANDS[mark]), ""), ",", ".")
     return pc.if_else(fits, plain, text), pc.and_not(pc.match_substring_regex(text, "[.,]"), fits)
 
 
@@ -169,7 +171,7 @@ class _BlobCounter(ValueParser):
     kinds: Counter[str] = field(default_factory=Counter)
 
     def scalar(self, name: str, text: str) -> Value:
-        if name == "blob" and (text := text.strip()):
+        if name == "blob" and re.fullmatch(r"[A-Za-z0-9+/]+=*", text := text.strip()):
             is_hex = re.fullmatch(r"(0x)?[0-9a-f]*", text, re.IGNORECASE)
             self.kinds["base64" if not is_hex else "hex" if is_hex[1] else "either"] += 1
         return b"" if name == "blob" else super().scalar(name, text)

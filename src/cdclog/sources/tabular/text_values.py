@@ -16,6 +16,8 @@ from cdclog.sources.formats.cqlsh import read_literal
 from cdclog.sources.splits import Notation
 
 SUB_MILLISECOND = "some timestamps were finer than CQL's milliseconds, and were rounded down"
+_SECONDS = "some timestamps look like seconds, but a number is milliseconds, so they fall in early 1970"
+_BASE64 = "some blobs had no 0x, and were read as Base64"
 NUMERIC = {"float", "double", "decimal", "varint", *INTEGER_BYTES}
 
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
@@ -53,13 +55,13 @@ class ValueParser:
         try:
             node = json_values.load(text)
         except ValueError:
-            return read_literal(text, type_, self.scalar, self.null)
+            return read_literal(text, type_, self.scalar, self.null, self.notes)
         try:
             return self.from_node(node, type_)
         except ValueError:
             if '"' in text:  # Without strings it may as well be a literal: [1, 2] for a set of text.
                 raise
-            return read_literal(text, type_, self.scalar, self.null)
+            return read_literal(text, type_, self.scalar, self.null, self.notes)
 
     def from_node(self, node: Any, type_: CqlType) -> Value:
         """A JSON value. A blank string is null, except as text or a blob."""
@@ -96,15 +98,20 @@ class ValueParser:
             raise ValueError("write 0x and hex digits, as the rest of its column has")
         if text and is_hex and not blobs:
             raise ValueError(
-                "hex digits need 0x before them; for Base64, give --format dsbulk or dsbulk-json"
+                "hex digits need 0x before them; for rows in Base64, give --format dsbulk or dsbulk-json"
             )
         try:
-            return base64.b64decode(text, validate=True)
+            value = base64.b64decode(text, validate=True)
         except (binascii.Error, ValueError):
             raise ValueError("write it in Base64" if blobs else "write 0x and hex digits") from None
+        if value and not blobs:
+            self.notes.add(_BASE64)
+        return value
 
     def _timestamp(self, text: str) -> Value:
         if re.fullmatch(r"[+-]?\d+", text, re.ASCII):
+            if re.fullmatch(r"[12]\d{9}", text):
+                self.notes.add(_SECONDS)
             return parse_scalar("timestamp", text)
         millis, rest = divmod(micros_of(text, self.notation.date_order), 1000)
         if rest:
