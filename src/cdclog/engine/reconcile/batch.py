@@ -87,10 +87,9 @@ class MutationBatch:
 
     @cached_property
     def reads_before_write(self) -> Bools:
-        """Whether a row's request has a condition or a list edit."""
-        return arrays.marked(self.span, self.request[self.with_op(Op.CONDITION, Op.DEFERRED_EDIT)])[
-            self.request
-        ]
+        """Whether a row's request has a condition or a deferred edit."""
+        reads = self.with_op(Op.CONDITION, Op.DEFERRED_EDIT)
+        return arrays.marked(self.span, self.request[reads])[self.request]
 
     @cached_property
     def origin(self) -> Ints:

@@ -123,10 +123,11 @@ class _Reader:
             if text == "None" and type_.name in ("timestamp", "inet"):  # a null in a tuple
                 return None
         elif type_.name in ("text", "ascii"):
-            text = self._bare_text(is_key)
-            if text == "None" and not is_element:
+            if (text := self._bare_text(is_key)) == "None":
+                if is_element:  # which is never null
+                    return text
                 self._notes.add(_NONE)
-            if text in self._nulls and not (text == "None" and is_element):  # An element is never null.
+            if text in self._nulls:
                 return None
         else:
             bare = self._take(_BARE if type_.name in ("time", "inet", "timestamp") else _BARE_KEY)

@@ -143,10 +143,10 @@ class CsvHead:
         return None
 
     def _header_end(self, header: _Line, lines: list[_Line]) -> int:
-        for line in lines[lines.index(header) + 1 :][:1]:
-            if len(line.cells) > 1 and all(re.fullmatch("--+", cell) for cell in line.cells):
-                self.warn(line.number, "these dashes are skipped, as a rule under the header")
-                return line.end
+        below = next((line for line in lines if line.number > header.number), None)
+        if below and len(below.cells) > 1 and all(re.fullmatch("--+", cell) for cell in below.cells):
+            self.warn(below.number, "these dashes are skipped, as a rule under the header")
+            return below.end
         return header.end
 
     def _names_columns(self, line: _Line, must_be_exact: bool) -> bool:
