@@ -106,6 +106,13 @@ def test_a_dump_with_earlier_options_says_how_to_go_back_to_them(change, mend):
     assert not planned(planned(stored, statement, is_schema_file=False).schema, dump()).warnings
 
 
+def test_a_dump_that_is_refused_is_not_also_called_an_earlier_one():
+    planner = SplitPlanner(declared(dump()), declared=Schema())
+    stream = io.BytesIO(dump(options=f"{CDC} AND default_time_to_live = 5").encode())
+    planner.scan(SplitInput("s.cql"), stream, Offset(), START, True)
+    assert (len(planner.errors), planner.warnings) == (1, {})
+
+
 def test_an_earlier_dump_with_the_same_options_gets_no_warning():
     stored = declared(dump(), dump("v int, w int"), table="ks.t", preimage="full")
     assert not planned(stored, dump()).warnings

@@ -6,7 +6,6 @@ The file is first applied on its own. Each table or type that is also stored is 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 from cdclog.cql.parser import ddl_syntax
@@ -74,9 +73,6 @@ def declare(stored: Schema, declared: Schema, declarations: Sequence[Declaration
             followers[step.subject] = _follower(stored, reading.own, step.subject, reading.steps)
         with step.declaration.reporting():
             schema = (followers[step.subject] if step.subject else _apply)(schema, step)
-    for step in reading.steps:
-        if step.subject and isinstance(step.declaration.statement, ddl_syntax.CreateTable):
-            _warn_of_earlier_options(schema, reading.own, step.subject.key, step.declaration.warn)
     return schema, reading.declared
 
 
@@ -195,7 +191,16 @@ def _follower(
     reached = _last_known(stored, own, subject, steps)
     if reached is None:
         return lambda schema, step: _extend(schema, own, subject, steps) if step is steps[-1] else schema
-    return partial(_resume, reached)
+
+    def resume(schema: Schema, step: _Step) -> Schema:
+        if step.number > reached and not isinstance(step.declaration.statement, ddl_syntax.Create):
+            schema = _apply(schema, step)
+        if step is steps[-1] and subject.what == "table":
+            key = subject.key
+            _warn_of_earlier_options(schema.tables[key], own.tables[key], steps[0].declaration.warn)
+        return schema
+
+    return resume
 
 
 def _last_known(stored: Schema, own: Schema, subject: _Subject, steps: list[_Step]) -> int | None:
@@ -232,15 +237,14 @@ def _warn_of_missed_drops(stored: Schema, key: str, missed: list[_Step]) -> None
                 )
 
 
-def _warn_of_earlier_options(schema: Schema, own: Schema, key: str, warn: Warn) -> None:
+def _warn_of_earlier_options(stored: Table, given: Table, warn: Warn) -> None:
     """An older dump looks like one of a table that has gone back. For options, no later write would tell."""
-    if key in schema.tables and key in own.tables:
-        found = diff.between_tables(schema.tables[key], own.tables[key].current)
-        if options := [difference for difference in found if difference.kind in ("ttl", "cdc")]:
-            warn(
-                f"this is taken for an earlier definition of {key}: {'; '.join(map(str, options))}. "
-                f"If the table has gone back to it, run an input that says: {' '.join(diff.mends(options))}"
-            )
+    found = diff.between_tables(stored, given.current)
+    if options := [difference for difference in found if difference.kind in ("ttl", "cdc")]:
+        warn(
+            f"this is taken for an earlier definition of {stored.full_name}: {'; '.join(map(str, options))}. "
+            f"If the table has gone back to it, run an input that says: {' '.join(diff.mends(options))}"
+        )
 
 
 def _dropped(step: _Step) -> list[str]:
@@ -250,11 +254,6 @@ def _dropped(step: _Step) -> list[str]:
 
 def _apply(schema: Schema, step: _Step) -> Schema:
     return evolution.apply(schema, step.declaration.statement, step.declaration.keyspace)
-
-
-def _resume(reached: int, schema: Schema, step: _Step) -> Schema:
-    is_news = step.number > reached and not isinstance(step.declaration.statement, ddl_syntax.Create)
-    return _apply(schema, step) if is_news else schema
 
 
 def _keep(schema: Schema, step: _Step) -> Schema:
