@@ -24,7 +24,7 @@ from cdclog.paths import StrPath, is_uri
 CONFIG_FILE = "cdclog.toml"
 
 _SECTIONS = ("spark", "kafka", "airflow")
-_MAY_HOLD_SECRETS = ("catalog", "cluster", "spark.conf", "kafka.client")
+_MAY_HOLD_SECRETS = ("state", "catalog", "cluster", "spark.conf", "kafka.client")
 _TYPE_ERRORS = {
     "string_type": "must be a string",
     "tuple_type": "must be a list of strings",
@@ -67,6 +67,19 @@ def _location(value: Any, info: ValidationInfo) -> Any:
     if info.context is None:  # Only a file's values need resolving.
         return value
     return text if is_uri(text := _text(value)) else str(info.context / Path(text).expanduser())
+
+
+def _postgresql_url(url: str) -> str:
+    """libpq would take the rest of a password with an @ or a / for the host, and quote it in its error."""
+    if not (found := re.fullmatch(r"postgres(?:ql)?(?:\+psycopg2)?://((?:[^@/]*@)?[^@]*)", url)):
+        raise ValueError("must be postgresql://USER:PASSWORD@HOST/DATABASE, with @ as %40 and / as %2F")
+    return f"postgresql://{found[1]}"
+
+
+def _lease(value: Any) -> int:
+    if not times.SECOND <= (micros := times.duration(_text(value))) <= 3600 * times.SECOND:
+        raise ValueError(f"must be from 1s to 1h, not {value!r}")
+    return micros
 
 
 def _bool_as_text(value: Any) -> Any:
@@ -114,6 +127,8 @@ class Settings(SettingsModel):
     file: Path | None = None  # that these were read from; not a key
     warehouse: Annotated[Path, PlainValidator(_location)] = Path("warehouse")
     storage: _Location | None = None  # where tables and staging go, if not into the warehouse folder
+    state: Annotated[_Text, AfterValidator(_postgresql_url)] | None = Field(default=None, repr=False)
+    lease: Annotated[int, BeforeValidator(_lease)] = 60 * times.SECOND  # of a lock, with `state`
     inputs: tuple[_Location, ...] = Field(default=(), strict=False)
     schema_file: _Location | None = Field(default=None, alias="schema")  # pydantic has a `schema` of its own
     table: _Text | None = None  # from here to decimal_mark, the defaults for RunOptions

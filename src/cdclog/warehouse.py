@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
+from urllib.parse import quote
 
 from filelock import FileLock
 
@@ -112,6 +113,16 @@ class Warehouse:
     @property
     def is_locked_here(self) -> bool:
         return self._lock.is_locked
+
+    @property
+    def catalog(self) -> dict[str, str]:
+        """The properties of Iceberg's catalog."""
+        return self.settings.catalog or {
+            "type": "jdbc",
+            "uri": f"jdbc:sqlite:file:{quote(str(self.root))}/catalog.db?busy_timeout=60000",
+            "jdbc.schema-version": "V1",
+            "clients": "1",
+        }
 
     def run_folder(self, run: int) -> Path:
         return self.root / "runs" / str(run)

@@ -57,7 +57,8 @@ def check_java() -> None:
 def launch_conf(settings: Settings) -> dict[str, str]:
     """The settings that must be given before the JVM starts, by us or on spark-submit's command line."""
     uses_s3 = is_s3(settings.storage or "")
-    uri = settings.catalog.get("uri", "") if settings.catalog else "jdbc:sqlite:"
+    embedded = "jdbc:postgresql:" if settings.state else "jdbc:sqlite:"
+    uri = settings.catalog.get("uri", "") if settings.catalog else embedded
     drivers = [driver for prefix, driver in _JDBC_DRIVERS.items() if uri.startswith(prefix)]
     own = [ICEBERG_RUNTIME, *drivers, *(_S3_PACKAGES if uses_s3 else ())]
     uses_kafka = settings.kafka_brokers is not None

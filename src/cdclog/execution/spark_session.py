@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
 
 from pyspark import SparkConf
 from pyspark.sql import SparkSession
@@ -42,15 +41,9 @@ def log_file(warehouse: Warehouse) -> Path:
 def session(warehouse: Warehouse) -> SparkSession:
     """A session of its own on the process's one Spark application, which is started if need be."""
     spark = _application(warehouse).newSession()
-    properties = warehouse.settings.catalog or {
-        "type": "jdbc",
-        "uri": f"jdbc:sqlite:file:{quote(str(warehouse.root))}/catalog.db?busy_timeout=60000",
-        "jdbc.schema-version": "V1",
-        "clients": "1",
-    }
     properties = {
         "warehouse": for_spark(f"{warehouse.storage}/tables"),
-        **properties,
+        **warehouse.catalog,
         "cache-enabled": "false",
     }
     spark.conf.set(f"spark.sql.catalog.{CATALOG}", "org.apache.iceberg.spark.SparkCatalog")
@@ -106,7 +99,7 @@ def _build(warehouse: Warehouse, master: str) -> SparkSession:
 @contextmanager
 def _output_to(log: Path) -> Iterator[int]:
     """Point stdout and stderr at the log for a while: a JVM started meanwhile keeps writing there."""
-    log.parent.mkdir(exist_ok=True)
+    log.parent.mkdir(parents=True, exist_ok=True)
     if log.exists() and log.stat().st_size > _MAX_LOG_BYTES:
         log.replace(log.with_suffix(".log.1"))
     sys.stdout.flush()
