@@ -1,4 +1,4 @@
-"""cdclog's DAGs, for any Airflow 3.3. The names in `__all__` are public; the modules are private.
+"""cdclog's DAGs, for Airflow 3.3 or later. The names in `__all__` are public; the modules are private.
 
 Each imports Airflow when it is called, as `cdclog airflow` must choose Airflow's home before that happens.
 """

@@ -6,7 +6,7 @@ from typing import Any
 from airflow.sdk import DAG, Param, TriggerRule, task_group
 from croniter import croniter
 
-from cdclog.airflow.links import PLAN_TASK, TAG
+from cdclog.airflow.links import PLAN_TASK, REPORTS_PARAM, TAG
 from cdclog.airflow.operators.python import GenerationsOperator, PlanOperator, ReportOperator
 from cdclog.airflow.operators.spark import (
     ExpireOperator,
@@ -60,7 +60,12 @@ def pipeline(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
 
     with _dag(dag_id, settings, defaults, arguments) as dag:
         recover = RecoverOperator(task_id="recover", **spark)
-        plan = PlanOperator(task_id=PLAN_TASK, trigger_rule=TriggerRule.NONE_FAILED, **paths)
+        plan = PlanOperator(
+            task_id=PLAN_TASK,
+            trigger_rule=TriggerRule.NONE_FAILED,
+            params={REPORTS_PARAM: f"{settings.storage_location}/reports"},
+            **paths,
+        )
         run = plan.output
         ingest = StageOperator(task_id="ingest", app="ingest", run=run, **spark)
         generations = GenerationsOperator(task_id="generations", run=run, **paths)

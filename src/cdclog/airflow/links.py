@@ -16,11 +16,17 @@ TAG = "cdclog"  # by which the plugin finds the DAGs
 # The XCom that ties a DAG run to its cdclog run. Unlike a return value, it is there when planning fails.
 PLAN_TASK = "plan"
 RUN_KEY = "cdclog_run"
+# The param of that task which tells the plugin where the reports are.
+REPORTS_PARAM = "cdclog_reports"
+
+
+def airflow_path() -> str:
+    """Airflow itself may be served under a path."""
+    return urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/")
 
 
 def plugin_path() -> str:
-    """Airflow itself may be served under a path."""
-    return urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/") + URL_PREFIX
+    return airflow_path() + URL_PREFIX
 
 
 class ReportLink(BaseOperatorLink):

@@ -128,6 +128,15 @@ def test_a_team_adds_its_own_pipeline_in_five_lines(tmp_path):
         assert (task.warehouse, task.conn_id) == (str(tmp_path / "orders"), "our_spark")
 
 
+@pytest.mark.parametrize(
+    ("text", "folder"), [("", "{}/warehouse/reports"), ("storage = 's3://b/cdc/'", "s3://b/cdc/reports")]
+)
+def test_the_plan_task_names_the_reports_folder_whatever_the_dags_params(configure, tmp_path, text, folder):
+    configure(text)
+    plan = pipeline_dag(params={"cdclog_reports": "elsewhere"}).get_task("plan")
+    assert plan.params["cdclog_reports"] == folder.format(tmp_path)
+
+
 def test_default_args_and_params_are_merged_with_ours(configure):
     configure("airflow.retries = 5")
     dag = pipeline_dag(default_args={"owner": "shop"}, params={"team": "shop"})

@@ -1,6 +1,7 @@
-"""The report plugin as Airflow finds it: by entry point, in the plugins folder, or both."""
+"""The report plugin: how Airflow finds it, and what it serves. The live tests have it in a real Airflow."""
 
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -12,6 +13,7 @@ from cdclog.paths import bundled
 from tests.support.installed import clean_environment
 
 PROJECT = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
+PLANNED_RUN = "dags/a/dagRuns/r/taskInstances/plan/xcomEntries/cdclog_run"
 OTHER_PLUGIN = """
 from airflow.plugins_manager import AirflowPlugin
 
@@ -76,15 +78,74 @@ def test_the_plugin_is_registered_once_and_needs_no_settings(tmp_path, by_entry_
     assert not {"pyspark", "cdclog.warehouse", "cdclog.airflow.plugin.api"} & {*loaded["modules"]}
 
 
-def test_the_routes_take_a_login_and_the_menu_lists_pipelines(airflow_imported):
+@pytest.fixture
+def client(airflow_imported, tmp_path):
+    """The plugin, beside a REST API that gives `client.answers` to the user ann."""
+    from fastapi import FastAPI, Request, Response
     from fastapi.testclient import TestClient
 
-    from cdclog.airflow.plugin import api, internals
+    from cdclog.airflow.plugin.reports import ReportPlugin
 
-    client = TestClient(api.app)
-    for path in ("/", "/dags/a/reports/index.html"):
-        answer = client.get(path)
-        assert (answer.status_code, "Log in to Airflow" in answer.text) == (401, True)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(api.app.dependency_overrides, internals.readable_pipelines, lambda: ["a", "b"])
-        assert "/cdclog/dags/b/reports/index.html" in client.get("/").text
+    airflow = FastAPI()
+    airflow.mount("/cdclog", ReportPlugin.fastapi_apps[0]["app"])
+
+    @airflow.get("/api/v2/{path:path}")
+    def rest_api(path: str, request: Request, offset: int = 0):
+        answer = client.answers.get(path, 404) if request.cookies.get("user") == "ann" else 401
+        if isinstance(answer, list):
+            return {"dags": [{"dag_id": dag_id} for dag_id in answer[offset : offset + 2]]}
+        return Response(status_code=answer) if isinstance(answer, int) else answer
+
+    client = TestClient(airflow, cookies={"user": "ann"})
+    plan = {"params": {"cdclog_reports": {"value": str(tmp_path)}}}
+    client.answers = {"dags/a/tasks/plan": plan, PLANNED_RUN: {"value": 7}}
+    (tmp_path / "run-7.html").write_text("The seventh")
+    return client
+
+
+@pytest.fixture
+def permitted(client, monkeypatch):
+    from cdclog.airflow.plugin import api
+
+    for check in (api.get_user, api.may_read_task_logs):
+        monkeypatch.setitem(api.app.dependency_overrides, check, lambda: None)
+    return client
+
+
+@pytest.mark.parametrize("path", ["/", "/dags/a/reports/run-7.html", "/dags/a/runs/r"])
+def test_every_route_takes_a_login(client, path):
+    answer = client.get(f"/cdclog{path}")
+    assert (answer.status_code, "Log in to Airflow" in answer.text) == (401, True)
+
+
+def test_a_dag_run_leads_to_its_report_with_the_callers_own_credentials(permitted):
+    assert permitted.get("/cdclog/dags/a/runs/r").text == "The seventh"
+    permitted.cookies.clear()
+    assert permitted.get("/cdclog/dags/a/runs/r").status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("path", "answer", "status", "text"),
+    [
+        ("dags/a/tasks/plan", 403, 403, "takes the permissions"),
+        ("dags/a/tasks/plan", 500, 502, "answered 500"),
+        ("dags/a/tasks/plan", {"params": None}, 404, "not a cdclog pipeline"),
+        (PLANNED_RUN, 403, 403, "takes the permissions"),
+        (PLANNED_RUN, 404, 404, "found nothing new"),
+        (PLANNED_RUN, {"value": "<b>7</b>"}, 404, "found nothing new"),
+        (PLANNED_RUN, {"value": 8}, 404, "Run 8 has no report yet"),
+    ],
+)
+def test_without_a_report_the_page_says_why(permitted, path, answer, status, text):
+    permitted.answers[path] = answer
+    page = permitted.get("/cdclog/dags/a/runs/r")
+    assert (page.status_code, text in page.text) == (status, True)
+
+
+def test_the_menu_lists_the_pipelines_that_the_caller_may_read(permitted):
+    permitted.answers |= {
+        "dags": ["a", "forbidden", "only_tagged", "z"],
+        "dags/forbidden/tasks/plan": 403,
+        "dags/z/tasks/plan": permitted.answers["dags/a/tasks/plan"],
+    }
+    assert re.findall(r"/cdclog/dags/(\w+)/reports/index.html", permitted.get("/cdclog/").text) == ["a", "z"]

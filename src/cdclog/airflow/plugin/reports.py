@@ -13,12 +13,13 @@ if TYPE_CHECKING:
 
 
 class _LazyApplication:
-    """Every task loads the plugins, but only the API server needs the web stack and the database."""
+    """Every task loads the plugins, but only the API server needs the web stack and the storage."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         from cdclog.airflow.plugin.api import app
 
-        await app(scope, receive, send)
+        # Ours is about to replace Airflow's application in the scope, and needs it for its REST API.
+        await app({**scope, "airflow_app": scope["app"]}, receive, send)
 
 
 class ReportPlugin(AirflowPlugin):
