@@ -291,13 +291,20 @@ def status(*, warehouse: StrPath | None = None, config: StrPath | None = None) -
 
 
 def expire(
-    *, dry_run: bool = False, warehouse: StrPath | None = None, config: StrPath | None = None
+    *,
+    dry_run: bool = False,
+    forget_sink: str | None = None,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
 ) -> ExpireSummary:
-    """Apply each log's ttl, compact small files, and remove what is no longer needed."""
+    """Apply each log's ttl, compact small files, and remove what is no longer needed.
+
+    `forget_sink` is the id of a topic's offset, for which retention is to wait no longer.
+    """
     from cdclog.maintenance.expire import expire
 
     with open_warehouse(warehouse, config) as opened:
-        return expire(opened, dry_run)
+        return expire(opened, dry_run, forget_sink)
 
 
 def repair(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> RepairSummary:
@@ -309,12 +316,13 @@ def repair(*, warehouse: StrPath | None = None, config: StrPath | None = None) -
 
 
 def relocate(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> RelocateSummary:
-    """Adopt a warehouse that was moved, copied or restored to where the arguments and settings now point."""
-    from cdclog.maintenance.relocate import relocate
-    from cdclog.warehouse import Warehouse
+    """Adopt a warehouse that was moved, copied or restored to where the arguments and settings now point.
 
-    with Warehouse(_settings(warehouse, config), is_relocating=True) as opened:
-        return relocate(opened)
+    With the setting `state`, this moves the state of the warehouse in the folder into that database.
+    """
+    from cdclog.maintenance.relocate import relocate
+
+    return relocate(_settings(warehouse, config))
 
 
 def list_generations(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> list[Generation]:

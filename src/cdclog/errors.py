@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import difflib
-import sqlite3
 from collections.abc import Iterable, Sequence
 
 MAX_ERRORS_SHOWN = 20
-STORAGE_ERRORS = (OSError, sqlite3.Error)  # what the disk and the state store raise
 
 
 class CdclogError(Exception):
@@ -40,6 +38,10 @@ class PlatformError(CdclogError):
     """Java, Spark, storage or another run got in the way. Retrying may help."""
 
     exit_code = 3
+
+
+class StateStoreError(PlatformError):
+    """The database refused, or did not answer."""
 
 
 class StaleRunError(PlatformError):

@@ -1,6 +1,5 @@
 """Paths and URIs, as Arrow and Spark each want them."""
 
-import logging
 import os
 import re
 import shutil
@@ -14,7 +13,6 @@ from typing import IO
 from urllib.parse import unquote
 
 import pyarrow as pa
-from filelock import BaseFileLock, Timeout
 from pyarrow import fs
 
 from cdclog.errors import InputError
@@ -113,6 +111,18 @@ def copy_file(source: str, target: str) -> None:
         shutil.copyfileobj(stream, copy, 2**23)
 
 
+def copy_missing(source: str, target: str) -> None:
+    """Copies each file in and below a folder that the other folder lacks."""
+    for name in sorted(_files_below(source) - _files_below(target)):
+        copy_file(source + name, target + name)
+
+
+def _files_below(folder: str) -> set[str]:
+    system, path = filesystem(folder)
+    found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
+    return {info.path.removeprefix(path) for info in found if info.is_file}
+
+
 def flush(location: str, since: str | None = None) -> None:
     """Put on the disk what a local folder has gained, in all or since a file was written."""
     if is_uri(location):  # A remote file is stored once it is closed.
@@ -131,20 +141,6 @@ def _fsync(path: StrPath) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-@contextmanager
-def holding(lock: BaseFileLock, holder: str) -> Iterator[None]:
-    """The operating system frees the lock when its holder dies."""
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        logging.getLogger(__name__).info("Waiting for %s", holder)
-        lock.acquire(poll_interval=0.2)
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def for_spark(location: str) -> str:

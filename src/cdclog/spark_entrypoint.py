@@ -6,8 +6,9 @@ import os
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from cdclog.config import load_settings
@@ -68,6 +69,8 @@ def _application(arguments: argparse.Namespace) -> Iterator[Warehouse]:
         with Warehouse(load_settings(arguments.warehouse, arguments.config)) as warehouse:
             yield warehouse
     except CdclogError as error:
+        if error.__cause__:  # A worker may have no warehouse folder to keep it in.
+            traceback.print_exception(error.__cause__)
         print(f"cdclog: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
 
@@ -87,5 +90,5 @@ def _keep_alive(warehouse: Warehouse, run: int) -> None:
     """`expire` takes a silent run for dead, and a stage may last for hours."""
     while True:
         time.sleep(_HEARTBEAT_SECONDS)
-        with Warehouse(warehouse.settings) as own:  # A connection belongs to one thread.
-            own.state.runs.touch(run)
+        with suppress(PlatformError):  # The stage will meet that itself, if it lasts.
+            warehouse.state.runs.touch(run)

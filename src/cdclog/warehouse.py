@@ -3,21 +3,17 @@
 import logging
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import closing, contextmanager
 from typing import Self
-from urllib.parse import quote
-
-from filelock import FileLock
 
 from cdclog.config import Settings
 from cdclog.errors import InputError
-from cdclog.filesystem import holding, is_same_place, without_file_scheme
+from cdclog.filesystem import copy_missing, is_same_place, without_file_scheme
 from cdclog.state_store import identity
+from cdclog.state_store.database import WAREHOUSE_LOCK
 from cdclog.state_store.identity import Identity
+from cdclog.state_store.sqlite import STATE_FILE
 from cdclog.state_store.store import Binding, StateStore
-
-DATABASE = "cdclog.db"
 
 logger = logging.getLogger(__name__)
 
@@ -27,24 +23,36 @@ class Warehouse:
 
     def __init__(self, settings: Settings, create: bool = False, is_relocating: bool = False) -> None:
         self.settings, self.root, self._is_relocating = settings, settings.warehouse, is_relocating
-        if not (file := self.root / DATABASE).exists():
-            if not create:
-                raise InputError(
-                    f"{self.root} is no warehouse: give --warehouse, or start one with `cdclog run`"
-                )
-            if self.root.is_file():
-                raise InputError(f"{self.root} is a file, so it cannot be the warehouse")
-            identity.require_unused(settings.storage_location)
-            self.root.mkdir(parents=True, exist_ok=True)
-        self._lock, self.state = FileLock(self.root / "lock"), StateStore(file, settings)
+        self.state, self.is_locked_here = StateStore(settings), False
         try:
-            self.state.migrate()
+            if not self.state.exists():
+                self._require_new(create)
+                self.state.create()
+            was_older = self.state.migrate()
             self._refresh()
             if not (is_relocating or self.is_in_place):
                 self._rebind_if_empty()
+            if was_older and self.is_in_place:
+                self.copy_reports(str(self.root), self.storage)
         except BaseException:
             self.state.close()
             raise
+
+    @staticmethod
+    def exists(settings: Settings) -> bool:
+        with closing(StateStore(settings)) as state:
+            return has_sqlite(settings) or state.exists()
+
+    def _require_new(self, create: bool) -> None:
+        if self.settings.state and has_sqlite(self.settings):
+            raise InputError(
+                f"the state of the warehouse {self.root} is still in its folder: `cdclog relocate` moves it "
+                f"into {self.state.name}"
+            )
+        if not create:
+            hint = "check the setting state" if self.settings.state else "give --warehouse"
+            raise InputError(f"{self.state.name} is no warehouse: {hint}, or start one with `cdclog run`")
+        identity.require_unused(self.settings.storage_location)
 
     def __enter__(self) -> Self:
         return self
@@ -58,7 +66,7 @@ class Warehouse:
 
     @property
     def is_in_place(self) -> bool:
-        return is_same_place(self.identity.root, str(self.root)) and is_same_place(
+        return is_same_place(self.identity.root, self.state.place) and is_same_place(
             self.storage_setting, self.settings.storage_location
         )
 
@@ -68,23 +76,22 @@ class Warehouse:
         if self.state.published().refs or self.state.runs.unfinished() or identity.owner(storage):
             was = self.identity.root if is_same_place(self.storage_setting, storage) else self.storage
             raise InputError(
-                f"the warehouse {self.root}, with the storage {storage}, was written at {was}. If it was "
-                "moved, copied or restored, run `cdclog relocate`; if not, check --warehouse and --config"
+                f"the warehouse {self.state.place}, with the storage {storage}, was written at {was}. If it "
+                "was moved, copied or restored, run `cdclog relocate`; if not, check --warehouse and --config"
             )
-        if self.settings.storage:
+        if not is_same_place(storage, self.state.place):
             identity.require_unused(storage)
-        with self.state.transaction():
-            self.state.publish(self.state.published())  # A run that was planned for the old place is stale.
+        with self.state.publishing(self.state.published()):  # A run planned for the old place is stale.
             self.bind(str(uuid.uuid4()), without_file_scheme(storage))
 
     def bind(self, id_: str, storage: str) -> None:
         """Record that the warehouse lives where the settings now say."""
-        self.state.bind(Binding(Identity(id_, str(self.root)), self.settings.storage_location, storage))
+        self.state.bind(Binding(Identity(id_, self.state.place), self.settings.storage_location, storage))
         self.identity, self.storage_setting, self.storage = self.state.binding()
 
     def require_storage(self) -> None:
         """Call this before writing there. Storage that is not yet marked becomes this warehouse's."""
-        if self._is_relocating or is_same_place(self.storage, str(self.root)):
+        if self._is_relocating or is_same_place(self.storage, self.state.place):
             return
         if not (owner := identity.owner(self.storage)):
             if self.state.published().refs:
@@ -97,35 +104,46 @@ class Warehouse:
         elif owner != self.identity:
             raise InputError(
                 f"the storage {self.storage} belongs to the warehouse {owner.root} ({owner.id}), not to "
-                f"{self.root}. To go on with this one as a copy, run `cdclog relocate`"
+                f"{self.state.place}. To go on with this one as a copy, run `cdclog relocate`"
             )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other writers out. Should one get in all the same, the holder's next change fails."""
-        is_outermost = not self._lock.is_locked
-        with holding(self._lock, f"another cdclog process that is using {self.root}"):
-            if is_outermost:
-                self._refresh()
-                self.require_storage()
+        if self.is_locked_here:
             yield
-
-    @property
-    def is_locked_here(self) -> bool:
-        return self._lock.is_locked
+            return
+        with self.state.locked(WAREHOUSE_LOCK, f"another cdclog process that is using {self.state.name}"):
+            self._refresh()
+            self.require_storage()
+            self.is_locked_here = True
+            try:
+                yield
+            finally:
+                self.is_locked_here = False
 
     @property
     def catalog(self) -> dict[str, str]:
         """The properties of Iceberg's catalog."""
-        return self.settings.catalog or {
-            "type": "jdbc",
-            "uri": f"jdbc:sqlite:file:{quote(str(self.root))}/catalog.db?busy_timeout=60000",
-            "jdbc.schema-version": "V1",
-            "clients": "1",
-        }
+        return self.settings.catalog or self.state.catalog
 
-    def run_folder(self, run: int) -> Path:
-        return self.root / "runs" / str(run)
+    @staticmethod
+    def copy_reports(source: str, storage: str) -> None:
+        """With GX's results. The warehouse works without them."""
+        try:
+            for folder in () if is_same_place(source, storage) else ("reports", "runs"):
+                copy_missing(f"{source}/{folder}", f"{storage}/{folder}")
+        except OSError as error:
+            logger.warning(
+                "copy the folders reports and runs from %s to %s by hand: %s", source, storage, error
+            )
+
+    @property
+    def reports(self) -> str:
+        return f"{self.storage}/reports"
+
+    def validations_folder(self, run: int, generation: int) -> str:
+        return f"{self.storage}/runs/{run}/validations/{generation}"
 
     @property
     def staging(self) -> str:
@@ -142,3 +160,7 @@ class Warehouse:
     @property
     def pending(self) -> str:
         return f"{self.storage}/waiting"
+
+
+def has_sqlite(settings: Settings) -> bool:
+    return (settings.warehouse / STATE_FILE).exists()

@@ -13,10 +13,25 @@ import psutil
 import pytest
 
 import cdclog as library
+from cdclog.config import Settings
+from cdclog.sinks.offsets import to_topics
+from cdclog.warehouse import Warehouse
 from tests.support.event_consumer import folded, from_lines, in_any_order
+from cdclog.config import Settings
+from cdclog.sinks.offsets import to_topics
+from cdclog.warehouse import Warehouse
 from tests.support.installed import cdclog, clean_environment, dags_test, last_task_states
+from cdclog.config import Settings
+from cdclog.sinks.offsets import to_topics
+from cdclog.warehouse import Warehouse
 from tests.support.live.broker.node import LOGIN, PASSWORD, USER, kafka
+from cdclog.config import Settings
+from cdclog.sinks.offsets import to_topics
+from cdclog.warehouse import Warehouse
 from tests.support.live.servers import family, free_port, running, wait_for
+from cdclog.config import Settings
+from cdclog.sinks.offsets import to_topics
+from cdclog.warehouse import Warehouse
 from tests.support.scripts import START, parse_jsonl
 
 TOPIC, EXPORT = "shop.ks.t", ("export", "ks.t", "--to", "debezium")
@@ -131,8 +146,8 @@ def history(messages):
 def test_a_killed_export_goes_on_where_it_stopped(shop):
     def is_in_the_third_piece():
         assert process.poll() is None, (shop.folder / "pieces.log").read_text()
-        records = (shop.folder / "warehouse" / "exports").glob("*.json")
-        return any(json.loads(file.read_text())["done"] >= 2 for file in records)
+        with Warehouse(Settings(warehouse=shop.folder / "warehouse")) as warehouse:
+            return any(delivery.done >= 2 for delivery in to_topics(warehouse).values())
 
     with shop.in_small_pieces(*EXPORT, "--kafka") as process:
         wait_for("two pieces to be sent", is_in_the_third_piece, pause=0.1)

@@ -1,6 +1,6 @@
-"""`python -m tests.support.campaign SEED FAULTS` plays random runs and `expire` with failures injected.
+"""`python -m tests.support.campaign SEED FAULTS [postgresql]` plays random runs and `expire` with failures.
 
-Spark, Iceberg and the control database are real. A failure strikes before or after one of the steps that
+Spark, Iceberg and the state store are real. A failure strikes before or after one of the steps that
 change anything. A kill is an exception that no handler catches, after which every step fails too.
 """
 
@@ -8,11 +8,10 @@ import errno
 import importlib
 import random
 import shutil
-import sqlite3
 import sys
 import tempfile
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -29,6 +28,10 @@ from cdclog.pipeline import log_files
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.log_files import LogFiles
 from cdclog.state_store.database import Database
+from cdclog.errors import StateStoreError
+from cdclog.state_store.leases import leases
+from cdclog.state_store.tables import stage_results
+from tests.support.live.postgres import Postgres
 from cdclog.state_store.runs import Runs
 from cdclog.state_store.store import StateStore
 from tests.support.scripts import START, log_rows, project
@@ -37,15 +40,15 @@ from tests.support.site import Site
 KINDS = ("kill", "full disk", "lost file", "kill, then a lost file", "second publisher")
 # Each with how many times it may be passed first.
 RUN_STEPS = {
-    (Database, "query"): 14,
-    (filesystem, "write_whole"): 9,
+    (Database, "change"): 28,
+    (filesystem, "write_whole"): 1,
     (NewFile, "write"): 3,
     (LogFiles, "write"): 0,
     (log_files, "write_deletes"): 0,
     (Runs, "decide"): 0,
     (IcebergTable, "commit"): 2,
     (IcebergTable, "_add"): 2,
-    (StateStore, "publish"): 0,
+    (Database, "advance"): 1,
     (filesystem, "remove_folder"): 3,
 }
 ROLLBACK_STEPS = {(IcebergTable, "restore"): 0, (IcebergTable, "unregister"): 0, (IcebergTable, "rename"): 0}
@@ -103,8 +106,6 @@ class Fault:
 
     def _around(self, step, real):
         def wrapped(*arguments, **keywords):
-            if step[1] == "query" and arguments[1].startswith(("SELECT", "PRAGMA")):
-                return real(*arguments, **keywords)
             self._reach(step, "before", arguments)
             result = real(*arguments, **keywords)
             if step[1] == "verify":  # A file that goes after the last look is a published one.
@@ -126,28 +127,26 @@ class Fault:
         if self.has_struck and self.kind.startswith("kill"):
             raise Killed
         if self.has_struck and self.kind == "full disk" and step[1] not in ("remove_folder", "verify"):
-            if step[1] == "query":
-                raise sqlite3.OperationalError("database or disk is full")
+            if step[0] is Database:
+                raise StateStoreError("database or disk is full")
             raise OSError(errno.ENOSPC, "No space left on device")
 
     def _can_strike(self, owner):
         if self.kind == "lost file":
             return not self.is_verified and bool(self.game.unpublished_files())
-        # SQLite itself keeps a second publisher out of a transaction.
-        return self.kind != "second publisher" or not (
-            isinstance(owner, Database | StateStore)
-            and getattr(owner, "_db", owner).connection.in_transaction
-        )
+        # The database itself keeps a second publisher out of a transaction.
+        database = getattr(owner, "_db", owner)
+        return self.kind != "second publisher" or not getattr(database, "open_transaction", None)
 
 
 class Game:
     """`a.kept` gets late and repeated writes. `a.brief` expires, and its writes have no timestamps."""
 
-    def __init__(self, root, chance, counts):
-        self.site, self.chance, self.counts = Site(root), chance, counts
+    def __init__(self, root, chance, counts, state):
+        self.site, self.chance, self.counts = Site(root, state), chance, counts
         self.files, self.seen, self.values = [], 0, 0
         self.deliver(KEPT, BRIEF)
-        cdclog.list_generations(warehouse=self.site.warehouse)
+        assert self.site.command("generations", "list")[0] == 0
 
     def deliver(self, *statements):
         chance, statements = self.chance, list(statements)
@@ -207,28 +206,29 @@ class Game:
         else:
             assert fault.has_struck or code == 0, err
 
+    def change(self, statement):
+        with self.site.open() as warehouse, warehouse.state._db.transaction() as connection:
+            connection.execute(statement)
+
+    def unpublished_runs(self):
+        with self.site.open() as warehouse:
+            found = warehouse.state.runs.recent(1000)
+        return [run.id for run in found if run.status in ("running", "publishing")]
+
     def unpublished_files(self):
-        root = self.site.warehouse
-        with sqlite3.connect(root / "cdclog.db") as database:
-            runs = database.execute(
-                "SELECT id FROM runs WHERE status IN ('running', 'publishing')"
-            ).fetchall()
-        patterns = ("staging/{}/**/*.parquet", "tables/*/*/data/run-{}-*/*.parquet", "runs/{}/*.json")
-        return sorted(
-            file for (run,) in runs for pattern in patterns for file in root.glob(pattern.format(run))
-        )
+        patterns = ("staging/{}/**/*.parquet", "tables/*/*/data/run-{}-*/*.parquet")
+        root, runs = self.site.warehouse, self.unpublished_runs()
+        return sorted(file for run in runs for pattern in patterns for file in root.glob(pattern.format(run)))
 
     def lose_file(self, may_corrupt=False):
-        files = self.unpublished_files()
-        file = self.chance.choice(
-            [file for file in files for _ in range(4 if file.suffix == ".parquet" else 1)]
-        )
-        if (
-            may_corrupt
-            and file.suffix == ".parquet"
-            and self.chance.random() < 0.3
-            and file.stat().st_size > 9
-        ):
+        """Or the result of a stage."""
+        if self.chance.random() < 0.2:
+            name = self.chance.choice(["plan", "ingest", "emit-1", "check-1"])
+            own = stage_results.c.run.in_(self.unpublished_runs()) & (stage_results.c.name == name)
+            self.change(stage_results.delete().where(own))
+            return
+        file = self.chance.choice(self.unpublished_files())
+        if may_corrupt and self.chance.random() < 0.3 and file.stat().st_size > 9:
             data = file.read_bytes()
             file.write_bytes(data[:8] + bytes([data[8] ^ 1]) + data[9:])
         else:
@@ -237,10 +237,12 @@ class Game:
             shutil.rmtree(self.site.warehouse / "staging", ignore_errors=True)
 
     def intrude(self):
-        """Another process, on a file system whose locks do not work."""
+        """Another process, on a file system whose locks do not work, or after a lease has run out."""
         self.deliver()
+        if self.site.state:
+            self.change(leases.delete())
         words = ["expire"] if self.chance.random() < 0.1 else ["run", self.site.landing]
-        with mock.patch("cdclog.warehouse.FileLock", lambda path: FileLock(f"{path}.other")):
+        with mock.patch("cdclog.state_store.sqlite.FileLock", lambda path: FileLock(f"{path}.other")):
             code, _, err = self.site.command(*words)
         assert code in (0, 3), err
 
@@ -300,13 +302,15 @@ class Game:
             assert self.site.rows(*words) == clean.rows(*words)
 
 
-def play(root, seed, faults):
+def play(root, seed, faults, server=None):
+    """With a PostgreSQL `server`, the state store and the catalog are there."""
     chance, counts = random.Random(seed), Counter()
     while (left := faults - counts["faults"]) > 0:
-        Game(root / str(counts["faults"]), chance, counts).play(min(left, FAULTS_PER_WAREHOUSE))
+        state = server and server.url(server.new_database())
+        Game(root / str(counts["faults"]), chance, counts, state).play(min(left, FAULTS_PER_WAREHOUSE))
     return counts
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        print(*sorted(play(Path(folder), *map(int, sys.argv[1:])).items()), sep="\n")
+    with tempfile.TemporaryDirectory() as folder, Postgres() if sys.argv[3:] else nullcontext() as server:
+        print(*sorted(play(Path(folder), *map(int, sys.argv[1:3]), server).items()), sep="\n")

@@ -25,7 +25,7 @@ def die_after(owner, name, when=lambda *_, **__: True):
 POINTS = {
     "writes committed": (IcebergTable, "commit", lambda table, *_, **__: "writes_" in table.name),
     "log committed": (IcebergTable, "commit", lambda table, *_, **__: "_cdc_log" in table.name),
-    "inside the last transaction": (Runs, "mark", lambda _, run, status, *__: status is RunState.PUBLISHED),
+    "inside the last transaction": (Runs, "finish"),
     "published": (Runs, "note_cleaned"),
 }
 

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from pyiceberg.catalog.sql import SqlCatalog
 
 import cdclog
-from cdclog.config import Settings
+from cdclog.config import load_settings
 from cdclog.warehouse import Warehouse
 from tests.support.scripts import command, parse_jsonl, project
 
@@ -23,9 +23,20 @@ def contents(folder):
 
 
 class Site:
-    def __init__(self, root):
-        self.landing, self.warehouse = root / "landing", root / "warehouse"
+    def __init__(self, root, state=None):
+        """`state` is the URL of a database."""
+        self.landing, self.warehouse, self.state, self.config = root / "landing", root / "warehouse", None, None
         self.landing.mkdir(parents=True)
+        if state:
+            self.configure(state)
+
+    def configure(self, state, **more):
+        self.state, self.config = state, self.landing.with_name("cdclog.toml")
+        self.config.write_text("".join(f"{key} = '{value}'\n" for key, value in {"state": state, **more}.items()))
+
+    @property
+    def options(self):
+        return ["--warehouse", self.warehouse, *(["--config", self.config] if self.config else [])]
 
     def drop(self, *statements):
         file = self.landing / f"{len(list(self.landing.iterdir()))}.cql"
@@ -35,10 +46,10 @@ class Site:
     def run(self, *statements):
         if statements:
             self.drop(*statements)
-        return cdclog.run(self.landing, warehouse=self.warehouse)
+        return cdclog.run(self.landing, warehouse=self.warehouse, config=self.config)
 
     def command(self, *words):
-        return command(*words, "--warehouse", self.warehouse)
+        return command(*words, *self.options)
 
     def rows(self, *words):
         code, out, err = self.command(*words, "--format", "jsonl")
@@ -46,14 +57,16 @@ class Site:
         return parse_jsonl(out)
 
     def open(self):
-        return Warehouse(Settings(warehouse=self.warehouse))
+        return Warehouse(load_settings(self.warehouse, self.config))
 
     def catalog(self):
         """The embedded catalog, as any other engine sees it."""
         literal = {"py-io-impl": "cdclog.iceberg.scan.LiteralFileIO"}
-        return SqlCatalog(
-            "cdclog", uri=f"sqlite:///file:{quote(quote(str(self.warehouse)))}/catalog.db?uri=true", **literal
-        )
+        if self.state:
+            uri = f"{self.state.replace(':', '+psycopg2:', 1)}?options=-csearch_path=cdclog"
+        else:
+            uri = f"sqlite:///file:{quote(quote(str(self.warehouse)))}/catalog.db?uri=true"
+        return SqlCatalog("cdclog", uri=uri, **literal)
 
     def seen_by_other_engines(self):
         rows = self.catalog().load_table("a.t_scylla_cdc_log").scan().to_arrow().to_pylist()

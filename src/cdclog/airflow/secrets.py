@@ -1,6 +1,7 @@
 """Keeps the credentials in cdclog.toml off command lines and out of task logs."""
 
 import re
+from urllib.parse import unquote
 
 from cdclog.config import Settings
 from cdclog.errors import InputError
@@ -22,14 +23,15 @@ _JAAS_SECRET = re.compile(rf"""{_SECRET_WORD}\s*=\s*["']?((?<=")[^"]*|(?<=')[^']
 
 def secrets_in(settings: Settings) -> set[str]:
     found = set()
-    for key, value in (*settings.catalog.items(), *settings.spark_conf.items(), *settings.cluster.items()):
+    tables = (settings.catalog, settings.spark_conf, settings.cluster, {"state": settings.state or ""})
+    for key, value in (entry for table in tables for entry in table.items()):
         if _SECRET_KEY.search(key) and value not in ("", "true", "false"):
             found.add(value)
         found |= {in_uri or assigned for in_uri, assigned in _SECRET_IN_VALUE.findall(value)}
     for key, value in settings.kafka_client.items():
         if _KAFKA_SECRET_KEY.search(key) and value:
             found |= {value, *filter(None, _JAAS_SECRET.findall(value))}
-    return found
+    return found | set(map(unquote, found))
 
 
 def command_line_conf(launch_conf: dict[str, str]) -> dict[str, str]:

@@ -52,7 +52,7 @@ class AuditSummary:
     findings: dict[str, list[str]]  # by rule: the first hundred, in words
     not_checked: dict[str, str]  # by rule: why not, for all of the rows or for some
     warnings: list[str]
-    report: str  # the path of its HTML report
+    report: str  # the path or URI of its HTML report
 
 
 def audit(
@@ -82,7 +82,7 @@ def audit(
             _section(found, number, intervals[number], contexts[number], skipped, Path(scratch))
             for number in sorted(found.parts)
         ]
-        page = warehouse.root / "reports" / f"audit-{started}.html"
+        page = f"{warehouse.reports}/audit-{started}.html"
         summary = _summary(table, sections, [*planned.warnings, *sorted(found.read_metrics.notes)], page)
         report = _report(summary, sections, planned.counts["files"], started)
         write_whole(page, render_report(report).encode())
@@ -187,7 +187,7 @@ def _section(
     return Section(f"part-{number}", title, result, generation.start, generation.streams)
 
 
-def _summary(table: Table, sections: list[Section], warnings: list[str], page: Path) -> AuditSummary:
+def _summary(table: Table, sections: list[Section], warnings: list[str], page: str) -> AuditSummary:
     results = [section.result for section in sections if section.result]
     whole = sum(results, ValidationResult())
     violations: dict[str, int] = {}
@@ -200,7 +200,7 @@ def _summary(table: Table, sections: list[Section], warnings: list[str], page: P
     rows = sum(result.profiles[table.full_name].load.rows for result in results)
     not_checked = {o.rule: o.reason for o in whole.outcomes if o.status is RuleStatus.NOT_CHECKED}
     return AuditSummary(
-        table.full_name, rows, whole.passed, violations, findings, not_checked, warnings, str(page)
+        table.full_name, rows, whole.passed, violations, findings, not_checked, warnings, page
     )
 
 

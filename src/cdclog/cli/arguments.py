@@ -53,9 +53,12 @@ def build_parser() -> argparse.ArgumentParser:
 
     expire = _command(commands, "expire", "apply each log's ttl, compact files and remove leftovers")
     expire.add_argument("--dry-run", action="store_true", help="only say what would be done")
+    expire.add_argument(
+        "--forget-sink", metavar="ID", help="stop keeping the log for a topic that is given up"
+    )
 
     _command(commands, "repair", "put the Iceberg tables back as they were published")
-    _command(commands, "relocate", "adopt a warehouse that was moved, copied or restored")
+    _command(commands, "relocate", "adopt a moved, copied or restored warehouse, or move its state")
 
     airflow = _command(commands, "airflow", "start a local Airflow with the DAGs loaded")
     airflow.add_argument("args", nargs="*", metavar="-- ARGS", help="run Airflow's own command line instead")

@@ -7,6 +7,7 @@ import sys
 
 from cdclog import api
 from cdclog.cli import demo_data, summaries
+from cdclog.config import load_settings
 from cdclog.engine.log_schema import OPERATION, SEQUENCE, TIME
 from cdclog.errors import InputError
 from cdclog.query import arrow
@@ -22,9 +23,15 @@ logger = logging.getLogger(__name__)
 
 def run_demo(warehouse: str | None, config: str | None) -> None:
     warehouse = warehouse or os.environ.get("CDCLOG_WAREHOUSE") or DEFAULT_WAREHOUSE
+    if not config and (settings := load_settings(warehouse)).state:
+        raise InputError(
+            f"{settings.file} sets state: to put the demo into that database, give it as --config"
+        )
     with api.open_warehouse(warehouse, config, create=True) as opened:
         if any(table.keyspace != "shop" for table in opened.state.published().schema.tables.values()):
-            raise InputError(f"{opened.root} holds other tables: give the demo a --warehouse of its own")
+            raise InputError(
+                f"{opened.state.name} holds other tables: give the demo a --warehouse of its own"
+            )
         schema, writes = demo_data.write_shop(opened.root / "demo")
     logger.info("Wrote a shop's day to %s; a fourth node joins its cluster at 13:00", writes)
     api.add_generation(demo_data.NODE_JOINS, nodes=4, warehouse=warehouse, config=config)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from cdclog.cli.arguments import build_parser
-from cdclog.errors import STORAGE_ERRORS, CdclogError, PlatformError
+from cdclog.errors import CdclogError, PlatformError
 
 
 def main() -> NoReturn:
@@ -41,7 +41,7 @@ def execute(argv: Sequence[str]) -> int:
     except CdclogError as error:
         _print_error(str(error))
         return error.exit_code
-    except STORAGE_ERRORS as error:
+    except OSError as error:
         _print_error(f"storage failed: {error}")
         return PlatformError.exit_code
     finally:

@@ -1,11 +1,11 @@
-"""Turns what Spark, the disk or the state store raise into one line for the user."""
+"""Turns what Spark or the disk raise into one line for the user."""
 
 import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from cdclog.errors import STORAGE_ERRORS, CdclogError, PlatformError
+from cdclog.errors import CdclogError, PlatformError
 from cdclog.warehouse import Warehouse
 
 _KNOWN_CAUSES = {
@@ -20,7 +20,7 @@ _KNOWN_CAUSES = {
 
 @contextmanager
 def explained(warehouse: Warehouse) -> Iterator[None]:
-    """The traceback goes to a file in the warehouse."""
+    """The traceback goes to a file in the warehouse folder, if there is one."""
     try:
         yield
     except (CdclogError, BrokenPipeError):
@@ -39,7 +39,7 @@ def explained(warehouse: Warehouse) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, STORAGE_ERRORS):
+    if isinstance(error, OSError):
         return f"storage failed: {error}"
     # Java and Python traces both put the root cause on the last line that names an exception.
     named = re.findall(r"(?m)^(?:Caused by: |: )?((?:\w+\.)*\w+(?:Error|Exception): .*)", str(error))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from cdclog import times
 from cdclog.cql.schema.model import Table
-from cdclog.errors import CdclogError, PlatformError
+from cdclog.errors import CdclogError, InputError, PlatformError
 from cdclog.execution.errors import explained
 from cdclog.execution.selection import Executors
 from cdclog.filesystem import names_in, remove_folder
@@ -42,8 +42,10 @@ class ExpireSummary:
     abandoned_runs: list[int] = field(default_factory=list)
 
 
-def expire(warehouse: Warehouse, dry_run: bool) -> ExpireSummary:
+def expire(warehouse: Warehouse, dry_run: bool, forget_sink: str | None = None) -> ExpireSummary:
     """One table that fails does not hold up the others."""
+    if forget_sink is not None:
+        _forget(warehouse, forget_sink, dry_run)
     with _alone(warehouse, dry_run), explained(warehouse):
         if not dry_run:
             recover(warehouse)
@@ -68,6 +70,17 @@ def expire(warehouse: Warehouse, dry_run: bool) -> ExpireSummary:
         if failures:
             raise PlatformError("\n".join([*failures, f"{counted(len(tables), 'other table')} did not fail"]))
         return ExpireSummary(dry_run, tables, len(published.retired), abandoned)
+
+
+def _forget(warehouse: Warehouse, sink: str, dry_run: bool) -> None:
+    if dry_run:
+        raise InputError("a dry run cannot forget a sink: give one or the other")
+    if sink not in warehouse.state.sink_offsets.all():
+        known = (
+            f"\n{id_} is {delivery.destination}" for id_, delivery in offsets.to_topics(warehouse).items()
+        )
+        raise InputError(f"the warehouse has no offset of a sink {sink}{''.join(known)}")
+    warehouse.state.sink_offsets.forget(sink)
 
 
 @contextmanager
@@ -136,7 +149,7 @@ def _clear_leftovers(warehouse: Warehouse, is_current: bool) -> None:
 def last_compactable_run(history: MutationScan, due: int) -> int | None:
     """The last of the runs up to `due` that may be compacted: retention waits for the slowest topic."""
     last = due
-    for file, delivery in offsets.to_topics(history.warehouse).items():
+    for id_, delivery in offsets.to_topics(history.warehouse).items():
         if delivery.table_id != history.table.id:
             continue
         reached = delivery.reached
@@ -148,7 +161,7 @@ def last_compactable_run(history: MutationScan, due: int) -> int | None:
             last = min(last, 0 if awaits_truncate else reached.run)
             logger.warning(
                 "some of the log of %s is kept past its ttl, as %s has not been sent it: "
-                "export to that topic, or give it up by deleting %s",
-                *(history.table.full_name, delivery.destination, file),
+                "export to that topic, or give it up with `cdclog expire --forget-sink %s`",
+                *(history.table.full_name, delivery.destination, id_),
             )
     return last or None

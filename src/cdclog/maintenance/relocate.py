@@ -1,4 +1,4 @@
-"""`cdclog relocate`: adopts a warehouse that was moved, copied or restored.
+"""`cdclog relocate`: adopts a warehouse that was moved, copied or restored, or moves its state to PostgreSQL.
 
 The old place is only ever read. The state store changes last, in one transaction, so a kill leaves
 the whole job to be done again.
@@ -6,17 +6,22 @@ the whole job to be done again.
 
 import logging
 import uuid
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cdclog.config import Settings
 from cdclog.errors import PlatformError
 from cdclog.execution.errors import explained
-from cdclog.filesystem import exists, is_same_place, without_file_scheme
+from cdclog.filesystem import is_same_place, without_file_scheme
 from cdclog.pipeline.runner import restate
 from cdclog.state_store import identity
 from cdclog.state_store.identity import Identity
 from cdclog.state_store.published import Published
-from cdclog.warehouse import DATABASE, Warehouse
+from cdclog.state_store.sqlite import STATE_FILE
+from cdclog.state_store.store import database_of
+from cdclog.state_store.transfer import move_state, require_free
+from cdclog.warehouse import Warehouse, has_sqlite
 
 logger = logging.getLogger(__name__)
 
@@ -27,9 +32,22 @@ class RelocateSummary:
     storage: str  # where its tables now are
 
 
-def relocate(warehouse: Warehouse) -> RelocateSummary:
-    with warehouse.locked(), explained(warehouse):
-        old, root = warehouse.identity, str(warehouse.root)
+def relocate(settings: Settings) -> RelocateSummary:
+    if not (settings.state and has_sqlite(settings)):
+        return _adopt(settings)
+    with closing(database_of(settings)) as target:
+        require_free(target, settings.warehouse)
+        local = settings.model_copy(update={"state": None})
+        _adopt(local)
+        with Warehouse(local) as source, source.locked():
+            identity.claim(source.storage, source.identity)  # The folder alone needed no mark.
+            move_state(settings.warehouse, target)
+    return _adopt(settings)
+
+
+def _adopt(settings: Settings) -> RelocateSummary:
+    with Warehouse(settings, is_relocating=True) as warehouse, warehouse.locked(), explained(warehouse):
+        old, root = warehouse.identity, warehouse.state.place
         # The same on a second attempt, and never the same for two copies.
         new_id = str(uuid.uuid5(uuid.UUID(old.id), f"{warehouse.state.require_unchanged()} {root}"))
         storage = without_file_scheme(warehouse.settings.storage_location)
@@ -47,19 +65,21 @@ def relocate(warehouse: Warehouse) -> RelocateSummary:
 
 def _has_other_owner(warehouse: Warehouse, new_id: str) -> bool:
     """Whether the original may still use the storage, or another copy has taken it over."""
-    old, here = warehouse.identity, replace(warehouse.identity, root=str(warehouse.root))
+    old, here = warehouse.identity, replace(warehouse.identity, root=warehouse.state.place)
     if not (owner := identity.owner(warehouse.storage)):
         # Format 1 did not record its folder, so there is no telling where the original is.
         return bool(warehouse.state.published().refs)
     if owner == here or owner.id == new_id:
         return False
-    return owner != old or (exists(f"{old.root}/{DATABASE}") and not is_same_place(old.root, here.root))
+    return owner != old or (Path(old.root, STATE_FILE).exists() and not is_same_place(old.root, here.root))
 
 
 def _claim(warehouse: Warehouse, storage: str, id_: str) -> None:
-    _move_airflow_home(Path(warehouse.identity.root), warehouse.root)
-    if not is_same_place(storage, str(warehouse.root)):
-        identity.claim(storage, Identity(id_, str(warehouse.root)))
+    if not warehouse.settings.state:
+        _move_airflow_home(Path(warehouse.identity.root), warehouse.root)
+        warehouse.copy_reports(str(warehouse.root), storage)  # Up to format 3, they were all in the folder.
+    if not is_same_place(storage, warehouse.state.place):
+        identity.claim(storage, Identity(id_, warehouse.state.place))
 
 
 def _move_tables(warehouse: Warehouse, storage: str, new_id: str) -> None:
@@ -71,8 +91,8 @@ def _move_tables(warehouse: Warehouse, storage: str, new_id: str) -> None:
     _claim(warehouse, storage, new_id)
     tables = {id_: copies.of(stored) for id_, stored in before.tables.items()}
     copies.finish(after := Published(before.schema, tables, (), before.clock))
-    with warehouse.state.transaction():
-        warehouse.state.publish(after)
+    warehouse.copy_reports(warehouse.storage, storage)
+    with warehouse.state.publishing(after):
         if record := runs.unfinished():
             cause = f"run {record.id} had not finished publishing: `cdclog run` reads its input again"
             logger.warning(cause)

@@ -30,7 +30,8 @@ from cdclog.pipeline.log_files import write_deletes
 from cdclog.pipeline.outputs import outputs_of
 from cdclog.state_store import identity
 from cdclog.state_store.published import Published, TableState
-from cdclog.warehouse import DATABASE, Warehouse
+from cdclog.state_store.sqlite import STATE_FILE
+from cdclog.warehouse import Warehouse
 
 _SCRATCH_TABLE = f"{PRIVATE_NAMESPACE}.relocating"
 _HISTORY = ("snapshots", "snapshot-log", "metadata-log", "statistics", "partition-statistics")
@@ -55,7 +56,7 @@ class TableCopies:
             is_free = owner.id in (warehouse.identity.id, self.id)
         else:  # Any tables there must be a copy of this warehouse's.
             is_free = (
-                is_same_place(self.storage, str(warehouse.root))
+                is_same_place(self.storage, warehouse.state.place)
                 or not names_in(f"{self.storage}/tables")
                 or any(exists(f"{self.storage}/{_relative(ref, ref.metadata)}") for ref in published.refs)
             )
@@ -64,11 +65,11 @@ class TableCopies:
                 f"the storage {self.storage} belongs to another warehouse: set storage to an empty place, "
                 "or to a copy of this warehouse's, and run `cdclog relocate` again"
             )
-        is_same_folder = is_same_place(warehouse.identity.root, str(warehouse.root))
+        is_same_folder = is_same_place(warehouse.identity.root, warehouse.state.place)
         other = identity.owner(old) or (
-            replace(warehouse.identity, root=old) if exists(f"{old}/{DATABASE}") else None
+            replace(warehouse.identity, root=old) if exists(f"{old}/{STATE_FILE}") else None
         )
-        is_own = is_same_folder and (not other or is_same_place(other.root, str(warehouse.root)))
+        is_own = is_same_folder and (not other or is_same_place(other.root, warehouse.state.place))
         own = [self.storage, *([old] if is_own or is_same_place(old, self.storage) else [])]
         for ref in published.refs if warehouse.settings.catalog else ():
             if not IcebergTable(self._spark, ref.identifier).is_debris(*own):

@@ -1,15 +1,14 @@
 """The check stage: validates one generation's staged rows with the quality suites."""
 
 import logging
-import shutil
 from dataclasses import replace
-from pathlib import Path
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.emitter import EmitMetrics
 from cdclog.engine.ring.generations import Generation
 from cdclog.errors import QualityError
+from cdclog.filesystem import remove_folder
 from cdclog.iceberg import manifests
 from cdclog.pipeline.check_job import StagedTable, evaluate_rules
 from cdclog.pipeline.context import RunContext
@@ -32,8 +31,7 @@ def check(run: RunContext, generation: Generation) -> ValidationResult:
         if run.record.is_decided:
             return run.load(ValidationResult, name)
         run.forget(name)
-        results = run.folder / "validations" / str(generation.id)
-        shutil.rmtree(results, ignore_errors=True)
+        remove_folder(results := run.warehouse.validations_folder(run.id, generation.id))
         logger.info("Checking the log of generation %s", generation.label)
 
         importing = preload()
@@ -120,7 +118,7 @@ def reported_counts(metrics: EmitMetrics) -> ReportedCounts:
 
 
 def _user_validation(
-    run: RunContext, emitted: EmitResult, folder: str, metrics: dict[str, RuleMetrics], results: Path
+    run: RunContext, emitted: EmitResult, folder: str, metrics: dict[str, RuleMetrics], results: str
 ) -> ValidationResult:
     from cdclog.quality.gx.suite_files import user_suites
     from cdclog.quality.gx.user_suites import run_suite, without_table

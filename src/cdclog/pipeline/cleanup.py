@@ -1,10 +1,8 @@
 """Removes the files of runs that are over, but for what they published."""
 
-from contextlib import suppress
-
-from cdclog.errors import PlatformError
 from cdclog.filesystem import names_in, remove_folder
 from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.run_plan import Plan
 from cdclog.state_store.runs import RunState
 from cdclog.warehouse import Warehouse
 
@@ -17,7 +15,7 @@ def clean_up(run: RunContext) -> None:
         return
     if not (record and record.is_decided):
         remove_folder(run.rejects)
-        with suppress(PlatformError):  # It may have ended before it had a plan.
+        if run.find(Plan, "plan"):  # It may have ended before it had a plan.
             for folder in run.own_folders():
                 remove_folder(folder)
     remove_folder(run.staging)

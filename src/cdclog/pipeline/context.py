@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from pathlib import Path
 from typing import TypeVar
 
 from pydantic import ValidationError
@@ -16,7 +15,7 @@ from pydantic import ValidationError
 from cdclog import serde
 from cdclog.cql.schema.model import Table
 from cdclog.engine.ring.generations import Generation, Interval
-from cdclog.errors import STORAGE_ERRORS, CdclogError, InputError, LostFilesError, PlatformError
+from cdclog.errors import CdclogError, InputError, LostFilesError, PlatformError
 from cdclog.execution.errors import explained
 from cdclog.execution.selection import Executors
 from cdclog.filesystem import remove_folder
@@ -40,13 +39,12 @@ _CHECKSUM_SPEEDUP = 32  # over parsing the same bytes
 class RunContext:
     def __init__(self, warehouse: Warehouse, id_: int) -> None:
         self.warehouse, self.id, self.executors = warehouse, id_, Executors(warehouse)
-        self.folder = warehouse.run_folder(id_)
         self.staging, self.rejects = f"{warehouse.staging}/{id_}", warehouse.rejects_folder(id_)
 
     @property
     def record(self) -> RunRecord:
         if not (record := self.warehouse.state.runs.get(self.id)):
-            raise InputError(f"{self.warehouse.root} has no run {self.id}")
+            raise InputError(f"{self.warehouse.state.name} has no run {self.id}")
         return record
 
     @cached_property
@@ -132,30 +130,31 @@ class RunContext:
             f"run {self.id} cannot publish, as {problem}. Nothing is lost: `cdclog run` reads its input again"
         )
 
-    def path(self, name: str) -> Path:
-        return self.folder / f"{name}.json"
-
     def save(self, name: str, document: object) -> None:
-        serde.save(self.path(name), document)
+        self.warehouse.state.results.save(self.id, name, serde.dumps(document).decode())
+
+    def find(self, kind: type[T], name: str) -> T | None:
+        """A result that an earlier format left may not load."""
+        found = self.warehouse.state.results.load(self.id, name)
+        with suppress(ValidationError):
+            return serde.loads(kind, found[0]) if found else None
+        return None
 
     def load(self, kind: type[T], name: str) -> T:
-        try:
-            return serde.loads(kind, self.path(name).read_bytes())
-        except (FileNotFoundError, ValidationError):
-            if (record := self.warehouse.state.runs.get(self.id)) and record.status is RunState.PUBLISHING:
-                raise self.lost(f"{self.path(name)} is missing or damaged") from None
-            raise PlatformError(
-                f"run {self.id} has no result from its {name} stage: run that stage first, or `cdclog run`"
-            ) from None
+        if (found := self.find(kind, name)) is not None:
+            return found
+        if (record := self.warehouse.state.runs.get(self.id)) and record.status is RunState.PUBLISHING:
+            raise self.lost(f"the result of its {name} stage is missing or damaged")
+        raise PlatformError(
+            f"run {self.id} has no result from its {name} stage: run that stage first, or `cdclog run`"
+        )
 
     def forget(self, *patterns: str) -> None:
         """Drop results that a stage is about to outdate."""
-        for pattern in patterns:
-            for path in self.folder.glob(f"{pattern}.json"):
-                path.unlink()
+        self.warehouse.state.results.forget(self.id, *patterns)
 
     def timings(self) -> list[Timing]:
-        found = [serde.loads(Timing, path.read_bytes()) for path in self.folder.glob("timing-*.json")]
+        found = [serde.loads(Timing, text) for text in self.warehouse.state.results.load(self.id, "timing-*")]
         return sorted(found, key=lambda timing: timing.started)
 
     @contextmanager
@@ -177,7 +176,7 @@ class RunContext:
                 )
         except CdclogError as error:
             error.run = self.id
-            with suppress(*STORAGE_ERRORS, InputError):  # The disk may be full.
+            with suppress(OSError, CdclogError):  # The disk may be full, or the lock lost.
                 runs.fail(self.id, error)
                 if isinstance(error, LostFilesError):
                     runs.give_up(self.id)

@@ -41,10 +41,10 @@ def publish(run: RunContext) -> RunSummary:
                         roll_back(run, error)
                     raise
             flush(run.rejects)
-            with warehouse.state.transaction():
-                warehouse.state.publish(published)
+            summary = summarise(run)
+            with warehouse.state.publishing(published):
                 run.plan.commit_offsets(warehouse.state, run.id)
-                runs.mark(run.id, RunState.PUBLISHED, serde.dumps(summarise(run)).decode())
+                runs.finish(run.id, serde.dumps(summary).decode(), has_rejects=bool(summary.rejected))
         clean_up(run)
     return serde.loads(RunSummary, run.record.summary or "")
 
@@ -70,8 +70,7 @@ def roll_back(run: RunContext, cause: CdclogError) -> None:
     with explained(warehouse):
         runs.decide(run.id)
         restored = restore_tables(run.executors.spark.session, warehouse)
-        with warehouse.state.transaction():
-            warehouse.state.publish(restored.published)
+        with warehouse.state.publishing(restored.published):
             runs.abort(run.id, cause)
 
 

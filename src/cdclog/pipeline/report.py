@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import TypeVar
 
 from cdclog import serde
 from cdclog.engine.ring.generations import Generation
 from cdclog.errors import InputError, PlatformError, QualityError
-from cdclog.filesystem import write_whole
+from cdclog.filesystem import exists, write_whole
 from cdclog.pipeline.context import RunContext
-from cdclog.pipeline.run_plan import InputCounts
+from cdclog.pipeline.ingest.result import IngestResult
+from cdclog.pipeline.run_plan import InputCounts, Plan
 from cdclog.pipeline.summary import RunSummary, TableSummary, summarise
 from cdclog.quality.results import RuleStatus, ValidationResult
 from cdclog.report.models import Entry, Figure, Report, Section, Stage, Tone
@@ -19,8 +18,6 @@ from cdclog.report.render import render_index, render_report
 from cdclog.state_store.runs import RunRecord, RunState
 from cdclog.text import counted, duration, moment
 from cdclog.times import SECOND
-
-T = TypeVar("T")
 
 INDEX = "index.html"
 INDEXED_RUNS = 60
@@ -41,20 +38,23 @@ _STATES: dict[RunState | int | None, tuple[Tone, str, str]] = {
 }
 
 
-def write_report(run: RunContext) -> Path:
-    warehouse = run.warehouse
+def write_report(run: RunContext) -> str:
+    """Returns the page's location."""
+    warehouse, folder = run.warehouse, run.warehouse.reports
     recent = warehouse.state.runs.recent(INDEXED_RUNS)
+    with_page = {record.id for record in recent if exists(f"{folder}/{_page(record.id)}")}
     # A killed run cannot write its own page.
-    killed = [r.id for r in recent if r.status is RunState.FAILED and not _page(run, r.id).exists()]
-    for id_ in {run.id, *killed}:
-        write_whole(_page(run, id_), render_report(_report(RunContext(warehouse, id_))).encode())
-    entries = [_entry(record, _page(run, record.id)) for record in recent]
-    write_whole(_page(run, run.id).with_name(INDEX), render_index(entries).encode())
-    return _page(run, run.id)
+    failed = {record.id for record in recent if record.status is RunState.FAILED}
+    due = {run.id, *(failed - with_page)}
+    for id_ in due:
+        write_whole(f"{folder}/{_page(id_)}", render_report(_report(RunContext(warehouse, id_))).encode())
+    entries = [_entry(record, has_page=record.id in with_page | due) for record in recent]
+    write_whole(f"{folder}/{INDEX}", render_index(entries).encode())
+    return f"{folder}/{_page(run.id)}"
 
 
-def _page(run: RunContext, id_: int) -> Path:
-    return run.warehouse.root / "reports" / f"run-{id_}.html"
+def _page(id_: int) -> str:
+    return f"run-{id_}.html"
 
 
 def _state(record: RunRecord) -> tuple[Tone, str, str]:
@@ -65,21 +65,21 @@ def _seconds(record: RunRecord) -> float:
     return max(0, record.updated - record.started) / SECOND
 
 
-def _if_reached(load: Callable[[], T]) -> T | None:
-    """A run may have ended before the stage whose result this loads."""
+def _summary(run: RunContext, record: RunRecord) -> RunSummary:
+    """As far as the run got."""
+    if record.summary:
+        return serde.loads(RunSummary, record.summary)
     with suppress(PlatformError):
-        return load()
-    return None
+        return summarise(run)
+    plan = run.find(Plan, "plan")
+    return (
+        RunSummary(run.id, plan.counts, warnings=plan.warnings) if plan else RunSummary(run.id, InputCounts())
+    )
 
 
 def _report(run: RunContext) -> Report:
-    record, ingested = run.record, _if_reached(run.ingested)
-    if record.summary:
-        summary = serde.loads(RunSummary, record.summary)
-    else:
-        plan = _if_reached(lambda: run.plan)
-        known = RunSummary(run.id, plan.counts, warnings=plan.warnings) if plan else None
-        summary = _if_reached(lambda: summarise(run)) or known or RunSummary(run.id, InputCounts())
+    record, ingested = run.record, run.find(IngestResult, "ingest")
+    summary = _summary(run, record)
     sections = [_section(run, generation) for generation in (ingested.generations if ingested else [])]
     outcomes = [outcome for section in sections if section.result for outcome in section.result.outcomes]
     rules = {status: {(o.suite, o.rule) for o in outcomes if o.status is status} for status in RuleStatus}
@@ -125,7 +125,7 @@ def _section(run: RunContext, generation: Generation) -> Section:
     return Section(
         f"generation-{generation.id}",
         f"Generation {generation.label}",
-        _if_reached(lambda: run.load(ValidationResult, f"check-{generation.id}")),
+        run.find(ValidationResult, f"check-{generation.id}"),
         generation.start,
         generation.streams,
     )
@@ -159,9 +159,9 @@ def _figures(summary: RunSummary) -> list[Figure]:
     ]
 
 
-def _entry(record: RunRecord, page: Path) -> Entry:
+def _entry(record: RunRecord, has_page: bool) -> Entry:
     tone, headline, _ = _state(record)
-    address = page.name if page.exists() else None
+    address = _page(record.id) if has_page else None
     entry = Entry(record.id, address, tone, headline, record.started, _seconds(record))
     if not record.summary:
         return replace(entry, cause=" ".join((record.error or "").splitlines()[:2]))

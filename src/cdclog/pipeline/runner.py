@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from cdclog.errors import CdclogError
+from cdclog.errors import CdclogError, StateStoreError
 from cdclog.execution.errors import explained
 from cdclog.options import RunOptions
 from cdclog.pipeline.context import RunContext
@@ -44,7 +44,7 @@ def redo(run: RunContext) -> RunSummary | None:
         files = lost.replayable_inputs()
         return _run(run.warehouse, files, lost.schema_file, lost.options) if files else None
     except CdclogError as error:
-        if error.run is not None:
+        if error.run is not None or isinstance(error, StateStoreError):
             raise
         logger.warning("give the input of run %d to `cdclog run` again: %s", run.id, error)
         return None
@@ -97,7 +97,7 @@ def _report(run: RunContext) -> str | None:
     from cdclog.pipeline.report import write_report
 
     try:
-        return str(write_report(run))
-    except OSError as error:  # The run's own outcome matters more.
+        return write_report(run)
+    except (OSError, StateStoreError) as error:  # The run's own outcome matters more.
         logger.warning("the report of run %d could not be written: %s", run.id, error)
         return None

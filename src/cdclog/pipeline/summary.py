@@ -39,7 +39,7 @@ class RunSummary:
     tables: dict[str, TableSummary] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
-    report: str | None = None  # the path of its HTML report
+    report: str | None = None  # the path or URI of its HTML report
     rejected: int = 0  # statements, rows or CDC batches that were quarantined
     rejects: list[str] = field(default_factory=list)  # the first of them, each with its place and cause
     rejects_folder: str | None = None  # where they all are, with their text

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import logging
+import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from filelock import FileLock
-
-from cdclog import serde
 from cdclog.cql.schema.model import Table
-from cdclog.errors import InputError
-from cdclog.filesystem import holding
+from cdclog.errors import InputError, PlatformError
 from cdclog.query.time_travel import MutationScan
-from cdclog.sinks import offsets
 from cdclog.sinks.formats.debezium import Envelope
 from cdclog.sinks.offsets import Delivery, SinkOffset
 from cdclog.sinks.plan import ExportBatch, export_passes
@@ -28,13 +26,24 @@ logger = logging.getLogger(__name__)
 class Destination(ABC):
     name: str
     identity: str  # changes when the destination has been emptied
-    record: str  # where its offset is kept
+    id: str  # of its lock and its offset
     envelope: Envelope
     remedy: ClassVar[str]  # how to start again from the beginning
 
     @abstractmethod
     def send(self, batch: ExportBatch, attempt: int) -> int:
         """Returns how many events it has delivered for good."""
+
+    @abstractmethod
+    def load(self, warehouse: Warehouse) -> Delivery | None: ...
+
+    @abstractmethod
+    def save(self, warehouse: Warehouse, delivery: Delivery) -> None:
+        """Fails if another export has taken the lock over."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """Makes `send` fail, if going on could harm what another export sends. Called from any thread."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +74,7 @@ class Head:
 
 def deliver(warehouse: Warehouse, table: Table, destination: Destination) -> int:
     """Returns how many events were sent."""
-    lock = FileLock(offsets.file_for(warehouse, destination.record, "lock"))
-    with holding(lock, f"another export to {destination.name}"):
+    with _alone(warehouse, destination):
         head = Head.of(warehouse, table.full_name)
         if head.history.table.id != table.id:
             raise InputError(f"{table.full_name} has just been dropped and created again: export it anew")
@@ -77,8 +85,30 @@ def deliver(warehouse: Warehouse, table: Table, destination: Destination) -> int
         return count + _send_to_goal(head, destination, delivery)[1]
 
 
+@contextmanager
+def _alone(warehouse: Warehouse, destination: Destination) -> Iterator[None]:
+    """Two exports would mix up the order of events, so one that cannot renew its lease stops."""
+    lapsed = threading.Event()
+
+    def stop() -> None:
+        lapsed.set()
+        destination.interrupt()
+
+    with warehouse.state.locked(f"export-{destination.id}", f"another export to {destination.name}", stop):
+        try:
+            yield
+        except Exception:
+            if not lapsed.is_set():
+                raise
+            raise PlatformError(
+                f"the export to {destination.name} has stopped, as it could not renew its lease on "
+                f"{warehouse.state.name}. Nothing is lost: export again"
+            ) from None
+
+
 def _resumed(head: Head, destination: Destination) -> Delivery:
-    table, stored, delivery = head.history.table, head.history.stored, offsets.load(destination.record)
+    table, stored = head.history.table, head.history.stored
+    delivery = destination.load(head.history.warehouse)
     if delivery and delivery.identity == destination.identity:
         if cause := _obstacle(head, delivery):
             raise InputError(f"cannot go on with {destination.name}: {cause}. {destination.remedy}")
@@ -112,12 +142,12 @@ def _send_to_goal(head: Head, destination: Destination, delivery: Delivery) -> t
     count = 0
     for done, batch in list(enumerate(batches))[delivery.done :]:
         delivery = replace(delivery, done=done, attempts=delivery.attempts + 1)
-        serde.save(destination.record, delivery)
+        destination.save(head.history.warehouse, delivery)
         logger.info("Sending to %s, batch %d of %d", destination.name, done + 1, len(batches))
         if batch.few_tokens != []:
             count += destination.send(batch, delivery.attempts)
     delivery = replace(delivery, reached=goal, goal=None, batches=(), done=0)
-    serde.save(destination.record, delivery)
+    destination.save(head.history.warehouse, delivery)
     return delivery, count
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, ValidationError
@@ -37,20 +36,19 @@ class Delivery:
     attempts: int = 0  # at any batch, ever
 
 
-def load(location: str) -> Delivery | None:
+def parse(text: bytes | str, where: str) -> Delivery:
     try:
-        return serde.load(Delivery, location)
+        return serde.loads(Delivery, text)
     except ValidationError:
-        raise InputError(f"{location} is damaged: it should record an export's progress") from None
+        raise InputError(f"{where} is damaged: it should record an export's progress") from None
 
 
-def file_for(warehouse: Warehouse, name: str, suffix: str) -> Path:
-    """A file of the warehouse's for the destination with this name, which can be any text."""
-    (folder := warehouse.root / "exports").mkdir(exist_ok=True)
-    return folder / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.{suffix}"
+def id_for(name: str) -> str:
+    """Of the destination with this name, which can be any text."""
+    return hashlib.sha256(name.encode()).hexdigest()[:16]
 
 
-def to_topics(warehouse: Warehouse) -> dict[Path, Delivery]:
-    """A folder keeps its own record, so those in the warehouse are all of topics."""
-    found = {path: load(str(path)) for path in sorted((warehouse.root / "exports").glob("*.json"))}
-    return {path: delivery for path, delivery in found.items() if delivery}
+def to_topics(warehouse: Warehouse) -> dict[str, Delivery]:
+    """By their ids. A folder keeps its own offset, so those in the state store are all of topics."""
+    found = warehouse.state.sink_offsets.all()
+    return {id_: parse(text, f"the sink offset {id_}") for id_, text in found.items()}

@@ -1,1 +1,1 @@
-"""The state store: what is published, the runs, the generations and the sources' offsets."""
+"""The state store, in SQLite or PostgreSQL. Only this package runs SQL."""

@@ -1,4 +1,4 @@
-"""Which warehouse a storage belongs to. Storage inside the warehouse folder needs no mark."""
+"""Which warehouse a storage belongs to. Storage in the folder that holds the state store needs no mark."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ _MARKER = "cdclog-warehouse.json"
 @dataclass(frozen=True)
 class Identity:
     id: str
-    root: str  # the warehouse folder
+    root: str  # where the state store is: the warehouse folder, or a database
 
 
 def owner(storage: str) -> Identity | None:
@@ -34,6 +34,7 @@ def require_unused(storage: str) -> None:
     if (found := owner(storage)) or names_in(f"{storage}/tables"):
         whose = f"the warehouse {found.root}" if found else "another warehouse"
         raise InputError(
-            f"the storage {storage} belongs to {whose}, whose cdclog.db is not here: mount its folder, or "
-            "restore it from a backup and run `cdclog relocate`. A new warehouse needs empty storage"
+            f"the storage {storage} belongs to {whose}, whose state store is not here: mount its folder or "
+            "set state to its database, or restore it from a backup and run `cdclog relocate`. A new "
+            "warehouse needs empty storage"
         )

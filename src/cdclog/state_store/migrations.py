@@ -1,45 +1,24 @@
-"""The numbered steps that build the state store. A new warehouse takes them all, in order.
+"""The steps from each format of the state store to the next. Up to format 3 there was only SQLite.
 
-They run in one transaction, so a kill leaves the old format. A released step is never edited, and works
-on stored JSON, not on classes that may have changed since.
+They run in one transaction, so a kill leaves the old format. What a released step does never changes, and it
+works on stored JSON, not on classes that may have changed since.
 """
 
 import json
-import sqlite3
 import uuid
+from pathlib import Path
 from typing import Any
+
+from sqlalchemy import Connection
 
 from cdclog import times
 from cdclog.config import Settings
 from cdclog.filesystem import is_same_place, without_file_scheme
 
-
-def _create(db: sqlite3.Connection, settings: Settings) -> None:
-    for statement in (
-        "CREATE TABLE head (revision INTEGER NOT NULL, location TEXT NOT NULL, published TEXT NOT NULL)",
-        """CREATE TABLE generations (
-            id INTEGER PRIMARY KEY AUTOINCREMENT, start INTEGER NOT NULL, table_name TEXT,
-            origin TEXT NOT NULL, range_ends BLOB NOT NULL, shard_counts BLOB NOT NULL, ids BLOB NOT NULL,
-            ignore_msb INTEGER NOT NULL)""",
-        """CREATE TABLE runs (
-            id INTEGER PRIMARY KEY AUTOINCREMENT, status TEXT NOT NULL, revision INTEGER NOT NULL,
-            holds_lock INTEGER NOT NULL, started INTEGER NOT NULL, updated INTEGER NOT NULL,
-            exit_code INTEGER, error TEXT, summary TEXT)""",
-        "CREATE INDEX runs_by_status ON runs (status, updated)",
-        """CREATE TABLE prefixes (
-            digest TEXT NOT NULL, scope TEXT NOT NULL, head TEXT NOT NULL, length INTEGER NOT NULL,
-            consumed INTEGER NOT NULL, prefix TEXT NOT NULL, PRIMARY KEY (digest, scope))""",
-        "CREATE INDEX prefixes_by_head ON prefixes (head, length)",
-        """CREATE TABLE files (
-            location TEXT PRIMARY KEY, size INTEGER NOT NULL, modified INTEGER NOT NULL,
-            scope TEXT NOT NULL)""",
-        "CREATE TABLE progress (table_id INTEGER PRIMARY KEY, progress TEXT NOT NULL)",
-    ):
-        db.execute(statement)
-    db.execute("INSERT INTO head VALUES (0, ?, ?)", (settings.storage_location, '{"tables": {}}'))
+_STAGE_RESULTS, _SINK_OFFSETS = "runs/*/*.json", "exports/*.json"  # where format 3 kept them
 
 
-def _add_identity_and_inputs(db: sqlite3.Connection, settings: Settings) -> None:
+def _add_identity_and_inputs(db: Connection, settings: Settings) -> None:
     for statement in (
         "ALTER TABLE head ADD id TEXT NOT NULL DEFAULT ''",
         "ALTER TABLE head ADD root TEXT NOT NULL DEFAULT ''",
@@ -57,13 +36,13 @@ def _add_identity_and_inputs(db: sqlite3.Connection, settings: Settings) -> None
         # A run that has not yet decided to publish has no manifest, so it must be planned again.
         "UPDATE runs SET revision = -1 WHERE status IN ('running', 'failed')",
     ):
-        db.execute(statement)
-    location, text = db.execute("SELECT location, published FROM head").fetchone()
+        db.exec_driver_sql(statement)
+    location, text = db.exec_driver_sql("SELECT location, published FROM head").one()
     location, published = without_file_scheme(location), json.loads(text)
     for stored in published["tables"].values():
         stored["in_upkeep"] = stored["needs_upkeep"]
         _add_watermark(stored, settings, can_read=is_same_place(location, settings.storage_location))
-    db.execute(
+    db.exec_driver_sql(
         "UPDATE head SET id = ?, root = ?, storage = ?, location = ?, published = ?",
         (str(uuid.uuid4()), str(settings.warehouse), location, location, json.dumps(published)),
     )
@@ -87,7 +66,7 @@ def _add_watermark(stored: dict[str, Any], settings: Settings, can_read: bool) -
         stored["future"] = (limit + 1 if can_read else stored["watermark"] + 1, last)
 
 
-def _list_outputs(db: sqlite3.Connection, settings: Settings) -> None:
+def _list_outputs(db: Connection, settings: Settings) -> None:
     renamed = {
         "horizon": "compaction_watermark",
         "folded_run": "compacted_run",
@@ -96,14 +75,38 @@ def _list_outputs(db: sqlite3.Connection, settings: Settings) -> None:
         "in_upkeep": "in_maintenance",
         "waiting": "pending",
     }
-    published = json.loads(db.execute("SELECT published FROM head").fetchone()[0])
+    published = json.loads(db.exec_driver_sql("SELECT published FROM head").scalar_one())
     for id_, stored in published["tables"].items():
         stored["outputs"] = {name: ref for name in ("writes", "log") if (ref := stored.pop(name))}
         published["tables"][id_] = {renamed.get(key, key): value for key, value in stored.items()}
-    db.execute("UPDATE head SET published = ?", (json.dumps(published),))
+    db.exec_driver_sql("UPDATE head SET published = ?", (json.dumps(published),))
     # What a run saves between its stages has changed too, so one that is under way must be planned again.
-    db.execute("UPDATE runs SET revision = -1 WHERE status IN ('running', 'failed')")
+    db.exec_driver_sql("UPDATE runs SET revision = -1 WHERE status IN ('running', 'failed')")
 
 
-# The n-th step makes format version n.
-MIGRATIONS = (_create, _add_identity_and_inputs, _list_outputs)
+def _take_in_local_files(db: Connection, settings: Settings) -> None:
+    for statement in (
+        """CREATE TABLE stage_results (
+            run INTEGER NOT NULL, name TEXT NOT NULL, result TEXT NOT NULL, PRIMARY KEY (run, name))""",
+        "CREATE TABLE sink_offsets (id TEXT PRIMARY KEY, delivery TEXT NOT NULL)",
+        "ALTER TABLE runs ADD has_rejects INTEGER NOT NULL DEFAULT 0",
+        "UPDATE runs SET has_rejects = 1 WHERE json_extract(summary, '$.rejected') > 0",
+    ):
+        db.exec_driver_sql(statement)
+    folder = settings.warehouse
+    for file in folder.glob(_STAGE_RESULTS):
+        result = (file.parent.name, file.stem, file.read_text("utf-8", "replace"))
+        db.exec_driver_sql("INSERT INTO stage_results VALUES (?, ?, ?)", result)
+    for file in folder.glob(_SINK_OFFSETS):
+        db.exec_driver_sql(
+            "INSERT INTO sink_offsets VALUES (?, ?)", (file.stem, file.read_text("utf-8", "replace"))
+        )
+
+
+def remove_taken_files(folder: Path) -> None:
+    """Once the step to format 4 is committed."""
+    for file in (*folder.glob(_STAGE_RESULTS), *folder.glob(_SINK_OFFSETS)):
+        file.unlink(missing_ok=True)
+
+
+MIGRATIONS = {2: _add_identity_and_inputs, 3: _list_outputs, 4: _take_in_local_files}  # by what they make

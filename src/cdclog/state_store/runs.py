@@ -1,11 +1,15 @@
 """The record of runs, in the state store."""
 
+import json
 from dataclasses import dataclass
 from enum import StrEnum
+
+from sqlalchemy import ColumnElement, case, func, select, text
 
 from cdclog import times
 from cdclog.errors import CdclogError, StaleRunError
 from cdclog.state_store.database import Database
+from cdclog.state_store.tables import runs
 
 # A run whose stages are separate processes is taken for dead after this long without a sign of life.
 SILENCE_LIMIT = 3600 * times.SECOND
@@ -31,6 +35,7 @@ class RunRecord:
     error: str | None
     summary: str | None  # JSON
     has_leftovers: bool  # files that nothing will need once the run is over
+    has_rejects: bool
 
     @property
     def is_decided(self) -> bool:
@@ -48,55 +53,68 @@ class Runs:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def _select(self, clause: str, *parameters: object) -> list[RunRecord]:
-        rows = self._db.query(f"SELECT * FROM runs {clause}", *parameters)
-        return [RunRecord(id_, RunState(status), *rest) for id_, status, *rest in rows]
+    def _select(self, *conditions: ColumnElement[bool], newest: int | None = None) -> list[RunRecord]:
+        rows = self._db.rows(select(runs).where(*conditions).order_by(runs.c.id.desc()).limit(newest))
+        return [RunRecord(**row._asdict() | {"status": RunState(row.status)}) for row in rows]
+
+    def _update(self, run: int, *conditions: ColumnElement[bool], **values: object) -> None:
+        self._db.change(runs.update().where(runs.c.id == run, *conditions).values(values))
 
     def get(self, run: int) -> RunRecord | None:
-        return next(iter(self._select("WHERE id = ?", run)), None)
+        return next(iter(self._select(runs.c.id == run)), None)
 
     def recent(self, count: int) -> list[RunRecord]:
-        return self._select("ORDER BY id DESC LIMIT ?", count)
+        return self._select(newest=count)
 
-    def with_rejects(self, count: int) -> list[RunRecord]:
-        return self._select("WHERE json_extract(summary, '$.rejected') > 0 ORDER BY id DESC LIMIT ?", count)
+    def with_rejects(self, count: int | None = None) -> list[RunRecord]:
+        return self._select(runs.c.has_rejects, newest=count)
 
     def unfinished(self) -> RunRecord | None:
-        return next(iter(self._select("WHERE status = ?", RunState.PUBLISHING)), None)
+        return next(iter(self._select(runs.c.status == RunState.PUBLISHING)), None)
 
     def in_flight(self) -> list[RunRecord]:
         """Runs that hold no lock between their stages, and that may yet publish."""
-        clause = "WHERE status = ? AND NOT holds_lock AND revision = ? AND updated > ?"
-        return self._select(clause, RunState.RUNNING, self._db.revision, times.now() - SILENCE_LIMIT)
+        return self._select(
+            runs.c.status == RunState.RUNNING,
+            ~runs.c.holds_lock,
+            runs.c.revision == self._db.revision,
+            runs.c.updated > times.now() - SILENCE_LIMIT,
+        )
 
     def with_leftovers(self, *staged: int) -> list[int]:
         """Runs that are over, oldest first: those not yet cleaned up, and those whose files were found."""
         wanted = {record.id for record in (*self.in_flight(), self.unfinished()) if record}
-        found = {id_ for (id_,) in self._db.query("SELECT id FROM runs WHERE has_leftovers")}
+        # Spelt as the partial index has it, or SQLite would not use that.
+        found = {id_ for (id_,) in self._db.rows(select(runs.c.id).where(text("has_leftovers")))}
         return sorted(found.union(staged) - wanted)
 
     def last_published_by(self, moment: int) -> int | None:
-        sql = "SELECT max(id) FROM runs WHERE status = ? AND updated <= ?"
-        last: int | None = self._db.value(sql, RunState.PUBLISHED, moment)
+        conditions = runs.c.status == RunState.PUBLISHED, runs.c.updated <= moment
+        last: int | None = self._db.value(select(func.max(runs.c.id)).where(*conditions))
         return last
 
     def next_id(self) -> int:
         """It stays free while the caller holds the lock."""
-        return int(self._db.value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0) + 1
+        return self._db.next_id(runs)
 
     def begin(self, holds_lock: bool) -> int:
         """The caller holds the lock, so any other run that claims to has died."""
         db, now = self._db, times.now()
-        db.query(
-            "UPDATE runs SET status = ?, exit_code = ?, error = 'killed' WHERE status = ? AND holds_lock",
-            *(RunState.FAILED, CdclogError.exit_code, RunState.RUNNING),
-        )
-        db.query(
-            "INSERT INTO runs (status, revision, holds_lock, started, updated, has_leftovers) "
-            "VALUES (?, ?, ?, ?, ?, 1)",
-            *(RunState.RUNNING, db.require_unchanged(), holds_lock, now, now),
-        )
-        return int(db.value("SELECT last_insert_rowid()"))
+        with db.transaction():
+            dead = runs.update().where(runs.c.status == RunState.RUNNING, runs.c.holds_lock)
+            db.change(dead.values(status=RunState.FAILED, exit_code=CdclogError.exit_code, error="killed"))
+            new = runs.insert().values(
+                id=(id_ := self.next_id()),
+                status=RunState.RUNNING,
+                revision=db.require_unchanged(),
+                holds_lock=holds_lock,
+                started=now,
+                updated=now,
+                has_leftovers=True,
+                has_rejects=False,
+            )
+            db.change(new)
+        return id_
 
     def decide(self, run: int) -> None:
         """Record that the run will publish. Each attempt does, and so fences the earlier ones out."""
@@ -104,58 +122,47 @@ class Runs:
         with db.transaction():
             if not (record := self.get(run)) or record.revision != db.require_unchanged():
                 raise stale(run)
-            db.query("UPDATE runs SET revision = ? WHERE id = ?", db.advance(), run)
-            self.mark(run, RunState.PUBLISHING)
+            self._mark(run, RunState.PUBLISHING, revision=db.advance())
+
+    def finish(self, run: int, summary: str, has_rejects: bool) -> None:
+        self._mark(run, RunState.PUBLISHED, summary=summary, has_rejects=has_rejects)
 
     def give_up(self, run: int) -> None:
         """Make sure that the run never publishes, unless it has begun to."""
-        self._db.query(
-            "UPDATE runs SET revision = ? WHERE id = ? AND status IN (?, ?)",
-            *(_NO_REVISION, run, RunState.RUNNING, RunState.FAILED),
-        )
+        self._update(run, runs.c.status.in_([RunState.RUNNING, RunState.FAILED]), revision=_NO_REVISION)
 
     def abort(self, run: int, cause: CdclogError) -> None:
         """End a run that had begun to publish, once its commits are undone."""
-        self.mark(run, RunState.FAILED)
+        self._mark(run, RunState.FAILED)
         self.fail(run, cause)
 
     def note_cleaned(self, run: int) -> None:
-        self._db.query("UPDATE runs SET has_leftovers = 0 WHERE id = ?", run)
+        self._update(run, has_leftovers=False)
 
     def move_rejects(self, storage: str) -> None:
-        self._db.query(
-            "UPDATE runs SET summary = json_set(summary, '$.rejects_folder', ? || '/rejects/' || id) "
-            "WHERE json_extract(summary, '$.rejects_folder') IS NOT NULL",
-            storage,
-        )
-
-    def mark(self, run: int, status: RunState, summary: str | None = None) -> None:
-        changes = "status = ?, updated = ?, exit_code = NULL, error = NULL, summary = ?"
-        self._db.query(f"UPDATE runs SET {changes} WHERE id = ?", status, times.now(), summary, run)
+        for record in self.with_rejects():
+            moved = json.loads(record.summary or "") | {"rejects_folder": f"{storage}/rejects/{record.id}"}
+            self._update(record.id, summary=json.dumps(moved))
 
     def touch(self, run: int) -> None:
         """A stage is starting, perhaps as a retry. Another generation's final failure stands."""
-        self._db.query(
-            "UPDATE runs SET status = ?, updated = ?, exit_code = NULL, error = NULL "
-            "WHERE id = ? AND (status = ? OR (status = ? AND exit_code = ?))",
-            *(
-                RunState.RUNNING,
-                times.now(),
-                run,
-                RunState.RUNNING,
-                RunState.FAILED,
-                CdclogError.exit_code,
-            ),
-        )
+        may_retry = (runs.c.status == RunState.FAILED) & (runs.c.exit_code == CdclogError.exit_code)
+        self._mark(run, RunState.RUNNING, (runs.c.status == RunState.RUNNING) | may_retry)
 
     def fail(self, run: int, error: CdclogError) -> None:
         """A run that has begun to publish stays that way, to be finished later.
 
         A transient failure does not replace a final one, which another generation may have had.
         """
-        self._db.query(
-            "UPDATE runs SET status = iif(status = ?, status, ?), updated = ?, exit_code = ?, error = ? "
-            "WHERE id = ? AND status != ? AND (exit_code IS NULL OR exit_code >= ?)",
-            *(RunState.PUBLISHING, RunState.FAILED, times.now(), error.exit_code, str(error)),
-            *(run, RunState.PUBLISHED, error.exit_code),
+        self._update(
+            run,
+            runs.c.status != RunState.PUBLISHED,
+            runs.c.exit_code.is_(None) | (runs.c.exit_code >= error.exit_code),
+            status=case((runs.c.status == RunState.PUBLISHING, runs.c.status), else_=RunState.FAILED),
+            updated=times.now(),
+            exit_code=error.exit_code,
+            error=str(error).replace("\0", r"\x00"),  # It may quote the input, and PostgreSQL refuses a NUL.
         )
+
+    def _mark(self, run: int, status: RunState, *conditions: ColumnElement[bool], **more: object) -> None:
+        self._update(run, *conditions, status=status, updated=times.now(), exit_code=None, error=None, **more)

@@ -1,12 +1,14 @@
 """Stores the sources' offsets, and which input each statement of a run came from."""
 
-import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from sqlalchemy import bindparam, func, select, text, true
+
 from cdclog import serde
 from cdclog.state_store.database import Database
+from cdclog.state_store.tables import files, inputs, prefixes, progress, scripts
 
 T = TypeVar("T")
 
@@ -56,82 +58,82 @@ class RunInput(NamedTuple):
 class SourceOffsets:
     _db: Database
 
-    def seen(self, location: str) -> SeenFile | None:
-        """The file as it was when it was last read."""
-        rows = self._db.query("SELECT * FROM files WHERE location = ?", location)
-        return SeenFile(*rows[0]) if rows else None
+    def seen(self, locations: Sequence[str]) -> dict[str, SeenFile]:
+        """Those of the files that were read before, as they were then."""
+        found = self._db.rows_with(select(files), files.c.location, locations)
+        return {row.location: SeenFile(*row) for row in found}
 
     def is_whole_file(self, digest: str | None) -> bool:
         """Whether this prefix was read from its first byte, and not as the growth of another."""
-        sql = "SELECT 1 FROM prefixes WHERE digest = ? AND json_extract(prefix, '$.read_from') = 0"
-        return bool(self._db.value(sql, digest))
+        return any(not prefix.read_from for _, prefix in self.find_prefixes([digest or ""], None))
 
     def seen_with(self, prefix: Prefix, sizes: range) -> list[str]:
         """The files that held the prefix. Of those that format 1 saw, only the size is known."""
-        sql = "SELECT location FROM files WHERE digest = ? OR (size BETWEEN ? AND ? AND +digest IS NULL)"
-        return [name for (name,) in self._db.query(sql, prefix.digest, sizes[0], sizes[-1])]
+        # The function keeps the search on the index of sizes.
+        may_have = files.c.size.between(sizes[0], sizes[-1]) & func.length(files.c.digest).is_(None)
+        query = select(files.c.location).where((files.c.digest == prefix.digest) | may_have)
+        return sorted(name for (name,) in self._db.rows(query))
 
-    def prefix_lengths(self, head: str) -> set[int]:
-        return {n for (n,) in self._db.query("SELECT DISTINCT length FROM prefixes WHERE head = ?", head)}
-
-    def find_prefixes(self, digests: list[str], scope: str | None) -> list[tuple[bool, Prefix]]:
-        """Each with whether it is consumed, or only attempted. None matches any scope."""
-        sql = (
-            "SELECT consumed, prefix FROM json_each(?) JOIN prefixes ON digest = value "
-            "WHERE scope = coalesce(?, scope)"
-        )
-        rows = self._db.query(sql, json.dumps(digests), scope)
-        return [(bool(is_consumed), serde.loads(Prefix, text)) for is_consumed, text in rows]
-
-    def mark_lengths(self) -> set[int]:
-        return {count for (count,) in self._db.query("SELECT DISTINCT statements FROM scripts")}
-
-    def script_origin(self, digest: str) -> str | None:
-        found: str | None = self._db.value("SELECT location FROM scripts WHERE digest = ?", digest)
+    def prefix_lengths(self, heads: Sequence[str]) -> dict[str, set[int]]:
+        found: dict[str, set[int]] = {head: set() for head in heads}
+        query = select(prefixes.c.head, prefixes.c.length).distinct()
+        for head, length in self._db.rows_with(query, prefixes.c.head, heads):
+            found[head].add(length)
         return found
 
-    def record_prefixes(self, prefixes: Collection[Prefix], consumed: bool) -> None:
-        if consumed:  # Earlier attempts at these files must not lend their timestamps to another.
-            self._db.query(
-                "DELETE FROM prefixes WHERE NOT consumed "
-                "AND json_extract(prefix, '$.location') IN (SELECT value FROM json_each(?))",
-                json.dumps([prefix.location for prefix in prefixes]),
-            )
-        for prefix in prefixes:
-            self._db.query(
-                "INSERT INTO prefixes VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (digest, scope) DO UPDATE "
-                "SET consumed = excluded.consumed, prefix = excluded.prefix WHERE NOT consumed",
-                *(prefix.digest, prefix.scope, prefix.head, prefix.length, consumed),
-                serde.dumps(prefix).decode(),
-            )
+    def find_prefixes(self, digests: Sequence[str], scope: str | None) -> list[tuple[bool, Prefix]]:
+        """Each with whether it is consumed, or only attempted. None matches any scope."""
+        query = select(prefixes.c.consumed, prefixes.c.prefix).order_by(prefixes.c.scope)
+        query = query if scope is None else query.where(prefixes.c.scope == scope)
+        found = self._db.rows_with(query, prefixes.c.digest, digests)
+        return [(is_consumed, serde.loads(Prefix, prefix)) for is_consumed, prefix in found]
 
-    def record_files(self, files: Iterable[SeenFile]) -> None:
-        for file in files:
-            self._db.query("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?)", *file)
+    def mark_lengths(self) -> set[int]:
+        return {count for (count,) in self._db.rows(select(scripts.c.statements).distinct())}
+
+    def script_origin(self, digest: str) -> str | None:
+        found: str | None = self._db.value(select(scripts.c.location).where(scripts.c.digest == digest))
+        return found
+
+    def record_prefixes(self, new: Collection[Prefix], consumed: bool) -> None:
+        rows = (
+            {"digest": p.digest, "scope": p.scope, "head": p.head, "length": p.length}
+            | {"consumed": consumed, "prefix": serde.dumps(p).decode()}
+            for p in new
+        )
+        self._db.upsert(prefixes, rows, unless=prefixes.c.consumed)
+        if consumed:
+            self._forget_attempts({prefix.location for prefix in new})
+
+    def _forget_attempts(self, locations: set[str]) -> None:
+        """Earlier attempts at these files must not lend their timestamps to another."""
+        # Spelt as the partial index has it, or SQLite would not use that.
+        rows = self._db.rows(select(prefixes.c.prefix).where(text("NOT consumed")))
+        attempted = (serde.loads(Prefix, prefix) for (prefix,) in rows)
+        keys = [{"digest": p.digest, "scope": p.scope} for p in attempted if p.location in locations]
+        has_key = (column == bindparam(column.name) for column in prefixes.primary_key)
+        self._db.change(prefixes.delete().where(*has_key), keys)
+
+    def record_files(self, seen: Iterable[SeenFile]) -> None:
+        self._db.upsert(files, (file._asdict() for file in seen))
 
     def record_marks(self, marks: Iterable[ScriptMark]) -> None:
-        for mark in marks:
-            self._db.query("INSERT OR IGNORE INTO scripts VALUES (?, ?, ?)", *mark)
+        self._db.upsert(scripts, (mark._asdict() for mark in marks), unless=true())
 
-    def record_inputs(self, run: int, inputs: Iterable[RunInput]) -> None:
-        for input_ in inputs:
-            self._db.query("INSERT INTO inputs VALUES (?, ?, ?, ?)", run, *input_)
+    def record_inputs(self, run: int, read: Iterable[RunInput]) -> None:
+        self._db.change(inputs.insert(), [{"run": run, **input_._asdict()} for input_ in read])
 
     def input_of(self, run: int, statement: int) -> RunInput | None:
         """Where a stored mutation came from. Format 1 did not record that."""
-        rows = self._db.query(
-            "SELECT first_statement, location, digest FROM inputs WHERE run = ? AND first_statement <= ? "
-            "ORDER BY first_statement DESC LIMIT 1",
-            *(run, statement),
-        )
-        return RunInput(*rows[0]) if rows else None
+        query = select(inputs).where(inputs.c.run == run, inputs.c.first_statement <= statement)
+        rows = self._db.rows(query.order_by(inputs.c.first_statement.desc()).limit(1))
+        return RunInput(*rows[0][1:]) if rows else None
 
     def table_offset(self, table: int, kind: type[T]) -> T | None:
         """For a source that keeps one offset for each table, as a dataclass of its own."""
-        text = self._db.value("SELECT progress FROM progress WHERE table_id = ?", table)
-        return serde.loads(kind, text) if text else None
+        found = self._db.value(select(progress.c.progress).where(progress.c.table_id == table))
+        return serde.loads(kind, found) if found else None
 
     def record_table_offsets(self, by_table: Mapping[int, object]) -> None:
-        for table, offset in by_table.items():
-            text = serde.dumps(offset).decode()
-            self._db.query("INSERT OR REPLACE INTO progress VALUES (?, ?)", table, text)
+        rows = ({"table_id": id_, "progress": serde.dumps(own).decode()} for id_, own in by_table.items())
+        self._db.upsert(progress, rows)

@@ -1,6 +1,9 @@
 """The tasks, one at a time. Airflow's real hook calls a stand-in for spark-submit, so no JVM starts."""
 
+import json
 import os
+import traceback
+from contextlib import suppress
 import shlex
 import sys
 from pathlib import Path
@@ -10,13 +13,14 @@ import pytest
 
 import cdclog
 from cdclog.airflow import maintenance_dag, pipeline_dag
+from cdclog.api import open_warehouse
+from tests.support.live.servers import free_port
 from cdclog.execution import spark_launch
 from cdclog.sources.scylla import client
 from tests.support.fake_cluster import FakeCluster
 from tests.support.installed import TABLE, insert
 
-# What follows --deploy-mode client is the application with its arguments.
-RUN_THE_APPLICATION = f'while [ "$1" != client ]; do shift; done; shift; exec {sys.executable} "$@"'
+RUN_THE_APPLICATION = f'while [ "${{1##*.}}" != py ]; do shift; done; exec {sys.executable} "$@"'
 RECORD_A_FAILED_CHECK = """
 from cdclog.api import open_warehouse
 from cdclog.errors import QualityError
@@ -140,6 +144,47 @@ def test_a_missing_connection_does_not_mean_yarn(errors, configure):
     configure("airflow.connection = 'absent'")
     with pytest.raises(errors.AirflowFailException, match="no connection absent"):
         planned().execute("ingest", run=1)
+
+
+@pytest.mark.parametrize("master", ["yarn", "k8s://https://127.0.0.1:6443"])
+def test_the_deploy_mode_is_the_connection_s(configure, monkeypatch, master):
+    def submitted(**extra):
+        connection = {"conn_type": "spark", "host": master, "extra": extra}
+        monkeypatch.setenv("AIRFLOW_CONN_SPARK_DEFAULT", json.dumps(connection))
+        with suppress(Exception):  # The hook misses what a real cluster would print.
+            DagRun().execute("ingest", run=1)
+        line = Path("command-line").read_text()
+        Path("command-line").unlink()
+        return line
+
+    configure("spark.conf.spark.files = 'more.txt'")
+    planned()
+    config, own_python = Path("cdclog.toml").absolute(), f"spark.pyspark.driver.python={sys.executable}"
+    line = submitted()
+    assert ("--deploy-mode" in line, own_python in line, f"--config {config} " in line) == (False, True, True)
+    line = submitted(**{"deploy-mode": "cluster"})
+    for words in ("--deploy-mode cluster ", f"--files more.txt,{config} ", "--config cdclog.toml "):
+        assert words in line
+    assert sys.executable not in line
+
+
+def test_a_copy_inside_the_original_s_storage_says_what_to_set(errors, configure, tmp_path):
+    configure("storage = 'storage'")
+    run = planned()
+    with open_warehouse(None, None) as warehouse:
+        warehouse.bind(warehouse.identity.id, copy := f"{tmp_path}/storage/copies/1")
+    with pytest.raises(errors.AirflowFailException, match=f"set storage to {copy}, and run"):
+        run.execute("report")
+
+
+def test_the_password_of_the_state_store_is_masked_even_if_it_does_not_answer(configure):
+    from airflow.sdk.log import redact
+
+    configure(f"state = 'postgresql://me:hidden%40state@127.0.0.1:{free_port()}/db'")
+    with pytest.raises(cdclog.PlatformError, match="the database db failed") as raised:
+        DagRun().execute("recover")
+    assert "hidden" not in "".join(traceback.format_exception(raised.value))
+    assert redact("hidden%40state hidden@state") == "*** ***"
 
 
 def test_secrets_stay_off_the_command_line_and_are_masked(configure):

@@ -4,7 +4,13 @@ import json
 import shutil
 from dataclasses import replace
 
+from pathlib import Path
+from unittest import mock
+
 import pytest
+
+import cdclog
+from tests.support.scripts import command
 
 from cdclog.iceberg import scan
 from cdclog.maintenance.expire import last_compactable_run
@@ -172,14 +178,21 @@ def test_expire_spares_what_a_topic_has_not_been_sent(site, caplog):
 
     sent(site, TABLE, insert(1, 1, 10))
     with site.open() as warehouse:
-        record = shutil.copy("out/_progress.json", offsets.file_for(warehouse, "a topic", "json"))
+        warehouse.state.sink_offsets.save("0a1b", Path("out/_progress.json").read_text())
     site.run("CREATE TABLE ks.other (k int PRIMARY KEY); INSERT INTO ks.other (k) VALUES (1);")
     site.run(insert(2, 2, 20))
     assert (compactable(2), compactable(3)) == (2, 1)
-    assert str(record) in caplog.text
+    assert "`cdclog expire --forget-sink 0a1b`" in caplog.text
     site.run("TRUNCATE ks.t;")
     assert compactable(1) is None
-    record.unlink()
+    with pytest.raises(cdclog.InputError, match=r"no offset of a sink 0a1c\n0a1b is .*out"):
+        cdclog.expire(forget_sink="0a1c", warehouse=site.root)
+    with pytest.raises(cdclog.InputError, match="dry run"):
+        cdclog.expire(dry_run=True, forget_sink="0a1b", warehouse=site.root)
+    assert compactable(1) is None
+    with mock.patch("cdclog.maintenance.table.TableMaintenance") as maintenance:
+        maintenance().compact.return_value = (0, 0)
+        assert command("expire", "--forget-sink", "0a1b", "--warehouse", site.root)[0] == 0
     assert compactable(4) == 4
 
 

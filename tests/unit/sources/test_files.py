@@ -164,7 +164,7 @@ def test_a_run_with_nothing_new_needs_no_java(tmp_path):
 
 
 def test_a_warehouse_of_a_newer_format_is_refused(warehouse):
-    warehouse.state._db.query(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
+    warehouse.state._db.set_version(FORMAT_VERSION + 1)
     code, _, err = command("status", "--warehouse", warehouse.root)
     assert code == 2
     assert "upgrade cdclog" in err

@@ -8,7 +8,9 @@ import pytest
 from cdclog.pipeline.plan import plan
 from cdclog.sources.files import compression, offsets
 from cdclog.sources.splits import MAX_STATEMENT_BYTES
+from cdclog.state_store import tables
 from tests.support.planning import SCHEMA, consume
+from cdclog.state_store import tables
 from tests.support.scripts import command
 
 ON, OFF, MORE = (f"UPDATE a.t SET v = '{v}' WHERE k = {k};" for k, v in ((0, "on"), (0, "off"), (1, "more")))
@@ -85,7 +87,7 @@ def test_a_script_that_was_consumed_as_it_grew_is_known_again(deliver, warehouse
 
 def test_a_script_without_marks_is_known_by_its_bytes(deliver, warehouse):
     deliver(f1=(script := f"USE a; {BEFORE} TRUNCATE t; {AFTER}"))
-    warehouse.state._db.query("DELETE FROM scripts")  # as after format 1
+    warehouse.state._db.change(tables.scripts.delete())  # as after format 1
     assert (deliver(f2=script + MORE), epoch(warehouse)) == (MORE, 1)
 
 
@@ -185,7 +187,8 @@ def test_the_work_of_planning_a_file_does_not_grow_with_the_others(warehouse, tm
         "_digests",
         lambda stream, lengths: tried.append(len(lengths)) or real(stream, lengths),
     )
-    warehouse.state._db.connection.set_progress_handler(lambda: steps.append(1), 10)
+    with warehouse.state._db.connect() as connection:  # The pool has no other.
+        connection.connection.set_progress_handler(lambda: steps.append(1), 10)
     (tmp_path / "schema.cql").write_text(SCHEMA)
     consume(warehouse, tmp_path / "schema.cql")
     work = []

@@ -1,4 +1,4 @@
-"""A warehouse's identity, its revision and its migrations. No JVM starts."""
+"""A warehouse's identity and its revision. No JVM starts."""
 
 import json
 import shutil
@@ -27,7 +27,7 @@ def opened(root, storage=None):
 
 def test_a_writer_that_was_overtaken_fails_even_without_the_lock(tmp_path, monkeypatch):
     names = iter(range(9))
-    monkeypatch.setattr("cdclog.warehouse.FileLock", lambda path: FileLock(f"{path}{next(names)}"))
+    monkeypatch.setattr("cdclog.state_store.sqlite.FileLock", lambda path: FileLock(f"{path}{next(names)}"))
     with opened(tmp_path) as first, opened(tmp_path) as second, first.locked():
         run = first.state.runs.begin(holds_lock=False)
         with second.locked():
@@ -93,52 +93,3 @@ def test_a_copy_of_an_empty_warehouse_just_gets_its_own_identity(tmp_path):
         shutil.copytree(one.root, tmp_path / "two")
         with opened(tmp_path / "two") as two:
             assert (two.identity.id != one.identity.id, two.storage) == (True, str(tmp_path / "two"))
-
-
-def test_a_migration_that_is_interrupted_leaves_the_old_format(tmp_path, monkeypatch):
-    def dump():
-        with closing(sqlite3.connect(tmp_path / "cdclog.db")) as database:
-            return database.execute("PRAGMA user_version").fetchone()[0], list(database.iterdump())
-
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    with closing(sqlite3.connect(tmp_path / "cdclog.db")) as database, database:
-        migrations.MIGRATIONS[0](database, Settings(warehouse=tmp_path))
-        database.execute("PRAGMA user_version = 1")
-    before = dump()
-    with monkeypatch.context() as patch:
-        patch.setattr(store, "MIGRATIONS", (*migrations.MIGRATIONS, interrupt))
-        with pytest.raises(KeyboardInterrupt):
-            opened(tmp_path)
-    assert dump() == before
-    assert cdclog.status(warehouse=tmp_path).tables == []
-    assert dump()[0] == FORMAT_VERSION
-
-
-def test_every_field_of_a_table_of_format_2_is_migrated(tmp_path):
-    ref = {"identifier": "w", "metadata": "m", "rows": 1, "schema": "", "last_column_id": 2, "snapshot": 3}
-    stored = {"writes": ref, "log": None, "horizon": 4, "folded_run": 5, "folded_epoch": 6}
-    stored |= {"needs_upkeep": True, "in_upkeep": True, "waiting": {"folder": "f", "groups": 7, "oldest": 8}}
-    with closing(sqlite3.connect(tmp_path / "cdclog.db")) as database, database:
-        for migration in migrations.MIGRATIONS[:2]:
-            migration(database, Settings(warehouse=tmp_path))
-        database.execute("UPDATE head SET published = ?", (json.dumps({"tables": {1: stored}}),))
-        database.execute("PRAGMA user_version = 2")
-        for status in ("running", "publishing"):
-            database.execute(
-                "INSERT INTO runs (status, revision, holds_lock, started, updated) VALUES (?, 0, 0, 0, ?)",
-                (status, times.now()),
-            )
-    with opened(tmp_path) as warehouse:
-        assert not warehouse.state.runs.in_flight()
-        assert warehouse.state.runs.unfinished().revision == warehouse.state.revision
-        assert warehouse.state.published().tables[1] == TableState(
-            {"writes": SnapshotRef(**ref)},
-            compaction_watermark=4,
-            compacted_run=5,
-            compacted_epoch=6,
-            needs_maintenance=True,
-            in_maintenance=True,
-            pending=PendingRows("f", 7, 8),
-        )

@@ -16,7 +16,7 @@ from airflow.sdk.log import mask_secret
 from cdclog.airflow.links import PLAN_TASK, RUN_KEY, ReportLink
 from cdclog.airflow.params import chosen_options
 from cdclog.airflow.secrets import secrets_in
-from cdclog.config import load_settings
+from cdclog.config import Settings, load_settings
 from cdclog.errors import CdclogError, InputError, PlatformError, QualityError, StaleRunError
 
 if TYPE_CHECKING:
@@ -42,29 +42,43 @@ class WarehouseOperator(BaseOperator):
         self.warehouse = warehouse
         self.config = config
 
-    def has_warehouse(self) -> bool:
-        from cdclog.warehouse import DATABASE
-
-        return (load_settings(self.warehouse, self.config, secrets=False).warehouse / DATABASE).exists()
-
     @contextmanager
-    def opened(self, create: bool = False) -> Iterator[Warehouse]:
-        """The warehouse. Errors that a retry cannot fix fail the task for good."""
-        from cdclog.warehouse import Warehouse
-
+    def configured(self) -> Iterator[Settings]:
+        """The settings. Errors that a retry cannot fix fail the task for good."""
         try:
             settings = load_settings(self.warehouse, self.config)
             for secret in secrets_in(settings):
                 mask_secret(secret)
-            if not (create or self.has_warehouse()):  # A retry may go to another worker.
-                raise PlatformError(
-                    f"this worker has no warehouse at {self.warehouse}: mount that folder on every worker. "
-                    "If it has moved, run `cdclog relocate`. To start a new one there, use `cdclog run` once"
-                )
-            with Warehouse(settings, create) as warehouse:
-                yield warehouse
+            yield settings
         except (InputError, QualityError, StaleRunError) as error:
             raise AirflowFailException(str(error)) from None
+
+    def has_warehouse(self) -> bool:
+        from cdclog.warehouse import Warehouse
+
+        with self.configured() as settings:
+            return Warehouse.exists(settings)
+
+    @contextmanager
+    def opened(self, create: bool = False) -> Iterator[Warehouse]:
+        from cdclog.filesystem import is_same_place
+        from cdclog.warehouse import Warehouse
+
+        with self.configured() as settings:
+            if not (create or Warehouse.exists(settings)):  # A retry may go to another worker.
+                where = "in the database that state names" if settings.state else f"at {self.warehouse}"
+                raise PlatformError(
+                    f"this worker has no warehouse {where}. Every worker needs the same state and storage, "
+                    "or else that folder. If it has moved, run `cdclog relocate`. To start a new one there, "
+                    "use `cdclog run` once"
+                )
+            with Warehouse(settings, create) as warehouse:
+                if not is_same_place(warehouse.storage, settings.storage_location):
+                    raise InputError(
+                        "this warehouse is a copy, for which Airflow would show the original's reports: "
+                        f"set storage to {warehouse.storage}, and run `cdclog relocate`"
+                    )
+                yield warehouse
 
     @contextmanager
     def opened_run(self, id_: int) -> Iterator[RunContext]:
@@ -84,7 +98,7 @@ class PlanOperator(WarehouseOperator):
         from cdclog.execution.errors import explained
         from cdclog.pipeline.plan import NothingNew, plan
 
-        # Once a DAG run has succeeded there is a warehouse, so a worker that finds none lacks its folder.
+        # Once a DAG run has succeeded there is a warehouse, so a worker that finds none is set up wrong.
         with self.opened(create=not (self.has_warehouse() or _has_ever_succeeded(context))) as warehouse:
             settings, params = warehouse.settings, context["params"]
             inputs = [line for line in params.get("inputs") or () if line.strip()] or settings.inputs
@@ -162,4 +176,4 @@ class ReportOperator(WarehouseOperator):
                 run.warehouse.state.runs.fail(run.id, error)
             page = write_report(run)
         self.log.info("Wrote %s", page)
-        return str(page)
+        return page

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
@@ -17,7 +19,6 @@ from airflow.sdk.exceptions import (
     AirflowSkipException,
 )
 
-from cdclog import times
 from cdclog.airflow import log_asset
 from cdclog.airflow.links import GenerationReportLink, ReportLink
 from cdclog.airflow.operators.python import GenerationRef, RunOperator, WarehouseOperator
@@ -31,13 +32,13 @@ if TYPE_CHECKING:
 
 
 class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
-    """Submits in client mode, as the driver works in the warehouse folder."""
+    """Submits to the connection's master, in the connection's deploy mode."""
 
     template_fields: Sequence[str] = (*WarehouseOperator.template_fields, "application")
 
     def __init__(self, *, app: str, conn_id: str, **kwargs: Any) -> None:
         application = str(bundled("spark_apps") / f"{app}.py")
-        super().__init__(application=application, conn_id=conn_id, deploy_mode="client", **kwargs)
+        super().__init__(application=application, conn_id=conn_id, **kwargs)
         self.app = app
         self.conn_id = conn_id
 
@@ -48,45 +49,49 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
             spark_launch.check_java()
         except PlatformError as error:
             raise AirflowFailException(str(error)) from None
-        # The driver needs cdclog, and this interpreter is known to have it.
-        environment = {"PYSPARK_DRIVER_PYTHON": sys.executable}
-        if self._master().startswith("local"):
-            environment |= {
-                "PYSPARK_PYTHON": sys.executable,
-                "SPARK_LOCAL_IP": os.environ.get("SPARK_LOCAL_IP", "127.0.0.1"),
-            }
-        self.env_vars = environment | (self.env_vars or {})
-        launch_conf = command_line_conf(spark_launch.launch_conf(settings))
-        self.conf = {"spark.log.level": "WARN"} | launch_conf | (self.conf or {})
+        connection, config = self._spark_connection(), self.config
+        conf = {"spark.log.level": "WARN"}
+        if connection.extra_dejson.get("deploy-mode") != "cluster":
+            # The driver needs cdclog, and this interpreter is known to have it.
+            conf["spark.pyspark.driver.python"] = sys.executable
+        elif config:  # Spark puts it into the driver's working folder.
+            self.files = ",".join(filter(None, [settings.spark_conf.get("spark.files"), config]))
+            config = Path(config).name
+        if str(connection.host).startswith("local"):
+            local_ip = os.environ.get("SPARK_LOCAL_IP", "127.0.0.1")
+            own = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": local_ip}
+            self.env_vars = own | (self.env_vars or {})
+        self.conf = conf | command_line_conf(spark_launch.launch_conf(settings)) | (self.conf or {})
         self.name = " ".join(["cdclog", self.app, *arguments])
-        config = ["--config", self.config] if self.config else []
-        self.application_args = ["--warehouse", self.warehouse, *config, *arguments]
+        self.application_args = [
+            "--warehouse",
+            self.warehouse,
+            *(["--config", config] if config else []),
+            *arguments,
+        ]
         SparkSubmitOperator.execute(self, context)
 
-    def _master(self) -> str:
+    def _spark_connection(self) -> Connection:
         """Without a connection or a host, the provider would submit to YARN."""
-        try:
-            host = Connection.get(self.conn_id).host
-        except AirflowNotFoundException:
-            host = None
-        if not host:
-            raise InputError(
-                f"Airflow has no connection {self.conn_id} with a host: add one of type spark, with a host "
-                "such as local[*] or spark://master, or set airflow.connection in cdclog.toml"
-            )
-        return str(host)
+        with suppress(AirflowNotFoundException):
+            connection: Connection = Connection.get(self.conn_id)
+            if connection.host:
+                return connection
+        raise InputError(
+            f"Airflow has no connection {self.conn_id} with a host: add one of type spark, with a host "
+            "such as local[*] or spark://master, or set airflow.connection in cdclog.toml"
+        )
 
     def submit_stage(self, context: Context, run: RunContext, *arguments: str) -> None:
         """Submits a stage, and raises what it recorded: spark-submit's own exit codes overlap ours."""
-        run_arguments, started = ("--run", str(run.id), *arguments), times.now()
         _raise_if_stale(run)
+        before = run.record
         try:
-            self.submit(context, run.warehouse.settings, *run_arguments)
+            self.submit(context, run.warehouse.settings, "--run", str(run.id), *arguments)
         except AirflowFailException:
             raise
         except AirflowException:
-            record = run.record
-            if record.updated >= started:
+            if (record := run.record) != before:
                 for kind in (InputError, QualityError):
                     if record.exit_code == kind.exit_code:
                         raise kind(record.error) from None

@@ -4,12 +4,12 @@ A check in GX costs Spark jobs of its own, so the built-in rules count their vio
 """
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import pandas as pd
 from great_expectations import ExpectationSuite
 from great_expectations.expectations.expectation import Expectation
 
+from cdclog.paths import StrPath
 from cdclog.quality.gx import internals
 from cdclog.quality.gx.context import data_sources, validate
 from cdclog.quality.gx.suite_files import built_in_suites
@@ -19,7 +19,7 @@ from cdclog.quality.results import Profile, RuleResult, RuleStatus, ValidationRe
 
 def validate_metrics(
     metrics: Mapping[str, RuleMetrics],
-    results: Path,
+    results: StrPath,
     extra_suites: Sequence[ExpectationSuite] = (),
     not_checked: Mapping[str, str] | None = None,
 ) -> ValidationResult:
@@ -39,7 +39,7 @@ def validate_metrics(
     outcomes = []
     for suite in suites:
         kept = ExpectationSuite(suite.name, [e for e in suite.expectations if _rule_of(e) not in skipped])
-        file = results / f"{suite.name}.json"
+        file = f"{results}/{suite.name}.json"
         validated = {_rule_of(result.expectation): result for result in validate(batch, kept, file)}
         for expectation in suite.expectations:
             rule, description = _rule_of(expectation), expectation.description or ""

@@ -4,7 +4,6 @@ import json
 import logging
 from copy import copy
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import great_expectations as gx
@@ -14,6 +13,7 @@ from great_expectations.datasource.fluent.interfaces import Batch
 from great_expectations.datasource.fluent.sources import DataSourceManager
 from great_expectations.expectations.expectation import Expectation
 
+from cdclog.filesystem import written_whole
 from cdclog.quality.gx import internals
 from cdclog.quality.log_batch.digests import shortened
 from cdclog.quality.results import RuleStatus
@@ -43,14 +43,14 @@ def data_sources() -> DataSourceManager:
     return gx.get_context(config, mode="ephemeral").data_sources
 
 
-def validate(batch: Batch, suite: gx.ExpectationSuite, file: Path) -> list[ExpectationResult]:
+def validate(batch: Batch, suite: gx.ExpectationSuite, file: str) -> list[ExpectationResult]:
     """A result for each expectation, in the suite's order. The file gets GX's own results, as JSON."""
     numbered = gx.ExpectationSuite(suite.name, list(map(copy, suite.expectations)), meta=suite.meta)
     for position, expectation in enumerate(numbered.expectations):  # GX returns results in another order.
         expectation.meta = (expectation.meta or {}) | {_POSITION: position}
     whole = batch.validate(numbered, expectation_parameters=suite.suite_parameters)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(json.dumps(internals.as_json(whole), indent=2), encoding="utf-8")
+    with written_whole(file) as stream:
+        stream.write(json.dumps(internals.as_json(whole), indent=2).encode())
     found = {r.expectation_config.meta[_POSITION]: r for r in whole.results if r.expectation_config}
     return [_result(expectation, found[position]) for position, expectation in enumerate(suite.expectations)]
 

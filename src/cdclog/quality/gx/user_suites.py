@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from great_expectations.datasource.fluent.interfaces import Batch
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 _COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
 
 
-def run_suite(user: UserSuite, rows: DataFrame, key: Sequence[str], results: Path) -> ValidationResult:
+def run_suite(user: UserSuite, rows: DataFrame, key: Sequence[str], results: str) -> ValidationResult:
     """`key` names the base table's key columns, which are shown beside an unexpected value."""
     source = data_sources().add_spark("cdclog", persist=False)
     internals.use_session(source, rows.sparkSession)
@@ -34,7 +33,7 @@ def run_suite(user: UserSuite, rows: DataFrame, key: Sequence[str], results: Pat
     batch = definition.get_batch({"dataframe": rows})
 
     try:
-        found = validate(batch, user.suite, results / f"user-{user.file}")
+        found = validate(batch, user.suite, f"{results}/user-{user.file}")
     except internals.GxError as error:  # such as a parameter without a value
         raise InputError(f"{user.file}: {error}") from None
     outcomes = []

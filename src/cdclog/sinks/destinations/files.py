@@ -5,13 +5,17 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+from cdclog import serde
 from cdclog.engine.events.change_events import RowEvents
 from cdclog.errors import InputError
 from cdclog.execution.selection import Executors
-from cdclog.filesystem import exists, is_empty, written_whole
+from cdclog.filesystem import exists, is_empty, open_input, written_whole
+from cdclog.sinks import offsets
 from cdclog.sinks.delivery import Destination
 from cdclog.sinks.formats.debezium import Envelope
+from cdclog.sinks.offsets import Delivery
 from cdclog.sinks.plan import ExportBatch
+from cdclog.warehouse import Warehouse
 
 _RECORD = "_progress.json"
 
@@ -27,7 +31,20 @@ class Folder(Destination):
             raise InputError(
                 f"{location} must be a new or empty folder, or one that this export wrote before"
             )
-        return cls(location, "", f"{location}/{_RECORD}", envelope)  # Its offset goes when the folder does.
+        return cls(location, "", offsets.id_for(location), envelope)  # Its offset goes when the folder does.
+
+    def load(self, warehouse: Warehouse) -> Delivery | None:
+        if not exists(record := f"{self.name}/{_RECORD}"):
+            return None
+        with open_input(record) as file:
+            return offsets.parse(file.read(), record)
+
+    def save(self, warehouse: Warehouse, delivery: Delivery) -> None:
+        with warehouse.state.transaction():
+            serde.save(f"{self.name}/{_RECORD}", delivery)
+
+    def interrupt(self) -> None:
+        """A batch may end late: its files' names sort before those of any later attempt."""
 
     def send(self, batch: ExportBatch, attempt: int) -> int:
         export_pass = batch.export_pass

@@ -10,7 +10,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors.exceptions.captured import CapturedException
 from pyspark.sql import SparkSession
 
-from cdclog import py4j_bridge
+from cdclog import py4j_bridge, serde
 from cdclog.errors import CdclogError, InputError, PlatformError
 from cdclog.execution.base import Batches
 from cdclog.execution.spark import SparkExecutor
@@ -20,6 +20,7 @@ from cdclog.sinks import offsets
 from cdclog.sinks.delivery import Destination
 from cdclog.sinks.destinations.kafka_config import client_properties, topic_name
 from cdclog.sinks.formats.debezium import MESSAGES, Envelope
+from cdclog.sinks.offsets import Delivery
 from cdclog.sinks.plan import ExportBatch
 from cdclog.warehouse import Warehouse
 
@@ -51,6 +52,15 @@ class Topic(Destination):
         rows.write.format("kafka").options(**options).option("topic", envelope.topic).save()
         return count.value
 
+    def load(self, warehouse: Warehouse) -> Delivery | None:
+        return offsets.to_topics(warehouse).get(self.id)
+
+    def save(self, warehouse: Warehouse, delivery: Delivery) -> None:
+        warehouse.state.sink_offsets.save(self.id, serde.dumps(delivery).decode())
+
+    def interrupt(self) -> None:
+        self.spark.interruptAll()
+
 
 def topic_for(warehouse: Warehouse, envelope: Envelope) -> Topic:
     """Finds the topic, or creates it compacted. Asking first makes a wrong setting fail at once."""
@@ -74,8 +84,8 @@ def topic_for(warehouse: Warehouse, envelope: Envelope) -> Topic:
             identity = _topic_id(jvm, admin, envelope.topic).toString()
         finally:
             admin.close(jvm.java.time.Duration.ZERO)
-    record = offsets.file_for(warehouse, f"{cluster}/{envelope.topic}", "json")
-    return Topic(topic_name(warehouse.settings, envelope), identity, str(record), envelope, spark)
+    id_ = offsets.id_for(f"{cluster}/{envelope.topic}")
+    return Topic(topic_name(warehouse.settings, envelope), identity, id_, envelope, spark)
 
 
 def _topic_id(jvm: Any, admin: Any, name: str) -> Any:

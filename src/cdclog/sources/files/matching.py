@@ -1,7 +1,7 @@
 """Tells a file that has grown from a new one that merely starts as a consumed file did."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import IO, NamedTuple
 
 from cdclog.cql.parser.splitter import skip_gap
@@ -24,9 +24,11 @@ class Resumption(NamedTuple):
 
 
 class FileMatcher:
-    def __init__(self, store: SourceOffsets, files: Iterable[InputFile]) -> None:
+    def __init__(
+        self, store: SourceOffsets, files: Iterable[InputFile], seen: Mapping[str, SeenFile]
+    ) -> None:
         """`files` are the run's own, among which a consumed file may lie under a new name."""
-        self._store = store
+        self._store, self._seen = store, seen
         self._by_size: defaultdict[int, list[str]] = defaultdict(list)
         self._by_stat: dict[tuple[int, int], str] = {}
         for file in files:
@@ -37,7 +39,7 @@ class FileMatcher:
 
     def resume(self, name: str, stream: IO[bytes], content: Content, consumed: list[Prefix]) -> Resumption:
         """`consumed` are the file's consumed prefixes, shortest first."""
-        seen = self._store.seen(name)
+        seen = self._seen.get(name)
         changed = f"{name} has changed since it was consumed, so it is read as a new file"
         if not consumed:
             return Resumption(None, changed if seen and seen.digest != "" else None)
@@ -74,7 +76,7 @@ class FileMatcher:
         self._digests[name, own.length] = ""
         # Renaming keeps a file's modification time, and copying seldom does.
         moved = self._by_stat.get((seen.size, seen.modified))
-        if moved and not self._store.seen(moved) and self._digest(moved, own.length, content) == own.digest:
+        if moved and moved not in self._seen and self._digest(moved, own.length, content) == own.digest:
             return Resumption(None, f"{name} seems to have become {moved}, so it is now read as a new file")
         # A copy may have delivered more of it.
         done = [p for p in consumed if p is own or (p.length > own.length and p.read_from)][-1]

@@ -49,12 +49,14 @@ class PrefixIndex:
 
     def add(self, prefix: Prefix) -> None:
         self.new_prefixes[prefix.digest, prefix.scope] = prefix
-        self._lengths_under(prefix.head).add(prefix.length)
+        self._load_lengths(prefix.head)
+        self._lengths[prefix.head].add(prefix.length)
 
     def match(self, stream: IO[bytes], scope: str | None) -> KnownPrefixes:
         """Without a scope, it does not matter which table the file was read for."""
-        heads = _digests(stream, [2**n for n in range(_MAX_HEAD_BYTES.bit_length())])
-        lengths = set[int]().union(*map(self._lengths_under, ("", *heads)))
+        heads = ["", *_digests(stream, [2**n for n in range(_MAX_HEAD_BYTES.bit_length())])]
+        self._load_lengths(*heads)
+        lengths = set[int]().union(*(self._lengths[head] for head in heads))
         digests = list(_digests(stream, sorted(lengths)))
         found = self.store.find_prefixes(digests, scope)
         found += [(True, new) for digest in digests if (new := self.new_prefixes.get((digest, scope or "")))]
@@ -76,10 +78,8 @@ class PrefixIndex:
     def _mark_lengths(self) -> set[int]:
         return self.store.mark_lengths()
 
-    def _lengths_under(self, head: str) -> set[int]:
-        if head not in self._lengths:
-            self._lengths[head] = self.store.prefix_lengths(head)
-        return self._lengths[head]
+    def _load_lengths(self, *heads: str) -> None:
+        self._lengths |= self.store.prefix_lengths([head for head in heads if head not in self._lengths])
 
 
 def fingerprint(stream: IO[bytes], length: int) -> tuple[str, str]:

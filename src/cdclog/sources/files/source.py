@@ -39,7 +39,11 @@ class FileSource(Source):
         self._schema_files = find_files([context.schema_file] if context.schema_file else [], root)
         self._files = [file for file in find_files(inputs, root) if file not in self._schema_files]
         self._store, self._is_last_run = throwaway or context.warehouse.state.offsets, bool(throwaway)
-        self._index, self._matcher = PrefixIndex(self._store), FileMatcher(self._store, self._files)
+        self._seen = self._store.seen([file.location for file in (*self._schema_files, *self._files)])
+        self._index, self._matcher = (
+            PrefixIndex(self._store),
+            FileMatcher(self._store, self._files, self._seen),
+        )
         self._visited: list[SeenFile] = []
 
     def plan_schema(self) -> None:
@@ -97,7 +101,7 @@ class FileSource(Source):
         seen = SeenFile(file.location, file.size, file.modified, planner.options.table or "")
         # A file that was refused whole is tried again under other options, which may be what it needed.
         refused = seen._replace(scope=repr(planner.options.without_effects()))
-        if (before := self._store.seen(file.location)) and before._replace(digest=None) in (seen, refused):
+        if (before := self._seen.get(file.location)) and before._replace(digest=None) in (seen, refused):
             context.counts["files_already_consumed"] += 1
             return
         is_schema, undo = planner.declared is not None, planner.savepoint()

@@ -9,7 +9,9 @@ import pytest
 from cdclog.config import load_settings
 from cdclog.sources.scylla.client import Connection
 from cdclog.sources.scylla.config import Address, ClusterSettings
+from cdclog.warehouse import Warehouse
 from tests.support.fake_cluster import ADDRESS
+from cdclog.warehouse import Warehouse
 from tests.support.scripts import command
 
 
@@ -83,7 +85,8 @@ def test_variables_win_over_the_file_whose_folder_holds_its_files(configure, tmp
 def test_a_plan_holds_no_password(cluster, site, configure):
     configure(username="me", password="s3cret")
     site.pull(commits=False)
-    plan = (site.settings.warehouse / "runs" / "1" / "plan.json").read_text()
+    with Warehouse(site.settings) as warehouse:
+        [plan] = warehouse.state.results.load(1, "plan")
     assert ADDRESS in plan
     assert "s3cret" not in plan
 
