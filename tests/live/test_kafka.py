@@ -1,6 +1,5 @@
 """Change events in a real Kafka broker. The tests tell one story, in order, about one warehouse."""
 
-import json
 import os
 import random
 import signal
@@ -17,21 +16,9 @@ from cdclog.config import Settings
 from cdclog.sinks.offsets import to_topics
 from cdclog.warehouse import Warehouse
 from tests.support.event_consumer import folded, from_lines, in_any_order
-from cdclog.config import Settings
-from cdclog.sinks.offsets import to_topics
-from cdclog.warehouse import Warehouse
 from tests.support.installed import cdclog, clean_environment, dags_test, last_task_states
-from cdclog.config import Settings
-from cdclog.sinks.offsets import to_topics
-from cdclog.warehouse import Warehouse
 from tests.support.live.broker.node import LOGIN, PASSWORD, USER, kafka
-from cdclog.config import Settings
-from cdclog.sinks.offsets import to_topics
-from cdclog.warehouse import Warehouse
 from tests.support.live.servers import family, free_port, running, wait_for
-from cdclog.config import Settings
-from cdclog.sinks.offsets import to_topics
-from cdclog.warehouse import Warehouse
 from tests.support.scripts import START, parse_jsonl
 
 TOPIC, EXPORT = "shop.ks.t", ("export", "ks.t", "--to", "debezium")

@@ -21,6 +21,7 @@ from pyspark.sql.readwriter import DataFrameWriterV2
 
 import cdclog
 from cdclog import filesystem
+from cdclog.errors import StateStoreError
 from cdclog.iceberg import procedures
 from cdclog.iceberg.manifests import NewFile
 from cdclog.iceberg.table import IcebergTable
@@ -28,12 +29,11 @@ from cdclog.pipeline import log_files
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.log_files import LogFiles
 from cdclog.state_store.database import Database
-from cdclog.errors import StateStoreError
 from cdclog.state_store.leases import leases
-from cdclog.state_store.tables import stage_results
-from tests.support.live.postgres import Postgres
 from cdclog.state_store.runs import Runs
 from cdclog.state_store.store import StateStore
+from cdclog.state_store.tables import stage_results
+from tests.support.live.postgres import Postgres
 from tests.support.scripts import START, log_rows, project
 from tests.support.site import Site
 

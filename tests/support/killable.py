@@ -6,7 +6,7 @@ import sys
 
 from cdclog.cli.main import execute
 from cdclog.iceberg.table import IcebergTable
-from cdclog.state_store.runs import Runs, RunState
+from cdclog.state_store.runs import Runs
 
 
 def die_after(owner, name, when=lambda *_, **__: True):

@@ -25,14 +25,21 @@ def contents(folder):
 class Site:
     def __init__(self, root, state=None):
         """`state` is the URL of a database."""
-        self.landing, self.warehouse, self.state, self.config = root / "landing", root / "warehouse", None, None
+        self.landing, self.warehouse, self.state, self.config = (
+            root / "landing",
+            root / "warehouse",
+            None,
+            None,
+        )
         self.landing.mkdir(parents=True)
         if state:
             self.configure(state)
 
     def configure(self, state, **more):
         self.state, self.config = state, self.landing.with_name("cdclog.toml")
-        self.config.write_text("".join(f"{key} = '{value}'\n" for key, value in {"state": state, **more}.items()))
+        self.config.write_text(
+            "".join(f"{key} = '{value}'\n" for key, value in {"state": state, **more}.items())
+        )
 
     @property
     def options(self):

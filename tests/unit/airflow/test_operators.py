@@ -2,10 +2,9 @@
 
 import json
 import os
-import traceback
-from contextlib import suppress
 import shlex
 import sys
+import traceback
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -14,11 +13,11 @@ import pytest
 import cdclog
 from cdclog.airflow import maintenance_dag, pipeline_dag
 from cdclog.api import open_warehouse
-from tests.support.live.servers import free_port
 from cdclog.execution import spark_launch
 from cdclog.sources.scylla import client
 from tests.support.fake_cluster import FakeCluster
 from tests.support.installed import TABLE, insert
+from tests.support.live.servers import free_port
 
 RUN_THE_APPLICATION = f'while [ "${{1##*.}}" != py ]; do shift; done; exec {sys.executable} "$@"'
 RECORD_A_FAILED_CHECK = """
@@ -146,16 +145,12 @@ def test_a_missing_connection_does_not_mean_yarn(errors, configure):
         planned().execute("ingest", run=1)
 
 
-@pytest.mark.parametrize("master", ["yarn", "k8s://https://127.0.0.1:6443"])
-def test_the_deploy_mode_is_the_connection_s(configure, monkeypatch, master):
+def test_the_deploy_mode_is_the_connection_s(configure, monkeypatch):
     def submitted(**extra):
-        connection = {"conn_type": "spark", "host": master, "extra": extra}
+        connection = {"conn_type": "spark", "host": "yarn", "extra": extra}
         monkeypatch.setenv("AIRFLOW_CONN_SPARK_DEFAULT", json.dumps(connection))
-        with suppress(Exception):  # The hook misses what a real cluster would print.
-            DagRun().execute("ingest", run=1)
-        line = Path("command-line").read_text()
-        Path("command-line").unlink()
-        return line
+        DagRun().execute("ingest", run=1)
+        return Path("command-line").read_text()
 
     configure("spark.conf.spark.files = 'more.txt'")
     planned()

@@ -3,23 +3,21 @@
 import json
 import shutil
 from dataclasses import replace
-
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
 import cdclog
-from tests.support.scripts import command
-
 from cdclog.iceberg import scan
 from cdclog.maintenance.expire import last_compactable_run
 from cdclog.query.time_travel import MutationScan
-from cdclog.sinks import offsets, plan
+from cdclog.sinks import plan
 from cdclog.sinks.destinations.files import Folder
 from cdclog.times import FOREVER
 from tests.support.event_consumer import brief, compacted, in_any_order
 from tests.support.event_site import CDC, TABLE, insert
+from tests.support.scripts import command
 
 CLAIM = "INSERT INTO ks.t (p, c, v) VALUES (0, 1, 7) IF NOT EXISTS;"
 

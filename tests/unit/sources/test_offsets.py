@@ -10,7 +10,6 @@ from cdclog.sources.files import compression, offsets
 from cdclog.sources.splits import MAX_STATEMENT_BYTES
 from cdclog.state_store import tables
 from tests.support.planning import SCHEMA, consume
-from cdclog.state_store import tables
 from tests.support.scripts import command
 
 ON, OFF, MORE = (f"UPDATE a.t SET v = '{v}' WHERE k = {k};" for k, v in ((0, "on"), (0, "off"), (1, "more")))

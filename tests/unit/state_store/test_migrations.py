@@ -17,26 +17,28 @@ from cdclog.state_store.store import FORMAT_VERSION
 from cdclog.warehouse import Warehouse
 
 FORMAT_1 = (
-        "CREATE TABLE head (revision INTEGER NOT NULL, location TEXT NOT NULL, published TEXT NOT NULL)",
-        """CREATE TABLE generations (
+    "CREATE TABLE head (revision INTEGER NOT NULL, location TEXT NOT NULL, published TEXT NOT NULL)",
+    """CREATE TABLE generations (
             id INTEGER PRIMARY KEY AUTOINCREMENT, start INTEGER NOT NULL, table_name TEXT,
             origin TEXT NOT NULL, range_ends BLOB NOT NULL, shard_counts BLOB NOT NULL, ids BLOB NOT NULL,
             ignore_msb INTEGER NOT NULL)""",
-        """CREATE TABLE runs (
+    """CREATE TABLE runs (
             id INTEGER PRIMARY KEY AUTOINCREMENT, status TEXT NOT NULL, revision INTEGER NOT NULL,
             holds_lock INTEGER NOT NULL, started INTEGER NOT NULL, updated INTEGER NOT NULL,
             exit_code INTEGER, error TEXT, summary TEXT)""",
-        "CREATE INDEX runs_by_status ON runs (status, updated)",
-        """CREATE TABLE prefixes (
+    "CREATE INDEX runs_by_status ON runs (status, updated)",
+    """CREATE TABLE prefixes (
             digest TEXT NOT NULL, scope TEXT NOT NULL, head TEXT NOT NULL, length INTEGER NOT NULL,
             consumed INTEGER NOT NULL, prefix TEXT NOT NULL, PRIMARY KEY (digest, scope))""",
-        "CREATE INDEX prefixes_by_head ON prefixes (head, length)",
-        """CREATE TABLE files (
+    "CREATE INDEX prefixes_by_head ON prefixes (head, length)",
+    """CREATE TABLE files (
             location TEXT PRIMARY KEY, size INTEGER NOT NULL, modified INTEGER NOT NULL,
             scope TEXT NOT NULL)""",
-        "CREATE TABLE progress (table_id INTEGER PRIMARY KEY, progress TEXT NOT NULL)",
+    "CREATE TABLE progress (table_id INTEGER PRIMARY KEY, progress TEXT NOT NULL)",
 )
-ADD_RUN = "INSERT INTO runs (status, revision, holds_lock, started, updated, summary) VALUES (?, 0, 0, 0, ?, ?)"
+ADD_RUN = (
+    "INSERT INTO runs (status, revision, holds_lock, started, updated, summary) VALUES (?, 0, 0, 0, ?, ?)"
+)
 
 
 @contextmanager
@@ -46,7 +48,9 @@ def older(settings, version):
     with create_engine(f"sqlite:///{settings.warehouse}/cdclog.db").begin() as database:
         for statement in (*FORMAT_1, f"PRAGMA user_version = {version}"):
             database.exec_driver_sql(statement)
-        database.exec_driver_sql("INSERT INTO head VALUES (0, ?, ?)", (settings.storage_location, '{"tables": {}}'))
+        database.exec_driver_sql(
+            "INSERT INTO head VALUES (0, ?, ?)", (settings.storage_location, '{"tables": {}}')
+        )
         for step in range(2, version + 1):
             MIGRATIONS[step](database, settings)
         yield lambda sql, *values: database.exec_driver_sql(sql, values)

@@ -1,23 +1,17 @@
 """A warehouse's identity and its revision. No JVM starts."""
 
-import json
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 from filelock import FileLock
 
 import cdclog
-from cdclog import InputError, PlatformError, times
+from cdclog import InputError, PlatformError
 from cdclog.config import Settings
-from cdclog.iceberg.refs import SnapshotRef
 from cdclog.pipeline.ingest.stage import ingest
 from cdclog.pipeline.plan import plan
 from cdclog.pipeline.publish import publish
-from cdclog.state_store import migrations, store
-from cdclog.state_store.published import PendingRows, Published, TableState
-from cdclog.state_store.store import FORMAT_VERSION
+from cdclog.state_store.published import Published
 from cdclog.warehouse import Warehouse
 
 

@@ -38,7 +38,8 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
 
     def __init__(self, *, app: str, conn_id: str, **kwargs: Any) -> None:
         application = str(bundled("spark_apps") / f"{app}.py")
-        super().__init__(application=application, conn_id=conn_id, **kwargs)
+        # A retry submits anew, which any stage can bear. To reattach, YARN would need its REST API set up.
+        super().__init__(application=application, conn_id=conn_id, durable=False, **kwargs)
         self.app = app
         self.conn_id = conn_id
 

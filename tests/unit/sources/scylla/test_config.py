@@ -11,7 +11,6 @@ from cdclog.sources.scylla.client import Connection
 from cdclog.sources.scylla.config import Address, ClusterSettings
 from cdclog.warehouse import Warehouse
 from tests.support.fake_cluster import ADDRESS
-from cdclog.warehouse import Warehouse
 from tests.support.scripts import command
 
 
