@@ -51,7 +51,8 @@ def absolute(location: StrPath) -> str:
 def remove_folder(location: str) -> None:
     system, path = filesystem(location)
     if system.get_file_info(path).type != fs.FileType.NotFound:
-        system.delete_dir(path)
+        with suppress(FileNotFoundError):  # Some S3 services list a folder for a while after it is gone.
+            system.delete_dir(path)
 
 
 def remove_file(location: str) -> None:

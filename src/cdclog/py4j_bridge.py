@@ -32,3 +32,17 @@ def active_session(spark: SparkSession) -> Iterator[Any]:
         yield spark._jsparkSession
     finally:
         sessions.setActiveSession(active.get() if active.isDefined() else None)
+
+
+def java_causes(error: Exception) -> list[str]:
+    """A Java exception and its causes, outermost first. PySpark wraps some kinds in classes of its own."""
+    cause, found = getattr(error, "java_exception", None) or getattr(error, "_origin", None), []
+    while cause:
+        state = (
+            f" [SQLSTATE {cause.getSQLState()}]"
+            if "getSQLState" in dir(cause) and cause.getSQLState()
+            else ""
+        )
+        found.append(f"{cause.getClass().getSimpleName()}: {cause.getMessage()}{state}")
+        cause = cause.getCause()
+    return found

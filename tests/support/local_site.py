@@ -52,7 +52,7 @@ class ListedTable:
     def require(self, *_):
         pass
 
-    create_namespace = folder_in = require
+    create_namespace = require_creatable = folder_in = require
 
 
 def _listed(ref):

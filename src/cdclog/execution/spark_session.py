@@ -13,7 +13,8 @@ from pyspark.sql import SparkSession
 from cdclog import py4j_bridge
 from cdclog.execution import spark_launch
 from cdclog.filesystem import for_spark
-from cdclog.iceberg.identifiers import CATALOG
+from cdclog.iceberg.catalog import spark_properties
+from cdclog.iceberg.identifiers import CATALOG_CONF
 from cdclog.warehouse import Warehouse
 
 # Spark sizes an Arrow batch after each row, and walks back over a list column's nulls to do so. With a
@@ -40,17 +41,10 @@ def log_file(warehouse: Warehouse) -> Path:
 
 def session(warehouse: Warehouse) -> SparkSession:
     """A session of its own on the process's one Spark application, which is started if need be."""
+    properties = spark_properties(warehouse.catalog, warehouse.storage)
+    catalog = {f"{CATALOG_CONF}.{key}": value for key, value in properties.items()}
     spark = _application(warehouse).newSession()
-    properties = {
-        "warehouse": for_spark(f"{warehouse.storage}/tables"),
-        **warehouse.catalog,
-        "cache-enabled": "false",
-    }
-    spark.conf.set(f"spark.sql.catalog.{CATALOG}", "org.apache.iceberg.spark.SparkCatalog")
-    for key, value in {
-        **_SQL_CONF,
-        **{f"spark.sql.catalog.{CATALOG}.{k}": v for k, v in properties.items()},
-    }.items():
+    for key, value in (_SQL_CONF | {CATALOG_CONF: "org.apache.iceberg.spark.SparkCatalog"} | catalog).items():
         spark.conf.set(key, value)
     return spark
 

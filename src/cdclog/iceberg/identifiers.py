@@ -1,7 +1,9 @@
 """Names in Iceberg's catalog, and their quoting."""
 
 CATALOG = "cdclog"
+CATALOG_CONF = f"spark.sql.catalog.{CATALOG}"
 PRIVATE_NAMESPACE = "cdclog_private"
+PROBE_TABLE = f"{PRIVATE_NAMESPACE}.probe"
 
 # Those of Iceberg's MetadataColumns, and of Spark's file sources. Other cases of these names are free.
 _RESERVED = frozenset(

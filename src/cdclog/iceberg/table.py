@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,10 +14,11 @@ from pyspark.sql import DataFrame, SparkSession
 
 from cdclog import py4j_bridge
 from cdclog.cql.schema.model import LOG_SUFFIX
-from cdclog.errors import DivergedError, PlatformError
-from cdclog.filesystem import for_spark, from_spark
+from cdclog.errors import DivergedError
+from cdclog.filesystem import for_spark, from_spark, is_same_place
+from cdclog.iceberg.catalog import attempting, unusable
 from cdclog.iceberg.field_ids import Numbered
-from cdclog.iceberg.identifiers import CATALOG, PRIVATE_NAMESPACE, quoted
+from cdclog.iceberg.identifiers import CATALOG, CATALOG_CONF, PRIVATE_NAMESPACE, quoted
 from cdclog.iceberg.manifests import Change
 from cdclog.iceberg.refs import SnapshotRef
 
@@ -60,14 +62,19 @@ class IcebergTable:
         """Iceberg's Java API, for what its SQL cannot say, or can only with a Spark job."""
         return py4j_bridge.jvm(self.spark).org.apache.iceberg
 
+    def attempting(self, action: str) -> AbstractContextManager[None]:
+        return attempting(action, lambda: catalog_properties(self.spark))
+
     @cached_property
     def _address(self) -> tuple[Any, Any]:
         """Iceberg's own catalog object, and the table's identifier in it."""
         # Iceberg looks the catalog up in the thread's active session, whichever one it is given.
-        with py4j_bridge.active_session(self.spark) as session:
+        with self.attempting("open the catalog"), py4j_bridge.active_session(self.spark) as session:
+            # On its own first, as Iceberg takes a catalog that fails to start for a namespace.
+            catalog = session.sessionState().catalogManager().catalog(CATALOG).icebergCatalog()
             util = self._api.spark.Spark3Util
-            found = util.catalogAndIdentifier(session, self.name)
-            return found.catalog().icebergCatalog(), util.identifierToTableIdentifier(found.identifier())
+            identifier = util.catalogAndIdentifier(session, self.name).identifier()
+            return catalog, util.identifierToTableIdentifier(identifier)
 
     def load(self, strict: bool = False) -> Any:
         """The Java table, or None. An entry whose metadata file is gone counts as none, unless `strict`."""
@@ -94,8 +101,9 @@ class IcebergTable:
 
     def create_namespace(self) -> None:
         catalog, identifier = self._address
-        if not catalog.namespaceExists(identifier.namespace()):
-            catalog.createNamespace(identifier.namespace())
+        with self.attempting(f"create the namespace {identifier.namespace()} in the catalog"):
+            if not catalog.namespaceExists(identifier.namespace()):
+                catalog.createNamespace(identifier.namespace())
 
     def read(self, ref: SnapshotRef | None = None) -> DataFrame:
         """A published snapshot stays the same, whatever is committed meanwhile."""
@@ -164,14 +172,7 @@ class IcebergTable:
                 return self._ref(table.operations().current())
         if not (table and parent.ref):
             self._require(table, parent)
-            catalog, identifier = self._address
-            builder = catalog.buildTable(identifier, schema).withLocation(for_spark(location))
-            properties = _PROPERTIES | {WAREHOUSE_PROPERTY: parent.warehouse}
-            creation = builder.withProperties(properties).createTransaction()
-            if not creation.table().schema().sameSchema(schema):
-                raise PlatformError(
-                    f"the catalog gave {self.identifier} other field ids than it was asked to"
-                )
+            creation = self._creation(schema, parent.warehouse, location)
             self._add(creation.table(), files, deletes, change.replace_all, change.summary)
             creation.commitTransaction()
             return self.ref()
@@ -185,6 +186,26 @@ class IcebergTable:
         # The transaction's own commit would carry the change over to a newer parent.
         operations.commit(base, transaction.currentMetadata())
         return self._ref(operations.current())
+
+    def require_creatable(self, fields: Numbered, warehouse: str, location: str) -> None:
+        """Stages the table's creation and drops it, as a catalog may refuse some names or namespaces."""
+        with self.attempting(f"create {self.identifier} in the catalog"):
+            self._creation(self._api.SchemaParser.fromJson(fields.iceberg), warehouse, location)
+
+    def _creation(self, schema: Any, warehouse: str, location: str) -> Any:
+        """A transaction that makes the table just as its files, which are written already, expect it."""
+        catalog, identifier = self._address
+        builder = catalog.buildTable(identifier, schema).withLocation(for_spark(location))
+        creation = builder.withProperties(_PROPERTIES | {WAREHOUSE_PROPERTY: warehouse}).createTransaction()
+        metadata = creation.currentMetadata()
+        for what, is_kept in {
+            "field ids": metadata.schema().sameSchema(schema),
+            "location": is_same_place(from_spark(metadata.location()), location),
+            "format version": metadata.formatVersion() == 2,
+        }.items():
+            if not is_kept:
+                raise unusable(f"does not give a new table the {what} that it is asked to")
+        return creation
 
     def _reset(self, base: Any, snapshot: int, schema: Any, last_id: int, warehouse: str) -> Any:
         """Metadata with this snapshot and these columns. A column's id is never given out again."""
@@ -267,6 +288,11 @@ class IcebergTable:
     def rename(self, other: IcebergTable) -> None:
         catalog, identifier = self._address
         catalog.renameTable(identifier, other._address[1])
+
+
+def catalog_properties(spark: SparkSession) -> dict[str, str]:
+    prefix, conf = f"{CATALOG_CONF}.", spark.conf.getAll
+    return {key.removeprefix(prefix): value for key, value in conf.items() if key.startswith(prefix)}
 
 
 def catalog_tables(spark: SparkSession) -> list[IcebergTable]:

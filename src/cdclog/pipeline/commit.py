@@ -47,21 +47,28 @@ class Commit:
     def require_parents(self) -> None:
         """Each commit asserts its parent too. This refuses before the run has decided anything."""
         freed = {ref.identifier for ref in self._renames}
-        for commit in self._all:
-            if commit.table.identifier not in freed:
-                commit.table.require(commit.parent)
+        commits = [commit for commit in self._all if commit.table.identifier not in freed]
+        for commit in commits:
+            commit.table.require(commit.parent)
+        self._create_namespaces()
+        for commit in commits:
+            if not commit.parent.ref:
+                commit.table.require_creatable(commit.change.fields, commit.parent.warehouse, commit.location)
+
+    def _create_namespaces(self) -> None:
+        retired = (IcebergTable(self._executor.session, name) for name in self._renames.values())
+        new = [*retired, *(commit.table for commit in self._all if not commit.parent.ref)]
+        for table in {table.identifier.partition(".")[0]: table for table in new}.values():
+            table.create_namespace()
 
     def apply(self) -> list[dict[str, SnapshotRef]]:
         """Returns where each table's outputs now stand."""
         spark, storage = self._executor.session, self._run.warehouse.storage
-        retired = {ref: IcebergTable(spark, name) for ref, name in self._renames.items()}
-        new = [*retired.values(), *(commit.table for commit in self._all if not commit.parent.ref)]
-        for table in {table.identifier.partition(".")[0]: table for table in new}.values():
-            table.create_namespace()
-        for ref, name in retired.items():
+        self._create_namespaces()
+        for ref, name in self._renames.items():
             # After an earlier attempt, another table may have taken the old name.
             if (table := IcebergTable(spark, ref.identifier)).folder_in(storage) == ref.folder:
-                table.rename(name)
+                table.rename(IcebergTable(spark, name))
         return self._executor.concurrently(
             lambda commits: {c.output: c.table.commit(c.change, c.parent, c.location) for c in commits},
             self._by_table,

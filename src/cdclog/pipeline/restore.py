@@ -6,6 +6,7 @@ from pyspark.sql import SparkSession
 
 from cdclog.errors import DivergedError
 from cdclog.filesystem import from_spark, names_in, size_of
+from cdclog.iceberg.identifiers import PROBE_TABLE
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import open_table
 from cdclog.iceberg.table import IcebergTable, Parent, catalog_tables
@@ -26,7 +27,7 @@ class Restored:
 def restore_tables(spark: SparkSession, warehouse: Warehouse) -> Restored:
     """No file is removed, so nothing that this does is beyond repair."""
     result = Restored(published := warehouse.state.published())
-    wanted = {*published.retired, *(ref.identifier for ref in published.refs)}
+    wanted = {PROBE_TABLE, *published.retired, *(ref.identifier for ref in published.refs)}
     for stray in catalog_tables(spark):
         if stray.identifier not in wanted and stray.is_debris(warehouse.storage):
             warehouse.state.require_unchanged()

@@ -25,6 +25,7 @@ def ingest(run: RunContext) -> IngestResult:
     with run.stage("ingest"):
         if run.record.is_decided:
             return run.ingested()
+        _require_catalog(run)
         run.forget("ingest", "emit-*", "check-*")
         remove_folder(run.rejects)
         task = _task(run)
@@ -54,6 +55,14 @@ def ingest(run: RunContext) -> IngestResult:
         )
         run.save("ingest", ingested)
         return ingested
+
+
+def _require_catalog(run: RunContext) -> None:
+    """The embedded one is known to work, so with it a small ingest needs no JVM."""
+    if (warehouse := run.warehouse).settings.catalog:
+        from cdclog.iceberg.probe import require_usable
+
+        require_usable(run.executors.spark.session, warehouse.storage, warehouse.identity.id)
 
 
 def _task(run: RunContext) -> IngestTask:
