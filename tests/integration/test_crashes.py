@@ -25,7 +25,7 @@ def test_a_run_killed_at_each_commit_loses_and_doubles_nothing(site):
     for point in POINTS:
         words = ["run", site.landing, "--warehouse", site.warehouse]
         killed = subprocess.run(
-            [sys.executable, "-m", "tests.support.killable", point, *words],
+            [sys.executable, "-m", "tests.support.killable", "SIGKILL", point, *words],
             cwd=Path(__file__).parents[2],
             start_new_session=True,
             capture_output=True,

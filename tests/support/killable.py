@@ -1,4 +1,4 @@
-"""`python -m tests.support.killable POINT ARGS...` runs cdclog, and SIGKILLs it and its JVM at that point."""
+"""`python -m tests.support.killable SIGNAL POINT ARGS...` runs cdclog, and signals it and its JVM there."""
 
 import os
 import signal
@@ -9,13 +9,13 @@ from cdclog.iceberg.table import IcebergTable
 from cdclog.state_store.runs import Runs
 
 
-def die_after(owner, name, when=lambda *_, **__: True):
+def signal_after(number, owner, name, when=lambda *_, **__: True):
     real = getattr(owner, name)
 
     def fatal(*arguments, **keywords):
         result = real(*arguments, **keywords)
         if when(*arguments, **keywords):
-            os.killpg(0, signal.SIGKILL)
+            os.killpg(0, number)
         return result
 
     setattr(owner, name, fatal)
@@ -31,5 +31,5 @@ POINTS = {
 
 if __name__ == "__main__":
     assert os.getpgid(0) == os.getpid(), "start this in a session of its own: it kills its process group"
-    die_after(*POINTS[sys.argv[1]])
-    sys.exit(execute(sys.argv[2:]))
+    signal_after(signal.Signals[sys.argv[1]], *(POINTS | {"decided": (Runs, "decide")})[sys.argv[2]])
+    sys.exit(execute(sys.argv[3:]))

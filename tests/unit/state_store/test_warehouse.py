@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-from filelock import FileLock
 
 import cdclog
 from cdclog import InputError, PlatformError
@@ -11,26 +10,11 @@ from cdclog.config import Settings
 from cdclog.pipeline.ingest.stage import ingest
 from cdclog.pipeline.plan import plan
 from cdclog.pipeline.publish import publish
-from cdclog.state_store.published import Published
 from cdclog.warehouse import Warehouse
 
 
 def opened(root, storage=None):
     return Warehouse(Settings(warehouse=root, storage=storage and str(storage)), create=True)
-
-
-def test_a_writer_that_was_overtaken_fails_even_without_the_lock(tmp_path, monkeypatch):
-    names = iter(range(9))
-    monkeypatch.setattr("cdclog.state_store.sqlite.FileLock", lambda path: FileLock(f"{path}{next(names)}"))
-    with opened(tmp_path) as first, opened(tmp_path) as second, first.locked():
-        run = first.state.runs.begin(holds_lock=False)
-        with second.locked():
-            second.state.publish(Published(clock=2))
-        with pytest.raises(PlatformError, match="another process has changed"):
-            first.state.publish(Published(clock=1))
-        with second.locked(), pytest.raises(PlatformError, match="changed since run 1 was planned"):
-            second.state.runs.decide(run)
-        assert first.state.published().clock == 2
 
 
 def test_a_staged_file_that_is_lost_stops_the_run_for_good_and_consumes_nothing(tmp_path):

@@ -1,0 +1,185 @@
+"""Runs on real Spark, with the state store and the catalog in PostgreSQL."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import psutil
+import pytest
+
+import cdclog
+from cdclog.iceberg.table import IcebergTable
+from cdclog.state_store.runs import Runs
+from tests.support import campaign
+from tests.support.live.servers import family, running, wait_for
+from tests.support.scripts import log_rows, project
+from tests.support.site import TABLE, Site, contents, put
+
+
+@pytest.fixture(scope="module", autouse=True)
+def both_drivers(tmp_path_factory, server):
+    """One JVM serves every test of this process, whichever database it is for."""
+    site = Site(tmp_path_factory.mktemp("first"))
+    jars = {"spark.conf.spark.jars.packages": "org.xerial:sqlite-jdbc:3.54.1.0"}
+    site.configure(server.url(server.new_database()), **jars)
+    site.run(TABLE, put(1))
+
+
+def require_log(site, *statements):
+    expected = log_rows("".join(statements))["a.t"]
+    assert site.rows("show", "t") == expected
+    assert site.seen_by_other_engines() == sorted(project(expected, "cdc$time", "seq", "v"))
+    writes = site.catalog().load_table("cdclog_private.writes_1").scan().count()
+    assert writes == sum(text.startswith("UPDATE") for text in statements)
+
+
+@contextmanager
+def paused_at(site, point):
+    command = [sys.executable, "-m", "tests.support.killable", "SIGSTOP", point, "run", site.landing]
+    log = site.landing.with_name("paused.log")
+    with running(
+        [*command, *site.options], log, cwd=Path(__file__).parents[3], start_new_session=True
+    ) as process:
+
+        def is_paused():
+            assert process.poll() is None, log.read_text()
+            return psutil.Process(process.pid).status() == psutil.STATUS_STOPPED
+
+        wait_for(f"the pause at {point}", is_paused, pause=0.2)
+        yield process, log
+
+
+@pytest.mark.parametrize("point", ["decided", "writes committed", "inside the last transaction"])
+def test_a_publisher_that_is_paused_past_its_lease_and_resumed(server, site, point):
+    site.run(TABLE, put(10), put(30))
+    site.drop(put(20), "UPDATE a.t USING TIMESTAMP 40 SET v = 4 WHERE k = 1;")
+    statements = [
+        TABLE,
+        put(10),
+        put(30),
+        put(20),
+        "UPDATE a.t USING TIMESTAMP 40 SET v = 4 WHERE k = 1;",
+        put(15),
+    ]
+    with paused_at(site, point) as (process, log):
+        assert not any(server.password in " ".join(member.cmdline()) for member in family(process))
+        assert site.run(put(15)).run == 3
+        require_log(site, *statements)
+        os.killpg(process.pid, signal.SIGCONT)
+        assert process.wait(300) == 3, log.read_text()
+    assert "Traceback" not in log.read_text()
+    require_log(site, *statements)
+
+    site.run(put(50))
+    assert site.command("expire")[0] == 0
+    require_log(site, *statements, put(50))
+    assert [run.status for run in cdclog.status(config=site.config).runs] == ["published"] * 4
+    assert [path.name for path in site.warehouse.iterdir()] == ["logs"]
+    holding = [
+        file
+        for file in site.landing.parent.rglob("*")
+        if file.is_file() and server.password.encode() in file.read_bytes()
+    ]
+    assert holding == [site.config]
+
+
+@pytest.mark.parametrize(
+    ("owner", "step"), [(Runs, "begin"), (Runs, "decide"), (IcebergTable, "commit"), (Runs, "finish")]
+)
+def test_the_server_crashes_and_comes_back_in_a_run(server, site, owner, step):
+    def then_crash(*arguments):
+        result = real(*arguments)
+        if not crashes:
+            crashes.append(server.stop())
+            server.start()
+        return result
+
+    crashes, real = [], getattr(owner, step)
+    site.run(TABLE, put(10), put(30))
+    site.drop(put(20))
+    with mock.patch.object(owner, step, then_crash):
+        code, _, err = site.command("run", site.landing)
+    assert (len(crashes), code in (0, 3)) == (1, True), err
+    site.run()
+    require_log(site, TABLE, put(10), put(30), put(20))
+
+
+def test_a_warehouse_moves_into_the_database_and_goes_on(tmp_path, new_state):
+    site, statements = Site(tmp_path), [TABLE, put(10), put(30)]
+    site.run(
+        *statements,
+        "CREATE TABLE a.gone (k int PRIMARY KEY) WITH cdc = true; DELETE FROM a.gone WHERE k = 0;",
+    )
+    site.run("DROP TABLE a.gone;")
+    site.drop(put(20))
+    with mock.patch.object(Runs, "finish", side_effect=OSError), pytest.raises(cdclog.PlatformError):
+        site.run()
+    before, tables = site.command("status", "--format", "json"), contents(site.warehouse / "tables")
+
+    site.configure(new_state())
+    for words in (["status"], ["run", site.landing]):
+        code, _, err = site.command(*words)
+        assert (code, "`cdclog relocate` moves it" in err) == (2, True)
+    with mock.patch.object(Path, "replace", side_effect=KeyboardInterrupt):  # once the rows are copied
+        assert site.command("relocate")[0] == 130
+    assert "`cdclog relocate`" in site.command("status")[2]
+    assert cdclog.status(warehouse=site.warehouse).runs
+    assert cdclog.relocate(config=site.config).changed
+    assert (site.command("status", "--format", "json"), contents(site.warehouse / "tables")) == (
+        before,
+        tables,
+    )
+    assert not cdclog.relocate(config=site.config).changed
+
+    with pytest.raises(cdclog.InputError, match="set state to its database"):
+        cdclog.run(site.landing, warehouse=site.warehouse)
+    summary = site.run(put(10), put(40))
+    assert (summary.run, summary.tables["a.t"].duplicates) == (4, 1)
+    assert cdclog.expire(config=site.config).dropped_tables == 2
+    require_log(site, *statements, put(20), put(40))
+
+    (other := Site(tmp_path / "other")).run(TABLE)
+    other.configure(site.state)
+    code, _, err = other.command("relocate")
+    assert (code, "already holds a warehouse" in err) == (2, True)
+
+
+def test_state_and_storage_move_at_once_and_the_folder_can_go(tmp_path, new_state):
+    site = Site(tmp_path)
+    site.run(TABLE, put(10), put(30))
+    site.configure(new_state(), storage="storage")
+    assert site.command("relocate")[0] == 0
+    site.warehouse.rename(tmp_path / "gone")
+    site.run(put(20))
+    require_log(site, TABLE, put(10), put(30), put(20))
+    assert {page.name for page in (tmp_path / "storage" / "reports").iterdir()} == {
+        "index.html",
+        "run-1.html",
+        "run-2.html",
+    }
+
+
+def test_a_restored_dump_is_refused_until_it_is_relocated_and_repaired(server, site):
+    site.run(TABLE, put(10))
+    dump = subprocess.check_output(["pg_dump", "--schema", "cdclog", "--no-owner", site.state])
+    site.run(put(30))
+    original, restored = site.state, server.url(server.new_database())
+    subprocess.run(["psql", "--quiet", restored], input=dump, check=True, capture_output=True)
+
+    site.configure(restored, storage="storage")
+    code, _, err = site.command("run", site.landing)
+    assert (code, "`cdclog relocate`" in err) == (2, True)
+    assert [site.command(verb)[0] for verb in ("relocate", "repair")] == [0, 0]
+    site.run(put(20))
+    require_log(site, TABLE, put(10), put(30), put(20))
+    site.configure(original, storage="storage")
+    code, _, err = site.command("run", site.landing)
+    assert (code, "belongs to the warehouse postgresql://" in err) == (2, True)
+
+
+def test_the_fault_campaign(tmp_path, server):
+    assert set(campaign.play(tmp_path, seed=1, faults=25, server=server)) > set(campaign.KINDS)
