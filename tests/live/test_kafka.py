@@ -18,6 +18,7 @@ from cdclog.warehouse import Warehouse
 from tests.support.event_consumer import folded, from_lines, in_any_order
 from tests.support.installed import cdclog, clean_environment, dags_test, last_task_states
 from tests.support.live.broker.node import LOGIN, PASSWORD, USER, kafka
+from tests.support.live.postgres import Postgres
 from tests.support.live.servers import family, free_port, running, wait_for
 from tests.support.scripts import START, parse_jsonl
 
@@ -258,3 +259,34 @@ def test_sparks_own_logs_hold_no_secret_even_when_a_task_fails(shop):
     assert shop.folder / "loud.log" in mentions
     assert any(events in file.parents for file in mentions)
     assert shop.files_with(PASSWORD) == []
+
+
+def test_in_postgresql_the_offset_is_kept_and_an_export_that_cannot_renew_its_lease_stops(shop):
+    def is_sending():
+        assert process.poll() is None, log.read_text()
+        return "batch 2 of" in log.read_text()
+
+    log, file = shop.folder / "pieces.log", shop.folder / "cdclog.toml"
+    with Postgres() as server:
+        # Left alone, a task would wait for the broker for a day.
+        config = file.read_text().replace(
+            "[airflow]", "delivery.timeout.ms = 86400000\nmax.block.ms = 86400000\n[airflow]"
+        )
+        file.write_text(f"state = '{server.url(server.new_database())}'\nlease = '8s'\n{config}")
+        shop.command("relocate")
+        assert shop.command(*EXPORT, "--kafka").startswith("ks.t: 0 events")
+
+        shop.run("ALTER TABLE ks.t ADD w text;", *statements(12_000, START + 4_000_000, START + 5_000_000))
+        with shop.in_small_pieces(*EXPORT, "--kafka") as process:
+            wait_for("the second batch", is_sending, pause=0.05)
+            shop.broker.process.send_signal(signal.SIGSTOP)
+            try:
+                server.stop()
+                assert process.wait(300) == 3
+            finally:
+                shop.broker.process.send_signal(signal.SIGCONT)
+        assert "could not renew its lease" in log.read_text().splitlines()[-1]
+
+        server.start()
+        shop.command(*EXPORT, "--kafka")
+        shop.assert_equal_to_state()

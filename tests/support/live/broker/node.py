@@ -17,10 +17,11 @@ LOGIN = "org.apache.kafka.common.security.plain.PlainLoginModule required"
 PARTITIONS = 3
 
 
-@dataclass(frozen=True)
+@dataclass
 class Broker:
     open_address: str
     guarded_address: str
+    process: subprocess.Popen | None = None
 
     @property
     def _client(self):
@@ -99,4 +100,5 @@ def kafka(folder):
 
         wait_for("Kafka", has_started, seconds=300, pause=0.5)
         assert {host for host, _ in listening_addresses(process)} == {HOST}
+        broker.process = process
         yield broker
