@@ -1,6 +1,7 @@
 """Runs on real Spark, with the state store and the catalog in PostgreSQL."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import psutil
 import pytest
 
 import cdclog
-from cdclog.iceberg.table import IcebergTable
+from cdclog.pipeline.commit import Commit
 from cdclog.state_store.runs import Runs
 from tests.support import campaign
 from tests.support.live.servers import family, running, wait_for
@@ -71,7 +72,7 @@ def test_a_publisher_that_is_paused_past_its_lease_and_resumed(server, site, poi
         require_log(site, *statements)
         os.killpg(process.pid, signal.SIGCONT)
         assert process.wait(300) == 3, log.read_text()
-    assert "Traceback" not in log.read_text()
+    assert re.match("cdclog: .*(another has taken over|the state store in)", log.read_text().splitlines()[-1])
     require_log(site, *statements)
 
     site.run(put(50))
@@ -88,11 +89,12 @@ def test_a_publisher_that_is_paused_past_its_lease_and_resumed(server, site, poi
 
 
 @pytest.mark.parametrize(
-    ("owner", "step"), [(Runs, "begin"), (Runs, "decide"), (IcebergTable, "commit"), (Runs, "finish")]
+    ("owner", "step", "in_transaction"),
+    [(Runs, "begin", True), (Runs, "decide", False), (Commit, "apply", False), (Runs, "finish", True)],
 )
-def test_the_server_crashes_and_comes_back_in_a_run(server, site, owner, step):
-    def then_crash(*arguments):
-        result = real(*arguments)
+def test_the_server_crashes_and_comes_back_in_a_run(server, site, owner, step, in_transaction):
+    def then_crash(*arguments, **keywords):
+        result = real(*arguments, **keywords)
         if not crashes:
             crashes.append(server.stop())
             server.start()
@@ -103,7 +105,11 @@ def test_the_server_crashes_and_comes_back_in_a_run(server, site, owner, step):
     site.drop(put(20))
     with mock.patch.object(owner, step, then_crash):
         code, _, err = site.command("run", site.landing)
-    assert (len(crashes), code in (0, 3)) == (1, True), err
+    assert (len(crashes), code, "the state store in" in err) == (
+        1,
+        3 if in_transaction else 0,
+        in_transaction,
+    ), err
     site.run()
     require_log(site, TABLE, put(10), put(30), put(20))
 
@@ -137,10 +143,10 @@ def test_a_warehouse_moves_into_the_database_and_goes_on(tmp_path, new_state):
 
     with pytest.raises(cdclog.InputError, match="set state to its database"):
         cdclog.run(site.landing, warehouse=site.warehouse)
-    summary = site.run(put(10), put(40))
-    assert (summary.run, summary.tables["a.t"].duplicates) == (4, 1)
+    assert site.run(put(40)).run == 4
     assert cdclog.expire(config=site.config).dropped_tables == 2
     require_log(site, *statements, put(20), put(40))
+    assert site.run(put(30)).tables["a.t"].duplicates == 1
 
     (other := Site(tmp_path / "other")).run(TABLE)
     other.configure(site.state)
