@@ -63,6 +63,7 @@ def test_a_published_warehouse(sites):
     assert cdclog.status(warehouse=site.warehouse).tables[0].watermark == START
     assert site.run().run is None
     cdclog.expire(warehouse=site.warehouse)
+    assert site.sort_order("cdclog_private.writes_1") == [("identity", "token")]
 
     summary = site.run(later := put(START + 1, "v = 3"), *FILES["whole"]["1"][1:]).tables["a.t"]
     assert (summary.logged, summary.duplicates) == (1, 2)
@@ -77,6 +78,7 @@ def test_a_publication_is_finished_without_its_input(sites):
     assert site.run().run == 2
     assert site.rows("show", "t") == expected("publishing")
     assert site.seen_by_other_engines() == sorted(project(expected("publishing"), "cdc$time", "seq", "v"))
+    assert site.sort_order("a.t_scylla_cdc_log")[0] == ("day", "cdc$writetime")
     assert list(site.catalog().load_table("a.t_scylla_cdc_log").refs()) == ["main"]
     assert site.catalog().load_table("cdclog_private.writes_1").scan().count() == 3
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 from unittest import mock
 
 import httpx
@@ -77,7 +78,7 @@ class CatalogSite(Site):
         super().__init__(root)
         self.config, self.storage, self.properties = root / "cdclog.toml", str(root / "storage"), {}
 
-    def configure(self, properties=None, storage=None):
+    def use(self, properties=None, storage=None):
         self.properties, self.storage = properties or self.properties, storage or self.storage
         lines = [f"{json.dumps(key)} = {json.dumps(value)}" for key, value in self.properties.items()]
         self.config.write_text("\n".join([f"storage = {json.dumps(self.storage)}", "[catalog]", *lines]))
@@ -118,7 +119,7 @@ def empty(rest):
 def site(tmp_path, monkeypatch, rest):
     empty(rest)
     site = CatalogSite(tmp_path / "it's a [ware] house #1?%41")
-    site.configure({"type": "rest", "uri": rest})
+    site.use({"type": "rest", "uri": rest})
     monkeypatch.setenv("CDCLOG_CONFIG", str(site.config))
     return site
 
@@ -136,11 +137,11 @@ def logged(*statements):
 def test_a_tables_life(site, rest, postgres, monkeypatch, kind):
     def start_an_empty_catalog():
         if kind == "postgresql":
-            site.configure(jdbc(postgres, postgres.new_database()))
+            site.use(jdbc(postgres, postgres.new_database()))
         else:
             empty(rest)
 
-    site.configure(storage="s3://cdclog/first" if kind == "rest-s3" else None)
+    site.use(storage="s3://cdclog/first" if kind == "rest-s3" else None)
     start_an_empty_catalog()
 
     # Two runs. The second has a new column, a late write, and a table that takes a dropped one's name.
@@ -169,7 +170,7 @@ def test_a_tables_life(site, rest, postgres, monkeypatch, kind):
     site.require_log(log)
 
     old = site.storage
-    site.configure(storage=old.replace("first", "second") if kind == "rest-s3" else f"{old} 2")
+    site.use(storage=old.replace("first", "second") if kind == "rest-s3" else f"{old} 2")
     assert cdclog.relocate(warehouse=site.warehouse).changed
     remove_folder(old)
     site.run(last := put(25))
@@ -186,7 +187,7 @@ def test_a_tables_life(site, rest, postgres, monkeypatch, kind):
 
 @pytest.mark.parametrize("kind", ["postgresql", "rest"])
 def test_a_commit_that_comes_between_is_not_overwritten(site, postgres, kind):
-    site.configure(jdbc(postgres, postgres.new_database()) if kind == "postgresql" else None)
+    site.use(jdbc(postgres, postgres.new_database()) if kind == "postgresql" else None)
     site.run(TABLE, put(10))
     real, log = IcebergTable._add, IcebergTable(site.spark(), LOG)
 
@@ -204,14 +205,18 @@ def test_a_commit_that_comes_between_is_not_overwritten(site, postgres, kind):
     site.require_log(logged(TABLE, put(10), put(20)))
 
 
+def staged(site):
+    return {file for name in ("tables", "staging") for file in Path(site.storage, name).rglob("*.*")}
+
+
 def require_refusal(site, code, *words):
-    """Of a run, which leaves no file in the storage, and the password nowhere."""
-    before = set(site.config.parent.glob("storage/*/**/*.*"))
+    """Of a run, which stages nothing, and leaves the password nowhere."""
+    before = staged(site)
     found, out, err = site.command("run", site.drop(TABLE.replace("TABLE", "TABLE IF NOT EXISTS"), put(99)))
     message, *more = (line for line in err.splitlines() if not line.startswith("["))
     assert (found, [word for word in words if word not in message], more) == (code, [], []), err
-    assert set(site.config.parent.glob("storage/*/**/*.*")) == before
-    kept = [file.read_bytes() for file in site.warehouse.rglob("*") if file.is_file()]
+    assert staged(site) == before
+    kept = [file.read_bytes() for file in site.config.parent.glob("*/**/*") if file.is_file()]
     assert SECRET.encode() not in b"".join([out.encode(), err.encode(), *kept])
 
 
@@ -232,10 +237,10 @@ def require_refusal(site, code, *words):
 )
 def test_settings_that_cannot_work(site, rest, properties, code, says):
     places = {"REST": rest, "CLOSED": f"http://{HOST}:{free_port()}"}
-    site.configure({key: places.get(value, value) for key, value in properties.items()})
+    site.use({key: places.get(value, value) for key, value in properties.items()})
     require_refusal(site, code, says)
 
-    site.configure({"type": "rest", "uri": rest})
+    site.use({"type": "rest", "uri": rest})
     assert site.entries() == set()
 
 
@@ -276,28 +281,28 @@ def ignores_requirements(request):
 )
 def test_servers_that_cannot_work(site, rest, rule, says):
     with gateway(rest, rule) as uri:
-        site.configure({"type": "rest", "uri": uri, "token": SECRET})
+        site.use({"type": "rest", "uri": uri, "token": SECRET})
         require_refusal(site, 2, says)
 
 
 def test_postgresql_that_cannot_work(site, postgres):
     database = postgres.new_database()
-    site.configure(jdbc(postgres, database) | {"jdbc.user": "nobody"})
+    site.use(jdbc(postgres, database) | {"jdbc.user": "nobody"})
     require_refusal(site, 2, "check the credentials")
-    site.configure(jdbc(postgres, f"missing?password={SECRET}"))
+    site.use(jdbc(postgres, f"missing?password={SECRET}"))
     require_refusal(site, 2, '"missing" does not exist')
     postgres.sql("postgres", f"ALTER DATABASE {database} SET default_transaction_read_only = on")
-    site.configure(jdbc(postgres, database))
+    site.use(jdbc(postgres, database))
     require_refusal(site, 2, "read-only")
 
 
 def test_later_runs_ask_little_and_notice_a_change(site, rest):
     requests, rules = [], [lambda _: None]
     with gateway(rest, lambda request: requests.append(request) or rules[-1](request)) as uri:
-        site.configure({"type": "rest", "uri": uri, "token": SECRET, "rest.client.max-retries": "1"})
+        site.use({"type": "rest", "uri": uri, "token": SECRET, "rest.client.max-retries": "1"})
         site.run(TABLE, put(10))
         requests.clear()
-        site.configure(site.properties | {"token": f"{SECRET}-renewed"})
+        site.use(site.properties | {"token": f"{SECRET}-renewed"})
         site.run(put(20))
         assert [request.method for request in requests if "probe" in request.path] == ["GET", "GET", "POST"]
 

@@ -75,6 +75,13 @@ class Site:
             uri = f"sqlite:///file:{quote(quote(str(self.warehouse)))}/catalog.db?uri=true"
         return SqlCatalog("cdclog", uri=uri, **literal)
 
+    def sort_order(self, identifier):
+        table = self.catalog().load_table(identifier)
+        return [
+            (str(f.transform), table.schema().find_column_name(f.source_id))
+            for f in table.sort_order().fields
+        ]
+
     def seen_by_other_engines(self):
         rows = self.catalog().load_table("a.t_scylla_cdc_log").scan().to_arrow().to_pylist()
         return sorted(project(rows, "cdc$time", "seq", "v"))

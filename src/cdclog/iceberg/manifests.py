@@ -103,6 +103,14 @@ def digest(files: Iterable[DataFile]) -> str:
 
 
 @dataclass(frozen=True)
+class SortOrder:
+    """A table's, ascending. Compaction gives it to the files that it writes, and marks them as having it."""
+
+    columns: tuple[str, ...]
+    day_of: str | None = None  # a timestamp, whose day comes before the columns
+
+
+@dataclass(frozen=True)
 class Change:
     """One snapshot."""
 
@@ -111,3 +119,4 @@ class Change:
     deletes: Sequence[DeleteFile] = ()
     replace_all: bool = False
     summary: Mapping[str, str] = field(default_factory=dict)  # by which a second attempt knows the snapshot
+    order: SortOrder | None = None  # None leaves the table's as it is

@@ -1,27 +1,58 @@
 """Iceberg's maintenance procedures."""
 
-from collections.abc import Sequence
 from typing import Any
 
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from cdclog.iceberg.identifiers import CATALOG, quoted
-from cdclog.iceberg.table import FILE_BYTES, IcebergTable
+from cdclog.iceberg.manifests import SortOrder
+from cdclog.iceberg.table import FILE_BYTES_PROPERTY, IcebergTable
+from cdclog.times import SECOND
+
+_DAY = 86_400 * SECOND
 
 
-def compact(table: IcebergTable, order: Sequence[str]) -> int:
-    """Rewrite small files and those with deleted rows. Returns how many files were replaced."""
-    options = "map('min-input-files', '2', 'delete-file-threshold', '1', 'remove-dangling-deletes', 'true')"
-    sort_order = _literal(", ".join(map(quoted, order)))
-    arguments = f"strategy => 'sort', sort_order => {sort_order}, options => {options}"
-    return int(_call(table, "rewrite_data_files", arguments)[0][0])
+def compact(table: IcebergTable, order: SortOrder) -> int:
+    """Rewrite small files and those with deleted rows, in order. Returns how many files were replaced."""
+    table.declare(order)
+    replaced = _sort_into_days(table, order.day_of) if order.day_of else 0
+    replaced += _rewrite(table, "options => map('min-input-files', '2', 'delete-file-threshold', '1')")
+    table.remove_dangling_deletes()
+    return replaced
+
+
+def _sort_into_days(table: IcebergTable, column: str) -> int:
+    """Rewrite the unsorted files that span over a day, as a backfill's do, and are too large to compact."""
+    metrics = F.col("readable_metrics")[column]
+    first, last = F.unix_micros(metrics["lower_bound"]), F.unix_micros(metrics["upper_bound"])
+    is_sorted = F.col("sort_order_id").eqNullSafe(table.load().sortOrder().orderId())
+    files = data_files(table).where(~is_sorted & ~_is_small(table) & (last - first > _DAY))
+    [(start, end)] = files.agg(F.min(last), F.max(first)).collect()
+    if start is None:
+        return 0
+    # Iceberg chooses files only by their rows. This is the shortest time that each of them reaches into.
+    where = f"{quoted(column)} BETWEEN timestamp_micros({start}) AND timestamp_micros({max(start, end)})"
+    return _rewrite(table, f"where => {_literal(where)}, options => map('rewrite-all', 'true')")
+
+
+def _rewrite(table: IcebergTable, arguments: str) -> int:
+    return int(_call(table, "rewrite_data_files", f"strategy => 'sort', {arguments}")[0][0])
+
+
+def data_files(table: IcebergTable) -> DataFrame:
+    return table.spark.table(f"{table.name}.data_files")
 
 
 def small_files(table: IcebergTable) -> int:
     """About how many files `compact` would replace."""
-    files = table.spark.table(f"{table.name}.data_files")
-    count = files.where(F.col("file_size_in_bytes") < FILE_BYTES * 3 // 4).count()
+    count = data_files(table).where(_is_small(table)).count()
     return count if count > 1 else 0
+
+
+def _is_small(table: IcebergTable) -> Column:
+    """As `rewrite_data_files` has it."""
+    return F.col("file_size_in_bytes") < int(table.load().properties()[FILE_BYTES_PROPERTY]) * 3 // 4
 
 
 def snapshot_times(table: IcebergTable) -> list[int]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,12 +19,12 @@ from cdclog.filesystem import for_spark, from_spark, is_same_place
 from cdclog.iceberg.catalog import attempting, unusable
 from cdclog.iceberg.field_ids import Numbered
 from cdclog.iceberg.identifiers import CATALOG, CATALOG_CONF, PRIVATE_NAMESPACE, quoted
-from cdclog.iceberg.manifests import Change
+from cdclog.iceberg.manifests import Change, SortOrder
 from cdclog.iceberg.refs import SnapshotRef
 
 WAREHOUSE_PROPERTY = "cdclog.warehouse"  # of a table
 RUN_PROPERTY, NONCE_PROPERTY = "cdclog.run", "cdclog.nonce"  # of a snapshot
-FILE_BYTES = 64 * 2**20
+FILE_BYTES_PROPERTY = "write.target-file-size-bytes"
 
 _FORMAT_1_BRANCH = "cdclog_publishing"
 # The least that a file weighs when a scan is divided. Each run leaves a small file, and Iceberg's 4 MB would
@@ -34,7 +34,7 @@ _PROPERTIES = {
     "format-version": "2",
     # Rows arrive in the order that they should be stored in.
     "write.distribution-mode": "none",
-    "write.target-file-size-bytes": str(FILE_BYTES),
+    FILE_BYTES_PROPERTY: str(64 * 2**20),
     "write.metadata.delete-after-commit.enabled": "true",
 }
 
@@ -164,8 +164,6 @@ class IcebergTable:
     def commit(self, change: Change, parent: Parent, location: str) -> SnapshotRef:
         """Make the change visible in one step, on top of the parent, unless an earlier attempt has."""
         table, schema = self.load(strict=True), self._api.SchemaParser.fromJson(change.fields.iceberg)
-        files = [file.location for file in change.files]
-        deletes = {entry.file.location: entry.data_file for entry in change.deletes}
         if table and change.summary and (snapshot := table.currentSnapshot()):
             summary = snapshot.summary()
             if all(summary.getOrDefault(key, "") == value for key, value in change.summary.items()):
@@ -173,7 +171,7 @@ class IcebergTable:
         if not (table and parent.ref):
             self._require(table, parent)
             creation = self._creation(schema, parent.warehouse, location)
-            self._add(creation.table(), files, deletes, change.replace_all, change.summary)
+            self._apply(creation.table(), change)
             creation.commitTransaction()
             return self.ref()
         transaction, operations = table.newTransaction(), table.operations()
@@ -182,7 +180,7 @@ class IcebergTable:
         snapshot = self._snapshot_of(parent.ref, table)
         start = self._reset(base, snapshot, schema, change.fields.last_id, parent.warehouse)
         transaction.table().operations().commit(base, start)
-        self._add(transaction.table(), files, deletes, change.replace_all, change.summary)
+        self._apply(transaction.table(), change)
         # The transaction's own commit would carry the change over to a newer parent.
         operations.commit(base, transaction.currentMetadata())
         return self._ref(operations.current())
@@ -212,6 +210,23 @@ class IcebergTable:
         builder = self._api.TableMetadata.buildFrom(base).setBranchSnapshot(snapshot, "main")
         builder.setCurrentSchema(schema, max(last_id, base.lastColumnId()))
         return builder.removeRef(_FORMAT_1_BRANCH).setProperties({WAREHOUSE_PROPERTY: warehouse}).build()
+
+    def _apply(self, table: Any, change: Change) -> None:
+        if change.order:  # First, as a wide table keeps the bounds only of its first and its sorted columns.
+            self._declare(table, change.order)
+        files = [file.location for file in change.files]
+        deletes = {entry.file.location: entry.data_file for entry in change.deletes}
+        self._add(table, files, deletes, change.replace_all, change.summary)
+
+    def declare(self, order: SortOrder) -> None:
+        self._declare(self.load(), order)
+
+    def _declare(self, table: Any, order: SortOrder) -> None:
+        terms, update = self._api.expressions.Expressions, table.replaceSortOrder()
+        days = [terms.day(order.day_of)] if order.day_of else []
+        for term in (*days, *map(terms.ref, order.columns)):
+            update.asc(term, self._api.NullOrder.NULLS_FIRST)
+        update.commit()
 
     def _add(
         self,
@@ -266,6 +281,33 @@ class IcebergTable:
         operations.commit(base, self._reset(base, snapshot, schema, ref.last_column_id, warehouse))
         return self._ref(operations.current())
 
+    def remove_files(self, data_files: Set[str]) -> None:
+        """From the next snapshot on. None of them may have deletes."""
+        if not data_files:
+            return
+        table = self.load()
+        update = table.newDelete().validateFilesExist()
+        for task in _each(table.newScan().planFiles()):
+            if (file := task.file()).location() in data_files:
+                # Never by its path: Py4J would choose a protected overload, which deletes the file itself.
+                update.deleteFile(file)
+        update.commit()
+
+    def remove_dangling_deletes(self) -> None:
+        """They would count as deleted rows. Iceberg's own option for this skips unpartitioned tables."""
+        table = self.load()
+        manifests = table.currentSnapshot().deleteManifests(table.io())
+        read = self._api.ManifestFiles.readDeleteManifest
+        files = {f.location(): f for m in manifests for f in _each(read(m, table.io(), table.specs()))}
+        for task in _each(table.newScan().planFiles()) if files else ():
+            for file in task.deletes():
+                files.pop(file.location(), None)
+        if files:
+            update = table.newRewrite()
+            for file in files.values():
+                update.deleteFile(file)
+            update.commit()
+
     def is_only_compacted(self, ref: SnapshotRef) -> bool:
         """Whether another engine has rewritten the published rows into other files, as far as can be told."""
         if not ((table := self.load()) and (snapshot := table.currentSnapshot())):
@@ -288,6 +330,11 @@ class IcebergTable:
     def rename(self, other: IcebergTable) -> None:
         catalog, identifier = self._address
         catalog.renameTable(identifier, other._address[1])
+
+
+def _each(closeable: Any) -> Iterator[Any]:
+    with closing(closeable):
+        yield from closeable.iterator()
 
 
 def catalog_properties(spark: SparkSession) -> dict[str, str]:

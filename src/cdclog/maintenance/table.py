@@ -3,13 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from cdclog.cql.schema.model import Table
+from cdclog.engine.log_schema import WRITETIME
 from cdclog.execution.spark import SparkDataset, SparkExecutor
 from cdclog.iceberg import procedures
 from cdclog.iceberg.data_files import log_fields
 from cdclog.iceberg.manifests import Change
+from cdclog.iceberg.predicates import FILE, POSITION
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.table import IcebergTable, Parent
 from cdclog.maintenance.retention import Retention
@@ -59,10 +62,10 @@ class TableMaintenance:
         if watermarks.isEmpty():
             return 0
         batches = retention.expired_batches(watermarks)
-        log = self._executor.read_table(stored.log, LOG_POSITIONS)
-        expired = log.join(SparkDataset(batches), batches.columns, "left_semi")
+        log = self._executor.read_table(stored.log, LOG_POSITIONS, (WRITETIME, "<", cutoff + 1))
+        expired = log.frame.join(batches, batches.columns, "left_semi").select(FILE, POSITION)
         if self._dry_run:
-            return expired.frame.count()
+            return expired.count()
         compacted = {
             "compaction_watermark": max(stored.compaction_watermark, cutoff),
             "compacted_run": max(stored.compacted_run, retention.last_compacted_run(watermarks)),
@@ -70,13 +73,22 @@ class TableMaintenance:
             "truncated_until": max(stored.truncated_until, retention.last_truncated(watermarks)),
         }
         self._record(in_maintenance=True, needs_maintenance=True)
-        deletes = write_deletes(expired, f"{self._warehouse.storage}/{stored.log.folder}/data")
-        change = Change(log_fields(self._table, stored.log), deletes=deletes)
-        left = self._tables[LOG].commit(change, self._parent(stored.log), "").rows
+        self._delete_from_log(stored.log, expired.localCheckpoint())
         remaining = retention.remaining_writes(watermarks, stored.writes.rows)
         remaining.writeTo(mutations.name).overwrite(F.lit(True))
         self._record_outputs(**compacted)
-        return stored.log.rows - left
+        return stored.log.rows - self._stored.outputs[LOG.name].rows
+
+    def _delete_from_log(self, ref: SnapshotRef, rows: DataFrame) -> None:
+        """A file that loses all its rows is dropped, and the others get position deletes."""
+        log = self._tables[LOG]
+        sizes = procedures.data_files(log).select(F.col("file_path").alias(FILE), "record_count")
+        counts = rows.groupBy(FILE).count().join(sizes, FILE, "inner")
+        whole = counts.where(F.col("count") == F.col("record_count")).select(FILE).localCheckpoint()
+        rest = SparkDataset(rows.join(F.broadcast(whole), FILE, "left_anti"))
+        deletes = write_deletes(rest, f"{self._warehouse.storage}/{ref.folder}/data")
+        log.commit(Change(log_fields(self._table, ref), deletes=deletes), self._parent(ref), "")
+        log.remove_files({row[FILE] for row in whole.collect()})
 
     def compact(self) -> tuple[int, int]:
         """Returns how many files are compacted, and how many snapshots removed."""

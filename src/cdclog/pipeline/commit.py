@@ -39,7 +39,7 @@ class Commit:
                 yield _OutputCommit(
                     output.name,
                     IcebergTable(self._executor.session, output.identifier(table)),
-                    replace(change, summary=summary),
+                    replace(change, summary=summary, order=output.order),
                     Parent(run.warehouse.identity.id, stored.outputs.get(output.name), stored.in_maintenance),
                     run.table_folder(table, output),
                 )

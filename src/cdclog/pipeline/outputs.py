@@ -13,7 +13,7 @@ from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table
 from cdclog.engine.log_schema import GENERATION, SEQUENCE, STREAM_ID, TIME, WRITETIME
 from cdclog.iceberg.data_files import log_fields, mutation_fields
 from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE, quoted
-from cdclog.iceberg.manifests import Change
+from cdclog.iceberg.manifests import Change, SortOrder
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.state_store.published import Published, TableState
 
@@ -26,7 +26,7 @@ Folders = tuple[str, ...]  # one for each output, relative to the storage: a cop
 
 class Output(ABC):
     name: str  # its key in `TableState.outputs`, which is stored
-    order: tuple[str, ...]  # in which compaction sorts its rows
+    order: SortOrder
     is_derived = True  # so that a run can compute it again from the mutations, if its files are lost
 
     @abstractmethod
@@ -49,7 +49,7 @@ class Output(ABC):
 
 
 class _Mutations(Output):
-    name, order, is_derived = "writes", ("token",), False
+    name, order, is_derived = "writes", SortOrder(("token",)), False
 
     def identifier(self, table: Table) -> str:
         return f"{PRIVATE_NAMESPACE}.writes_{table.id}"
@@ -71,7 +71,8 @@ class _Mutations(Output):
 
 class _Log(Output):
     name = "log"
-    order = (GENERATION, STREAM_ID, WRITETIME, TIME, SEQUENCE)
+    # Time filters and retention skip files as partitions by day would let them, but quiet days share a file.
+    order = SortOrder((GENERATION, STREAM_ID, WRITETIME, TIME, SEQUENCE), day_of=WRITETIME)
 
     def identifier(self, table: Table) -> str:
         return f"{quoted(table.keyspace)}.{quoted(table.name + LOG_SUFFIX)}"
