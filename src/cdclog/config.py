@@ -70,8 +70,10 @@ def _location(value: Any, info: ValidationInfo) -> Any:
 
 
 def _postgresql_url(url: str) -> str:
-    """libpq would take the rest of a password with an @ or a / for the host, and quote it in its error."""
-    if not (found := re.fullmatch(r"postgres(?:ql)?(?:\+psycopg2)?://((?:[^@/]*@)?[^@]*)", url)):
+    """libpq would take part of a misplaced password for the host or the port, and quote it in its error."""
+    host = r"(?:\[[^\]@]*\]|[^:/?,@\[]*)(?::\d*)?"
+    rest = rf"(?:[^@/]*@)?{host}(?:,{host})*(?:[/?][^@]*)?"
+    if not (found := re.fullmatch(rf"postgres(?:ql)?(?:\+psycopg2)?://({rest})", url)):
         raise ValueError("must be postgresql://USER:PASSWORD@HOST/DATABASE, with @ as %40 and / as %2F")
     return f"postgresql://{found[1]}"
 

@@ -8,11 +8,11 @@ from typing import Self
 
 from cdclog.config import Settings
 from cdclog.errors import InputError
-from cdclog.filesystem import copy_missing, is_same_place, without_file_scheme
+from cdclog.filesystem import copy_missing, is_same_place, names_in, without_file_scheme
 from cdclog.state_store import identity
 from cdclog.state_store.database import WAREHOUSE_LOCK
 from cdclog.state_store.identity import Identity
-from cdclog.state_store.sqlite import STATE_FILE
+from cdclog.state_store.sqlite import MOVED, STATE_FILE
 from cdclog.state_store.store import Binding, StateStore
 
 logger = logging.getLogger(__name__)
@@ -49,6 +49,8 @@ class Warehouse:
                 f"the state of the warehouse {self.root} is still in its folder: `cdclog relocate` moves it "
                 f"into {self.state.name}"
             )
+        if not self.settings.state and (self.root / f"{STATE_FILE}{MOVED}").exists():
+            raise InputError(f"the state of the warehouse {self.root} has moved: set state to its database")
         if not create:
             hint = "check the setting state" if self.settings.state else "give --warehouse"
             raise InputError(f"{self.state.name} is no warehouse: {hint}, or start one with `cdclog run`")
@@ -74,10 +76,16 @@ class Warehouse:
         """Until a table is published, nothing holds an absolute path."""
         storage = self.settings.storage_location
         if self.state.published().refs or self.state.runs.unfinished() or identity.owner(storage):
+            if self.settings.state and not is_same_place(self.storage_setting, storage):
+                raise InputError(
+                    f"{self.state.name} holds the warehouse whose storage is {self.storage_setting}, not "
+                    f"{storage}: set storage to that, or give another warehouse a database of its own. Only "
+                    "if its tables are to move, run `cdclog relocate`"
+                )
             was = self.identity.root if is_same_place(self.storage_setting, storage) else self.storage
             raise InputError(
                 f"the warehouse {self.state.place}, with the storage {storage}, was written at {was}. If it "
-                "was moved, copied or restored, run `cdclog relocate`; if not, check --warehouse and --config"
+                "was moved, copied or restored, run `cdclog relocate`; if not, check the settings"
             )
         if not is_same_place(storage, self.state.place):
             identity.require_unused(storage)
@@ -91,21 +99,30 @@ class Warehouse:
 
     def require_storage(self) -> None:
         """Call this before writing there. Storage that is not yet marked becomes this warehouse's."""
-        if self._is_relocating or is_same_place(self.storage, self.state.place):
+        if self._is_relocating:
             return
         if not (owner := identity.owner(self.storage)):
-            if self.state.published().refs:
-                logger.warning(
-                    "the storage %s had no owner on record, and now belongs to this warehouse: any copy "
-                    "of it needs `cdclog relocate`",
-                    self.storage,
-                )
-            identity.claim(self.storage, self.identity)
+            if not is_same_place(self.storage, self.state.place):
+                self._claim_storage()
         elif owner != self.identity:
             raise InputError(
                 f"the storage {self.storage} belongs to the warehouse {owner.root} ({owner.id}), not to "
                 f"{self.state.place}. To go on with this one as a copy, run `cdclog relocate`"
             )
+
+    def _claim_storage(self) -> None:
+        if self.state.published().refs:
+            if not names_in(f"{self.storage}/tables"):
+                raise InputError(
+                    f"the storage {self.storage} has none of this warehouse's tables: every worker must "
+                    "see the same storage. Mount it, or restore it from a backup"
+                )
+            logger.warning(
+                "the storage %s had no owner on record, and now belongs to this warehouse: any copy "
+                "of it needs `cdclog relocate`",
+                self.storage,
+            )
+        identity.claim(self.storage, self.identity)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

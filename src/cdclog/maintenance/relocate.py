@@ -38,7 +38,11 @@ def relocate(settings: Settings) -> RelocateSummary:
     with closing(database_of(settings)) as target:
         require_free(target, settings.warehouse)
         local = settings.model_copy(update={"state": None})
-        _adopt(local)
+        with Warehouse(local, is_relocating=True) as source:
+            # Format 1 left its storage unmarked. It becomes this warehouse's, as it would by a run.
+            is_unmarked = source.is_in_place and not identity.owner(source.storage)
+        if not is_unmarked:
+            _adopt(local)
         with Warehouse(local) as source, source.locked():
             identity.claim(source.storage, source.identity)  # The folder alone needed no mark.
             move_state(settings.warehouse, target)
@@ -78,7 +82,7 @@ def _claim(warehouse: Warehouse, storage: str, id_: str) -> None:
     if not warehouse.settings.state:
         _move_airflow_home(Path(warehouse.identity.root), warehouse.root)
         warehouse.copy_reports(str(warehouse.root), storage)  # Up to format 3, they were all in the folder.
-    if not is_same_place(storage, warehouse.state.place):
+    if identity.owner(storage) or not is_same_place(storage, warehouse.state.place):
         identity.claim(storage, Identity(id_, warehouse.state.place))
 
 

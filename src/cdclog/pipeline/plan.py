@@ -52,7 +52,8 @@ def plan(
             clean_up(RunContext(warehouse, id_))
         published, next_run = warehouse.state.published(), RunContext(warehouse, runs.next_id())
         planner = SplitPlanner(published.schema, options or warehouse.settings.options)
-        staging = unpacked_folder(warehouse, next_run.id)
+        # A planner that has lost its lock has the same run id.
+        staging = f"{unpacked_folder(warehouse, next_run.id)}/{secrets.token_hex(6)}"
         importer = partial(add_generations, warehouse, origin=IMPORTED_ORIGIN, replace_default=True)
         context = PlanningContext(warehouse, planner, staging, schema_file, published.clock, importer)
         sources = [
@@ -60,8 +61,8 @@ def plan(
             for name in SOURCES
         ]
         with ExitStack() as unless_begun:
-            remove_folder(next_run.staging)
-            unless_begun.callback(remove_folder, next_run.staging)
+            _clear_staging(next_run)
+            unless_begun.callback(_clear_staging, next_run)
             error = planner.run(*(s.plan_schema for s in sources), *(s.plan_splits for s in sources))
             for warning in planner.warnings.values():
                 context.warn(warning)
@@ -83,6 +84,11 @@ def plan(
                 raise error
             run.save("plan", _plan(run, context, offsets))
         return run
+
+
+def _clear_staging(run: RunContext) -> None:
+    run.warehouse.state.require_unchanged()
+    remove_folder(run.staging)
 
 
 def _restate_retyped_logs(warehouse: Warehouse, schema: Schema) -> None:

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import logging
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from cdclog.cql.schema.model import Table
-from cdclog.errors import InputError, PlatformError
+from cdclog.errors import InputError
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks.formats.debezium import Envelope
 from cdclog.sinks.offsets import Delivery, SinkOffset
@@ -43,7 +40,7 @@ class Destination(ABC):
 
     @abstractmethod
     def interrupt(self) -> None:
-        """Makes `send` fail, if going on could harm what another export sends. Called from any thread."""
+        """Another export may soon take over: make `send` fail, if it could mix up the order of events."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +71,8 @@ class Head:
 
 def deliver(warehouse: Warehouse, table: Table, destination: Destination) -> int:
     """Returns how many events were sent."""
-    with _alone(warehouse, destination):
+    other = f"another export to {destination.name}"
+    with warehouse.state.locked(f"export-{destination.id}", other, on_lapse=destination.interrupt):
         head = Head.of(warehouse, table.full_name)
         if head.history.table.id != table.id:
             raise InputError(f"{table.full_name} has just been dropped and created again: export it anew")
@@ -83,27 +81,6 @@ def deliver(warehouse: Warehouse, table: Table, destination: Destination) -> int
         delivery, count = _send_to_goal(head, destination, delivery)
         delivery = replace(delivery, goal=head.offset, batches=head.batches_from(delivery.reached))
         return count + _send_to_goal(head, destination, delivery)[1]
-
-
-@contextmanager
-def _alone(warehouse: Warehouse, destination: Destination) -> Iterator[None]:
-    """Two exports would mix up the order of events, so one that cannot renew its lease stops."""
-    lapsed = threading.Event()
-
-    def stop() -> None:
-        lapsed.set()
-        destination.interrupt()
-
-    with warehouse.state.locked(f"export-{destination.id}", f"another export to {destination.name}", stop):
-        try:
-            yield
-        except Exception:
-            if not lapsed.is_set():
-                raise
-            raise PlatformError(
-                f"the export to {destination.name} has stopped, as it could not renew its lease on "
-                f"{warehouse.state.name}. Nothing is lost: export again"
-            ) from None
 
 
 def _resumed(head: Head, destination: Destination) -> Delivery:

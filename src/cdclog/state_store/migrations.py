@@ -15,8 +15,6 @@ from cdclog import times
 from cdclog.config import Settings
 from cdclog.filesystem import is_same_place, without_file_scheme
 
-_STAGE_RESULTS, _SINK_OFFSETS = "runs/*/*.json", "exports/*.json"  # where format 3 kept them
-
 
 def _add_identity_and_inputs(db: Connection, settings: Settings) -> None:
     for statement in (
@@ -94,18 +92,22 @@ def _take_in_local_files(db: Connection, settings: Settings) -> None:
     ):
         db.exec_driver_sql(statement)
     folder = settings.warehouse
-    for file in folder.glob(_STAGE_RESULTS):
+    for file in _stage_results(folder):
         result = (file.parent.name, file.stem, file.read_text("utf-8", "replace"))
         db.exec_driver_sql("INSERT INTO stage_results VALUES (?, ?, ?)", result)
-    for file in folder.glob(_SINK_OFFSETS):
+    for file in folder.glob("exports/*.json"):
         db.exec_driver_sql(
             "INSERT INTO sink_offsets VALUES (?, ?)", (file.stem, file.read_text("utf-8", "replace"))
         )
 
 
+def _stage_results(folder: Path) -> list[Path]:
+    return [file for file in folder.glob("runs/*/*.json") if file.parent.name.isdecimal()]
+
+
 def remove_taken_files(folder: Path) -> None:
     """Once the step to format 4 is committed."""
-    for file in (*folder.glob(_STAGE_RESULTS), *folder.glob(_SINK_OFFSETS)):
+    for file in (*_stage_results(folder), *folder.glob("exports/*.json")):
         file.unlink(missing_ok=True)
 
 

@@ -65,9 +65,11 @@ class Postgres(Database):
         while True:
             try:
                 connection = super().connect()
-            except StateStoreError:
+            except StateStoreError as error:
+                if not self._has_connected:
+                    raise StateStoreError(f"{error}: check the setting state, and the server") from None
                 self._down_since = self._down_since or time.monotonic()
-                if not self._has_connected or time.monotonic() - self._down_since > self._lease_seconds:
+                if time.monotonic() - self._down_since > self._lease_seconds:
                     raise
                 time.sleep(0.25)
             else:

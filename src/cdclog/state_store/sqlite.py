@@ -15,6 +15,7 @@ from cdclog.errors import InputError
 from cdclog.state_store.database import WAREHOUSE_LOCK, Database, OnLapse
 
 STATE_FILE, CATALOG_FILE = "cdclog.db", "catalog.db"
+MOVED = ".moved"  # ends their names once they are in PostgreSQL
 
 logger = logging.getLogger(__name__)
 

@@ -10,16 +10,16 @@ from pathlib import Path
 from sqlalchemy import Connection, MetaData, select
 
 from cdclog.errors import InputError
-from cdclog.filesystem import flush
+from cdclog.filesystem import flush, is_same_place
 from cdclog.state_store.database import Database
-from cdclog.state_store.sqlite import CATALOG_FILE, STATE_FILE, Sqlite
+from cdclog.state_store.sqlite import CATALOG_FILE, MOVED, STATE_FILE, Sqlite
 from cdclog.state_store.tables import head, metadata
 
 _ROWS_AT_ONCE = 200
 
 
 def require_free(target: Database, folder: Path) -> None:
-    if target.version() and target.value(select(head.c.root)) != str(folder):
+    if target.version() and not is_same_place(target.value(select(head.c.root)), str(folder)):
         raise InputError(
             f"{target.name} already holds a warehouse, so the one in {folder} cannot move there: set state "
             "to an empty database. To relocate the one in the database, give another --warehouse"
@@ -39,10 +39,10 @@ def move_state(folder: Path, target: Database) -> None:
                     (tables := MetaData()).reflect(source)
                     _copy(tables, source, connection)
         # SQLite refuses to write to a file that was renamed, which stops any process that has it open.
-        for name in (STATE_FILE, CATALOG_FILE):
+        for name in (CATALOG_FILE, STATE_FILE):
             with suppress(FileNotFoundError):
-                (folder / name).replace(folder / f"{name}.moved")
-    flush(str(folder / f"{STATE_FILE}.moved"))
+                (folder / name).replace(folder / f"{name}{MOVED}")
+    flush(str(folder / f"{STATE_FILE}{MOVED}"))
 
 
 def _copy(tables: MetaData, source: Connection, target: Connection) -> None:

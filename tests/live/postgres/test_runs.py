@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -143,6 +144,10 @@ def test_a_warehouse_moves_into_the_database_and_goes_on(tmp_path, new_state):
 
     with pytest.raises(cdclog.InputError, match="set state to its database"):
         cdclog.run(site.landing, warehouse=site.warehouse)
+    old = shutil.copy(site.warehouse / "cdclog.db.moved", site.warehouse / "cdclog.db")
+    with pytest.raises(cdclog.InputError, match="belongs to the warehouse postgresql://"):
+        cdclog.run(site.landing, warehouse=site.warehouse)
+    old.unlink()
     assert site.run(put(40)).run == 4
     assert cdclog.expire(config=site.config).dropped_tables == 2
     require_log(site, *statements, put(20), put(40))
@@ -167,6 +172,21 @@ def test_state_and_storage_move_at_once_and_the_folder_can_go(tmp_path, new_stat
         "run-1.html",
         "run-2.html",
     }
+
+
+def test_storage_that_format_1_left_unmarked_stays_where_it_is(tmp_path, new_state):
+    site = Site(tmp_path)
+    (config := tmp_path / "local.toml").write_text("storage = 'storage'")
+    cdclog.run(site.drop(TABLE, put(10)), config=config)
+    (tmp_path / "storage" / "cdclog-warehouse.json").unlink()
+    site.configure(new_state(), storage="storage")
+    assert cdclog.relocate(config=site.config).storage == str(tmp_path / "storage")
+    site.run(put(20))
+    require_log(site, TABLE, put(10), put(20))
+
+    site.configure(site.state)
+    code, _, err = site.command("run", site.landing)
+    assert (code, "give another warehouse a database of its own" in err) == (2, True)
 
 
 def test_a_restored_dump_is_refused_until_it_is_relocated_and_repaired(server, site):

@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing, contextmanager
 
 import pytest
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, select
 
 import cdclog
 from cdclog import times
@@ -14,6 +14,7 @@ from cdclog.iceberg.refs import SnapshotRef
 from cdclog.state_store.migrations import MIGRATIONS
 from cdclog.state_store.published import PendingRows, TableState
 from cdclog.state_store.store import FORMAT_VERSION
+from cdclog.state_store.tables import stage_results
 from cdclog.warehouse import Warehouse
 
 FORMAT_1 = (
@@ -121,7 +122,11 @@ def test_every_field_of_a_table_of_format_2_is_migrated(tmp_path):
 def test_the_files_of_format_3_go_into_the_state_store_and_the_storage(tmp_path):
     folder, storage = tmp_path / "w", tmp_path / "storage"
     small = {"runs/2/plan.json": '"é"', "runs/2/emit-1.json": "[2]", "exports/0a.json": "[3]"}
-    large = {"reports/run-1.html": "a page", "runs/1/validations/1/shape.json": "[4]"}
+    large = {
+        "reports/run-1.html": "a page",
+        "runs/1/validations/1/shape.json": "[4]",
+        "runs/2.bak/plan.json": "{}",
+    }
     with older(settings := Settings(warehouse=folder, storage=str(storage)), 3) as sql:
         for rejected in (1, 0):
             sql(ADD_RUN, "published", 0, json.dumps({"rejected": rejected}))
@@ -134,5 +139,6 @@ def test_the_files_of_format_3_go_into_the_state_store_and_the_storage(tmp_path)
         assert (state.results.load(2, "plan"), state.results.load(2, "emit-1")) == (['"é"'], ["[2]"])
         assert state.sink_offsets.all() == {"0a": "[3]"}
         assert [run.id for run in state.runs.with_rejects()] == [1]
+        assert len(state._db.rows(select(stage_results))) == 2
     assert {str(f.relative_to(storage)): f.read_text() for f in storage.rglob("*") if f.is_file()} == large
     assert not any((folder / name).exists() for name in small)

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from cdclog.config import Settings
 from tests.support.live.servers import HOST, free_port
 from tests.support.scripts import command
 from tests.support.store_contract import StoreContract
@@ -26,6 +27,7 @@ class TestSqlite(StoreContract):
         ("mysql://me:hidden@{}/db", "state must be postgresql://"),
         ("postgresql://me:hid@den@{}/db", "with @ as %40"),
         ("postgresql://me:hid/den@{}/db", "/ as %2F"),
+        ("postgresql://me:hidden/db", "state must be postgresql://"),
         ("postgresql://me:hid%den@{}/db?sslmod=x", "check its parameters"),
         ("postgresql://me:hid%zzden@{}/db", "write % as %25"),
     ],
@@ -34,6 +36,14 @@ def test_a_wrong_url_is_refused_and_not_quoted(tmp_path, state, message):
     (config := tmp_path / "cdclog.toml").write_text(f"state = '{state.format(NOWHERE)}'")
     code, _, err = command("status", "--config", config)
     assert (code, message in err, "hid" in err or "den" in err) == (2, True, False), err
+
+
+@pytest.mark.parametrize(
+    "rest",
+    ["", "/db?host=/run/pg", "me@db", "me:a:b?c@[::1]:5432/db", "one:1,two:2/db?target_session_attrs=any"],
+)
+def test_every_form_of_libpq_s_url_is_accepted(rest):
+    assert Settings(state=f"postgres://{rest}").state == f"postgresql://{rest}"
 
 
 def test_a_missing_driver_is_named(tmp_path, monkeypatch):

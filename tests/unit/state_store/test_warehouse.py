@@ -1,8 +1,10 @@
 """A warehouse's identity and its revision. No JVM starts."""
 
+import gzip
 import shutil
 
 import pytest
+from filelock import FileLock
 
 import cdclog
 from cdclog import InputError, PlatformError
@@ -10,7 +12,11 @@ from cdclog.config import Settings
 from cdclog.pipeline.ingest.stage import ingest
 from cdclog.pipeline.plan import plan
 from cdclog.pipeline.publish import publish
+from cdclog.sources.split_planner import SplitPlanner
+from cdclog.state_store.published import Published
 from cdclog.warehouse import Warehouse
+from tests.support.local_site import LocalSite, without_jvm
+from tests.support.site import TABLE, put
 
 
 def opened(root, storage=None):
@@ -55,6 +61,34 @@ def test_storage_has_one_warehouse(tmp_path):
     with pytest.raises(InputError, match=r"belongs to the warehouse .*one"):
         opened(tmp_path / "three", tmp_path / "storage")
     assert not (tmp_path / "three").exists()
+
+
+def test_a_worker_that_lacks_the_storage_does_not_start_another(tmp_path):
+    site = LocalSite(tmp_path / "w", storage=str(storage := tmp_path / "storage"))
+    with without_jvm():
+        site.publish(TABLE + put(10))
+        storage.rename(tmp_path / "unmounted")
+        with pytest.raises(InputError, match="has none of this warehouse's tables"):
+            site.publish(put(20))
+    assert not storage.exists()
+
+
+def test_a_planner_that_was_overtaken_leaves_the_other_s_input_alone(tmp_path, monkeypatch):
+    def overtaken(*arguments, real=SplitPlanner.run):
+        monkeypatch.setattr(SplitPlanner, "run", real)
+        other.state.publish(Published())
+        rightful.append(plan(other, [str(tmp_path / "1.cql.gz")]))
+        return real(*arguments)
+
+    for n in (1, 2):
+        (tmp_path / f"{n}.cql.gz").write_bytes(gzip.compress((TABLE + put(10) * n).encode()))
+    names, rightful = iter(range(9)), []
+    monkeypatch.setattr("cdclog.state_store.sqlite.FileLock", lambda path: FileLock(f"{path}{next(names)}"))
+    monkeypatch.setattr(SplitPlanner, "run", overtaken)
+    with opened(tmp_path / "w") as stale, opened(tmp_path / "w") as other:
+        with pytest.raises(PlatformError, match="another process has changed"):
+            plan(stale, [str(tmp_path / "2.cql.gz")])
+        assert ingest(rightful[0]).tables[1].rows == 1
 
 
 def test_relocate_leaves_the_tables_of_another_warehouse_alone(tmp_path):

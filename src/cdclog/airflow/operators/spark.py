@@ -52,7 +52,10 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
             raise AirflowFailException(str(error)) from None
         connection, config = self._spark_connection(), self.config
         conf = {"spark.log.level": "WARN"}
-        if connection.extra_dejson.get("deploy-mode") != "cluster":
+        is_remote = (self._deploy_mode or connection.extra_dejson.get("deploy-mode")) == "cluster"
+        if is_remote and not (settings.state and settings.storage):
+            self.log.warning("In cluster mode, set state and storage, or the driver needs %s", self.warehouse)
+        if not is_remote:
             # The driver needs cdclog, and this interpreter is known to have it.
             conf["spark.pyspark.driver.python"] = sys.executable
         elif config:  # Spark puts it into the driver's working folder.

@@ -1,8 +1,9 @@
 """A Kafka topic as a destination, through Spark's connector and the Kafka client that comes with it."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from py4j.java_gateway import JavaClass
@@ -33,6 +34,7 @@ class Topic(Destination):
     """Its identity is Kafka's id of the topic, which a new topic of the same name does not share."""
 
     spark: SparkSession
+    _interrupted: threading.Event = field(default_factory=threading.Event)
     remedy = "Delete the topic, or use another prefix, and the next export starts from the beginning"
 
     def send(self, batch: ExportBatch, attempt: int) -> int:
@@ -49,7 +51,16 @@ class Topic(Destination):
         properties = client_properties(batch.warehouse.settings)
         options = {f"kafka.{key}": value for key, value in properties.items()}
         rows = batch.read(SparkExecutor(self.spark)).transform(messages, MESSAGES).frame
-        rows.write.format("kafka").options(**options).option("topic", envelope.topic).save()
+        self._interrupted.clear()
+        try:
+            rows.write.format("kafka").options(**options).option("topic", envelope.topic).save()
+        except Exception:
+            if not self._interrupted.is_set():
+                raise
+            raise PlatformError(
+                f"the export to {self.name} has stopped, as it could not renew its lease on "
+                f"{batch.warehouse.state.name}. Nothing is lost: export again"
+            ) from None
         return count.value
 
     def load(self, warehouse: Warehouse) -> Delivery | None:
@@ -59,6 +70,7 @@ class Topic(Destination):
         warehouse.state.sink_offsets.save(self.id, serde.dumps(delivery).decode())
 
     def interrupt(self) -> None:
+        self._interrupted.set()
         self.spark.interruptAll()
 
 
