@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +11,7 @@ from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from cdclog import py4j_bridge
 from cdclog.cql.schema.model import LOG_SUFFIX
@@ -144,16 +145,39 @@ class IcebergTable:
         metadata = table.operations().current()
         if metadata.property(WAREHOUSE_PROPERTY, parent.warehouse) != parent.warehouse:
             raise self._diverged("has been taken over")
-        found, wanted, snapshot = self._ref(metadata), self._snapshot_of(ref, table), table.currentSnapshot()
+        found, wanted = self._ref(metadata), self._snapshot_of(ref, table)
         has_columns = found.schema == ref.schema or parent.in_maintenance
         has_columns |= bool(coming and json.loads(found.schema) == json.loads(coming.iceberg))
         if not has_columns or found.last_column_id > (coming.last_id if coming else ref.last_column_id):
             raise self._diverged("has been altered or dropped")
-        while parent.in_maintenance and snapshot and snapshot.snapshotId() != wanted:
-            is_upkeep = snapshot.parentId() and not snapshot.summary().containsKey(RUN_PROPERTY)
-            snapshot = metadata.snapshot(snapshot.parentId()) if is_upkeep else None
-        if not snapshot or snapshot.snapshotId() != wanted:
+        self._require_descent(
+            metadata, wanted, lambda s: parent.in_maintenance and not s.summary().containsKey(RUN_PROPERTY)
+        )
+
+    def _require_descent(self, metadata: Any, ancestor: int, may_follow: Callable[[Any], bool]) -> None:
+        snapshot = metadata.currentSnapshot()
+        while snapshot and snapshot.snapshotId() != ancestor:
+            is_allowed = snapshot.parentId() and may_follow(snapshot)
+            snapshot = metadata.snapshot(snapshot.parentId()) if is_allowed else None
+        if not snapshot:
             raise self._diverged("has been rolled back or written to")
+
+    def maintained(self, ref: SnapshotRef, nonce: str | None = None) -> SnapshotRef:
+        """Where the table stands, if it has only been compacted since `ref`, or changed with the nonce.
+
+        Any other snapshot may be that of a process which has lost its lock, and must not be published.
+        """
+
+        def is_own(snapshot: Any) -> bool:
+            if nonce:
+                return bool(snapshot.summary().get(NONCE_PROPERTY) == nonce)
+            return bool(snapshot.operation() == "replace")
+
+        metadata = (table := self.load(strict=True)).operations().current()
+        self._require_descent(metadata, self._snapshot_of(ref, table), is_own)
+        if nonce and not is_own(metadata.currentSnapshot()):
+            raise self._diverged("has been rolled back")
+        return self._ref(metadata)
 
     def _diverged(self, problem: str) -> DivergedError:
         return DivergedError(
@@ -281,12 +305,21 @@ class IcebergTable:
         operations.commit(base, self._reset(base, snapshot, schema, ref.last_column_id, warehouse))
         return self._ref(operations.current())
 
-    def remove_files(self, data_files: Set[str]) -> None:
+    def overwrite(self, rows: DataFrame, ref: SnapshotRef, nonce: str) -> None:
+        """Replace every row. It fails if any has been added or removed since `ref`."""
+        options = {
+            "isolation-level": "serializable",
+            "validate-from-snapshot-id": str(self._snapshot_of(ref, self.load())),
+            f"snapshot-property.{NONCE_PROPERTY}": nonce,
+        }
+        rows.writeTo(self.name).options(**options).overwrite(F.lit(True))
+
+    def remove_files(self, data_files: Set[str], nonce: str) -> None:
         """From the next snapshot on. None of them may have deletes."""
         if not data_files:
             return
         table = self.load()
-        update = table.newDelete().validateFilesExist()
+        update = table.newDelete().validateFilesExist().set(NONCE_PROPERTY, nonce)
         for task in _each(table.newScan().planFiles()):
             if (file := task.file()).location() in data_files:
                 # Never by its path: Py4J would choose a protected overload, which deletes the file itself.

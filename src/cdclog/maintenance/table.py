@@ -1,5 +1,6 @@
 """Retention and file compaction for one table. What is not yet published when it is killed is undone."""
 
+import secrets
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from cdclog.iceberg.data_files import log_fields
 from cdclog.iceberg.manifests import Change
 from cdclog.iceberg.predicates import FILE, POSITION
 from cdclog.iceberg.refs import SnapshotRef
-from cdclog.iceberg.table import IcebergTable, Parent
+from cdclog.iceberg.table import NONCE_PROPERTY, IcebergTable, Parent
 from cdclog.maintenance.retention import Retention
 from cdclog.pipeline.log_files import LOG_POSITIONS, write_deletes
 from cdclog.pipeline.outputs import LOG, MUTATIONS, Output, outputs_of
@@ -42,15 +43,15 @@ class TableMaintenance:
         if not self._stored.in_maintenance:
             return
         self._record()  # fences out a publisher, whose commit this could otherwise undo
-        for output, ref in outputs_of(self._stored):
-            self._tables[output].restore(ref, self._warehouse.identity.id)
-        self._record_outputs()
+        id_ = self._warehouse.identity.id
+        outputs = {o.name: self._tables[o].restore(ref, id_) for o, ref in outputs_of(self._stored)}
+        self._record(in_maintenance=False, outputs=outputs)
 
     def _rename_reserved_columns(self) -> None:
         if (log := self._stored.log) and log.has_reserved_names:
             self._record(in_maintenance=True)
-            self._tables[LOG].commit(Change(log_fields(self._table, log)), self._parent(log), "")
-            self._record_outputs()
+            log = self._tables[LOG].commit(Change(log_fields(self._table, log)), self._parent(log), "")
+            self._record(in_maintenance=False, outputs=self._stored.outputs | {LOG.name: log})
 
     def apply_retention(self, last_run: int, cutoff: int) -> int:
         """Returns how many log rows expire."""
@@ -73,13 +74,13 @@ class TableMaintenance:
             "truncated_until": max(stored.truncated_until, retention.last_truncated(watermarks)),
         }
         self._record(in_maintenance=True, needs_maintenance=True)
-        self._delete_from_log(stored.log, expired.localCheckpoint())
-        remaining = retention.remaining_writes(watermarks, stored.writes.rows)
-        remaining.writeTo(mutations.name).overwrite(F.lit(True))
-        self._record_outputs(**compacted)
+        nonce = secrets.token_hex(6)
+        self._delete_from_log(stored.log, expired.localCheckpoint(), nonce)
+        mutations.overwrite(retention.remaining_writes(watermarks, stored.writes.rows), stored.writes, nonce)
+        self._record_outputs(nonce, **compacted)
         return stored.log.rows - self._stored.outputs[LOG.name].rows
 
-    def _delete_from_log(self, ref: SnapshotRef, rows: DataFrame) -> None:
+    def _delete_from_log(self, ref: SnapshotRef, rows: DataFrame, nonce: str) -> None:
         """A file that loses all its rows is dropped, and the others get position deletes."""
         log = self._tables[LOG]
         sizes = procedures.data_files(log).select(F.col("file_path").alias(FILE), "record_count")
@@ -87,8 +88,9 @@ class TableMaintenance:
         whole = counts.where(F.col("count") == F.col("record_count")).select(FILE).localCheckpoint()
         rest = SparkDataset(rows.join(F.broadcast(whole), FILE, "left_anti"))
         deletes = write_deletes(rest, f"{self._warehouse.storage}/{ref.folder}/data")
-        log.commit(Change(log_fields(self._table, ref), deletes=deletes), self._parent(ref), "")
-        log.remove_files({row[FILE] for row in whole.collect()})
+        change = Change(log_fields(self._table, ref), deletes=deletes, summary={NONCE_PROPERTY: nonce})
+        log.commit(change, self._parent(ref), "")
+        log.remove_files({row[FILE] for row in whole.collect()}, nonce)
 
     def compact(self) -> tuple[int, int]:
         """Returns how many files are compacted, and how many snapshots removed."""
@@ -106,8 +108,8 @@ class TableMaintenance:
         self._record_outputs(needs_maintenance=has_old)
         return files, snapshots
 
-    def _record_outputs(self, **changes: Any) -> None:
-        outputs = {output.name: iceberg.ref() for output, iceberg in self._tables.items()}
+    def _record_outputs(self, nonce: str | None = None, **changes: Any) -> None:
+        outputs = {o.name: self._tables[o].maintained(ref, nonce) for o, ref in outputs_of(self._stored)}
         self._record(in_maintenance=False, outputs=outputs, **changes)
 
     def _record(self, **changes: Any) -> None:

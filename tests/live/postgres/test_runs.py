@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -14,6 +15,8 @@ import psutil
 import pytest
 
 import cdclog
+from cdclog.iceberg import procedures
+from cdclog.maintenance.table import TableMaintenance
 from cdclog.pipeline.commit import Commit
 from cdclog.state_store.runs import Runs
 from tests.support import campaign
@@ -113,6 +116,36 @@ def test_the_server_crashes_and_comes_back_in_a_run(server, site, owner, step, i
     ), err
     site.run()
     require_log(site, TABLE, put(10), put(30), put(20))
+
+
+def test_an_expire_that_was_taken_over_leaves_the_next_run_s_writes_alone(server, site):
+    def then_lose_the_lease(*arguments, real=TableMaintenance._delete_from_log):
+        real(*arguments)
+        server.sql(site.state.rpartition("/")[2], "DELETE FROM cdclog.leases")
+        site.run(put(20, key=1))
+
+    site.run(TABLE.replace("true}", "true, 'ttl': 1}"), put(10))
+    time.sleep(1)
+    with mock.patch.object(TableMaintenance, "_delete_from_log", then_lose_the_lease):
+        code, _, err = site.command("expire")
+    assert (code, "another has taken over" in err) == (3, True), err
+    require_log(site, TABLE, put(10), put(20, key=1))
+    assert site.command("expire")[0] == 0
+    assert sorted(project(site.rows("state", "t"), "k", "v")) == [(0, 10), (1, 20)]
+
+
+def test_expire_does_not_publish_a_snapshot_that_another_process_has_slipped_in(site):
+    def after_a_stale_overwrite(table, order, real=procedures.compact):
+        if "writes" in table.name:
+            table.spark.sql(f"DELETE FROM {table.name}")
+        return real(table, order)
+
+    site.run(TABLE, put(10))
+    with mock.patch.object(procedures, "compact", after_a_stale_overwrite):
+        code, _, err = site.command("expire")
+    assert (code, "rolled back or written to" in err) == (3, True), err
+    site.run(put(20))
+    require_log(site, TABLE, put(10), put(20))
 
 
 def test_a_warehouse_moves_into_the_database_and_goes_on(tmp_path, new_state):
