@@ -306,6 +306,10 @@ def test_later_runs_ask_little_and_notice_a_change(site, rest):
         site.run(put(20))
         assert [request.method for request in requests if "probe" in request.path] == ["GET", "GET", "POST"]
 
+        [record] = Path(site.storage).glob("tables/cdclog_private/probe-*")
+        remove_folder(str(record))
+        site.run(put(25))
+
         rules.append(is_read_only)
         require_refusal(site, 2, "read-only")
         rules.append(lambda _: (503, "restarting"))
@@ -317,4 +321,4 @@ def test_later_runs_ask_little_and_notice_a_change(site, rest):
         assert (code, "could not create `b`.`t_scylla_cdc_log`" in err) == (2, True), err
         assert cdclog.status(warehouse=site.warehouse).runs[0].status == "failed"
         cdclog.run(site.drop(put(40)), warehouse=site.warehouse)
-        site.require_log(logged(TABLE, put(10), put(20), put(40)))
+        site.require_log(logged(TABLE, put(10), put(20), put(25), put(40)))

@@ -16,6 +16,7 @@ _TYPES = {
     "org.apache.iceberg.jdbc.JdbcCatalog": "jdbc",
     "org.apache.iceberg.rest.RESTCatalog": "rest",
 }
+_URI_STARTS = {"jdbc": "jdbc:", "rest": "http"}
 
 _SECRET_KEY = re.compile(r"secret|passw|token$|credential$|key$|^header\.", re.IGNORECASE)
 _SECRET_IN_VALUE = re.compile(r"://[^/:]*:([^/]+)@|(?:secret|passw\w*|token|key)=([^&;]+)", re.IGNORECASE)
@@ -36,12 +37,14 @@ _ADVICE = {
 
 def spark_properties(properties: Mapping[str, str], storage: str) -> dict[str, str]:
     """Refuses what cannot work on any server, which takes no JVM."""
-    type_ = properties.get("type", "").lower() or _TYPES.get(properties.get("catalog-impl", ""))
+    type_ = properties.get("type", "").lower() or _TYPES.get(properties.get("catalog-impl", ""), "")
     if type_ == "hadoop":
         raise unusable("is Hadoop's, which can neither put a table in a given folder nor rename one")
-    if type_ in ("jdbc", "rest") and not properties.get("uri"):
-        raise InputError(f"a catalog of type {type_} needs a uri under [catalog]")
-    if re.match(r"jdbc:sqlite:($|(file:)?:memory:|.*[?&]mode=memory)", properties.get("uri", "")):
+    uri = properties.get("uri", "")
+    # Iceberg reads a value such as env:NAME from the environment.
+    if (start := _URI_STARTS.get(type_)) and not uri.lower().startswith((start, "env:")):
+        raise InputError(f"a catalog of type {type_} needs a uri under [catalog] that starts with {start}")
+    if re.match(r"jdbc:sqlite:($|(file:)?:memory:|.*[?&]mode=memory)", uri):
         raise InputError("a catalog in memory forgets its tables: name a file in the uri under [catalog]")
     defaults = {"warehouse": for_spark(f"{storage}/tables"), **(_REST_DEFAULTS if type_ == "rest" else {})}
     return {**defaults, **properties, "cache-enabled": "false"}

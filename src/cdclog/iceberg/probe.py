@@ -34,7 +34,8 @@ def require_usable(spark: SparkSession, storage: str, warehouse: str) -> None:
     public = sorted(item for item in properties.items() if not any(secret in item[1] for secret in secrets))
     settings = hashlib.sha256(ascii([warehouse, storage, public]).encode()).hexdigest()
 
-    with record.attempting("load a table from the catalog"):
+    table = None
+    with suppress(Py4JJavaError):  # A damaged record is replaced, and any other fault shows again below.
         table = record.load()
     if not table or table.properties().get(_SETTINGS_PROPERTY) != settings:
         scratch = IcebergTable(spark, f"{PROBE_TABLE}_{nonce}")  # Two runs may probe at once.
@@ -43,7 +44,7 @@ def require_usable(spark: SparkSession, storage: str, warehouse: str) -> None:
             _try_commits(scratch, Parent(warehouse, None), folder)
             with record.attempting("list, drop and rename the catalog's tables"):
                 catalog_tables(spark)
-                old_folder = record.folder_in(storage)
+                old_folder = record.folder_in(storage) if table else None
                 record.unregister()
                 scratch.rename(record)
                 table = record.load(strict=True)

@@ -16,6 +16,8 @@ REST = {"type": "rest", "uri": "http://catalog"}
         ({"type": "HADOOP"}, "Hadoop"),
         ({"catalog-impl": "org.apache.iceberg.hadoop.HadoopCatalog"}, "Hadoop"),
         ({"type": "rest", "url": "http://catalog"}, "needs a uri"),
+        ({"type": "rest", "uri": "catalog:8181"}, "starts with http"),
+        ({"type": "jdbc", "uri": "postgresql://db/catalog"}, "starts with jdbc:"),
         ({"type": "jdbc", "uri": "jdbc:sqlite::memory:"}, "in memory"),
         ({"type": "jdbc", "uri": "jdbc:sqlite:file:c?mode=memory"}, "in memory"),
     ],
