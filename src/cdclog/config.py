@@ -16,6 +16,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
 
 from cdclog import times
+from cdclog.credentials import secrets_in
 from cdclog.decoding import file_text
 from cdclog.errors import InputError, suggestion
 from cdclog.options import CHOICES, RunOptions
@@ -170,6 +171,11 @@ class Settings(SettingsModel):
     @property
     def options(self) -> RunOptions:
         return RunOptions().overridden(**self.model_dump(include={*vars(RunOptions())}))
+
+    @property
+    def secrets(self) -> set[str]:
+        state = {"state": self.state or ""}
+        return secrets_in(state, self.catalog, self.cluster, self.spark_conf, self.kafka_client)
 
     @property
     def storage_location(self) -> str:

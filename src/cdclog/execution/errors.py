@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from cdclog.credentials import masked
 from cdclog.errors import CdclogError, PlatformError
 from cdclog.warehouse import Warehouse
 
@@ -27,23 +28,23 @@ def explained(warehouse: Warehouse) -> Iterator[None]:
         raise
     except Exception as error:
         details = "".join(traceback.format_exception(error))
-        message = next(
-            (text for cause, text in _KNOWN_CAUSES.items() if re.search(cause, details)), _cause(error)
-        )
+        known = (text for cause, text in _KNOWN_CAUSES.items() if re.search(cause, details))
+        secrets = warehouse.settings.secrets
+        message = next(known, None) or _cause(error, masked(str(error), secrets))
         with suppress(OSError):
             log = warehouse.root / "logs" / "last-error.log"
             log.parent.mkdir(exist_ok=True)
-            log.write_text(details, encoding="utf-8", errors="replace")
+            log.write_text(masked(details, secrets), encoding="utf-8", errors="replace")
             message += f" (details in {log})"
         raise PlatformError(message) from error
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: Exception, text: str) -> str:
     if isinstance(error, OSError):
-        return f"storage failed: {error}"
+        return f"storage failed: {text}"
     # Java and Python traces both put the root cause on the last line that names an exception.
-    named = re.findall(r"(?m)^(?:Caused by: |: )?((?:\w+\.)*\w+(?:Error|Exception): .*)", str(error))
-    if own := re.findall(r"(?m)^cdclog\.errors\.PlatformError: (.*)", str(error)):  # raised in a task
+    named = re.findall(r"(?m)^(?:Caused by: |: )?((?:\w+\.)*\w+(?:Error|Exception): .*)", text)
+    if own := re.findall(r"(?m)^cdclog\.errors\.PlatformError: (.*)", text):  # raised in a task
         return str(own[-1])
-    cause = named[-1] if named else f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    cause = named[-1] if named else f"{type(error).__name__}: {text.strip().partition(chr(10))[0]}"
     return f"the run failed with {cause[:400]}"

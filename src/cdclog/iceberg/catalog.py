@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from urllib.parse import unquote
 
 from cdclog import py4j_bridge
+from cdclog.credentials import masked, secrets_in
 from cdclog.errors import InputError, PlatformError
 from cdclog.filesystem import for_spark
 
@@ -17,9 +17,6 @@ _TYPES = {
     "org.apache.iceberg.rest.RESTCatalog": "rest",
 }
 _URI_STARTS = {"jdbc": "jdbc:", "rest": "http"}
-
-_SECRET_KEY = re.compile(r"secret|passw|token$|credential$|key$|^header\.", re.IGNORECASE)
-_SECRET_IN_VALUE = re.compile(r"://[^/:]*:([^/]+)@|(?:secret|passw\w*|token|key)=([^&;]+)", re.IGNORECASE)
 
 # What retrying cannot mend, by the Java exceptions and SQLSTATEs of the failure.
 _ADVICE = {
@@ -54,15 +51,6 @@ def unusable(problem: str) -> InputError:
     return InputError(f"the catalog {problem}: use another under [catalog], or none for the embedded one")
 
 
-def secrets_in(properties: Mapping[str, str]) -> set[str]:
-    found = set()
-    for key, value in properties.items():
-        # As in "Bearer TOKEN" and "CLIENT:SECRET".
-        found |= {value, re.split("[ :]", value, maxsplit=1)[-1]} if _SECRET_KEY.search(key) else set()
-        found |= {in_uri or assigned for in_uri, assigned in _SECRET_IN_VALUE.findall(value)}
-    return (found | set(map(unquote, found))) - {""}
-
-
 @contextmanager
 def attempting(action: str, properties: Callable[[], Mapping[str, str]]) -> Iterator[None]:
     """Turns a Java exception into one line. Its trace is dropped, as it may quote credentials."""
@@ -72,9 +60,7 @@ def attempting(action: str, properties: Callable[[], Mapping[str, str]]) -> Iter
         if not (causes := py4j_bridge.java_causes(error)):
             raise
         advice = next((text for sign, text in _ADVICE.items() if re.search(sign, "\n".join(causes))), None)
-        cause = causes[-1]
-        for secret in sorted(secrets_in(properties()), key=len, reverse=True):
-            cause = cause.replace(secret, "***")
+        cause = masked(causes[-1], secrets_in(properties()))
         problem = f"could not {action} ({' '.join(cause.split())[:400]})"
         if advice:
             raise InputError(f"{problem}: {advice}") from None

@@ -13,6 +13,7 @@ import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
+from cdclog.credentials import secrets_in
 from cdclog.errors import InputError
 from cdclog.filesystem import exists, remove_folder
 from cdclog.iceberg import catalog
@@ -30,7 +31,7 @@ def require_usable(spark: SparkSession, storage: str, warehouse: str) -> None:
     """`warehouse` is its id."""
     properties, nonce = catalog_properties(spark), uuid.uuid4().hex
     record = IcebergTable(spark, PROBE_TABLE)
-    secrets = catalog.secrets_in(properties)
+    secrets = secrets_in(properties)
     public = sorted(item for item in properties.items() if not any(secret in item[1] for secret in secrets))
     settings = hashlib.sha256(ascii([warehouse, storage, public]).encode()).hexdigest()
 

@@ -83,6 +83,7 @@ def test_an_export_that_was_taken_over_sends_and_records_no_more(tmp_path, serve
 
     events, attempts = EventSite(site.warehouse, state=site.state, storage=str(tmp_path / "storage")), []
     monkeypatch.setenv("CDCLOG_CONFIG", str(site.config))
+    monkeypatch.setattr("cdclog.iceberg.probe.require_usable", lambda *_: None)
     monkeypatch.setattr(plan, "MUTATIONS_PER_BATCH", 10)
     monkeypatch.setattr(Folder, "send", send)
     with without_jvm():

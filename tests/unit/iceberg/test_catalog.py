@@ -3,7 +3,7 @@
 import pytest
 
 from cdclog import InputError
-from cdclog.iceberg.catalog import secrets_in, spark_properties
+from cdclog.iceberg.catalog import spark_properties
 from tests.support.scripts import command
 from tests.support.site import TABLE, put
 
@@ -41,23 +41,3 @@ def test_the_users_properties_win_over_the_defaults():
     assert defaults["io-impl"] == "org.apache.iceberg.hadoop.HadoopFileIO"
     own = REST | {"warehouse": "lake", "io-impl": "org.apache.iceberg.aws.s3.S3FileIO"}
     assert spark_properties(own, "s3://bucket/cdc").items() >= own.items()
-
-
-@pytest.mark.parametrize(
-    "properties",
-    [
-        {"token": "s3cr@t"},
-        {"credential": "client:s3cr@t"},
-        {"header.Authorization": "Bearer s3cr@t"},
-        {"jdbc.password": "s3cr@t"},
-        {"s3.secret-access-key": "s3cr@t"},
-        {"uri": "https://user:s3cr%40t@catalog/api"},
-        {"uri": "jdbc:postgresql://db:5432/catalog?password=s3cr@t&ssl=true"},
-    ],
-)
-def test_credentials_are_found(properties):
-    assert "s3cr@t" in secrets_in(properties)
-
-
-def test_other_properties_are_no_credentials():
-    assert secrets_in(REST | {"token-refresh-enabled": "true", "jdbc.user": "cdclog"}) == set()

@@ -15,7 +15,6 @@ from airflow.sdk.log import mask_secret
 
 from cdclog.airflow.links import PLAN_TASK, RUN_KEY, ReportLink
 from cdclog.airflow.params import chosen_options
-from cdclog.airflow.secrets import secrets_in
 from cdclog.config import Settings, load_settings
 from cdclog.errors import CdclogError, InputError, PlatformError, QualityError, StaleRunError
 
@@ -47,7 +46,7 @@ class WarehouseOperator(BaseOperator):
         """The settings. Errors that a retry cannot fix fail the task for good."""
         try:
             settings = load_settings(self.warehouse, self.config)
-            for secret in secrets_in(settings):
+            for secret in settings.secrets:
                 mask_secret(secret)
             yield settings
         except (InputError, QualityError, StaleRunError) as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,13 +23,19 @@ from airflow.sdk.exceptions import (
 from cdclog.airflow import log_asset
 from cdclog.airflow.links import GenerationReportLink, ReportLink
 from cdclog.airflow.operators.python import GenerationRef, RunOperator, WarehouseOperator
-from cdclog.airflow.secrets import command_line_conf
 from cdclog.config import Settings
+from cdclog.credentials import secrets_inside
 from cdclog.errors import InputError, PlatformError, QualityError, StaleRunError
 from cdclog.paths import bundled
 
 if TYPE_CHECKING:
     from cdclog.pipeline.context import RunContext
+
+# What spark-submit acts on before the application starts. The application sets everything else itself.
+_READ_AT_LAUNCH = re.compile(
+    r"spark\.(driver\.(memory|extra\w+|defaultJavaOptions)|jars(\..+)?|files|archives|submit\.pyFiles"
+    r"|pyspark\..+|kerberos\.(keytab|principal)|log\.level)"
+)
 
 
 class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
@@ -65,7 +72,7 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
             local_ip = os.environ.get("SPARK_LOCAL_IP", "127.0.0.1")
             own = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": local_ip}
             self.env_vars = own | (self.env_vars or {})
-        self.conf = conf | command_line_conf(spark_launch.launch_conf(settings)) | (self.conf or {})
+        self.conf = conf | _command_line_conf(spark_launch.launch_conf(settings)) | (self.conf or {})
         self.name = " ".join(["cdclog", self.app, *arguments])
         self.application_args = [
             "--warehouse",
@@ -101,6 +108,17 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
                         raise kind(record.error) from None
             _raise_if_stale(run)
             raise
+
+
+def _command_line_conf(launch_conf: dict[str, str]) -> dict[str, str]:
+    conf = {key: value for key, value in launch_conf.items() if _READ_AT_LAUNCH.fullmatch(key)}
+    for key, value in conf.items():
+        if secrets_inside(value):
+            raise InputError(
+                f"{key} holds a credential, which spark-submit's command line would show: "
+                "move that setting from cdclog.toml to Spark's spark-defaults.conf"
+            )
+    return conf
 
 
 def _raise_if_stale(run: RunContext) -> None:

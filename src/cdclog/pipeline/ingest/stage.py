@@ -58,8 +58,8 @@ def ingest(run: RunContext) -> IngestResult:
 
 
 def _require_catalog(run: RunContext) -> None:
-    """The embedded one is known to work, so with it a small ingest needs no JVM."""
-    if (warehouse := run.warehouse).settings.catalog:
+    """The one in SQLite is known to work, so with it a small ingest needs no JVM."""
+    if (warehouse := run.warehouse).settings.catalog or warehouse.settings.state:
         from cdclog.iceberg.probe import require_usable
 
         require_usable(run.executors.spark.session, warehouse.storage, warehouse.identity.id)
