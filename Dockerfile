@@ -7,10 +7,10 @@ RUN apt-get update \
 
 WORKDIR /opt/cdclog
 COPY . .
-RUN pip install --no-cache-dir --constraint requirements.lock ".[postgres,scylla]"
+RUN pip install --no-cache-dir --constraint requirements.lock ".[compose,postgres,scylla]"
 
 # A new volume takes the owner of the folder that it is mounted on.
 RUN useradd --create-home --uid 50000 cdclog \
-    && install --directory --owner cdclog /data /data/airflow /data/ivy /data/spark /data/warehouse
+    && install --directory --owner cdclog /data
 USER cdclog
 WORKDIR /data

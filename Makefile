@@ -3,6 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 JARS := .venv/.jars
 LIVE_TOOLS ?= .live-tools
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint requirements.lock
 
 .PHONY: setup demo test test-quick test-live bench lint lock
 
@@ -14,7 +15,7 @@ $(READY): pyproject.toml requirements.lock
 	@echo "Installing into .venv (about a minute, once)" >&2
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check "$$(grep -o '^uv==[0-9.]*' requirements.lock)"
-	@$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.lock -e .
+	@$(INSTALL) -e ".[dev,postgres,scylla]"
 	@touch $@
 
 demo: setup
@@ -33,7 +34,7 @@ test-quick: setup
 
 test-live: setup
 	@tests/support/live/install-tools $(LIVE_TOOLS)
-	@$(BIN)/uv pip install --quiet --python $(BIN)/python --group live
+	@$(INSTALL) -e ".[compose]" --group live
 	PATH="$(abspath $(LIVE_TOOLS))/bin:$$PATH" $(BIN)/pytest tests/live $(ARGS)
 
 bench: setup

@@ -6,14 +6,15 @@ from tests.support.live.servers import wait_for
 
 
 class Airflow:
-    def __init__(self, url, password):
-        self.url, self.password = url, password
+    def __init__(self, url, password, user="admin"):
+        self.url, self.user, self.password = url, user, password
         self.client = httpx.Client(base_url=url, timeout=120, trust_env=False)
-        login = {"username": "admin", "password": password}
-        token = wait_for("Airflow", lambda: self.client.post("/auth/token", json=login)).json()[
-            "access_token"
-        ]
-        self.client.headers["Authorization"] = f"Bearer {token}"
+        login = {"username": user, "password": password}
+        answer = wait_for("Airflow", lambda: self.client.post("/auth/token", json=login))
+        self.token = answer.raise_for_status().json()["access_token"]
+        self.client.headers["Authorization"] = f"Bearer {self.token}"
+
+    def wait_for_dags(self):
         for dag_id in ("cdc_pipeline", "cdc_maintenance"):
             wait_for(dag_id, lambda dag_id=dag_id: self.client.get(f"/api/v2/dags/{dag_id}").is_success)
 
@@ -65,10 +66,10 @@ class Airflow:
         return wait_for("a run to plan", find, pause=5)
 
 
-def task_logs(home):
-    """Every task's log under an Airflow home, the newest last."""
-    files = sorted((home / "logs").glob("dag_id=*/**/*.log"), key=lambda file: file.stat().st_mtime)
-    return "".join(file.read_text() for file in files)
+def task_logs(*homes):
+    """Every task's log under some Airflow homes, the newest last."""
+    files = [file for home in homes for file in (home / "logs").glob("dag_id=*/**/*.log")]
+    return "".join(file.read_text() for file in sorted(files, key=lambda file: file.stat().st_mtime))
 
 
 def path_of(run):

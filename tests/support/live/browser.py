@@ -20,7 +20,7 @@ def logged_in(airflow):
         page = browser.new_page(base_url=airflow.url, viewport=size, locale="en-US", timezone_id="UTC")
         page.set_default_timeout(_PATIENCE_MS)
         page.goto("/")
-        page.locator("input[name=username]").fill("admin")
+        page.locator("input[name=username]").fill(airflow.user)
         page.locator("input[name=password]").fill(airflow.password)
         page.get_by_role("button", name="Sign in").click()
         expect(page.get_by_role("link", name="Dags").first).to_be_visible()

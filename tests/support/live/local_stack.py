@@ -31,6 +31,7 @@ class LocalStack(ExitStack):
 
         self.airflow = Airflow(*wait_for("the address and the login", login).groups())
         self.callback(self.airflow.client.close)
+        self.airflow.wait_for_dags()
 
     def log(self):
         return cdclog(self.folder, "show", "--format", "jsonl").splitlines()

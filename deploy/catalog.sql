@@ -1,2 +1,0 @@
--- Iceberg's catalog, beside Airflow's database.
-CREATE DATABASE catalog;
