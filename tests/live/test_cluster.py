@@ -6,7 +6,7 @@ One stack serves all tests, which run in order.
 import re
 import threading
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
 from urllib.parse import quote
 
@@ -21,7 +21,15 @@ from cdclog.sources.splits import SPLIT_BYTES
 from tests.support.installed import CDCLOG, TABLE, cdclog, insert
 from tests.support.live import browser
 from tests.support.live.compose import WORKERS, Stack
-from tests.support.live.servers import HOST, family, kill, listening_addresses, running, wait_for
+from tests.support.live.servers import (
+    HOST,
+    command_lines,
+    family,
+    kill,
+    listening_addresses,
+    running,
+    wait_for,
+)
 
 START = 1_700_000_000_000_000
 # More text than the driver reads alone, so that the executors parse it and write to S3 themselves.
@@ -55,15 +63,13 @@ RESULTS = {
 
 
 @pytest.fixture(scope="module")
-def command_lines():
+def sampled_commands():
     """Of every process that the tests start, sampled until they end."""
     seen, ended = set(), threading.Event()
 
     def watch():
         while not ended.wait(0.5):
-            for process in psutil.Process().children(recursive=True):
-                with suppress(psutil.Error):
-                    seen.add(" ".join(process.cmdline()))
+            seen.update(command_lines(psutil.Process()))
 
     threading.Thread(target=watch).start()
     yield seen
@@ -71,7 +77,7 @@ def command_lines():
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory, command_lines):
+def stack(tmp_path_factory, sampled_commands):
     folder = tmp_path_factory.mktemp("cluster")
     login = f"CDCLOG_CLUSTER_USERNAME=reader\nCDCLOG_CLUSTER_PASSWORD={CLUSTER_PASSWORD}\n"
     (folder / ".env").write_text(f"SPARK_WORKER_CORES=1\n{login}")
@@ -127,9 +133,7 @@ def killed_run(stack, first_run):
     airflow.trigger("cdc_pipeline")
     airflow.pause("cdc_pipeline", False)
     # That one, or a scheduled one if it comes first.
-    run = wait_for("a run", lambda: [run for run in airflow.runs() if run["state"] == "running"], pause=0.2)[
-        0
-    ]
+    [run] = wait_for("a run", lambda: [run for run in airflow.runs() if run["state"] == "running"], pause=0.2)
     for task, result in RESULTS.items():
         worker = wait_for(task, lambda task=task: worker_of(stack, run, task, attempt=1), pause=0.02)
         with held(stack, result) as wait_until_held:
@@ -160,9 +164,8 @@ def held(stack, result):
 def busy_spark_worker(stack):
     """An executor starts Python only once it has a task."""
     for worker in stack.spark_workers:
-        with suppress(psutil.NoSuchProcess):
-            if any("pyspark.daemon" in member.cmdline() for member in family(worker)):
-                return worker
+        if any("pyspark.daemon" in line for line in command_lines(worker)):
+            return worker
     return None
 
 
@@ -252,9 +255,8 @@ def test_an_expired_login_is_refused(stack, first_run, reader, header, seconds_l
 @pytest.mark.parametrize("task", RESULTS)
 def test_the_other_worker_finishes_a_killed_workers_task(stack, killed_run, task):
     assert {worker_of(stack, killed_run, task, attempt) for attempt in (1, 2)} == {*WORKERS}
-    assert {t["state"] for t in stack.airflow.tasks(killed_run).values() if t["task_id"] == task} == {
-        "success"
-    }
+    instances = [found for found in stack.airflow.tasks(killed_run).values() if found["task_id"] == task]
+    assert {instance["state"] for instance in instances} == {"success"}
 
 
 def test_the_log_is_that_of_local_mode(stack, killed_run, tmp_path):
@@ -293,7 +295,7 @@ def test_no_service_has_a_warehouse_folder(stack, killed_run):
 
 
 def test_no_secret_reaches_a_log_an_xcom_a_rendered_field_a_page_or_a_command_line(
-    stack, killed_run, command_lines
+    stack, killed_run, sampled_commands
 ):
     tables = ("xcom", "rendered_task_instance_fields", "serialized_dag", "log")
     stored = str([stack.postgres.sql("airflow", f"SELECT t::text FROM {table} t") for table in tables])
@@ -302,7 +304,7 @@ def test_no_secret_reaches_a_log_an_xcom_a_rendered_field_a_page_or_a_command_li
         "spark-submit --master spark://": stack.task_logs(),
         "cdclog_run": stored,
         "published": "".join(page.text for page in pages),
-        "CoarseGrainedExecutorBackend": "\n".join(command_lines.copy()),
+        "CoarseGrainedExecutorBackend": "\n".join(sampled_commands.copy()),
     }
     secrets = {name: value for name, value in stack.secrets.items() if re.search("PASSWORD|SECRET|KEY", name)}
     assert stack.environment("worker-1")["CDCLOG_CLUSTER_PASSWORD"] in secrets.values()

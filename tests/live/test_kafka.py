@@ -19,7 +19,7 @@ from tests.support.event_consumer import folded, from_lines, in_any_order
 from tests.support.installed import cdclog, clean_environment, dags_test, last_task_states
 from tests.support.live.broker.node import LOGIN, PASSWORD, USER, kafka
 from tests.support.live.postgres import Postgres
-from tests.support.live.servers import family, free_port, running, wait_for
+from tests.support.live.servers import command_lines, family, free_port, running, wait_for
 from tests.support.scripts import START, parse_jsonl
 
 TOPIC, EXPORT = "shop.ks.t", ("export", "ks.t", "--to", "debezium")
@@ -140,7 +140,7 @@ def test_a_killed_export_goes_on_where_it_stopped(shop):
     with shop.in_small_pieces(*EXPORT, "--kafka") as process:
         wait_for("two pieces to be sent", is_in_the_third_piece, pause=0.1)
         members = family(process)
-        assert not any(PASSWORD in " ".join(member.cmdline()) for member in members)
+        assert not any(PASSWORD in line for line in command_lines(process))
         os.killpg(process.pid, signal.SIGKILL)
         psutil.wait_procs(members, timeout=30)
     whole, partial = history(from_lines(shop.command(*EXPORT))), history(shop.broker.messages(TOPIC))
@@ -272,21 +272,22 @@ def test_in_postgresql_the_offset_is_kept_and_an_export_that_cannot_renew_its_le
         config = file.read_text().replace(
             "[airflow]", "delivery.timeout.ms = 86400000\nmax.block.ms = 86400000\n[airflow]"
         )
-        file.write_text(f"state = '{server.url(server.new_database())}'\nlease = '8s'\n{config}")
+        database = server.new_database()
+        file.write_text(f"state = '{server.url(database)}'\nlease = '8s'\n{config}")
         shop.command("relocate")
         assert shop.command(*EXPORT, "--kafka").startswith("ks.t: 0 events")
 
-        shop.run("ALTER TABLE ks.t ADD w text;", *statements(12_000, START + 4_000_000, START + 5_000_000))
+        later = statements(24_000, START + 4_000_000, START + 5_000_000)
+        shop.run(*(text for text in later if not text.startswith("INSERT")))  # Those set the dropped column.
         with shop.in_small_pieces(*EXPORT, "--kafka") as process:
             wait_for("the second batch", is_sending, pause=0.05)
             shop.broker.process.send_signal(signal.SIGSTOP)
             try:
-                server.stop()
+                server.sql(database, "UPDATE cdclog.leases SET holder = 'another export'")
                 assert process.wait(300) == 3
             finally:
                 shop.broker.process.send_signal(signal.SIGCONT)
         assert "could not renew its lease" in log.read_text().splitlines()[-1]
 
-        server.start()
         shop.command(*EXPORT, "--kafka")
         shop.assert_equal_to_state()

@@ -20,7 +20,7 @@ from cdclog.maintenance.table import TableMaintenance
 from cdclog.pipeline.commit import Commit
 from cdclog.state_store.runs import Runs
 from tests.support import campaign
-from tests.support.live.servers import family, running, wait_for
+from tests.support.live.servers import command_lines, running, wait_for
 from tests.support.scripts import log_rows, project
 from tests.support.site import TABLE, Site, contents, put
 
@@ -71,7 +71,9 @@ def test_a_publisher_that_is_paused_past_its_lease_and_resumed(server, site, poi
         put(15),
     ]
     with paused_at(site, point) as (process, log):
-        assert not any(server.password in " ".join(member.cmdline()) for member in family(process))
+        shown = "\n".join(command_lines(process))
+        assert "SparkSubmit" in shown
+        assert server.password not in shown
         assert site.run(put(15)).run == 3
         require_log(site, *statements)
         os.killpg(process.pid, signal.SIGCONT)

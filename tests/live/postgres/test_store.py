@@ -65,6 +65,20 @@ def test_a_restart_is_waited_out_and_an_outage_is_not(server, site):
         warehouse.state.publish(Published(clock=3))  # Nobody has taken its lease.
 
 
+def test_a_holder_is_told_when_it_cannot_renew_its_lease_and_not_before(server, config):
+    lapsed = threading.Event()
+    with (
+        open_warehouse(None, config, create=True) as warehouse,
+        warehouse.state.locked("export", "another export", on_lapse=lapsed.set),
+    ):
+        assert not lapsed.wait(2 * SECONDS)
+        server.stop()
+        try:
+            assert lapsed.wait(60)
+        finally:
+            server.start()
+
+
 def test_a_wrong_password_is_one_line_without_it(site):
     site.configure(site.state.replace("plain:", "plain:wrong-"))
     code, _, err = site.command("status")

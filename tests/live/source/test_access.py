@@ -3,14 +3,12 @@
 import json
 import subprocess
 import time
-from contextlib import suppress
 
-import psutil
 import pytest
 
 import cdclog
 from tests.support.installed import CDCLOG, airflow_rows, clean_environment, last_task_states
-from tests.support.live.servers import HOST, family
+from tests.support.live.servers import HOST, command_lines
 from tests.support.live.stand_in import PASSWORD, USER, now
 from tests.support.ring import Ring
 from tests.support.scripts import project
@@ -126,21 +124,19 @@ def test_the_dag_reads_through_a_connection_and_its_password_shows_nowhere(clust
     connection |= {"password": PASSWORD, "extra": {"confidence_window": 0, "tasks": 2}}
     environment = clean_environment() | {"AIRFLOW_CONN_SCYLLA": json.dumps(connection)}
 
-    command_lines, output = set(), site.root / "output.log"
+    seen, output = set(), site.root / "output.log"
     with output.open("wb") as sink:
         command = [*CDCLOG, "airflow", "--", "dags", "test", "cdc_pipeline"]
         process = subprocess.Popen(command, cwd=site.root, env=environment, stdout=sink, stderr=sink)
         while process.poll() is None:
-            for member in family(process):
-                with suppress(psutil.Error):
-                    command_lines.add(" ".join(member.cmdline()))
+            seen |= command_lines(process)
             time.sleep(0.2)
 
     assert process.returncode == 0, output.read_text()[-6000:]
     assert last_task_states(site.root)["publish"] == ("success", 1)
     assert project(site.rows("show", "ks.scheduled"), "op", "v") == [(2, "by airflow"), (9, "by airflow")]
-    assert any("ingest.py" in line for line in command_lines)
-    assert not [line for line in command_lines if PASSWORD in line]
+    assert any("ingest.py" in line for line in seen)
+    assert not [line for line in seen if PASSWORD in line]
     # The folder holds the tasks' output, the reports, the run's records, and Airflow's database of XComs.
     assert airflow_rows(site.root, "SELECT * FROM xcom")
     assert files_holding(site.root / "warehouse" / "reports", "1 cluster table")

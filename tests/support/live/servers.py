@@ -62,6 +62,15 @@ def family(process):
     return []
 
 
+def command_lines(process):
+    """Of its family, but for members that have ended."""
+    found = set()
+    for member in family(process):
+        with suppress(psutil.Error):
+            found.add(" ".join(member.cmdline()))
+    return found
+
+
 def is_alive(process):
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
