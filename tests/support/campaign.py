@@ -142,8 +142,9 @@ class Fault:
 class Game:
     """`a.kept` gets late and repeated writes. `a.brief` expires, and its writes have no timestamps."""
 
-    def __init__(self, root, chance, counts, state):
-        self.site, self.chance, self.counts = Site(root, state), chance, counts
+    def __init__(self, root, chance, counts, new_state):
+        self.site, self.chance, self.counts = Site(root, new_state()), chance, counts
+        self.new_state = new_state
         self.files, self.seen, self.values = [], 0, 0
         self.deliver(KEPT, BRIEF)
         assert self.site.command("generations", "list")[0] == 0
@@ -296,18 +297,21 @@ class Game:
                 code, _, err = self.site.command(*words)
             assert code == 0, err
         self.require_whole(at_least=len(self.files))
-        clean = Site(self.site.landing.parent / "clean")
-        cdclog.run(self.site.landing, warehouse=clean.warehouse)
+        clean = Site(self.site.landing.parent / "clean", self.new_state())
+        cdclog.run(self.site.landing, warehouse=clean.warehouse, config=clean.config)
         for words in (["show", "kept"], ["state"]):
             assert self.site.rows(*words) == clean.rows(*words)
 
 
 def play(root, seed, faults, server=None):
     """With a PostgreSQL `server`, the state store and the catalog are there."""
+
+    def new_state():
+        return server and server.url(server.new_database())
+
     chance, counts = random.Random(seed), Counter()
     while (left := faults - counts["faults"]) > 0:
-        state = server and server.url(server.new_database())
-        Game(root / str(counts["faults"]), chance, counts, state).play(min(left, FAULTS_PER_WAREHOUSE))
+        Game(root / str(counts["faults"]), chance, counts, new_state).play(min(left, FAULTS_PER_WAREHOUSE))
     return counts
 
 

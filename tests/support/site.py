@@ -25,12 +25,8 @@ def contents(folder):
 class Site:
     def __init__(self, root, state=None):
         """`state` is the URL of a database."""
-        self.landing, self.warehouse, self.state, self.config = (
-            root / "landing",
-            root / "warehouse",
-            None,
-            None,
-        )
+        self.landing, self.warehouse = root / "landing", root / "warehouse"
+        self.state = self.config = None
         self.landing.mkdir(parents=True)
         if state:
             self.configure(state)
