@@ -22,6 +22,10 @@ def jvm(spark: SparkSession) -> Any:
     return spark._jvm
 
 
+def catalog_manager(spark: SparkSession) -> Any:
+    return spark._jsparkSession.sessionState().catalogManager()
+
+
 @contextmanager
 def active_session(spark: SparkSession) -> Iterator[Any]:
     """The Java session, as this thread's active one for a while."""

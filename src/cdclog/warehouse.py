@@ -3,7 +3,7 @@
 import logging
 import uuid
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Self
 
 from cdclog.config import Settings
@@ -24,6 +24,8 @@ class Warehouse:
     def __init__(self, settings: Settings, create: bool = False, is_relocating: bool = False) -> None:
         self.settings, self.root, self._is_relocating = settings, settings.warehouse, is_relocating
         self.state, self.is_locked_here = StateStore(settings), False
+        self.resources = ExitStack()  # closed with the warehouse
+        self.resources.callback(self.state.close)
         try:
             if not self.state.exists():
                 self._require_new(create)
@@ -35,7 +37,7 @@ class Warehouse:
             if was_older and self.is_in_place:
                 self.copy_reports(str(self.root), self.storage)
         except BaseException:
-            self.state.close()
+            self.resources.close()
             raise
 
     @staticmethod
@@ -60,7 +62,7 @@ class Warehouse:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.state.close()
+        self.resources.close()
 
     def _refresh(self) -> None:
         self.state.refresh()

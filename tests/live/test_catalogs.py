@@ -105,6 +105,7 @@ class CatalogSite(Site):
         columns = ["cdc$time", "cdc$batch_seq_no", "v"]
         found = self.spark().table(f"cdclog.{LOG}").select(*columns).collect()
         assert sorted(map(tuple, found)) == sorted(tuple(row[c] for c in columns) for row in expected)
+        assert len(cdclog.log_dataframe("a.t", warehouse=self.warehouse).collect()) == len(expected)
 
 
 def empty(rest):

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pyspark import SparkConf
@@ -14,7 +14,7 @@ from cdclog import py4j_bridge
 from cdclog.execution import spark_launch
 from cdclog.filesystem import for_spark
 from cdclog.iceberg.catalog import spark_properties
-from cdclog.iceberg.identifiers import CATALOG_CONF
+from cdclog.iceberg.identifiers import CATALOG, CATALOG_CONF
 from cdclog.warehouse import Warehouse
 
 # Spark sizes an Arrow batch after each row, and walks back over a list column's nulls to do so. With a
@@ -46,7 +46,17 @@ def session(warehouse: Warehouse) -> SparkSession:
     spark = _application(warehouse).newSession()
     for key, value in (_SQL_CONF | {CATALOG_CONF: "org.apache.iceberg.spark.SparkCatalog"} | catalog).items():
         spark.conf.set(key, value)
+    warehouse.resources.callback(_close_catalog, spark)
     return spark
+
+
+def _close_catalog(spark: SparkSession) -> None:
+    """Spark never does, so a program that makes many calls would use up the database's connections."""
+    with suppress(Exception):  # The JVM may be gone, which must not hide how the call ended.
+        catalogs = py4j_bridge.catalog_manager(spark)
+        if catalogs.listCatalogs(py4j_bridge.jvm(spark).scala.Option.empty()).contains(CATALOG):
+            catalogs.catalog(CATALOG).icebergCatalog().close()
+            catalogs.reset()  # A caller who has a DataFrame has its session too, which may open it again.
 
 
 def _application(warehouse: Warehouse) -> SparkSession:

@@ -72,7 +72,7 @@ class IcebergTable:
         # Iceberg looks the catalog up in the thread's active session, whichever one it is given.
         with self.attempting("open the catalog"), py4j_bridge.active_session(self.spark) as session:
             # On its own first, as Iceberg takes a catalog that fails to start for a namespace.
-            catalog = session.sessionState().catalogManager().catalog(CATALOG).icebergCatalog()
+            catalog = py4j_bridge.catalog_manager(self.spark).catalog(CATALOG).icebergCatalog()
             util = self._api.spark.Spark3Util
             identifier = util.catalogAndIdentifier(session, self.name).identifier()
             return catalog, util.identifierToTableIdentifier(identifier)

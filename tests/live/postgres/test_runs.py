@@ -150,6 +150,17 @@ def test_expire_does_not_publish_a_snapshot_that_another_process_has_slipped_in(
     require_log(site, TABLE, put(10), put(20))
 
 
+def test_calls_leave_no_connection_open_and_their_dataframes_still_work(server, site):
+    site.run(TABLE, put(10), put(30))
+    assert site.command("expire")[0] == 0
+    frames = [read("a.t", config=site.config) for read in (cdclog.log_dataframe, cdclog.state_dataframe)]
+
+    sessions = f"SELECT 1 FROM pg_stat_activity WHERE datname = '{site.state.rpartition('/')[2]}'"
+    wait_for("their end", lambda: not server.sql("postgres", sessions), seconds=10, pause=0.1)
+    assert [frame.count() for frame in frames] == [3, 1]
+    assert frames[0].sparkSession.table("cdclog.a.t_scylla_cdc_log").count() == 3
+
+
 def test_a_warehouse_moves_into_the_database_and_goes_on(tmp_path, new_state):
     site, statements = Site(tmp_path), [TABLE, put(10), put(30)]
     site.run(
