@@ -202,10 +202,14 @@ class Game:
         assert code in (0, 3, None), err
         self.require_whole(at_least=due if code == 0 and words[0] == "run" else self.seen)
         if "`cdclog repair`" in err:
-            self.counts["repairs"] += 1
-            assert (done := self.site.command("repair"))[0] == 0, done
+            self.repair(err)
         else:
             assert fault.has_struck or code == 0, err
+
+    def repair(self, refusal):
+        print("repair", refusal.splitlines()[-1:], flush=True)
+        self.counts["repairs"] += 1
+        assert (done := self.site.command("repair"))[0] == 0, done
 
     def change(self, statement):
         with self.site.open() as warehouse, warehouse.state._db.transaction() as connection:
@@ -292,8 +296,7 @@ class Game:
         for words in (["run", self.site.landing], ["expire"]):
             code, _, err = self.site.command(*words)
             if "`cdclog repair`" in err:
-                self.counts["repairs"] += 1
-                assert self.site.command("repair")[0] == 0
+                self.repair(err)
                 code, _, err = self.site.command(*words)
             assert code == 0, err
         self.require_whole(at_least=len(self.files))
