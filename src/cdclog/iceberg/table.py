@@ -294,14 +294,20 @@ class IcebergTable:
         self._add(self.load(), files, deletes)
         return self.ref()
 
-    def restore(self, ref: SnapshotRef, warehouse: str) -> SnapshotRef:
-        """Make the published snapshot and columns current again. Their files must all be there."""
+    def restore(self, ref: SnapshotRef, warehouse: str, fence: Callable[[], object]) -> SnapshotRef:
+        """Make the published snapshot and columns current again. Their files must all be there.
+
+        `fence` raises if another writer has taken over. It runs once the table is read, so that a newer
+        publication fails either it or the commit.
+        """
         table = self.load()
         if not (table and table.snapshot(self._snapshot_of(ref, table))):
+            fence()
             self.register(ref.metadata)
             table = self.load()
         operations, schema = table.operations(), self._api.SchemaParser.fromJson(ref.schema)
         base, snapshot = operations.current(), self._snapshot_of(ref, table)
+        fence()
         operations.commit(base, self._reset(base, snapshot, schema, ref.last_column_id, warehouse))
         return self._ref(operations.current())
 

@@ -43,8 +43,8 @@ class TableMaintenance:
         if not self._stored.in_maintenance:
             return
         self._record()  # fences out a publisher, whose commit this could otherwise undo
-        id_ = self._warehouse.identity.id
-        outputs = {o.name: self._tables[o].restore(ref, id_) for o, ref in outputs_of(self._stored)}
+        id_, fence = self._warehouse.identity.id, self._warehouse.state.require_unchanged
+        outputs = {o.name: self._tables[o].restore(ref, id_, fence) for o, ref in outputs_of(self._stored)}
         self._record(in_maintenance=False, outputs=outputs)
 
     def _rename_reserved_columns(self) -> None:

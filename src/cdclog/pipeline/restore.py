@@ -81,9 +81,8 @@ def _restore(
     try:
         table.require(Parent(warehouse.identity.id, ref))
     except DivergedError:
-        warehouse.state.require_unchanged()
         result.restored.append(ref.identifier)
-        return table.restore(ref, warehouse.identity.id)
+        return table.restore(ref, warehouse.identity.id, warehouse.state.require_unchanged)
     return ref
 
 

@@ -16,6 +16,7 @@ import pytest
 
 import cdclog
 from cdclog.iceberg import procedures
+from cdclog.iceberg.table import IcebergTable
 from cdclog.maintenance.table import TableMaintenance
 from cdclog.pipeline.commit import Commit
 from cdclog.state_store.runs import Runs
@@ -134,6 +135,23 @@ def test_an_expire_that_was_taken_over_leaves_the_next_run_s_writes_alone(server
     require_log(site, TABLE, put(10), put(20, key=1))
     assert site.command("expire")[0] == 0
     assert sorted(project(site.rows("state", "t"), "k", "v")) == [(0, 10), (1, 20)]
+
+
+def test_a_rollback_that_was_taken_over_does_not_undo_the_next_run(server, site):
+    def after_losing_the_lease(*arguments, real=IcebergTable.restore):
+        if not later_runs:
+            server.sql(site.state.rpartition("/")[2], "DELETE FROM cdclog.leases")
+            later_runs.append(site.run(put(20)))
+        return real(*arguments)
+
+    later_runs = []
+    site.run(TABLE, put(10))
+    with mock.patch.object(procedures, "compact", side_effect=OSError):
+        assert site.command("expire")[0] == 3
+    with mock.patch.object(IcebergTable, "restore", after_losing_the_lease):
+        code, _, err = site.command("expire")
+    assert (code, "another has taken over" in err) == (3, True), err
+    require_log(site, TABLE, put(10), put(20))
 
 
 def test_expire_does_not_publish_a_snapshot_that_another_process_has_slipped_in(site):
