@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from cdclog import PlatformError
+from cdclog.config import Settings
 from cdclog.execution.errors import explained
 from cdclog.execution.spark_launch import check_java
 from cdclog.pipeline.ingest import task
@@ -48,5 +49,6 @@ def test_metadata_that_a_power_cut_left_empty(tmp_path):
         "RuntimeIOException: Failed to read file: file:/w/tables/a/t/metadata/00001-3a.metadata.json\n"
         "Caused by: MismatchedInputException: No content to map due to end-of-input"
     )
-    with pytest.raises(PlatformError, match="`cdclog repair`"), explained(Mock(root=tmp_path)):
+    warehouse = Mock(root=tmp_path, settings=Settings())
+    with pytest.raises(PlatformError, match="`cdclog repair`"), explained(warehouse):
         raise RuntimeError(said)
