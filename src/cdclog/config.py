@@ -118,6 +118,7 @@ def _among(allowed: range | tuple[str, ...]) -> AfterValidator:
 
 
 _Text = Annotated[str, AfterValidator(_text)]
+_Duration = BeforeValidator(lambda value: times.duration(_text(value)))
 _Location = Annotated[str, AfterValidator(_location)]
 _Properties = Annotated[dict[str, Any], AfterValidator(_properties)]
 
@@ -150,7 +151,8 @@ class Settings(SettingsModel):
     decimal_mark: Annotated[str, _among(CHOICES["decimal_mark"])] | None = None
     open_bounds: Annotated[str, _among(("omitted", "explicit"))] = "omitted"
     # In microseconds. A write dated further ahead is a bad record.
-    max_future: Annotated[int | None, BeforeValidator(lambda value: times.duration(_text(value)))] = None
+    max_future: Annotated[int | None, _Duration] = None
+    checkpoint_lag: Annotated[int, _Duration] = 120 * times.SECOND  # behind a table's newest write
     suites: _Location | None = None  # a folder of the user's own expectation suites
     catalog: _Properties = Field(default={}, repr=False)
     cluster: _Properties = Field(default={}, repr=False)  # validated when a cluster is read

@@ -79,6 +79,13 @@ def names_in(folder: str) -> list[str]:
     return sorted(info.base_name for info in found if not info.base_name.startswith((".", "_")))
 
 
+def sizes_in(folder: str) -> dict[str, int]:
+    """Of its files, by name."""
+    system, path = filesystem(folder)
+    found = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
+    return {info.base_name: info.size for info in found if info.is_file}
+
+
 def is_empty(location: str) -> bool:
     """Whether nothing is there, or a folder with nothing but dot files."""
     system, path = filesystem(location)

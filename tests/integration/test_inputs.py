@@ -63,7 +63,7 @@ def test_a_real_log_is_enriched_over_runs_that_cut_its_groups(site, monkeypatch)
 
 
 def test_a_real_log_whose_partitions_keep_their_streams(site, monkeypatch):
-    monkeypatch.setattr("cdclog.execution.spark.task_count", lambda *_: 3)
+    monkeypatch.setattr("cdclog.execution.shuffle.task_count", lambda *_: 3)
     writes = "".join(f"UPDATE ks.t SET v = 'v{n}' WHERE pk = {n % 9} AND ck = 0;" for n in range(40))
 
     def stream(row):  # on both sides of the sign, and some alike in their first bytes

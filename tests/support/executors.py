@@ -34,8 +34,6 @@ def check_executor(executor, folder):
     assert len(rows_of(rows.join(twos.where(("k", "<", 0)), ["k"], "left_anti"), "k")) == 4
     pairs = rows.join(rows.alias("id", "other").select("k", "other"), ["k"], "inner")
     assert rows_of(pairs.compare("id", "<", "other"), "items") == [([],)]
-    # A stream id starts with a signed token.
-    assert rows_of(rows.sort_by_stream_id("id", "k", 4), "k") == [(1,), (None,), (2,), (2,)]
 
     def read(task):
         yield pa.record_batch({"k": [task, -task]})

@@ -14,14 +14,18 @@ from pyiceberg.schema import Schema
 
 from cdclog.config import Settings
 from cdclog.engine.cdc_log.emitter import EmitMetrics
+from cdclog.engine.inheritance import inherited
+from cdclog.engine.reconcile import chunking
 from cdclog.execution.local import LocalExecutor
 from cdclog.execution.selection import Executors
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import LiteralFileIO
 from cdclog.options import RunOptions
+from cdclog.pipeline.checkpoint import write_checkpoint
 from cdclog.pipeline.plan import plan
 from cdclog.pipeline.runner import run_stages
 from cdclog.quality.results import ValidationResult
+from cdclog.times import FOREVER
 from cdclog.warehouse import Warehouse
 from tests.support.scripts import START
 
@@ -66,7 +70,8 @@ def _count(file):
 def _open_table(ref, properties):
     tasks = [
         SimpleNamespace(
-            file=SimpleNamespace(file_path=file), delete_files=[SimpleNamespace(file_path=d) for d in own]
+            file=SimpleNamespace(file_path=file, file_size_in_bytes=Path(file).stat().st_size),
+            delete_files=[SimpleNamespace(file_path=d) for d in own],
         )
         for file, own in _listed(ref).items()
     ]
@@ -94,6 +99,16 @@ def without_jvm():
         yield
 
 
+@contextmanager
+def counting_mutations():
+    """Gives a list, which gains the size of each chunk of mutations that the engine is given."""
+    sizes = []
+    with mock.patch.object(
+        chunking, "inherited", lambda t, rows: sizes.append(len(rows)) or inherited(t, rows)
+    ):
+        yield sizes
+
+
 def read_files(schema, files):
     return pa.Table.from_batches(
         LocalExecutor().read_files(schema, (file.location for file in files)), schema
@@ -116,6 +131,14 @@ class LocalSite:
         (file := self.root.with_name(f"{self.files}.cql")).write_text(f"/* {self.files} */ {text}\n")
         with self.open() as warehouse, warehouse.locked(), mock.patch("cdclog.times.now", lambda: clock):
             yield plan(warehouse, [str(file)], None, RunOptions(**options))
+
+    def checkpoint(self, until):
+        """Of every table, whether or not one is due."""
+        with self.open() as warehouse, warehouse.locked():
+            published, run = warehouse.state.published(), warehouse.state.runs.last_published_by(FOREVER)
+            for table in published.schema.tables.values():
+                if published.stored(table).writes:
+                    write_checkpoint(Executors(warehouse), table, run, until)
 
     def publish(self, text, clock=START, **options):
         """Takes the script through every stage, and returns what the engine counted."""

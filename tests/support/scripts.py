@@ -9,7 +9,7 @@ from unittest import mock
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from cdclog.cli.main import execute
 from cdclog.engine import log_schema, select
@@ -110,9 +110,14 @@ def in_bulk(is_on=True):
         yield
 
 
-def seeded(examples):
+def seeded(examples, shrinks=True):
+    """A test that draws only seeds has nothing to shrink."""
     return settings(
-        max_examples=examples, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+        phases=list(Phase) if shrinks else [Phase.generate],
+        max_examples=examples,
+        derandomize=True,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
     )
 
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 from cdclog.cql.schema.model import Column, Role, Table
 from cdclog.cql.types import BIGINT, INT, CqlType, ListType, frozen, is_multi_cell, is_multi_cell_list
 from cdclog.engine.columnar import arrays
-from cdclog.engine.columnar.arrays import Ints
-from cdclog.engine.mutation_schema import list_of, plain_type, value_field
+from cdclog.engine.columnar.arrays import Ints, numbers
+from cdclog.engine.mutation_schema import STREAM, list_of, plain_type, value_field
 from cdclog.engine.reconcile.batch import MutationBatch
 from cdclog.engine.reconcile.checkpoint import checkpoint_rows
-from cdclog.engine.reconcile.chunking import CHUNK_ROWS, reconcile
+from cdclog.engine.reconcile.chunking import CHUNK_ROWS, chunks, reconcile
 from cdclog.engine.reconcile.visibility import History
 from cdclog.errors import InputError
 from cdclog.times import FOREVER, SECOND
@@ -55,6 +55,25 @@ def compact(
     """Replaces history by checkpoint rows. Takes mutations sorted by stream and start."""
     chunks = reconcile(table, batches, chunk_rows, with_final_state=True)
     return (checkpoint_rows(chunk.history) for chunk in chunks if chunk.is_final)
+
+
+def split_at(
+    batches: Iterable[pa.RecordBatch], until: int
+) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
+    """Parts the mutations that can be compacted up to a time from those that follow them.
+
+    Takes them sorted by stream and start. A cut never falls inside a batch with several timestamps.
+    """
+    for rows, _ in chunks(batches):
+        stream, index = np.cumsum(arrays.run_starts(numbers(rows[STREAM]))) - 1, np.arange(len(rows))
+        time, streams = numbers(rows["time"]), arrays.count_of(stream)
+        start, end = np.split(
+            arrays.dense_rank(np.tile(stream, 2), np.append(numbers(rows["start"]), time)), 2
+        )
+        may_end = np.append(np.maximum.accumulate(end)[:-1] < start[1:], True)
+        may_end &= index < arrays.lowest(streams, stream[time > until], index[time > until])[stream]
+        is_early = index <= arrays.highest(streams, stream[may_end], index[may_end])[stream]
+        yield rows.filter(is_early), rows.filter(~is_early)
 
 
 def select_all(

@@ -7,29 +7,30 @@ which is the same for every attempt at the task.
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, Literal, Protocol, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 import pyarrow as pa
 
 from cdclog.engine.mutation_schema import STREAM
-from cdclog.engine.ring.streams import StreamSet
 from cdclog.iceberg.predicates import Predicate
 from cdclog.iceberg.refs import SnapshotRef
 
 T = TypeVar("T")
 R = TypeVar("R")
-T_co = TypeVar("T_co", covariant=True)
 
 Batches = Iterable[pa.RecordBatch]
 Work = Callable[[int, Batches], Iterable[R]]
 Join = Literal["inner", "left_semi", "left_anti"]
 
+_ROWS_WORTH_A_TASK, _ROWS_PER_TASK = 20_000, 500_000
 _RESULT = pa.field("cdc$result", pa.binary())
 
 
-class Broadcast(Protocol[T_co]):
-    @property
-    def value(self) -> T_co: ...
+def task_count(cores: int, rows: int) -> int:
+    """For the far side of a shuffle."""
+    if rows < cores * _ROWS_WORTH_A_TASK:
+        return rows // _ROWS_WORTH_A_TASK or 1
+    return -(-rows // (cores * _ROWS_PER_TASK)) * cores
 
 
 class Dataset(ABC):
@@ -69,14 +70,6 @@ class Dataset(ABC):
     def sort_by_token(self, rows: int) -> Self:
         """Mutations in the order that the engine needs, each token as a stream of its own."""
         return self.alias("token", STREAM).sort(STREAM, [STREAM, "start"], rows)
-
-    @abstractmethod
-    def sort_by_stream(self, streams: Broadcast[StreamSet], rows: int) -> Self:
-        """The same for a generation's streams. A task gets neighbouring ones, so readers can skip files."""
-
-    @abstractmethod
-    def sort_by_stream_id(self, id_column: str, then: str, rows: int) -> Self:
-        """For a real cluster's streams, of which only the ids are known. An id starts with a signed token."""
 
     @abstractmethod
     def transform(self, work: Work[pa.RecordBatch], schema: pa.Schema) -> Self: ...
@@ -122,9 +115,6 @@ class Executor(ABC, Generic[D]):
     @abstractmethod
     def read_table(self, ref: SnapshotRef | None, schema: pa.Schema, *where: Predicate) -> D:
         """A published snapshot. Columns and fields that it lacks are null, and no `ref` means no rows."""
-
-    @abstractmethod
-    def broadcast(self, value: T) -> Broadcast[T]: ...
 
     @abstractmethod
     def concurrently(self, job: Callable[[T], R], items: Iterable[T]) -> list[R]:

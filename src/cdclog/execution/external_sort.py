@@ -2,7 +2,7 @@
 
 import bisect
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -32,11 +32,26 @@ def first_rows(batches: Iterable[pa.RecordBatch], limit: int | None) -> Iterator
             return
 
 
+def coalesced(
+    batches: Iterable[pa.RecordBatch], share: Callable[[pa.RecordBatch], float]
+) -> Iterator[pa.RecordBatch]:
+    """Joins batches until their shares add up to 1."""
+    rest = iter(batches)
+    for first in rest:
+        parts, total = [first], share(first)
+        while total < 1 and (batch := next(rest, None)) is not None:
+            parts.append(batch)
+            total += share(batch)
+        yield pa.concat_batches(parts) if len(parts) > 1 else first
+
+
 def _merged(
     batches: Iterable[pa.RecordBatch], order: Sequence[str], limit: int | None, memory: int
 ) -> Iterator[pa.RecordBatch]:
     def sort(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
-        return pa.concat_batches(parts).sort_by([(name, "ascending") for name in order])
+        whole = pa.concat_batches(parts)
+        parts.clear()  # or the rows would be in memory three times
+        return whole.sort_by([(name, "ascending") for name in order])
 
     def key(batch: pa.RecordBatch, row: int) -> list[tuple[bool, Any]]:
         return [(not (value := batch[name][row]).is_valid, value.as_py()) for name in order]  # nulls last
@@ -49,7 +64,7 @@ def _merged(
             held.append(batch)
             if (size := size + batch.nbytes) > memory:
                 runs.append(_spilled(sort(held)[:limit], files))
-                held, size = [], 0
+                size = 0
         if held:
             runs.append(iter([sort(held)]))
         heads = {run: head for run in runs if (head := next(run, None))}

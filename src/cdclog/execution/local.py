@@ -7,18 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from cdclog.engine.columnar.arrays import numbers
-from cdclog.engine.mutation_schema import STREAM
-from cdclog.engine.ring.streams import StreamSet
-from cdclog.execution.base import Batches, Broadcast, Dataset, Executor, Join, R, T, Work
-from cdclog.execution.external_sort import sorted_batches
+from cdclog.execution.base import Batches, Dataset, Executor, Join, R, T, Work
+from cdclog.execution.external_sort import coalesced, sorted_batches
 from cdclog.iceberg.manifests import row_groups, task_of
 from cdclog.iceberg.predicates import Predicate, matches
 from cdclog.iceberg.refs import SnapshotRef
@@ -68,7 +63,7 @@ class LocalDataset(Dataset):
                 return
             table = pa.Table.from_batches(right)
             # Arrow's join hashes the right side at each call, and cannot carry nested columns.
-            for batch in _coalesced(self, len(table)):
+            for batch in coalesced(self, lambda batch: len(batch) / len(table)):
                 left = pa.table(batch.select(keys)).append_column(_HELPER, pa.array(np.arange(len(batch))))
                 found = left.join(table, list(keys), join_type=how.replace("_", " "))
                 added = found.drop_columns([*keys, _HELPER])
@@ -81,16 +76,6 @@ class LocalDataset(Dataset):
 
     def sort(self, partition_by: str, order: Sequence[str], rows: int | None = None) -> LocalDataset:
         return LocalDataset(lambda: sorted_batches(self, order))
-
-    def sort_by_stream(self, streams: Broadcast[StreamSet], rows: int) -> LocalDataset:
-        locate = streams.value.locate
-        located = self._each(lambda b: b.append_column(STREAM, pa.array(locate(numbers(b["token"])))))
-        return located.sort(STREAM, [STREAM, "start"], rows)
-
-    def sort_by_stream_id(self, id_column: str, then: str, rows: int) -> LocalDataset:
-        signed = self._each(lambda batch: batch.append_column(_HELPER, pc.less(batch[id_column], b"\x80")))
-        ordered = signed.sort(id_column, [_HELPER, id_column, then])
-        return ordered._each(lambda batch: batch.drop_columns(_HELPER))
 
     def transform(self, work: Work[pa.RecordBatch], schema: pa.Schema) -> LocalDataset:
         return LocalDataset(lambda: work(0, self))
@@ -137,22 +122,8 @@ class LocalExecutor(Executor[LocalDataset]):
 
         return self.generate(read, schema, [ref] if ref else [])
 
-    def broadcast(self, value: T) -> Broadcast[T]:
-        return SimpleNamespace(value=value)
-
     def concurrently(self, job: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return [job(item) for item in items]
-
-
-def _coalesced(batches: Batches, rows: int) -> Iterator[pa.RecordBatch]:
-    """Each but the last has at least so many rows."""
-    rest = iter(batches)
-    for first in rest:
-        parts, count = [first], len(first)
-        while count < rows and (batch := next(rest, None)):
-            parts.append(batch)
-            count += len(batch)
-        yield pa.concat_batches(parts)
 
 
 def _conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

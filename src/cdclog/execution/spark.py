@@ -14,21 +14,14 @@ from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import LongType, TimestampType
+from pyspark.sql.types import TimestampType
 
-from cdclog.engine.columnar.arrays import numbers
-from cdclog.engine.mutation_schema import STREAM
-from cdclog.engine.ring.streams import StreamSet
-from cdclog.execution.base import Batches, Broadcast, Dataset, Executor, Join, R, T, Work
+from cdclog.execution.base import Batches, Dataset, Executor, Join, R, T, Work, task_count
 from cdclog.filesystem import as_spark_glob
 from cdclog.iceberg.identifiers import quoted, stored_name
 from cdclog.iceberg.predicates import FILE, POSITION, Predicate
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.table import IcebergTable
-
-ROWS_PER_TASK = 1_000_000
-_ROWS_WORTH_A_TASK = 20_000
-_LEADING = "cdc$leading"
 
 _OPERATORS: dict[str, Callable[[Column, Any], Column]] = {
     "=": operator.eq,
@@ -42,13 +35,6 @@ _OPERATORS: dict[str, Callable[[Column, Any], Column]] = {
 def column(name: str) -> Column:
     """A column by its exact name, which may hold dots and backticks."""
     return F.col(quoted(name))
-
-
-def task_count(spark: SparkSession, rows: int) -> int:
-    cores = spark.sparkContext.defaultParallelism
-    if rows < cores * _ROWS_WORTH_A_TASK:
-        return rows // _ROWS_WORTH_A_TASK or 1
-    return -(-rows // (cores * ROWS_PER_TASK)) * cores
 
 
 @dataclass(frozen=True)
@@ -82,29 +68,10 @@ class SparkDataset(Dataset):
         return SparkDataset(self.frame.join(other.frame, list(keys), how))
 
     def sort(self, partition_by: str, order: Sequence[str], rows: int | None = None) -> SparkDataset:
-        tasks: list[Any] = [] if rows is None else [task_count(self.frame.sparkSession, rows)]
+        cores = self.frame.sparkSession.sparkContext.defaultParallelism
+        tasks: list[Any] = [] if rows is None else [task_count(cores, rows)]
         shuffled = self.frame.repartition(*tasks, column(partition_by))
         return SparkDataset(shuffled.sortWithinPartitions(*map(column, order)))
-
-    def sort_by_stream(self, streams: Broadcast[StreamSet], rows: int) -> SparkDataset:
-        def locate(tokens: pa.Array) -> pa.Array:
-            return pa.array(streams.value.locate(numbers(tokens)))
-
-        stream: Column = F.arrow_udf(locate, LongType())(F.col("token"))  # type: ignore[attr-defined]
-        return SparkDataset(self._by_range(STREAM, stream, len(streams.value), ["start"], rows))
-
-    def sort_by_stream_id(self, id_column: str, then: str, rows: int) -> SparkDataset:
-        leading = F.conv(F.hex(F.substring(id_column, 1, 3)), 16, 10).cast("long").bitwiseXOR(2**23)
-        return SparkDataset(self._by_range(_LEADING, leading, 2**24, [id_column, then], rows).drop(_LEADING))
-
-    def _by_range(self, name: str, key: Column, end: int, then: list[str], rows: int) -> DataFrame:
-        """The key lies evenly between 0 and `end`, so this needs no sampling pass."""
-        tasks = min(task_count(self.frame.sparkSession, rows), end)
-        return (
-            self.frame.withColumn(name, key)
-            .repartitionById(tasks, (F.col(name) * tasks / end).cast("int"))
-            .sortWithinPartitions(name, *then)
-        )
 
     def transform(self, work: Work[pa.RecordBatch], schema: pa.Schema) -> SparkDataset:
         def task(batches: Batches) -> Batches:
@@ -143,6 +110,8 @@ class SparkExecutor(Executor[SparkDataset]):
         reducer: Callable[[Iterable[Any]], R],
         reducers: int,
     ) -> list[R]:
+        if len(tasks) == reducers == 1:
+            return self.map(lambda task: reducer(value for _, value in mapper(task)), tasks)
         pairs = self.session.sparkContext.parallelize(tasks, len(tasks)).flatMap(mapper)
         return pairs.partitionBy(reducers, int).values().mapPartitions(lambda own: [reducer(own)]).collect()
 
@@ -168,9 +137,6 @@ class SparkExecutor(Executor[SparkDataset]):
         found |= {FILE: "_file", POSITION: "_pos"} if FILE in schema.names else {}
         frame = frame.select(*(column(stored).alias(name) for name, stored in found.items()))
         return SparkDataset(frame.to(from_arrow_schema(schema)))
-
-    def broadcast(self, value: T) -> Broadcast[T]:
-        return self.session.sparkContext.broadcast(value)
 
     def concurrently(self, job: Callable[[T], R], items: Iterable[T]) -> list[R]:
         pool = ThreadPoolExecutor(min(self.cores + 1, 8))

@@ -13,8 +13,8 @@ from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.columnar.uuids import timeuuids
 from cdclog.engine.mutation_schema import STREAM, Op, mutation_schema
 from cdclog.engine.select import compact
-from cdclog.execution.base import Batches
-from cdclog.execution.spark import SparkDataset, task_count
+from cdclog.execution.base import Batches, task_count
+from cdclog.execution.spark import SparkDataset
 from cdclog.pipeline.mutation_inputs import PARTITION
 from cdclog.times import BEGINNING
 
@@ -97,7 +97,7 @@ class Retention:
         is_kept = F.col("watermark").isNull() | (F.col("start") > F.col("watermark"))
         kept = self.writes.join(watermarks, PARTITION, "left").where(is_kept).select(*schema.names)
         everything = kept.unionByName(state).unionByName(marks, allowMissingColumns=True)
-        tasks = task_count(state.sparkSession, rows)
+        tasks = task_count(2, rows)
         return everything.repartitionByRange(tasks, "token").sortWithinPartitions("token")
 
 

@@ -8,7 +8,7 @@ import logging
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,7 @@ from cdclog.filesystem import copy_file, exists, for_spark, is_same_place, names
 from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE
 from cdclog.iceberg.predicates import FILE, POSITION
 from cdclog.iceberg.refs import SnapshotRef
-from cdclog.iceberg.scan import LiteralFileIO, deleted_positions, open_table
+from cdclog.iceberg.scan import LiteralFileIO, open_file, open_table, plan_files
 from cdclog.iceberg.table import WAREHOUSE_PROPERTY, IcebergTable, catalog_tables
 from cdclog.pipeline.log_files import write_deletes
 from cdclog.pipeline.outputs import outputs_of
@@ -91,7 +91,7 @@ class TableCopies:
             folder = "/".join(pending.folder.split("/")[-2:])
             self._fetch_folder(folder)
             pending = replace(pending, folder=f"{self.storage}/{folder}")
-        return replace(stored.with_outputs(outputs), pending=pending, needs_maintenance=True)
+        return replace(stored.with_outputs(outputs), pending=pending, checkpoint=None, needs_maintenance=True)
 
     def finish(self, published: Published) -> None:
         """Bring the rejects along. Dropped and unpublished tables stay behind."""
@@ -111,9 +111,9 @@ class TableCopies:
         moved = replace(ref, metadata=self._found(ref, ref.metadata))
         source = open_table(moved, self.warehouse.settings.catalog)
         source.io = _MovedFileIO(source.io.properties, lambda location: self._found(ref, location))
-        for task in source.scan().plan_files():
-            files.append(self._fetch(_relative(ref, task.file.file_path), task.file.file_size_in_bytes))
-            if len(positions := deleted_positions(source.io, task)):
+        for scan in plan_files(source, pa.schema([])):
+            files.append(self._fetch(_relative(ref, scan.location), scan.size))
+            if len(positions := scan.deleted_positions(partial(open_file, source.io))):
                 [written] = write_deletes(_deleted_rows(for_spark(files[-1]), positions), f"{folder}/data")
                 deletes[written.file.location] = written.data_file
 

@@ -7,31 +7,33 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from cdclog.additive import Additive
 from cdclog.cql.schema.model import Table
 from cdclog.cql.values.timeuuids import MIN_MICROS
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.emitter import EmitMetrics, Emitter
-from cdclog.engine.columnar.arrays import numbers, run_starts
-from cdclog.engine.mutation_schema import STREAM
+from cdclog.engine.columnar.arrays import Ints, raw_bytes, words_at
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.engine.ring.streams import StreamSet
-from cdclog.execution.base import Batches, Broadcast, Dataset, with_results
+from cdclog.execution.base import Batches, Dataset, Executor
+from cdclog.execution.shuffle import RangeSort, by_stream, shuffle
 from cdclog.iceberg.data_files import log_file_schema
+from cdclog.iceberg.file_scan import FileScan
 from cdclog.iceberg.manifests import DataFile, DeleteFile
+from cdclog.pipeline.checkpoint import horizon
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.log_files import LogFiles, superseded
 from cdclog.pipeline.outputs import LOG
 from cdclog.pipeline.stage_results import EmitResult, LogManifest
+from cdclog.query.replay import HISTORY_PER_MUTATION, Replay
 from cdclog.sources.bad_records import BadRecords, collecting
 from cdclog.sources.record_lookup import RecordLookup
+from cdclog.state_store.published import TableState
+from cdclog.times import FOREVER
 
-# A guess, for sizing the shuffle: how many stored mutations each new one brings in.
-_HISTORY_PER_MUTATION = 20
-_TIME_ORDER = pa.field("cdc$order", pa.binary())
+_ORDER, _LEADING = "cdc$order", "cdc$leading"
 
 logger = logging.getLogger(__name__)
 
@@ -57,14 +59,15 @@ def emit(run: RunContext, generation: Generation) -> EmitResult:
             for interval in run.intervals(run.tables[id_], own)
             if interval.generation == generation
         }
-        executor = run.executors.spark
-        streams = executor.broadcast(run.warehouse.state.streams(generation))
+        executor, streams = run.executors.spark, run.warehouse.state.streams(generation)
         logger.info("Computing the log of generation %s", generation.label)
 
         def emit_table(id_: int) -> _TaskResult:
-            table, interval = run.tables[id_], intervals[id_]
-            result = sum(_run_tasks(run, table, ingested.tables[id_], interval, streams), _TaskResult())
-            return replace(result, deletes=superseded(run, table, interval, result.retractions))
+            table, interval, own = run.tables[id_], intervals[id_], ingested.tables[id_]
+            result = sum(_run_tasks(run, table, own, interval, streams), _TaskResult())
+            return replace(
+                result, deletes=superseded(run, table, interval, result.retractions, own.first_start)
+            )
 
         results = dict(zip(intervals, executor.concurrently(emit_table, intervals), strict=True))
         bad = sum((result.refused for result in results.values()), BadRecords())
@@ -78,10 +81,13 @@ def emit(run: RunContext, generation: Generation) -> EmitResult:
 
 
 def _run_tasks(
-    run: RunContext, table: Table, ingested: TableIngest, interval: Interval, streams: Broadcast[StreamSet]
+    run: RunContext, table: Table, ingested: TableIngest, interval: Interval, streams: StreamSet
 ) -> list[_TaskResult]:
-    stored, generation = run.base.stored(table), interval.generation
+    stored, generation, executor = run.base.stored(table), interval.generation, run.executors.spark
     files = LogFiles(table, log_file_schema(table, stored.log), run.data_folder(table, LOG), run.staging)
+    # A real log's partitions change streams at times that we do not know, so its rows are sorted again.
+    is_sorted_again = run.keeps_own_streams(table, ingested, generation)
+    first_files = replace(files, folder=run.staging) if is_sorted_again else files
     lookup, rejects = RecordLookup(run.plan.splits), run.quarantine
     new_emitter = partial(
         Emitter,
@@ -89,66 +95,56 @@ def _run_tasks(
         watermark=stored.watermark,
         open_bounds=run.plan.open_bounds,
         restate_from=stored.restate_from,
+        checkpoint_until=horizon(run.warehouse, max(stored.watermark, ingested.watermark)),
     )
 
-    def finish(task: int, emitter: Emitter) -> _TaskResult:
+    def emit_and_write(task: int, mutations: Batches) -> Iterator[_TaskResult]:
+        emitter = new_emitter(table, interval, streams)
+        rows, retractions = first_files.write(task, emitter.emit(mutations))
         with collecting(rejects, f"refused-{table.id}-{generation.id}-{task}") as bad:
             for refusal in sorted(emitter.refusals):
                 bad.add(*lookup.bad_record(*refusal))
-        return _TaskResult(emitter.metrics, bad)
+        yield _TaskResult(emitter.metrics, bad, rows, retractions)
+
+    mutations = _with_history(run, table, ingested)
+    if interval.end < FOREVER:
+        mutations = [file.where(("start", "<", interval.end)) for file in mutations]
+    results = shuffle(
+        executor, mutations, by_stream(streams), _row_estimate(stored, ingested), emit_and_write
+    )
+    return _sorted_again(executor, files, sum(results, _TaskResult())) if is_sorted_again else results
+
+
+def _with_history(run: RunContext, table: Table, ingested: TableIngest) -> list[FileScan]:
+    """The run's mutations, and the stored ones that their log depends on."""
+    replay = Replay(run.executors, table, stored := run.base.stored(table), ingested.first_epoch)
+    new = FileScan.of(ingested.files, replay.schema)
+    if stored.restate_from is not None:
+        return [*new, *replay.for_restatement(new, stored.restate_from)]
+    return [*new, *replay.for_rows(new, ingested.rows, ingested.first_start)]
+
+
+def _row_estimate(stored: TableState, ingested: TableIngest) -> int:
+    history = stored.writes.rows if stored.writes else 0
+    if stored.restate_from is None or stored.restate_from > MIN_MICROS:
+        history = min(history, HISTORY_PER_MUTATION * ingested.rows)
+    return ingested.rows + history
+
+
+def _sorted_again(executor: Executor[Dataset], files: LogFiles, first: _TaskResult) -> list[_TaskResult]:
+    """By the stream ids in the rows."""
+
+    def with_order(log: pa.RecordBatch) -> pa.RecordBatch:
+        return log.append_column(_ORDER, log_schema.stream_order(log))
+
+    def leading_bytes(log: pa.RecordBatch) -> Ints:
+        offsets, data = raw_bytes(log[_ORDER])
+        return (words_at(data)[offsets[:-1]].byteswap() >> 32).view(np.int64)
 
     def write(task: int, log: Batches) -> Iterator[_TaskResult]:
-        rows, retractions = files.write(task, log)
-        yield _TaskResult(rows=rows, retractions=retractions)
+        yield _TaskResult(rows=files.write(task, (batch.select(files.schema.names) for batch in log))[0])
 
-    def emit_and_write(task: int, mutations: Batches) -> Iterator[_TaskResult]:
-        emitter = new_emitter(table, interval, streams.value)
-        yield from write(task, emitter.emit(mutations))
-        yield finish(task, emitter)
-
-    def emit_for_sorting(task: int, mutations: Batches) -> Iterator[pa.RecordBatch | _TaskResult]:
-        emitter = new_emitter(table, interval, streams.value)
-        for log in emitter.emit(mutations):
-            yield log.append_column(_TIME_ORDER, log_schema.time_order(log))
-        yield finish(task, emitter)
-
-    history_rows = stored.writes.rows if stored.writes else 0
-    if stored.restate_from is None or stored.restate_from > MIN_MICROS:
-        history_rows = min(history_rows, _HISTORY_PER_MUTATION * ingested.rows)
-    rows = ingested.rows + history_rows
-    history = run.inputs(table, ingested).history().where(("start", "<", interval.end))
-    if not run.keeps_own_streams(table, ingested, generation):
-        return history.sort_by_stream(streams, rows).collect(emit_and_write)
-    if not stored.writes and _stay_in_their_streams(history, rows):
-        by_id = history.sort_by_stream_id("stream_id", "start", rows)
-        return by_id.collect(lambda task, mutations: emit_and_write(task, _with_stream_numbers(mutations)))
-    # A real log's partitions change streams at times that we do not know, so its rows are sorted again.
-    work, schema = with_results(emit_for_sorting, log_schema.staged_schema(table).append(_TIME_ORDER))
-    log = history.sort_by_stream(streams, rows).transform(work, schema)
-    by_id = log.sort_by_stream_id(log_schema.STREAM_ID, _TIME_ORDER.name, rows)
-    return by_id.collect(lambda task, log: write(task, (b.drop_columns(_TIME_ORDER.name) for b in log)))
-
-
-def _stay_in_their_streams(mutations: Dataset, rows: int) -> bool:
-    """Whether every mutation has a stream id, and each partition only one."""
-
-    def strays(_: int, batches: Batches) -> list[bool]:
-        last, found = np.empty(0, np.int64), False
-        for batch in batches:
-            tokens = np.concatenate([last, numbers(batch["token"])])
-            found |= bool(batch["stream_id"].null_count or not run_starts(tokens).all())
-            last = tokens[-1:]
-        return [found]
-
-    pairs = mutations.select("token", "stream_id").distinct()
-    return not any(pairs.sort("token", ["token"], rows).collect(strays))
-
-
-def _with_stream_numbers(batches: Batches) -> Iterator[pa.RecordBatch]:
-    """Adds `STREAM` to mutations that are sorted by stream id."""
-    last_id, last = pa.array([b""]), 0
-    for batch in batches:
-        ids = batch["stream_id"]
-        numbered = last + np.cumsum(np.asarray(pc.not_equal(ids, pa.concat_arrays([last_id, ids[:-1]]))))
-        last_id, last = ids[-1:], numbered[-1]
-        yield batch.append_column(STREAM, pa.array(numbered))
+    sort = RangeSort(_LEADING, leading_bytes, 0, 2**32 - 1, [_ORDER])
+    rows = first.metrics.new_rows + first.metrics.restated_rows
+    written = shuffle(executor, FileScan.of(first.rows, files.schema), sort, rows, write, with_order)
+    return [replace(first, rows=[]), *written]

@@ -55,19 +55,25 @@ class LogFiles:
         return tuple([sinks[kind].written] if kind in sinks else [] for kind in (_ROWS, _RETRACTIONS))
 
 
-def superseded(run: RunContext, table: Table, interval: Interval, retractions: Manifest) -> list[DeleteFile]:
-    """Deletes the published rows that are retracted, and those that a restatement moves to other streams."""
+def superseded(
+    run: RunContext, table: Table, interval: Interval, retractions: Manifest, since: int = MIN_MICROS
+) -> list[DeleteFile]:
+    """Deletes the published rows that are retracted, and those that a restatement moves to other streams.
+
+    None of them is older than `since`.
+    """
     stored = run.base.stored(table)
     if not stored.log or run.restarts_log(table) or (not retractions and stored.restate_from is None):
         return []
     executor, time = run.executors.spark, log_schema.WRITETIME
-    log = executor.read_table(stored.log, LOG_POSITIONS)
+    # No row is older than MIN_MICROS, and Spark overflows on far less.
+    log = executor.read_table(stored.log, LOG_POSITIONS, (time, ">=", max(since, MIN_MICROS)))
     retracted = executor.read_files(LOG_BATCH, (file.location for file in retractions))
     rows = log.join(retracted, LOG_BATCH.names, "left_semi")
     if stored.restate_from is not None:
-        since = max(stored.restate_from, MIN_MICROS)  # No row is older, and Spark overflows on far less.
-        moved = log.where((time, ">=", max(since, interval.begin)), (time, "<", interval.end))
-        rows = rows.where((time, "<", since)).union(moved)
+        first = max(stored.restate_from, MIN_MICROS)
+        moved = log.where((time, ">=", max(first, interval.begin)), (time, "<", interval.end))
+        rows = rows.where((time, "<", first)).union(moved)
     return write_deletes(rows, run.data_folder(table, LOG))
 
 

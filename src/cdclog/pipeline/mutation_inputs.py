@@ -1,4 +1,4 @@
-"""A run's new mutations, and the stored ones of the partitions that they touch."""
+"""A run's new mutations and the stored ones, for the joins by which ingest rejects some."""
 
 from dataclasses import dataclass
 
@@ -30,19 +30,8 @@ class MutationInputs:
 
     def touched(self, *where: Predicate) -> Dataset:
         """The published mutations of the partitions that the run changes."""
-        in_epoch = ("epoch", ">=", self.ingested.first_epoch)
-        if self.ingested.tokens:
-            return self.published(in_epoch, ("token", "in", sorted(self.ingested.tokens)), *where)
-        tokens = self.new().select("token")
-        if (since := self.stored.restate_from) is not None:
-            tokens = tokens.union(self.published(in_epoch, ("time", ">=", since)).select("token"))
-        return self.published(in_epoch, *where).join(tokens.distinct(), ["token"], "left_semi")
-
-    def history(self) -> Dataset:
-        """All that the engine needs for those partitions."""
-        if not self.stored.writes:
-            return self.new()
-        return self.new().union(self.touched(("op", "!=", Op.WATERMARK.value)))
+        rows = self.published(("epoch", ">=", self.ingested.first_epoch), *where)
+        return rows.join(self.new().select("token").distinct(), ["token"], "left_semi")
 
     def compacted(self, rows: Dataset, *columns: str) -> Dataset:
         """Those of a real log's rows that lie in compacted history, of any epoch. A row may come twice."""

@@ -13,6 +13,7 @@ from cdclog.execution.errors import explained
 from cdclog.filesystem import flush
 from cdclog.iceberg import manifests
 from cdclog.iceberg.refs import SnapshotRef
+from cdclog.pipeline.checkpoint import renew_checkpoints
 from cdclog.pipeline.cleanup import clean_up
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import TableIngest, merged_spans, span_around
@@ -45,6 +46,7 @@ def publish(run: RunContext) -> RunSummary:
             with warehouse.state.publishing(published):
                 run.plan.commit_offsets(warehouse.state, run.id)
                 runs.finish(run.id, serde.dumps(summary).decode(), has_rejects=bool(summary.rejected))
+            renew_checkpoints(run.executors, run.id)
         clean_up(run)
     return serde.loads(RunSummary, run.record.summary or "")
 
@@ -119,7 +121,8 @@ def _commit(run: RunContext) -> Published:
             commit.require_parents()
         run.warehouse.state.runs.decide(run.id)
         for table, outputs in zip(changed, commit.apply(), strict=True):
-            grown = _with_ingested(stored[table.id], ingested_tables.get(table.id, TableIngest()))
+            new = ingested_tables.get(table.id, TableIngest())
+            grown = _with_ingested(stored[table.id], new, checked.metrics(table).replayed)
             stored[table.id] = replace(grown, outputs=outputs)
         run.verify(checked.files)
     else:
@@ -129,7 +132,7 @@ def _commit(run: RunContext) -> Published:
     return Published(run.plan.schema, stored, tuple(retired), run.plan.clock)
 
 
-def _with_ingested(old: TableState, new: TableIngest) -> TableState:
+def _with_ingested(old: TableState, new: TableIngest, replayed: int) -> TableState:
     return replace(
         old,
         spans=merged_spans(old.spans, new.spans),
@@ -139,4 +142,6 @@ def _with_ingested(old: TableState, new: TableIngest) -> TableState:
         needs_maintenance=True,
         in_maintenance=False,
         provenance=old.provenance | new.provenance,
+        checkpoint=old.checkpoint and replace(old.checkpoint, rows=old.checkpoint.rows + new.rows),
+        replayed=old.replayed + replayed,
     )

@@ -3,7 +3,7 @@
 import io
 import logging
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
 import pyarrow as pa
 
@@ -14,7 +14,7 @@ from cdclog.engine.reconcile.chunking import CHUNK_ROWS
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.engine.ring.streams import StreamSet, vnode_streams
 from cdclog.errors import InputError
-from cdclog.execution.local import LocalDataset, LocalExecutor
+from cdclog.execution.shuffle import by_stream
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.split_planner import SplitPlanner
 from cdclog.sources.splits import Offset, SplitInput
@@ -54,13 +54,13 @@ def read_script(cql: str, clock: int, schema: Schema | None = None, run: int = 1
 
 
 def logs(script: Script, open_bounds: bool = False, chunk_rows: int = CHUNK_ROWS) -> dict[str, pa.Table]:
-    streams, executor = default_streams(), LocalExecutor()
+    sort = by_stream(streams := default_streams())
     interval = Interval(Generation(0, 0, None, "default", len(streams)))
     result = {}
     for name, table in script.schema.tables.items():
         emitter = Emitter(table, interval, streams, run=1, open_bounds=open_bounds, chunk_rows=chunk_rows)
-        mutations = LocalDataset(partial(list, [script.writes[name]] if name in script.writes else []))
-        batches = list(emitter.emit(mutations.sort_by_stream(executor.broadcast(streams), 0)))
+        mutations = [sort.keyed(script.writes[name])] if name in script.writes else []
+        batches = list(emitter.emit(sort.sorted(mutations)))
         if emitter.refusals:
             raise InputError.listing([f"{_SOURCE}:{r.line}: {r.cause}" for r in sorted(emitter.refusals)])
         if table.log_version:

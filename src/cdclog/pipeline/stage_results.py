@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from cdclog.cql.schema.model import Table
 from cdclog.engine.cdc_log.emitter import EmitMetrics
 from cdclog.engine.ring.generations import Generation
 from cdclog.iceberg.manifests import DataFile, DeleteFile
@@ -45,6 +46,9 @@ class Checked:
     @property
     def files(self) -> list[DataFile]:
         return [*self.ingested.files, *(file for one in self.emitted.values() for file in one.to_publish)]
+
+    def metrics(self, table: Table) -> EmitMetrics:
+        return sum((one.metrics.get(table.id, EmitMetrics()) for one in self.emitted.values()), EmitMetrics())
 
 
 @dataclass(frozen=True)

@@ -121,8 +121,7 @@ def _send_to_goal(head: Head, destination: Destination, delivery: Delivery) -> t
         delivery = replace(delivery, done=done, attempts=delivery.attempts + 1)
         destination.save(head.history.warehouse, delivery)
         logger.info("Sending to %s, batch %d of %d", destination.name, done + 1, len(batches))
-        if batch.few_tokens != []:
-            count += destination.send(batch, delivery.attempts)
+        count += destination.send(batch, delivery.attempts)
     delivery = replace(delivery, reached=goal, goal=None, batches=(), done=0)
     destination.save(head.history.warehouse, delivery)
     return delivery, count

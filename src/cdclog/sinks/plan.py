@@ -13,7 +13,11 @@ from cdclog.engine.events import change_events
 from cdclog.engine.events.change_events import RowEvents
 from cdclog.engine.mutation_schema import Op, mutation_schema
 from cdclog.execution.base import D, Executor
-from cdclog.iceberg.predicates import FEW_TOKENS, Predicate
+from cdclog.execution.selection import Executors
+from cdclog.execution.shuffle import scan_cost, scan_tasks
+from cdclog.iceberg.file_scan import FileScan
+from cdclog.iceberg.predicates import Predicate
+from cdclog.query.replay import HISTORY_PER_MUTATION, Replay
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks.offsets import SinkOffset
 
@@ -50,12 +54,13 @@ class ExportPass:
             return change_events.reshaped(self.table, writes, self.old_view, self.view)
         return change_events.changes(self.table, writes, self.view, self.sent, self.truncated)
 
-    def count_batches(self, history: MutationScan) -> int:
+    def count_new(self, history: MutationScan) -> int:
         if self.reads_everything:
-            rows = history.stored.writes.rows if history.stored.writes else 0
-        else:
-            rows = sum(map(len, history.scan(["run"], self.is_new, *self.predicates)))
-        return -(-rows // MUTATIONS_PER_BATCH)
+            return history.stored.writes.rows if history.stored.writes else 0
+        return sum(map(len, history.scan(["run"], self.is_new, *self.predicates)))
+
+    def count_batches(self, history: MutationScan) -> int:
+        return -(-self.count_new(history) // MUTATIONS_PER_BATCH)
 
 
 def export_passes(table: Table, reached: SinkOffset, goal: SinkOffset) -> list[ExportPass]:
@@ -86,28 +91,34 @@ class ExportBatch(MutationScan):
     def _range(self) -> list[Predicate]:
         low, high = (2**64 * n // self.count - 2**63 for n in (self.number, self.number + 1))
         below: list[Predicate] = [("token", "<", high)] if self.number + 1 < self.count else []
-        return [("token", ">=", low), *below, *self.export_pass.predicates]
-
-    @cached_property
-    def few_tokens(self) -> list[int] | None:
-        """Those of the partitions that have changed, if they are few enough to look up one by one."""
-        if self.export_pass.reads_everything:
-            return None
-        tokens: set[int] = set()
-        for batch in self.scan(["token"], self.export_pass.is_new, *self._range):
-            tokens.update(batch["token"].unique().to_pylist())
-            if len(tokens) > FEW_TOKENS:
-                return None
-        return sorted(tokens)
-
-    @cached_property
-    def predicates(self) -> list[Predicate]:
-        return [("token", "in", self.few_tokens), *self._range] if self.few_tokens else self._range
+        return [("token", ">=", low), *below]
 
     def read(self, executor: Executor[D]) -> D:
         """All of a partition's mutations go to one task, which keeps each key's events in order."""
-        rows = executor.read_table(self.stored.writes, mutation_schema(self.table), *self.predicates)
-        if not self.export_pass.reads_everything and not self.few_tokens:
-            changed = rows.where(self.export_pass.is_new).select("token").distinct()
-            rows = rows.join(changed, ["token"], "left_semi")
-        return rows.sort_by_token(0 if self.few_tokens else self._rows // self.count)
+        own, schema = self.export_pass, mutation_schema(self.table)
+        if own.reads_everything:
+            rows = executor.read_table(self.stored.writes, schema, *self._range, *own.predicates)
+            return rows.sort_by_token(self._rows // self.count)
+        tasks = scan_tasks(self._files, executor.cores)
+        rows = executor.generate(lambda task: (b for file in task for b in file.read()), schema, tasks)
+        return rows.sort_by_token(min(self._rows // self.count, HISTORY_PER_MUTATION * self._new_rows))
+
+    @property
+    def cost(self) -> int:
+        return super().cost if self.export_pass.reads_everything else scan_cost(self._files)
+
+    @cached_property
+    def _new_rows(self) -> int:
+        return self.export_pass.count_new(self) // self.count
+
+    @cached_property
+    def _files(self) -> list[FileScan]:
+        """The mutations that the destination lacks, and the state that their partitions were in."""
+        own = self.export_pass
+        where = [*self._range, ("epoch", "=", own.epoch)]
+        replay = Replay(Executors(self.warehouse), self.table, self.stored, own.epoch, where)
+        new = replay.published(own.is_new)
+        sent = replace(replay, where=[*where, ("run", "<", own.sent + 1)])
+        # A run after the last may be in the checkpoint too, so its mutations count as new in this choice.
+        history = sent.for_partitions(new, self._new_rows)
+        return [*(file.where(*own.predicates) for file in new), *history]

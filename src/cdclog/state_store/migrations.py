@@ -111,4 +111,9 @@ def remove_taken_files(folder: Path) -> None:
         file.unlink(missing_ok=True)
 
 
-MIGRATIONS = {2: _add_identity_and_inputs, 3: _list_outputs, 4: _take_in_local_files}  # by what they make
+def _allow_checkpoints(db: Connection, settings: Settings) -> None:
+    """A table starts without one. The version only keeps out releases that could not load one."""
+
+
+# By the format that each makes.
+MIGRATIONS = {2: _add_identity_and_inputs, 3: _list_outputs, 4: _take_in_local_files, 5: _allow_checkpoints}

@@ -38,6 +38,19 @@ class Provenance:
 
 
 @dataclass(frozen=True)
+class Checkpoint:
+    """What one epoch's mutations up to some run come to. It is a cache: without it, runs replay more."""
+
+    run: int
+    epoch: int
+    until: int  # no later mutation is compacted
+    folder: str  # relative to the storage
+    compacted: dict[str, int]  # the files of checkpoint rows: each name with its size
+    recent: dict[str, int]  # those of the mutations that follow them, as they were
+    rows: int  # in these files and in later runs, which is what the next checkpoint must read
+
+
+@dataclass(frozen=True)
 class TableState:
     """What the warehouse holds of one CQL table."""
 
@@ -56,6 +69,8 @@ class TableState:
     in_maintenance: bool = False  # `expire` may have added snapshots that it did not live to publish
     provenance: Provenance = Provenance()
     pending: PendingRows | None = None
+    checkpoint: Checkpoint | None = None
+    replayed: int = 0  # since then, the mutations that a newer checkpoint would have spared runs
 
     @property
     def writes(self) -> SnapshotRef | None:

@@ -3,33 +3,19 @@
 import os
 import random
 import re
-import tempfile
-from functools import partial
-from pathlib import Path
-from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cdclog.engine import log_schema
-from cdclog.engine.cdc_log.emitter import EmitMetrics, Emitter
-from cdclog.engine.mutation_schema import STREAM
-from cdclog.engine.ring.streams import vnode_streams
-from cdclog.engine.select import Query, compact
-from cdclog.iceberg.data_files import mutation_fields, mutations_writer
-from cdclog.iceberg.manifests import Change, NewFile
-from cdclog.query.arrow import LogFilter, read_log, read_state
-from cdclog.query.time_travel import MutationScan
-from cdclog.times import FOREVER
-from tests.support.local_site import ListedTable, LocalSite, without_jvm
+from cdclog.engine.cdc_log.emitter import EmitMetrics
+from tests.support.local_site import without_jvm
+from tests.support.many_runs import STREAMS, Runs, any_time
 from tests.support.model import scenarios
-from tests.support.scripts import START, micros, project, seeded, spelled
+from tests.support.scripts import START, micros, project, seeded
 
 EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "25"))
-# Boundaries in the thick of the random scenarios' timestamps. Few streams, so that partitions share them.
-STARTS = (0, START + 8, START + 9, START + 15)
-STREAMS = [vnode_streams(start, 1, 1, 2) for start in STARTS]
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -38,60 +24,9 @@ def no_jvm():
         yield
 
 
-class Runs:
-    def __init__(self, ddl, chunk_rows=1000):
-        self.folder, self.chunk_rows = tempfile.TemporaryDirectory(), chunk_rows
-        self.site = LocalSite(Path(self.folder.name, "warehouse"))
-        with self.site.open() as warehouse:
-            warehouse.state.remove_generation(*warehouse.state.generations())
-            for start, streams in zip(STARTS, STREAMS, strict=True):
-                warehouse.state.add_generation(start, None, "", streams)
-        self.site.publish(ddl)
-
-    def run(self, statements):
-        with mock.patch("cdclog.pipeline.emit.Emitter", partial(Emitter, chunk_rows=self.chunk_rows)):
-            return self.site.publish("\n".join(statements))
-
-    def compact(self):
-        """Replaces all history by checkpoint rows. Retention, which chooses what to replace, needs Spark."""
-        with self.site.open() as warehouse:
-            for name in warehouse.state.published().schema.tables:
-                scan = MutationScan.of(warehouse, name, FOREVER)
-                if not (ref := scan.stored.writes):
-                    continue
-                fields = mutation_fields(scan.table, ref)
-                with (
-                    NewFile(ref.location, "compacted") as sink,
-                    mutations_writer(sink, fields.arrow) as writer,
-                ):
-                    for batch in compact(scan.table, scan.writes(), self.chunk_rows):
-                        writer.write_batch(batch.drop_columns(STREAM))
-                change = Change(fields, [sink.written], replace_all=True)
-                ref = ListedTable(None, ref.identifier).commit(change, None, ref.location)
-                stored = scan.stored.with_outputs(scan.stored.outputs | {"writes": ref})
-                warehouse.state.publish(warehouse.state.published().with_stored(scan.table, stored))
-
-    def _rows(self, read):
-        with self.site.open() as warehouse:
-            published = warehouse.state.published()
-            found = {
-                name: read(warehouse, published, table) for name, table in published.schema.tables.items()
-            }
-            return {name: spelled(rows.columns, rows.batches) for name, rows in found.items()}
-
-    def log(self):
-        logs = self._rows(partial(read_log, wanted=LogFilter()))
-        for rows in logs.values():
-            assert len(set(project(rows, "cdc$time", "seq"))) == len(rows), "a CDC batch was published twice"
-        return logs
-
-    def state(self, now):
-        return self._rows(partial(read_state, query=Query(now)))
-
-
 @seeded(EXAMPLES)
 @given(scenarios(reorderable=True), st.integers(0, 2**32), st.sampled_from([2, 1000]))
-def test_any_split_order_and_repetition_gives_the_same_log(scenario, seed, chunk_rows):
+def test_any_split_order_repetition_and_checkpoints_give_the_same_log(scenario, seed, chunk_rows):
     chance, statements = random.Random(seed), [request.cql for request in scenario.requests]
     whole, pieces = Runs(scenario.ddl), Runs(scenario.ddl, chunk_rows)
     expected = whole.run(statements)
@@ -103,6 +38,8 @@ def test_any_split_order_and_repetition_gives_the_same_log(scenario, seed, chunk
         size = chance.randint(1, 10)
         total += pieces.run(deliveries[:size])
         del deliveries[:size]
+        if chance.random() < 0.5:
+            pieces.site.checkpoint(any_time(chance))
 
     assert pieces.log() == whole.log()
     assert pieces.state(START) == whole.state(START)

@@ -1,23 +1,28 @@
 """What a second export adds. A folder stands in for a topic, as the two share everything but the sending."""
 
 import json
+import random
 import shutil
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import cdclog
-from cdclog.iceberg import scan
 from cdclog.maintenance.expire import last_compactable_run
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import plan
 from cdclog.sinks.destinations.files import Folder
 from cdclog.times import FOREVER
 from tests.support.event_consumer import brief, compacted, in_any_order
-from tests.support.event_site import CDC, TABLE, insert
-from tests.support.scripts import command
+from tests.support.event_site import CDC, TABLE, EventSite, insert
+from tests.support.local_site import counting_mutations, without_jvm
+from tests.support.model import scenarios
+from tests.support.scripts import START, command, seeded
 
 CLAIM = "INSERT INTO ks.t (p, c, v) VALUES (0, 1, 7) IF NOT EXISTS;"
 
@@ -44,14 +49,46 @@ def fail_at(monkeypatch, fatal):
     monkeypatch.setattr(Folder, "send", send)
 
 
-def test_only_what_is_new_is_read_and_sent(site, monkeypatch):
+def test_only_what_is_new_is_read_and_sent(site):
     assert len(sent(site, TABLE, *(insert(0, 1, 10, p=p) for p in range(100)))) == 100
     assert site.resume() == []
     site.run(insert(0, 2, 20, p=5), insert(0, 1, 10, p=6))
-    read, real = [], scan._read
-    monkeypatch.setattr(scan, "_read", lambda *given: (read.append(len(r[0])) or r for r in real(*given)))
-    assert brief(site.resume(), "p", "v") == [("c", 20, (5, 1), (5, 2))]
-    assert 0 < sum(read) < 10
+    with counting_mutations() as read:
+        assert brief(site.resume(), "p", "v") == [("c", 20, (5, 1), (5, 2))]
+    assert sum(read) == 4
+
+
+def test_an_export_starts_from_the_checkpoint(site):
+    sent(site, TABLE, *(insert(0, at, at) for at in range(1, 100)))
+    site.run(insert(0, 100, 100))
+    site.checkpoint(until=99)
+    with counting_mutations() as read:
+        assert brief(site.resume(), "v") == [("c", 100, (99,), (100,))]
+    assert sum(read) == 2
+
+
+@seeded(10, shrinks=False)
+@given(scenarios(), st.integers(0, 2**32))
+def test_checkpoints_change_no_event(scenario, seed):
+    chance, statements = random.Random(seed), [request.cql for request in scenario.requests]
+    chance.shuffle(statements)
+    with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other, without_jvm():
+        sites = [EventSite(Path(folder, "warehouse")) for folder in (one, other)]
+        for part in [[scenario.ddl], *(statements[n : n + 3] for n in range(0, len(statements), 3))]:
+            for site in sites:
+                site.run(*part, on_error="quarantine")
+            if chance.random() < 0.6:
+                sites[0].checkpoint(START + chance.randint(-3, 5) * 10**6 + chance.randint(0, 30))
+            if chance.random() < 0.6:
+                assert _unstamped(sites[0].resume()) == _unstamped(sites[1].resume())
+
+
+def _unstamped(messages):
+    """Without the time of sending."""
+    return [
+        (key, value and {k: v for k, v in value.items() if not k.startswith("ts_")})
+        for key, value in messages
+    ]
 
 
 def test_a_late_write_is_followed_by_its_own_rows_later_events_corrected(site):

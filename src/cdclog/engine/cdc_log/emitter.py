@@ -21,6 +21,8 @@ from cdclog.engine.ring.generations import Interval
 from cdclog.engine.ring.streams import StreamSet
 from cdclog.times import BEGINNING
 
+_CHECKPOINT_ROWS_PER_ROW = 4  # a guess: a base row has one for each write that still has a live cell
+
 
 @dataclass
 class EmitMetrics(Additive):
@@ -36,6 +38,7 @@ class EmitMetrics(Additive):
     restated_rows: int = 0
     restated_groups: int = 0  # CDC batches
     invalidated: int = 0  # earlier list edits that a late write left out of range, and so out of the log
+    replayed: int = 0  # mutations that a checkpoint would have spared this run, or will spare the next
 
 
 @dataclass
@@ -50,11 +53,12 @@ class Emitter:
     open_bounds: bool = False  # whether the open side of a range gets a row
     chunk_rows: int = CHUNK_ROWS
     restate_from: int | None = None  # every published CDC batch from this time on is restated
+    checkpoint_until: int = BEGINNING  # how far a checkpoint would reach, if one were made now
     metrics: EmitMetrics = field(default_factory=EmitMetrics)
     refusals: list[Refusal] = field(default_factory=list)
 
     def emit(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Takes the whole history of each partition up to the interval's end, sorted by stream and start."""
+        """Takes the run's mutations and those that they depend on, sorted by stream and start."""
         late_writes = LateWrites()
         for chunk in reconcile(self.table, batches, self.chunk_rows):
             yield from self._chunk(chunk, late_writes)
@@ -78,6 +82,13 @@ class Emitter:
         self.metrics += self._outcomes(chunk, is_new, has_log)
         self.metrics += EmitMetrics(new_rows=new_rows, restated_rows=len(plan) - new_rows)
         self.metrics.invalidated += sum(bool(is_restated[row]) for row in chunk.refused)
+        self.metrics.replayed += self._replayed(given, is_new)
+
+    def _replayed(self, given: MutationBatch, is_new: Bools) -> int:
+        is_old = ~given.is_checkpoint & (given.time <= self.checkpoint_until)
+        new = given.position[is_old & is_new]
+        kept = min(len(new), _CHECKPOINT_ROWS_PER_ROW * int(arrays.marked(given.span, new).sum()))
+        return int(is_old.sum()) - kept
 
     def _within(self, times: Ints) -> Bools:
         return (times >= self.interval.begin) & (times < self.interval.end)

@@ -12,8 +12,9 @@ from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, numbers
 from cdclog.engine.inheritance import inherited
-from cdclog.engine.mutation_schema import STREAM, Op
-from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, MutationBatch, position_keys
+from cdclog.engine.mutation_schema import STREAM
+from cdclog.engine.reconcile.addresses import WIDE_DELETES, addresses
+from cdclog.engine.reconcile.batch import MutationBatch
 from cdclog.engine.reconcile.checkpoint import checkpoint_rows
 from cdclog.engine.reconcile.merge import Changes
 from cdclog.engine.reconcile.read_before_write import resolve
@@ -22,8 +23,6 @@ from cdclog.times import FOREVER
 
 CHUNK_ROWS = 65_536
 CHUNK_BYTES = 64 * 2**20
-
-_WIDE_DELETES = (Op.PARTITION_DELETE, *BOUNDS_BEFORE, *BOUNDS_AFTER)
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def reconcile(
     started = (b if until == FOREVER else b.filter(numbers(b["start"]) < until) for b in batches)
     for stored, continues in chunks(started, chunk_rows):
         rows = inherited(table, stored)
-        deletes_many = with_deleted_rows and bool(np.isin(numbers(rows["op"]), _WIDE_DELETES).any())
+        deletes_many = with_deleted_rows and bool(np.isin(numbers(rows["op"]), WIDE_DELETES).any())
         with_state = carry.prepend(rows, everything=deletes_many or (with_final_state and not continues))
         given = MutationBatch.of(table, with_state)
         is_carried = given.input_row < len(with_state) - len(rows)
@@ -117,24 +116,19 @@ class _Carry:
         """The chunk, with the state that it needs. That state is given up: `keep` takes its successor."""
         if not self._rows:
             return chunk
-        needed, touched = [], pc.unique(self._addresses(chunk))
-        for n, (addresses, rows) in enumerate(self._rows):
-            is_needed = np.ones(len(rows), bool) if everything else np.asarray(pc.is_in(addresses, touched))
+        needed, touched = [], pc.unique(addresses(self._table, chunk))
+        for n, (held, rows) in enumerate(self._rows):
+            is_needed = np.ones(len(rows), bool) if everything else np.asarray(pc.is_in(held, touched))
             if is_needed.any():
                 needed.append(rows.filter(is_needed))
-                self._rows[n] = addresses.filter(~is_needed), rows.filter(~is_needed)
+                self._rows[n] = held.filter(~is_needed), rows.filter(~is_needed)
         deletes, self._deletes = self._deletes, []
         return pa.concat_batches([*needed, *deletes, chunk])
 
     def keep(self, history: History) -> None:
         mutations, checkpoint = history.mutations, checkpoint_rows(history)
         self._rows = [part for part in self._rows if len(part[1])]
-        self._rows.append((self._addresses(checkpoint), checkpoint))
-        deletes = mutations.rows.take(mutations.with_op(*_WIDE_DELETES))
+        self._rows.append((addresses(self._table, checkpoint), checkpoint))
+        deletes = mutations.rows.take(mutations.with_op(*WIDE_DELETES))
         flag = deletes.schema.get_field_index("settled")
         self._deletes = [deletes.set_column(flag, "settled", pa.array(np.ones(len(deletes), bool)))]
-
-    def _addresses(self, rows: pa.RecordBatch) -> pa.Array:
-        # Two partitions with one token share their addresses, which only prepends more than is needed.
-        token = arrays.binary(arrays.big_endian(numbers(rows["token"]), 8))
-        return arrays.joined(token, position_keys(self._table, rows))

@@ -133,6 +133,7 @@ def _refused(staged: StagedMutations, table: Table) -> Dataset:
         yield pa.RecordBatch.from_pylist([r._asdict() for r in refused_edits(table, batches, run)], _REFUSAL)
 
     edited = inputs.new().where(("op", "=", Op.DEFERRED_EDIT.value)).select("token")
-    history = inputs.history().join(edited, ["token"], "left_semi").sort_by_token(inputs.ingested.rows)
+    history = inputs.new().union(inputs.touched(("op", "!=", Op.WATERMARK.value)))
+    history = history.join(edited, ["token"], "left_semi").sort_by_token(inputs.ingested.rows)
     tasks = inputs.new(with_task=True).select("statement", "task")
     return history.transform(resolve, _REFUSAL).join(tasks, ["statement"], "inner").select(*REJECTED.names)

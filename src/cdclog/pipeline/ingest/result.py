@@ -16,7 +16,6 @@ from cdclog.engine.mutation_schema import Origin
 from cdclog.engine.reconcile.batch import is_logged
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.iceberg.manifests import DataFile
-from cdclog.iceberg.predicates import FEW_TOKENS
 from cdclog.sources.time_units import likely_unit
 from cdclog.state_store.published import PendingRows, Provenance, Span
 from cdclog.times import BEGINNING, FOREVER, is_implausibly_old, to_text
@@ -76,7 +75,6 @@ class TableIngest:
     first_epoch: int = 0
     generations: set[int] = field(default_factory=set)  # that its rows fall in
     spans: Spans = field(default_factory=dict)  # of its logged rows, by generation
-    tokens: set[int] | None = None  # if they are few
     provenance: Provenance = field(default_factory=Provenance)
     last_time: int = BEGINNING
     watermark: int = BEGINNING  # these two are as in `TableState`
@@ -93,13 +91,12 @@ class TableIngest:
         is_allowed, is_old = time <= limits.allowed, is_implausibly_old(time)
         has_log, is_ahead = is_logged(table, writes) & is_allowed, (time > limits.plausible) & is_allowed
         interval = np.searchsorted([interval.begin for interval in timeline], time, "right") - 1
-        tokens, origin = writes["token"].unique(), numbers(writes["origin"])
+        origin = numbers(writes["origin"])
         in_snapshot = time[origin == Origin.SNAPSHOT]
         ingested = cls(
             rows=len(writes),
             first_start=int(time.min()),
             first_epoch=int(numbers(writes["epoch"]).min()),
-            tokens=set(tokens.to_pylist()) if len(tokens) <= FEW_TOKENS else None,
             provenance=Provenance(
                 from_log=writes["stream_id"].null_count < len(writes),
                 from_others=bool((has_log & (origin == 0)).any()),
@@ -119,14 +116,12 @@ class TableIngest:
         return ingested
 
     def __add__(self, other: TableIngest) -> TableIngest:
-        tokens = None if self.tokens is None or other.tokens is None else self.tokens | other.tokens
         return TableIngest(
             rows=self.rows + other.rows,
             first_start=min(self.first_start, other.first_start),
             first_epoch=min(self.first_epoch, other.first_epoch),
             generations=self.generations | other.generations,
             spans=merged_spans(self.spans, other.spans),
-            tokens=tokens if tokens and len(tokens) <= FEW_TOKENS else None,
             provenance=self.provenance | other.provenance,
             last_time=max(self.last_time, other.last_time),
             watermark=max(self.watermark, other.watermark),

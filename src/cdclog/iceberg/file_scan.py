@@ -1,0 +1,138 @@
+"""Reads one data file with Arrow: by field id, and without the rows that are deleted or filtered out.
+
+PyIceberg's own reader turns a null list of structs, and a null map, into an empty one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from cdclog.engine.columnar import arrays
+from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints, numbers, present
+from cdclog.filesystem import filesystem, from_spark
+from cdclog.iceberg.identifiers import stored_name
+from cdclog.iceberg.manifests import Manifest
+from cdclog.iceberg.predicates import FILE, POSITION, Predicate, decided, matches
+
+Opener = Callable[[str], IO[bytes]]
+
+
+def _open(location: str) -> IO[bytes]:
+    system, path = filesystem(from_spark(location))
+    stream: IO[bytes] = system.open_input_file(path)
+    return stream
+
+
+@dataclass(frozen=True)
+class FileScan:
+    """Planned on the driver, and read in any task."""
+
+    location: str  # as Iceberg writes it
+    size: int
+    schema: pa.Schema  # with field ids
+    deletes: Sequence[str] = ()
+    predicates: Sequence[Predicate] = ()
+    residual: Callable[[pa.RecordBatch], Bools] | None = None  # a last filter, which is given whole rows
+
+    @classmethod
+    def of(cls, files: Manifest, schema: pa.Schema, *where: Predicate) -> list[FileScan]:
+        return [cls(file.location, file.size, schema, predicates=where) for file in files]
+
+    def where(self, *predicates: Predicate) -> FileScan:
+        return replace(self, predicates=(*self.predicates, *predicates))
+
+    def read(self, columns: Sequence[str] | None = None, open_: Opener = _open) -> Iterator[pa.RecordBatch]:
+        """Those `columns` that the schema has. With `FILE` among them, each row's place is added."""
+        known = {stored_name(field.name): field for field in self.schema}
+        names = self.schema.names if columns is None else columns
+        wanted = [known[stored_name(name)].with_name(name) for name in names if stored_name(name) in known]
+        deleted, first = self.deleted_positions(open_), 0
+        with open_(self.location) as stream:
+            file = _ParquetFile(stream)
+            for group, size in enumerate(file.group_sizes):
+                positions = np.arange(first, first := first + size)
+                is_kept = ~np.isin(positions, deleted)
+                # The tested columns come first, so that a row group without a match costs little.
+                for name, operator, value in self.predicates:
+                    if is_kept.any():
+                        is_kept &= file.matches(group, self.schema.field(name), operator, value)
+                for batch in file.batches(group, wanted) if is_kept.any() else ():
+                    own, is_kept = is_kept[: len(batch)], is_kept[len(batch) :]
+                    at, positions = positions[: len(batch)], positions[len(batch) :]
+                    if FILE in names:
+                        batch = batch.append_column(FILE, pa.repeat(self.location, len(batch)))
+                        batch = batch.append_column(POSITION, pa.array(at))
+                    batch = batch if own.all() else batch.filter(own)
+                    if len(batch := batch.filter(self.residual(batch)) if self.residual else batch):
+                        yield batch
+
+    def deleted_positions(self, open_: Opener = _open) -> Ints:
+        found = [NO_INDEXES]
+        for location in self.deletes:
+            with open_(location) as stream:
+                for batch in pq.ParquetFile(stream).iter_batches(columns=["file_path", "pos"]):
+                    found.append(numbers(batch["pos"].filter(pc.equal(batch["file_path"], self.location))))
+        return np.unique(np.concatenate(found))
+
+
+class _ParquetFile:
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._file = file = pq.ParquetFile(stream)
+        self._names = {_id(field): field.name for field in file.schema_arrow}
+        self._leaves = {file.schema.column(n).path: n for n in range(file.metadata.num_columns)}
+        self.group_sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
+
+    def batches(self, group: int, fields: Sequence[pa.Field]) -> Iterator[pa.RecordBatch]:
+        stored = [self._names[_id(field)] for field in fields if _id(field) in self._names]
+        for batch in self._file.iter_batches(
+            row_groups=[group], columns=stored or [*self._names.values()][:1]
+        ):
+            columns = _by_id(batch.schema, batch.columns, fields, len(batch))
+            yield pa.record_batch(columns, [field.name for field in fields])
+
+    def matches(self, group: int, field: pa.Field, operator: str, value: object) -> Bools | bool:
+        if (leaf := self._leaves.get(self._names.get(_id(field), ""))) is not None:
+            statistics = self._file.metadata.row_group(group).column(leaf).statistics
+            if (for_all := decided(statistics, operator, value)) is not None:
+                return for_all
+        return matches(
+            pa.concat_arrays([batch[0] for batch in self.batches(group, [field])]), operator, value
+        )
+
+
+def _id(field: pa.Field) -> bytes:
+    id_: bytes = field.metadata[b"PARQUET:field_id"]
+    return id_
+
+
+def _by_id(
+    fields: Iterable[pa.Field], values: list[pa.Array], wanted: Iterable[pa.Field], size: int
+) -> list[pa.Array]:
+    """Columns and fields may have been renamed, added or dropped since the file was written."""
+    found = dict(zip(map(_id, fields), values, strict=True))
+    return [_reshaped(found[_id(f)] if _id(f) in found else pa.nulls(size, f.type), f.type) for f in wanted]
+
+
+def _reshaped(values: pa.Array, wanted: pa.DataType) -> pa.Array:
+    if values.type == wanted:
+        return values
+    if pa.types.is_struct(wanted):
+        fields = _by_id(values.type, values.flatten(), wanted, len(values))
+        return pa.StructArray.from_arrays(fields, [field.name for field in wanted], mask=values.is_null())
+    if not pa.types.is_nested(wanted):
+        small = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
+        return values.cast(small.get(wanted, wanted))
+    counts, items = arrays.unnest(values)
+    if pa.types.is_map(wanted):
+        both = list(map(_reshaped, items.flatten(), (wanted.key_type, wanted.item_type)))
+        entries = pa.StructArray.from_arrays(both, ["key", "value"])
+        return arrays.nest(counts, entries, present(values), pa.map_(*(part.type for part in both)))
+    items = _reshaped(items, wanted.value_type)
+    return arrays.nest(counts, items, present(values), pa.list_(pa.field("element", items.type)))
