@@ -32,9 +32,9 @@ from cdclog.times import MILLISECOND
 
 BATCH_ROWS = 32_768
 _BATCH_BYTES = 16 * 2**20
-_ID_BYTES = 16
+ID_BYTES = 16
 # ScyllaDB refuses more than 100 partition keys in a query.
-_MAX_IDS_PER_QUERY = 64
+MAX_IDS_PER_QUERY = 64
 
 
 def read_split(split: Split, table: Table, settings: ClusterSettings) -> Iterator[RawBatch]:
@@ -171,23 +171,28 @@ def _decoded(rows: Sequence[Row], columns: dict[str, CqlType]) -> tuple[dict[str
     return arrays, errors
 
 
-def _log_pages(connection: Connection, name: str, table: Table, scan: LogScan) -> Iterator[Sequence[Row]]:
-    """The rows have the columns of `log_schema.log_columns`."""
+def log_query(table: Table, columns: Iterable[str]) -> str:
+    """It takes a list of stream ids, and two bounds in milliseconds."""
     stream, time = identifier(log_schema.STREAM_ID), identifier(log_schema.TIME)
-    cql = (
-        f"SELECT {', '.join(map(identifier, log_schema.log_columns(table)))} "
+    return (
+        f"SELECT {', '.join(map(identifier, columns))} "
         f"FROM {identifier(table.keyspace, table.name + LOG_SUFFIX)} "
         f"WHERE {stream} IN ? AND {time} >= minTimeuuid(?) AND {time} < minTimeuuid(?)"
     )
+
+
+def _log_pages(connection: Connection, name: str, table: Table, scan: LogScan) -> Iterator[Sequence[Row]]:
+    """The rows have the columns of `log_schema.log_columns`."""
+    cql = log_query(table, log_schema.log_columns(table))
     for window, streams in scan.windows:
         bounds = window.begin // MILLISECOND, window.end // MILLISECOND
         for stream_ids in _stream_id_lists(streams):
-            yield from _stream_pages(connection, cql, stream_ids, bounds)
+            yield from stream_pages(connection, cql, stream_ids, bounds)
         # The TTL goes on running while we read.
         check_in_time(name, window, connection.now())
 
 
-def _stream_pages(
+def stream_pages(
     connection: Connection, cql: str, stream_ids: list[bytes], bounds: tuple[int, int]
 ) -> Iterator[Sequence[Row]]:
     """For each page of an IN, ScyllaDB reads a page of every stream that is left, and drops the surplus.
@@ -208,9 +213,9 @@ def _stream_pages(
 def _stream_id_lists(streams: Streams) -> Iterator[list[bytes]]:
     """The streams of one vnode have the same replicas."""
     with open_input(streams.file) as file:
-        file.seek(streams.first * _ID_BYTES)
-        data = file.read(streams.number * _ID_BYTES)
-    ids = (data[at : at + _ID_BYTES] for at in range(0, len(data), _ID_BYTES))
+        file.seek(streams.first * ID_BYTES)
+        data = file.read(streams.number * ID_BYTES)
+    ids = (data[at : at + ID_BYTES] for at in range(0, len(data), ID_BYTES))
     for _, members in groupby(ids, vnode_index_in):
         vnode = list(members)
-        yield from (vnode[at : at + _MAX_IDS_PER_QUERY] for at in range(0, len(vnode), _MAX_IDS_PER_QUERY))
+        yield from (vnode[at : at + MAX_IDS_PER_QUERY] for at in range(0, len(vnode), MAX_IDS_PER_QUERY))
