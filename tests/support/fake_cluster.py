@@ -31,6 +31,7 @@ def integer(number, code="i"):
 @dataclass
 class FakeCluster:
     now: int = NOON
+    name: str = "t"
     columns: str = "pk int PRIMARY KEY, v text"
     types: tuple = ()
     cdc: str = "'enabled': 'true', 'ttl': '86400'"
@@ -89,6 +90,8 @@ class FakeCluster:
         self.requests.append(request)
         rows, first = self._rows(request.cql, request.values), int(position or 0)
         end = first + self.page_size
+        if request.cql.endswith(" LIMIT 1"):
+            rows = rows[:1]
         if "_scylla_cdc_log" in request.cql:  # ScyllaDB reads up to a page of each stream that is left.
             left = Counter(stream for stream, *_ in rows[first:])
             self.log_rows_read += sum(min(count, self.page_size) for count in left.values())
@@ -96,6 +99,10 @@ class FakeCluster:
 
     def log_requests(self):
         return [request for request in self.requests if "_scylla_cdc_log" in request.cql]
+
+    @property
+    def _log(self):
+        return f"{self.name}_scylla_cdc_log"
 
     def _rows(self, cql, values):
         if cql == 'DESCRIBE KEYSPACE "ks"':
@@ -116,7 +123,7 @@ class FakeCluster:
             case "system.local":
                 return [[timeuuid(self.now, 0).bytes]]
             case "system_schema.tables":
-                tables = [[b"t", bytes(16)], [b"t_scylla_cdc_log", self.log_id.bytes]]
+                tables = [[self.name.encode(), bytes(16)], [self._log.encode(), self.log_id.bytes]]
                 return tables if values == ["ks"] else []
             case "system.cdc_timestamps":
                 return [[integer(ring.start, "q")] for ring in reversed(tablets)]
@@ -129,9 +136,9 @@ class FakeCluster:
                     [integer(end, "q"), _STREAMS.serialize(sorted(ids), 4)]
                     for end, ids in self._ranges(values[0])
                 ]
-            case '"ks"."t"':
+            case _ if table == f'"ks"."{self.name}"':
                 rows = (cells for token, cells in self.base if values[0] < token <= values[1])
-            case '"ks"."t_scylla_cdc_log"':
+            case _ if table == f'"ks"."{self._log}"':
                 rows = self._logged(*values)
         return [[cells.get(name) for name in names] for cells in rows]
 
@@ -153,9 +160,9 @@ class FakeCluster:
             ("keyspace", "ks", f"CREATE KEYSPACE ks WITH replication = {{}} AND {tablets};"),
             *(("type", type_.split()[0], f"CREATE TYPE ks.{type_};") for type_ in self.types),
             ("table", "other", "CREATE TABLE ks.other (pk type_of_the_future PRIMARY KEY);"),
-            ("table", "t", f"CREATE TABLE ks.t ({self.columns}) WITH {options};"),
+            ("table", self.name, f"CREATE TABLE ks.{self.name} ({self.columns}) WITH {options};"),
             *(("index", "i", index) for index in self.indexes),
-            ("table", "t_scylla_cdc_log", "ALTER TABLE ks.t_scylla_cdc_log WITH comment = 'CDC log';"),
+            ("table", self._log, f"ALTER TABLE ks.{self._log} WITH comment = 'CDC log';"),
         ]
         return [[b"ks", *(cell.encode() for cell in row)] for row in rows]
 

@@ -34,7 +34,7 @@ class PlanningContext:
     published_clock: int = 0
     import_generations: Callable[[Sequence[NewGeneration]], object] | None = None  # into the state store
     clock: int = 0  # later than the timestamps assigned so far in this run
-    has_new_schema: bool = False  # from input that was consumed before, so that no offset shows it
+    has_new_schema: bool = False  # that no offset shows, as from a file that was consumed before
     counts: Counter[str] = field(default_factory=Counter)  # by the fields of `InputCounts`
     rejected: list[BadRecord] = field(default_factory=list)  # inputs that are quarantined whole
     warnings: dict[str, None] = field(default_factory=dict)  # an ordered set
@@ -86,7 +86,7 @@ class Source(ABC):
     def pending_offsets(self) -> PendingOffsets: ...
 
     def end_planning(self, starts_run: bool) -> None:  # noqa: B027
-        """Record what holds even if no run is published. Called in the transaction that starts one."""
+        """Record what holds even if no run is published. Called in the transaction that may start one."""
 
     @staticmethod
     def task_settings(settings: Settings, splits: Sequence[Split]) -> object:

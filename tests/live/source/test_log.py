@@ -1,9 +1,12 @@
 """Following a log: images, stragglers, generations, restarts and the TTL."""
 
+import logging
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import psutil
 import pytest
 
 import cdclog
@@ -58,10 +61,31 @@ def test_progress_moves_when_every_stream_is_idle_and_stops_short_of_now(cluster
     configure(confidence_window=3600)
     cluster.create("idle")
     cluster.log("idle", now() - 60 * SECOND, 1, put("too recent"))
-    for _ in range(2):
-        before = now()
-        assert site.pull("idle").input.records == 0
+    for run in (1, None):  # The first creates the table.
+        before, summary = now(), site.pull("idle")
+        assert (summary.run, summary.input.records) == (run, 0)
         assert before - 1000 <= site.read_until() + 3600 * SECOND <= now()
+
+
+def test_polls_of_an_overlap_that_is_stored_are_idle_and_leak_nothing(cluster, site, configure, caplog):
+    def held():
+        return threading.active_count(), psutil.Process().num_fds()
+
+    configure(overlap=3600)
+    cluster.create("polled")
+    cluster.log("polled", written := now(), 1, put("stored"), put("too", ck=1))
+    site.pull("polled")
+    assert site.pull("polled").run is None
+    threads, files = held()
+
+    caplog.clear()
+    with caplog.at_level(logging.INFO, "cdclog"):
+        assert {site.pull("polled").run for _ in range(50)} == {None}
+
+    assert not [record for record in caplog.records if record.name.startswith("cdclog")]
+    wait_for("the driver to let go", lambda: held()[0] <= threads and held()[1] <= files, pause=0.1)
+    cluster.log("polled", written - 1, 2, put("late"))
+    assert site.pull("polled").tables["ks.polled"].logged == 1
 
 
 @contextmanager
@@ -148,6 +172,9 @@ def test_a_node_that_stays_down_fails_the_run_and_moves_no_progress(cluster, sit
             pytest.raises(PlatformError, match=r"^cannot read the cluster at .*$"),
         ):
             site.pull("down")
+        with pytest.raises(PlatformError, match="cannot read the cluster") as while_planning:
+            site.pull("down")
+        assert while_planning.value.run is None
     finally:
         cluster.start()
 

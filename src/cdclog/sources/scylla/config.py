@@ -32,6 +32,7 @@ VARIABLE_PREFIX = "CDCLOG_CLUSTER_"
 
 _CONSISTENCY = ("ONE", "TWO", "THREE", "QUORUM", "ALL", "LOCAL_ONE", "LOCAL_QUORUM")
 _FILES = ("ca_file", "cert_file", "key_file")
+_PLANNING_RETRIES = 2
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,10 @@ class ClusterSettings(SettingsModel):
             )
         hosts, port = address.hosts or self.hosts, address.port or self.port
         return self.model_copy(update={"hosts": hosts, "port": port})
+
+    def for_planning(self) -> ClusterSettings:
+        """A plan holds the warehouse's lock, and has no work to lose by giving up."""
+        return self.model_copy(update={"retries": min(self.retries, _PLANNING_RETRIES)})
 
     def shared_by(self, tasks: int) -> ClusterSettings:
         """Tasks cannot talk to one another, so each keeps to its part of the rate limit."""

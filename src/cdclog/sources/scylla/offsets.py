@@ -3,7 +3,7 @@
 Every bound is a whole millisecond, as in CQL.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cdclog.errors import InputError
@@ -32,6 +32,14 @@ class ClusterOffset:
     position: LogPosition
     renamed_until: int = BEGINNING  # earlier log rows may have lost a key column
 
+    def continues(self, other: "ClusterOffset") -> bool:
+        """Whether this is the same reading of the same log, taken at least as far."""
+        return (
+            replace(self, position=other.position) == other
+            and self.position.floor == other.position.floor
+            and self.position.until >= other.position.until
+        )
+
 
 @dataclass(frozen=True)
 class ClusterOffsets:
@@ -42,7 +50,11 @@ class ClusterOffsets:
         return bool(self.tables)
 
     def commit(self, store: SourceOffsets) -> None:
-        store.record_table_offsets(self.tables)
+        for table, offset in self.tables.items():
+            # Idle polls may have read on while the run was between its stages.
+            stored = store.table_offset(table, ClusterOffset)
+            if not (stored and stored.continues(offset)):
+                store.record_table_offsets({table: offset})
 
     def replayable(self) -> dict[str, str]:
         return {}  # The next run that names the table reads on from the committed offset.

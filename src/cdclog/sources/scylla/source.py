@@ -7,6 +7,7 @@ from dataclasses import replace
 from cdclog.config import Settings
 from cdclog.cql.schema.model import Table
 from cdclog.cql.schema.sync import synced
+from cdclog.engine.ring.generations import Generation
 from cdclog.errors import InputError
 from cdclog.filesystem import written_whole
 from cdclog.sources.base import PlanningContext, ReadContext, Source
@@ -22,6 +23,7 @@ from cdclog.sources.scylla.offsets import (
     Window,
     WindowPlanner,
 )
+from cdclog.sources.scylla.probe import LogProbe
 from cdclog.sources.scylla.release import Release
 from cdclog.sources.scylla.renames import keys_lost_until
 from cdclog.sources.scylla.splits import SCAN_JSON, Scan, Streams, log_scans, token_scans
@@ -46,6 +48,7 @@ class ScyllaSource(Source):
         super().__init__(context, inputs)
         self._planner, self._state = context.planner, context.warehouse.state
         self._offsets = ClusterOffsets({})
+        self._idle: dict[int, ClusterOffset] = {}  # by the id of a table that needs no run
 
     def plan_splits(self) -> None:
         if not self.inputs or self._planner.errors:  # A bad schema file is reported without connecting.
@@ -54,7 +57,8 @@ class ScyllaSource(Source):
         names = [address.full_name for address in addresses]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f"two inputs name the table {twice[0]}")
-        settings, scans = ClusterSettings.of(self.context.warehouse.settings), []
+        settings, scans = ClusterSettings.of(self.context.warehouse.settings).for_planning(), []
+        before = self._planner.schema
         for address in addresses:
             with Connection(settings.at(address)) as connection:
                 content, own = self._plan_table(connection, address)
@@ -63,10 +67,17 @@ class ScyllaSource(Source):
         for source, scan in scans:
             rows, as_json = min(_NUMBERS_FOR_SCANS // len(scans), _MAX_SCAN_ROWS), SCAN_JSON.dump_python(scan)
             self._planner.add(Split(source, rows, _SCAN_COST, is_counted=False, scan=as_json))
-        self.context.counts["cluster_tables"] = len(self._offsets.tables)
+        self._planner.apply_options()  # Other images are a change of schema too.
+        self.context.has_new_schema |= self._planner.schema != before
+        self.context.counts["cluster_tables"] = len(addresses)
 
     def pending_offsets(self) -> ClusterOffsets:
         return self._offsets
+
+    def end_planning(self, starts_run: bool) -> None:
+        if self._idle:
+            self._state.require_unchanged()  # The probe went by what was published then.
+            self._state.offsets.record_table_offsets(self._idle)
 
     @staticmethod
     def task_settings(settings: Settings, splits: Sequence[Split]) -> ClusterSettings:
@@ -97,28 +108,39 @@ class ScyllaSource(Source):
         starts = topology.starts(self._known_starts(topology), reach or BEGINNING, self.context.warn)
         window_planner = WindowPlanner(address, settings, now, starts, theirs.current.cdc.ttl)
 
-        scans: Sequence[Scan]
-        if is_snapshot := self._planner.options.snapshot:
+        def offset_at(position: LogPosition) -> ClusterOffset:
+            return ClusterOffset(log_id, table.current.epoch, position, renamed_until)
+
+        if self._planner.options.snapshot:
             self._check_snapshot(address, table, last)
-            position: LogPosition | None = window_planner.at_snapshot()
             self._import_generations(topology, window_planner, window_planner.at_snapshot().generation)
-            scans = [replace(s, bypasses_cache=release.is_scylla) for s in token_scans(settings.tasks)]
+            self._offsets.tables[table.id] = offset_at(window_planner.at_snapshot())
             logger.info("Taking a snapshot of %s", address)
-        else:
-            windows, position = self._windows(
-                window_planner, table, _position(address, table, last, log_id), renamed_until
-            )
-            if windows:
-                self._import_generations(topology, window_planner, windows[0].generation)
-                span = to_text(windows[0].begin), to_text(windows[-1].end)
-                logger.info("Reading the log of %s from %s to %s", address, *span)
-            shares = log_scans(self._with_streams(topology, table, windows), settings.tasks)
-            scans = [replace(share, renamed_until=renamed_until) for share in shares]
-        if scans and position:
-            self._offsets.tables[table.id] = ClusterOffset(
-                log_id, table.current.epoch, position, renamed_until
-            )
-        return Content.ROWS if is_snapshot else Content.LOG, scans
+            scans = token_scans(settings.tasks)
+            return Content.ROWS, [replace(scan, bypasses_cache=release.is_scylla) for scan in scans]
+
+        resumed, revision = _position(address, table, last, log_id), self._state.revision
+        windows, position = self._windows(window_planner, table, resumed, renamed_until)
+        if not position:
+            return Content.LOG, []
+        if windows:
+            self._import_generations(topology, window_planner, windows[0].generation)
+        offset, parts = offset_at(position), self._with_generations(topology, table, windows)
+        # A new generation or definition takes a run, whatever the log holds.
+        is_unchanged = self._state.revision == revision and table == before
+        probe = LogProbe(connection, self.context.warehouse, table)
+        if last and is_unchanged and offset.continues(last) and probe.is_idle(parts, last.position.until):
+            self._idle[table.id] = offset
+            return Content.LOG, []
+
+        self._offsets.tables[table.id] = offset
+        if windows:
+            span = to_text(windows[0].begin), to_text(windows[-1].end)
+            logger.info("Reading the log of %s from %s to %s", address, *span)
+        shares = log_scans(
+            [(window, self._staged(generation)) for window, generation in parts], settings.tasks
+        )
+        return Content.LOG, [replace(share, renamed_until=renamed_until) for share in shares]
 
     def _windows(
         self, planner: WindowPlanner, table: Table, last: LogPosition | None, renamed_until: int
@@ -159,9 +181,9 @@ class ScyllaSource(Source):
         assert self.context.import_generations
         self.context.import_generations(new)
 
-    def _with_streams(
+    def _with_generations(
         self, topology: Topology, table: Table, windows: list[Window]
-    ) -> list[tuple[Window, Streams]]:
+    ) -> list[tuple[Window, Generation]]:
         timeline, found = self._state.timeline(table, self._state.published()), []
         for window in windows:
             for interval in (i for i in timeline if i.begin < window.end and window.begin < i.end):
@@ -172,10 +194,13 @@ class ScyllaSource(Source):
                         f"the warehouse has a generation at {generation.label} that is not this cluster's, "
                         f"so it cannot ingest the log of {table.full_name}: use a warehouse for each cluster"
                     )
-                with written_whole(file := f"{self.context.staging}/streams/{generation.id}") as sink:
-                    sink.write(self._state.streams(generation).ids)
-                found.append((window, Streams(file, 0, generation.streams)))
+                found.append((window, generation))
         return found
+
+    def _staged(self, generation: Generation) -> Streams:
+        with written_whole(file := f"{self.context.staging}/streams/{generation.id}") as sink:
+            sink.write(self._state.streams(generation).ids)
+        return Streams(file, 0, generation.streams)
 
 
 def _position(address: Address, table: Table, last: ClusterOffset | None, log_id: str) -> LogPosition | None:

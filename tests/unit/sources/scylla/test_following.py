@@ -111,15 +111,16 @@ def test_a_generation_without_streams_is_left_out_with_a_warning(cluster, site, 
     for warning, start in zip(site.warnings, ("11:30", "10:00"), strict=True):
         assert f"starts at 2026-03-02T{start}:00Z is announced, but has no streams" in warning
     cluster.now = at(1)
-    assert (site.pull(), site.warnings) == ([], [])
+    assert (site.pull(), site.warnings) == (None, [])
 
 
 def test_the_newest_generation_is_read_from_its_start_once_it_has_streams(cluster, site):
     cluster.rings.append(ring_at(-900))
     cluster.written_ranges = {cluster.rings[1].start: 0}
     cluster.write(at(-800), 1, "a")
-    for cluster.now in (at(0), at(300)):
-        assert (site.pull(), len(site.warnings)) == ([], 1)
+    assert (site.pull(), len(site.warnings)) == ([], 1)
+    cluster.now = at(300)
+    assert (site.pull(), len(site.warnings)) == (None, 1)
     cluster.now, cluster.written_ranges = at(600), {}
     assert (site.pull(), site.warnings) == (["a"], [])
 
@@ -157,8 +158,9 @@ def test_a_bad_record_says_which_row_it_is_in(cluster, site):
 
 def test_the_ttl_may_run_out_only_on_rows_that_were_read(cluster, site):
     site.pull()
+    cluster.write(at(0), 1, "unread")
     cluster.now = at(-30 + 86_400 - 10)
-    assert site.pull(commits=False) == []
+    assert site.pull(commits=False) == ["unread"]
     cluster.now = at(-30 + 86_400)
     with pytest.raises(InputError, match=EATEN):
         site.pull()
@@ -175,6 +177,7 @@ def test_the_ttl_may_run_out_only_on_rows_that_were_read(cluster, site):
 
 def test_the_ttl_can_run_out_in_mid_read(cluster, site):
     site.pull()
+    cluster.write(at(0), 1, "a")
     cluster.now, cluster.seconds_a_read = at(86_000), 100
     with pytest.raises(InputError, match=EATEN):
         site.pull()

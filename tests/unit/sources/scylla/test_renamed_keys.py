@@ -62,7 +62,7 @@ def test_an_unread_write_is_never_applied_and_the_error_leads_on(cluster, site, 
     assert site.pull(on_error="quarantine") == ["new"]
     assert (operations(site), len(site.rejects)) == ([INSERT], len(WRITES[name]))
     cluster.now += SECOND
-    assert site.pull() == []
+    assert site.pull() is None
 
 
 def test_the_time_that_the_error_names_skips_the_lost_rows(cluster, site):
@@ -81,9 +81,9 @@ def test_rows_that_were_read_before_the_rename_stop_nothing(cluster, site, colum
     write(cluster, -40, WRITES["insert"])
     assert site.pull() == ["old"]
     cluster.rename(column, "renamed")
-    for _ in range(2):
+    for expected in ([], None):  # A run publishes the new name, and then there is nothing new.
         cluster.now += SECOND
-        assert site.pull() == []
+        assert site.pull() == expected
         assert "is not read again for late writes" in site.warnings[0]
 
 
