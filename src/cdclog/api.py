@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from cdclog import times
@@ -84,10 +84,18 @@ def run(
     header: bool | None = None,
     date_order: str | None = None,
     decimal_mark: str | None = None,
+    follow: bool = False,
+    every: str | None = None,
+    on_run: Callable[[RunSummary], object] = lambda summary: None,
     warehouse: StrPath | None = None,
     config: StrPath | None = None,
 ) -> RunSummary:
-    """Read what is new in the files, folders, patterns or URIs, then compute, check and publish its log."""
+    """Read what is new in the files, folders, patterns or URIs, then compute, check and publish its log.
+
+    With `follow`, look for more `every` so often, until SIGINT or SIGTERM, and return the last summary.
+    `on_run` is given each run's once it is published.
+    """
+    from cdclog import follow as following
     from cdclog.pipeline.runner import run_pipeline
 
     settings = _settings(warehouse, config)
@@ -112,8 +120,15 @@ def run(
     )
     if not paths and not schema_file:
         raise InputError("there is no input: name a file or folder, or set inputs in cdclog.toml")
+    if follow:
+        return following.follow(settings, following.Following.of(paths, schema_file, options, every), on_run)
+    if every is not None:
+        raise InputError("every is for follow: give both")
     with open_warehouse(warehouse, config, create=True) as opened:
-        return run_pipeline(opened, paths, schema_file, options)
+        summary = run_pipeline(opened, paths, schema_file, options)
+    if summary.run is not None:
+        on_run(summary)
+    return summary
 
 
 def audit(

@@ -153,6 +153,7 @@ class Settings(SettingsModel):
     # In microseconds. A write dated further ahead is a bad record.
     max_future: Annotated[int | None, _Duration] = None
     checkpoint_lag: Annotated[int, _Duration] = 120 * times.SECOND  # behind a table's newest write
+    snapshot_retention: Annotated[int, _Duration] = 900 * times.SECOND  # while following
     suites: _Location | None = None  # a folder of the user's own expectation suites
     catalog: _Properties = Field(default={}, repr=False)
     cluster: _Properties = Field(default={}, repr=False)  # validated when a cluster is read

@@ -34,6 +34,10 @@ class InputError(CdclogError):
         return cls("\n".join(shown))
 
 
+class MissingInputError(InputError):
+    """An input is not there. A folder that once was may come back."""
+
+
 class PlatformError(CdclogError):
     """Java, Spark, storage or another run got in the way. Retrying may help."""
 

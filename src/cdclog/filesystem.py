@@ -86,6 +86,15 @@ def sizes_in(folder: str) -> dict[str, int]:
     return {info.base_name: info.size for info in found if info.is_file}
 
 
+def empty_folders(folder: str) -> list[str]:
+    """Those directly in it."""
+    system, path = filesystem(folder)
+    found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
+    inside = [info.path.removeprefix(path).split("/")[1:] for info in found]
+    used = {parts[0] for parts, info in zip(inside, found, strict=True) if info.is_file}
+    return [f"{folder}/{name}" for name in {parts[0] for parts in inside} - used]
+
+
 def is_empty(location: str) -> bool:
     """Whether nothing is there, or a folder with nothing but dot files."""
     system, path = filesystem(location)

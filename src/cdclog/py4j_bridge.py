@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from py4j.protocol import Py4JError
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
@@ -11,6 +12,15 @@ from pyspark.sql import SparkSession
 def has_application() -> bool:
     """`SparkSession.getActiveSession` knows only this thread's session, and no bare context."""
     return SparkContext._active_spark_context is not None
+
+
+def has_stopped() -> bool:
+    """Whether there was an application, and it or its JVM is gone."""
+    context = SparkContext._active_spark_context
+    try:
+        return bool(context and context._jsc.sc().isStopped())
+    except (OSError, Py4JError):
+        return True
 
 
 def connect() -> None:

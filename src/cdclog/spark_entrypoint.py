@@ -13,6 +13,7 @@ from typing import Any
 
 from cdclog.config import load_settings
 from cdclog.errors import CdclogError, PlatformError
+from cdclog.execution.daemon import prefer_installed_pyspark
 from cdclog.pipeline.context import RunContext
 from cdclog.warehouse import Warehouse
 
@@ -52,6 +53,18 @@ def export_main() -> None:
         export_to_topics(warehouse)
 
 
+def follow_main() -> None:
+    from cdclog import serde
+    from cdclog.follow import Following, follow
+
+    parser = _parser("cdclog's runs, for as long as there is new input")
+    parser.add_argument("--following", required=True, help="as JSON")
+    arguments = parser.parse_args()
+    with _application(arguments) as warehouse:
+        following = serde.loads(Following, arguments.following)
+        follow(warehouse.settings, following, lambda summary: logger.info("Published run %d", summary.run))
+
+
 def _parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--warehouse")
@@ -64,6 +77,7 @@ def _application(arguments: argparse.Namespace) -> Iterator[Warehouse]:
     logging.basicConfig(format="%(name)s: %(message)s")
     logging.getLogger("cdclog").setLevel(logging.INFO)
     if "PYSPARK_GATEWAY_PORT" in os.environ:
+        prefer_installed_pyspark()
         _in_background(_exit_with_parent, os.getppid())
     try:
         with Warehouse(load_settings(arguments.warehouse, arguments.config)) as warehouse:

@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import UTC, datetime, timedelta
+from fractions import Fraction
 from typing import Any
 
 from cdclog.errors import InputError
@@ -17,7 +18,7 @@ PLAUSIBLE_SKEW = 3600 * SECOND
 # So is one before the year 2000, where seconds and milliseconds land. Smaller numbers are counters.
 PLAUSIBLE_SINCE, _COUNTERS_UNTIL = 946_684_800 * SECOND, 10**9
 
-_UNITS = {"s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND, "d": 86_400 * SECOND}
+_UNITS = {"ms": MILLISECOND, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND, "d": 86_400 * SECOND}
 
 Moment = int | str | datetime  # a time as a user may give it
 
@@ -32,10 +33,12 @@ def is_implausibly_old(micros: Any) -> Any:
 
 
 def duration(text: str) -> int:
-    """Microseconds, from text such as 90s, 15m, 1h or 7d."""
-    if not (found := re.fullmatch(r"([0-9]{1,7}) ?([smhd])", text.strip())):
-        raise ValueError(f"must be a number and one of the units s, m, h and d, such as '1h', not {text!r}")
-    return int(found[1]) * _UNITS[found[2]]
+    """Microseconds, from text such as 500ms, 1.5s, 15m, 1h or 7d."""
+    if not (found := re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]{1,6})?) ?(ms|[smhd])", text.strip())):
+        raise ValueError(
+            f"must be a number and one of the units ms, s, m, h and d, such as '1h', not {text!r}"
+        )
+    return int(Fraction(found[1]) * _UNITS[found[2]])
 
 
 def to_micros(when: Moment) -> int:

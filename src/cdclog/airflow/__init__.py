@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from airflow.plugins_manager import AirflowPlugin
     from airflow.sdk import DAG, Asset
 
-__all__ = ["log_asset", "maintenance_dag", "pipeline_dag", "report_plugin"]
+__all__ = ["follow_dag", "log_asset", "maintenance_dag", "pipeline_dag", "report_plugin"]
 
 
 def pipeline_dag(
@@ -32,6 +32,19 @@ def pipeline_dag(
     from cdclog.airflow import dags
 
     return dags.pipeline(dag_id, load_settings(warehouse, config, secrets=False), dag_arguments)
+
+
+def follow_dag(
+    dag_id: str = "cdc_follow",
+    *,
+    config: StrPath | None = None,
+    warehouse: StrPath | None = None,
+    **dag_arguments: Any,
+) -> DAG:
+    """The continuous DAG that runs `run --follow`. It starts paused. Arguments as for `pipeline_dag`."""
+    from cdclog.airflow import dags
+
+    return dags.follow(dag_id, load_settings(warehouse, config, secrets=False), dag_arguments)
 
 
 def maintenance_dag(

@@ -1,4 +1,4 @@
-"""Builds the pipeline and maintenance DAGs. Nothing here opens the warehouse or imports the engine."""
+"""Builds the DAGs. Nothing here opens the warehouse or imports the engine."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -11,12 +11,13 @@ from cdclog.airflow.operators.python import GenerationsOperator, PlanOperator, R
 from cdclog.airflow.operators.spark import (
     ExpireOperator,
     ExportOperator,
+    FollowOperator,
     GenerationOperator,
     PublishOperator,
     RecoverOperator,
     StageOperator,
 )
-from cdclog.airflow.params import form
+from cdclog.airflow.params import follow_form, form
 from cdclog.config import Settings
 from cdclog.errors import InputError
 
@@ -39,6 +40,10 @@ Reads what is new in the inputs, computes its CDC log, checks it, and publishes 
 | `report` | Writes the page under the **CDC report** tab, however the run ended. |
 
 Any task can be cleared. After fixing an input file, clear `plan` with its downstream, or trigger a new run.
+"""
+_FOLLOW_DOC = """\
+Runs `cdclog run --follow`: one warm Spark application, which publishes new input within seconds. \
+It takes the place of the pipeline DAG, so **pause that one first**.
 """
 _MAINTENANCE_DOC = """\
 Runs `cdclog expire`: **deletes log rows that are older than their table's CDC `ttl`**, compacts small files,
@@ -93,6 +98,21 @@ def pipeline(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
             publish >> ExportOperator(
                 task_id="export", app="export", trigger_rule=TriggerRule.NONE_FAILED, **spark
             )
+    return dag
+
+
+def follow(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
+    defaults = {
+        "description": "CQL writes in, a checked CDC log out, continuously",
+        "doc_md": _FOLLOW_DOC,
+        "schedule": "@continuous" if settings.inputs else None,
+        "is_paused_upon_creation": True,
+        "params": follow_form(settings.options),
+    }
+    with _dag(dag_id, settings, defaults, arguments) as dag:
+        FollowOperator(
+            task_id="follow", app="follow", conn_id=settings.airflow_connection, **_paths(settings)
+        )
     return dag
 
 

@@ -1,11 +1,12 @@
 """The pipeline's trigger form. Its fields are also the keys of a run's `conf`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
 from airflow.sdk import Param
 
+from cdclog.config import Settings
 from cdclog.options import CHOICES, RunOptions
 
 _IMAGES = {"section": "Images"}
@@ -79,6 +80,30 @@ def form(configured: RunOptions) -> dict[str, Param]:
         ),
         **{name: option(name) for name in _OPTIONS},
     }
+
+
+def follow_form(configured: RunOptions) -> dict[str, Param]:
+    fields = {name: field for name, field in form(configured).items() if name != "snapshot"}
+    return fields | {
+        "every": Param(
+            None,
+            type=["string", "null"],
+            title="Poll every",
+            description="Such as 500ms or 10s. By default 1s, or 5s if an input is a URI.",
+        ),
+        "restart_after": Param(
+            "1h",
+            type="string",
+            title="Restart after",
+            description="The task then ends and emits its asset events, and the next DAG run takes over.",
+        ),
+    }
+
+
+def chosen_inputs(settings: Settings, params: Mapping[str, Any]) -> tuple[Sequence[str], str | None]:
+    """With the schema file."""
+    inputs = [line for line in params.get("inputs") or () if line.strip()]
+    return inputs or settings.inputs, params.get("schema") or settings.schema_file
 
 
 def chosen_options(configured: RunOptions, params: Mapping[str, Any]) -> RunOptions:

@@ -74,6 +74,14 @@ def _add_run(commands: Any) -> None:
         help="files, folders, patterns or URIs of CQL, statement records, rows or CDC log exports; "
         "or a cluster's table, as scylla://HOST:9042/KEYSPACE.TABLE",
     )
+    run.add_argument(
+        "--follow", action="store_true", help="keep Spark warm, and run whenever there is new input"
+    )
+    run.add_argument(
+        "--every",
+        metavar="DURATION",
+        help="how often --follow looks; default: 1s, or 5s if an input is a URI",
+    )
     _add_reading(run)
     run.add_argument(
         "--preimage", choices=CHOICES["preimage"], help="override the table's cdc option, from this run on"

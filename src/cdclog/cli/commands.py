@@ -23,7 +23,9 @@ def demo(arguments: Namespace) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    print(summaries.run(api.run(**vars(arguments))))
+    last = api.run(**vars(arguments), on_run=lambda summary: print(summaries.run(summary), flush=True))
+    if last.run is None:
+        print(summaries.run(last))
 
 
 def audit(arguments: Namespace) -> int:

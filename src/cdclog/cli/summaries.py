@@ -30,7 +30,10 @@ def run(summary: RunSummary) -> str:
     counts = summary.input
     consumed = f"{counted(counts.files_already_consumed, 'file')} already consumed"
     if summary.run is None:
-        return f"Nothing new: {consumed}."
+        clusters = (
+            f"{counted(counts.cluster_tables, 'cluster table')} idle, " if counts.cluster_tables else ""
+        )
+        return f"Nothing new: {clusters}{consumed}."
     statements = (
         f"{counted(counts.statements, 'statement')} "
         f"({counts.schema_statements:,} on the schema, {counts.not_writes:,} not writes)"

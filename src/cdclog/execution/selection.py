@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -22,6 +23,25 @@ _MAX_TASK_COST = 32 * 2**20
 _WANTED_SPLIT_TASKS = 16
 
 
+_MAY_USE_SPARK = ContextVar("may_use_spark", default=True)
+
+
+class _SparkWanted(BaseException):
+    """It is no failure, so it must pass the handlers that record one."""
+
+
+def done_without_spark(work: Callable[[], object]) -> bool:
+    """Stops the work if it asks for Spark. It must then be safe to begin again."""
+    token = _MAY_USE_SPARK.set(False)
+    try:
+        work()
+    except _SparkWanted:
+        return False
+    finally:
+        _MAY_USE_SPARK.reset(token)
+    return True
+
+
 @dataclass
 class Executors:
     warehouse: Warehouse
@@ -37,6 +57,8 @@ class Executors:
     @cached_property
     def spark(self) -> SparkExecutor:
         """Starts Spark if need be."""
+        if not _MAY_USE_SPARK.get():
+            raise _SparkWanted
         from cdclog.execution.spark import SparkExecutor
         from cdclog.execution.spark_session import session
 

@@ -1,14 +1,17 @@
 """What Spark needs before it can start: a suitable Java, and the jars that it fetches."""
 
+import hashlib
 import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from cdclog.config import Settings
 from cdclog.errors import PlatformError
-from cdclog.filesystem import is_s3, s3_spark_conf
+from cdclog.filesystem import is_s3, s3_spark_conf, write_whole
 
 ICEBERG_RUNTIME = "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0"
 # An earlier patch release than Spark's, as the token provider that 4.1.3 depends on could not be fetched.
@@ -29,6 +32,7 @@ _S3_PACKAGES = (
     "org.apache.hadoop:hadoop-aws:3.4.2",
     *(f"software.amazon.awssdk:{part}:2.29.52" for part in ("s3-transfer-manager", "apache-client", "sts")),
 )
+_PACKAGES = "spark.jars.packages"
 # From 23 on, Java refuses a call that Spark's Hadoop libraries make at start-up.
 SUPPORTED = range(17, 23)
 
@@ -54,8 +58,38 @@ def check_java() -> None:
         raise PlatformError(f"Spark cannot run on Java {found[1]} ({java}): {_ADVICE}")
 
 
-def launch_conf(settings: Settings) -> dict[str, str]:
+def launch_conf(settings: Settings, is_local: bool = False) -> dict[str, str]:
     """The settings that must be given before the JVM starts, by us or on spark-submit's command line."""
+    conf = _with_packages(settings)
+    if is_local and (jars := _resolved_jars(conf)):
+        return {key: value for key, value in conf.items() if key != _PACKAGES} | {"spark.jars": jars}
+    return conf
+
+
+def remember_jars(settings: Settings, resolved: str) -> None:
+    """Takes `spark.jars` as Spark has filled it in. Asking Ivy again would add seconds to every start."""
+    conf = _with_packages(settings)
+    if _PACKAGES in conf and "spark.jars" not in conf and not _resolved_jars(conf):
+        with suppress(OSError):  # A worker may have no home to write to.
+            write_whole(_jar_list(conf), resolved.encode())
+
+
+def _resolved_jars(conf: dict[str, str]) -> str | None:
+    """As local files, which Spark does not copy."""
+    with suppress(OSError):
+        paths = [urlsplit(jar).path for jar in _jar_list(conf).read_text().split(",")]
+        if all(Path(unquote(path)).is_file() for path in paths):
+            return ",".join(f"local:{path}" for path in paths)
+    return None
+
+
+def _jar_list(conf: dict[str, str]) -> Path:
+    wanted = sorted(item for item in conf.items() if item[0].startswith("spark.jars"))
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "cdclog" / f"jars-{hashlib.sha256(ascii(wanted).encode()).hexdigest()[:16]}"
+
+
+def _with_packages(settings: Settings) -> dict[str, str]:
     uses_s3 = is_s3(settings.storage or "")
     embedded = "jdbc:postgresql:" if settings.state else "jdbc:sqlite:"
     uri = settings.catalog.get("uri", "") if settings.catalog else embedded
@@ -70,7 +104,7 @@ def launch_conf(settings: Settings) -> dict[str, str]:
     conf = {"spark.driver.memory": f"{min(max(memory // 4 >> 20, 1024), 4096)}m"}
     conf |= (s3_spark_conf() if uses_s3 else {}) | settings.spark_conf
     lists = {
-        "spark.jars.packages": packages,
+        _PACKAGES: packages,
         "spark.jars.excludes": ([_S3_BUNDLE] if uses_s3 else []) + (_IN_SPARK if uses_kafka else []),
         "spark.sql.extensions": extensions,
     }

@@ -6,12 +6,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from pyspark import SparkConf
 from pyspark.sql import SparkSession
 
 from cdclog import py4j_bridge
-from cdclog.execution import spark_launch
+from cdclog.execution import daemon, spark_launch
 from cdclog.filesystem import for_spark
 from cdclog.iceberg.catalog import spark_properties
 from cdclog.iceberg.identifiers import CATALOG, CATALOG_CONF
@@ -21,6 +22,8 @@ from cdclog.warehouse import Warehouse
 # collection that is seldom written, a batch's cost grows with the square of this.
 _ARROW_BATCH_ROWS = "2048"
 _MAX_LOG_BYTES = 10 * 2**20
+
+_SESSIONS: WeakKeyDictionary[Warehouse, dict[str, SparkSession]] = WeakKeyDictionary()  # by storage
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +43,14 @@ def log_file(warehouse: Warehouse) -> Path:
 
 
 def session(warehouse: Warehouse) -> SparkSession:
-    """A session of its own on the process's one Spark application, which is started if need be."""
+    """The warehouse's own, on the process's one Spark application, which is started if need be."""
+    sessions = _SESSIONS.setdefault(warehouse, {})
+    if warehouse.storage not in sessions:
+        sessions[warehouse.storage] = _new_session(warehouse)
+    return sessions[warehouse.storage]
+
+
+def _new_session(warehouse: Warehouse) -> SparkSession:
     properties = spark_properties(warehouse.catalog, warehouse.storage)
     catalog = {f"{CATALOG_CONF}.{key}": value for key, value in properties.items()}
     spark = _application(warehouse).newSession()
@@ -88,16 +98,20 @@ def _build(warehouse: Warehouse, master: str) -> SparkSession:
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.execution.arrow.maxRecordsPerBatch": _ARROW_BATCH_ROWS,
     }
-    if master.startswith("local"):
+    if is_local := master.startswith("local"):
         conf |= {
+            "spark.python.daemon.module": daemon.__name__,
             "spark.ui.enabled": "false",
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
             "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
             "spark.sql.warehouse.dir": for_spark(str(warehouse.root)),
         }
-    conf |= spark_launch.launch_conf(warehouse.settings)
-    return SparkSession.builder.master(master).appName("cdclog").config(map=dict(conf)).getOrCreate()
+    conf |= spark_launch.launch_conf(warehouse.settings, is_local)
+    spark = SparkSession.builder.master(master).appName("cdclog").config(map=dict(conf)).getOrCreate()
+    if is_local:
+        spark_launch.remember_jars(warehouse.settings, spark.sparkContext.getConf().get("spark.jars", ""))
+    return spark
 
 
 @contextmanager

@@ -1,17 +1,18 @@
-"""A set of hashes, such as tokens, in bounded memory: a Bloom filter with one bit for each."""
+"""A set of hashes, such as tokens, in bounded memory."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from cdclog.engine.columnar.arrays import Bools, Bytes, Ints
+from cdclog.engine.columnar.arrays import Bools, Bytes, Ints, marked
 
-_BITS_PER_KEY = 256
+_BITS_PER_KEY = 128
+_SHIFTS = (0, 18, 36)  # the keys are hashes already, so their own bits serve as the three hash functions
 _LEAST_BITS, _MOST_BITS = 2**22, 2**27
 
 
 class BloomFilter:
-    """It may hold keys that were never added. Bits are in the keys' order, so it can test a range too."""
+    """It may hold keys that were never added. Keys' first bits are in order, so it can test a range too."""
 
     def __init__(self, expected: int) -> None:
         wanted = min(max(expected * _BITS_PER_KEY, _LEAST_BITS), _MOST_BITS)
@@ -22,14 +23,18 @@ class BloomFilter:
         return bool(self._bytes.any())
 
     def add(self, keys: Ints) -> None:
-        np.bitwise_or.at(self._bytes, *self._places(keys))
+        for shift in _SHIFTS:
+            np.bitwise_or.at(self._bytes, *self._places(keys << shift))
 
     def update(self, other: BloomFilter) -> None:
         self._bytes |= other._bytes
 
     def contains(self, keys: Ints) -> Bools:
-        byte, bit = self._places(keys)
-        return np.asarray(self._bytes[byte] & bit != 0)
+        left = np.arange(len(keys))
+        for shift in _SHIFTS:
+            byte, bit = self._places(keys[left] << shift)
+            left = left[self._bytes[byte] & bit != 0]
+        return marked(len(keys), left)
 
     def overlaps(self, low: int, high: int) -> bool:
         first, last = self._places(np.array([low, high]))[0]

@@ -1,5 +1,6 @@
 """The catalog's properties, and what its errors mean for the user."""
 
+import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -45,6 +46,13 @@ def spark_properties(properties: Mapping[str, str], storage: str) -> dict[str, s
         raise InputError("a catalog in memory forgets its tables: name a file in the uri under [catalog]")
     defaults = {"warehouse": for_spark(f"{storage}/tables"), **(_REST_DEFAULTS if type_ == "rest" else {})}
     return {**defaults, **properties, "cache-enabled": "false"}
+
+
+def fingerprint(properties: Mapping[str, str], storage: str, warehouse: str) -> str:
+    """Of the settings that the probe tries, without their secrets. `warehouse` is its id."""
+    secrets = secrets_in(properties := spark_properties(properties, storage))
+    public = sorted(item for item in properties.items() if not any(secret in item[1] for secret in secrets))
+    return hashlib.sha256(ascii([warehouse, storage, public]).encode()).hexdigest()
 
 
 def unusable(problem: str) -> InputError:

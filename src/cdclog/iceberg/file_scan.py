@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,13 @@ def _open(location: str) -> IO[bytes]:
     return stream
 
 
+class RowFilter(NamedTuple):
+    """A test of several columns together."""
+
+    columns: Sequence[str]
+    test: Callable[[pa.RecordBatch], Bools]
+
+
 @dataclass(frozen=True)
 class FileScan:
     """Planned on the driver, and read in any task."""
@@ -39,7 +46,7 @@ class FileScan:
     schema: pa.Schema  # with field ids
     deletes: Sequence[str] = ()
     predicates: Sequence[Predicate] = ()
-    residual: Callable[[pa.RecordBatch], Bools] | None = None  # a last filter, which is given whole rows
+    row_filter: RowFilter | None = None
 
     @classmethod
     def of(cls, files: Manifest, schema: pa.Schema, *where: Predicate) -> list[FileScan]:
@@ -58,20 +65,30 @@ class FileScan:
             file = _ParquetFile(stream)
             for group, size in enumerate(file.group_sizes):
                 positions = np.arange(first, first := first + size)
-                is_kept = ~np.isin(positions, deleted)
-                # The tested columns come first, so that a row group without a match costs little.
-                for name, operator, value in self.predicates:
-                    if is_kept.any():
-                        is_kept &= file.matches(group, self.schema.field(name), operator, value)
+                is_kept = self._matches(file, group, ~np.isin(positions, deleted))
                 for batch in file.batches(group, wanted) if is_kept.any() else ():
                     own, is_kept = is_kept[: len(batch)], is_kept[len(batch) :]
                     at, positions = positions[: len(batch)], positions[len(batch) :]
                     if FILE in names:
                         batch = batch.append_column(FILE, pa.repeat(self.location, len(batch)))
                         batch = batch.append_column(POSITION, pa.array(at))
-                    batch = batch if own.all() else batch.filter(own)
-                    if len(batch := batch.filter(self.residual(batch)) if self.residual else batch):
-                        yield batch
+                    if own.any():
+                        yield batch if own.all() else batch.filter(own)
+
+    def _matches(self, file: _ParquetFile, group: int, is_kept: Bools) -> Bools:
+        tests = [(self.schema.field(name), *rest) for name, *rest in self.predicates]
+        known_results = [file.decided(group, *test) for test in tests]
+        if False in known_results:
+            return is_kept & False
+        # The tested columns come first, so that a row group without a match costs little.
+        for (field, operator, value), result in zip(tests, known_results, strict=True):
+            if result is None and is_kept.any():
+                values = pa.concat_arrays([batch[0] for batch in file.batches(group, [field])])
+                is_kept &= matches(values, operator, value)
+        if self.row_filter and is_kept.any():
+            tested = file.batches(group, [*map(self.schema.field, self.row_filter.columns)])
+            is_kept[is_kept] = self.row_filter.test(pa.concat_batches([*tested]).filter(is_kept))
+        return is_kept
 
     def deleted_positions(self, open_: Opener = _open) -> Ints:
         found = [NO_INDEXES]
@@ -97,14 +114,10 @@ class _ParquetFile:
             columns = _by_id(batch.schema, batch.columns, fields, len(batch))
             yield pa.record_batch(columns, [field.name for field in fields])
 
-    def matches(self, group: int, field: pa.Field, operator: str, value: object) -> Bools | bool:
-        if (leaf := self._leaves.get(self._names.get(_id(field), ""))) is not None:
-            statistics = self._file.metadata.row_group(group).column(leaf).statistics
-            if (for_all := decided(statistics, operator, value)) is not None:
-                return for_all
-        return matches(
-            pa.concat_arrays([batch[0] for batch in self.batches(group, [field])]), operator, value
-        )
+    def decided(self, group: int, field: pa.Field, operator: str, value: object) -> bool | None:
+        if (leaf := self._leaves.get(self._names.get(_id(field), ""))) is None:
+            return None
+        return decided(self._file.metadata.row_group(group).column(leaf).statistics, operator, value)
 
 
 def _id(field: pa.Field) -> bytes:

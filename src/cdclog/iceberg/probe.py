@@ -4,7 +4,6 @@ The table stays, as the record of which settings have passed. Later runs only ch
 which shows that the catalog is still there and may still be written to.
 """
 
-import hashlib
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,27 +12,22 @@ import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
-from cdclog.credentials import secrets_in
 from cdclog.errors import InputError
 from cdclog.filesystem import exists, remove_folder
 from cdclog.iceberg import catalog
 from cdclog.iceberg.field_ids import numbered
 from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE, PROBE_TABLE
 from cdclog.iceberg.manifests import Change
-from cdclog.iceberg.table import IcebergTable, Parent, catalog_properties, catalog_tables
+from cdclog.iceberg.table import IcebergTable, Parent, catalog_tables
 
 _SETTINGS_PROPERTY, _NONCE_PROPERTY = "cdclog.probe.settings", "cdclog.probe.nonce"
 # Nested, as that is where catalogs could differ in how they number fields.
 _EMPTY = Change(numbered(pa.schema({"list": pa.list_(pa.int32()), "int": pa.int32()}), {}, None))
 
 
-def require_usable(spark: SparkSession, storage: str, warehouse: str) -> None:
-    """`warehouse` is its id."""
-    properties, nonce = catalog_properties(spark), uuid.uuid4().hex
-    record = IcebergTable(spark, PROBE_TABLE)
-    secrets = secrets_in(properties)
-    public = sorted(item for item in properties.items() if not any(secret in item[1] for secret in secrets))
-    settings = hashlib.sha256(ascii([warehouse, storage, public]).encode()).hexdigest()
+def require_usable(spark: SparkSession, storage: str, warehouse: str, settings: str) -> None:
+    """`warehouse` is its id, and `settings` their fingerprint."""
+    record, nonce = IcebergTable(spark, PROBE_TABLE), uuid.uuid4().hex
 
     table = None
     with suppress(Py4JJavaError):  # A damaged record is replaced, and any other fault shows again below.

@@ -11,13 +11,17 @@ from cdclog.iceberg.table import FILE_BYTES_PROPERTY, IcebergTable
 from cdclog.times import SECOND
 
 _DAY = 86_400 * SECOND
+_MANY_DELETES = {"delete-ratio-threshold": 0.3, "delete-file-threshold": 8}
 
 
 def compact(table: IcebergTable, order: SortOrder) -> int:
-    """Rewrite small files and those with deleted rows, in order. Returns how many files were replaced."""
+    """Rewrite small files and those with many deletes, in order. Returns how many files were replaced."""
     table.declare(order)
     replaced = _sort_into_days(table, order.day_of) if order.day_of else 0
-    replaced += _rewrite(table, "options => map('min-input-files', '2', 'delete-file-threshold', '1')")
+    options = {"min-input-files": 2, "min-file-size-bytes": _small_bytes(table), **_MANY_DELETES}
+    replaced += _rewrite(
+        table, f"options => map({', '.join(f'{k!r}, {str(v)!r}' for k, v in options.items())})"
+    )
     table.remove_dangling_deletes()
     return replaced
 
@@ -51,8 +55,12 @@ def small_files(table: IcebergTable) -> int:
 
 
 def _is_small(table: IcebergTable) -> Column:
-    """As `rewrite_data_files` has it."""
-    return F.col("file_size_in_bytes") < int(table.load().properties()[FILE_BYTES_PROPERTY]) * 3 // 4
+    return F.col("file_size_in_bytes") < _small_bytes(table)
+
+
+def _small_bytes(table: IcebergTable) -> int:
+    """Less than Iceberg's three quarters, by which all that a large run writes would be written again."""
+    return int(table.load().properties()[FILE_BYTES_PROPERTY]) // 8
 
 
 def snapshot_times(table: IcebergTable) -> list[int]:
@@ -61,9 +69,11 @@ def snapshot_times(table: IcebergTable) -> list[int]:
 
 
 def expire_snapshots(table: IcebergTable, before_millis: int) -> None:
-    _call(
-        table, "expire_snapshots", f"older_than => timestamp_millis({before_millis}), stream_results => true"
-    )
+    """The procedure would join all of the table's files in Spark jobs, however few are to go."""
+    table.load().expireSnapshots().expireOlderThan(before_millis).commit()
+
+
+def remove_orphans(table: IcebergTable) -> None:
     # By default this spares files under three days old, which a run could be about to commit.
     _call(table, "remove_orphan_files", "stream_results => true")
 

@@ -11,7 +11,6 @@ from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from cdclog import py4j_bridge
 from cdclog.cql.schema.model import LOG_SUFFIX
@@ -310,15 +309,6 @@ class IcebergTable:
         fence()
         operations.commit(base, self._reset(base, snapshot, schema, ref.last_column_id, warehouse))
         return self._ref(operations.current())
-
-    def overwrite(self, rows: DataFrame, ref: SnapshotRef, nonce: str) -> None:
-        """Replace every row. It fails if any has been added or removed since `ref`."""
-        options = {
-            "isolation-level": "serializable",
-            "validate-from-snapshot-id": str(self._snapshot_of(ref, self.load())),
-            f"snapshot-property.{NONCE_PROPERTY}": nonce,
-        }
-        rows.writeTo(self.name).options(**options).overwrite(F.lit(True))
 
     def remove_files(self, data_files: Set[str], nonce: str) -> None:
         """From the next snapshot on. None of them may have deletes."""

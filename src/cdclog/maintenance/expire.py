@@ -12,6 +12,7 @@ from cdclog.errors import CdclogError, InputError, PlatformError
 from cdclog.execution.errors import explained
 from cdclog.execution.selection import Executors
 from cdclog.filesystem import names_in, remove_folder
+from cdclog.pipeline.checkpoint import remove_old_checkpoints
 from cdclog.pipeline.cleanup import abandoned_runs, clean_up
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.runner import recover
@@ -72,6 +73,22 @@ def expire(warehouse: Warehouse, dry_run: bool, forget_sink: str | None = None) 
         return ExpireSummary(dry_run, tables, len(published.retired), abandoned)
 
 
+def compact_files(warehouse: Warehouse) -> None:
+    """The part of `expire` that removes no row, and leaves readers their snapshots for a set time."""
+    from cdclog.maintenance.table import TableMaintenance
+
+    with warehouse.locked(), explained(warehouse):
+        recover(warehouse)
+        published, kept_since = (
+            warehouse.state.published(),
+            times.now() - warehouse.settings.snapshot_retention,
+        )
+        for table in published.schema.tables.values():
+            if (stored := published.stored(table)).needs_maintenance and stored.restate_from is None:
+                logger.info("Compacting the files of %s", table.full_name)
+                TableMaintenance(Executors(warehouse).spark, warehouse, table, False).compact(kept_since)
+
+
 def _forget(warehouse: Warehouse, sink: str, dry_run: bool) -> None:
     if dry_run:
         raise InputError("a dry run cannot forget a sink: give one or the other")
@@ -120,7 +137,10 @@ class _Maintenance:
         logger.info("%s %s", "Examining" if self.dry_run else "Maintaining", table.full_name)
         maintenance = TableMaintenance(self.executors.spark, self.warehouse, table, self.dry_run)
         expired = 0 if last_run is None else maintenance.apply_retention(last_run, cutoff)
-        return TableUpkeep(expired, *maintenance.compact())
+        upkeep = TableUpkeep(expired, *maintenance.compact())
+        if not self.dry_run and (expired or stored.needs_maintenance):
+            maintenance.remove_orphans()
+        return upkeep
 
     def purge(self, identifiers: tuple[str, ...]) -> None:
         from cdclog.iceberg.table import IcebergTable
@@ -137,6 +157,8 @@ def _clear_leftovers(warehouse: Warehouse, is_current: bool) -> None:
     for started in filter(str.isdecimal, names_in(warehouse.audit_staging)):
         if int(started) < times.now() - _LONGEST_AUDIT:
             remove_folder(f"{warehouse.audit_staging}/{started}")
+    if is_current:
+        remove_old_checkpoints(warehouse)
     # Each run that changes a table's pending rows writes them anew.
     found = names_in(warehouse.pending) if is_current else []
     tables = warehouse.state.published().tables

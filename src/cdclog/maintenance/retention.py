@@ -1,5 +1,7 @@
 """Applies a log's ttl: finds the log rows that expire, and compacts the mutations behind them."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -11,33 +13,46 @@ from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.columnar.uuids import timeuuids
-from cdclog.engine.mutation_schema import STREAM, Op, mutation_schema
+from cdclog.engine.mutation_schema import Op
 from cdclog.engine.select import compact
-from cdclog.execution.base import Batches, task_count
+from cdclog.execution.base import Batches
 from cdclog.execution.spark import SparkDataset
+from cdclog.iceberg.manifests import DataFile
+from cdclog.iceberg.mutation_file import MutationFile
 from cdclog.pipeline.mutation_inputs import PARTITION
 from cdclog.times import BEGINNING
 
 
 @dataclass(frozen=True)
 class Retention:
-    """Of the stored `writes`, those of runs up to `last_run` are due, unless dated after `cutoff`."""
+    """Stored mutations of runs up to `last_run` are due, unless dated after `cutoff`."""
 
     table: Table
-    writes: DataFrame
+    writes: DataFrame  # all that can bear on what is due
     last_run: int
     cutoff: int
+    latest: int  # the last timestamp that is due
+
+    @classmethod
+    def of(cls, table: Table, stored: DataFrame, last_run: int, cutoff: int) -> Retention | None:
+        """None if nothing is due. Iceberg skips the files that hold only later runs and later times."""
+        is_truncated = F.col("epoch") < table.current.epoch
+        due = stored.where(_is_due(last_run, cutoff) & (~F.col("settled") | is_truncated))
+        [(latest,)] = due.agg(F.max("time")).collect()
+        if latest is None:
+            return None
+        earlier = stored.where((F.col("start") <= latest) | is_truncated)
+        return cls(table, earlier.join(due.select("token"), "token", "left_semi"), last_run, cutoff, latest)
 
     def watermarks(self) -> DataFrame:
         """For each partition with something to compact, its watermark: all of its history up to then is due.
 
         A cut never falls inside a batch with several timestamps, or before a write that is not yet due.
         """
-        is_due = (F.col("run") <= self.last_run) & (F.col("time") <= self.cutoff)
         is_truncated = F.col("epoch") < self.table.current.epoch
         starts = self.writes.groupBy(*PARTITION, "start").agg(
             F.max("time").alias("end"),
-            F.bool_and(is_due).alias("due"),
+            F.bool_and(_is_due(self.last_run, self.cutoff)).alias("due"),
             F.bool_and("settled").alias("settled"),
         )
         in_order = Window.partitionBy(*PARTITION).orderBy("start")
@@ -59,9 +74,13 @@ class Retention:
             .agg(F.max("watermark").alias("watermark"), F.bool_or(is_obsolete).alias("obsolete"))
         )
 
-    def _compacted(self, watermarks: DataFrame) -> DataFrame:
+    def replaced(self, watermarks: DataFrame) -> DataFrame:
+        """The rows that go, which include their partitions' earlier checkpoint rows and watermarks."""
         joined = self.writes.join(watermarks, PARTITION, "inner")
-        return joined.where((F.col("start") <= F.col("watermark")) & (F.col("op") != Op.WATERMARK.value))
+        return joined.where(F.col("start") <= F.col("watermark"))
+
+    def _compacted(self, watermarks: DataFrame) -> DataFrame:
+        return self.replaced(watermarks).where(F.col("op") != Op.WATERMARK.value)
 
     def last_compacted_run(self, watermarks: DataFrame) -> int:
         return self._compacted(watermarks).agg(F.max("run")).collect()[0][0] or 0
@@ -78,15 +97,20 @@ class Retention:
             _timeuuid(F.col("time"), F.col("tiebreak")).alias(log_schema.TIME),
         )
 
-    def remaining_writes(self, watermarks: DataFrame, rows: int) -> DataFrame:
-        table, schema = self.table, mutation_schema(self.table)
+    def write_replacements(
+        self, watermarks: DataFrame, rows: int, schema: pa.Schema, folder: str
+    ) -> list[DataFile]:
+        """Checkpoint rows and watermarks. They get files of their own, as most scans want only one kind."""
+        table, lasting = self.table, watermarks.where(~F.col("obsolete"))
 
-        def checkpoint(_: int, batches: Batches) -> Batches:
-            return (batch.drop_columns(STREAM) for batch in compact(table, batches))
+        def write(task: int, batches: Batches) -> list[DataFile]:
+            with MutationFile(folder, f"compacted-{task}", schema) as file:
+                for batch in batches:
+                    file.write(batch)
+            return file.written
 
-        history = SparkDataset(self._compacted(watermarks).where(~F.col("obsolete")).select(*schema.names))
-        state = history.sort_by_token(rows).transform(checkpoint, schema).frame
-        marks = watermarks.where(~F.col("obsolete")).select(
+        history = SparkDataset(self._compacted(lasting).select(*schema.names)).sort_by_token(rows)
+        marks = lasting.select(
             *PARTITION,
             F.col("watermark").alias("start"),
             F.col("watermark").alias("time"),
@@ -94,11 +118,12 @@ class Retention:
             F.lit(True).alias("settled"),
             F.lit(Op.WATERMARK.value).alias("op"),
         )
-        is_kept = F.col("watermark").isNull() | (F.col("start") > F.col("watermark"))
-        kept = self.writes.join(watermarks, PARTITION, "left").where(is_kept).select(*schema.names)
-        everything = kept.unionByName(state).unionByName(marks, allowMissingColumns=True)
-        tasks = task_count(2, rows)
-        return everything.repartitionByRange(tasks, "token").sortWithinPartitions("token")
+        files = history.collect(lambda task, batches: write(task, compact(table, batches)))
+        return files + SparkDataset(marks).sort("token", ["token"], rows).collect(write)
+
+
+def _is_due(last_run: int, cutoff: int) -> Column:
+    return (F.col("run") <= last_run) & (F.col("time") <= cutoff)
 
 
 def _timeuuid(micros: Column, tiebreak: Column) -> Column:

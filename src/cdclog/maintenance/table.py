@@ -1,24 +1,29 @@
 """Retention and file compaction for one table. What is not yet published when it is killed is undone."""
 
+import re
 import secrets
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine.log_schema import WRITETIME
+from cdclog.engine.mutation_schema import mutation_schema
 from cdclog.execution.spark import SparkDataset, SparkExecutor
+from cdclog.filesystem import empty_folders, remove_folder
 from cdclog.iceberg import procedures
-from cdclog.iceberg.data_files import log_fields
+from cdclog.iceberg.data_files import log_fields, mutation_fields
 from cdclog.iceberg.manifests import Change
 from cdclog.iceberg.predicates import FILE, POSITION
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.table import NONCE_PROPERTY, IcebergTable, Parent
 from cdclog.maintenance.retention import Retention
-from cdclog.pipeline.log_files import LOG_POSITIONS, write_deletes
+from cdclog.pipeline.log_files import LOG_POSITIONS, POSITIONS, write_deletes
 from cdclog.pipeline.outputs import LOG, MUTATIONS, Output, outputs_of
+from cdclog.times import FOREVER, MILLISECOND
 from cdclog.warehouse import Warehouse
 
 
@@ -30,7 +35,6 @@ class TableMaintenance:
         for output, ref in outputs_of(self._stored):
             self._tables[output] = IcebergTable(executor.session, ref.identifier)
             self._tables[output].require(self._parent(ref))
-        # Whoever is reading now keeps their snapshot until the next maintenance.
         self._snapshots = {iceberg: procedures.snapshot_times(iceberg) for iceberg in self._tables.values()}
         if not dry_run:
             self._undo_interrupted()
@@ -55,58 +59,95 @@ class TableMaintenance:
 
     def apply_retention(self, last_run: int, cutoff: int) -> int:
         """Returns how many log rows expire."""
-        stored = self._stored
+        stored, table = self._stored, self._table
         assert stored.log and stored.writes
-        mutations = self._tables[MUTATIONS]
-        retention = Retention(self._table, mutations.read(stored.writes), last_run, cutoff)
-        watermarks = retention.watermarks().localCheckpoint()
-        if watermarks.isEmpty():
+        placed = pa.schema([*mutation_schema(table), *POSITIONS])
+        retention = Retention.of(
+            table, self._executor.read_table(stored.writes, placed).frame, last_run, cutoff
+        )
+        if not retention or (watermarks := retention.watermarks().localCheckpoint()).isEmpty():
             return 0
         batches = retention.expired_batches(watermarks)
-        log = self._executor.read_table(stored.log, LOG_POSITIONS, (WRITETIME, "<", cutoff + 1))
-        expired = log.frame.join(batches, batches.columns, "left_semi").select(FILE, POSITION)
+        log = self._executor.read_table(stored.log, LOG_POSITIONS, (WRITETIME, "<", retention.latest + 1))
+        expired = log.frame.join(batches, batches.columns, "left_semi")
         if self._dry_run:
             return expired.count()
         compacted = {
             "compaction_watermark": max(stored.compaction_watermark, cutoff),
             "compacted_run": max(stored.compacted_run, retention.last_compacted_run(watermarks)),
-            "compacted_epoch": self._table.current.epoch,
+            "compacted_epoch": table.current.epoch,
             "truncated_until": max(stored.truncated_until, retention.last_truncated(watermarks)),
+            # The runs after a checkpoint must be read whole, deletes included.
+            "checkpoint": stored.checkpoint
+            if stored.checkpoint and stored.checkpoint.run > last_run
+            else None,
         }
         self._record(in_maintenance=True, needs_maintenance=True)
-        nonce = secrets.token_hex(6)
-        self._delete_from_log(stored.log, expired.localCheckpoint(), nonce)
-        mutations.overwrite(retention.remaining_writes(watermarks, stored.writes.rows), stored.writes, nonce)
+        nonce, fields = secrets.token_hex(6), mutation_fields(table, stored.writes)
+        replaced = retention.replaced(watermarks).select(FILE, POSITION).localCheckpoint()
+        files = retention.write_replacements(
+            watermarks, replaced.count(), fields.arrow, self._data(MUTATIONS)
+        )
+        self._delete(
+            LOG,
+            expired.select(FILE, POSITION).localCheckpoint(),
+            Change(log_fields(table, stored.log)),
+            nonce,
+        )
+        self._delete(MUTATIONS, replaced, Change(fields, files), nonce)
         self._record_outputs(nonce, **compacted)
         return stored.log.rows - self._stored.outputs[LOG.name].rows
 
-    def _delete_from_log(self, ref: SnapshotRef, rows: DataFrame, nonce: str) -> None:
+    def _data(self, output: Output) -> str:
+        return f"{self._warehouse.storage}/{self._stored.outputs[output.name].folder}/data"
+
+    def _delete(self, output: Output, rows: DataFrame, change: Change, nonce: str) -> None:
         """A file that loses all its rows is dropped, and the others get position deletes."""
-        log = self._tables[LOG]
-        sizes = procedures.data_files(log).select(F.col("file_path").alias(FILE), "record_count")
+        iceberg = self._tables[output]
+        sizes = procedures.data_files(iceberg).select(F.col("file_path").alias(FILE), "record_count")
         counts = rows.groupBy(FILE).count().join(sizes, FILE, "inner")
         whole = counts.where(F.col("count") == F.col("record_count")).select(FILE).localCheckpoint()
-        rest = SparkDataset(rows.join(F.broadcast(whole), FILE, "left_anti"))
-        deletes = write_deletes(rest, f"{self._warehouse.storage}/{ref.folder}/data")
-        change = Change(log_fields(self._table, ref), deletes=deletes, summary={NONCE_PROPERTY: nonce})
-        log.commit(change, self._parent(ref), "")
-        log.remove_files({row[FILE] for row in whole.collect()}, nonce)
+        deletes = write_deletes(
+            SparkDataset(rows.join(F.broadcast(whole), FILE, "left_anti")), self._data(output)
+        )
+        change = replace(change, deletes=deletes, summary={NONCE_PROPERTY: nonce})
+        iceberg.commit(change, self._parent(self._stored.outputs[output.name]), "")
+        iceberg.remove_files({row[FILE] for row in whole.collect()}, nonce)
 
-    def compact(self) -> tuple[int, int]:
-        """Returns how many files are compacted, and how many snapshots removed."""
+    def compact(self, kept_since: int = FOREVER) -> tuple[int, int]:
+        """Returns how many files are compacted, and how many snapshots removed.
+
+        For whoever is reading, a snapshot stays if it was current at that time, or when this began.
+        """
         if not self._stored.needs_maintenance:
             return 0, 0
-        snapshots = sum(len(made[:-1]) for made in self._snapshots.values())
+        old = {
+            iceberg: [time for time in made if time <= kept_since // MILLISECOND]
+            for iceberg, made in self._snapshots.items()
+        }
+        snapshots = sum(len(made[:-1]) for made in old.values())
         if self._dry_run:
-            return sum(map(procedures.small_files, self._snapshots)), snapshots
+            return sum(map(procedures.small_files, old)), snapshots
         self._record(in_maintenance=True)
         files = sum(procedures.compact(iceberg, output.order) for output, iceberg in self._tables.items())
         self._record_outputs()
-        for iceberg, made in self._snapshots.items():
+        for iceberg, made in old.items():
             procedures.expire_snapshots(iceberg, before_millis=max(made, default=0))
-        has_old = any(len(procedures.snapshot_times(iceberg)) > 1 for iceberg in self._snapshots)
+        has_old = any(len(procedures.snapshot_times(iceberg)) > 1 for iceberg in old)
         self._record_outputs(needs_maintenance=has_old)
+        self._remove_empty_run_folders()
         return files, snapshots
+
+    def remove_orphans(self) -> None:
+        for iceberg in self._tables.values():
+            procedures.remove_orphans(iceberg)
+
+    def _remove_empty_run_folders(self) -> None:
+        """Iceberg deletes only files. A later run's folder may be about to be written to."""
+        last = self._warehouse.state.runs.last_published_by(FOREVER) or 0
+        for folder in (folder for output in self._tables for folder in empty_folders(self._data(output))):
+            if (found := re.search(r"/run-(\d+)(-\w+)?$", folder)) and int(found[1]) <= last:
+                remove_folder(folder)
 
     def _record_outputs(self, nonce: str | None = None, **changes: Any) -> None:
         outputs = {o.name: self._tables[o].maintained(ref, nonce) for o, ref in outputs_of(self._stored)}

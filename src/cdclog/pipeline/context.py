@@ -130,6 +130,23 @@ class RunContext:
             f"run {self.id} cannot publish, as {problem}. Nothing is lost: `cdclog run` reads its input again"
         )
 
+    @property
+    def catalog_settings(self) -> str:
+        """Their fingerprint. It is empty for the catalog in SQLite, which is known to work."""
+        warehouse = self.warehouse
+        if not (warehouse.settings.catalog or warehouse.settings.state):
+            return ""
+        from cdclog.iceberg.catalog import fingerprint
+
+        return fingerprint(warehouse.catalog, warehouse.storage, warehouse.identity.id)
+
+    def require_catalog(self) -> None:
+        if settings := self.catalog_settings:
+            from cdclog.iceberg.probe import require_usable
+
+            warehouse = self.warehouse
+            require_usable(self.executors.spark.session, warehouse.storage, warehouse.identity.id, settings)
+
     def save(self, name: str, document: object) -> None:
         self.warehouse.state.results.save(self.id, name, serde.dumps(document).decode())
 

@@ -27,8 +27,8 @@ LOG_BATCH = pa.schema(
         log_schema.TIME: pa.string(),
     }
 )
-# What is read of a log to find the rows of a CDC batch.
-LOG_POSITIONS = pa.schema([*LOG_BATCH, (FILE, pa.string()), (POSITION, pa.int64())])
+POSITIONS = pa.schema({FILE: pa.string(), POSITION: pa.int64()})
+LOG_POSITIONS = pa.schema([*LOG_BATCH, *POSITIONS])  # what is read of a log to find a CDC batch's rows
 _ROW_GROUP_BYTES = 16 * 2**20  # at least, in memory
 _ROWS, _RETRACTIONS = "rows", "retractions"
 

@@ -118,6 +118,7 @@ def _commit(run: RunContext) -> Published:
         logger.info("Publishing")
         commit = Commit(run, checked, changed, renames)
         if not run.record.is_decided:
+            run.require_catalog()
             commit.require_parents()
         run.warehouse.state.runs.decide(run.id)
         for table, outputs in zip(changed, commit.apply(), strict=True):
@@ -129,7 +130,7 @@ def _commit(run: RunContext) -> Published:
         run.warehouse.state.runs.decide(run.id)
     for id_, pending in checked.ingested.pending.items():
         stored[id_] = replace(stored[id_], pending=pending)
-    return Published(run.plan.schema, stored, tuple(retired), run.plan.clock)
+    return Published(run.plan.schema, stored, tuple(retired), run.plan.clock, run.catalog_settings)
 
 
 def _with_ingested(old: TableState, new: TableIngest, replayed: int) -> TableState:

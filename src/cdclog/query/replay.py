@@ -23,17 +23,17 @@ from cdclog.engine.columnar.arrays import Bools, numbers
 from cdclog.engine.mutation_schema import Op
 from cdclog.engine.reconcile.addresses import WIDE_DELETES, address_columns, address_hashes
 from cdclog.execution.selection import Executors
-from cdclog.execution.shuffle import scan_cost, scan_tasks
+from cdclog.execution.shuffle import scan_cost
 from cdclog.filesystem import sizes_in
 from cdclog.iceberg.bloom import BloomFilter
 from cdclog.iceberg.data_files import mutation_fields
-from cdclog.iceberg.file_scan import FileScan
+from cdclog.iceberg.file_scan import FileScan, RowFilter
 from cdclog.iceberg.predicates import Predicate
 from cdclog.state_store.published import Checkpoint, TableState
-from cdclog.times import BEGINNING, FOREVER
+from cdclog.times import BEGINNING
 
 HISTORY_PER_MUTATION = 10  # a guess, for sizing a shuffle: how many stored mutations a new one brings in
-_KEY_SCAN_SPEEDUP = 8  # over parsing as many bytes as the files have
+_SEARCH_SPEEDUP = 32  # over parsing as many bytes as the files have
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,8 @@ class _Keys(NamedTuple):
     rows: BloomFilter  # base rows, by address
 
 
-_Mark = Callable[[pa.RecordBatch, _Keys], None]
+# Some scans, and what their rows add to the keys.
+_Search = tuple[Iterable[FileScan], Callable[[pa.RecordBatch, _Keys], None]]
 
 
 @dataclass(frozen=True)
@@ -88,40 +89,42 @@ class Replay:
         """
         if not self.stored.writes:
             return []
-        table, until = self.table, self._until
-        since = max(since, until + 1)  # A partition with an earlier write is replayed whole.
+        table, since = self.table, max(since, self._until + 1)  # An earlier write has its partition replayed.
 
-        def mark_new(batch: pa.RecordBatch, keys: _Keys) -> None:
-            _mark_partitions(until, batch, keys)
+        def add_rows(batch: pa.RecordBatch, keys: _Keys) -> None:
             keys.rows.add(address_hashes(table, batch))
 
-        def mark_old(batch: pa.RecordBatch, keys: _Keys) -> None:
-            follows = numbers(batch["time"]) >= since
-            reads = np.isin(numbers(batch["op"]), (Op.CONDITION, Op.DEFERRED_EDIT))
-            keys.rows.add(address_hashes(table, batch.filter(follows | reads)))
+        keys = self._search(count, *self._partitions_of(new), (new, add_rows))
+        old = _where([*self._checkpoint_files(compacted=False), *self._later_runs], _among(keys.touched))
+        later = _where(old, ("time", ">=", since))
+        found = self._search(
+            count,
+            (_where(self._missing, _among(keys.touched)), _add_late),
+            (later, add_rows),
+            (_where(old, ("op", ">=", Op.CONDITION.value)), add_rows),
             # Such a batch is restated as a whole, and its earlier rows cannot be told by their times.
-            keys.late.add(numbers(batch["token"])[follows & (numbers(batch["start"]) < since)])
-
-        keys = self._keys(new, count, mark_new, mark_old)
-        return self._files(keys.touched, keys.late, partial(_is_needed, table, keys.rows))
+            (_where(later, ("start", "<", since)), _add_late),
+        )
+        keys = _united(keys, found)
+        return self._files(
+            keys.touched, keys.late, RowFilter(address_columns(table), partial(_is_needed, table, keys.rows))
+        )
 
     def for_partitions(self, new: Sequence[FileScan], count: int) -> list[FileScan]:
         """For about `count` new mutations: every base row of their partitions."""
-        keys = self._keys(new, count, partial(_mark_partitions, self._until))
+        keys = self._search(count, *self._partitions_of(new))
+        keys = _united(keys, self._search(count, (_where(self._missing, _among(keys.touched)), _add_late)))
         return self._files(keys.touched, keys.late)
 
     def for_restatement(self, new: Sequence[FileScan], since: int) -> list[FileScan]:
         """The whole history of the partitions that have a new mutation, or one from that time on."""
         changed = [*new, *self.published(("time", ">=", since))]
-        count = self.stored.writes.rows if self.stored.writes else 0
-        keys = self._marked(changed, count, partial(_mark_partitions, FOREVER))
-        return [file.where(("token", "in", keys.touched)) for file in self.published()]
+        keys = self._search(self.stored.writes.rows if self.stored.writes else 0, (changed, _add_touched))
+        return _where(self.published(), _among(keys.touched))
 
     def for_table(self) -> list[FileScan]:
-        later = self._later_runs if self.checkpoint else []
         count = self.checkpoint.rows if self.checkpoint else 0
-        older = [file.where(("start", "<", self._until + 1)) for file in later]
-        return self._files(None, self._marked(older, count, partial(_mark_partitions, self._until)).late)
+        return self._files(None, self._search(count, (self._missing, _add_late)).late)
 
     @property
     def _predicates(self) -> list[Predicate]:
@@ -142,59 +145,55 @@ class Replay:
         files = (found.compacted if compacted else found.recent).items()
         return [FileScan(f"{folder}/{name}", size, self.schema, (), self._predicates) for name, size in files]
 
-    def _keys(
-        self, new: Sequence[FileScan], count: int, mark_new: _Mark, mark_old: _Mark | None = None
-    ) -> _Keys:
-        keys, until, run = (
-            self._marked(new, count, mark_new),
-            self._until,
-            self.checkpoint and self.checkpoint.run,
-        )
+    @property
+    def _missing(self) -> list[FileScan]:
+        """The stored mutations that belong in the checkpoint, but came after it was made."""
+        return _where(self._later_runs, ("start", "<", self._until + 1)) if self.checkpoint else []
 
-        def mark(batch: pa.RecordBatch, found: _Keys) -> None:
-            if run:  # The checkpoint lacks a write that came late, but before these.
-                is_missing = (numbers(batch["run"]) > run) & (numbers(batch["start"]) <= until)
-                found.late.add(numbers(batch["token"])[is_missing])
-            if mark_old:
-                mark_old(batch, found)
+    def _partitions_of(self, new: Sequence[FileScan]) -> list[_Search]:
+        return [(new, _add_touched), (_where(new, ("start", "<", self._until + 1)), _add_late)]
 
-        old = [*self._checkpoint_files(compacted=False), *self._later_runs] if run or mark_old else []
-        return _united(keys, self._marked([f.where(("token", "in", keys.touched)) for f in old], count, mark))
-
-    def _marked(self, files: Sequence[FileScan], count: int, mark: _Mark) -> _Keys:
-        executor = self.executors.for_cost(scan_cost(files) // _KEY_SCAN_SPEEDUP)
-        tasks = scan_tasks(files, executor.cores)
-        columns = sorted({"run", "start", "time", *address_columns(self.table)})
+    def _search(self, count: int, *searches: _Search) -> _Keys:
+        """Their predicates rule out most row groups, so a file costs little more than its footer."""
+        scans = [(file, add) for files, add in searches for file in files]
+        executor = self.executors.for_cost(scan_cost(file for file, _ in scans) // _SEARCH_SPEEDUP)
+        columns, tasks = address_columns(self.table), executor.cores
 
         def read(task: int) -> Iterator[tuple[int, _Keys]]:
             keys = _Keys(*(BloomFilter(count) for _ in _Keys._fields))
-            for batch in (batch for file in tasks[task] for batch in file.read(columns)):
-                mark(batch, keys)
+            for file, add in scans[task::tasks]:
+                for batch in file.read(columns):
+                    add(batch, keys)
             yield 0, keys
 
-        def unite(parts: Iterable[_Keys]) -> _Keys:
-            return reduce(_united, parts)
-
-        return executor.map_reduce(read, range(len(tasks)), unite, 1)[0]
+        found: list[_Keys] = executor.map_reduce(read, range(tasks), partial(reduce, _united), 1)
+        return found[0]
 
     def _files(
-        self,
-        touched: BloomFilter | None,
-        late: BloomFilter,
-        residual: Callable[[pa.RecordBatch], Bools] | None = None,
+        self, touched: BloomFilter | None, late: BloomFilter, rows: RowFilter | None = None
     ) -> list[FileScan]:
-        chosen: list[Predicate] = [] if touched is None else [("token", "in", touched)]
+        chosen = [] if touched is None else [_among(touched)]
         files = [*self._checkpoint_files(compacted=True), *self._checkpoint_files(compacted=False)]
-        files = [replace(file.where(*chosen), residual=residual) for file in (*files, *self._later_runs)]
+        files = [replace(file, row_filter=rows) for file in _where([*files, *self._later_runs], *chosen)]
         if not late:
             return files
-        whole = (file.where(("token", "in", late), *chosen) for file in self.published())
-        return [*(file.where(("token", "not in", late)) for file in files), *whole]
+        return _where(files, ("token", "not in", late)) + _where(self.published(), _among(late), *chosen)
 
 
-def _mark_partitions(until: int, batch: pa.RecordBatch, keys: _Keys) -> None:
-    keys.touched.add(token := numbers(batch["token"]))
-    keys.late.add(token[numbers(batch["start"]) <= until])
+def _where(files: Iterable[FileScan], *predicates: Predicate) -> list[FileScan]:
+    return [file.where(*predicates) for file in files]
+
+
+def _among(tokens: BloomFilter) -> Predicate:
+    return "token", "in", tokens
+
+
+def _add_touched(batch: pa.RecordBatch, keys: _Keys) -> None:
+    keys.touched.add(numbers(batch["token"]))
+
+
+def _add_late(batch: pa.RecordBatch, keys: _Keys) -> None:
+    keys.late.add(numbers(batch["token"]))
 
 
 def _is_needed(table: Table, rows: BloomFilter, batch: pa.RecordBatch) -> Bools:

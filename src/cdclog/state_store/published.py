@@ -92,6 +92,7 @@ class Published:
     tables: dict[int, TableState] = field(default_factory=dict)
     retired: tuple[str, ...] = ()  # the Iceberg tables of dropped CQL tables, kept until `expire`
     clock: int = 0  # later than any timestamp given to a statement that had none
+    catalog: str = ""  # the fingerprint of the catalog's settings that last passed the probe
 
     @property
     def refs(self) -> list[SnapshotRef]:

@@ -69,6 +69,10 @@ class Runs:
     def with_rejects(self, count: int | None = None) -> list[RunRecord]:
         return self._select(runs.c.has_rejects, newest=count)
 
+    def published_after(self, run: int) -> list[RunRecord]:
+        """Oldest first."""
+        return self._select(runs.c.id > run, runs.c.status == RunState.PUBLISHED)[::-1]
+
     def unfinished(self) -> RunRecord | None:
         return next(iter(self._select(runs.c.status == RunState.PUBLISHING)), None)
 

@@ -13,11 +13,15 @@ import pytest
 import cdclog
 from cdclog.airflow import maintenance_dag, pipeline_dag
 from cdclog.api import open_warehouse
-from cdclog.execution import spark_launch
+from cdclog.execution import selection, spark_launch
+from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.emit import emit
+from cdclog.quality.results import ValidationResult
 from cdclog.sources.scylla import client
 from tests.support.fake_cluster import FakeCluster
 from tests.support.installed import TABLE, insert
 from tests.support.live.servers import free_port
+from tests.support.local_site import without_jvm
 
 RUN_THE_APPLICATION = f'while [ "${{1##*.}}" != py ]; do shift; done; exec {sys.executable} "$@"'
 RECORD_A_FAILED_CHECK = """
@@ -45,6 +49,11 @@ def spark_submit(configure, tmp_path, monkeypatch):
 
     does("exit 0")
     return does
+
+
+@pytest.fixture
+def all_on_spark(monkeypatch):
+    monkeypatch.setattr(selection, "DRIVER_COST", -1)
 
 
 @pytest.fixture
@@ -105,7 +114,29 @@ def test_a_missing_input_is_not_retried_and_leaves_a_report(errors):
     assert "absent.cql" in Path(run.execute("report")).read_text()
 
 
-def test_a_bad_statement_is_not_retried_and_leaves_a_report(errors, spark_submit):
+def test_a_small_run_starts_a_jvm_only_to_emit_and_to_publish():
+    run = planned()
+    run.execute("ingest", run=1)
+    with open_warehouse(None, None) as warehouse, without_jvm():
+        emit(context := RunContext(warehouse, 1), context.generation(1))
+    run.execute("generation.check", generation=GENERATION)
+    assert not Path("command-line").exists()
+    with open_warehouse(None, None) as warehouse:
+        assert RunContext(warehouse, 1).load(ValidationResult, "check-1").passed
+    run.execute("generation.emit", generation=GENERATION)
+    assert "emit.py" in Path("command-line").read_text()
+    assert cdclog.status().runs[0].status == "running"
+
+
+def test_maintenance_with_nothing_to_do_starts_no_jvm():
+    cdclog.list_generations()
+    maintenance_dag().get_task("expire").execute({"params": {}})
+    assert not Path("command-line").exists()
+
+
+@pytest.mark.parametrize("driver_cost", [-1, 10**6])
+def test_a_bad_statement_is_not_retried_and_leaves_a_report(errors, spark_submit, monkeypatch, driver_cost):
+    monkeypatch.setattr(selection, "DRIVER_COST", driver_cost)
     spark_submit(RUN_THE_APPLICATION)
     run = planned(TABLE + "INSERT INTO ks.t (pk, w) VALUES (1, 'a');\n")
     with pytest.raises(errors.AirflowFailException, match=r"writes\.cql:2"):
@@ -113,16 +144,16 @@ def test_a_bad_statement_is_not_retried_and_leaves_a_report(errors, spark_submit
     assert "writes.cql:2" in Path(run.execute("report")).read_text()
 
 
-def test_a_failed_check_is_not_retried(errors, spark_submit):
+def test_a_failure_that_the_application_recorded_is_not_retried(errors, spark_submit, all_on_spark):
     spark_submit(shlex.join([sys.executable, "-c", RECORD_A_FAILED_CHECK]))
     with pytest.raises(errors.AirflowFailException, match="a rule is broken"):
-        planned().execute("generation.check", generation=GENERATION)
+        planned().execute("ingest", run=1)
 
 
-def test_a_crash_of_spark_is_retried_though_it_exits_like_a_failed_check(errors, spark_submit):
+def test_a_crash_of_spark_is_retried_though_it_exits_like_a_failed_check(errors, spark_submit, all_on_spark):
     spark_submit("exit 1")
     with pytest.raises(errors.AirflowException) as raised:
-        planned().execute("generation.check", generation=GENERATION)
+        planned().execute("ingest", run=1)
     assert not isinstance(raised.value, errors.AirflowFailException)
 
 
@@ -139,13 +170,13 @@ def test_a_run_that_was_overtaken_is_not_retried(errors):
     assert not Path("command-line").exists()
 
 
-def test_a_missing_connection_does_not_mean_yarn(errors, configure):
+def test_a_missing_connection_does_not_mean_yarn(errors, configure, all_on_spark):
     configure("airflow.connection = 'absent'")
     with pytest.raises(errors.AirflowFailException, match="no connection absent"):
         planned().execute("ingest", run=1)
 
 
-def test_the_deploy_mode_is_the_connection_s(configure, monkeypatch):
+def test_the_deploy_mode_is_the_connection_s(configure, monkeypatch, all_on_spark):
     def submitted(**extra):
         connection = {"conn_type": "spark", "host": "yarn", "extra": extra}
         monkeypatch.setenv("AIRFLOW_CONN_SPARK_DEFAULT", json.dumps(connection))
@@ -182,7 +213,7 @@ def test_the_password_of_the_state_store_is_masked_even_if_it_does_not_answer(co
     assert redact("hidden%40state hidden@state") == "*** ***"
 
 
-def test_secrets_stay_off_the_command_line_and_are_masked(configure):
+def test_secrets_stay_off_the_command_line_and_are_masked(configure, all_on_spark):
     from airflow.sdk.log import redact
 
     configure("""
@@ -203,7 +234,7 @@ def test_secrets_stay_off_the_command_line_and_are_masked(configure):
     assert redact("hidden in jaas, hidden-in-kafka") == "***, ***"
 
 
-def test_a_secret_that_must_be_on_the_command_line_is_refused(errors, configure):
+def test_a_secret_that_must_be_on_the_command_line_is_refused(errors, configure, all_on_spark):
     configure("spark.conf.spark.driver.extraJavaOptions = '-Dstore.password=hidden'")
     with pytest.raises(errors.AirflowFailException, match=r"extraJavaOptions holds a credential") as raised:
         planned().execute("ingest", run=1)

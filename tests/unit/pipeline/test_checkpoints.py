@@ -153,14 +153,16 @@ def test_a_checkpoint_is_written_when_it_pays_and_trails_the_present(monkeypatch
     assert stored(wide).checkpoint is None
     assert (stored(busy).checkpoint.until, stored(busy).checkpoint.rows) == (LATER + 8 * MINUTE, 3)
     assert replayed(busy, put(9 * MINUTE)) == 3
+    for hour in (1, 2, 3):
+        busy.run([put(60 * hour * MINUTE + n) for n in range(200)], clock=LATER + (60 * hour + 5) * MINUTE)
+    assert stored(busy).checkpoint.until > LATER + 60 * MINUTE
+    assert len(list(busy.site.root.glob("checkpoints/*"))) == 2  # with the one that an export may be reading
 
 
 def test_a_lost_checkpoint_only_costs_a_replay(caplog):
     runs = Runs(TABLE)
     runs.run([put(at) for at in range(10)])
-    for _ in range(4):
-        runs.site.checkpoint(LATER + 10)
-    assert len(list(runs.site.root.glob("checkpoints/*/*"))) == 2
+    runs.site.checkpoint(LATER + 10)
     shutil.rmtree(runs.site.root / "checkpoints")
     assert replayed(runs, put(20)) == 10
     assert "has lost files" in caplog.text

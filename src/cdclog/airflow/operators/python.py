@@ -6,7 +6,7 @@ The engine is imported inside `execute`, so that parsing a DAG file does not pay
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from airflow.sdk import BaseOperator, Context, XComArg
@@ -14,7 +14,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk.log import mask_secret
 
 from cdclog.airflow.links import PLAN_TASK, RUN_KEY, ReportLink
-from cdclog.airflow.params import chosen_options
+from cdclog.airflow.params import chosen_inputs, chosen_options
 from cdclog.config import Settings, load_settings
 from cdclog.errors import CdclogError, InputError, PlatformError, QualityError, StaleRunError
 
@@ -79,6 +79,10 @@ class WarehouseOperator(BaseOperator):
                     )
                 yield warehouse
 
+    def opened_for_input(self, context: Context) -> AbstractContextManager[Warehouse]:
+        """Once a DAG run has succeeded there is a warehouse, so a worker that finds none is set up wrong."""
+        return self.opened(create=not (self.has_warehouse() or _has_ever_succeeded(context)))
+
     @contextmanager
     def opened_run(self, id_: int) -> Iterator[RunContext]:
         from cdclog.pipeline.context import RunContext
@@ -97,11 +101,9 @@ class PlanOperator(WarehouseOperator):
         from cdclog.execution.errors import explained
         from cdclog.pipeline.plan import NothingNew, plan
 
-        # Once a DAG run has succeeded there is a warehouse, so a worker that finds none is set up wrong.
-        with self.opened(create=not (self.has_warehouse() or _has_ever_succeeded(context))) as warehouse:
+        with self.opened_for_input(context) as warehouse:
             settings, params = warehouse.settings, context["params"]
-            inputs = [line for line in params.get("inputs") or () if line.strip()] or settings.inputs
-            schema = params.get("schema") or settings.schema_file
+            inputs, schema = chosen_inputs(settings, params)
             if not inputs and not schema:
                 raise AirflowSkipException(
                     "There is no input: give the run some, or set inputs in cdclog.toml"

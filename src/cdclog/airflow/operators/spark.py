@@ -1,14 +1,17 @@
-"""The tasks that submit one of the applications in `spark_apps/`."""
+"""The tasks that submit one of the applications in `spark_apps/`, unless their work needs no Spark."""
 
 from __future__ import annotations
 
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from pkgutil import resolve_name
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
@@ -23,19 +26,26 @@ from airflow.sdk.exceptions import (
 from cdclog.airflow import log_asset
 from cdclog.airflow.links import GenerationReportLink, ReportLink
 from cdclog.airflow.operators.python import GenerationRef, RunOperator, WarehouseOperator
+from cdclog.airflow.params import chosen_inputs, chosen_options
 from cdclog.config import Settings
 from cdclog.credentials import secrets_inside
 from cdclog.errors import InputError, PlatformError, QualityError, StaleRunError
 from cdclog.paths import bundled
+from cdclog.times import FOREVER
 
 if TYPE_CHECKING:
     from cdclog.pipeline.context import RunContext
+    from cdclog.state_store.runs import RunRecord
 
 # What spark-submit acts on before the application starts. The application sets everything else itself.
 _READ_AT_LAUNCH = re.compile(
     r"spark\.(driver\.(memory|extra\w+|defaultJavaOptions)|jars(\..+)?|files|archives|submit\.pyFiles"
     r"|pyspark\..+|kerberos\.(keytab|principal)|log\.level)"
 )
+_STAGES = {
+    "ingest": "cdclog.pipeline.ingest.stage:ingest",
+    **{name: f"cdclog.pipeline.{name}:{name}" for name in ("emit", "check", "publish")},
+}
 
 
 class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
@@ -68,12 +78,14 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
         elif config:  # Spark puts it into the driver's working folder.
             self.files = ",".join(filter(None, [settings.spark_conf.get("spark.files"), config]))
             config = Path(config).name
-        if str(connection.host).startswith("local"):
+        if is_local := str(connection.host).startswith("local"):
             local_ip = os.environ.get("SPARK_LOCAL_IP", "127.0.0.1")
             own = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": local_ip}
             self.env_vars = own | (self.env_vars or {})
-        self.conf = conf | _command_line_conf(spark_launch.launch_conf(settings)) | (self.conf or {})
-        self.name = " ".join(["cdclog", self.app, *arguments])
+        self.conf = (
+            conf | _command_line_conf(spark_launch.launch_conf(settings, is_local)) | (self.conf or {})
+        )
+        self.name = shorten(" ".join(["cdclog", self.app, *arguments]), 48, placeholder="")
         self.application_args = [
             "--warehouse",
             self.warehouse,
@@ -93,10 +105,17 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
             "such as local[*] or spark://master, or set airflow.connection in cdclog.toml"
         )
 
-    def submit_stage(self, context: Context, run: RunContext, *arguments: str) -> None:
-        """Submits a stage, and raises what it recorded: spark-submit's own exit codes overlap ours."""
+    def run_stage(self, context: Context, run: RunContext, generation: int | None = None) -> None:
+        """If it is submitted, this raises what it recorded: spark-submit's own exit codes overlap ours."""
+        from cdclog.execution.selection import done_without_spark
+
         _raise_if_stale(run)
-        before = run.record
+        stage = resolve_name(_STAGES[self.app])
+        if done_without_spark(
+            lambda: stage(run, *([] if generation is None else [run.generation(generation)]))
+        ):
+            return
+        before, arguments = run.record, [] if generation is None else ["--generation", str(generation)]
         try:
             self.submit(context, run.warehouse.settings, "--run", str(run.id), *arguments)
         except AirflowFailException:
@@ -143,7 +162,7 @@ class StageOperator(RunOperator, SparkAppOperator):
         from cdclog.airflow.hooks import cluster_connection
 
         with self.opened_run(self.run) as run, cluster_connection(run.warehouse.settings):
-            self.submit_stage(context, run)
+            self.run_stage(context, run)
 
 
 class GenerationOperator(SparkAppOperator):
@@ -158,27 +177,36 @@ class GenerationOperator(SparkAppOperator):
 
     def execute(self, context: Context) -> None:
         with self.opened_run(self.generation["run"]) as run:
-            self.submit_stage(context, run, "--generation", str(self.generation["id"]))
+            self.run_stage(context, run, self.generation["id"])
 
 
 class _Publisher(SparkAppOperator):
     """Which tables exist is known only at run time, so their assets are reached through an alias."""
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(app="publish", **kwargs)
+    def __init__(self, app: str = "publish", **kwargs: Any) -> None:
+        super().__init__(app=app, **kwargs)
         self.logs = AssetAlias(f"{self.dag_id}/logs", group="cdclog")
         self.add_outlets([self.logs])
 
     def publish(self, context: Context, run: RunContext) -> None:
+        self.run_stage(context, run)
+        self.announce(context, [run.record])
+
+    def announce(self, context: Context, published: Iterable[RunRecord]) -> None:
+        """One event for each log that the runs changed, with the last such run and the sum of the counts."""
         from cdclog import serde
         from cdclog.pipeline.summary import RunSummary
 
-        self.submit_stage(context, run)
-        summary = serde.loads(RunSummary, run.record.summary or "")
-        for table, counts in summary.tables.items():
-            self.log.info("%s: %d new rows, %d restated", table, counts.new_rows, counts.restated_rows)
-            if counts.new_rows or counts.restated_rows:
-                extra = {"table": table, "run": run.id, **asdict(counts)}
+        totals, last_runs = defaultdict[str, Counter[str]](Counter), {}
+        for record in published:
+            for table, counts in serde.loads(RunSummary, record.summary or "").tables.items():
+                totals[table].update(asdict(counts))
+                if counts.new_rows or counts.restated_rows:
+                    last_runs[table] = record.id
+        for table, total in totals.items():
+            self.log.info("%s: %d new rows, %d restated", table, total["new_rows"], total["restated_rows"])
+            if table in last_runs:
+                extra: dict[str, Any] = {"table": table, "run": last_runs[table], **total}
                 context["outlet_events"][self.logs].add(log_asset(table, self.dag_id), extra=extra)
 
 
@@ -215,6 +243,25 @@ class RecoverOperator(_Publisher):
             write_report(run)
 
 
+class FollowOperator(_Publisher):
+    """`run --follow` for a while. Airflow takes a task's asset events only when it ends."""
+
+    def execute(self, context: Context) -> None:
+        from cdclog import serde
+        from cdclog.airflow.hooks import cluster_connection, require_configured_hosts
+        from cdclog.follow import Following
+
+        params = context["params"]
+        with self.opened_for_input(context) as warehouse, cluster_connection(settings := warehouse.settings):
+            inputs, schema = chosen_inputs(settings, params)
+            require_configured_hosts(settings, inputs)
+            options = chosen_options(settings.options, params)
+            following = Following.of(inputs, schema, options, params.get("every"), params["restart_after"])
+            first = warehouse.state.runs.last_published_by(FOREVER) or 0
+            self.submit(context, settings, "--following", serde.dumps(following).decode())
+            self.announce(context, warehouse.state.runs.published_after(first))
+
+
 class ExportOperator(SparkAppOperator):
     """Sends Kafka whatever it lacks, which includes what an earlier DAG run failed to send."""
 
@@ -231,6 +278,10 @@ class ExpireOperator(SparkAppOperator):
     """Retention and compaction."""
 
     def execute(self, context: Context) -> None:
+        from cdclog.execution.selection import done_without_spark
+        from cdclog.maintenance.expire import expire
+
+        dry_run = bool(context["params"].get("dry_run"))
         with self.opened() as warehouse:
-            dry_run = ["--dry-run"] if context["params"].get("dry_run") else []
-            self.submit(context, warehouse.settings, *dry_run)
+            if not done_without_spark(lambda: self.log.info("%s", expire(warehouse, dry_run))):
+                self.submit(context, warehouse.settings, *(["--dry-run"] if dry_run else []))

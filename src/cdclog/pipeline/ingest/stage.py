@@ -25,7 +25,8 @@ def ingest(run: RunContext) -> IngestResult:
     with run.stage("ingest"):
         if run.record.is_decided:
             return run.ingested()
-        _require_catalog(run)
+        if run.catalog_settings != run.base.catalog:  # New settings are tried before anything is staged.
+            run.require_catalog()
         run.forget("ingest", "emit-*", "check-*")
         remove_folder(run.rejects)
         task = _task(run)
@@ -55,14 +56,6 @@ def ingest(run: RunContext) -> IngestResult:
         )
         run.save("ingest", ingested)
         return ingested
-
-
-def _require_catalog(run: RunContext) -> None:
-    """The one in SQLite is known to work, so with it a small ingest needs no JVM."""
-    if (warehouse := run.warehouse).settings.catalog or warehouse.settings.state:
-        from cdclog.iceberg.probe import require_usable
-
-        require_usable(run.executors.spark.session, warehouse.storage, warehouse.identity.id)
 
 
 def _task(run: RunContext) -> IngestTask:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pyarrow import fs
 
-from cdclog.errors import InputError
+from cdclog.errors import InputError, MissingInputError
 from cdclog.filesystem import filesystem
 from cdclog.paths import is_uri
 from cdclog.sources.registry import scheme_of
@@ -55,7 +55,7 @@ def _expand(given: str) -> Iterator[InputFile]:
         matches = _listing(system, folder, path.removeprefix(folder).lstrip("/"))
     else:
         problem = "no such file or folder" if info.type == fs.FileType.NotFound else "not a regular file"
-        raise InputError(f"{given}: {problem}")
+        raise MissingInputError(f"{given}: {problem}")
     return (InputFile(prefix + match.path, match.size, match.mtime_ns or 0) for match in matches)
 
 
@@ -64,7 +64,7 @@ def _listing(system: fs.FileSystem, folder: str, pattern: str) -> list[fs.FileIn
     try:
         infos = system.get_file_info(fs.FileSelector(folder, recursive=True))
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"{folder}: no such folder") from None
+        raise MissingInputError(f"{folder}: no such folder") from None
     wanted = []
     for info in infos:
         parts = info.path.removeprefix(folder).strip("/").split("/")

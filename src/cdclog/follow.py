@@ -1,0 +1,238 @@
+"""`run --follow`: one warm Spark application, which runs whenever a source has something new."""
+
+from __future__ import annotations
+
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+from cdclog import times
+from cdclog.config import Settings
+from cdclog.errors import CdclogError, InputError, MissingInputError, PlatformError
+from cdclog.execution.errors import explained
+from cdclog.execution.selection import Executors
+from cdclog.maintenance.expire import compact_files
+from cdclog.options import RunOptions
+from cdclog.paths import is_uri
+from cdclog.pipeline.run_plan import InputCounts
+from cdclog.pipeline.runner import run_pipeline
+from cdclog.pipeline.summary import RunSummary
+from cdclog.quality.gx.preload import preload
+from cdclog.sinks.change_events import export_to_topics
+from cdclog.sources import base
+from cdclog.sources.files.listing import find_files
+from cdclog.sources.registry import FILES, SOURCES, source_name
+from cdclog.times import FOREVER, SECOND
+from cdclog.warehouse import Warehouse
+
+RUNS_PER_COMPACTION = 50
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_LONGEST_BACKOFF = 60  # seconds
+_LEAST_PAUSE = 0.25  # however busy it is, so that another command can take the lock
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Following:
+    """What to follow. Times are in seconds."""
+
+    inputs: list[str]
+    schema_file: str | None
+    options: RunOptions
+    every: float
+    duration: float | None
+
+    @classmethod
+    def of(
+        cls,
+        inputs: Sequence[str],
+        schema_file: str | None,
+        options: RunOptions,
+        every: str | None,
+        duration: str | None = None,
+    ) -> Following:
+        if not inputs:
+            raise InputError("there is nothing to follow: name a folder, or set inputs in cdclog.toml")
+        if options.snapshot:
+            raise InputError("a snapshot is loaded once: run it without follow, and then follow without it")
+        pause = _seconds("every", every or ("5s" if any(map(is_uri, inputs)) else "1s"))
+        return cls(
+            list(inputs),
+            schema_file,
+            options,
+            pause,
+            _seconds("restart_after", duration) if duration else None,
+        )
+
+
+def _seconds(name: str, text: str) -> float:
+    try:
+        micros = times.duration(text)
+    except ValueError as error:
+        raise InputError(f"{name} {error}") from None
+    if not micros:
+        raise InputError(f"{name} must be more than 0")
+    return micros / SECOND
+
+
+def follow(settings: Settings, following: Following, on_run: Callable[[RunSummary], object]) -> RunSummary:
+    """Returns the last run's summary."""
+    with _Follower(settings, following, on_run) as follower, _warnings_once(), _stop_on_signal() as stop:
+        follower.start()
+        stop.listen()  # Spark has put in a handler of its own.
+        end = time.monotonic() + (following.duration or math.inf)
+        while not stop.is_asked and (began := time.monotonic()) < end:
+            for job in follower.jobs:
+                follower.attempt(job, stop)
+            stop.wait(max(began + following.every - time.monotonic(), min(following.every, _LEAST_PAUSE)))
+        return follower.last
+
+
+@dataclass
+class _Job:
+    """Each backs off alone, so a source or a broker that is down holds up nothing else."""
+
+    work: Callable[[Warehouse], None]
+    outlived: tuple[type[CdclogError], ...]  # any other error needs a person, and ends the command
+    failures: int = 0
+    not_before: float = 0
+
+
+class _Follower(ExitStack):
+    def __init__(
+        self, settings: Settings, following: Following, on_run: Callable[[RunSummary], object]
+    ) -> None:
+        super().__init__()
+        self._settings, self._following, self._on_run = settings, following, on_run
+        self._warehouse: Warehouse | None = None
+        self._exported = self._compacted = -1  # as of which run
+        self.last = RunSummary(None, InputCounts())
+        self._inputs = {
+            name: [
+                given for given in following.inputs if source_name(following.options.format, given) == name
+            ]
+            for name in SOURCES
+        }
+        polls = (partial(self._poll, inputs) for inputs in self._inputs.values() if inputs)
+        self.jobs = [_Job(poll, (PlatformError, MissingInputError)) for poll in polls]
+        self.jobs += [_Job(self._export, (CdclogError,))] if settings.kafka_brokers is not None else []
+        self.jobs += [_Job(self._compact, (CdclogError,))]
+
+    def start(self) -> None:
+        """What is wrong now is more likely a mistake than an outage, so nothing here is retried."""
+        self._warehouse = warehouse = self.enter_context(Warehouse(self._settings, create=True))
+        with explained(warehouse):
+            find_files(self._inputs[FILES], warehouse.root)
+            self._compacted = _last_run(warehouse)
+            importing = preload()
+            Executors(warehouse).spark  # noqa: B018
+            importing.join()
+        logger.info("Following, every %gs", self._following.every)
+
+    def attempt(self, job: _Job, stop: _Stop) -> None:
+        if stop.is_asked or (began := time.monotonic()) < job.not_before:
+            return
+        try:
+            self._warehouse = self._warehouse or self.enter_context(Warehouse(self._settings))
+            with explained(self._warehouse):
+                job.work(self._warehouse)
+            job.failures = 0
+        except job.outlived as error:
+            if stop.is_asked:  # A signal to the whole process group ends the JVM too.
+                return
+            self._require_spark(error)
+            self._warehouse = None
+            self.close()  # Its connections may be broken.
+            job.failures += 1
+            # A job that fails by timing out still leaves most of the time to the others.
+            wait = min(2 ** min(job.failures, 8), _LONGEST_BACKOFF) + min(4 * (time.monotonic() - began), 300)
+            job.not_before = time.monotonic() + wait
+            logger.warning("%s; trying again in %.0fs", error, wait)
+
+    @staticmethod
+    def _require_spark(cause: CdclogError) -> None:
+        from cdclog import py4j_bridge
+
+        if py4j_bridge.has_stopped():
+            raise PlatformError(f"Spark has stopped: {cause}. Nothing is lost: start this command again")
+
+    def _poll(self, inputs: list[str], warehouse: Warehouse) -> None:
+        summary = run_pipeline(warehouse, inputs, self._following.schema_file, self._following.options)
+        if summary.run is not None or self.last.run is None:
+            self.last = summary
+        if summary.run is not None:
+            self._on_run(summary)
+
+    def _export(self, warehouse: Warehouse) -> None:
+        if (run := _last_run(warehouse)) != self._exported:
+            export_to_topics(warehouse)
+            self._exported = run
+
+    def _compact(self, warehouse: Warehouse) -> None:
+        """By the runs' numbers, so that it also comes due across restarts."""
+        if (run := _last_run(warehouse)) // RUNS_PER_COMPACTION > self._compacted // RUNS_PER_COMPACTION:
+            compact_files(warehouse)
+            self._compacted = run
+
+
+def _last_run(warehouse: Warehouse) -> int:
+    return warehouse.state.runs.last_published_by(FOREVER) or 0
+
+
+class _Stop:
+    """The first signal lets the run under way finish. A second interrupts it."""
+
+    is_asked = False
+
+    def listen(self) -> None:
+        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            signal.signal(number, self._ask)
+
+    def _ask(self, *_: object) -> None:
+        if self.is_asked:
+            raise KeyboardInterrupt
+        self.is_asked = True
+
+    def wait(self, seconds: float) -> None:
+        """A handler must take no lock, so it cannot set an Event."""
+        end = time.monotonic() + seconds
+        while not self.is_asked and (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, 0.1))
+
+
+@contextmanager
+def _stop_on_signal() -> Iterator[_Stop]:
+    before, stop = {number: signal.getsignal(number) for number in _SIGNALS}, _Stop()
+    stop.listen()
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            if signal.getsignal(number) != handler:
+                signal.signal(number, handler)
+
+
+@contextmanager
+def _warnings_once() -> Iterator[None]:
+    """Planning says the same at every poll about a file that is left for later."""
+
+    @lru_cache(1024)
+    def first_with(message: str) -> Iterator[bool]:
+        return iter([True])
+
+    def is_new(record: logging.LogRecord) -> bool:
+        return next(first_with(record.getMessage()), False)
+
+    base.logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        base.logger.removeFilter(is_new)
