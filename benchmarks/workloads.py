@@ -104,6 +104,17 @@ def as_cql(batches: Iterable[pa.RecordBatch], table: str = "t") -> Iterator[pa.A
         yield _joined(using, " SET ", _listed(*_assignments(batch)), _where(batch), ";\n")
 
 
+def as_statement_records(batches: Iterable[pa.RecordBatch], table: str = "t") -> Iterator[pa.Array]:
+    """The writes of `as_cql`, as JSON Lines with bound values."""
+    for batch in batches:
+        markers = (pc.if_else(batch[name].is_valid(), f"{name} = ?", None) for name in COLUMNS)
+        cql = _joined(f"UPDATE bench.{table} SET ", _listed(*markers), " WHERE pk = ? AND ck = ?")
+        values = _listed(*(_literal(batch[name], '"') for name in (*COLUMNS, "pk", "ck")))
+        yield _joined(
+            '{"cql": "', cql, '", "values": [', values, '], "timestamp": ', _text(batch[TIME]), "}\n"
+        )
+
+
 def small_run(number: int) -> Iterator[pa.Array]:
     return as_cql(updates(1000, first=1000 * number, partitions=10_000))
 
@@ -185,9 +196,11 @@ def _listed(*parts: pa.Array) -> pa.Array:
 
 
 def _assignments(batch: pa.RecordBatch) -> Iterator[pa.Array]:
-    for name, type_ in COLUMNS.items():
-        quote = "'" * (type_ == "text")
-        yield _joined(f"{name} = {quote}", _text(batch[name]), quote)
+    return (_joined(f"{name} = ", _literal(batch[name], "'")) for name in COLUMNS)
+
+
+def _literal(values: pa.Array, quote: str) -> pa.Array:
+    return _joined(quote, values, quote) if pa.types.is_string(values.type) else _text(values)
 
 
 def _where(batch: pa.RecordBatch) -> pa.Array:
