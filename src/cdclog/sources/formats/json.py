@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.parser.token_stream import MAX_DEPTH
 from cdclog.cql.values import json_values
 from cdclog.decoding import BOM, BadByteError, record_text
+from cdclog.engine.columnar.arrays import Ints
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.splits import ByteRange, Content, Layout, Offset, Split
 from cdclog.sources.statements.record_fields import verdicts
@@ -77,28 +78,69 @@ def schema_statement(record: bytes) -> str | None:
     return cql if re.match(_SCHEMA_VERB, cql) and verdicts(node) != {False} else None
 
 
+def placed_records(
+    start: Offset, text: bytes, spans: Iterable[Sequence[int]]
+) -> Iterator[tuple[int, int, bytes]]:
+    """Each with its line and column."""
+    line, column, passed = start.line, start.column, 0
+    for begin, end in spans:
+        if breaks := text.count(b"\n", passed, begin):
+            line, column = line + breaks, begin - text.rindex(b"\n", passed, begin)
+        else:
+            column += begin - passed
+        passed = begin
+        yield line, column, text[begin:end]
+
+
+def _plain_lines(text: bytes) -> Ints | None:
+    """The spans of the complete lines that are not empty, if each starts with a brace."""
+    data = np.frombuffer(text, np.uint8)
+    is_break = data == ord("\n")
+    ends = np.flatnonzero(is_break | (data == ord("\r")) if b"\r" in text else is_break)
+    spans = np.column_stack((np.append(0, ends + 1)[:-1], ends))
+    spans = spans[spans[:, 0] < ends]
+    return spans if (data[spans[:, 0]] == ord("{")).all() else None
+
+
 class JsonSplitter:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
 
-    def spans(self, text: bytes) -> Iterator[tuple[int, int]]:
-        record, at = _RECORDS[self._layout.framing], 0
-        while found := record.match(text, at):
-            yield found.span(1)
-            at = found.end()
+    def spans(self, text: bytes) -> list[list[int]]:
+        return list(self._complete_spans(text).tolist())
+
+    def _complete_spans(self, text: bytes) -> Ints:
+        """A row for each complete record, with its start and its end."""
+        if self._layout.framing == "lines" and (lines := _plain_lines(text)) is not None:
+            return lines
+        record, at, found = _RECORDS[self._layout.framing], 0, []
+        while match := record.match(text, at):
+            found.append(match.span(1))
+            at = match.end()
+        return np.array(found, np.int64).reshape(-1, 2)
+
+    def all_spans(self, text: bytes) -> Ints:
+        """With what is left after the complete records, as one more."""
+        spans = self._complete_spans(text)
+        last = self._gap(text, int(spans[-1, 1]) if len(spans) else 0)
+        return np.vstack((spans, [last, len(text)])) if last < len(text) else spans
 
     def byte_ranges(self, text: bytes) -> list[ByteRange]:
-        has_ddl = self._layout.content is Content.STATEMENTS and _MAY_CHANGE_SCHEMA.search(text)
-        found: list[ByteRange] = []
-        first = last = count = 0
-        for begin, end in self.spans(text):
-            if has_ddl and schema_statement(text[begin:end]) is not None:
-                found += [ByteRange(first, last, count)] if count else []
-                found.append(ByteRange(begin, end, 0))
-                count = 0
-            else:
-                first, last, count = first if count else begin, end, count + 1
-        return [*found, ByteRange(first, last, count)] if count else found
+        spans, found, first = self._complete_spans(text), [], 0
+
+        def writes_before(stop: int) -> list[ByteRange]:
+            return (
+                [ByteRange(int(spans[first, 0]), int(spans[stop - 1, 1]), stop - first)]
+                if stop > first
+                else []
+            )
+
+        if self._layout.content is Content.STATEMENTS and _MAY_CHANGE_SCHEMA.search(text):
+            for number, (begin, end) in enumerate(spans.tolist()):
+                if schema_statement(text[begin:end]) is not None:
+                    found += [*writes_before(number), ByteRange(begin, end, 0)]
+                    first = number + 1
+        return found + writes_before(len(spans))
 
     def ending(self, rest: bytes) -> ByteRange | CqlError | None:
         begin = self._gap(rest, 0)
@@ -125,17 +167,7 @@ class JsonSplitter:
 
     def records(self, start: Offset, text: bytes) -> Iterator[tuple[int, int, bytes]]:
         """Each with its line and column."""
-        line, column, passed = start.line, start.column, 0
-        spans = list(self.spans(text))
-        if (last := self._gap(text, spans[-1][1] if spans else 0)) < len(text):
-            spans.append((last, len(text)))
-        for begin, end in spans:
-            if breaks := text.count(b"\n", passed, begin):
-                line, column = line + breaks, begin - text.rindex(b"\n", passed, begin)
-            else:
-                column += begin - passed
-            passed = begin
-            yield line, column, text[begin:end]
+        return placed_records(start, text, self.all_spans(text).tolist())
 
     def raw_batches(
         self,
