@@ -1,22 +1,15 @@
 """The vectorized reader gives the mutations, and the errors, that the parser gives."""
 
-import io
 import os
 from random import Random
-from unittest import mock
 
 import pytest
 
 from cdclog.cql.parser.splitter import spans
-from cdclog.cql.schema.model import Schema
-from cdclog.sources.bad_records import BadRecords
-from cdclog.sources.split_planner import SplitPlanner
-from cdclog.sources.splits import Offset, SplitInput
-from cdclog.sources.statements.reader import StatementReader
 from cdclog.sources.statements.vectorized.scanner import ScannedText
+from tests.support.both_readers import fallbacks, read
 from tests.support.fuzz import mangled
 from tests.support.model import random_scenario
-from tests.support.scripts import START, in_bulk
 
 EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "60"))
 SCHEMA = b"""CREATE TYPE ks.u (a int, b text);
@@ -24,29 +17,6 @@ CREATE TABLE ks.t (k text, c int, i tinyint, f float, s text, a ascii, at timest
   x blob, id timeuuid, d duration, tags set<int>, m map<decimal, text>, l list<int>, u u, st int STATIC,
   PRIMARY KEY (k, c)) WITH cdc = {'enabled': true} AND default_time_to_live = 9;
 """
-
-
-def read(text, is_bulk):
-    """The mutations, the errors, and how many statements the parser bound one by one."""
-    planner, faults = SplitPlanner(Schema()), []
-    planner.scan(SplitInput("input"), io.BytesIO(text), Offset(), START, is_final=True)
-    reader = StatementReader(planner.schema, 1, BadRecords(lambda *fault: faults.append(fault)))
-    with in_bulk(is_bulk), mock.patch.object(reader, "_statement", wraps=reader._statement) as parser:
-        for split in planner.splits:
-            reader.read(split, text[split.start.offset :][: split.size], planner.schemas[split.schema])
-    # The digest covers the values, and the elements of a collection in any order.
-    names = ["statement", "ordinal", "line", "version", "token", "start", "time", "op", "ttl", "tiebreak"]
-    writes = {
-        table.full_name: sorted(zip(*(rows[name].to_pylist() for name in names), strict=True))
-        for table, rows in reader.flush()
-    }
-    return (writes, faults, reader.ignored), parser.call_count
-
-
-def fallbacks(text):
-    (in_columns, left), (one_by_one, _) = read(text, True), read(text, False)
-    assert in_columns == one_by_one
-    return left
 
 
 def test_random_scripts():
@@ -74,7 +44,10 @@ def test_mangled_scripts():
         "-- it's\nUPDATE ks.t /* 'a; 5 */ SET \"s\" = 'x', i = null WHERE k = 'k' AND c = 0 // 1;\n;;",
         "UPDATE ks.t SET tags = {3, 1}, m = m + {2.5: 'b', 1: 'a'}, u.b = null, u.a = 1 WHERE k='k' AND c=0;",
         "DELETE tags, m[1.0] FROM ks.t WHERE k = 'k' AND c IN (1);",
+        "UPDATE ks.t USING TTL 1 SET s = $$it's$$, f = -Infinity WHERE k = 'k' AND c = 0;",
         "DELETE FROM ks.t WHERE k = 'k' AND c > 1;",
+        "DELETE FROM ks.t WHERE k = 'k' AND c < 1 AND c >= -1;",
+        "begin unlogged batch; DELETE FROM ks.t USING TIMESTAMP 1 WHERE k = 'k'; apply batch ;",
         "BEGIN BATCH USING TIMESTAMP 8 UPDATE ks.t SET l = l + [1, 2] WHERE k = 'k' AND c = 0;\n"
         "  INSERT INTO ks.t (k, c, l) VALUES ('j', 1, [3]);\n  DELETE FROM ks.t WHERE k = 'i';\nAPPLY BATCH;",
     ],
@@ -87,9 +60,9 @@ def test_usual_statements_need_no_parser(statement):
     ("template", "valid", "others"),
     [
         ("i = {}", "1", ["128", "1.0", "'1'", "1-1", "true", "1e+1", "0x01", "5--\n", "?"]),
-        ("s = {}", "'a'", ["1", "true", "$$a$$", "'\udcff'", "?"]),
+        ("s = {}", "'a'", ["1", "true", "'\udcff'", "?"]),
         ("a = {}", "'a'", ["'é'", "1"]),
-        ("f = {}", "1.5", ["1e39", "'1.5'", "1.2.3", "NaN", "-Infinity"]),
+        ("f = {}", "1.5", ["1e39", "'1.5'", "1.2.3"]),
         ("at = {}", "'2026-03-01 10:00:00Z'", ["2026-03-01", "'2026-02-30 10:00:00Z'", "1.5", "'3/14/2026'"]),
         ("day = {}", "5", ["2026-03-01", "' 5'"]),
         ("b = {}", "true", ["'true'", "1"]),
@@ -120,6 +93,10 @@ def test_odd_values_fall_back_to_the_parser(template, valid, others):
         "UPDATE ks.t SET l = [1] + l WHERE k = 'k' AND c = 0;",
         "UPDATE ks.t SET i = 1 WHERE k = 'k' AND c IN (1, 1);",
         "DELETE FROM ks.t WHERE k = 'k' AND c >= 1 AND c <= 1;",
+        "DELETE FROM ks.t WHERE k = 'k' AND c > 2 AND c < 1;",
+        "UPDATE ks.t SET u = {a: 1, a: 'x'} WHERE k = 'k' AND c = 0;",
+        "BEGIN BATCH; APPLY BATCH;",
+        "BEGIN BATCH USING TTL 1 DELETE FROM ks.t WHERE k = 'k'; APPLY BATCH;",
         "BEGIN BATCH USING TIMESTAMP 1 DELETE FROM ks.t WHERE k = 'k';"
         " DELETE FROM ks.t USING TIMESTAMP 2 WHERE k = 'j'; APPLY BATCH;",
         "BEGIN BATCH DELETE FROM ks.t WHERE k='k'; BEGIN BATCH DELETE FROM ks.t WHERE k='k'; APPLY BATCH;",
@@ -130,12 +107,37 @@ def test_odd_statements_fall_back_to_the_parser(statement):
     assert fallbacks(SCHEMA + statement.encode() * 2) == 2
 
 
+@pytest.mark.parametrize("order", ["ASC", "DESC"])
+@pytest.mark.parametrize(
+    ("type_", "low", "high"),
+    [
+        ("int", "-2", "1"),
+        ("text", "'a'", "'ab'"),
+        ("decimal", "9.5", "10"),
+        ("boolean", "false", "true"),
+        ("timeuuid", "ffffffff-0000-1000-8000-000000000000", "00000000-0001-1000-8000-000000000000"),
+    ],
+)
+def test_only_a_range_with_its_bounds_in_order_needs_no_parser(type_, low, high, order):
+    script = f"""CREATE TABLE ks.t (k int, a int, c {type_}, z int, PRIMARY KEY (k, a, c, z))
+      WITH CLUSTERING ORDER BY (a ASC, c {order}, z ASC);"""
+    deletes = "".join(
+        f"DELETE FROM ks.t WHERE k = 1 AND a = 2 AND c {above} {{0}} AND c {below} {{1}};"
+        for above in (">", ">=")
+        for below in ("<", "<=")
+    )
+    assert fallbacks((script + deletes.format(low, high)).encode()) == 0
+    assert fallbacks((script + deletes.format(high, low) + deletes.format(low, low)).encode()) == 8
+
+
 def test_scanning_finds_the_statements_that_the_definition_does():
     words = [
         b"UPDATE a;",
         b"delete ",
         b"BEGIN BATCH ",
         b"APPLY BATCH",
+        b"APPLY BATCH;",
+        b"begin batch UPDATE a; apply batch;",
         b"HELP",
         b"SELECT 1",
         b" " * 20,

@@ -101,7 +101,7 @@ class StatementRecord:
     text: str
     keyspace: str | None
     applied: bool | None  # the server's verdict
-    _node: Node
+    node: Node
     _entries: list[_Entry]
 
     @classmethod
@@ -117,13 +117,19 @@ class StatementRecord:
             raise _error_at(text, ["applied"], "applied and [applied] disagree")
         return cls(text, keyspace, next(iter(verdicts), None), node, entries)
 
+    def timestamp_field(self, column: str | None) -> str | None:
+        """`column`, or else `timestamp`, if it has a value."""
+        name = column if column and self.node.get(column) is not None else "timestamp"
+        if self.node.get(name) is not None:
+            return name
+        if column not in self.node:
+            _check_spelling(self.text, (), self.node, "timestamp")
+        return None
+
     def timestamp(self, column: str | None, date_order: str | None) -> int | None:
-        """From the field `column`, or else from `timestamp`."""
-        name = column if column and self._node.get(column) is not None else "timestamp"
-        if (value := self._node.get(name)) is None:
-            if column not in self._node:
-                _check_spelling(self.text, (), self._node, "timestamp")
+        if (name := self.timestamp_field(column)) is None:
             return None
+        value = self.node[name]
         try:
             return record_fields.timestamp_micros(value, date_order)
         except ValueError as error:
@@ -135,7 +141,7 @@ class StatementRecord:
         return self._entries[0].open()
 
     def request(self) -> Request:
-        if self._node.get("cql") is not None:
+        if self.node.get("cql") is not None:
             return Request.parse(self.open())
         requests = [entry.in_batch() for entry in self._entries]
         writes = [request.statement for request in requests if isinstance(request.statement, syntax.Write)]
@@ -156,7 +162,7 @@ class StatementRecord:
         """About fields that seem to be meant for us, and were not used."""
         if not isinstance(statement, syntax.Write | syntax.Batch):
             return
-        node = self._node
+        node = self.node
         batch = (
             statement if isinstance(statement, syntax.Batch) else syntax.Batch(syntax.Using(), [statement])
         )

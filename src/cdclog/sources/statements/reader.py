@@ -17,13 +17,15 @@ from cdclog.engine.mutation_keys import identified
 from cdclog.engine.mutation_schema import Op, Origin, mutation_schema
 from cdclog.errors import MAX_ERRORS_SHOWN
 from cdclog.sources.bad_records import BadRecords
-from cdclog.sources.formats.json import JsonSplitter
+from cdclog.sources.formats.json import JsonSplitter, placed_records
 from cdclog.sources.splits import CLOCK_STEP, Content, Notation, Split
 from cdclog.sources.statements.assignments import SNAPSHOT_TIME, Fields
 from cdclog.sources.statements.binder import bind_mutations
 from cdclog.sources.statements.outbox import Request, StatementRecord
 from cdclog.sources.statements.splitter import unterminated_error
+from cdclog.sources.statements.vectorized.prepared import Preparer
 from cdclog.sources.statements.vectorized.reader import VectorizedReader
+from cdclog.sources.statements.vectorized.record_scanner import ScannedRecords
 from cdclog.sources.statements.vectorized.scanner import ScannedText
 from cdclog.sources.tabular.raw_batch import bad_record
 from cdclog.sources.tabular.text_values import ValueParser
@@ -52,6 +54,18 @@ def _placed(split: Split, text: bytes, found: Iterable[tuple[int, int]]) -> Iter
         place.advance(text[passed:begin])
         passed = begin
         yield place.line, place.column, text[begin:end]
+
+
+def _scanned(split: Split, text: bytes, schema: Schema) -> ScannedText | ScannedRecords | None:
+    """None if anything but statements and the gaps between them could be taken for a literal."""
+    layout = split.source.layout
+    if layout.content is Content.CQL:
+        return scan if (scan := ScannedText(text)).is_regular else None
+    if layout.framing == "cqlsh":
+        return None
+    spans = JsonSplitter(layout).all_spans(text)
+    field_names = {name for versions in schema.types.values() for name in versions[-1].names}
+    return ScannedRecords(text, spans[:, 0], spans[:, 1], field_names)
 
 
 @dataclass
@@ -92,19 +106,24 @@ class StatementReader:
         self, split: Split, text: bytes, schema: Schema
     ) -> Iterator[tuple[int, tuple[int, int, bytes]]]:
         """Reads what the vectorized reader can. Returns the other statements, each with its number."""
-        is_cql = split.source.layout.content is Content.CQL and not self.is_snapshot
-        if not (
-            is_cql and split.writes >= WRITES_WORTH_VECTORIZING and (scan := ScannedText(text)).is_regular
-        ):
+        is_worth_it = split.writes >= WRITES_WORTH_VECTORIZING and not self.is_snapshot
+        if not (is_worth_it and (scan := _scanned(split, text, schema))):
             return enumerate(statements_in(split, text))
         reader, keyspace = self._vectorized, split.start.keyspace
-        if not reader or reader.is_full or reader.schema is not schema or reader.keyspace != keyspace:
-            reader = self._vectorized = VectorizedReader(schema, keyspace, self.final, self.run)
+        if not reader or reader.is_full or not reader.serves(schema, keyspace):
+            preparer = Preparer(schema, keyspace, self.timestamp_column)
+            reader = VectorizedReader(preparer, self.final, self.run, self.date_order, self.notes)
+            self._vectorized = reader
         found, falls_back = reader.read(split, scan)
         for table, rows in found:
             self._batches[table.id] += [rows] if len(rows) else []
         left = zip(scan.begins[falls_back].tolist(), scan.ends[falls_back].tolist(), strict=True)
-        return zip(np.flatnonzero(falls_back).tolist(), _placed(split, text, left), strict=True)
+        placed = (
+            _placed(split, text, left)
+            if isinstance(scan, ScannedText)
+            else placed_records(split.start, text, left)
+        )
+        return zip(np.flatnonzero(falls_back).tolist(), placed, strict=True)
 
     def _statement(self, text: bytes, schema: Schema, keyspace: str | None, clock: int) -> _Rows:
         cursor = open_statement(text)

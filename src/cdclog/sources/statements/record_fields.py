@@ -16,6 +16,8 @@ from cdclog.sources.time_units import likely_unit
 Node = dict[str, Any]
 
 VERDICT_FIELDS = ("applied", "[applied]")
+# Matches at least what `like_timestamp` takes for one by its value.
+MAY_BE_INSTANT = r"^(\d{10,19}(\.\d+)?$|\d{4}-\d\d-\d\d[T ])"
 _OWN_FIELDS = ("cql", "batch", "values", "keyspace", "timestamp", *VERDICT_FIELDS)
 _VERDICTS = {"true": True, "1": True, "false": False, "0": False}
 _VALUES_WORDS = {"params", "parameters", "args", "arguments", "bind", "binds", "bindings", "vars", "values"}
