@@ -39,8 +39,10 @@ def main() -> None:
         for round_ in range(arguments.repeats):
             for name, case in bench.cases().items():
                 if name in arguments.cases and not (round_ and name in arguments.once):
-                    samples[name].append(sample := case())
-                    print(f"{name}: {sample.seconds:.1f} s {sample.stages or ''}", file=sys.stderr)
+                    found = case()
+                    for label, sample in (found if isinstance(found, dict) else {name: found}).items():
+                        samples[label].append(sample)
+                        print(f"{label}: {sample.seconds:.1f} s {sample.stages or ''}", file=sys.stderr)
                     results.write(samples, arguments.output)
             if not round_ and {"window", "base"} <= set(samples):
                 rows = require_same_rows(bench.folder / "out" / "window", bench.folder / "out" / "base")

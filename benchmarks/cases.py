@@ -1,10 +1,13 @@
-"""The things that are timed. Each makes its input once, outside the time, and returns one sample."""
+"""The things that are timed. Each makes its input once, outside the time, and returns its sample."""
 
 from __future__ import annotations
 
+import json
 import shutil
+import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,11 +15,12 @@ from pathlib import Path
 import pyarrow as pa
 
 import cdclog
+from benchmarks import following
 from benchmarks import workloads as w
 from benchmarks.measure import Sample, measured
 
 BASE, SMALL_RUN, TABLES = 5_000_000, 50_000, 60
-RUNS_A_DAY = 288  # The DAGs' default is a run every five minutes, and `expire` once a day.
+STEADY_SECONDS = 1800
 
 
 @dataclass(frozen=True)
@@ -24,33 +28,42 @@ class Bench:
     folder: Path
     scale: float
 
-    def cases(self) -> dict[str, Callable[[], Sample]]:
+    def cases(self) -> dict[str, Callable[[], Sample | dict[str, Sample]]]:
         return {
             "empty": partial(self.reference, "empty"),
-            "floor": partial(self.reference, "floor"),
             "window": partial(self.reference, "window"),
+            "lean": partial(self.reference, "lean"),
             "base": partial(self.rows, BASE),
             "show": self.show,
             "help": partial(measured, "-m", "cdclog", "--help"),
             "demo": lambda: measured("-m", "cdclog", "demo", "--warehouse", self.fresh("demo")),
             "cql": partial(self.text, "cql", w.as_cql),
+            "records": partial(self.text, "records", w.as_statement_records),
             "enrich": self.enrich,
             "mixed": partial(self.text, "mixed", w.as_mixed_cql),
             "2M": partial(self.rows, 2_000_000),
             "20M": partial(self.rows, 20_000_000),
             "one partition": self.one_partition,
             "2 GB": partial(self.text, "2 GB", w.as_cql, 20_000_000, 2 * 10**9),
-            "on 1M": partial(self.increment, 1_000_000, 0),
-            "on 10M": partial(self.increment, 10_000_000, 0),
-            "late on 1M": partial(self.increment, 1_000_000, 0.01),
-            "late on 10M": partial(self.increment, 10_000_000, 0.01),
+            "busy 300k": partial(self.on_busy_partitions, 300_000, 0),
+            "busy 6M": partial(self.on_busy_partitions, 6_000_000, 0),
+            "late 300k": partial(self.on_busy_partitions, 300_000, 0.01),
+            "late 6M": partial(self.on_busy_partitions, 6_000_000, 0.01),
+            "wide 5k": partial(self.on_wide_partitions, 5_000),
+            "wide 100k": partial(self.on_wide_partitions, 100_000),
+            "very late 1M": partial(self.very_late, 1_000_000),
+            "very late 10M": partial(self.very_late, 10_000_000),
+            "expire 1M": partial(self.expire, 1_000_000),
+            "expire 10M": partial(self.expire, 10_000_000),
             "1 table": partial(self.tables, 1),
             "60 tables": partial(self.tables, TABLES),
             "2,000 files": partial(self.tiny_files, 2_000),
             "20,000 files": partial(self.tiny_files, 20_000),
             "run 2": partial(self.after_small_runs, 1),
             "run 200": partial(self.after_small_runs, 199),
-            "unexpired": partial(self.after_small_runs, 199, RUNS_A_DAY),
+            "DAG": self.dag,
+            "follow": self.follow,
+            "steady": self.steady,
         }
 
     def scaled(self, count: int) -> int:
@@ -105,7 +118,9 @@ class Bench:
         most_bytes: int = 0,
     ) -> Sample:
         lines, limit = spell(w.updates(self.scaled(count))), most_bytes and self.scaled(most_bytes)
-        source = self.made(f"{name}.cql", lambda file: w.write_text(lines, file, limit))
+        source = self.made(
+            f"{name}.{'jsonl' if name == 'records' else 'cql'}", lambda file: w.write_text(lines, file, limit)
+        )
         schema = self.schema(name, w.schema(columns=w.COLUMNS | (w.COLLECTIONS if name == "mixed" else {})))
         return self.run(self.fresh("other"), source, schema=schema)
 
@@ -129,12 +144,41 @@ class Bench:
 
         return Path(shutil.copytree(self.made(f"warehouse {name}", back_up), warehouse))
 
-    def increment(self, stored: int, late: float) -> Sample:
-        warehouse = self.restored(f"{stored}", lambda at: self.run(at, self.updates(stored), "--table", "t"))
+    def run_of(self, warehouse: Path, name: str, writes: Iterable[pa.RecordBatch]) -> Sample:
+        return self.run(warehouse, self.made(name, partial(w.write_parquet, writes)), "--table", "t")
+
+    def on_busy_partitions(self, stored: int, late: float) -> Sample:
+        name, first = f"busy {stored}", self.scaled(stored)
+        warehouse = self.restored(name, lambda at: self.run_of(at, name, w.busy_updates(first)))
+        return self.run_of(warehouse, f"{name}+{late}", w.busy_updates(self.scaled(SMALL_RUN), first, late))
+
+    def on_wide_partitions(self, rows: int) -> Sample:
+        name, first = f"wide {rows}", self.scaled(rows * w.WIDE_PARTITIONS)
+        warehouse = self.restored(name, lambda at: self.run_of(at, name, w.new_rows(first)))
+        return self.run_of(warehouse, f"{name}+", w.new_rows(self.scaled(SMALL_RUN), first))
+
+    def one_percent_due(self, stored: int) -> Path:
+        """The base workload in two runs, of which the first is past the log's ttl."""
+        due, partitions = self.scaled(stored // 100), self.scaled(stored // w.WRITES_PER_PARTITION)
+
+        def build(warehouse: Path) -> None:
+            self.run_of(warehouse, f"{stored} due", w.updates(due, 0, partitions))
+            self.run_of(warehouse, f"{stored} kept", w.updates(99 * due, due, partitions))
+            with closing(sqlite3.connect(warehouse / "cdclog.db")) as state, state:
+                state.execute("UPDATE runs SET updated = updated - 2 * 86400000000 WHERE id = 1")
+
+        return self.restored(f"{stored}", build)
+
+    def very_late(self, stored: int) -> Sample:
         first = self.scaled(stored)
-        writes = w.updates(self.scaled(SMALL_RUN), first, first // w.WRITES_PER_PARTITION, late)
-        source = self.made(f"{stored}+{late}", partial(w.write_parquet, writes))
-        return self.run(warehouse, source, "--table", "t")
+        writes = w.updates(self.scaled(SMALL_RUN), first, first // w.WRITES_PER_PARTITION, 0.01)
+        return self.run_of(self.one_percent_due(stored), f"{stored}+", writes)
+
+    def expire(self, stored: int) -> Sample:
+        before = cdclog.status(warehouse=(warehouse := self.one_percent_due(stored))).tables[0].log_rows
+        sample = measured("-m", "cdclog", "expire", "--warehouse", warehouse)
+        assert 0 < before - cdclog.status(warehouse=warehouse).tables[0].log_rows < before / 50
+        return sample
 
     def tables(self, count: int) -> Sample:
         names = [f"t{number}" for number in range(count)]
@@ -152,9 +196,35 @@ class Bench:
 
         return self.run(self.fresh("other"), self.made(f"{count} files", write))
 
-    def after_small_runs(self, runs: int, runs_per_expire: int = 50) -> Sample:
-        runs, schema = self.scaled(runs), self.schema("base", w.schema())
-        earlier = partial(measured, "-m", "benchmarks.small_runs", runs, runs_per_expire, schema)
-        warehouse = self.restored(f"after {runs} by {runs_per_expire}", earlier)
-        source = self.made(f"run {runs}.cql", partial(w.write_text, w.small_run(runs)))
-        return self.run(warehouse, source)
+    def aged(self, runs: int) -> Path:
+        """With no `expire`, as late in a day on the DAGs' default schedules."""
+        earlier = partial(measured, "-m", "benchmarks.small_runs", runs, self.schema("base", w.schema()))
+        return self.restored(f"after {runs}", earlier)
+
+    def small_run(self, number: int) -> Path:
+        return self.made(f"run {number}.cql", partial(w.write_text, w.small_run(number)))
+
+    def after_small_runs(self, runs: int) -> Sample:
+        return self.run(self.aged(self.scaled(runs)), self.small_run(self.scaled(runs)))
+
+    def dag(self) -> Sample:
+        def test(warehouse: Path, number: int) -> Sample:
+            conf = {"inputs": [str(self.small_run(number))], "schema": str(self.schema("base", w.schema()))}
+            words = "dags", "test", "cdc_pipeline", "--conf", json.dumps(conf)
+            sample = measured("-m", "cdclog", "airflow", "--warehouse", warehouse, "--", *words)
+            assert [run.status for run in cdclog.status(warehouse=warehouse).runs] == ["published"] * (
+                number + 1
+            )
+            return sample
+
+        return test(self.restored("DAG", lambda at: test(at, 0)), 1)
+
+    def follow(self) -> Sample:
+        with following.following(self.aged(1), self.fresh("landing")) as follower:
+            return following.single_files(follower)
+
+    def steady(self) -> dict[str, Sample]:
+        self.run(warehouse := self.fresh("steady"), self.schema("base", w.schema()))
+        with following.following(warehouse, self.fresh("landing")) as follower:
+            first, last = following.steady_load(follower, max(self.scaled(STEADY_SECONDS), 6))
+        return {"steady, first": first, "steady, last": last}

@@ -26,6 +26,10 @@ class Sample:
     output: str = ""
 
 
+def kind_of(member: psutil.Process, driver: int) -> str:
+    return "JVM" if member.name() == "java" else "driver" if member.pid == driver else "worker"
+
+
 def measured(*arguments: object) -> Sample:
     """Takes the arguments for Python."""
     peaks: defaultdict[str, float] = defaultdict(float)
@@ -40,8 +44,7 @@ def measured(*arguments: object) -> Sample:
                     family |= {(driver := psutil.Process(process.pid)), *driver.children(recursive=True)}
             for member in family:
                 with suppress(psutil.Error):
-                    kind = "driver" if member.pid == process.pid else "worker"
-                    kind = "JVM" if member.name() == "java" else kind
+                    kind = kind_of(member, process.pid)
                     peaks[kind] = max(peaks[kind], member.memory_info().rss / 2**20)
                     cpu_seconds[member.pid] = (times := member.cpu_times()).user + times.system
             looks += 1

@@ -19,14 +19,6 @@ _STREAMS = 768
 _UUID_EPOCH = 0x01B21DD213814000
 
 
-def floor(writes: DataFrame) -> DataFrame:
-    """Shuffles, sorts and writes as many rows as the log has, and computes no image."""
-    own = [F.col(name) for name in VALUES]
-    rows = _by_stream(writes).sortWithinPartitions("stream", TIME)
-    # Three writes in four have a pre-image.
-    return _log(rows, own, own, has_pre_image=F.col(TIME) % 4000 > 0)
-
-
 def window(writes: DataFrame) -> DataFrame:
     """One shuffle serves the window and the log's order, and one frame serves both images."""
     history = Window.partitionBy("stream", "pk", "ck").orderBy(TIME)
@@ -39,6 +31,12 @@ def window(writes: DataFrame) -> DataFrame:
     before = [F.col(f"old_{name}") for name in VALUES]
     after = [F.coalesce(name, f"old_{name}") for name in VALUES]
     return _log(rows.sortWithinPartitions("stream", TIME), before, after, F.col("exists").isNotNull())
+
+
+def lean(writes: DataFrame) -> DataFrame:
+    """Spark's optimiser leaves out the work for the columns that are dropped."""
+    log = window(writes).drop("cdc$stream_id", "cdc$time", *(f"cdc$deleted_{name}" for name in VALUES))
+    return log.withColumn("stream", F.pmod(F.hash("pk"), F.lit(_STREAMS)))
 
 
 def _by_stream(writes: DataFrame) -> DataFrame:
@@ -96,7 +94,7 @@ def main(job: str, *folders: str) -> None:
     if job == "empty":
         spark.range(1).count()
     else:
-        {"floor": floor, "window": window}[job](spark.read.parquet(folders[0])).write.parquet(folders[1])
+        {"window": window, "lean": lean}[job](spark.read.parquet(folders[0])).write.parquet(folders[1])
     print(time.monotonic() - started)
 
 

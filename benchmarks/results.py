@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from html import escape
 from pathlib import Path
@@ -20,34 +20,39 @@ class Ratio(NamedTuple):
     case: str
     reference: str
     aim: float | None
-    stage: str | None = None  # None compares whole processes
+    of_sample: Callable[[Sample], float] = lambda sample: sample.seconds
 
     def of(self, ours: Sample, theirs: Sample) -> float:
-        return (
-            ours.stages[self.stage] / theirs.stages[self.stage]
-            if self.stage
-            else ours.seconds / theirs.seconds
-        )
+        return self.of_sample(ours) / self.of_sample(theirs)
 
 
 RATIOS = [
-    Ratio("Emit stage / floor", "base", "floor", None, "emit"),
-    Ratio("Emit stage / window job", "base", "window", 1.25, "emit"),
-    Ratio("Whole run / window job", "base", "window", 3),
+    Ratio(
+        "50,000 writes in order to 5,000 partitions: on 6M stored / on 300,000", "busy 6M", "busy 300k", 1.15
+    ),
+    Ratio("The same, with 1% a minute late", "late 6M", "late 300k", 1.3),
+    Ratio("50,000 new rows in 50 partitions: of 100,000 rows each / of 5,000", "wide 100k", "wide 5k", 1.3),
+    Ratio("50,000 writes, 1% anywhere in the past: on 10M / on 1M", "very late 10M", "very late 1M", 1.5),
+    Ratio("`expire` with 1% due: on 10M / on 1M", "expire 10M", "expire 1M", 2),
+    Ratio("1,000 statements by `cdclog run` / empty Spark application", "run 2", "empty", 1.7),
+    Ratio("The same through `cdc_pipeline`", "DAG", "empty", 5),
+    Ratio("The same with `--follow`, from arrival to publication", "follow", "empty", 0.4),
+    Ratio("`--follow` for 30 minutes, last five / first five: delay", "steady, last", "steady, first", 1.2),
+    Ratio("The same: memory", "steady, last", "steady, first", 1.2, lambda s: sum(s.megabytes.values())),
+    Ratio("200th small run / 2nd", "run 200", "run 2", 1.5),
+    Ratio("Whole run / window job", "base", "window", 1.25),
+    Ratio("Whole run / lean window job", "base", "lean", 1.8),
     Ratio("CQL text / Parquet", "cql", "base", 1.5),
+    Ratio("Statement records / CQL text", "records", "cql", 1.3),
     Ratio("Enriching a log / Parquet", "enrich", "base", 1.5),
-    Ratio("Mixed workload / base", "mixed", "base", 2.5),
+    Ratio("Mixed workload / base", "mixed", "base", 1.6),
     Ratio("20M writes / 2M", "20M", "2M", 11),
     Ratio("One partition / uniform, 2M", "one partition", "2M", 2.5),
-    Ratio("50,000 writes on 10M / on 1M", "on 10M", "on 1M", 1.5),
-    Ratio("The same, 1% late", "late on 10M", "late on 1M", 1.5),
-    Ratio("200th small run / 2nd", "run 200", "run 2", 1.5),
-    Ratio("The same, with no `expire`", "unexpired", "run 2", None),
     Ratio("60 tables / one", "60 tables", "1 table", 5),
-    Ratio("Planning 20,000 files / 2,000", "20,000 files", "2,000 files", None, "plan"),
+    Ratio("Planning 20,000 files / 2,000", "20,000 files", "2,000 files", None, lambda s: s.stages["plan"]),
     Ratio("Demo / empty Spark application", "demo", "empty", 4),
-    Ratio("--help / empty Spark application", "help", "empty", 0.1),
-    Ratio("show, one key / empty Spark application", "show", "empty", 0.3),
+    Ratio("`--help` / empty Spark application", "help", "empty", 0.1),
+    Ratio("`show`, one key / empty Spark application", "show", "empty", 0.3),
 ]
 
 
@@ -70,7 +75,7 @@ def _ratios(rounds: dict[str, list[Sample]]) -> Iterator[str]:
         )
 
     known = (ratio for ratio in RATIOS if {ratio.case, ratio.reference} <= set(rounds))
-    return _table(("Ratio of times", "Of the medians", "Aim", "In each round"), map(row, known))
+    return _table(("Ratio", "Of the medians", "Aim", "In each round"), map(row, known))
 
 
 def _cases(samples: dict[str, Sample]) -> Iterator[str]:
@@ -98,7 +103,7 @@ def _chart(samples: dict[str, Sample]) -> str:
     """The cases of the base size, each as a bar of its stages."""
     shown = {
         name: samples[name]
-        for name in ("floor", "window", "base", "cql", "enrich", "mixed")
+        for name in ("lean", "window", "base", "cql", "records", "enrich", "mixed")
         if name in samples
     }
     colours = dict(zip(_STAGES, ("#cc79a7", "#e69f00", "#0072b2", "#009e73", "#d55e00"), strict=True))

@@ -16,6 +16,7 @@ from cdclog.engine.columnar import arrays, uuids
 START = 1_772_000_000_000_000
 MICROS_APART = 1000
 WRITES_PER_PARTITION, ROWS_PER_PARTITION, SHARE_SET = 20, 5, 0.6
+BUSY_PARTITIONS, WIDE_PARTITIONS = 5000, 50
 COLUMNS = {"a": "int", "b": "int", "c": "bigint", "d": "double", "e": "text", "f": "text"}
 COLLECTIONS = {"tags": "set<text>", "scores": "map<text, int>", "events": "list<int>"}
 TIME, OPERATION = "cdc$writetime", "cdc$operation"
@@ -63,6 +64,30 @@ def updates(count: int, first: int = 0, partitions: int = 0, late: float = 0) ->
                 OPERATION: np.ones(size, np.int32),
             }
         )
+
+
+def busy_updates(count: int, first: int = 0, late: float = 0) -> Iterator[pa.RecordBatch]:
+    """Always to the same partitions, however long their history. A share are a minute `late`."""
+    for batch in updates(count, first, BUSY_PARTITIONS):
+        yield _with(batch, **{TIME: _some_late(np.asarray(batch[TIME]), late, first)})
+
+
+def live_updates(rate: int, second: int, began: int) -> Iterator[pa.RecordBatch]:
+    """Those of the second before this one, dated by the clock. One in a hundred is a minute late."""
+    for batch in updates(rate, rate * second, BUSY_PARTITIONS):
+        time = began + (second - 1) * 10**6 + np.arange(rate) * 10**6 // rate
+        yield _with(batch, **{TIME: _some_late(time, 0.01, second)})
+
+
+def _some_late(time: arrays.Ints, share: float, seed: int) -> arrays.Ints:
+    return time - (np.random.default_rng(seed).random(len(time)) < share) * (60 * 10**6 - 1)
+
+
+def new_rows(count: int, first: int = 0) -> Iterator[pa.RecordBatch]:
+    """Each write adds a row to one of a few partitions, as a time series does."""
+    for batch in updates(count, first):
+        number = (np.asarray(batch[TIME]) - START) // MICROS_APART
+        yield _with(batch, pk=number % WIDE_PARTITIONS, ck=(number // WIDE_PARTITIONS).astype(np.int32))
 
 
 def in_one_partition(count: int, range_deletes: int) -> Iterator[pa.RecordBatch]:
