@@ -32,7 +32,14 @@ class ParallelArrays:
         return len(next(iter(vars(self).values())))
 
     def __getitem__(self, chosen: Ints | Bools | slice) -> Self:
+        if not isinstance(chosen, slice) and chosen.dtype == bool:
+            if chosen.all():
+                return self
+            chosen = np.flatnonzero(chosen)  # NumPy gathers several times faster than it filters.
         return type(self)(*(array[chosen] for array in vars(self).values()))
+
+    def sorted_by(self, key: Ints) -> Self:
+        return self if (key[1:] >= key[:-1]).all() else self[order_by(key)]
 
 
 def numbers(array: pa.Array) -> Ints:
@@ -41,11 +48,27 @@ def numbers(array: pa.Array) -> Ints:
 
 
 def present(array: pa.Array) -> Bools:
-    return np.asarray(array.is_valid())
+    valid = array.is_valid()
+    bits = np.unpackbits(np.frombuffer(valid.buffers()[1] or b"", np.uint8), bitorder="little")
+    return bits[valid.offset : valid.offset + len(valid)].view(bool)
+
+
+def _bitmap(mask: Bools) -> pa.Buffer:
+    """Arrow's own conversions to and from a mask go a bit at a time."""
+    return pa.py_buffer(np.packbits(mask, bitorder="little"))
+
+
+def _booleans(mask: Bools) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(mask), [None, _bitmap(mask)])
+
+
+def nullable(values: Ints, valid: Bools) -> pa.Array:
+    data = pa.py_buffer(np.ascontiguousarray(values, np.int64))
+    return pa.Array.from_buffers(pa.int64(), len(values), [_bitmap(valid), data])
 
 
 def take(array: pa.Array, indexes: Ints) -> pa.Array:
-    return array.take(pa.array(indexes, mask=indexes < 0))
+    return array.take(nullable(indexes, indexes >= 0))
 
 
 def only(values: pa.Array, rows: Bools) -> pa.Array:
@@ -57,7 +80,7 @@ def only(values: pa.Array, rows: Bools) -> pa.Array:
 
 def flags(mask: Bools) -> pa.Array:
     """True or null, as the log never says false."""
-    return pa.array(mask, mask=~mask)
+    return pa.Array.from_buffers(pa.bool_(), len(mask), [_bitmap(mask)] * 2)
 
 
 def marked(size: int, *indexes: Ints) -> Bools:
@@ -87,11 +110,33 @@ def lowest(size: int, owners: Ints, values: Ints) -> Ints:
 
 
 def order_by(*keys: NDArray[Any]) -> Ints:
-    """The stable order by several keys, the first one most significant."""
-    if len(keys) == 1:
-        return np.argsort(keys[0], kind="stable")
-    batch = pa.record_batch({str(n): key for n, key in enumerate(keys)})
-    return numbers(pc.sort_indices(batch, [(name, "ascending") for name in batch.column_names]))
+    """The stable order by several integer keys, the first one most significant.
+
+    Sorting words is several times faster than sorting indexes. So each entry becomes one word: as many of
+    its keys' leading bits as fit, then its index. Only entries that tie on those bits are compared in full.
+    """
+    size = len(keys[0])
+    if (keys[0][1:] > keys[0][:-1]).all():
+        return np.arange(size)
+    index_bits = size.bit_length()
+    words, room = np.zeros(size, np.uint64), 64 - index_bits
+    for key in keys:
+        least = int(key.min())
+        bits = (int(key.max()) - least).bit_length()
+        if (kept := min(bits, room)) > 0:
+            words <<= kept
+            words |= (key.astype(np.uint64) - least % 2**64) >> (bits - kept)
+        room -= bits
+    words <<= index_bits
+    words |= np.arange(size, dtype=np.uint64)
+    words.sort()
+    order: Ints = (words & 2**index_bits - 1).view(np.int64)
+    if room < 0:
+        tied = np.flatnonzero(~alone(words >> index_bits))
+        rest = pa.record_batch({str(n): key[order[tied]] for n, key in enumerate(keys)})
+        by_all = pc.sort_indices(rest, [(name, "ascending") for name in rest.column_names])
+        order[tied] = order[tied[numbers(by_all)]]
+    return order
 
 
 def run_starts(*keys: NDArray[Any]) -> Bools:
@@ -107,6 +152,12 @@ def run_ends(*keys: NDArray[Any]) -> Bools:
     return np.roll(run_starts(*keys), -1)
 
 
+def alone(*keys: NDArray[Any]) -> Bools:
+    """Where a run of equal keys has one entry."""
+    starts = run_starts(*keys)
+    return starts & np.roll(starts, -1)
+
+
 def run_slices(*keys: NDArray[Any]) -> list[slice]:
     starts = np.flatnonzero(run_starts(*keys)).tolist()
     return list(map(slice, starts, [*starts[1:], len(keys[0])]))
@@ -119,7 +170,8 @@ def dense_rank(*keys: NDArray[Any]) -> Ints:
 
 
 def rank_of(array: pa.Array) -> Ints:
-    return numbers(pc.rank(array, tiebreaker="dense")) - 1
+    coded = array.dictionary_encode(null_encoding="encode")  # Values repeat, and comparing them is slow.
+    return (numbers(pc.rank(coded.dictionary, tiebreaker="dense")) - 1)[numbers(coded.indices)]
 
 
 def count_of(ranks: Ints) -> int:
@@ -128,7 +180,9 @@ def count_of(ranks: Ints) -> int:
 
 
 def offsets_of(counts: Ints) -> Ints:
-    return np.concatenate(([0], np.cumsum(counts))).astype(np.int64)
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
 
 
 def expand(counts: Ints) -> tuple[Ints, Ints]:
@@ -141,19 +195,21 @@ def unnest(array: pa.Array) -> tuple[Ints, pa.Array]:
     """The length of each list or map, with 0 for null, and all of their items."""
     offsets = numbers(array.offsets)
     counts = np.diff(offsets) * present(array)
+    if counts.sum() == offsets[-1] - offsets[0]:  # No null hides any items.
+        return counts, array.values[offsets[0] : offsets[-1]]
     owners, nth = expand(counts)
     return counts, array.values.take(offsets[owners] + nth)
 
 
 def nest(counts: Ints, items: pa.Array, valid: Bools, type_: pa.DataType) -> pa.Array:
-    offsets, mask = pa.array(offsets_of(counts), pa.int32()), pa.array(~valid)
+    offsets, mask = pa.array(offsets_of(counts), pa.int32()), _booleans(~valid)
     if pa.types.is_map(type_):
         return pa.MapArray.from_arrays(offsets, *items.flatten(), type=type_, mask=mask)
     return pa.ListArray.from_arrays(offsets, items, type=type_, mask=mask)
 
 
 def struct(fields: Sequence[pa.Array], valid: Bools, type_: pa.DataType) -> pa.Array:
-    return pa.StructArray.from_arrays(fields, fields=list(type_), mask=pa.array(~valid))
+    return pa.StructArray.from_arrays(fields, fields=list(type_), mask=_booleans(~valid))
 
 
 def big_endian(values: NDArray[Any], size: int) -> Bytes:

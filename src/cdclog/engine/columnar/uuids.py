@@ -1,5 +1,7 @@
 """Columns of UUIDs, between their text and their 16 bytes."""
 
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 
@@ -10,6 +12,7 @@ from cdclog.engine.columnar.arrays import Bytes, Ints, big_endian, binary, raw_b
 _DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 _NIBBLES = np.zeros(256, np.uint8)
 _NIBBLES[_DIGITS] = np.arange(16)
+_DIGIT_PAIRS = np.frombuffer(bytes(range(256)).hex().encode(), np.uint16)
 _DIGIT_PLACES = np.setdiff1d(np.arange(36), [8, 13, 18, 23])
 # timeuuids compare their last bytes one by one as signed; with these bits flipped, so does an int64.
 _SIGN_BITS = 0x0080808080808080
@@ -22,7 +25,7 @@ def to_bytes(uuids: pa.Array) -> Bytes:
 
 
 def hex_digits(matrix: Bytes) -> Bytes:
-    return _DIGITS[np.stack((matrix >> 4, matrix & 15), axis=2).reshape(len(matrix), 2 * matrix.shape[1])]
+    return _DIGIT_PAIRS.take(matrix).view(np.uint8)
 
 
 def tail_bytes(tiebreaks: Ints) -> Bytes:
@@ -31,8 +34,9 @@ def tail_bytes(tiebreaks: Ints) -> Bytes:
 
 
 def from_bytes(matrix: Bytes) -> pa.Array:
-    text = np.full((len(matrix), 36), ord("-"), np.uint8)
-    text[:, _DIGIT_PLACES] = hex_digits(matrix)
+    text, digits = np.full((len(matrix), 36), ord("-"), np.uint8), hex_digits(matrix)
+    for dashes, (start, end) in enumerate(pairwise((0, 8, 12, 16, 20, 32))):
+        text[:, start + dashes : end + dashes] = digits[:, start:end]
     return binary(text, pa.string())
 
 
