@@ -28,10 +28,10 @@ class _Images(NamedTuple):
     """The log rows that are images, in the order of their points."""
 
     log_row: Ints
-    point: Ints
+    change: Ints
     version: Ints
     is_static: Bools
-    is_post: Bools
+    is_full: Bools  # it has every column, changed or not
 
 
 def log_batches(
@@ -85,7 +85,7 @@ def _header(
         log_schema.SEQUENCE: pa.array(np.arange(len(plan)) - firsts[cdc_batch], pa.int32()),
         log_schema.END_OF_BATCH: arrays.flags(np.roll(is_first, -1)),
         log_schema.OPERATION: pa.array(op, pa.int32()),
-        log_schema.TTL: pa.array(plan.ttl, mask=plan.ttl == 0),
+        log_schema.TTL: arrays.nullable(plan.ttl, plan.ttl != 0),
         log_schema.GENERATION: pa.array(np.full(len(plan), generation_start), log_schema.MICROS),
         log_schema.WRITETIME: pa.array(mutations.time[plan.row], log_schema.MICROS),
         log_schema.VERSION: pa.array(mutations.version[plan.row], pa.int32()),
@@ -93,11 +93,14 @@ def _header(
 
 
 def _slices(history: History, plan: LogRowPlan) -> list[slice]:
+    if not len(images := np.flatnonzero(plan.point >= 0)):
+        return [slice(None)]
+    sized = [(lifetimes, column.source.sizes(lifetimes.cells)) for column, lifetimes in history.columns]
+    if sum(int(sizes @ (some.until - some.since)) for some, sizes in sized) < IMAGE_BYTES_PER_BATCH:
+        return [slice(None)]  # Even an image at every point would fit.
     size = np.zeros(len(plan), np.int64)
-    if len(images := np.flatnonzero(plan.point >= 0)):
-        for column, lifetimes in history.columns:
-            totals = lifetimes.totals(column.source.sizes(lifetimes.cells))
-            size[images] += totals[plan.point[images]]
+    for lifetimes, sizes in sized:
+        size[images] += lifetimes.totals(sizes)[plan.point[images]]
     return arrays.run_slices(np.cumsum(size) // IMAGE_BYTES_PER_BATCH)
 
 
@@ -108,12 +111,13 @@ def _values(history: History, deltas: Deltas, plan: LogRowPlan) -> dict[str, pa.
     delta_log_row = arrays.scattered(len(deltas.row), plan.delta[shown], shown)
     images = np.flatnonzero(plan.point >= 0)
     images = images[arrays.order_by(plan.point[images])]
+    has_full_pre_images = by_version(table, lambda v: v.cdc.preimage == "full")[version[images]]
     imaged = _Images(
         images,
-        plan.point[images],
+        plan.point[images] // 2,
         version[images],
         mutations.is_static[plan.row[images]],
-        plan.op[images] == Op.POST_IMAGE,
+        has_full_pre_images | (plan.op[images] == Op.POST_IMAGE),
     )
 
     index_of = {column.source.column.id: n for n, column in enumerate(history.changes.columns)}
@@ -148,7 +152,8 @@ def _data_column(
     if len(covered):
         seen, nth = history.columns[index][1].seen_at(plan.point[covered])
         seen_on = covered[nth]
-    was_null = arrays.marked(size, covered) & ~arrays.marked(size, seen_on) & (plan.op == Op.PRE_IMAGE)
+    was_null = arrays.marked(size, covered) & (plan.op == Op.PRE_IMAGE.value)
+    was_null[seen_on] = False
 
     touched = arrays.marked(size, log_row[dead], cleared)
     value = source.gather(Cells.concat(cells[live], seen), np.append(log_row[live], seen_on), size, touched)
@@ -171,6 +176,7 @@ def _covers(history: History, index: int, images: _Images) -> Bools:
     column, version = changes.source.column, images.version
     has_column = _has_column(mutations.table, column)[version]
     has_column &= images.is_static == (column.role is Role.STATIC)
-    is_full = by_version(mutations.table, lambda v: v.cdc.preimage == "full")[version] | images.is_post
+    if images.is_full.all():
+        return np.asarray(has_column)
     is_changed = row_changes.having(changes.cells.row, changes.tombstones) | row_changes.is_deleted
-    return np.asarray(has_column & (is_full | is_changed[images.point // 2]))
+    return np.asarray(has_column & (images.is_full | is_changed[images.change]))

@@ -64,8 +64,7 @@ def plan_rows(
     if (is_verbatim := mutations.is_verbatim[plan.row] & (plan.point < 0)).any():
         section = np.where(is_verbatim, _Section.INSERTS, section)
         within = np.where(is_verbatim, numbers(mutations.rows["ordinal"])[plan.key_row], within)
-    place = (cdc_batch_order * len(_Section) + section) * arrays.count_of(within) + within
-    return plan[arrays.order_by(place, plan.ttl) if plan.ttl.any() else arrays.order_by(place)]
+    return plan[arrays.order_by(cdc_batch_order, section, within, plan.ttl)]
 
 
 def _log_rows(

@@ -41,13 +41,12 @@ class MutationBatch:
     @classmethod
     def of(cls, table: Table, rows: pa.RecordBatch) -> MutationBatch:
         codes = numbers(rows["partition"].dictionary_encode().indices)
-        partition = dense_rank(numbers(rows["token"]), codes, numbers(rows["epoch"]))
+        tokens = arrays.scattered(arrays.count_of(codes), codes, numbers(rows["token"]))
+        partition = dense_rank(dense_rank(tokens)[codes], codes, numbers(rows["epoch"]))
         start, time, tiebreak = (numbers(rows[name]) for name in ("start", "time", "tiebreak"))
         request = dense_rank(partition, start, tiebreak)
         cdc_batch = request if np.array_equal(start, time) else dense_rank(partition, time, tiebreak)
-        position = arrays.rank_of(
-            arrays.joined(arrays.binary(arrays.big_endian(partition, 4)), position_keys(table, rows))
-        )
+        position = dense_rank(partition, arrays.rank_of(position_keys(table, rows)))
 
         delivery = numbers(rows["run"]) << 36 | numbers(rows["statement"])
         is_first = delivery == arrays.lowest(len(rows), request, delivery)[request]
@@ -56,7 +55,7 @@ class MutationBatch:
 
         # In this order, most later sorts find their input sorted already.
         kept = np.flatnonzero(is_first)
-        kept = kept[arrays.order_by(position[kept] * len(rows) + cdc_batch[kept])]
+        kept = kept[arrays.order_by(position[kept], cdc_batch[kept])]
         first = rows.take(kept)
         coordinates = (partition[kept], position[kept], request[kept], cdc_batch[kept])
         time, op, ttl, version = (numbers(first[name]) for name in ("time", "op", "ttl", "version"))

@@ -91,9 +91,11 @@ def _newest(mutations: MutationBatch, rows: Ints) -> Ints:
 
 def _winners(mutations: MutationBatch, cells: Cells, column: CellColumn | None) -> Cells:
     key = cells.place * mutations.span + mutations.request[cells.row]
+    if (key[1:] > key[:-1]).all():
+        return cells
     order = arrays.order_by(key)
     is_last = arrays.run_ends(key[order])
-    if len(shared := np.flatnonzero(~(is_last & arrays.run_starts(key[order])))):
+    if len(shared := np.flatnonzero(~arrays.alone(key[order]))):
         tied = order[shared]
         order[shared] = tied[arrays.order_by(key[tied], precedence_ranks(mutations, cells[tied], column))]
     return cells[order[is_last]]

@@ -30,7 +30,7 @@ def disjoint_ranges(mutations: MutationBatch) -> Ranges:
     bounds = bounds[arrays.order_by(mutations.request[bounds], ordinal[bounds])]
     start, end = bounds[0::2], bounds[1::2]
     is_first = arrays.run_starts(mutations.request[start])
-    is_alone = is_first & arrays.run_ends(mutations.request[start])
+    is_alone = arrays.alone(mutations.request[start])
 
     pieces: list[tuple[int, int, int]] = []
     shared = np.flatnonzero(~is_alone)
@@ -94,8 +94,11 @@ class Tombstones:
         This is a segment tree, walked a level at a time for all intervals and all lookups together.
         """
         low, high, cdc_batch = self.low, self.high, self.cdc_batch
-        limit = self.span - 1 if up_to is None else up_to
-        best = np.full(len(positions), -1, np.int64)
+        # Most positions are never deleted, and need no lookup.
+        depth = np.bincount(low, minlength=self.span + 1) - np.bincount(high, minlength=self.span + 1)
+        size, covered = len(positions), np.flatnonzero((np.cumsum(depth) > 0)[positions])
+        limit = np.broadcast_to(self.span - 1 if up_to is None else up_to, size)[covered]
+        positions, best = positions[covered], np.full(len(covered), -1, np.int64)
         while len(low):
             odd_low, odd_high = low & 1 == 1, high & 1 == 1
             nodes = np.concatenate((low[odd_low], high[odd_high] - 1))
@@ -108,4 +111,4 @@ class Tombstones:
             low, high, positions = (low + 1) >> 1, high >> 1, positions >> 1
             remains = low < high
             low, high, cdc_batch = low[remains], high[remains], cdc_batch[remains]
-        return best
+        return arrays.scattered(size, covered, best)

@@ -57,20 +57,17 @@ class Lifetimes:
     is_last: Bools  # no later cell or collection tombstone replaces it
     points: int  # how many the history has
 
-    def totals(self, weights: Ints | None = None) -> Ints:
-        """How many cells are visible at each point, or their total weight."""
+    def totals(self, weights: Ints) -> Ints:
+        """The total weight of the cells that are visible at each point."""
         size = self.points + 1
         change = np.bincount(self.since, weights, size) - np.bincount(self.until, weights, size)
         return np.cumsum(change[:-1]).astype(np.int64)
 
-    @cached_property
-    def has_cells(self) -> Bools:
-        return self.totals() > 0
-
     def seen_at(self, points: Ints) -> tuple[Cells, Ints]:
-        """Every cell visible at one of the ascending points, with the index of that point."""
-        first = np.searchsorted(points, self.since)
-        cell, nth = arrays.expand(np.searchsorted(points, self.until) - first)
+        """Every cell visible at one of the ascending points, with that point's index. -1 shows none."""
+        earlier = np.cumsum(np.bincount(points + 1, minlength=self.points + 1))
+        first = earlier[self.since]
+        cell, nth = arrays.expand(earlier[self.until] - first)
         return self.cells[cell], first[cell] + nth
 
 
@@ -98,7 +95,11 @@ class History:
 
     def row_exists(self, version: Version) -> Bools:
         """For each point."""
-        return np.asarray(np.any([some.has_cells for some in self.liveness(version).values()], axis=0))
+        change = np.zeros(2 * len(self.row_changes) + 1, np.int64)
+        for lifetimes in self.liveness(version).values():
+            np.add.at(change, lifetimes.since, 1)
+            np.subtract.at(change, lifetimes.until, 1)
+        return np.cumsum(change[:-1]) > 0
 
     @cached_property
     def last_delete(self) -> Ints:
@@ -118,33 +119,35 @@ class History:
         return mutations.time > mutations.cdc_batch_time[last]
 
     @cached_property
-    def _distinct_times(self) -> Ints:
-        times = np.sort(self.mutations.cdc_batch_time)  # np.unique hashes, which is ten times slower here.
-        return times[arrays.run_starts(times)]
+    def _time_ranks(self) -> Ints:
+        """By CDC batch, like `cdc_batch_time`."""
+        return arrays.dense_rank(self.mutations.cdc_batch_time)
 
-    def _clock(self, positions: Ints, times: Ints) -> Ints:
-        """Keys that sort by base row and then by time. A time between two writes counts as the later."""
-        return positions * (len(self._distinct_times) + 1) + np.searchsorted(self._distinct_times, times)
+    def _clock(self, positions: Ints, time_ranks: Ints) -> Ints:
+        """Keys that sort by base row and then by time."""
+        return positions * (self.mutations.span + 1) + time_ranks
 
     @cached_property
     def _written_at(self) -> Ints:
-        return self._clock(self.mutations.position, self.mutations.time)
+        return self._clock(self.mutations.position, self._time_ranks[self.mutations.cdc_batch])
 
     @cached_property
     def _end_of_life(self) -> Ints:
         """For each mutation, the point where a delete or expiry hides its cells, or its row's changes end."""
-        mutations, positions = self.mutations, np.repeat(self.row_changes.position, 2)
-        deleted_up_to = self._clock(positions, mutations.cdc_batch_time[self.last_delete])
-        deleted = np.searchsorted(deleted_up_to, self._written_at)
-        if not mutations.ttl.any():
-            return deleted
-        expires_at = self._clock(mutations.position, mutations.expiry)
-        expired = np.searchsorted(self._written_at[self.row_changes.row], expires_at)
-        return np.minimum(deleted, 2 * expired)
+        mutations, ranks = self.mutations, self._time_ranks
+        deleted_up_to = self._clock(np.repeat(self.row_changes.position, 2), ranks[self.last_delete])
+        end = np.searchsorted(deleted_up_to, self._written_at)
+        if len(expiring := np.flatnonzero(mutations.ttl)):
+            times = arrays.scattered(arrays.count_of(ranks), ranks, mutations.cdc_batch_time)
+            next_write = np.searchsorted(times, mutations.expiry[expiring])
+            expires_at = self._clock(mutations.position[expiring], next_write)
+            expired = np.searchsorted(self._written_at[self.row_changes.row], expires_at)
+            end[expiring] = np.minimum(end[expiring], 2 * expired)
+        return end
 
     def _lifetimes(self, cells: Cells, column: CellColumn | None, tombstones: Ints) -> Lifetimes:
         mutations, row_changes = self.mutations, self.row_changes
-        cells = cells[arrays.order_by(cells.place * mutations.span + mutations.cdc_batch[cells.row])]
+        cells = cells.sorted_by(cells.place * mutations.span + mutations.cdc_batch[cells.row])
         cells = cells[self._takes_effect(cells, column)]
         since = 2 * row_changes.of_row[cells.row] + 1
         replaced = np.where(arrays.run_ends(cells.place), FOREVER, np.roll(since, -1))
@@ -157,7 +160,7 @@ class History:
             is_cleared &= mutations.position[row] == mutations.position[cells.row]
             replaced = np.minimum(replaced, np.where(is_cleared, 2 * row_changes.of_row[row] + 1, FOREVER))
         until = np.minimum(replaced, self._end_of_life[cells.row])
-        seen = cells.live & (since < until)
+        seen = np.flatnonzero(cells.live & (since < until))
         is_last = replaced[seen] == FOREVER
         return Lifetimes(cells[seen], since[seen], until[seen], is_last, 2 * len(row_changes))
 
