@@ -99,9 +99,12 @@ def _salt(label: str) -> np.uint64:
 
 def _labelled(values: pa.Array, label: str, ordered: bool = True) -> Words:
     """Zero for null, so that a column or field adds nothing until it is written."""
-    if values.null_count == len(values):
-        return np.zeros(len(values), np.uint64)
-    return mixed(_digests(values, ordered) + _salt(label)) * present(values)
+    if not values.null_count:
+        return mixed(_digests(values, ordered) + _salt(label))
+    digests = np.zeros(len(values), np.uint64)
+    if len(rows := np.flatnonzero(present(values))):
+        digests[rows] = _labelled(values.take(rows), label, ordered)
+    return digests
 
 
 def _digests(values: pa.Array, ordered: bool = True) -> Words:

@@ -22,6 +22,7 @@ from cdclog.engine.columnar.encoding import serialized
 MIN_TOKEN, MAX_TOKEN = -(2**63), 2**63 - 1
 
 _C1, _C2 = np.uint64(0x87C37B91114253D5), np.uint64(0x4CF5AD432745937F)
+_LOW_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
 
 
 def partition_keys(columns: Sequence[pa.Array], types: Sequence[CqlType]) -> pa.Array:
@@ -49,14 +50,9 @@ def tokens(keys: pa.Array) -> Ints:
         h1[longer] = first
 
     left = lengths % 16
-    tail = np.zeros((2, len(keys)), np.uint64)
-    for nth in range(int(left.max(initial=0))):
-        has = np.flatnonzero(left > nth)
-        # Unlike the published hash, Cassandra's sign-extends these bytes, and ScyllaDB follows it.
-        byte = data.view(np.int8)[offsets[has + 1] - left[has] + nth].astype(np.int64).view(np.uint64)
-        tail[nth // 8, has] ^= byte << np.uint64(8 * (nth % 8))
-    h1 ^= _first_half(tail[0]) ^ lengths.view(np.uint64)
-    h2 ^= _second_half(tail[1]) ^ lengths.view(np.uint64)
+    at, in_first = offsets[1:] - left, np.minimum(left, 8)
+    h1 ^= _first_half(_tail(words[at], in_first)) ^ lengths.view(np.uint64)
+    h2 ^= _second_half(_tail(words[at + in_first], left - in_first)) ^ lengths.view(np.uint64)
 
     h1 += h2
     h2 += h1
@@ -66,9 +62,23 @@ def tokens(keys: pa.Array) -> Ints:
 
 def mixed(words: Words) -> Words:
     """Murmur3's finaliser: a one-to-one map in which every bit affects every other."""
-    words = (words ^ words >> np.uint64(33)) * np.uint64(0xFF51AFD7ED558CCD)
-    words = (words ^ words >> np.uint64(33)) * np.uint64(0xC4CEB9FE1A85EC53)
-    return words ^ words >> np.uint64(33)
+    words = words ^ words >> np.uint64(33)
+    for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
+        words *= np.uint64(factor)
+        words ^= words >> np.uint64(33)
+    return words
+
+
+def _tail(words: Words, lengths: Ints) -> Words:
+    """The first bytes of each word, each inverted once for every negative byte below it.
+
+    Unlike the published hash, Cassandra's sign-extends these bytes, and ScyllaDB follows it.
+    """
+    words = words & _LOW_BYTES[lengths]
+    is_inverted = (words & np.uint64(0x8080808080808080)) << np.uint64(1)
+    for bits in (8, 16, 32):
+        is_inverted ^= is_inverted << np.uint64(bits)
+    return words ^ is_inverted * np.uint64(0xFF)
 
 
 def _rotated(words: Words, bits: int) -> Words:
