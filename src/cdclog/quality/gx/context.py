@@ -2,7 +2,6 @@
 
 import json
 import logging
-from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,9 +44,12 @@ def data_sources() -> DataSourceManager:
 
 def validate(batch: Batch, suite: gx.ExpectationSuite, file: str) -> list[ExpectationResult]:
     """A result for each expectation, in the suite's order. The file gets GX's own results, as JSON."""
-    numbered = gx.ExpectationSuite(suite.name, list(map(copy, suite.expectations)), meta=suite.meta)
-    for position, expectation in enumerate(numbered.expectations):  # GX returns results in another order.
-        expectation.meta = (expectation.meta or {}) | {_POSITION: position}
+    # GX returns results in another order. Its own `copy` is deep, and takes in the expectation's whole suite.
+    expectations = [
+        expectation.copy(update={"id": None, "meta": (expectation.meta or {}) | {_POSITION: position}})
+        for position, expectation in enumerate(suite.expectations)
+    ]
+    numbered = gx.ExpectationSuite(suite.name, expectations, meta=suite.meta)
     whole = batch.validate(numbered, expectation_parameters=suite.suite_parameters)
     with written_whole(file) as stream:
         stream.write(json.dumps(internals.as_json(whole), indent=2).encode())
