@@ -81,8 +81,8 @@ class RuleEvaluator:
             if self._context.is_export:
                 self._replayer.check(changes, violations)
             else:
-                images.check(chain := ImageChain(changes, self._cache), violations)
-                self._cache = chain.saved() if stream_continues else ImageCache()
+                images.check(chain := ImageChain(changes, self._cache, stream_continues), violations)
+                self._cache = chain.saved()
 
         self._metrics += RuleMetrics(violations.counts(), _activity(rows))
         starts = np.flatnonzero(run_starts(batches.stream))

@@ -1,14 +1,15 @@
 """Collects the violations that the rules find in a chunk, and makes samples of the first few."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from cdclog.cql import types
 from cdclog.cql.types import CqlType
 from cdclog.quality.log_batch import format as cdc
-from cdclog.quality.log_batch.arrays import Bools, Ints
+from cdclog.quality.log_batch.arrays import Bools, Ints, count
 from cdclog.quality.log_batch.digests import shortened, shown
 from cdclog.quality.log_batch.rows import LogRows
 from cdclog.quality.metrics import MAX_AUDIT_SAMPLES, MAX_SAMPLES, Count, Sample
@@ -17,6 +18,7 @@ MAX_SAMPLE_ROWS = 9
 
 # What is wrong, or a function of the violation's index, in the arrays given, that says so.
 Note = str | Callable[[int], str]
+AnyNote = TypeVar("AnyNote", bound=Note)
 
 
 @dataclass
@@ -37,29 +39,30 @@ class ViolationCollector:
         self, rule: str, broken: Bools, note: Note, among: Bools | None = None, at: Ints | None = None
     ) -> None:
         """Of the entries `among` which the rule applies, note the `broken`. `at` maps entries to rows."""
+        self.mark_each(rule, {note: broken}, among, at)
+
+    def mark_each(
+        self, rule: str, cases: Mapping[AnyNote, Bools], among: Bools | None = None, at: Ints | None = None
+    ) -> None:
+        """`cases` gives the broken entries for each note."""
         if rule not in self._marks:
             self._marks[rule] = _Marks(*np.zeros((2, len(self._rows)), bool))
         marks = self._marks[rule]
         if at is None:
             marks.checked |= True if among is None else among
         else:
-            marks.checked[at if among is None else at[among]] = True
-        entries = np.flatnonzero(broken if among is None else broken & among)
-        rows = entries if at is None else at[entries]
-        marks.broken[rows] = True
-        for entry, row in zip(entries[: self._most].tolist(), rows[: self._most].tolist(), strict=True):
-            marks.notes.setdefault(row, note if isinstance(note, str) else note(entry))
-
-    def mark_each(
-        self, rule: str, cases: dict[str, Bools], among: Bools | None = None, at: Ints | None = None
-    ) -> None:
-        """`cases` gives the broken entries for each note."""
+            marks.checked[at if among is None else at.compress(among)] = True
         for note, broken in cases.items():
-            self.mark(rule, broken, note, among, at)
+            if not len(entries := np.flatnonzero(broken if among is None else broken & among)):
+                continue
+            rows = entries if at is None else at[entries]
+            marks.broken[rows] = True
+            for entry, row in zip(entries[: self._most].tolist(), rows[: self._most].tolist(), strict=True):
+                marks.notes.setdefault(row, note if isinstance(note, str) else note(entry))
 
     def counts(self) -> dict[str, Count]:
         return {
-            rule: Count(int(m.checked.sum()), int(m.broken.sum()), self._samples(m.notes), self._most)
+            rule: Count(count(m.checked), count(m.broken), self._samples(m.notes), self._most)
             for rule, m in self._marks.items()
         }
 

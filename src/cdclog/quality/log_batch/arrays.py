@@ -1,5 +1,6 @@
 """NumPy and Arrow helpers for the rules. The engine has its own, which the checks must not share."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,29 @@ _DIGITS = [place for place in range(36) if place not in _DASHES]
 
 
 def is_set(values: pa.Array) -> Bools:
-    return np.asarray(values.is_valid())
+    return _unpacked(values.is_valid())
+
+
+def is_true(flags: pa.Array) -> Bools:
+    return _unpacked(flags) & is_set(flags)
+
+
+def _unpacked(flags: pa.Array) -> Bools:
+    """Arrow's own conversion goes a bit at a time."""
+    bits = np.unpackbits(np.frombuffer(flags.buffers()[1] or b"", np.uint8), bitorder="little")
+    return bits[flags.offset : flags.offset + len(flags)].view(bool)
 
 
 def integers(values: pa.Array, null: int = 0) -> Ints:
     if pa.types.is_date32(values.type):
         values = values.cast(pa.int32())
-    return np.asarray(values.cast(pa.int64()).fill_null(null))
+    if values.type != pa.int64():
+        values = values.cast(pa.int64())
+    return np.asarray(values.fill_null(null) if values.null_count else values)
+
+
+def count(chosen: Bools) -> int:
+    return int(np.count_nonzero(chosen))
 
 
 def mask(size: int, chosen: Ints) -> Bools:
@@ -36,14 +53,16 @@ def mask(size: int, chosen: Ints) -> Bools:
 
 def run_starts(*keys: NDArray[Any]) -> Bools:
     """True at the first entry, and wherever any key differs from the entry before."""
-    result = np.ones(len(keys[0]), bool)
-    result[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
+    result = np.zeros(len(keys[0]), bool)
+    result[:1] = True
+    for key in keys:
+        result[1:] |= key[1:] != key[:-1]
     return result
 
 
 def latest(events: Bools) -> Ints:
     """For each entry, the index of the last event at or before it, or -1."""
-    return np.maximum.accumulate(np.where(events, np.arange(len(events)), -1))
+    return np.maximum.accumulate(np.arange(1, len(events) + 1) * events) - 1
 
 
 def spread(counts: Ints) -> tuple[Ints, Ints]:
@@ -71,13 +90,16 @@ def bytes_of(strings: pa.Array) -> tuple[Ints, Ints, Bytes]:
 def fixed_width(strings: pa.Array, width: int) -> tuple[Bytes, Bools]:
     """The strings as the rows of a matrix, and which have that width. The others become zeros."""
     fits = pc.equal(pc.binary_length(strings), width).fill_null(False)
-    _, _, data = bytes_of(pc.if_else(fits, strings.cast(pa.binary()), bytes(width)))
-    return data[: width * len(strings)].reshape(-1, width), np.asarray(fits)
+    if fits.false_count:
+        strings = pc.if_else(fits, strings.cast(pa.binary()), bytes(width))
+    return bytes_of(strings)[2][: width * len(strings)].reshape(-1, width), is_true(fits)
 
 
 def uuid_bytes(texts: pa.Array) -> tuple[Bytes, Bools]:
     """Each UUID's 16 bytes, and which texts are UUIDs at all."""
     text, fits = fixed_width(texts, 36)
-    digits = _HEX_VALUES[text.take(_DIGITS, axis=1)]
-    is_uuid = fits & (digits.max(axis=1) < 16) & (text[:, _DASHES] == ord("-")).all(axis=1)
+    digits = _HEX_VALUES.take(text.take(_DIGITS, axis=1))
+    # Reducing along the short axis is slow, so each row's digits are tested as four words.
+    is_hex = reduce(np.bitwise_or, digits.view(np.uint64).T) & 0xF0F0F0F0F0F0F0F0 == 0
+    is_uuid = reduce(np.logical_and, (text[:, place] == ord("-") for place in _DASHES), fits & is_hex)
     return np.asarray(digits[:, 0::2] << 4 | digits[:, 1::2] & 15, np.uint8), is_uuid

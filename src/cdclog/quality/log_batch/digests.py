@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cdclog.cql import types
 from cdclog.cql.types import CqlType, MapType, Native, SetType, TupleType, UserType, Value
@@ -17,6 +18,7 @@ from cdclog.quality.log_batch.arrays import (
     bytes_of,
     integers,
     is_set,
+    is_true,
     items_of,
     mask,
     spread,
@@ -103,27 +105,25 @@ class Elements:
             is_live = np.stack([is_set(field) for field in fields], axis=1)
             self._counts = is_live.sum(axis=1)
             self._keys = digests(pa.array(np.nonzero(is_live)[1]))
-            self._values = np.stack([digests(field) for field in fields], axis=1)[is_live]
+            contents = np.stack([digests(field) for field in fields], axis=1)[is_live]
+            self._entries = combined(self._keys, contents)
         else:
             self._counts, items = items_of(values)
-            keys, contents = (items, None) if isinstance(type_, SetType) else items.flatten()
+            keys, mapped = (items, None) if isinstance(type_, SetType) else items.flatten()
             self._keys = identities(keys, types.element_key_type(type_))
-            self._values = self._keys if contents is None else digests(contents)
+            self._entries = self._keys if mapped is None else combined(self._keys, digests(mapped))
         self._starts = np.cumsum(self._counts) - self._counts
 
     def cells(self, rows: Ints, changes: Ints | None = None) -> DigestedCells:
         """The cells of these rows, which are one for each row change unless `changes` says whose they are."""
-        owner, nth = spread(np.where(rows >= 0, self._counts[rows.clip(0)], 0))
+        owner, nth = spread(self._counts.take(rows, mode="clip") * (rows >= 0))
         change, item = owner if changes is None else changes[owner], self._starts[rows[owner]] + nth
-        key = combined(change, self._keys[item])
-        return DigestedCells(change, key, combined(key, self._values[item]))
+        salt = change.view(np.uint64) * _ODD
+        return DigestedCells(change, self._keys[item] + salt, self._entries[item] + salt)
 
 
 def among(words: Words, others: Words) -> Bools:
-    if not len(others):
-        return np.zeros(len(words), bool)
-    ordered = np.sort(others)
-    return np.asarray(ordered.take(np.searchsorted(ordered, words), mode="clip") == words)
+    return is_true(pc.is_in(words, pa.array(others)))
 
 
 def as_python(values: pa.Array, type_: CqlType) -> list[Value]:

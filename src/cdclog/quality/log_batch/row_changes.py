@@ -20,6 +20,7 @@ class LoggedRowChanges:
         members = np.flatnonzero(rows.is_op(*IMAGES, *WRITES, delete) & rows.shows_keys)
         self.members = members[np.argsort(rows.row_key[members], kind="stable")]  # the rows of all changes
         starts = run_starts(rows.row_key[self.members], rows.batch[self.members])
+        self._is_member = mask(len(rows), members)
         self.of_row = np.full(len(rows), -1)
         self.of_row[self.members] = np.cumsum(starts) - 1
 
@@ -47,7 +48,7 @@ class LoggedRowChanges:
         return len(self.row)
 
     def rows_where(self, chosen: Bools) -> Ints:
-        return np.flatnonzero(chosen & (self.of_row >= 0))
+        return np.flatnonzero(chosen & self._is_member)
 
     def row_where(self, chosen: Bools) -> Ints:
         """One of each change's chosen rows, or NO_ROW."""

@@ -17,6 +17,7 @@ from cdclog.quality.log_batch.arrays import (
     fixed_width,
     integers,
     is_set,
+    is_true,
     mask,
     uuid_bytes,
 )
@@ -42,7 +43,7 @@ def starts_of(chunk: pa.RecordBatch, *names: str) -> Bools:
     starts = mask(len(chunk), np.zeros(1, np.int64))
     for name in names:
         values = chunk[name].fill_null("")
-        starts[1:] |= np.asarray(pc.not_equal(values[1:], values[:-1]))
+        starts[1:] |= is_true(pc.not_equal(values[1:], values[:-1]))
     return starts
 
 
@@ -117,6 +118,10 @@ class LogRows:
             self._has[name] = is_set(self.chunk[name])
         return self._has[name]
 
+    def in_versions(self, chosen: Bools) -> Bools:
+        """`chosen` has an entry for each version of the table."""
+        return np.ones(len(self), bool) if chosen.all() else chosen[self.version]
+
     def batches_with(self, rows: Bools) -> Bools:
         return mask(len(self.batches), self.batch[rows])
 
@@ -127,7 +132,8 @@ class LogRows:
         return self.has(name), self.has(DELETED + name), removes
 
     def fills(self, column: Column) -> Bools:
-        return np.asarray(np.logical_or.reduce(self.cell_flags(column)))
+        has_value, deletes, removes = self.cell_flags(column)
+        return has_value | deletes | removes
 
     @cached_property
     def has_partition_key(self) -> Bools:

@@ -78,8 +78,8 @@ class ColumnTrace:
 
 
 class ImageChain:
-    def __init__(self, changes: LoggedRowChanges, cache: ImageCache) -> None:
-        self.changes, self._cache = changes, cache
+    def __init__(self, changes: LoggedRowChanges, cache: ImageCache, stream_continues: bool) -> None:
+        self.changes, self._cache, self._stream_continues = changes, cache, stream_continues
         rows, context = changes.rows, changes.rows.context
         self.has_gaps: Bools = context.has_gaps[changes.version]
         self._partition = rows.partition[rows.batches.first]
@@ -94,7 +94,7 @@ class ImageChain:
         self._cached_at = firsts[:0]
         if self._cached:
             self._cached_at = np.searchsorted(changes.row_key, np.asarray(self._cached[ROW_KEY]))
-        self._last = np.flatnonzero(np.roll(changes.opens, -1))
+        self._last = np.flatnonzero(np.roll(changes.opens, -1) & stream_continues)  # the changes to cache
         number = cache.batches + changes.batch
         self._to_cache = {ROW_KEY: changes.row_key[self._last], "batch": number[self._last]}
 
@@ -162,7 +162,9 @@ class ImageChain:
         return ColumnTrace(values, stated, expected, in_range | self._after_range | may_expire)
 
     def saved(self) -> ImageCache:
-        """The cache for the stream's next chunk. Call this once every column is traced."""
+        """The cache for the next chunk. Call this once every column is traced."""
+        if not self._stream_continues:
+            return ImageCache()
         rows, cache = self.changes.rows, self._cache
         cache.put(pa.record_batch(self._to_cache))
         for known, ops in (
@@ -186,8 +188,9 @@ class ImageChain:
             may_expire = self._carried(f"{label} has a TTL", has_ttl | is_fresh, has_ttl, False, True)
             return may_expire, np.zeros(len(changes), bool)
         is_new, is_unsure = (written >= 0) | is_hidden, is_hidden | self.may_lose
+        expiry = self._expiry[written]
         earliest, last = (
-            self._carried(f"{label} {end}", is_new, np.where(is_unsure, far, self._expiry[written]), far, far)
+            self._carried(f"{label} {end}", is_new, np.where(is_unsure, far, expiry), far, far)
             for end, far in (("expires from", BEGINNING), ("expires by", FOREVER))
         )
         return changes.micros >= earliest, changes.micros >= last
@@ -223,9 +226,12 @@ class ImageChain:
     def _last_delete(self, cached: dict[int, int], *ops: LogOperation) -> Ints:
         """For each change, the number of its partition's last earlier CDC batch with such a delete, or -1."""
         rows, order = self.changes.rows, self._by_partition
+        if not (cached or rows.is_op(*ops).any()):
+            return np.full(len(self.changes), -1)
         opens = run_starts(self._partition[order])
         numbers = np.roll(self._cache.batches + order, 1)
-        numbers[opens] = [cached.get(key, -1) for key in self._partition[order[opens]].tolist()]
+        firsts = self._partition[order[opens]]
+        numbers[opens] = [cached.get(key, -1) for key in firsts.tolist()] if cached else -1
         follows_delete = np.roll(rows.batches_with(rows.is_op(*ops))[order], 1)
         last = np.empty(len(order), np.int64)
         last[order] = numbers[latest(opens | follows_delete)]

@@ -12,14 +12,15 @@ from enum import IntEnum
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cdclog.cql.schema.model import Column
 from cdclog.cql.types import is_multi_cell
 from cdclog.cql.values import timeuuids
 from cdclog.quality.context import ValidationContext
-from cdclog.quality.log_batch.arrays import Bools, Words, integers, is_set, items_of, run_starts
-from cdclog.quality.log_batch.digests import among, combined
+from cdclog.quality.log_batch.arrays import Bools, Words, count, integers, is_set, items_of, mask, run_starts
+from cdclog.quality.log_batch.digests import combined
 from cdclog.quality.log_batch.format import LogOperation
 from cdclog.quality.log_batch.rows import CdcTimes
 from cdclog.quality.metrics import MAX_SAMPLES, Count, Sample
@@ -87,7 +88,8 @@ def log_keys(times: CdcTimes, kind: KeyKind) -> ReconciliationKeys:
 def mutation_keys(context: ValidationContext, mutations: pa.RecordBatch) -> ReconciliationKeys:
     """`mutations` must hold whole statements."""
     statement, tail, micros = (integers(mutations[name]) for name in ("statement", "tiebreak", "time"))
-    order = np.lexsort((micros, tail, statement))
+    by = [(name, "ascending") for name in ("statement", "tiebreak", "time")]
+    order = integers(pc.sort_indices(mutations, by))
     statement, tail, micros = statement[order], tail[order], micros[order]
     opens, is_new_time = run_starts(statement, tail), run_starts(statement, tail, micros)
     delivery, time_starts = np.cumsum(opens) - 1, np.flatnonzero(is_new_time)
@@ -114,7 +116,7 @@ def mutation_keys(context: ValidationContext, mutations: pa.RecordBatch) -> Reco
         KeyKind.DUE_UNLESS_PUBLISHED: may_be_known,
     }
     keys["kind"] = np.select(list(kinds.values()), list(kinds), KeyKind.DUE)
-    return np.asarray(keys[is_here | (is_newest & starts_here)])
+    return np.asarray(keys.compress(is_here | (is_newest & starts_here)))
 
 
 def _has_effect(context: ValidationContext, mutations: pa.RecordBatch) -> Bools:
@@ -150,24 +152,25 @@ def into_buckets(keys: ReconciliationKeys, buckets: int) -> Iterator[tuple[int, 
 def reconcile(keys: ReconciliationKeys) -> Balance:
     """Takes every key of one table, or of one of its buckets."""
     ids = _ids(keys)
-    order = np.argsort(ids)  # which makes each search below a merge
+    order = np.argsort(ids)
     keys, ids = keys.take(order), ids[order]
+    kind, group = keys["kind"].copy(), np.cumsum(run_starts(ids)) - 1
 
     def of(*kinds: KeyKind) -> Bools:
-        return np.isin(keys["kind"], kinds)
+        return np.asarray(np.logical_or.reduce([kind == one.value for one in kinds]))
 
     def shared_with(*kinds: KeyKind) -> Bools:
-        return among(ids, ids[of(*kinds)])
+        return mask(len(keys), group.compress(of(*kinds))).take(group)
 
     def distinct(chosen: Bools) -> int:
-        return int(run_starts(ids[chosen]).sum())
+        return count(run_starts(group.compress(chosen)))
 
     is_delivery = of(KeyKind.DUE, KeyKind.DUE_UNLESS_PUBLISHED, KeyKind.UNCERTAIN, KeyKind.UNLOGGED)
     # If the same write also came while CDC was off, that delivery may be the one that counted.
     is_due = of(KeyKind.DUE, KeyKind.DUE_UNLESS_PUBLISHED) & ~shared_with(KeyKind.UNLOGGED)
     is_missing = is_due & ~shared_with(KeyKind.CDC_BATCH)
     is_excusable = shared_with(KeyKind.DUE_UNLESS_PUBLISHED)
-    is_unexplained = of(KeyKind.CDC_BATCH) & ~among(ids, ids[~of(KeyKind.CDC_BATCH)])
+    is_unexplained = of(KeyKind.CDC_BATCH) & ~shared_with(*set(KeyKind) - {KeyKind.CDC_BATCH})
     missing = keys[is_missing]
     # In a real log, nothing but chance keeps two partitions from sharing a cdc$time.
     delivered = ids[is_delivery] + keys["token"][is_delivery]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cdclog.quality.log_batch.arrays import integers, run_starts
+from cdclog.quality.log_batch.arrays import is_true, run_starts
 from cdclog.quality.log_batch.format import END_OF_BATCH, IMAGES, LogOperation
 from cdclog.quality.log_batch.range_bounds import RangeBounds
 from cdclog.quality.log_batch.rows import LogRows
@@ -18,7 +18,7 @@ def check(rows: LogRows, violations: ViolationCollector, bounds: RangeBounds) ->
     is_last = np.roll(rows.is_first, -1)
     violations.mark(
         "end_of_batch_is_last",
-        integers(rows.chunk[END_OF_BATCH], null=-1) != np.where(is_last, 1, -1),
+        (rows.has(END_OF_BATCH) != is_last) | (is_true(rows.chunk[END_OF_BATCH]) != is_last),
         lambda row: f"cdc$end_of_batch should be {'true' if is_last[row] else 'null'}.",
     )
 

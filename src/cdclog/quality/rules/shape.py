@@ -4,7 +4,7 @@ import numpy as np
 
 from cdclog.cql.schema.model import Column, Role
 from cdclog.cql.types import is_multi_cell
-from cdclog.quality.log_batch.arrays import integers
+from cdclog.quality.log_batch.arrays import is_true
 from cdclog.quality.log_batch.format import DELETED, DELETES, ENDS, IMAGES, STARTS, WRITES, LogOperation
 from cdclog.quality.log_batch.row_changes import LoggedRowChanges
 from cdclog.quality.log_batch.rows import LogRows
@@ -62,12 +62,12 @@ def _check_cells(rows: LogRows, violations: ViolationCollector, column: Column) 
     context, name, is_multi = rows.context, column.name, is_multi_cell(column.type)
     has_value, deletes, removes = rows.cell_flags(column)
     is_filled, is_write = has_value | deletes | removes, rows.is_op(*WRITES)
-    exists, is_full = context.has_column(column)[rows.version], context.has_full_deltas[rows.version]
+    exists, is_full = rows.in_versions(context.has_column(column)), rows.in_versions(context.has_full_deltas)
     cases = {
         f"A delete must leave {name} empty.": is_filled & rows.is_op(*DELETES),
         f"The table had no column {name} at this write.": is_filled & ~exists,
         f"A keys-only delta must leave {name} empty.": is_filled & is_write & ~is_full,
-        f"{DELETED}{name} must be true or null.": integers(rows.chunk[DELETED + name], null=1) == 0,
+        f"{DELETED}{name} must be true or null.": deletes & ~is_true(rows.chunk[DELETED + name]),
         # Overwriting a collection deletes it and fills it at once.
         f"{name} is both given and deleted.": has_value & deletes & ~(is_write & is_multi),
         f"A post-image cannot mark {name} as deleted.": deletes & rows.is_op(LogOperation.POST_IMAGE),
