@@ -100,21 +100,21 @@ def _salt(label: str) -> np.uint64:
 def _labelled(values: pa.Array, label: str, ordered: bool = True) -> Words:
     """Zero for null, so that a column or field adds nothing until it is written."""
     if not values.null_count:
-        return mixed(_digests(values, ordered) + _salt(label))
+        return mixed(value_digests(values, ordered) + _salt(label))
     digests = np.zeros(len(values), np.uint64)
     if len(rows := np.flatnonzero(present(values))):
         digests[rows] = _labelled(values.take(rows), label, ordered)
     return digests
 
 
-def _digests(values: pa.Array, ordered: bool = True) -> Words:
+def value_digests(values: pa.Array, ordered: bool = True) -> Words:
     type_ = values.type
     if pa.types.is_struct(type_):
         fields = [_labelled(field, str(n)) for n, field in enumerate(values.flatten())]
         return np.asarray(np.sum(fields, axis=0, dtype=np.uint64))
     if pa.types.is_list(type_):
         counts, items = arrays.unnest(values)
-        return _sums(counts, _digests(items), arrays.expand(counts)[1] * ordered)
+        return _sums(counts, value_digests(items), arrays.expand(counts)[1] * ordered)
     if pa.types.is_string(type_) or pa.types.is_binary(type_):
         offsets, data = arrays.raw_bytes(values)
         lengths = np.diff(offsets)

@@ -1,14 +1,16 @@
 """A base row's address: its partition's token and its position there."""
 
+import numpy as np
 import pyarrow as pa
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints, numbers
 from cdclog.engine.inheritance import inherited
+from cdclog.engine.mutation_keys import value_digests
 from cdclog.engine.mutation_schema import Op, mutation_schema, value_field
 from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, position_keys
-from cdclog.engine.ring.tokens import tokens
+from cdclog.engine.ring.tokens import mixed
 
 WIDE_DELETES = (Op.PARTITION_DELETE, *BOUNDS_BEFORE, *BOUNDS_AFTER)  # which cover other addresses too
 
@@ -20,7 +22,8 @@ def addresses(table: Table, rows: pa.RecordBatch) -> pa.Array:
 
 
 def address_hashes(table: Table, stored: pa.RecordBatch) -> Ints:
-    return tokens(addresses(table, inherited(table, stored) if _is_retyped(table) else stored))
+    keys = position_keys(table, inherited(table, stored) if _is_retyped(table) else stored)
+    return mixed(value_digests(keys) + numbers(stored["token"]).view(np.uint64)).view(np.int64)
 
 
 def address_columns(table: Table) -> list[str]:

@@ -21,7 +21,7 @@ from cdclog.engine.reconcile.read_before_write import resolve
 from cdclog.engine.reconcile.visibility import History
 from cdclog.times import FOREVER
 
-CHUNK_ROWS = 65_536
+CHUNK_ROWS = 32_768
 CHUNK_BYTES = 64 * 2**20
 
 
