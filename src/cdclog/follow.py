@@ -85,13 +85,16 @@ def _seconds(name: str, text: str) -> float:
 
 def follow(settings: Settings, following: Following, on_run: Callable[[RunSummary], object]) -> RunSummary:
     """Returns the last run's summary."""
-    with _Follower(settings, following, on_run) as follower, _warnings_once(), _stop_on_signal() as stop:
+    with _Follower(settings, following) as follower, _warnings_once(), _stop_on_signal() as stop:
         follower.start()
         stop.listen()  # Spark has put in a handler of its own.
         end = time.monotonic() + (following.duration or math.inf)
         while not stop.is_asked and (began := time.monotonic()) < end:
             for job in follower.jobs:
+                before = follower.last.run
                 follower.attempt(job, stop)
+                if follower.last.run != before:
+                    on_run(follower.last)
             stop.wait(max(began + following.every - time.monotonic(), min(following.every, _LEAST_PAUSE)))
         return follower.last
 
@@ -107,11 +110,9 @@ class _Job:
 
 
 class _Follower(ExitStack):
-    def __init__(
-        self, settings: Settings, following: Following, on_run: Callable[[RunSummary], object]
-    ) -> None:
+    def __init__(self, settings: Settings, following: Following) -> None:
         super().__init__()
-        self._settings, self._following, self._on_run = settings, following, on_run
+        self._settings, self._following = settings, following
         self._warehouse: Warehouse | None = None
         self._exported = self._compacted = -1  # as of which run
         self.last = RunSummary(None, InputCounts())
@@ -165,11 +166,10 @@ class _Follower(ExitStack):
             raise PlatformError(f"Spark has stopped: {cause}. Nothing is lost: start this command again")
 
     def _poll(self, inputs: list[str], warehouse: Warehouse) -> None:
-        summary = run_pipeline(warehouse, inputs, self._following.schema_file, self._following.options)
+        following = self._following
+        summary = run_pipeline(warehouse, inputs, following.schema_file, following.options, is_polling=True)
         if summary.run is not None or self.last.run is None:
             self.last = summary
-        if summary.run is not None:
-            self._on_run(summary)
 
     def _export(self, warehouse: Warehouse) -> None:
         if (run := _last_run(warehouse)) != self._exported:

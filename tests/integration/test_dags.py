@@ -6,7 +6,7 @@ import pytest
 
 import cdclog as library
 from cdclog.cli import demo_data
-from tests.support.installed import TABLE, airflow_rows, cdclog, dags_test, last_task_states
+from tests.support.installed import TABLE, airflow_rows, cdclog, dags_test, insert, last_task_states
 
 pytestmark = pytest.mark.spark
 
@@ -15,6 +15,11 @@ pytestmark = pytest.mark.spark
 def folder(tmp_path_factory):
     """Shared, so that Airflow's database is made once."""
     return tmp_path_factory.mktemp("dags-test")
+
+
+def announced(folder):
+    sql = "SELECT asset.uri, asset_event.extra FROM asset_event JOIN asset ON asset.id = asset_id"
+    return {uri: json.loads(extra)["new_rows"] for uri, extra in airflow_rows(folder, sql)}
 
 
 def test_the_dag_and_a_single_process_publish_the_same_log_for_the_demo(folder):
@@ -37,10 +42,10 @@ def test_the_dag_and_a_single_process_publish_the_same_log_for_the_demo(folder):
         **dict.fromkeys(["plan", "ingest", "generations", *mapped, "publish", "report"], ("success", 1)),
     }
 
-    sql = "SELECT asset.uri, asset_event.extra FROM asset_event JOIN asset ON asset.id = asset_id"
-    announced = {uri: json.loads(extra)["new_rows"] for uri, extra in airflow_rows(folder, sql)}
     tables = [json.loads(line)["cdc$table"] for line in log]
-    assert announced == {f"cdclog://cdc_pipeline/{table}": tables.count(table) for table in set(tables)}
+    assert announced(folder) == {
+        f"cdclog://cdc_pipeline/{table}": tables.count(table) for table in set(tables)
+    }
 
 
 def test_bad_input_fails_the_dag_run_at_once_and_leaves_a_report(folder):
@@ -52,3 +57,13 @@ def test_bad_input_fails_the_dag_run_at_once_and_leaves_a_report(folder):
     assert (states["ingest"], states["report"]) == (("failed", 1), ("success", 1))
     assert states["publish"][0] == "upstream_failed"
     assert any("bad.cql:2" in page.read_text() for page in (folder / "warehouse" / "reports").glob("run-*"))
+
+
+def test_the_continuous_dag_publishes_and_announces_what_it_did(folder):
+    (folder / "landing").mkdir()
+    (folder / "landing" / "1.cql").write_text(TABLE + insert(1, "a"))
+
+    dags_test(folder, {"inputs": ["landing"], "postimage": True, "restart_after": "1s"}, dag_id="cdc_follow")
+
+    assert library.show("ks.t", warehouse=folder / "warehouse")["cdc$operation"].to_pylist() == [2, 9]
+    assert announced(folder)["cdclog://cdc_follow/ks.t"] == 2

@@ -100,6 +100,15 @@ def without_jvm():
 
 
 @contextmanager
+def with_stand_ins():
+    with (
+        mock.patch("cdclog.pipeline.commit.IcebergTable", ListedTable),
+        mock.patch("cdclog.quality.gx.builtin.validate_metrics", require_no_violation),
+    ):
+        yield
+
+
+@contextmanager
 def counting_mutations():
     """Gives a list, which gains the size of each chunk of mutations that the engine is given."""
     sizes = []
@@ -142,11 +151,7 @@ class LocalSite:
 
     def publish(self, text, clock=START, **options):
         """Takes the script through every stage, and returns what the engine counted."""
-        with (
-            self.planned(text, clock, **options) as run,
-            mock.patch("cdclog.pipeline.commit.IcebergTable", ListedTable),
-            mock.patch("cdclog.quality.gx.builtin.validate_metrics", require_no_violation),
-        ):
+        with self.planned(text, clock, **options) as run, with_stand_ins():
             run_stages(run)
             emitted = map(run.emitted, run.ingested().generations)
             return sum((metrics for one in emitted for metrics in one.metrics.values()), EmitMetrics())

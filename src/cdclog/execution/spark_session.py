@@ -102,6 +102,9 @@ def _build(warehouse: Warehouse, master: str) -> SparkSession:
         conf |= {
             "spark.python.daemon.module": daemon.__name__,
             "spark.ui.enabled": "false",
+            # Spark remembers a thousand of each for its UI, even without one.
+            **dict.fromkeys(("spark.ui.retainedJobs", "spark.ui.retainedStages"), "50"),
+            "spark.sql.ui.retainedExecutions": "10",
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
             "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),

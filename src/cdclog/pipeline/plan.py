@@ -38,6 +38,7 @@ def plan(
     inputs: Sequence[str],
     schema_file: str | None = None,
     options: RunOptions | None = None,
+    is_polling: bool = False,
 ) -> RunContext | NothingNew:
     holds_lock = warehouse.is_locked_here
     with warehouse.locked():
@@ -55,7 +56,9 @@ def plan(
         # A planner that has lost its lock has the same run id.
         staging = f"{unpacked_folder(warehouse, next_run.id)}/{secrets.token_hex(6)}"
         importer = partial(add_generations, warehouse, origin=IMPORTED_ORIGIN, replace_default=True)
-        context = PlanningContext(warehouse, planner, staging, schema_file, published.clock, importer)
+        context = PlanningContext(
+            warehouse, planner, staging, schema_file, published.clock, importer, is_polling
+        )
         sources = [
             source_class(name)(context, [i for i in inputs if source_name(planner.options.format, i) == name])
             for name in SOURCES

@@ -20,11 +20,15 @@ logger = logging.getLogger(__name__)
 
 
 def run_pipeline(
-    warehouse: Warehouse, inputs: Sequence[str], schema_file: str | None, options: RunOptions
+    warehouse: Warehouse,
+    inputs: Sequence[str],
+    schema_file: str | None,
+    options: RunOptions,
+    is_polling: bool = False,
 ) -> RunSummary:
     with warehouse.locked(), explained(warehouse):
         finished = recover(warehouse)
-        summary = _run(warehouse, inputs, schema_file, options)
+        summary = _run(warehouse, inputs, schema_file, options, is_polling)
         return finished if finished and summary.run is None else summary
 
 
@@ -58,10 +62,14 @@ def restate(warehouse: Warehouse) -> None:
 
 
 def _run(
-    warehouse: Warehouse, inputs: Sequence[str], schema_file: str | None, options: RunOptions
+    warehouse: Warehouse,
+    inputs: Sequence[str],
+    schema_file: str | None,
+    options: RunOptions,
+    is_polling: bool = False,
 ) -> RunSummary:
     with _reported(warehouse):
-        run = plan(warehouse, inputs, schema_file, options)
+        run = plan(warehouse, inputs, schema_file, options, is_polling)
         if isinstance(run, NothingNew):
             return RunSummary(None, run.counts, warnings=run.warnings)
         return _with_report(warehouse, run_stages(run))

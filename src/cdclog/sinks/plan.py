@@ -105,7 +105,9 @@ class ExportBatch(MutationScan):
 
     @property
     def cost(self) -> int:
-        return super().cost if self.export_pass.reads_everything else scan_cost(self._files)
+        return (
+            super().cost if self.export_pass.reads_everything else min(super().cost, scan_cost(self._files))
+        )
 
     @cached_property
     def _new_rows(self) -> int:

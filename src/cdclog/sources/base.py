@@ -33,6 +33,7 @@ class PlanningContext:
     schema_file: str | None = None
     published_clock: int = 0
     import_generations: Callable[[Sequence[NewGeneration]], object] | None = None  # into the state store
+    is_polling: bool = False  # another run will soon look at the same inputs
     clock: int = 0  # later than the timestamps assigned so far in this run
     has_new_schema: bool = False  # that no offset shows, as from a file that was consumed before
     counts: Counter[str] = field(default_factory=Counter)  # by the fields of `InputCounts`

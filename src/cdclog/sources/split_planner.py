@@ -76,11 +76,18 @@ class SplitPlanner:
         return undo
 
     def scan(
-        self, source: SplitInput, stream: IO[bytes], position: Offset, clock: int, is_final: bool
+        self,
+        source: SplitInput,
+        stream: IO[bytes],
+        position: Offset,
+        clock: int,
+        is_final: bool,
+        is_fresh: bool = False,
     ) -> tuple[Offset, str | None]:
         """Read from `position`; `clock` is for the first statement there.
 
         Returns the offset reached and, unless the file `is_final`, why its end is left for later.
+        While it `is_fresh`, the last line of CSV needs its line break to count as whole.
         """
         clock -= CLOCK_STEP * self.numbered
         if source.layout.format == "parquet":
@@ -100,6 +107,8 @@ class SplitPlanner:
                 return position, None
 
         ending = splitter.ending(text)
+        if is_fresh and source.layout.columns and isinstance(ending, ByteRange):
+            ending = CqlError("this record has no line break yet")
         if isinstance(ending, CqlError):
             if not is_final:
                 return position, Place(position.line, position.column).describe(source.name, text, ending)

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from cdclog.airflow import maintenance_dag, pipeline_dag
+from cdclog.airflow import follow_dag, maintenance_dag, pipeline_dag
 from cdclog.errors import InputError
 from cdclog.options import RunOptions
 from cdclog.paths import bundled
@@ -51,13 +51,21 @@ def test_the_report_cannot_turn_a_failed_run_green():
     assert not report.on_failure_fail_dagrun
 
 
-@pytest.mark.parametrize("factory", [pipeline_dag, maintenance_dag])
+@pytest.mark.parametrize("factory", [pipeline_dag, maintenance_dag, follow_dag])
 def test_every_field_of_the_form_is_typed_described_and_optional(factory):
     params = factory().params
     for name in params:
         field = params.get_param(name)
         assert field.schema["type"] and field.schema["title"] and field.description, name
     assert params.validate().keys() == set(params)
+
+
+def test_the_continuous_dag_starts_paused_and_needs_inputs(configure):
+    assert follow_dag().schedule is None
+    configure("inputs = ['landing']")
+    dag = follow_dag()
+    assert (dag.schedule, dag.max_active_runs, dag.is_paused_upon_creation) == ("@continuous", 1, True)
+    assert set(dag.params) == set(pipeline_dag().params) - {"snapshot"} | {"every", "restart_after"}
 
 
 def test_the_form_has_every_option_of_a_run_and_shows_the_settings(configure):

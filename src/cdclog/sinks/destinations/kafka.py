@@ -9,7 +9,8 @@ from typing import Any
 from py4j.java_gateway import JavaClass
 from py4j.protocol import Py4JJavaError
 from pyspark.errors.exceptions.captured import CapturedException
-from pyspark.sql import SparkSession
+from pyspark.sql import Observation, SparkSession
+from pyspark.sql import functions as F
 
 from cdclog import py4j_bridge, serde
 from cdclog.errors import CdclogError, InputError, PlatformError
@@ -38,19 +39,16 @@ class Topic(Destination):
     remedy = "Delete the topic, or use another prefix, and the next export starts from the beginning"
 
     def send(self, batch: ExportBatch, attempt: int) -> int:
-        # The connector's write returns nothing, so this one result does not come through `collect`.
-        envelope = self.envelope
-        export_pass = batch.export_pass
-        count = self.spark.sparkContext.accumulator(0)
+        envelope, export_pass = self.envelope, batch.export_pass
 
         def messages(_: int, mutations: Batches) -> Batches:
-            for page in export_pass.events(mutations):
-                count.add(len(page.kind))
-                yield envelope.messages(page)
+            return map(envelope.messages, export_pass.events(mutations))
 
         properties = client_properties(batch.warehouse.settings)
         options = {f"kafka.{key}": value for key, value in properties.items()}
         rows = batch.read(SparkExecutor(self.spark)).transform(messages, MESSAGES).frame
+        # The connector's write returns nothing, and PySpark never frees an accumulator.
+        rows = rows.observe(counts := Observation(), F.count("value").alias("events"))
         self._interrupted.clear()
         try:
             rows.write.format("kafka").options(**options).option("topic", envelope.topic).save()
@@ -61,7 +59,7 @@ class Topic(Destination):
                 f"the export to {self.name} has stopped, as it could not renew its lease on "
                 f"{batch.warehouse.state.name}. Nothing is lost: export again"
             ) from None
-        return count.value
+        return int(counts.get["events"])
 
     def load(self, warehouse: Warehouse) -> Delivery | None:
         return offsets.to_topics(warehouse).get(self.id)

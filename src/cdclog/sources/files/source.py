@@ -25,6 +25,8 @@ from cdclog.text import counted
 
 # An unfinished statement is waited for until its file has been unchanged for this long.
 UNFINISHED_GRACE = 3600 * times.SECOND
+# Frequent polls would catch a writer in mid-line, so they wait this long for a CSV file's last line break.
+_LINE_BREAK_GRACE = 10 * times.SECOND
 
 
 class FileSource(Source):
@@ -150,7 +152,8 @@ class FileSource(Source):
         numbered, splits, resets_before = planner.numbered, len(planner.splits), planner.resets
         undo = planner.savepoint()
         source = SplitInput(file.location, layout, copy if needs_copy(stream) else None)
-        first, (end, unfinished) = start, planner.scan(source, stream, start, clock, is_final)
+        is_fresh = context.is_polling and times.now() - file.modified // 1000 < _LINE_BREAK_GRACE
+        first, (end, unfinished) = start, planner.scan(source, stream, start, clock, is_final, is_fresh)
         has_reset = planner.resets > resets_before or bool(done and done.has_reset)
         if has_reset and (after := self._after_repeat(source, stream, start, end, consumed)):
             undo()
