@@ -95,7 +95,6 @@ def run(
     With `follow`, look for more `every` so often, until SIGINT or SIGTERM, and return the last summary.
     `on_run` is given each run's once it is published.
     """
-    from cdclog import follow as following
     from cdclog.pipeline.runner import run_pipeline
 
     settings = _settings(warehouse, config)
@@ -121,6 +120,8 @@ def run(
     if not paths and not schema_file:
         raise InputError("there is no input: name a file or folder, or set inputs in cdclog.toml")
     if follow:
+        from cdclog import follow as following
+
         return following.follow(settings, following.Following.of(paths, schema_file, options, every), on_run)
     if every is not None:
         raise InputError("every is for follow: give both")

@@ -110,7 +110,7 @@ def _without_overlap(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBat
 
 def evaluate_export(warehouse: Warehouse, job: AuditJob) -> AuditMetrics:
     executor = Executors(warehouse).for_cost(sum(split.cost for split in job.splits))
-    rows = executor.generate(*with_results(job.read, job.schema), split_tasks(job.splits))
+    rows = executor.generate(*with_results(job.read, job.schema), split_tasks(job.splits, executor.cores))
     size = _ROWS_PER_AUDITED_ROW * sum(split.writes for split in job.splits)
     ordered = rows.sort(log_schema.STREAM_ID, [_PART, _ORDER, _FILE], size)
     return sum(ordered.collect(job.evaluate), AuditMetrics())

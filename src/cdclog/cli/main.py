@@ -1,5 +1,6 @@
 """Runs a command, and turns its errors into a message and an exit code."""
 
+import gc
 import io
 import logging
 import os
@@ -17,7 +18,9 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    sys.exit(execute(sys.argv[1:]))
+    code = execute(sys.argv[1:])
+    gc.freeze()  # Collecting what GX and Spark have imported would hold up the exit for a second.
+    sys.exit(code)
 
 
 def execute(argv: Sequence[str]) -> int:

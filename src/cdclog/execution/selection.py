@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 # Work is measured in the bytes of text that one core would parse in the same time.
 DRIVER_COST = 2 * 2**20
 _MAX_TASK_COST = 32 * 2**20
-_WANTED_SPLIT_TASKS = 16
+# Each task prepares its statements anew and writes a file, so ingest's are larger: this, or a million rows.
+_MAX_INGEST_COST, _LEAST_ROW_COST = 128 * 2**20, 128
 
 
 _MAY_USE_SPARK = ContextVar("may_use_spark", default=True)
@@ -45,6 +46,7 @@ def done_without_spark(work: Callable[[], object]) -> bool:
 @dataclass
 class Executors:
     warehouse: Warehouse
+    quick_start: bool = False  # of the JVM, if this starts it, at the price of slower SQL
 
     def for_cost(self, cost: int) -> Executor[Dataset]:
         """Small work stays on the driver. So a slip in a script is reported before Spark starts."""
@@ -62,16 +64,19 @@ class Executors:
         from cdclog.execution.spark import SparkExecutor
         from cdclog.execution.spark_session import session
 
-        return SparkExecutor(session(self.warehouse))
+        return SparkExecutor(session(self.warehouse, self.quick_start))
 
 
-def into_tasks(items: Sequence[T], cost: Callable[[T], int], wanted: int, least: int = 0) -> list[list[T]]:
-    """In order. There are about `wanted` tasks, unless each would cost under `least`, or too much."""
-    limit = min(max(sum(map(cost, items)) // wanted, least), _MAX_TASK_COST)
+def into_tasks(
+    items: Sequence[T], cost: Callable[[T], int], cores: int, least: int = 0, most: int = _MAX_TASK_COST
+) -> list[list[T]]:
+    """In order. They fill the cores twice or more, unless each would then cost under `least`."""
+    whole = sum(map(cost, items))
+    limit = max(whole // (cores * max(2, -(-whole // (cores * most)))), least)
     tasks: list[list[T]] = []
     total = 0
     for item in items:
-        if not tasks or total + cost(item) > limit:
+        if not tasks or total + cost(item) / 2 > limit:
             tasks.append([])
             total = 0
         tasks[-1].append(item)
@@ -79,5 +84,8 @@ def into_tasks(items: Sequence[T], cost: Callable[[T], int], wanted: int, least:
     return tasks
 
 
-def split_tasks(all_splits: Sequence[Split]) -> list[list[Split]]:
-    return into_tasks(all_splits, lambda split: split.cost, _WANTED_SPLIT_TASKS, splits.SPLIT_BYTES)
+def split_tasks(all_splits: Sequence[Split], cores: int) -> list[list[Split]]:
+    def cost(split: Split) -> int:
+        return max(split.cost, split.writes * _LEAST_ROW_COST)
+
+    return into_tasks(all_splits, cost, cores, splits.SPLIT_BYTES, _MAX_INGEST_COST)

@@ -62,7 +62,7 @@ def scan_cost(files: Iterable[FileScan]) -> int:
 def scan_tasks(files: Sequence[FileScan], cores: int) -> list[list[FileScan]]:
     """The largest come first, so that the small ones fill the gaps at the end."""
     by_size = sorted(files, key=lambda file: -file.size)
-    return into_tasks(by_size, lambda file: scan_cost([file]), 2 * cores, _COST_WORTH_A_TASK) or [[]]
+    return into_tasks(by_size, lambda file: scan_cost([file]), cores, _COST_WORTH_A_TASK) or [[]]
 
 
 def shuffle(

@@ -66,6 +66,15 @@ def launch_conf(settings: Settings, is_local: bool = False) -> dict[str, str]:
     return conf
 
 
+def quick_start_environment() -> dict[str, str]:
+    """For a run's driver, whose JVM does little but load classes. Optimising them costs a third of its time.
+
+    Unlike a Spark setting, this replaces none of the user's options, and theirs come later and win.
+    """
+    options = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"  # That level would shrink the cache.
+    return {"SPARK_SUBMIT_OPTS": f"{options} {os.environ.get('SPARK_SUBMIT_OPTS', '')}".strip()}
+
+
 def remember_jars(settings: Settings, resolved: str) -> None:
     """Takes `spark.jars` as Spark has filled it in. Asking Ivy again would add seconds to every start."""
     conf = _with_packages(settings)

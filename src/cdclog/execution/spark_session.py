@@ -42,18 +42,18 @@ def log_file(warehouse: Warehouse) -> Path:
     return warehouse.root / "logs" / "spark.log"
 
 
-def session(warehouse: Warehouse) -> SparkSession:
+def session(warehouse: Warehouse, quick_start: bool = False) -> SparkSession:
     """The warehouse's own, on the process's one Spark application, which is started if need be."""
     sessions = _SESSIONS.setdefault(warehouse, {})
     if warehouse.storage not in sessions:
-        sessions[warehouse.storage] = _new_session(warehouse)
+        sessions[warehouse.storage] = _new_session(warehouse, quick_start)
     return sessions[warehouse.storage]
 
 
-def _new_session(warehouse: Warehouse) -> SparkSession:
+def _new_session(warehouse: Warehouse, quick_start: bool) -> SparkSession:
     properties = spark_properties(warehouse.catalog, warehouse.storage)
     catalog = {f"{CATALOG_CONF}.{key}": value for key, value in properties.items()}
-    spark = _application(warehouse).newSession()
+    spark = _application(warehouse, quick_start).newSession()
     for key, value in (_SQL_CONF | {CATALOG_CONF: "org.apache.iceberg.spark.SparkCatalog"} | catalog).items():
         spark.conf.set(key, value)
     warehouse.resources.callback(_close_catalog, spark)
@@ -69,7 +69,7 @@ def _close_catalog(spark: SparkSession) -> None:
             catalogs.reset()  # A caller who has a DataFrame has its session too, which may open it again.
 
 
-def _application(warehouse: Warehouse) -> SparkSession:
+def _application(warehouse: Warehouse, quick_start: bool) -> SparkSession:
     if py4j_bridge.has_application():
         return SparkSession.builder.getOrCreate()
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit started this process, and chose the master
@@ -81,6 +81,8 @@ def _application(warehouse: Warehouse) -> SparkSession:
     if master.startswith("local"):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         os.environ["PYSPARK_PYTHON"] = sys.executable
+    if quick_start:
+        os.environ.update(spark_launch.quick_start_environment())
     log = log_file(warehouse)
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         logging.getLogger(name).disabled = True

@@ -38,7 +38,7 @@ _CHECKSUM_SPEEDUP = 32  # over parsing the same bytes
 
 class RunContext:
     def __init__(self, warehouse: Warehouse, id_: int) -> None:
-        self.warehouse, self.id, self.executors = warehouse, id_, Executors(warehouse)
+        self.warehouse, self.id, self.executors = warehouse, id_, Executors(warehouse, quick_start=True)
         self.staging, self.rejects = f"{warehouse.staging}/{id_}", warehouse.rejects_folder(id_)
 
     @property

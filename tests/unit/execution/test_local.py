@@ -19,5 +19,6 @@ def test_work_of_over_2_mib_goes_to_spark(tmp_path):
 
 
 def test_tasks_keep_their_order_and_a_large_item_is_alone():
-    assert into_tasks([1, 1, 9, 1, 2, 2], int, wanted=4) == [[1, 1], [9], [1, 2], [2]]
-    assert into_tasks([1, 1, 9], int, wanted=4, least=20) == [[1, 1, 9]]
+    assert into_tasks([1, 1, 9, 1, 2, 2], int, cores=2) == [[1, 1], [9], [1, 2, 2]]
+    assert into_tasks([10] * 12, int, cores=2, most=25) == [[10, 10]] * 6
+    assert into_tasks([1, 1, 9], int, cores=2, least=20) == [[1, 1, 9]]

@@ -81,10 +81,10 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
         if is_local := str(connection.host).startswith("local"):
             local_ip = os.environ.get("SPARK_LOCAL_IP", "127.0.0.1")
             own = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": local_ip}
+            own |= spark_launch.quick_start_environment() if self.app in _STAGES else {}
             self.env_vars = own | (self.env_vars or {})
-        self.conf = (
-            conf | _command_line_conf(spark_launch.launch_conf(settings, is_local)) | (self.conf or {})
-        )
+        conf |= _command_line_conf(spark_launch.launch_conf(settings, is_local))
+        self.conf = conf | (self.conf or {})
         self.name = shorten(" ".join(["cdclog", self.app, *arguments]), 48, placeholder="")
         self.application_args = [
             "--warehouse",

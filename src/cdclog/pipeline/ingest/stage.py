@@ -87,7 +87,7 @@ def _read_all(run: RunContext, task: IngestTask) -> TaskResult:
     if writes := sum(split.counted_writes for split in splits):
         logger.info("Reading %s", counted(writes, "write"))
     executor = run.executors.for_cost(sum(split.cost for split in splits))
-    return sum(executor.map(task.read, split_tasks(splits)), TaskResult())
+    return sum(executor.map(task.read, split_tasks(splits, executor.cores)), TaskResult())
 
 
 def _reassembled(

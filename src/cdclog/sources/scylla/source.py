@@ -36,7 +36,7 @@ from cdclog.times import BEGINNING, SECOND, to_text
 
 # Nobody knows how many rows a scan will give, so scans share half of a run's statement numbers.
 _NUMBERS_FOR_SCANS, _MAX_SCAN_ROWS = 2**35, 2**31
-_SCAN_COST = 2**25 + 1  # more than any task is given, so that each scan gets one to itself
+_SCAN_COST = 2**28 + 1  # more than any task is given, so that each scan gets one to itself
 
 logger = logging.getLogger(__name__)
 
