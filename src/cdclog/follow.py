@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from cdclog import times
+from cdclog import py4j_bridge, times
 from cdclog.config import Settings
 from cdclog.errors import CdclogError, InputError, MissingInputError, PlatformError
 from cdclog.execution.errors import explained
@@ -160,8 +160,6 @@ class _Follower(ExitStack):
 
     @staticmethod
     def _require_spark(cause: CdclogError) -> None:
-        from cdclog import py4j_bridge
-
         if py4j_bridge.has_stopped():
             raise PlatformError(f"Spark has stopped: {cause}. Nothing is lost: start this command again")
 
@@ -180,6 +178,7 @@ class _Follower(ExitStack):
         """By the runs' numbers, so that it also comes due across restarts."""
         if (run := _last_run(warehouse)) // RUNS_PER_COMPACTION > self._compacted // RUNS_PER_COMPACTION:
             compact_files(warehouse)
+            py4j_bridge.collect_garbage()
             self._compacted = run
 
 

@@ -1,5 +1,6 @@
 """Every use of PySpark's private attributes. It has no public way to reach the JVM."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -21,6 +22,13 @@ def has_stopped() -> bool:
         return bool(context and context._jsc.sc().isStopped())
     except (OSError, Py4JError):
         return True
+
+
+def collect_garbage() -> None:
+    """Only then does Spark remove old shuffles and broadcasts, and the JVM give back heap."""
+    gc.collect()
+    if jvm := SparkContext._jvm:
+        jvm.System.gc()
 
 
 def connect() -> None:

@@ -43,6 +43,10 @@ def done_without_spark(work: Callable[[], object]) -> bool:
     return True
 
 
+def is_small(cost: int) -> bool:
+    return cost <= DRIVER_COST
+
+
 @dataclass
 class Executors:
     warehouse: Warehouse
@@ -50,7 +54,7 @@ class Executors:
 
     def for_cost(self, cost: int) -> Executor[Dataset]:
         """Small work stays on the driver. So a slip in a script is reported before Spark starts."""
-        return self.local if cost <= DRIVER_COST else self.spark
+        return self.local if is_small(cost) else self.spark
 
     @property
     def local(self) -> LocalExecutor:

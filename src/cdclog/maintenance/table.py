@@ -21,7 +21,7 @@ from cdclog.iceberg.predicates import FILE, POSITION
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.table import NONCE_PROPERTY, IcebergTable, Parent
 from cdclog.maintenance.retention import Retention
-from cdclog.pipeline.log_files import LOG_POSITIONS, POSITIONS, write_deletes
+from cdclog.pipeline.deletes import LOG_POSITIONS, POSITIONS, write_deletes
 from cdclog.pipeline.outputs import LOG, MUTATIONS, Output, outputs_of
 from cdclog.times import FOREVER, MILLISECOND
 from cdclog.warehouse import Warehouse

@@ -26,7 +26,7 @@ from cdclog.iceberg.predicates import FILE, POSITION
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import LiteralFileIO, open_file, open_table, plan_files
 from cdclog.iceberg.table import WAREHOUSE_PROPERTY, IcebergTable, catalog_tables
-from cdclog.pipeline.log_files import write_deletes
+from cdclog.pipeline.deletes import write_deletes
 from cdclog.pipeline.outputs import outputs_of
 from cdclog.state_store import identity
 from cdclog.state_store.published import Published, TableState

@@ -23,8 +23,9 @@ from cdclog.iceberg.file_scan import FileScan
 from cdclog.iceberg.manifests import DataFile, DeleteFile
 from cdclog.pipeline.checkpoint import horizon
 from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.deletes import superseded
 from cdclog.pipeline.ingest.result import TableIngest
-from cdclog.pipeline.log_files import LogFiles, superseded
+from cdclog.pipeline.log_files import LogFiles
 from cdclog.pipeline.outputs import LOG
 from cdclog.pipeline.stage_results import EmitResult, LogManifest
 from cdclog.query.replay import HISTORY_PER_MUTATION, Replay

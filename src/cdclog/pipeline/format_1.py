@@ -15,8 +15,8 @@ from cdclog.filesystem import copy_file, filesystem, names_in
 from cdclog.iceberg import manifests
 from cdclog.iceberg.manifests import DataFile
 from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.deletes import superseded
 from cdclog.pipeline.ingest.result import TableIngest
-from cdclog.pipeline.log_files import superseded
 from cdclog.pipeline.outputs import LOG, MUTATIONS, table_folders
 from cdclog.pipeline.stage_results import LogManifest
 from cdclog.quality.results import ValidationResult

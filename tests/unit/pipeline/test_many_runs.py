@@ -3,6 +3,7 @@
 import os
 import random
 import re
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -36,7 +37,8 @@ def test_any_split_order_repetition_and_checkpoints_give_the_same_log(scenario, 
     total = EmitMetrics()
     while deliveries:
         size = chance.randint(1, 10)
-        total += pieces.run(deliveries[:size])
+        with mock.patch("cdclog.pipeline.deletes.is_small", lambda _: chance.random() < 0.5):
+            total += pieces.run(deliveries[:size])
         del deliveries[:size]
         if chance.random() < 0.5:
             pieces.site.checkpoint(any_time(chance))
