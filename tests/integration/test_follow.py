@@ -76,5 +76,6 @@ def test_a_signal_stops_it_cleanly_and_the_loss_of_spark_does_not_pass_unnoticed
         finally:
             process.kill()
     assert (process.returncode, "Spark has stopped" in err) == ((3, True) if target == "java" else (0, False))
-    assert "Traceback" not in err
+    assert ", in main\n" not in err  # PySpark's accumulator thread prints a traceback of its own.
+    assert "Traceback" not in err or target == "java"
     assert all(member.status() == psutil.STATUS_ZOMBIE for member in psutil.wait_procs(family, timeout=20)[1])

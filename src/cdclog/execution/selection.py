@@ -76,7 +76,11 @@ def into_tasks(
 ) -> list[list[T]]:
     """In order. They fill the cores twice or more, unless each would then cost under `least`."""
     whole = sum(map(cost, items))
-    limit = max(whole // (cores * max(2, -(-whole // (cores * most)))), least)
+    return packed(items, cost, max(whole // (cores * max(2, -(-whole // (cores * most)))), least))
+
+
+def packed(items: Sequence[T], cost: Callable[[T], int], limit: int) -> list[list[T]]:
+    """In order, into groups that each cost about the limit."""
     tasks: list[list[T]] = []
     total = 0
     for item in items:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyiceberg import expressions
 from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import PyArrowFileIO, schema_to_pyarrow
-from pyiceberg.table import StaticTable
+from pyiceberg.table import FileScanTask, StaticTable
 from pyiceberg.typedef import EMPTY_DICT, Properties
 
 from cdclog.filesystem import s3_iceberg_properties
@@ -39,9 +39,12 @@ def plan_files(table: StaticTable, schema: pa.Schema, *where: Predicate) -> Iter
     plan = table.scan()
     for column, operator, value in where:
         plan = plan.filter(_OPERATORS[operator](column, value))
-    for task in plan.plan_files():
-        deletes = [file.file_path for file in task.delete_files]
-        yield FileScan(task.file.file_path, task.file.file_size_in_bytes, schema, deletes, where)
+    return (file_scan(task, schema).where(*where) for task in plan.plan_files())
+
+
+def file_scan(task: FileScanTask, schema: pa.Schema) -> FileScan:
+    deletes = [file.file_path for file in task.delete_files]
+    return FileScan(task.file.file_path, task.file.file_size_in_bytes, schema, deletes)
 
 
 def open_file(io: FileIO, location: str) -> IO[bytes]:

@@ -57,7 +57,7 @@ class IcebergTable:
     def name(self) -> str:
         return f"{CATALOG}.{self.identifier}"
 
-    @property
+    @cached_property
     def _api(self) -> Any:
         """Iceberg's Java API, for what its SQL cannot say, or can only with a Spark job."""
         return py4j_bridge.jvm(self.spark).org.apache.iceberg
@@ -270,23 +270,40 @@ class IcebergTable:
             update = table.newAppend()
             add = update.appendFile
 
-        def measured(builder: Any, location: str, wanted: Any) -> Any:
-            file = table.io().newInputFile(for_spark(location))
-            return builder.withInputFile(file).withMetrics(api.parquet.ParquetUtil.fileMetrics(file, wanted))
-
         for location in files:
-            add(
-                measured(
-                    api.DataFiles.builder(table.spec()), location, api.MetricsConfig.forTable(table)
-                ).build()
-            )
+            add(self._data_file(table, location).build())
         for location, data_file in deletes.items():
             builder = api.FileMetadata.deleteFileBuilder(table.spec()).ofPositionDeletes()
-            builder = measured(builder, location, api.MetricsConfig.forPositionDelete())
+            builder = self._measured(table, builder, location, api.MetricsConfig.forPositionDelete())
             update.addDeletes(builder.withReferencedDataFile(data_file).build())
         for key, value in (summary or {}).items():
             update.set(key, value)
         update.commit()
+
+    def _data_file(self, table: Any, location: str) -> Any:
+        api = self._api
+        return self._measured(
+            table, api.DataFiles.builder(table.spec()), location, api.MetricsConfig.forTable(table)
+        )
+
+    def _measured(self, table: Any, builder: Any, location: str, wanted: Any) -> Any:
+        file = table.io().newInputFile(for_spark(location))
+        return builder.withInputFile(file).withMetrics(
+            self._api.parquet.ParquetUtil.fileMetrics(file, wanted)
+        )
+
+    def replace_files(self, ref: SnapshotRef, old: Set[str], new: Sequence[str]) -> None:
+        """With files in the table's sort order, which hold the rows that the old ones had left at `ref`."""
+        table = self.load()
+        snapshot = self._snapshot_of(ref, table)
+        update = table.newRewrite().validateFromSnapshot(snapshot)
+        for task in _each(table.newScan().useSnapshot(snapshot).planFiles()):
+            if (file := task.file()).location() in old:
+                update.deleteFile(file)
+        for location in new:
+            update.addFile(self._data_file(table, location).withSortOrder(table.sortOrder()).build())
+        update.commit()
+        self.remove_dangling_deletes()
 
     def fill(self, files: Sequence[str], deletes: Mapping[str, str]) -> SnapshotRef:
         """The first snapshot of a table that was registered empty."""

@@ -20,6 +20,7 @@ from cdclog.iceberg.manifests import Change
 from cdclog.iceberg.predicates import FILE, POSITION
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.table import NONCE_PROPERTY, IcebergTable, Parent
+from cdclog.maintenance.compaction import Compaction
 from cdclog.maintenance.retention import Retention
 from cdclog.pipeline.deletes import LOG_POSITIONS, POSITIONS, write_deletes
 from cdclog.pipeline.outputs import LOG, MUTATIONS, Output, outputs_of
@@ -126,10 +127,14 @@ class TableMaintenance:
             for iceberg, made in self._snapshots.items()
         }
         snapshots = sum(len(made[:-1]) for made in old.values())
+        compactions = [
+            Compaction(self._warehouse, self._table, output, self._tables[output], ref)
+            for output, ref in outputs_of(self._stored)
+        ]
         if self._dry_run:
-            return sum(map(procedures.small_files, old)), snapshots
+            return sum(len(group) for own in compactions for group in own.groups), snapshots
         self._record(in_maintenance=True)
-        files = sum(procedures.compact(iceberg, output.order) for output, iceberg in self._tables.items())
+        files = sum(compaction.run(self._executor) for compaction in compactions)
         self._record_outputs()
         for iceberg, made in old.items():
             procedures.expire_snapshots(iceberg, before_millis=max(made, default=0))

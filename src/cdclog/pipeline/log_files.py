@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
 from cdclog.execution.base import Batches
-from cdclog.iceberg.data_files import log_writer
 from cdclog.iceberg.manifests import DataFile, NewFile
+from cdclog.pipeline.outputs import LOG
 
 _ROW_GROUP_BYTES = 16 * 2**20  # at least, in memory
 _ROWS, _RETRACTIONS = "rows", "retractions"
@@ -26,7 +26,6 @@ class LogFiles:
 
     def write(self, task: int, batches: Batches) -> tuple[list[DataFile], ...]:
         """Returns the files of rows and of retractions. In the JVM, a log would go a row at a time."""
-        keys = [column.name for column in self.table.log_columns if column.is_key]
         sinks: dict[str, NewFile] = {}
         with ExitStack() as stack:
             files: dict[str, pq.ParquetWriter] = {}
@@ -34,7 +33,7 @@ class LogFiles:
                 if kind not in files:
                     folder = self.folder if kind == _ROWS else self.staging
                     sinks[kind] = stack.enter_context(NewFile(folder, f"{kind}-{task:05}"))
-                    files[kind] = stack.enter_context(log_writer(sinks[kind], self.schema, keys))
+                    files[kind] = stack.enter_context(LOG.writer(sinks[kind], self.table, self.schema))
                 files[kind].write_table(rows)
         return tuple([sinks[kind].written] if kind in sinks else [] for kind in (_ROWS, _RETRACTIONS))
 

@@ -9,9 +9,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table
 from cdclog.engine.log_schema import GENERATION, SEQUENCE, STREAM_ID, TIME, WRITETIME
-from cdclog.iceberg.data_files import log_fields, mutation_fields
+from cdclog.iceberg.data_files import log_fields, log_writer, mutation_fields, mutations_writer
+from cdclog.iceberg.field_ids import Numbered
 from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE, quoted
 from cdclog.iceberg.manifests import Change, SortOrder
 from cdclog.iceberg.refs import SnapshotRef
@@ -27,6 +31,7 @@ Folders = tuple[str, ...]  # one for each output, relative to the storage: a cop
 class Output(ABC):
     name: str  # its key in `TableState.outputs`, which is stored
     order: SortOrder
+    time_column: str
     is_derived = True  # so that a run can compute it again from the mutations, if its files are lost
 
     @abstractmethod
@@ -44,12 +49,18 @@ class Output(ABC):
         """Its name from when it is dropped until `expire`. A new table may take the old one."""
 
     @abstractmethod
+    def fields(self, table: Table, ref: SnapshotRef | None) -> Numbered: ...
+
+    @abstractmethod
+    def writer(self, sink: object, table: Table, schema: pa.Schema) -> pq.ParquetWriter: ...
+
+    @abstractmethod
     def change(self, run: RunContext, checked: Checked, table: Table) -> Change | None:
         """The snapshot that the run adds. None leaves the table unmade."""
 
 
 class _Mutations(Output):
-    name, order, is_derived = "writes", SortOrder(("token",)), False
+    name, order, time_column, is_derived = "writes", SortOrder(("token",)), "time", False
 
     def identifier(self, table: Table) -> str:
         return f"{PRIVATE_NAMESPACE}.writes_{table.id}"
@@ -63,6 +74,12 @@ class _Mutations(Output):
     def retired_identifier(self, table: Table, run: int) -> str:
         return self.identifier(table)
 
+    def fields(self, table: Table, ref: SnapshotRef | None) -> Numbered:
+        return mutation_fields(table, ref)
+
+    def writer(self, sink: object, table: Table, schema: pa.Schema) -> pq.ParquetWriter:
+        return mutations_writer(sink, schema)
+
     def change(self, run: RunContext, checked: Checked, table: Table) -> Change | None:
         ref, ingested = run.base.stored(table).writes, checked.ingested.tables.get(table.id)
         files = ingested.files if ingested else []
@@ -70,7 +87,7 @@ class _Mutations(Output):
 
 
 class _Log(Output):
-    name = "log"
+    name, time_column = "log", WRITETIME
     # Time filters and retention skip files as partitions by day would let them, but quiet days share a file.
     order = SortOrder((GENERATION, STREAM_ID, WRITETIME, TIME, SEQUENCE), day_of=WRITETIME)
 
@@ -85,6 +102,12 @@ class _Log(Output):
 
     def retired_identifier(self, table: Table, run: int) -> str:
         return f"{PRIVATE_NAMESPACE}.dropped_{table.id}_{run}"
+
+    def fields(self, table: Table, ref: SnapshotRef | None) -> Numbered:
+        return log_fields(table, ref)
+
+    def writer(self, sink: object, table: Table, schema: pa.Schema) -> pq.ParquetWriter:
+        return log_writer(sink, schema, (column.name for column in table.log_columns if column.is_key))
 
     def change(self, run: RunContext, checked: Checked, table: Table) -> Change:
         logs = [emitted.logs[table.id] for emitted in checked.emitted.values() if table.id in emitted.logs]
