@@ -35,7 +35,7 @@ class InputError(CdclogError):
 
 
 class MissingInputError(InputError):
-    """An input is not there. A folder that once was may come back."""
+    """An input is not there, or no longer as it was planned. A later poll may find it."""
 
 
 class PlatformError(CdclogError):

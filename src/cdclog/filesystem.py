@@ -15,8 +15,10 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow import fs
 
-from cdclog.errors import InputError
+from cdclog.errors import InputError, MissingInputError
 from cdclog.paths import StrPath, is_uri
+
+_from_uri = cache(fs.FileSystem.from_uri)  # It asks for a bucket's region.
 
 
 def filesystem(location: str) -> tuple[fs.FileSystem, str]:
@@ -27,7 +29,7 @@ def filesystem(location: str) -> tuple[fs.FileSystem, str]:
         return _s3(region, _s3_endpoint()), rest
     authority, slash, path = rest.partition("/")
     try:
-        system, root = fs.FileSystem.from_uri(f"{'s3' if scheme == 's3a' else scheme}://{authority}")
+        system, root = _from_uri(f"{'s3' if scheme == 's3a' else scheme}://{authority}")
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"cannot open {location}: {error}") from None
     return system, root.rstrip("/") + slash + path
@@ -214,5 +216,6 @@ def open_input(location: str) -> IO[bytes]:
     try:
         stream: IO[bytes] = system.open_input_file(path)
     except (FileNotFoundError, PermissionError) as error:
-        raise InputError(f"{location}: {os.strerror(error.errno or 0)}") from None
+        kind = MissingInputError if isinstance(error, FileNotFoundError) else InputError
+        raise kind(f"{location}: {os.strerror(error.errno or 0)}") from None
     return stream

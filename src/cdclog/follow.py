@@ -14,7 +14,7 @@ from functools import lru_cache, partial
 
 from cdclog import py4j_bridge, times
 from cdclog.config import Settings
-from cdclog.errors import CdclogError, InputError, MissingInputError, PlatformError
+from cdclog.errors import CdclogError, DivergedError, InputError, MissingInputError, PlatformError
 from cdclog.execution.errors import explained
 from cdclog.execution.selection import Executors
 from cdclog.maintenance.expire import compact_files
@@ -28,7 +28,7 @@ from cdclog.sinks.change_events import export_to_topics
 from cdclog.sources import base
 from cdclog.sources.files.listing import find_files
 from cdclog.sources.registry import FILES, SOURCES, source_name
-from cdclog.times import FOREVER, SECOND
+from cdclog.times import SECOND
 from cdclog.warehouse import Warehouse
 
 RUNS_PER_COMPACTION = 50
@@ -96,16 +96,20 @@ def follow(settings: Settings, following: Following, on_run: Callable[[RunSummar
                 if follower.last.run != before:
                     on_run(follower.last)
             stop.wait(max(began + following.every - time.monotonic(), min(following.every, _LEAST_PAUSE)))
+        for job in () if stop.is_asked else follower.jobs:
+            if job.error:  # A scheduler must not take this time for a success.
+                raise job.error
         return follower.last
 
 
 @dataclass
 class _Job:
-    """Each backs off alone, so a source or a broker that is down holds up nothing else."""
+    """Each backs off alone, so a cluster or a broker that is down does not stop the runs of files."""
 
     work: Callable[[Warehouse], None]
     outlived: tuple[type[CdclogError], ...]  # any other error needs a person, and ends the command
     failures: int = 0
+    error: CdclogError | None = None  # of the last attempt
     not_before: float = 0
 
 
@@ -131,8 +135,9 @@ class _Follower(ExitStack):
         """What is wrong now is more likely a mistake than an outage, so nothing here is retried."""
         self._warehouse = warehouse = self.enter_context(Warehouse(self._settings, create=True))
         with explained(warehouse):
-            find_files(self._inputs[FILES], warehouse.root)
-            self._compacted = _last_run(warehouse)
+            schema = self._following.schema_file
+            find_files([*self._inputs[FILES], *([schema] if schema else [])], warehouse.root)
+            self._compacted = warehouse.state.runs.last_published()
             importing = preload()
             Executors(warehouse).spark  # noqa: B018
             importing.join()
@@ -145,14 +150,16 @@ class _Follower(ExitStack):
             self._warehouse = self._warehouse or self.enter_context(Warehouse(self._settings))
             with explained(self._warehouse):
                 job.work(self._warehouse)
-            job.failures = 0
+            job.failures, job.error = 0, None
+        except DivergedError:
+            raise
         except job.outlived as error:
             if stop.is_asked:  # A signal to the whole process group ends the JVM too.
                 return
             self._require_spark(error)
             self._warehouse = None
             self.close()  # Its connections may be broken.
-            job.failures += 1
+            job.failures, job.error = job.failures + 1, error
             # A job that fails by timing out still leaves most of the time to the others.
             wait = min(2 ** min(job.failures, 8), _LONGEST_BACKOFF) + min(4 * (time.monotonic() - began), 300)
             job.not_before = time.monotonic() + wait
@@ -170,20 +177,17 @@ class _Follower(ExitStack):
             self.last = summary
 
     def _export(self, warehouse: Warehouse) -> None:
-        if (run := _last_run(warehouse)) != self._exported:
+        if (run := warehouse.state.runs.last_published()) != self._exported:
             export_to_topics(warehouse)
             self._exported = run
 
     def _compact(self, warehouse: Warehouse) -> None:
         """By the runs' numbers, so that it also comes due across restarts."""
-        if (run := _last_run(warehouse)) // RUNS_PER_COMPACTION > self._compacted // RUNS_PER_COMPACTION:
+        run = warehouse.state.runs.last_published()
+        if run // RUNS_PER_COMPACTION > self._compacted // RUNS_PER_COMPACTION:
             compact_files(warehouse)
             py4j_bridge.collect_garbage()
             self._compacted = run
-
-
-def _last_run(warehouse: Warehouse) -> int:
-    return warehouse.state.runs.last_published_by(FOREVER) or 0
 
 
 class _Stop:

@@ -57,6 +57,10 @@ def test_it_keeps_up_its_checkpoints_and_files_and_leaks_nothing(site, monkeypat
     assert (len(list(log.scan().plan_files())), len(log.snapshots()) < 6) == (2, True)
     assert len(list(site.warehouse.glob("tables/a/*/data/run-*"))) < 6
 
+    cdclog.repair(warehouse=site.warehouse)
+    with site.open() as warehouse:
+        assert [own.checkpoint for own in warehouse.state.published().tables.values()] == [None]
+
 
 @pytest.mark.parametrize("target", ["cdclog", "java"])
 def test_a_signal_stops_it_cleanly_and_the_loss_of_spark_does_not_pass_unnoticed(site, target):
@@ -76,6 +80,6 @@ def test_a_signal_stops_it_cleanly_and_the_loss_of_spark_does_not_pass_unnoticed
         finally:
             process.kill()
     assert (process.returncode, "Spark has stopped" in err) == ((3, True) if target == "java" else (0, False))
-    assert ", in main\n" not in err  # PySpark's accumulator thread prints a traceback of its own.
-    assert "Traceback" not in err or target == "java"
+    # When the JVM is killed, PySpark's accumulator thread prints one.
+    assert err.count("Traceback") == err.count("in accum_updates")
     assert all(member.status() == psutil.STATUS_ZOMBIE for member in psutil.wait_procs(family, timeout=20)[1])

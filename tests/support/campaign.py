@@ -17,7 +17,6 @@ from unittest import mock
 
 from filelock import FileLock
 from pyiceberg.exceptions import NoSuchTableError
-from pyspark.sql.readwriter import DataFrameWriterV2
 
 import cdclog
 from cdclog import filesystem
@@ -25,7 +24,7 @@ from cdclog.errors import StateStoreError
 from cdclog.iceberg import procedures
 from cdclog.iceberg.manifests import NewFile
 from cdclog.iceberg.table import IcebergTable
-from cdclog.pipeline import log_files
+from cdclog.pipeline import deletes
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.log_files import LogFiles
 from cdclog.state_store.database import Database
@@ -44,7 +43,7 @@ RUN_STEPS = {
     (filesystem, "write_whole"): 1,
     (NewFile, "write"): 3,
     (LogFiles, "write"): 0,
-    (log_files, "write_deletes"): 0,
+    (deletes, "write_deletes"): 0,
     (Runs, "decide"): 0,
     (IcebergTable, "commit"): 2,
     (IcebergTable, "_add"): 2,
@@ -54,10 +53,11 @@ RUN_STEPS = {
 ROLLBACK_STEPS = {(IcebergTable, "restore"): 0, (IcebergTable, "unregister"): 0, (IcebergTable, "rename"): 0}
 EXPIRE_STEPS = {
     (StateStore, "publish"): 4,
-    (log_files, "write_deletes"): 0,
+    (deletes, "write_deletes"): 0,
     (IcebergTable, "commit"): 0,
-    (DataFrameWriterV2, "overwrite"): 0,
-    (procedures, "compact"): 1,
+    (IcebergTable, "remove_files"): 1,
+    (IcebergTable, "replace_files"): 1,
+    (IcebergTable, "remove_dangling_deletes"): 1,
     (procedures, "expire_snapshots"): 1,
 }
 FAULTS_PER_WAREHOUSE = 25

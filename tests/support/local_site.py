@@ -25,7 +25,6 @@ from cdclog.pipeline.checkpoint import write_checkpoint
 from cdclog.pipeline.plan import plan
 from cdclog.pipeline.runner import run_stages
 from cdclog.quality.results import ValidationResult
-from cdclog.times import FOREVER
 from cdclog.warehouse import Warehouse
 from tests.support.scripts import START
 
@@ -144,7 +143,7 @@ class LocalSite:
     def checkpoint(self, until):
         """Of every table, whether or not one is due."""
         with self.open() as warehouse, warehouse.locked():
-            published, run = warehouse.state.published(), warehouse.state.runs.last_published_by(FOREVER)
+            published, run = warehouse.state.published(), warehouse.state.runs.last_published()
             for table in published.schema.tables.values():
                 if published.stored(table).writes:
                     write_checkpoint(Executors(warehouse), table, run, until)

@@ -111,7 +111,7 @@ class StoreContract:
         runs.finish(decided, '{"rejects_folder": "/old/rejects/3"}', has_rejects=True)
         runs.move_rejects("s3://new")
         assert [run.summary for run in runs.with_rejects(9)] == ['{"rejects_folder": "s3://new/rejects/3"}']
-        assert (runs.last_published_by(0), runs.last_published_by(2**62)) == (None, decided)
+        assert (runs.last_published(by=0), runs.last_published()) == (0, decided)
 
     def test_the_offsets_of_many_files(self, state):
         files = [SeenFile(f"/é'%s/{n}", 2**40 + n, 2**62, "", str(n)) for n in range(2500)]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -9,7 +10,11 @@ import pytest
 
 import cdclog
 from cdclog import follow, times
-from cdclog.errors import PlatformError
+from cdclog.api import open_warehouse
+from cdclog.config import load_settings
+from cdclog.errors import DivergedError, PlatformError
+from cdclog.options import RunOptions
+from cdclog.pipeline.ingest.stage import ingest
 from tests.support.live.servers import free_port
 from tests.support.local_site import with_stand_ins, without_jvm
 from tests.support.scripts import command
@@ -70,6 +75,13 @@ def test_it_runs_for_each_arrival_and_stores_nothing_in_between(timeline):
     assert signal.getsignal(signal.SIGTERM) == before
 
 
+def test_the_state_store_keeps_the_results_of_recent_runs_only(timeline, monkeypatch):
+    monkeypatch.setattr("cdclog.pipeline.cleanup.RUNS_WITH_RESULTS", 1)
+    timeline.play({2: drop("1.cql", put(2)), 4: drop("2.cql", put(3))})
+    with open_warehouse(None, None) as warehouse:
+        assert [bool(warehouse.state.results.load(run, "*")) for run in (1, 2, 3)] == [False, True, True]
+
+
 def test_it_looks_as_often_as_it_is_told(timeline):
     with mock.patch.object(follow, "run_pipeline", wraps=follow.run_pipeline) as poll:
         timeline.play({}, "--every", "500ms", end=4.75)
@@ -117,6 +129,39 @@ def test_it_ends_when_spark_has(timeline):
     assert (code, "Spark has stopped" in err) == (3, True)
 
 
+def test_it_ends_when_a_table_needs_repair(timeline):
+    with mock.patch.object(follow, "run_pipeline", side_effect=DivergedError("run `cdclog repair`")) as poll:
+        assert (timeline.play({}, end=60)[0], poll.call_count) == (3, 1)
+
+
+@pytest.mark.parametrize(("failures", "fails"), [(2, False), (99, True)])
+def test_a_set_time_ends_in_failure_only_if_the_outage_lasts(timeline, failures, fails):
+    following = follow.Following.of(["landing"], None, RunOptions(), None, "1m")
+    outcomes = [PlatformError("down")] * failures + [mock.DEFAULT] * 60
+    with (
+        mock.patch.object(follow, "run_pipeline", wraps=follow.run_pipeline, side_effect=outcomes),
+        pytest.raises(PlatformError, match="down") if fails else nullcontext(),
+    ):
+        assert follow.follow(load_settings(None, None), following, print).run == 1
+
+
+def test_it_outlives_a_file_that_is_renamed_under_it(timeline):
+    def rotate(run):
+        if Path("landing/0.cql").exists():
+            Path("landing/0.cql").rename("landing/old.cql")
+        return ingest(run)
+
+    with mock.patch("cdclog.pipeline.runner.ingest", rotate):
+        code, _, err = timeline.play({}, end=10)
+    assert code == 0, err
+    assert (values(), statuses()) == ([1], ["published", "failed"])
+
+
+def test_half_a_header_is_waited_for(timeline):
+    events = {2: drop("1.csv", "k,"), 4: drop("1.csv", "x"), 8: drop("1.csv", "k,v\n0,2\n")}
+    assert (timeline.play(events, "--table", "a.t")[0], values()) == (0, [1, 2])
+
+
 def test_bad_input_ends_it_unless_it_is_quarantined(timeline):
     code, _, err = timeline.play({2: drop("1.cql", put(2, "w = 1") + put(3))})
     assert (code, "1.cql:1" in err, values()) == (2, True, [1])
@@ -136,6 +181,7 @@ def test_half_a_line_is_waited_for_with_one_warning(timeline):
     ("words", "message"),
     [
         (["absent", "--follow"], "absent: no such file or folder"),
+        (["landing", "--follow", "--schema", "typo.cql"], "typo.cql: no such file or folder"),
         (["landing", "--follow", "--every", "5"], "every must be a number and one of the units"),
         (["landing", "--follow", "--every", "0s"], "every must be more than 0"),
         (["landing", "--every", "5s"], "every is for follow"),

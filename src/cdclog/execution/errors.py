@@ -16,6 +16,9 @@ _KNOWN_CAUSES = {
         "a table's metadata file is empty, as after a power cut: delete the empty files in the storage's "
         "tables folder, and run `cdclog repair`"
     ),
+    r"while reading .*/checkpoints/[^/\n]*/[^/\n]*\n": (
+        "a checkpoint could not be read: if that happens again, run `cdclog repair`, which drops it"
+    ),
 }
 
 

@@ -78,7 +78,10 @@ def quick_start_environment() -> dict[str, str]:
 def remember_jars(settings: Settings, resolved: str) -> None:
     """Takes `spark.jars` as Spark has filled it in. Asking Ivy again would add seconds to every start."""
     conf = _with_packages(settings)
-    if _PACKAGES in conf and "spark.jars" not in conf and not _resolved_jars(conf):
+    if _PACKAGES not in conf or "spark.jars" in conf or _resolved_jars(conf):
+        return
+    # Someone else may have started this JVM, with other jars.
+    if all("{}_{}-{}".format(*name.strip().split(":")) in resolved for name in conf[_PACKAGES].split(",")):
         with suppress(OSError):  # A worker may have no home to write to.
             write_whole(_jar_list(conf), resolved.encode())
 

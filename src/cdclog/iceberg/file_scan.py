@@ -6,6 +6,7 @@ PyIceberg's own reader turns a null list of structs, and a null map, into an emp
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import IO, NamedTuple
 
@@ -28,6 +29,15 @@ def _open(location: str) -> IO[bytes]:
     system, path = filesystem(from_spark(location))
     stream: IO[bytes] = system.open_input_file(path)
     return stream
+
+
+@contextmanager
+def _naming(location: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowInvalid) as error:
+        error.add_note(f"while reading {location}")
+        raise
 
 
 class RowFilter(NamedTuple):
@@ -61,7 +71,7 @@ class FileScan:
         names = self.schema.names if columns is None else columns
         wanted = [known[stored_name(name)].with_name(name) for name in names if stored_name(name) in known]
         deleted, first = self.deleted_positions(open_), 0
-        with open_(self.location) as stream:
+        with _naming(self.location), open_(self.location) as stream:
             file = _ParquetFile(stream)
             for group, size in enumerate(file.group_sizes):
                 positions = np.arange(first, first := first + size)

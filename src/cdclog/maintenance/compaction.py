@@ -14,10 +14,9 @@ from cdclog.cql.schema.model import Table
 from cdclog.execution.external_sort import coalesced, sorted_batches
 from cdclog.execution.selection import packed
 from cdclog.execution.spark import SparkExecutor
-from cdclog.iceberg import procedures
+from cdclog.iceberg import procedures, scan
 from cdclog.iceberg.manifests import NewFile
 from cdclog.iceberg.refs import SnapshotRef
-from cdclog.iceberg.scan import file_scan, open_table
 from cdclog.iceberg.table import FILE_BYTES_PROPERTY, IcebergTable
 from cdclog.pipeline.outputs import Output
 from cdclog.times import SECOND
@@ -58,7 +57,7 @@ class Compaction:
     def _merge(self, executor: SparkExecutor) -> int:
         table, output, folder = self.table, self.output, f"{self.warehouse.storage}/{self.ref.folder}/data"
         schema, day_of = output.fields(table, self.ref).arrow, output.order.day_of
-        groups = [[file_scan(task, schema) for task in group] for group in self.groups]
+        groups = [[scan.file_scan(task, schema) for task in group] for group in self.groups]
 
         def with_day(batch: pa.RecordBatch) -> pa.RecordBatch:
             return batch.append_column(_DAY_COLUMN, pc.floor_temporal(batch[day_of], unit="day"))
@@ -82,7 +81,7 @@ class Compaction:
 
     @cached_property
     def _snapshot(self) -> StaticTable:
-        return open_table(self.ref, self.warehouse.settings.catalog)
+        return scan.open_table(self.ref, self.warehouse.settings.catalog)
 
     @cached_property
     def _files(self) -> list[FileScanTask]:

@@ -126,9 +126,9 @@ class _Maintenance:
         stored = self.warehouse.state.published().stored(table)
         ttl = table.log_version.cdc.ttl if table.log_version else 0
         cutoff = self.now - ttl * times.SECOND
-        last_run = self.warehouse.state.runs.last_published_by(cutoff) if ttl and stored.writes else None
-        if last_run is not None:
-            last_run = last_compactable_run(MutationScan(self.warehouse, table, stored), last_run)
+        last_run = None
+        if ttl and stored.writes and (due := self.warehouse.state.runs.last_published(by=cutoff)):
+            last_run = last_compactable_run(MutationScan(self.warehouse, table, stored), due)
         # A log that awaits a restatement is left to the next run first.
         if stored.restate_from is not None or (last_run is None and not stored.needs_maintenance):
             return TableUpkeep()

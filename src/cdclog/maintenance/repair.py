@@ -1,7 +1,7 @@
 """`cdclog repair`: puts the Iceberg tables back as they were published."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cdclog.errors import DivergedError
 from cdclog.execution.errors import explained
@@ -33,8 +33,10 @@ def repair(warehouse: Warehouse) -> RepairSummary:
             if record := warehouse.state.runs.unfinished():
                 roll_back(blocked := RunContext(warehouse, record.id), error)
         found = restore_tables(session(warehouse), warehouse)
-        if found.published != warehouse.state.published():
-            warehouse.state.publish(found.published)
+        # A checkpoint is only a cache, and may be what is damaged.
+        tables = {id_: replace(stored, checkpoint=None) for id_, stored in found.published.tables.items()}
+        if (repaired := replace(found.published, tables=tables)) != warehouse.state.published():
+            warehouse.state.publish(repaired)
         for ref in found.lost_outputs:
             remove_folder(f"{warehouse.storage}/{ref.folder}")
         for name in found.lost_pending:

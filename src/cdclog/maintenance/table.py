@@ -149,7 +149,7 @@ class TableMaintenance:
 
     def _remove_empty_run_folders(self) -> None:
         """Iceberg deletes only files. A later run's folder may be about to be written to."""
-        last = self._warehouse.state.runs.last_published_by(FOREVER) or 0
+        last = self._warehouse.state.runs.last_published()
         for folder in (folder for output in self._tables for folder in empty_folders(self._data(output))):
             if (found := re.search(r"/run-(\d+)(-\w+)?$", folder)) and int(found[1]) <= last:
                 remove_folder(folder)

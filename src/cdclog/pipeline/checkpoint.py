@@ -1,6 +1,7 @@
 """Renews a table's checkpoint, once runs have replayed about as much as that costs."""
 
 import logging
+import re
 import secrets
 from dataclasses import dataclass, field, replace
 
@@ -13,7 +14,7 @@ from cdclog.execution.base import Batches
 from cdclog.execution.errors import explained
 from cdclog.execution.selection import Executors
 from cdclog.execution.shuffle import BY_TOKEN, shuffle
-from cdclog.filesystem import flush, names_in, remove_folder
+from cdclog.filesystem import flush, names_in, remove_folder, write_whole
 from cdclog.iceberg.manifests import DataFile, Manifest
 from cdclog.iceberg.mutation_file import MutationFile
 from cdclog.query.replay import Replay
@@ -22,7 +23,8 @@ from cdclog.warehouse import Warehouse
 
 LEAST_REPLAYED = 200_000  # about what the fixed cost of a checkpoint is worth
 
-_FOLDER = "checkpoints"
+_FOLDER, _UNUSED = "checkpoints", re.compile(r"unused-since-(\d+)")
+_NAME = re.compile(r"\d+-\d+-[0-9a-f]{12}")  # Others may keep their own files in a folder of that name.
 
 logger = logging.getLogger(__name__)
 
@@ -46,18 +48,20 @@ def _is_due(stored: TableState) -> bool:
 
 def renew_checkpoints(executors: Executors, run: int) -> None:
     """Call this under the lock, once `run` is published. A failure only leaves later runs more to replay."""
-    warehouse = executors.warehouse
-    published = warehouse.state.published()
-    due = [table for table in published.schema.tables.values() if _is_due(published.stored(table))]
-    try:
-        with explained(warehouse):
-            if due:  # Those that are replaced now stay for a while, as an export may be reading them.
+    warehouse, state = executors.warehouse, executors.warehouse.state
+    published = state.published()
+    for table in published.schema.tables.values():
+        if not _is_due(stored := published.stored(table)):
+            continue
+        logger.info("Writing a checkpoint of %s", table.full_name)
+        try:
+            with explained(warehouse):
+                # First, so that an attempt that fails is not made again after every run.
+                state.publish(state.published().with_stored(table, replace(stored, replayed=0)))
+                write_checkpoint(executors, table, run, horizon(warehouse, stored.watermark))
                 remove_old_checkpoints(warehouse)
-            for table in due:
-                logger.info("Writing a checkpoint of %s", table.full_name)
-                write_checkpoint(executors, table, run, horizon(warehouse, published.stored(table).watermark))
-    except PlatformError as error:
-        logger.warning("run %d is published, but a checkpoint could not be written: %s", run, error)
+        except PlatformError as error:
+            logger.warning("run %d is published, but a checkpoint could not be written: %s", run, error)
 
 
 def write_checkpoint(executors: Executors, table: Table, run: int, until: int) -> None:
@@ -98,9 +102,15 @@ def _sizes(files: Manifest) -> dict[str, int]:
 
 
 def remove_old_checkpoints(warehouse: Warehouse) -> None:
-    """Those that were replaced, dropped or never finished."""
-    found = {f"{_FOLDER}/{name}" for name in names_in(f"{warehouse.storage}/{_FOLDER}")}
+    """Those that were replaced, dropped or never finished. They wait, as an export may be reading them."""
+    names = names_in(f"{warehouse.storage}/{_FOLDER}")
+    found = {f"{_FOLDER}/{name}" for name in names if _NAME.fullmatch(name)}
     tables = warehouse.state.published().tables.values()
     warehouse.state.require_unchanged()
     for folder in found - {stored.checkpoint.folder for stored in tables if stored.checkpoint}:
-        remove_folder(f"{warehouse.storage}/{folder}")
+        location, now = f"{warehouse.storage}/{folder}", times.now()
+        marks = [int(mark[1]) for name in names_in(location) if (mark := _UNUSED.fullmatch(name))]
+        if now - min(marks, default=now) >= warehouse.settings.snapshot_retention:
+            remove_folder(location)
+        elif not marks:
+            write_whole(f"{location}/unused-since-{now}", b"")

@@ -6,6 +6,8 @@ from cdclog.pipeline.run_plan import Plan
 from cdclog.state_store.runs import RunState
 from cdclog.warehouse import Warehouse
 
+RUNS_WITH_RESULTS = 1000  # A task that is cleared in Airflow reads its run's results again.
+
 
 def clean_up(run: RunContext) -> None:
     runs = run.warehouse.state.runs
@@ -20,6 +22,8 @@ def clean_up(run: RunContext) -> None:
                 remove_folder(folder)
     remove_folder(run.staging)
     run.forget("plan")
+    if record and record.is_decided:
+        run.warehouse.state.results.forget_before(min([run.id - RUNS_WITH_RESULTS, *runs.with_leftovers()]))
     runs.note_cleaned(run.id)
 
 

@@ -55,7 +55,7 @@ class Head:
         runs = warehouse.state.runs
         with warehouse.state.transaction():  # The run must be the one that the published mutations end with.
             history = MutationScan.of(warehouse, name, FOREVER)
-            record = runs.get(runs.last_published_by(FOREVER) or 0)
+            record = runs.get(runs.last_published())
         assert record, "only a run can have made the table"
         return cls(history, SinkOffset(record.id, record.started, history.table.current))
 

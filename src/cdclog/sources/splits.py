@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.parser.splitter import Place
-from cdclog.errors import InputError
+from cdclog.errors import MissingInputError
 from cdclog.filesystem import open_input
 from cdclog.sources.registry import source_name
 
@@ -118,7 +118,7 @@ class Split:
     def verified(self, data: bytes) -> bytes:
         if zlib.crc32(data) != self.checksum:
             place = f"{self.source.name}:{self.start.line}"
-            raise InputError(f"{place}: the file was rewritten while it was being read")
+            raise MissingInputError(f"{place}: the file was rewritten while it was being read")
         return data
 
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from enum import StrEnum
 
-from sqlalchemy import ColumnElement, case, func, select, text
+from sqlalchemy import ColumnElement, case, select, text
 
 from cdclog import times
 from cdclog.errors import CdclogError, StaleRunError
@@ -92,10 +92,11 @@ class Runs:
         found = {id_ for (id_,) in self._db.rows(select(runs.c.id).where(text("has_leftovers")))}
         return sorted(found.union(staged) - wanted)
 
-    def last_published_by(self, moment: int) -> int | None:
-        conditions = runs.c.status == RunState.PUBLISHED, runs.c.updated <= moment
-        last: int | None = self._db.value(select(func.max(runs.c.id)).where(*conditions))
-        return last
+    def last_published(self, by: int = times.FOREVER) -> int:
+        """0 if there is none."""
+        # Spelt so as to miss the index, with which SQLite would sort every run.
+        found = self._select(runs.c.status.concat("") == RunState.PUBLISHED, runs.c.updated <= by, newest=1)
+        return found[0].id if found else 0
 
     def next_id(self) -> int:
         """It stays free while the caller holds the lock."""

@@ -24,6 +24,9 @@ class StageResults:
     def forget(self, run: int, *patterns: str) -> None:
         self._db.change(stage_results.delete().where(_matching(run, *patterns)))
 
+    def forget_before(self, run: int) -> None:
+        self._db.change(stage_results.delete().where(stage_results.c.run < run))
+
 
 def _matching(run: int, *patterns: str) -> ColumnElement[bool]:
     names = (stage_results.c.name.like(pattern.replace("*", "%")) for pattern in patterns)

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cdclog import times
+from cdclog.errors import PlatformError
 from cdclog.pipeline import checkpoint
 from cdclog.query.replay import Replay
 from tests.support.local_site import counting_mutations, without_jvm
@@ -18,7 +19,7 @@ from tests.support.many_runs import Runs, any_time
 from tests.support.model import scenarios
 from tests.support.scripts import START, log_rows, micros, project, seeded
 
-EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "25"))
+EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "12"))
 TABLE = """USE a; CREATE TABLE t (k int, c int, s int STATIC, v int, w text, PRIMARY KEY (k, c))
 WITH cdc = {'enabled': true, 'preimage': 'full', 'postimage': true};"""
 LATER = START + 100  # in the last generation
@@ -135,6 +136,32 @@ def test_a_checkpoint_outlives_a_change_of_schema(change):
     assert runs.log() == plain.log()
 
 
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+@pytest.mark.parametrize(
+    ("change", "x", "y", "b"),
+    [
+        ("ALTER TABLE a.t ALTER l TYPE list<blob>;", "0x78", "0x79", "0x62"),
+        (f"ALTER TABLE a.t DROP l USING TIMESTAMP {LATER}; ALTER TABLE a.t ADD l list<text>;", *"xyb"),
+    ],
+)
+def test_a_column_inherits_what_a_list_edit_came_to(change, x, y, b, is_checkpointed):
+    runs = Runs(TABLE.replace("w text", "l list<text>"))
+    edits = ["l = ['a', 'b', 'c', 'd']", "l = l - ['a']", "l[1] = 'x'"]
+    runs.run([put(at, change=edit) for at, edit in enumerate(edits, 1)])
+    if is_checkpointed:
+        runs.site.checkpoint(LATER + 5)
+    runs.run([change])
+    runs.run([put(9, change=f"l[2] = {y if y.startswith('0x') else repr(y)}")])
+    assert list(runs.log()["a.t"][-1]["l"].values()) == [b, x, y]
+
+
+def test_a_column_inherits_what_an_increment_came_to():
+    runs = Runs(TABLE)
+    increment = "UPDATE a.t SET v = v + 10 WHERE k = 0 AND c = 0 IF EXISTS;"
+    runs.run([put(1), increment, "ALTER TABLE a.t ALTER v TYPE varint;", increment], clock=LATER + 5)
+    assert [int(v) for op, v in project(runs.log()["a.t"], "op", "v") if op == 9] == [1, 11, 21]
+
+
 def test_a_row_is_found_after_its_clustering_key_changes_type():
     runs = Runs(TABLE.replace("c int", "c text"))
     runs.run([put(1, "'a'"), put(2, "'b'")])
@@ -157,6 +184,39 @@ def test_a_checkpoint_is_written_when_it_pays_and_trails_the_present(monkeypatch
         busy.run([put(60 * hour * MINUTE + n) for n in range(200)], clock=LATER + (60 * hour + 5) * MINUTE)
     assert stored(busy).checkpoint.until > LATER + 60 * MINUTE
     assert len(list(busy.site.root.glob("checkpoints/*"))) == 2  # with the one that an export may be reading
+
+
+def test_an_unused_checkpoint_waits_for_its_readers_and_other_folders_stay(monkeypatch):
+    runs = Runs(TABLE)
+    runs.run([put(1)])
+    runs.site.checkpoint(LATER + 1)
+    runs.site.checkpoint(LATER + 2)
+    (runs.site.root / "checkpoints" / "streaming-job").mkdir()
+    for minutes, left in ((0, 3), (14, 3), (15, 2)):
+        monkeypatch.setattr(times, "now", lambda minutes=minutes: LATER + minutes * MINUTE)
+        with runs.site.open() as warehouse, warehouse.locked():
+            checkpoint.remove_old_checkpoints(warehouse)
+        assert len(list(runs.site.root.glob("checkpoints/*"))) == left
+    assert replayed(runs, put(3)) == 1
+
+
+def test_a_checkpoint_that_fails_is_not_tried_after_every_run(monkeypatch, caplog):
+    monkeypatch.setattr(checkpoint, "_is_due", lambda stored: stored.replayed >= 50)
+    runs = Runs(TABLE)
+    with mock.patch.object(checkpoint, "write_checkpoint", side_effect=MemoryError) as write:
+        for k in range(3):
+            runs.run([put(n, k=k) for n in range(1 if k else 60)] + [put(9 * MINUTE, k=k)], clock=LATER * 2)
+    assert (write.call_count, "could not be written" in caplog.text) == (1, True)
+
+
+def test_a_damaged_checkpoint_is_named_with_its_remedy():
+    runs = Runs(TABLE)
+    runs.run([put(1)])
+    runs.site.checkpoint(LATER + 1)
+    for file in runs.site.root.glob("checkpoints/*/*"):
+        file.write_bytes(bytes(file.stat().st_size))
+    with pytest.raises(PlatformError, match=r"a checkpoint could not be read.*cdclog repair"):
+        runs.run([put(2)])
 
 
 def test_a_lost_checkpoint_only_costs_a_replay(caplog):

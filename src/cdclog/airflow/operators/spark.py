@@ -31,7 +31,6 @@ from cdclog.config import Settings
 from cdclog.credentials import secrets_inside
 from cdclog.errors import InputError, PlatformError, QualityError, StaleRunError
 from cdclog.paths import bundled
-from cdclog.times import FOREVER
 
 if TYPE_CHECKING:
     from cdclog.pipeline.context import RunContext
@@ -257,7 +256,7 @@ class FollowOperator(_Publisher):
             require_configured_hosts(settings, inputs)
             options = chosen_options(settings.options, params)
             following = Following.of(inputs, schema, options, params.get("every"), params["restart_after"])
-            first = warehouse.state.runs.last_published_by(FOREVER) or 0
+            first = warehouse.state.runs.last_published()
             self.submit(context, settings, "--following", serde.dumps(following).decode())
             self.announce(context, warehouse.state.runs.published_after(first))
 

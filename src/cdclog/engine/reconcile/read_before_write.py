@@ -18,6 +18,7 @@ from cdclog.cql.values.arithmetic import add
 from cdclog.cql.values.scalars import parse_scalar
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints
+from cdclog.engine.inheritance import inherited
 from cdclog.engine.mutation_schema import Op, removed_field, value_field
 from cdclog.engine.reconcile.batch import MutationBatch
 from cdclog.engine.reconcile.cells import precedence, value_bytes
@@ -229,4 +230,18 @@ class _Resolver:
         else:
             edit[value_field(column)] = [{"key": v.key, "value": v.value} for v in versions if v.live]
             edit[removed_field(column)] = [v.key for v in versions if not v.live]
-        self.edits[row] = edit
+        self.edits[row] = self._with_heirs(row, column, edit) if self.mutations.table.heirs else edit
+
+    def _with_heirs(self, row: int, column: Column, edit: dict[str, Any]) -> dict[str, Any]:
+        """Until now, the columns that take over this one's cells held the edit's operand."""
+        table, schema = self.mutations.table, self.mutations.rows.schema
+        [edit] = inherited(table, pa.RecordBatch.from_pylist([edit], schema)).to_pylist()
+        for heir in (heir for heir, _ in table.heirs if heir.id != column.id and not heir.is_key):
+            if is_multi_cell(heir.type) and isinstance(heir.type, ListType):
+                cells = [(cell["key"], cell["value"], True) for cell in edit[value_field(heir)] or ()]
+                cells += [(key, None, False) for key in edit[removed_field(heir)] or ()]
+            else:
+                cells = [] if (value := edit[value_field(heir)]) is None else [(None, value, True)]
+            for cell in cells:
+                self._schedule_write(heir.id, _CellVersion(row, *cell))
+        return edit

@@ -70,7 +70,7 @@ def _task(run: RunContext) -> IngestTask:
 
 def _raise_errors(run: RunContext, result: TaskResult) -> None:
     if result.errors:
-        raise InputError(result.errors[0])
+        raise result.errors[0]
     if not run.plan.options.quarantines:
         result.bad_records.check()
 

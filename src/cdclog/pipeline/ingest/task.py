@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from cdclog.additive import Additive
 from cdclog.cql.schema.model import Table
 from cdclog.engine.ring.generations import Interval
-from cdclog.errors import InputError
+from cdclog.errors import InputError, MissingInputError
 from cdclog.iceberg.data_files import mutations_writer
 from cdclog.iceberg.manifests import DataFile, NewFile
 from cdclog.pipeline.ingest.result import Limits, TableIngest
@@ -27,7 +27,7 @@ class TaskResult(Additive):
     incomplete_files: list[tuple[int, DataFile]] = field(default_factory=list)  # each with its table
     read_metrics: ReadMetrics = field(default_factory=ReadMetrics)
     bad_records: BadRecords = field(default_factory=BadRecords)
-    errors: list[str] = field(default_factory=list)  # which not even quarantine can get past
+    errors: list[InputError] = field(default_factory=list)  # which not even quarantine can get past
 
     def incomplete_of(self, table: Table) -> list[DataFile]:
         return [file for id_, file in self.incomplete_files if id_ == table.id]
@@ -52,7 +52,8 @@ class IngestTask:
             try:
                 result = self.stage(reader.read(splits), name)
             except InputError as error:
-                return TaskResult(errors=[str(error)])
+                kind = MissingInputError if isinstance(error, MissingInputError) else InputError
+                return TaskResult(errors=[kind(str(error))])  # A subclass may not pickle.
         return result + TaskResult(read_metrics=reader.read_metrics, bad_records=bad_records)
 
     def stage(self, parts: Iterable[TableBatch], name: str) -> TaskResult:

@@ -25,7 +25,7 @@ from cdclog.text import counted
 
 # An unfinished statement is waited for until its file has been unchanged for this long.
 UNFINISHED_GRACE = 3600 * times.SECOND
-# Frequent polls would catch a writer in mid-line, so they wait this long for a CSV file's last line break.
+# Frequent polls would catch a writer in mid-line, so they wait this long for a header or a line break.
 _LINE_BREAK_GRACE = 10 * times.SECOND
 
 
@@ -131,12 +131,15 @@ class FileSource(Source):
     ) -> tuple[str, str | None]:
         """Returns the digest of what is consumed, and why the file's end is left for later, if it is."""
         context, planner = self.context, self.context.planner
+        is_fresh = context.is_polling and times.now() - file.modified // 1000 < _LINE_BREAK_GRACE
         try:
             layout, warnings = self._layout(file, stream)
-        except InputError:
+        except InputError as error:
             # Its table may have changed since it was consumed under another name.
             consumed = self._index.match(stream, None).consumed
             if not consumed or has_more(stream, consumed[-1].length, Content.ROWS):
+                if is_fresh:
+                    return "", f"{file.location}: {error}"
                 raise
             context.counts["files_already_consumed"] += 1
             return consumed[-1].digest, None
@@ -152,7 +155,6 @@ class FileSource(Source):
         numbered, splits, resets_before = planner.numbered, len(planner.splits), planner.resets
         undo = planner.savepoint()
         source = SplitInput(file.location, layout, copy if needs_copy(stream) else None)
-        is_fresh = context.is_polling and times.now() - file.modified // 1000 < _LINE_BREAK_GRACE
         first, (end, unfinished) = start, planner.scan(source, stream, start, clock, is_final, is_fresh)
         has_reset = planner.resets > resets_before or bool(done and done.has_reset)
         if has_reset and (after := self._after_repeat(source, stream, start, end, consumed)):
