@@ -147,10 +147,17 @@ def flush(location: str, since: str | None = None) -> None:
     if is_uri(location):  # A remote file is stored once it is closed.
         return
     top, start = Path(location), Path(since).stat().st_mtime_ns if since and exists(since) else 0
-    for path in chain(top.rglob("*"), [top], top.parents):
+
+    def is_new(path: Path) -> bool:
+        return path.stat().st_mtime_ns >= start
+
+    # No file is written twice, so a folder that has not changed has none that is new.
+    folders = (Path(folder) for folder, _, _ in os.walk(top))
+    files = (file for folder in filter(is_new, folders) for file in folder.iterdir())
+    for path in chain(files, [top], top.parents):
         # Some file systems refuse to flush a folder.
         with suppress(OSError if path.is_dir() else FileNotFoundError):
-            if path.stat().st_mtime_ns >= start:
+            if is_new(path):
                 _fsync(path)
 
 

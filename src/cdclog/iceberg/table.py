@@ -297,13 +297,17 @@ class IcebergTable:
         table = self.load()
         snapshot = self._snapshot_of(ref, table)
         update = table.newRewrite().validateFromSnapshot(snapshot)
+        applied, still_needed = (self._api.util.DeleteFileSet.create() for _ in range(2))
         for task in _each(table.newScan().useSnapshot(snapshot).planFiles()):
-            if (file := task.file()).location() in old:
+            if is_replaced := (file := task.file()).location() in old:
                 update.deleteFile(file)
+            (applied if is_replaced else still_needed).addAll(task.deletes())
+        applied.removeAll(still_needed)
+        for file in applied.toArray():
+            update.deleteFile(file)
         for location in new:
             update.addFile(self._data_file(table, location).withSortOrder(table.sortOrder()).build())
         update.commit()
-        self.remove_dangling_deletes()
 
     def fill(self, files: Sequence[str], deletes: Mapping[str, str]) -> SnapshotRef:
         """The first snapshot of a table that was registered empty."""

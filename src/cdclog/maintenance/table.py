@@ -134,7 +134,7 @@ class TableMaintenance:
         if self._dry_run:
             return sum(len(group) for own in compactions for group in own.groups), snapshots
         self._record(in_maintenance=True)
-        files = sum(compaction.run(self._executor) for compaction in compactions)
+        files = sum(self._executor.concurrently(lambda own: own.run(self._executor), compactions))
         self._record_outputs()
         for iceberg, made in old.items():
             procedures.expire_snapshots(iceberg, before_millis=max(made, default=0))
