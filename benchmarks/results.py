@@ -85,7 +85,7 @@ def _cases(samples: dict[str, Sample]) -> Iterator[str]:
             f"{sample.seconds:.1f}",
             f"{round(sample.writes / sample.seconds, -2):,.0f}" if sample.writes >= 10_000 else "",
             *(f"{sample.stages[stage]:.1f}" if stage in sample.stages else "" for stage in _STAGES),
-            f"{sample.cores:.1f}",
+            f"{sample.cores:.1f}" if sample.cores else "",
             *(f"{sample.megabytes[kind]:,.0f}" if kind in sample.megabytes else "" for kind in _PROCESSES),
         )
         for name, sample in samples.items()

@@ -16,7 +16,7 @@ from cdclog.config import Settings
 from cdclog.sinks.offsets import to_topics
 from cdclog.warehouse import Warehouse
 from tests.support.event_consumer import folded, from_lines, in_any_order
-from tests.support.installed import cdclog, clean_environment, dags_test, last_task_states
+from tests.support.installed import CDCLOG, cdclog, clean_environment, dags_test, last_task_states
 from tests.support.live.broker.node import LOGIN, PASSWORD, USER, kafka
 from tests.support.live.postgres import Postgres
 from tests.support.live.servers import command_lines, family, free_port, running, wait_for
@@ -205,6 +205,33 @@ def test_the_dag_exports_after_publication_and_catches_up_after_a_failure(shop):
 
     dags_test(shop.folder, conf, env=SECRET)
     assert last_task_states(shop.folder)["export"][0] == "skipped"
+
+
+def test_follow_exports_after_each_run_and_outlives_a_broker_that_hangs(shop):
+    def has_sent(value):
+        assert process.poll() is None, log.read_text()
+        return any(
+            event and (event["after"] or {}).get("v") == value for _, event in shop.broker.messages(TOPIC)
+        )
+
+    log, write = shop.folder / "follow.log", "INSERT INTO ks.t (p, c, v) VALUES (1, 1, %d);"
+    impatient = "default.api.timeout.ms = 2000\nrequest.timeout.ms = 1000\n[airflow]"
+    config = (shop.folder / "cdclog.toml").read_text().replace("[airflow]", impatient)
+    (shop.folder / "impatient.toml").write_text(config)
+    words = [*CDCLOG, "run", "landing", "--follow", "--config", "impatient.toml"]
+    with running(words, log, cwd=shop.folder, env=clean_environment() | SECRET) as process:
+        shop.drop(write % -1)
+        wait_for("the first event", lambda: has_sent(-1), seconds=300)
+        shop.broker.process.send_signal(signal.SIGSTOP)
+        try:
+            shop.drop(write % -2)
+            wait_for("a failed export", lambda: "trying again" in log.read_text(), seconds=300)
+        finally:
+            shop.broker.process.send_signal(signal.SIGCONT)
+        wait_for("the second event", lambda: has_sent(-2), seconds=300)
+        process.terminate()
+        assert process.wait(120) == 0
+    shop.assert_equal_to_state()
 
 
 def test_truncate_empties_the_topic_and_a_folder_that_expire_overtook_is_refused(shop):

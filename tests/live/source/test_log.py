@@ -13,7 +13,8 @@ import cdclog
 from cdclog import PlatformError
 from cdclog.pipeline import runner
 from cdclog.times import SECOND
-from tests.support.live.servers import wait_for
+from tests.support.installed import CDCLOG
+from tests.support.live.servers import running, wait_for
 from tests.support.live.stand_in import now
 from tests.support.ring import Ring
 from tests.support.scripts import project
@@ -179,6 +180,29 @@ def test_a_node_that_stays_down_fails_the_run_and_moves_no_progress(cluster, sit
         cluster.start()
 
     assert site.pull("down").tables["ks.down"].logged == 1
+
+
+def test_follow_outlives_a_restart_of_the_node(cluster, site, configure):
+    def has_published(runs):
+        assert process.poll() is None, log.read_text()
+        return log.read_text().count("Report: ") >= runs
+
+    cluster.create("followed")
+    cluster.log("followed", now(), 1, put("before"))
+    configure(retries=0, overlap=3600)
+    words = [*CDCLOG, "run", site.address("followed"), "--follow", "--every", "1s", *site.options]
+    with running(words, log := site.root / "follow.log") as process:
+        wait_for("the first run", lambda: has_published(1), seconds=300)
+        cluster.close()
+        try:
+            wait_for("a failed poll", lambda: "trying again" in log.read_text(), seconds=300)
+        finally:
+            cluster.start()
+        cluster.log("followed", now(), 2, put("after"))
+        wait_for("the second run", lambda: has_published(2), seconds=300)
+        process.terminate()
+        assert process.wait(120) == 0
+    assert sorted(project(site.rows("show", "ks.followed"), "pk", "v")) == [(1, "before"), (2, "after")]
 
 
 def test_a_consistency_level_that_one_node_cannot_meet(cluster, site, configure):
