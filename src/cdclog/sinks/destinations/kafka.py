@@ -4,13 +4,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from py4j.java_gateway import JavaClass
 from py4j.protocol import Py4JJavaError
+from pyspark import Accumulator, SparkContext
 from pyspark.errors.exceptions.captured import CapturedException
-from pyspark.sql import Observation, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 
 from cdclog import py4j_bridge, serde
 from cdclog.errors import CdclogError, InputError, PlatformError
@@ -40,15 +41,17 @@ class Topic(Destination):
 
     def send(self, batch: ExportBatch, attempt: int) -> int:
         envelope, export_pass = self.envelope, batch.export_pass
+        count = _events_sent(self.spark.sparkContext, self.id)
+        before = count.value
 
         def messages(_: int, mutations: Batches) -> Batches:
-            return map(envelope.messages, export_pass.events(mutations))
+            for page in export_pass.events(mutations):
+                count.add(len(page.kind))
+                yield envelope.messages(page)
 
         properties = client_properties(batch.warehouse.settings)
         options = {f"kafka.{key}": value for key, value in properties.items()}
         rows = batch.read(SparkExecutor(self.spark)).transform(messages, MESSAGES).frame
-        # The connector's write returns nothing, and PySpark never frees an accumulator.
-        rows = rows.observe(counts := Observation(), F.count("value").alias("events"))
         self._interrupted.clear()
         try:
             rows.write.format("kafka").options(**options).option("topic", envelope.topic).save()
@@ -59,7 +62,7 @@ class Topic(Destination):
                 f"the export to {self.name} has stopped, as it could not renew its lease on "
                 f"{batch.warehouse.state.name}. Nothing is lost: export again"
             ) from None
-        return int(counts.get["events"])
+        return count.value - before
 
     def load(self, warehouse: Warehouse) -> Delivery | None:
         return offsets.to_topics(warehouse).get(self.id)
@@ -144,3 +147,12 @@ def _failure(causes: list[tuple[str, str]], brokers: str) -> CdclogError:
         "Kafka's client refused its settings: check the sasl and ssl ones under [kafka.client], "
         "and that sasl.jaas.config quotes its values and ends with a semicolon"
     )
+
+
+@cache
+def _events_sent(context: SparkContext, topic_id: str) -> Accumulator[int]:
+    """The connector's write returns nothing, and never completes an `Observation`.
+
+    One for each topic, as PySpark never frees an accumulator.
+    """
+    return context.accumulator(0)
