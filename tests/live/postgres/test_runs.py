@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 import cdclog
-from cdclog.iceberg import procedures
 from cdclog.iceberg.table import IcebergTable
+from cdclog.maintenance.compaction import Compaction
 from cdclog.maintenance.table import TableMaintenance
 from cdclog.pipeline.commit import Commit
 from cdclog.state_store.runs import Runs
@@ -122,14 +122,16 @@ def test_the_server_crashes_and_comes_back_in_a_run(server, site, owner, step, i
 
 
 def test_an_expire_that_was_taken_over_leaves_the_next_run_s_writes_alone(server, site):
-    def then_lose_the_lease(*arguments, real=TableMaintenance._delete_from_log):
+    def then_lose_the_lease(*arguments, real=TableMaintenance._delete):
         real(*arguments)
-        server.sql(site.state.rpartition("/")[2], "DELETE FROM cdclog.leases")
-        site.run(put(20, key=1))
+        if not later_runs:
+            server.sql(site.state.rpartition("/")[2], "DELETE FROM cdclog.leases")
+            later_runs.append(site.run(put(20, key=1)))
 
+    later_runs = []
     site.run(TABLE.replace("true}", "true, 'ttl': 1}"), put(10))
     time.sleep(1)
-    with mock.patch.object(TableMaintenance, "_delete_from_log", then_lose_the_lease):
+    with mock.patch.object(TableMaintenance, "_delete", then_lose_the_lease):
         code, _, err = site.command("expire")
     assert (code, "another has taken over" in err) == (3, True), err
     require_log(site, TABLE, put(10), put(20, key=1))
@@ -146,7 +148,7 @@ def test_a_rollback_that_was_taken_over_does_not_undo_the_next_run(server, site)
 
     later_runs = []
     site.run(TABLE, put(10))
-    with mock.patch.object(procedures, "compact", side_effect=OSError):
+    with mock.patch.object(Compaction, "run", side_effect=OSError):
         assert site.command("expire")[0] == 3
     with mock.patch.object(IcebergTable, "restore", after_losing_the_lease):
         code, _, err = site.command("expire")
@@ -155,13 +157,13 @@ def test_a_rollback_that_was_taken_over_does_not_undo_the_next_run(server, site)
 
 
 def test_expire_does_not_publish_a_snapshot_that_another_process_has_slipped_in(site):
-    def after_a_stale_overwrite(table, order, real=procedures.compact):
-        if "writes" in table.name:
+    def after_a_stale_overwrite(compaction, executor, real=Compaction.run):
+        if "writes" in (table := compaction.iceberg).name:
             table.spark.sql(f"DELETE FROM {table.name}")
-        return real(table, order)
+        return real(compaction, executor)
 
     site.run(TABLE, put(10))
-    with mock.patch.object(procedures, "compact", after_a_stale_overwrite):
+    with mock.patch.object(Compaction, "run", after_a_stale_overwrite):
         code, _, err = site.command("expire")
     assert (code, "rolled back or written to" in err) == (3, True), err
     site.run(put(20))
