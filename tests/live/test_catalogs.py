@@ -210,15 +210,16 @@ def staged(site):
     return {file for name in ("tables", "staging") for file in Path(site.storage, name).rglob("*.*")}
 
 
-def require_refusal(site, code, *words):
-    """Of a run, which stages nothing, and leaves the password nowhere."""
+def require_refusal(site, code, *words, at_publication=False):
+    """Of a run, which leaves the password nowhere. Returns the files that it has staged."""
     before = staged(site)
     found, out, err = site.command("run", site.drop(TABLE.replace("TABLE", "TABLE IF NOT EXISTS"), put(99)))
     message, *more = (line for line in err.splitlines() if not line.startswith("["))
     assert (found, [word for word in words if word not in message], more) == (code, [], []), err
-    assert staged(site) == before
+    assert (staged(site) != before) == at_publication
     kept = [file.read_bytes() for file in site.config.parent.glob("*/**/*") if file.is_file()]
     assert SECRET.encode() not in b"".join([out.encode(), err.encode(), *kept])
+    return staged(site) - before
 
 
 @pytest.mark.parametrize(
@@ -312,9 +313,9 @@ def test_later_runs_ask_little_and_notice_a_change(site, rest):
         site.run(put(25))
 
         rules.append(is_read_only)
-        require_refusal(site, 2, "read-only")
+        refused = require_refusal(site, 2, "read-only", at_publication=True)
         rules.append(lambda _: (503, "restarting"))
-        require_refusal(site, 3, "restarting")
+        refused |= require_refusal(site, 3, "restarting", at_publication=True)
 
         # What depends on a table's name shows only later, but before the decision to publish.
         rules.append(lambda request: (403, "not yours") if "/b/" in request.path and request.body else None)
@@ -323,3 +324,4 @@ def test_later_runs_ask_little_and_notice_a_change(site, rest):
         assert cdclog.status(warehouse=site.warehouse).runs[0].status == "failed"
         cdclog.run(site.drop(put(40)), warehouse=site.warehouse)
         site.require_log(logged(TABLE, put(10), put(20), put(25), put(40)))
+        assert not refused & staged(site)
