@@ -24,7 +24,7 @@ from cdclog.paths import StrPath, is_uri
 
 CONFIG_FILE = "cdclog.toml"
 
-_SECTIONS = ("spark", "kafka", "airflow")
+_SECTIONS = ("spark", "kafka", "airflow", "gx")
 _MAY_HOLD_SECRETS = ("state", "catalog", "cluster", "spark.conf", "kafka.client")
 _TYPE_ERRORS = {
     "string_type": "must be a string",
@@ -155,6 +155,9 @@ class Settings(SettingsModel):
     checkpoint_lag: Annotated[int, _Duration] = 120 * times.SECOND  # behind a table's newest write
     snapshot_retention: Annotated[int, _Duration] = 900 * times.SECOND  # while following
     suites: _Location | None = None  # a folder of the user's own expectation suites
+    gx_project: _Location | None = None  # the user's own, whose store and actions get the results
+    gx_checkpoint: _Text | None = None
+    gx_imports: tuple[_Text, ...] = Field(default=(), strict=False)  # modules with custom actions
     catalog: _Properties = Field(default={}, repr=False)
     cluster: _Properties = Field(default={}, repr=False)  # validated when a cluster is read
     spark_master: _Text = "local[*]"

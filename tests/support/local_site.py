@@ -21,6 +21,8 @@ from cdclog.execution.selection import Executors
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import LiteralFileIO
 from cdclog.options import RunOptions
+from cdclog.pipeline import check_job
+from cdclog.pipeline.check import rule_metrics
 from cdclog.pipeline.checkpoint import write_checkpoint
 from cdclog.pipeline.plan import plan
 from cdclog.pipeline.runner import run_stages
@@ -29,8 +31,25 @@ from cdclog.warehouse import Warehouse
 from tests.support.scripts import START
 
 
-class _NoSpark(LocalExecutor):
+class Shuffling(LocalExecutor):
+    """Keeps its reducers apart, as Spark does."""
+
+    def map_reduce(self, mapper, tasks, reducer, reducers):
+        pairs = [pair for task in tasks for pair in mapper(task)]
+        return [reducer(value for key, value in pairs if key % reducers == n) for n in range(reducers)]
+
+
+class _NoSpark(Shuffling):
     session = None
+
+
+@contextmanager
+def checking_in_buckets():
+    with (
+        mock.patch.object(check_job, "task_count", lambda *_: 3),
+        mock.patch.object(Executors, "local", Shuffling()),
+    ):
+        yield
 
 
 @dataclass
@@ -41,7 +60,7 @@ class ListedTable:
     identifier: str
 
     def commit(self, change, parent, location):
-        files = {} if change.replace_all or not parent.ref else _listed(parent.ref)
+        files = {} if change.replace_all or not parent.ref else listed_files(parent.ref)
         files |= {file.location: [] for file in change.files}
         for entry in change.deletes:
             files[entry.data_file].append(entry.file.location)
@@ -58,7 +77,7 @@ class ListedTable:
     create_namespace = require_creatable = folder_in = require
 
 
-def _listed(ref):
+def listed_files(ref):
     return json.loads(Path(ref.metadata).read_text())
 
 
@@ -72,7 +91,7 @@ def _open_table(ref, properties):
             file=SimpleNamespace(file_path=file, file_size_in_bytes=Path(file).stat().st_size),
             delete_files=[SimpleNamespace(file_path=d) for d in own],
         )
-        for file, own in _listed(ref).items()
+        for file, own in listed_files(ref).items()
     ]
     scan = SimpleNamespace(filter=lambda _: scan, plan_files=lambda: tasks)
     return SimpleNamespace(
@@ -80,11 +99,15 @@ def _open_table(ref, properties):
     )
 
 
-def require_no_violation(metrics, *_, **__):
-    broken = {
-        rule: c.samples for table in metrics.values() for rule, c in table.counts.items() if c.violations
-    }
-    assert broken == {}
+def violations_in(metrics):
+    """The samples of each rule that is broken."""
+    return {rule: c.samples for own in metrics.values() for rule, c in own.counts.items() if c.violations}
+
+
+def require_no_violation(run, generation, staged, emitted, results):
+    with checking_in_buckets():
+        broken = violations_in(rule_metrics(run, staged, emitted))
+    assert not broken, broken
     return ValidationResult()
 
 
@@ -102,7 +125,7 @@ def without_jvm():
 def with_stand_ins():
     with (
         mock.patch("cdclog.pipeline.commit.IcebergTable", ListedTable),
-        mock.patch("cdclog.quality.gx.builtin.validate_metrics", require_no_violation),
+        mock.patch("cdclog.pipeline.check._validate", require_no_violation),
     ):
         yield
 

@@ -55,7 +55,7 @@ def rearranged(names, *into):
 
 
 def with_context(**changes):
-    return lambda staged: replace(staged, context=replace(staged.context, **changes))
+    return lambda staged: staged.with_context(**changes)
 
 
 def with_options(**changes):
@@ -78,6 +78,7 @@ def another_stream(own):
 
 
 EVERY_ROW, DELETE = ", ".join(ROWS), "delete pre, delete"
+ROWS_OF_ONE = ", ".join(name for name in ROWS if not name.startswith(("static", "range")))
 
 # Each is the rule that must object, the fault, and how to plant it.
 FAULTS = [
@@ -101,6 +102,7 @@ FAULTS = [
     ("end_of_batch_is_last", "an early end", changed("update", "cdc$end_of_batch", True)),
     ("images_surround_deltas", "a late pre-image", rearranged("ttl pre, ttl", "ttl", "ttl pre")),
     ("images_surround_deltas", "images alone", rearranged("ttl")),
+    ("rows_in_clustering_order", "a delta twice", rearranged("ttl", "ttl", "ttl")),
     ("one_partition_per_group", "another key", changed("range end", "k", 1)),
     ("range_bounds_well_formed", "an end before its start", changed("range end", "c", 2)),
     ("range_bounds_well_formed", "two starts", changed("range end", "cdc$operation", 5)),
@@ -117,6 +119,8 @@ FAULTS = [
     ("cells_fit_operation", "a value in a delete", changed("delete", "v", "left over")),
     ("cells_fit_operation", "a value and its deletion", changed("update", "cdc$deleted_v", True)),
     ("cells_fit_operation", "values in a keys-only log", with_options(delta="keys")),
+    ("cells_fit_operation", "elements out of order", changed("update post", "tags", [2, 1])),
+    ("cells_fit_operation", "an empty set for null", changed("ttl", "tags", [])),
     ("static_rows_apart", "a static value in a row", changed("update", "s", "shared")),
     ("static_rows_apart", "a row's value in the static row", changed("static", "w", 1)),
     ("images_follow_options", "no post-image", rearranged("update post")),
@@ -135,6 +139,18 @@ FAULTS = [
         "a CDC batch invented",
         changed(DELETE, "cdc$time", lambda t: t[:24] + "0" * 12),
     ),
+    ("deltas_match_writes", "garbage throughout", changed("insert, insert post, update pre", "v", "GARBAGE")),
+    ("deltas_match_writes", "another row throughout", changed(ROWS_OF_ONE, "c", 99)),
+    ("deltas_match_writes", "another TTL", changed("ttl", "cdc$ttl", 61)),
+    ("deltas_match_writes", "an update for an insert", changed("insert", "cdc$operation", 1)),
+    ("deltas_match_writes", "another element", changed("update", "tags", [3])),
+    ("deltas_match_writes", "a wider range", changed("range end", "cdc$operation", 7)),
     ("writes_add_up", "a write not counted", miscounted("logged", -1)),
     ("rows_add_up", "a row counted but not stored", miscounted("rows", 1)),
 ]
+# The rules that only a later run can break, each with the kind of fault in `corruptions.py` that does.
+LATER_FAULTS = {
+    "key_not_published": "replaced_row_left",
+    "late_writes_are_restated": "history_withheld",
+    "only_restated_rows_are_removed": "published_row_removed",
+}

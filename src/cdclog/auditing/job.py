@@ -81,7 +81,7 @@ class AuditJob:
         """Takes whole streams, sorted by part and order."""
         for part, own in itertools.groupby(_by_part(batches), key=lambda pair: pair[0]):
             evaluator = RuleEvaluator(self.contexts[part])
-            for _keys in evaluator.read(_without_overlap(batch for _, batch in own)):
+            for _rows in evaluator.read(_without_overlap(batch for _, batch in own)):
                 pass  # There are no writes to reconcile them with.
             yield AuditMetrics({part: evaluator.result()})
 

@@ -16,7 +16,7 @@ from cdclog.execution.errors import explained
 from cdclog.filesystem import remove_folder, write_whole
 from cdclog.options import RunOptions
 from cdclog.paths import bundled
-from cdclog.quality.context import ValidationContext
+from cdclog.quality.context import ValidationContext, current_version_only
 from cdclog.quality.gx.preload import preload
 from cdclog.quality.reference.delta_replay import FUTURE_RULE, STALE_RULE
 from cdclog.quality.reference.ring import NO_RING, RING_RULES, Ring
@@ -33,9 +33,25 @@ from cdclog.warehouse import Warehouse
 
 _NOT_IN_AN_EXPORT = {
     "stored_in_order": "an export does not keep the order in which the cluster stores rows",
-    **dict.fromkeys(("writetime_matches_time", "written_with_cdc_on"), "it concerns only cdclog's own logs"),
     **dict.fromkeys(
-        ("every_write_is_logged", "every_group_has_a_write", "writes_add_up", "rows_add_up"),
+        (
+            "writetime_matches_time",
+            "written_with_cdc_on",
+            "rows_in_clustering_order",
+            "key_not_published",
+            "late_writes_are_restated",
+            "only_restated_rows_are_removed",
+        ),
+        "it concerns only cdclog's own logs",
+    ),
+    **dict.fromkeys(
+        (
+            "every_write_is_logged",
+            "every_group_has_a_write",
+            "deltas_match_writes",
+            "writes_add_up",
+            "rows_add_up",
+        ),
         "an export does not hold the writes that were made",
     ),
 }
@@ -106,7 +122,7 @@ def _plan(
         files = FileSource(job, inputs, throwaway.state.offsets)
         if error := planner.run(FileSource(schema, [], throwaway.state.offsets).plan_schema):
             raise error
-        table = _current_version_only(_audited_table(planner.schema, options.table))
+        table = current_version_only(_audited_table(planner.schema, options.table))
         # A keys-only log can be audited, though not enriched.
         readable = replace(table.current, cdc=replace(table.current.cdc, delta="full"))
         job.planner = planner = SplitPlanner(
@@ -128,13 +144,6 @@ def _audited_table(schema: Schema, name: str | None) -> Table:
     if len(logged := [table for table in schema.tables.values() if table.log_version]) != 1:
         raise InputError("which table's log is this? Give --schema and --table")
     return logged[0]
-
-
-def _current_version_only(table: Table) -> Table:
-    """Without its history, as an export's rows do not say which version of the table made them."""
-    columns = tuple(replace(column, named_since=0) for column in table.current.columns)
-    version = replace(table.current, columns=columns, cdc=replace(table.current.cdc, enabled=True))
-    return replace(table, versions=(version,), log_since=0)
 
 
 def _intervals(warehouse: Warehouse, table: Table) -> list[Interval]:
@@ -159,10 +168,7 @@ def _validation_context(warehouse: Warehouse, table: Table, interval: Interval) 
     if generation.origin == IMPORTED_ORIGIN:
         streams = warehouse.state.streams(generation)
         ring = Ring(streams.range_ends, streams.shard_counts, streams.ids, streams.ignore_msb)
-    span = (generation.start, interval.begin, interval.end)
-    return ValidationContext(
-        table, ring, *span, open_bounds=None, starts_empty=False, from_log=True, is_export=True
-    )
+    return ValidationContext.of_export(table, ring, generation.start, interval.begin, interval.end)
 
 
 def _section(
@@ -173,14 +179,17 @@ def _section(
     skipped: dict[str, str],
     scratch: Path,
 ) -> Section:
-    from cdclog.quality.gx.builtin import validate_metrics
+    from cdclog.quality.gx.builtin import validate_log
+    from cdclog.quality.gx.checkpoint import checkpoints
+    from cdclog.quality.gx.datasource import Log
     from cdclog.quality.gx.suite_files import read_suite
 
     generation, metrics = interval.generation, {context.table.full_name: found.parts[number].metrics}
     if not context.ring:
         skipped = skipped | dict.fromkeys((*RING_RULES, "time_in_generation"), NO_RING)
     suite = read_suite(bundled("expectations") / "concurrency.json")
-    result = validate_metrics(metrics, scratch, [suite], skipped)
+    with checkpoints(str(scratch), "cdclog-audit") as gx:
+        result = validate_log(gx, Log(lambda: metrics), [suite], skipped)
     if not context.ring:
         return Section(f"part-{number}", "Generation not imported", result)
     title = f"Generation {generation.label}"

@@ -10,22 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdclog.cql.schema.model import Column, Table
-from cdclog.cql.types import (
-    BLOB,
-    CqlType,
-    ListType,
-    MapType,
-    Native,
-    SetType,
-    TupleType,
-    UserType,
-    Value,
-    element_key_type,
-    is_multi_cell,
-    logged_type,
-    slot,
-)
-from cdclog.cql.values.wire import serialize
+from cdclog.cql.types import CqlType, ListType, Native, element_key_type, is_multi_cell, logged_type
+from cdclog.cql.values.wire import reinterpreted
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import numbers, present
 from cdclog.engine.mutation_schema import deleted_field, plain_type, removed_field, value_field
@@ -70,26 +56,4 @@ def _fields(column: Column) -> dict[str, CqlType]:
 def _converted(values: pa.Array, old: CqlType, new: CqlType) -> pa.Array:
     if old == new:
         return values
-    return pa.array(map(partial(_value, old=old, new=new), values.to_pylist()), plain_type(new))
-
-
-def _value(value: Value, old: CqlType, new: CqlType) -> Value:
-    """What the bytes of a value mean in a compatible type."""
-    if value is None or old == new:
-        return value
-    if new == BLOB:
-        return serialize(value, old)
-    match old, new:
-        case ListType() | SetType(), ListType() | SetType():
-            return [_value(item, old.element, new.element) for item in value]
-        case MapType(), MapType():
-            return [
-                {"key": _value(e["key"], old.key, new.key), "value": _value(e["value"], old.value, new.value)}
-                for e in value
-            ]
-        case TupleType() | UserType(), TupleType() | UserType():
-            types = enumerate(zip(old.items, new.items, strict=False))
-            return {slot(n): _value(value[slot(n)], was, now) for n, (was, now) in types}
-        case _, Native(name="varint"):
-            return str(value)
-    return value
+    return pa.array(map(partial(reinterpreted, old=old, new=new), values.to_pylist()), plain_type(new))

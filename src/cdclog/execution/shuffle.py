@@ -17,7 +17,7 @@ from cdclog.execution.external_sort import coalesced, sorted_batches
 from cdclog.execution.selection import into_tasks
 from cdclog.iceberg.file_scan import FileScan
 
-_BATCH_BYTES = 16 * 2**20
+BATCH_BYTES = 16 * 2**20
 _COST_PER_OPEN = 64 * 2**10  # of a file, however small
 _COST_WORTH_A_TASK = 4 * 2**20
 
@@ -78,14 +78,14 @@ def shuffle(
 
     def send(task: int) -> Iterator[tuple[int, tuple[int, bytes]]]:
         batches = (prepare(batch) for file in tasks[task] for batch in file.read())
-        for batch in coalesced(batches, lambda batch: batch.nbytes / _BATCH_BYTES):
+        for batch in coalesced(batches, lambda batch: batch.nbytes / BATCH_BYTES):
             for number, part in sort.parts(sort.keyed(batch), count):
-                yield number, (number, _serialized(part))
+                yield number, (number, serialized(part))
 
     def receive(parts: Iterable[tuple[int, bytes]]) -> list[R]:
         if not (first := next(parts := iter(parts), None)):
             return []
-        batches = (pa.ipc.open_stream(data).read_next_batch() for _, data in itertools.chain([first], parts))
+        batches = (deserialized(data) for _, data in itertools.chain([first], parts))
         return list(work(first[0], sort.sorted(batches)))
 
     # The files' filters go with the function, which Spark broadcasts, and not with each task.
@@ -93,8 +93,12 @@ def shuffle(
     return [result for results in found for result in results]
 
 
-def _serialized(batch: pa.RecordBatch) -> bytes:
+def serialized(batch: pa.RecordBatch) -> bytes:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
         writer.write_batch(batch)
     return bytes(sink.getvalue())
+
+
+def deserialized(data: bytes) -> pa.RecordBatch:
+    return pa.ipc.open_stream(data).read_next_batch()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 
 from cdclog.engine.columnar.arrays import Bools, Bytes, Ints, marked
@@ -26,8 +28,11 @@ class BloomFilter:
         for shift in _SHIFTS:
             np.bitwise_or.at(self._bytes, *self._places(keys << shift))
 
-    def update(self, other: BloomFilter) -> None:
-        self._bytes |= other._bytes
+    def __or__(self, other: BloomFilter) -> BloomFilter:
+        """They must have been made for the same number of keys."""
+        united = copy.copy(self)
+        united._bytes = self._bytes | other._bytes
+        return united
 
     def contains(self, keys: Ints) -> Bools:
         left = np.arange(len(keys))

@@ -109,6 +109,10 @@ class FileScan:
         return np.unique(np.concatenate(found))
 
 
+def where(files: Iterable[FileScan], *predicates: Predicate) -> list[FileScan]:
+    return [file.where(*predicates) for file in files]
+
+
 class _ParquetFile:
     def __init__(self, stream: IO[bytes]) -> None:
         self._file = file = pq.ParquetFile(stream)

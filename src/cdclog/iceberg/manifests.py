@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import itertools
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -86,6 +87,18 @@ def row_groups(location: str, batch_rows: int = 65_536) -> Iterator[Iterator[pa.
         parquet = pq.ParquetFile(stream)
         for group in range(parquet.num_row_groups):
             yield parquet.iter_batches(batch_rows, [group], use_threads=False)
+
+
+def around_row(location: str, row: int, reach: int) -> pa.RecordBatch:
+    """A file's rows that lie within `reach` of this one."""
+    system, path = filesystem(location)
+    with system.open_input_file(path) as stream:
+        parquet, start = pq.ParquetFile(stream), max(row - reach, 0)
+        sizes = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
+        firsts = [0, *itertools.accumulate(sizes)]
+        groups = [n for n in range(len(sizes)) if firsts[n] <= row + reach and start < firsts[n + 1]]
+        rows = parquet.read_row_groups(groups).slice(start - firsts[groups[0]], row + reach + 1 - start)
+        return pa.concat_batches(rows.to_batches())
 
 
 def damage(file: DataFile, read: bool) -> str | None:

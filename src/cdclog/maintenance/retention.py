@@ -16,10 +16,11 @@ from cdclog.engine.columnar.uuids import timeuuids
 from cdclog.engine.mutation_schema import Op
 from cdclog.engine.select import compact
 from cdclog.execution.base import Batches
-from cdclog.execution.spark import SparkDataset
+from cdclog.execution.spark import SparkDataset, SparkExecutor
 from cdclog.iceberg.manifests import DataFile
 from cdclog.iceberg.mutation_file import MutationFile
 from cdclog.pipeline.mutation_inputs import PARTITION
+from cdclog.quality.reference.state_digest import StateDigest, state_digest
 from cdclog.times import BEGINNING
 
 
@@ -100,7 +101,10 @@ class Retention:
     def write_replacements(
         self, watermarks: DataFrame, rows: int, schema: pa.Schema, folder: str
     ) -> list[DataFile]:
-        """Checkpoint rows and watermarks. They get files of their own, as most scans want only one kind."""
+        """Checkpoint rows and watermarks. They get files of their own, as most scans want only one kind.
+
+        The history is about to go for good, so the files are read back and compared with it.
+        """
         table, lasting = self.table, watermarks.where(~F.col("obsolete"))
 
         def write(task: int, batches: Batches) -> list[DataFile]:
@@ -109,6 +113,10 @@ class Retention:
                     file.write(batch)
             return file.written
 
+        def digest(_: int, batches: Batches) -> list[StateDigest]:
+            return [state_digest(table, batches, until)]
+
+        until, spark = self.latest, SparkExecutor(watermarks.sparkSession)
         history = SparkDataset(self._compacted(lasting).select(*schema.names)).sort_by_token(rows)
         marks = lasting.select(
             *PARTITION,
@@ -119,6 +127,9 @@ class Retention:
             F.lit(Op.WATERMARK.value).alias("op"),
         )
         files = history.collect(lambda task, batches: write(task, compact(table, batches)))
+        written = spark.read_files(schema, (file.location for file in files)).sort_by_token(rows)
+        expected, found = (sum(own.collect(digest), StateDigest()) for own in (history, written))
+        expected.require(found, f"the compacted form of {table.full_name}")
         return files + SparkDataset(marks).sort("token", ["token"], rows).collect(write)
 
 

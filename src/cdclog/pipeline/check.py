@@ -1,26 +1,42 @@
 """The check stage: validates one generation's staged rows with the quality suites."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.emitter import EmitMetrics
+from cdclog.engine.log_schema import WRITETIME
 from cdclog.engine.ring.generations import Generation
 from cdclog.errors import QualityError
+from cdclog.execution.key_search import Keys, bloom_filters
 from cdclog.filesystem import remove_folder
 from cdclog.iceberg import manifests
-from cdclog.pipeline.check_job import StagedTable, evaluate_rules
+from cdclog.iceberg.data_files import log_file_schema
+from cdclog.iceberg.file_scan import FileScan
+from cdclog.pipeline.check_inputs import EarlierRuns, time_hashes
+from cdclog.pipeline.check_job import evaluate_rules
+from cdclog.pipeline.check_scan import StagedTable
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import IngestResult, TableIngest
-from cdclog.pipeline.stage_results import EmitResult
+from cdclog.pipeline.stage_results import EmitResult, LogManifest
 from cdclog.quality.context import ValidationContext
 from cdclog.quality.gx.preload import preload
 from cdclog.quality.metrics import RuleMetrics
+from cdclog.quality.reference.expected_log import RunScope
 from cdclog.quality.reference.ring import NO_RING, RING_RULES, Ring
 from cdclog.quality.results import RuleStatus, ValidationResult
 from cdclog.quality.rules.completeness import ReportedCounts
-from cdclog.times import BEGINNING, FOREVER, PLAUSIBLE_SINCE
+from cdclog.query.replay import replayed_rows
+from cdclog.sources.record_lookup import split_of
+from cdclog.sources.splits import Split
+from cdclog.times import FOREVER
+
+if TYPE_CHECKING:
+    from cdclog.quality.gx.checkpoint import Checkpoints
 
 logger = logging.getLogger(__name__)
 
@@ -37,19 +53,9 @@ def check(run: RunContext, generation: Generation) -> ValidationResult:
         importing = preload()
         ingested, emitted = run.ingested(), run.emitted(generation)
         run.verify(files := [*ingested.files, *emitted.files])
-        all_staged = staged_tables(run, generation, ingested, emitted)
-        metrics = {}
-        for staged, found in zip(all_staged, evaluate_rules(run.executors, all_staged), strict=True):
-            counts = reported_counts(emitted.metrics[staged.context.table.id])
-            metrics[staged.context.table.full_name] = found.finalized(counts, run.plan.source_of)
+        staged = staged_tables(run, generation, ingested, emitted)
         importing.join()
-        from cdclog.quality.gx.builtin import validate_metrics
-
-        has_ring = any(staged.context.ring for staged in all_staged)
-        not_checked = {} if has_ring else dict.fromkeys(RING_RULES, NO_RING)
-        validation = validate_metrics(metrics, results, not_checked=not_checked)
-        if folder := run.warehouse.settings.suites:
-            validation += _user_validation(run, emitted, folder, metrics, results)
+        validation = _validate(run, generation, staged, emitted, results)
         run.save(name, validation := replace(validation, manifest=manifests.digest(files)))
         for line in validation.lines(RuleStatus.WARNED, RuleStatus.NOT_CHECKED):
             logger.warning(line)
@@ -64,47 +70,64 @@ def staged_tables(
     streams = run.warehouse.state.streams(generation)
     ring = Ring(streams.range_ends, streams.shard_counts, streams.ids, streams.ignore_msb)
     tables = sorted((run.tables[id_] for id_ in emitted.metrics), key=lambda table: table.full_name)
+    scopes = [_scope(run, table, ingested.tables[table.id], generation, ring) for table in tables]
     return [
-        StagedTable(
-            _context(run, table, ingested.tables[table.id], generation, ring),
-            [*emitted.logs[table.id].rows, *emitted.logs[table.id].retractions],
-            ingested.tables[table.id].files,
-            ingested.tables[table.id].rows,
-        )
-        for table in tables
+        _staged_table(run, scope, ingested.tables[table.id], emitted.logs[table.id])
+        for table, scope in zip(tables, scopes, strict=True)
     ]
 
 
-def _context(
+def _scope(
     run: RunContext, table: Table, ingested: TableIngest, generation: Generation, ring: Ring
-) -> ValidationContext:
-    stored = run.base.stored(table)
+) -> RunScope:
     [interval] = (i for i in run.intervals(table, ingested) if i.generation == generation)
-    provenance = run.provenance(table, ingested)
-    keeps_own_streams = run.keeps_own_streams(table, ingested, generation)
-    spans = (*stored.spans.values(), *ingested.spans.values())
-    first_logged = min((first for first, _ in spans), default=FOREVER)
-    snapshot_until = provenance.snapshot_until
-    last_logged = max((last for _, last in stored.spans.values()), default=BEGINNING)
-    # The watermark leaves out implausible timestamps, which were published all the same.
-    plausible_until = min(last_logged, max(stored.watermark, PLAUSIBLE_SINCE))
-    published_until = max(plausible_until, stored.compaction_watermark)
-    return ValidationContext(
+    context = ValidationContext(
         table,
-        None if keeps_own_streams else ring,
+        None if run.keeps_own_streams(table, ingested, generation) else ring,
         generation.start,
         interval.begin,
         interval.end,
         open_bounds=run.plan.open_bounds,
-        published_until=published_until if stored.writes else None,
-        published_ahead=stored.future,
-        starts_empty=not (stored.writes or keeps_own_streams)
-        and snapshot_until is None
-        and ingested.first_start >= interval.begin,
-        has_hidden_writes=(keeps_own_streams and provenance.from_others)
-        or (snapshot_until is not None and snapshot_until >= first_logged),
-        from_log=provenance.from_log,
+        from_log=run.provenance(table, ingested).from_log,
     )
+    restate_from = run.base.stored(table).restate_from
+    return RunScope(context, run.id, ring, FOREVER if restate_from is None else restate_from)
+
+
+def _staged_table(run: RunContext, scope: RunScope, ingested: TableIngest, log: LogManifest) -> StagedTable:
+    context, stored = scope.context, run.base.stored(table := scope.context.table)
+    earlier, schema = (
+        EarlierRuns(run.executors, table, stored, ingested.first_epoch),
+        log_file_schema(table, stored.log),
+    )
+    new = FileScan.of(ingested.files, earlier.schema)
+    rows, retractions = FileScan.of(log.rows, schema), FileScan.of(log.retractions, schema)
+    published, times = [], None
+    if not run.restarts_log(table):
+        published = earlier.log(max(ingested.first_start, context.begin), context.end)
+    if scope.restate_from < FOREVER:
+        history = earlier.restated_from(new, scope.restate_from)
+    else:
+        history = earlier.beneath(new, ingested.rows, ingested.first_start)
+        if published:
+            own = Keys([*rows, *retractions], [WRITETIME], time_hashes)
+            [times] = bloom_filters(run.executors, replayed_rows(stored, ingested.rows), [own])
+    size = replayed_rows(stored, ingested.rows)
+    return StagedTable(scope, rows, retractions, new, size, history, published, times, log.deletes)
+
+
+def rule_metrics(run: RunContext, staged: list[StagedTable], emitted: EmitResult) -> dict[str, RuleMetrics]:
+    """The one pass, for all rules and tables."""
+    found = evaluate_rules(run.executors, staged, partial(_source_of, run.plan.splits))
+    tables = (own.scope.context.table for own in staged)
+    return {
+        t.full_name: own.finalized(reported_counts(emitted.metrics[t.id]))
+        for t, own in zip(tables, found, strict=True)
+    }
+
+
+def _source_of(splits: list[Split], statement: int) -> str:
+    return split_of(splits, statement).source.name
 
 
 def reported_counts(metrics: EmitMetrics) -> ReportedCounts:
@@ -113,24 +136,47 @@ def reported_counts(metrics: EmitMetrics) -> ReportedCounts:
         duplicates=metrics.duplicates,
         others=metrics.no_ops + metrics.unlogged + metrics.refused,
         rows=metrics.new_rows + metrics.restated_rows,
-        retractions=metrics.restated_groups,
     )
 
 
-def _user_validation(
-    run: RunContext, emitted: EmitResult, folder: str, metrics: dict[str, RuleMetrics], results: str
+def _validate(
+    run: RunContext, generation: Generation, staged: list[StagedTable], emitted: EmitResult, results: str
 ) -> ValidationResult:
+    from cdclog.quality.gx.builtin import validate_log
+    from cdclog.quality.gx.checkpoint import checkpoints
+    from cdclog.quality.gx.datasource import Log
+    from cdclog.quality.gx.project import UserProject
+
+    settings, has_ring = run.warehouse.settings, any(own.scope.context.ring for own in staged)
+    project = (
+        UserProject.open(settings.gx_project, settings.gx_checkpoint, settings.gx_imports)
+        if settings.gx_project
+        else None
+    )
+    with checkpoints(results, f"cdclog-run-{run.id}-generation-{generation.id}", project) as gx:
+        log, not_checked = (
+            Log(partial(rule_metrics, run, staged, emitted)),
+            {} if has_ring else dict.fromkeys(RING_RULES, NO_RING),
+        )
+        validation = validate_log(gx, log, not_checked=not_checked)
+        return sum(
+            _user_validations(run, emitted, gx, settings.suites) if settings.suites else (), validation
+        )
+
+
+def _user_validations(
+    run: RunContext, emitted: EmitResult, gx: "Checkpoints", folder: str
+) -> Iterator[ValidationResult]:
+    import cdclog.expectations  # noqa: F401 (a user's suite may hold these too)
     from cdclog.quality.gx.suite_files import user_suites
-    from cdclog.quality.gx.user_suites import run_suite, without_table
+    from cdclog.quality.gx.user_suites import run_suite, unusable, without_rows
 
     tables = {table.full_name: table for table in run.tables.values() if table.log_version}
-    validation = ValidationResult()
     for user in user_suites(folder):
-        if not (table := tables.get(user.table)):
-            validation += without_table(user, list(tables))
-        elif user.table in metrics and metrics[user.table].load.rows:
-            files = (file.location for file in emitted.logs[table.id].rows)
+        if reason := unusable(user, tables):
+            yield without_rows(gx, user, reason)
+        elif (log := emitted.logs.get((table := tables[user.table]).id)) and log.rows:
+            files = (file.location for file in log.rows)
             rows = run.executors.spark.read_files(log_schema.staged_schema(table), files).frame
             keys = [column.name for column in table.log_columns if column.is_key]
-            validation += run_suite(user, rows.drop(log_schema.VERSION), keys, results)
-    return validation
+            yield run_suite(gx, user, rows.drop(log_schema.VERSION), keys)

@@ -1,108 +1,100 @@
-"""Runs the built-in rules over staged Parquet files, for any number of tables, in one job.
+"""The pass over a generation's staged log: one job, for any number of tables.
 
-The rules test the order in which rows are stored, which a DataFrame scan does not keep: it splits and
-packs files as it likes. So each task reads whole files with Arrow, and no row passes through the JVM.
-Only reconciliation keys are shuffled, 33 bytes for each write and each CDC batch, and only counts return.
+The rules test the order in which rows are stored, which a DataFrame scan does not keep. So the first half of
+the job reads whole files with Arrow, and sends on a summary of each row change. The second half gets those
+beside the mutations of the same partitions, and reconciles the two. Only counts and samples return.
 """
 
 import itertools
+import pickle
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from operator import itemgetter
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
+from cdclog.execution.base import task_count
+from cdclog.execution.external_sort import sorted_batches
 from cdclog.execution.selection import Executors, into_tasks
-from cdclog.iceberg.manifests import Manifest, row_groups
+from cdclog.execution.shuffle import deserialized
+from cdclog.iceberg.manifests import around_row
+from cdclog.pipeline.check_scan import Message, Sender, StagedTable
 from cdclog.quality.context import ValidationContext
-from cdclog.quality.evaluator import CHUNK_ROWS, PartialMetrics, RuleEvaluator
-from cdclog.quality.rules.completeness import (
-    RECONCILIATION_KEY,
-    ReconciliationKeys,
-    into_buckets,
-    mutation_keys,
-    reconcile,
-)
+from cdclog.quality.evaluator import PartialMetrics
+from cdclog.quality.log_batch.rows import LogRows
+from cdclog.quality.log_batch.summaries import SUMMARY, Summaries
+from cdclog.quality.metrics import RuleMetrics
+from cdclog.quality.reference.expected_log import RunScope
+from cdclog.quality.rules.reconciliation import Kind, Reconciler
 
-_COST_PER_OPEN = 64 * 2**10  # of a file, however small
-KEYS_PER_BUCKET = 1_000_000
-
-# A table's number, a bucket's, and either the metrics of one log file or some reconciliation keys.
-_Found = tuple[int, int, PartialMetrics | bytes]
+_HELD_BYTES = 64 * 2**20  # of a table's mutations, while they wait to be sorted
+_ROWS_AROUND_A_SAMPLE = 5000
 
 
-@dataclass(frozen=True)
-class StagedTable:
-    """One table's staged files. Each file of the log must hold whole streams."""
-
-    context: ValidationContext
-    log_files: Manifest
-    mutation_files: Manifest
-    mutations: int  # roughly how many, for sizing the shuffle
-
-
-class _File(NamedTuple):
-    cost: int
-    table: int
-    is_log: bool
-    location: str
-
-
-def evaluate_rules(executors: Executors, tables: Sequence[StagedTable]) -> list[PartialMetrics]:
-    files = [
-        _File(file.size + _COST_PER_OPEN, number, is_log, file.location)
-        for number, table in enumerate(tables)
-        for is_log, own in ((True, table.log_files), (False, table.mutation_files))
-        for file in own
-    ]
-    executor = executors.for_cost(sum(file.cost for file in files))
+def evaluate_rules(
+    executors: Executors, tables: Sequence[StagedTable], source_of: Callable[[int], str]
+) -> list[PartialMetrics]:
+    """`source_of` names the file that a statement came from."""
+    executor = executors.for_cost(sum(cost for table in tables for cost, *_ in Sender(table, 1).readings()))
+    senders = [Sender(table, task_count(executor.cores, table.rows)) for table in tables]
+    first_buckets = [0, *itertools.accumulate(sender.buckets for sender in senders)]
     # The largest come first, so that the small ones fill the gaps at the end.
-    tasks = into_tasks(sorted(files, reverse=True), lambda file: file.cost, executor.cores)
+    files = [(number, *reading) for number, sender in enumerate(senders) for reading in sender.readings()]
+    tasks = into_tasks(sorted(files, key=lambda file: -file[1]), itemgetter(1), executor.cores) or [[]]
 
-    def read(task: list[_File]) -> Iterator[tuple[int, _Found]]:
-        for file in task:
-            for bucket, found in _read(tables[file.table], file):
-                yield file.table + bucket, (file.table, bucket, found)
+    def send(task: int) -> Iterator[tuple[int, tuple[int, Message]]]:
+        for number, _, read, file in tasks[task]:
+            for bucket, message in read(senders[number], file):
+                yield first_buckets[number] + bucket, (number, message)
 
-    totals = [PartialMetrics() for _ in tables]
-    for sums in executor.map_reduce(read, tasks, _reconciled, _buckets(sum(t.mutations for t in tables))):
+    receive = partial(_receive, [table.scope for table in tables], source_of)
+    reducers = task_count(executor.cores, sum(table.rows for table in tables))
+    totals = [sender.unread_deletes() for sender in senders]
+    for sums in executor.map_reduce(send, range(len(tasks)), receive, reducers):
         for number, metrics in sums.items():
             totals[number] += metrics
     return totals
 
 
-def _buckets(mutations: int) -> int:
-    return 1 + 2 * mutations // KEYS_PER_BUCKET
-
-
-def _read(table: StagedTable, file: _File) -> Iterator[tuple[int, PartialMetrics | bytes]]:
-    def bucketed(keys: list[ReconciliationKeys]) -> Iterator[tuple[int, bytes]]:
-        for bucket, some in into_buckets(np.concatenate(keys), _buckets(table.mutations)) if keys else ():
-            yield bucket, some.tobytes()
-
-    groups = row_groups(file.location, CHUNK_ROWS)
-    if not file.is_log:  # Each row group holds whole statements.
-        yield from bucketed([mutation_keys(table.context, pa.concat_batches(list(rows))) for rows in groups])
-        return
-    evaluator, held, count = RuleEvaluator(table.context), [], 0
-    for keys in evaluator.read(itertools.chain.from_iterable(groups)):
-        held.append(keys)
-        if (count := count + len(keys)) >= KEYS_PER_BUCKET:
-            yield from bucketed(held)
-            held, count = [], 0
-    yield from bucketed(held)
-    yield 0, evaluator.result()
-
-
-def _reconciled(entries: Iterable[_Found]) -> dict[int, PartialMetrics]:
-    totals, buckets = defaultdict[int, PartialMetrics](PartialMetrics), defaultdict(list)
-    for table, bucket, found in entries:
-        if isinstance(found, PartialMetrics):
-            totals[table] += found
-        else:
-            buckets[table, bucket].append(found)
-    for (table, _), parts in buckets.items():
-        totals[table] += PartialMetrics(balance=reconcile(np.frombuffer(b"".join(parts), RECONCILIATION_KEY)))
+def _receive(
+    scopes: Sequence[RunScope], source_of: Callable[[int], str], messages: Iterable[tuple[int, Message]]
+) -> dict[int, PartialMetrics]:
+    totals = defaultdict[int, PartialMetrics](PartialMetrics)
+    summaries = defaultdict[int, dict[Kind, list[tuple[str, Summaries]]]](lambda: defaultdict(list))
+    with ExitStack() as files:
+        mutations = defaultdict[int, IO[bytes]](
+            lambda: files.enter_context(SpooledTemporaryFile(_HELD_BYTES))
+        )
+        for number, message in messages:
+            if isinstance(message, PartialMetrics):
+                totals[number] += message
+            elif isinstance(message, bytes):
+                pickle.dump(message, mutations[number])
+            else:
+                summaries[number][message[0]].append((message[1], np.frombuffer(message[2], SUMMARY)))
+        for number in {*summaries, *mutations}:
+            scope = scopes[number]
+            rows_from = partial(_rows_around, scope.context)
+            reconciler = Reconciler(summaries.pop(number, {}), rows_from, source_of)
+            reconciler.check(
+                scope.expected(sorted_batches(_unspooled(mutations[number]), ["token", "start"]))
+            )
+            totals[number] += PartialMetrics(RuleMetrics(reconciler.counts), writes=reconciler.writes)
     return totals
+
+
+def _rows_around(context: ValidationContext, file: str, row: int) -> LogRows:
+    return LogRows(context, around_row(file, row, _ROWS_AROUND_A_SAMPLE))
+
+
+def _unspooled(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
+    size = file.tell()
+    file.seek(0)
+    while file.tell() < size:
+        yield deserialized(pickle.load(file))
+    file.close()

@@ -15,8 +15,11 @@ from cdclog.execution.errors import explained
 from cdclog.execution.selection import Executors
 from cdclog.execution.shuffle import BY_TOKEN, shuffle
 from cdclog.filesystem import flush, names_in, remove_folder, write_whole
+from cdclog.iceberg.file_scan import FileScan
 from cdclog.iceberg.manifests import DataFile, Manifest
 from cdclog.iceberg.mutation_file import MutationFile
+from cdclog.pipeline.check_inputs import EarlierRuns
+from cdclog.quality.reference.state_digest import StateDigest, state_digest
 from cdclog.query.replay import Replay
 from cdclog.state_store.published import Checkpoint, TableState
 from cdclog.warehouse import Warehouse
@@ -92,9 +95,26 @@ def write_checkpoint(executors: Executors, table: Table, run: int, until: int) -
     rows = (old or stored.writes).rows
     written = sum(shuffle(executors.spark, replay.for_table(), BY_TOKEN, rows, write), _Written())
     flush(location)
+    _verify(executors, table, stored, FileScan.of([*written.compacted, *written.recent], schema), until, rows)
     files = _sizes(written.compacted), _sizes(written.recent)
     checkpoint = Checkpoint(run, table.current.epoch, until, folder, *files, written.rows)
     state.publish(state.published().with_stored(table, replace(stored, checkpoint=checkpoint, replayed=0)))
+
+
+def _verify(
+    executors: Executors, table: Table, stored: TableState, files: list[FileScan], until: int, rows: int
+) -> None:
+    """Emit and the checks both start from a checkpoint, so a wrong one would vouch for every later image."""
+
+    def digest(mutations: list[FileScan]) -> StateDigest:
+        found = shuffle(
+            executors.spark, mutations, BY_TOKEN, rows, lambda _, own: [state_digest(table, own, until)]
+        )
+        return sum(found, StateDigest())
+
+    history = EarlierRuns(executors, table, stored, table.current.epoch).everything()
+    expected, found = executors.spark.concurrently(digest, [history, files])
+    expected.require(found, f"the checkpoint of {table.full_name}")
 
 
 def _sizes(files: Manifest) -> dict[str, int]:

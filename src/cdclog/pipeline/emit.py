@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from cdclog.additive import Additive
 from cdclog.cql.schema.model import Table
-from cdclog.cql.values.timeuuids import MIN_MICROS
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.emitter import EmitMetrics, Emitter
 from cdclog.engine.columnar.arrays import Ints, raw_bytes, words_at
@@ -28,10 +27,9 @@ from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.log_files import LogFiles
 from cdclog.pipeline.outputs import LOG
 from cdclog.pipeline.stage_results import EmitResult, LogManifest
-from cdclog.query.replay import HISTORY_PER_MUTATION, Replay
+from cdclog.query.replay import Replay, replayed_rows
 from cdclog.sources.bad_records import BadRecords, collecting
 from cdclog.sources.record_lookup import RecordLookup
-from cdclog.state_store.published import TableState
 from cdclog.times import FOREVER
 
 _ORDER, _LEADING = "cdc$order", "cdc$leading"
@@ -111,7 +109,7 @@ def _run_tasks(
     if interval.end < FOREVER:
         mutations = [file.where(("start", "<", interval.end)) for file in mutations]
     results = shuffle(
-        executor, mutations, by_stream(streams), _row_estimate(stored, ingested), emit_and_write
+        executor, mutations, by_stream(streams), replayed_rows(stored, ingested.rows), emit_and_write
     )
     return _sorted_again(executor, files, sum(results, _TaskResult())) if is_sorted_again else results
 
@@ -123,13 +121,6 @@ def _with_history(run: RunContext, table: Table, ingested: TableIngest) -> list[
     if stored.restate_from is not None:
         return [*new, *replay.for_restatement(new, stored.restate_from)]
     return [*new, *replay.for_rows(new, ingested.rows, ingested.first_start)]
-
-
-def _row_estimate(stored: TableState, ingested: TableIngest) -> int:
-    history = stored.writes.rows if stored.writes else 0
-    if stored.restate_from is None or stored.restate_from > MIN_MICROS:
-        history = min(history, HISTORY_PER_MUTATION * ingested.rows)
-    return ingested.rows + history
 
 
 def _sorted_again(executor: Executor[Dataset], files: LogFiles, first: _TaskResult) -> list[_TaskResult]:

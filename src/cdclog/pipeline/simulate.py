@@ -1,6 +1,5 @@
 """`cdclog.simulate`: one script's log, from the same reader and engine, with no Spark and no storage."""
 
-import io
 import logging
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +16,6 @@ from cdclog.errors import InputError
 from cdclog.execution.shuffle import by_stream
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.split_planner import SplitPlanner
-from cdclog.sources.splits import Offset, SplitInput
 from cdclog.sources.statements.reader import StatementReader
 
 _SOURCE = "<cql>"
@@ -37,11 +35,8 @@ def default_streams() -> StreamSet:
 
 
 def read_script(cql: str, clock: int, schema: Schema | None = None, run: int = 1) -> Script:
-    # Nothing more can follow, so the last statement needs no semicolon of its own.
-    text = cql.encode(errors="surrogatepass") + (b"\n" if cql.rstrip().endswith(";") else b"\n;")
     planner, bad_records = SplitPlanner(schema or Schema()), BadRecords()
-    planner.scan(SplitInput(_SOURCE), io.BytesIO(text), Offset(), clock, is_final=True)
-    planner.check()
+    text = planner.scan_text(_SOURCE, cql, clock)
     for warning in planner.warnings.values():
         logger.warning(warning)
     reader = StatementReader(planner.schema, run, bad_records)

@@ -1,13 +1,14 @@
-"""The validation context: one table in one generation, and how much of its history the rows show."""
+"""The validation context: one table in one generation, and what is known of its log."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from cdclog.cql.schema.model import Column, Table, Version
-from cdclog.quality.log_batch.arrays import Bools, Ints
+from cdclog.quality.log_batch.arrays import Bools
 from cdclog.quality.reference.ring import Ring
 from cdclog.times import BEGINNING, FOREVER
 
@@ -22,12 +23,19 @@ class ValidationContext:
     begin: int = BEGINNING  # the generation's timestamps, up to but excluding `end`
     end: int = FOREVER
     open_bounds: bool | None = False  # whether the open side of a range has a row; None allows both
-    published_until: int | None = None  # the latest ordinary timestamp of earlier runs, if there were any
-    starts_empty: bool = True  # no write to the table comes before these rows
-    has_hidden_writes: bool = False  # which lie among these in time, but in a snapshot or in other streams
     from_log: bool = False  # some deltas are a real cluster's, kept as they were
     is_export: bool = False  # its images are, too
-    published_ahead: tuple[int, int] | None = None  # the range of earlier runs' far-future timestamps
+
+    @classmethod
+    def of_export(
+        cls,
+        table: Table,
+        ring: Ring | None = None,
+        start: int = 0,
+        begin: int = BEGINNING,
+        end: int = FOREVER,
+    ) -> Self:
+        return cls(table, ring, start, begin, end, open_bounds=None, from_log=True, is_export=True)
 
     @cached_property
     def partition_key(self) -> list[Column]:
@@ -36,6 +44,10 @@ class ValidationContext:
     @cached_property
     def clustering_key(self) -> list[Column]:
         return self._logged(self.table.current.clustering_key)
+
+    @cached_property
+    def key(self) -> list[Column]:
+        return [*self.partition_key, *self.clustering_key]
 
     @cached_property
     def data_columns(self) -> list[Column]:
@@ -60,10 +72,6 @@ class ValidationContext:
         return found
 
     @cached_property
-    def epochs(self) -> Ints:
-        return np.array([version.epoch for version in self.table.versions], np.int64)
-
-    @cached_property
     def is_logged(self) -> Bools:
         return np.array([self.table.is_logged(number) for number in range(len(self.table.versions))])
 
@@ -82,25 +90,12 @@ class ValidationContext:
     @cached_property
     def shows_keys(self) -> Bools:
         """A renamed key column is null in the rows from before the renaming."""
-        renamed = max((c.named_since for c in (*self.partition_key, *self.clustering_key)), default=0)
+        renamed = max((c.named_since for c in self.key), default=0)
         return np.arange(len(self.table.versions)) >= renamed
 
-    @cached_property
-    def has_gaps(self) -> Bools:
-        """Whether a base row can change, at any timestamp, without these rows showing it.
 
-        That takes a version with CDC off or with hidden keys; or one without images, whose published
-        CDC batches a later run does not restate. A gap ends with its truncation epoch.
-        """
-        is_unlogged = ~self.is_logged | ~self.shows_keys
-        if self.published_until is not None:
-            is_unlogged |= ~(self.has_pre_images | self.has_post_images)
-        # A run's options start a new version, often before the old one has had a write.
-        is_unlogged = is_unlogged & self.versions_where(lambda v: v.may_have_writes) | self.has_hidden_writes
-        return np.isin(self.epochs, self.epochs[is_unlogged])
-
-    def may_be_published(self, micros: Ints) -> Bools:
-        if self.published_until is None:
-            return np.zeros(len(micros), bool)
-        first, last = self.published_ahead or (FOREVER, BEGINNING)
-        return (micros <= self.published_until) | ((micros >= first) & (micros <= last))
+def current_version_only(table: Table) -> Table:
+    """Without its history, as an export's rows do not say which version of the table made them."""
+    columns = tuple(replace(column, named_since=0) for column in table.current.columns)
+    version = replace(table.current, columns=columns, cdc=replace(table.current.cdc, enabled=True))
+    return replace(table, versions=(version,), log_since=0)

@@ -9,6 +9,7 @@ from cdclog.quality.metrics import Activity, Count, StreamLoad
 from cdclog.text import counted
 
 MAX_LINES_DESCRIBED = 20
+MAX_ERROR_CHARACTERS = 400
 
 
 class RuleStatus(StrEnum):

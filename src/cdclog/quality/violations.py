@@ -68,10 +68,12 @@ class ViolationCollector:
 
     def _samples(self, notes: dict[int, str]) -> list[Sample]:
         one_per_batch = {self._rows.batch[row]: row for row in sorted(notes, reverse=True)}
-        return [_sample(self._rows, row, notes[row]) for row in sorted(one_per_batch.values())[: self._most]]
+        return [
+            sample_of(self._rows, row, notes[row]) for row in sorted(one_per_batch.values())[: self._most]
+        ]
 
 
-def _sample(rows: LogRows, row: int, note: str) -> Sample:
+def sample_of(rows: LogRows, row: int, note: str) -> Sample:
     batch = int(rows.batch[row])
     first, end = np.searchsorted(rows.batch, [batch, batch + 1]).tolist()
     start = max(first, min(row - MAX_SAMPLE_ROWS // 2, end - MAX_SAMPLE_ROWS))

@@ -3,6 +3,7 @@
 It is sequential but light, as it parses no write.
 """
 
+import io
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -143,6 +144,14 @@ class SplitPlanner:
         except InputError as error:
             return InputError.listing(self.errors) if self.errors else error
         return None
+
+    def scan_text(self, name: str, cql: str, clock: int) -> bytes:
+        """A whole script. Raises its errors, and returns the bytes that its splits refer to."""
+        # Nothing more can follow, so the last statement needs no semicolon of its own.
+        text = cql.encode(errors="surrogatepass") + (b"\n" if cql.rstrip().endswith(";") else b"\n;")
+        self.scan(SplitInput(name), io.BytesIO(text), Offset(), clock, is_final=True)
+        self.check()
+        return text
 
     def check(self) -> None:
         if self.errors:

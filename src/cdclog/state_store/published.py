@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pydantic import ConfigDict
 
 from cdclog.cql.schema.model import Schema, Table
+from cdclog.filesystem import sizes_in
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.times import BEGINNING
 
@@ -48,6 +49,9 @@ class Checkpoint:
     compacted: dict[str, int]  # the files of checkpoint rows: each name with its size
     recent: dict[str, int]  # those of the mutations that follow them, as they were
     rows: int  # in these files and in later runs, which is what the next checkpoint must read
+
+    def is_whole(self, storage: str) -> bool:
+        return (self.compacted | self.recent).items() <= sizes_in(f"{storage}/{self.folder}").items()
 
 
 @dataclass(frozen=True)

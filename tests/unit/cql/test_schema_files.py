@@ -257,8 +257,7 @@ def run(tmp_path):
 
     with (
         local_site.without_jvm(),
-        mock.patch("cdclog.pipeline.commit.IcebergTable", local_site.ListedTable),
-        mock.patch("cdclog.quality.gx.builtin.validate_metrics", local_site.require_no_violation),
+        local_site.with_stand_ins(),
         local_site.LocalSite(tmp_path / "warehouse").open() as warehouse,
     ):
         publish.state = warehouse.state

@@ -1,23 +1,11 @@
 """The rules read Parquet files as they read rows in memory, however the files are cut."""
 
-import pytest
-
-from cdclog.pipeline import check_job
-from tests.support.model import random_scenario
 from tests.support.planted_faults import valid
-from tests.support.staging import stage
 
 
 def violations(staged, *log_files):
     counts = staged.metrics(log_files=log_files).counts
     return {rule: count.violations for rule, count in counts.items() if count.violations}
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_valid_log_passes_with_its_keys_in_many_buckets(monkeypatch, seed):
-    monkeypatch.setattr(check_job, "KEYS_PER_BUCKET", 7)
-    staged = stage(random_scenario(seed).cql)["ks.t"]
-    assert violations(staged, staged.log) == {}
 
 
 def test_two_tasks_may_not_share_a_stream():

@@ -5,10 +5,13 @@ import json
 import pytest
 
 from cdclog import InputError
+from cdclog.pipeline.simulate import read_script
+from cdclog.quality.gx.checkpoint import checkpoints
 from cdclog.quality.gx.suite_files import user_suites
-from cdclog.quality.gx.user_suites import without_table
+from cdclog.quality.gx.user_suites import unusable, without_rows
 from cdclog.quality.results import RuleStatus
 
+TABLE = "CREATE TABLE %s (k int PRIMARY KEY, v int) WITH cdc = {'enabled': true};"
 NOT_NULL = {"type": "expect_column_values_to_not_be_null", "kwargs": {"column": "v"}}
 
 
@@ -30,6 +33,8 @@ def query(text):
         (suite(name="ttl"), "the name ttl is taken by a built-in suite"),
         (suite(meta={}), "name the table to check"),
         (suite(meta="ks.orders"), "meta must be a JSON object"),
+        (suite(meta={"table": "t", "rows": "postimages"}), "or 'post_images', not 'postimages'"),
+        (suite(meta={"table": "t", "optional": "yes"}), "meta.optional must be true or false"),
         (suite(expectations=[]), "at least one"),
         (suite(expectation=[]), "unknown key expectation; did you mean expectations?"),
         (suite("not null"), "expectation 2: expected a JSON object"),
@@ -65,14 +70,37 @@ def test_a_missing_folder_is_not_taken_for_an_empty_one(tmp_path):
         user_suites(str(tmp_path / "suits"))
 
 
-def test_a_suite_without_its_table_is_shown_as_not_checked(tmp_path):
-    (tmp_path / "mine.json").write_text("\ufeff" + suite(NOT_NULL), encoding="utf-8")
+def outcomes_without_rows(tmp_path, text, cql):
+    (tmp_path / "mine.json").write_text(text, encoding="utf-8")
     (tmp_path / "README.md").write_text("Not a suite.")
     [user] = user_suites(str(tmp_path))
-    validation = without_table(user, ["ks.order"])
-    assert validation.passed
+    reason = unusable(user, read_script(cql, 0).schema.tables)
+    with checkpoints(str(tmp_path / "results"), "run") as gx:
+        return without_rows(gx, user, reason)
+
+
+def test_a_blocking_suite_without_its_table_blocks(tmp_path):
+    validation = outcomes_without_rows(tmp_path, "\ufeff" + suite(NOT_NULL), TABLE % "ks.order")
     assert [(outcome.rule, outcome.status) for outcome in validation.outcomes] == [
-        ("expect_column_values_to_not_be_null(v)", RuleStatus.NOT_CHECKED),
-        ("expect_column_values_to_not_be_null(v) #2", RuleStatus.NOT_CHECKED),
+        ("expect_column_values_to_not_be_null(v)", RuleStatus.ERRORED),
+        ("expect_column_values_to_not_be_null(v) #2", RuleStatus.ERRORED),
     ]
-    assert "did you mean ks.order?" in validation.outcomes[0].reason
+    assert "did you mean ks.order?" in validation.describe()
+    assert json.loads((tmp_path / "results" / "user-mine.json").read_text())["success"] is False
+
+
+def test_so_does_one_for_images_that_the_table_has_off(tmp_path):
+    text = suite(meta={"table": "ks.orders", "rows": "post_images"})
+    assert "which ks.orders has off" in outcomes_without_rows(tmp_path, text, TABLE % "ks.orders").describe()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"meta": {"table": "ks.orders", "optional": True}},
+        {"expectations": [NOT_NULL | {"severity": "warning"}]},
+    ],
+)
+def test_a_suite_that_is_optional_or_only_warns_is_shown_as_not_checked(tmp_path, changes):
+    validation = outcomes_without_rows(tmp_path, suite(**changes), TABLE % "ks.order")
+    assert [outcome.status for outcome in validation.outcomes] == [RuleStatus.NOT_CHECKED]

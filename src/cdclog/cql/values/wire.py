@@ -59,6 +59,31 @@ def deserialize(data: bytes, type_: Native) -> Value:
     return value
 
 
+def reinterpreted(value: Value, old: CqlType, new: CqlType) -> Value:
+    """What the bytes of a value mean in a compatible type."""
+    if value is None or old == new:
+        return value
+    if new == Native("blob"):
+        return serialize(value, old)
+    match old, new:
+        case ListType() | SetType(), ListType() | SetType():
+            return [reinterpreted(item, old.element, new.element) for item in value]
+        case MapType(), MapType():
+            return [
+                {
+                    "key": reinterpreted(e["key"], old.key, new.key),
+                    "value": reinterpreted(e["value"], old.value, new.value),
+                }
+                for e in value
+            ]
+        case TupleType() | UserType(), TupleType() | UserType():
+            types = enumerate(zip(old.items, new.items, strict=False))
+            return {slot(n): reinterpreted(value[slot(n)], was, now) for n, (was, now) in types}
+        case _, Native(name="varint"):
+            return str(value)
+    return value
+
+
 def _duration(data: bytes) -> Value:
     duration, at = {}, 0
     for field in ("months", "days", "nanoseconds"):

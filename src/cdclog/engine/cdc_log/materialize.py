@@ -50,13 +50,16 @@ def log_batches(
 
 
 def retractions(mutations: MutationBatch, rows: Ints, streams: StreamSet) -> pa.RecordBatch:
-    """A row with only the stream and time of each CDC batch that the log is about to restate, or to lose."""
+    """A row with only the stream, time and partition of each CDC batch that is to be restated, or lost."""
     rows = rows[np.unique(mutations.cdc_batch[rows], return_index=True)[1]]
     filled = {
         log_schema.STREAM_ID: _stream_ids(mutations, rows, streams),
         log_schema.TIME: _times(mutations, rows),
         log_schema.WRITETIME: pa.array(mutations.time[rows], log_schema.MICROS),
     }
+    for column in (column for column in mutations.table.log_columns if column.role is Role.PARTITION):
+        values = mutations.rows[value_field(column)].take(rows)
+        filled[column.name] = log_schema.to_public(values, column.type)
     return arrays.with_nulls(log_schema.staged_schema(mutations.table), filled, len(rows))
 
 

@@ -1,63 +1,47 @@
-"""Validates per-rule violation counts with GX, as a frame with a row per table and a column per rule.
-
-A check in GX costs Spark jobs of its own, so the built-in rules count their violations together first.
-"""
+"""Validates a log with the built-in suites."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
-import pandas as pd
 from great_expectations import ExpectationSuite
-from great_expectations.expectations.expectation import Expectation
 
-from cdclog.paths import StrPath
-from cdclog.quality.gx import internals
-from cdclog.quality.gx.context import data_sources, validate
+from cdclog.quality.gx.checkpoint import Checkpoints
+from cdclog.quality.gx.datasource import Log
+from cdclog.quality.gx.rule_expectation import RuleExpectation, counts_in
 from cdclog.quality.gx.suite_files import built_in_suites
-from cdclog.quality.metrics import RuleMetrics
 from cdclog.quality.results import Profile, RuleResult, RuleStatus, ValidationResult
 
 
-def validate_metrics(
-    metrics: Mapping[str, RuleMetrics],
-    results: StrPath,
+def validate_log(
+    checkpoints: Checkpoints,
+    log: Log,
     extra_suites: Sequence[ExpectationSuite] = (),
     not_checked: Mapping[str, str] | None = None,
 ) -> ValidationResult:
-    """`metrics` are by table. `not_checked` gives the reason for each rule whose counts mean nothing.
-
-    GX's validation results go into the folder `results`, a file for each suite.
-    """
-    if not metrics:
-        return ValidationResult()
+    """`not_checked` gives the reason for each rule that cannot be applied."""
     suites, skipped = [*built_in_suites(), *extra_suites], not_checked or {}
-    rules = [_rule_of(expectation) for suite in suites for expectation in suite.expectations]
-    violations = {rule: [found.count(rule).violations for found in metrics.values()] for rule in rules}
-    frame = pd.DataFrame(violations, index=list(metrics))
-    asset = data_sources().add_pandas("cdclog").add_dataframe_asset("violations")
-    batch = asset.add_batch_definition_whole_dataframe("by table").get_batch({"dataframe": frame})
+    kept = [ExpectationSuite(s.name, [e for e in _rules(s) if e.rule not in skipped]) for s in suites]
+    found = checkpoints.of_log(log, kept)
+    metrics = log.metrics()  # GX makes a failure of the pass look like that of a rule. This raises it.
 
     outcomes = []
-    for suite in suites:
-        kept = ExpectationSuite(suite.name, [e for e in suite.expectations if _rule_of(e) not in skipped])
-        file = f"{results}/{suite.name}.json"
-        validated = {_rule_of(result.expectation): result for result in validate(batch, kept, file)}
-        for expectation in suite.expectations:
-            rule, description = _rule_of(expectation), expectation.description or ""
-            if rule in skipped:
-                status, reason, counts = RuleStatus.NOT_CHECKED, skipped[rule], {}
+    for suite, results in zip(suites, found, strict=True):
+        by_rule = {result.expectation.rule: result for result in results}
+        for expectation in _rules(suite):
+            named = suite.name, expectation.rule, expectation.description or ""
+            if result := by_rule.get(expectation.rule):
+                counts = result.observed.get("element_count", 0), counts_in(result.observed)
+                outcomes.append(RuleResult(*named, result.status, *counts, result.error))
             else:
-                status, reason = validated[rule].status, validated[rule].error
-                counts = {table: found.count(rule) for table, found in metrics.items()}
-            checked = sum(count.checked for count in counts.values())
-            broken = {table: count for table, count in counts.items() if count.violations}
-            outcomes.append(RuleResult(suite.name, rule, description, status, checked, broken, reason))
-    counted = {rule for found in metrics.values() for rule in found.counts}
-    for rule in sorted(counted - {*rules, *skipped}):
+                outcomes.append(RuleResult(*named, RuleStatus.NOT_CHECKED, reason=skipped[expectation.rule]))
+    counted = {rule for own in metrics.values() for rule in own.counts}
+    for rule in sorted(counted - {outcome.rule for outcome in outcomes} - {*skipped}):
         reason = "no suite has an expectation for this rule"
         outcomes.append(RuleResult("unjudged", rule, "", RuleStatus.ERRORED, reason=reason))
-    profiles = {table: Profile(found.activity, found.load) for table, found in metrics.items()}
-    return ValidationResult(outcomes, profiles)
+    return ValidationResult(
+        outcomes, {table: Profile(own.activity, own.load) for table, own in metrics.items()}
+    )
 
 
-def _rule_of(expectation: Expectation) -> str:
-    return str(internals.arguments(expectation)["column"])
+def _rules(suite: ExpectationSuite) -> list[RuleExpectation]:
+    return cast(list[RuleExpectation], suite.expectations)

@@ -12,11 +12,19 @@ from pyarrow import fs
 from cdclog.errors import InputError, suggestion
 from cdclog.filesystem import filesystem
 from cdclog.paths import bundled
-from cdclog.quality.gx import internals
+from cdclog.quality.gx import internals, rules  # noqa: F401 (GX registers the rules on import)
+from cdclog.quality.log_batch.format import IMAGES, LogOperation
 
 # From the form of a row to the meaning of the whole log, which is the order to read failures in.
 BUILT_IN = ("ordering", "streams", "grouping", "ttl", "shape", "images", "completeness")
 QUERY = "unexpected_rows_query"
+# What `meta.rows` may say, with the values of `cdc$operation` that each keeps. A real log's may be negative.
+ROWS = {
+    "all": None,
+    "deltas": [sign * op for op in LogOperation if op not in IMAGES for sign in (1, -1)],
+    "pre_images": [LogOperation.PRE_IMAGE.value],
+    "post_images": [LogOperation.POST_IMAGE.value],
+}
 
 _SUITE_KEYS = ("name", "expectations", "suite_parameters", "meta", "notes", "id")
 _EXPECTATION_KEYS = ("type", "kwargs", "description", "severity", "meta", "notes", "id", "rendered_content")
@@ -27,6 +35,8 @@ class UserSuite:
     file: str  # without its folder
     table: str
     suite: ExpectationSuite
+    rows: str = "all"
+    is_optional: bool = False  # its table may be missing
 
 
 def built_in_suites() -> list[ExpectationSuite]:
@@ -53,7 +63,12 @@ def user_suites(folder: str) -> list[UserSuite]:
             if suite.name in BUILT_IN or suite.name in found:
                 owner = found[suite.name].file if suite.name in found else "a built-in suite"
                 raise InputError(f"{source}: the name {suite.name} is taken by {owner}")
-            found[suite.name] = UserSuite(info.base_name, table, suite)
+            rows, is_optional = suite.meta.get("rows", "all"), suite.meta.get("optional", False)
+            if not isinstance(rows, str) or rows not in ROWS:
+                raise InputError(f"{source}: meta.rows must be {' or '.join(map(repr, ROWS))}, not {rows!r}")
+            if not isinstance(is_optional, bool):
+                raise InputError(f"{source}: meta.optional must be true or false")
+            found[suite.name] = UserSuite(info.base_name, table, suite, rows, is_optional)
     return list(found.values())
 
 

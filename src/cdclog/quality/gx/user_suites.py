@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from great_expectations.datasource.fluent.interfaces import Batch
 from great_expectations.expectations.expectation import Expectation
 
+from cdclog.cql.schema.model import Table
 from cdclog.errors import InputError, suggestion
 from cdclog.quality.gx import internals
-from cdclog.quality.gx.context import ExpectationResult, data_sources, validate
-from cdclog.quality.gx.suite_files import QUERY, UserSuite
+from cdclog.quality.gx.checkpoint import Checkpoints, ExpectationResult
+from cdclog.quality.gx.rule_expectation import RuleExpectation, counts_in
+from cdclog.quality.gx.suite_files import QUERY, ROWS, UserSuite
 from cdclog.quality.log_batch.digests import shortened
 from cdclog.quality.log_batch.format import OPERATION, SEQUENCE, TIME
 from cdclog.quality.metrics import Count, Sample
@@ -25,17 +27,20 @@ if TYPE_CHECKING:
 _COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
 
 
-def run_suite(user: UserSuite, rows: DataFrame, key: Sequence[str], results: str) -> ValidationResult:
+def run_suite(
+    checkpoints: Checkpoints, user: UserSuite, rows: DataFrame, key: Sequence[str]
+) -> ValidationResult:
     """`key` names the base table's key columns, which are shown beside an unexpected value."""
-    source = data_sources().add_spark("cdclog", persist=False)
-    internals.use_session(source, rows.sparkSession)
-    definition = source.add_dataframe_asset(user.table).add_batch_definition_whole_dataframe("staged rows")
-    batch = definition.get_batch({"dataframe": rows})
-
+    if operations := ROWS[user.rows]:
+        rows = rows.where(rows[OPERATION].isin(operations))
+        if rows.isEmpty():  # An expectation of a mean or a count would fail on nothing.
+            return ValidationResult()
+    definition = checkpoints.dataframe(user.table, rows)
     try:
-        found = validate(batch, user.suite, f"{results}/user-{user.file}")
+        found = checkpoints.of_dataframe(definition, rows, user.suite, f"user-{user.file}")
     except internals.GxError as error:  # such as a parameter without a value
         raise InputError(f"{user.file}: {error}") from None
+    batch = definition.get_batch({"dataframe": rows})
     outcomes = []
     for name, result in zip(_names(user), found, strict=True):
         is_broken = result.status in (RuleStatus.FAILED, RuleStatus.WARNED)
@@ -47,11 +52,31 @@ def run_suite(user: UserSuite, rows: DataFrame, key: Sequence[str], results: str
     return ValidationResult(outcomes)
 
 
-def without_table(user: UserSuite, tables: Sequence[str]) -> ValidationResult:
-    """The table may be yet to come, so this does not block."""
-    reason = f"{user.file} is for {user.table}, which is no table with a log{suggestion(user.table, tables)}"
+def unusable(user: UserSuite, tables: Mapping[str, Table]) -> str | None:
+    """Why the suite could never see a row, if so. `tables` are those that have a log."""
+    if not (table := tables.get(user.table)):
+        return (
+            f"{user.file} is for {user.table}, which is no table with a log{suggestion(user.table, tables)}"
+        )
+    options = [version.cdc for version in table.versions]
+    is_on = {
+        "pre_images": any(o.preimage != "false" for o in options),
+        "post_images": any(o.postimage for o in options),
+    }
+    return (
+        None if is_on.get(user.rows, True) else f"{user.file} is for {user.rows}, which {user.table} has off"
+    )
+
+
+def without_rows(checkpoints: Checkpoints, user: UserSuite, reason: str) -> ValidationResult:
+    """A suite that would block must not pass by a slip in a table's name."""
+    blocks = not user.is_optional and any(own.severity == "critical" for own in user.suite.expectations)
+    if blocks:
+        checkpoints.without_batch(user.suite, f"user-{user.file}", reason)
+        reason += '. If that is meant, add "optional": true to its meta'
+    status = RuleStatus.ERRORED if blocks else RuleStatus.NOT_CHECKED
     outcomes = [
-        RuleResult(user.suite.name, name, _description(expectation), RuleStatus.NOT_CHECKED, reason=reason)
+        RuleResult(user.suite.name, name, _description(expectation), status, reason=reason)
         for name, expectation in zip(_names(user), user.suite.expectations, strict=True)
     ]
     return ValidationResult(outcomes)
@@ -77,6 +102,8 @@ def _description(expectation: Expectation) -> str:
 
 def _violations(batch: Batch, user: UserSuite, result: ExpectationResult, key: Sequence[str]) -> Count:
     observed = result.observed
+    if isinstance(result.expectation, RuleExpectation):
+        return sum(counts_in(observed).values(), Count())
     if QUERY in internals.arguments(result.expectation):
         count = observed["observed_value"]
         # For a query, this format holds 200 rows at most.

@@ -60,9 +60,37 @@ def run_starts(*keys: NDArray[Any]) -> Bools:
     return result
 
 
-def latest(events: Bools) -> Ints:
-    """For each entry, the index of the last event at or before it, or -1."""
-    return np.maximum.accumulate(np.arange(1, len(events) + 1) * events) - 1
+def in_runs(*keys: NDArray[Any]) -> Bools:
+    """True where all keys equal those of a neighbour."""
+    starts = run_starts(*keys)
+    return ~(starts & np.roll(starts, -1))
+
+
+def ascends(*keys: NDArray[Any]) -> Bools:
+    """For each entry but the first, whether it is greater than the one before. The first key counts most."""
+    result = np.zeros(max(len(keys[0]) - 1, 0), bool)
+    for key in reversed(keys):
+        result = (key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & result)
+    return result
+
+
+def order_of(*keys: NDArray[Any]) -> Ints:
+    """A stable sort, which costs little if the entries are in order."""
+    is_sorted = not ascends(*(key[::-1] for key in keys)).any()
+    return np.arange(len(keys[0])) if is_sorted else np.lexsort(keys[::-1])
+
+
+def ranks_of(*keys: NDArray[Any]) -> Ints:
+    """Dense, and from 0."""
+    order, ranks = order_of(*keys), np.empty(len(keys[0]), np.int64)
+    ranks[order] = np.cumsum(run_starts(*(key[order] for key in keys))) - 1
+    return ranks
+
+
+def numbered(words: Words) -> tuple[Ints, Ints]:
+    """Numbers distinct words as they first appear. Gives each entry's number, and those first entries."""
+    numbers = integers(pa.array(words).dictionary_encode().indices)
+    return numbers, np.flatnonzero(run_starts(np.maximum.accumulate(numbers)))
 
 
 def spread(counts: Ints) -> tuple[Ints, Ints]:
@@ -103,3 +131,8 @@ def uuid_bytes(texts: pa.Array) -> tuple[Bytes, Bools]:
     is_hex = reduce(np.bitwise_or, digits.view(np.uint64).T) & 0xF0F0F0F0F0F0F0F0 == 0
     is_uuid = reduce(np.logical_and, (text[:, place] == ord("-") for place in _DASHES), fits & is_hex)
     return np.asarray(digits[:, 0::2] << 4 | digits[:, 1::2] & 15, np.uint8), is_uuid
+
+
+def as_binary(matrix: Bytes) -> pa.Array:
+    buffers = [None, pa.py_buffer(matrix.tobytes())]
+    return pa.Array.from_buffers(pa.binary(matrix.shape[1]), len(matrix), buffers).cast(pa.binary())

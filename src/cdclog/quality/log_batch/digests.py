@@ -1,28 +1,32 @@
 """Converts a log's values to digests, which compare a column at a time, or to Python data, which is slow."""
 
-from dataclasses import dataclass
+import struct
+from collections.abc import Callable, Iterable
+from functools import cache
 from itertools import islice
+from typing import Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from cdclog.cql import types
+from cdclog.cql.schema.model import Column, Role
 from cdclog.cql.types import CqlType, MapType, Native, SetType, TupleType, UserType, Value
 from cdclog.cql.values.json_values import to_text
 from cdclog.cql.values.sort_keys import sort_key
 from cdclog.quality.log_batch.arrays import (
-    Bools,
     Ints,
     Words,
     bytes_of,
     integers,
     is_set,
-    is_true,
     items_of,
-    mask,
+    numbered,
     spread,
 )
+
+T = TypeVar("T")
 
 MAX_SHOWN_CHARACTERS = 160
 
@@ -43,6 +47,12 @@ def combined(*parts: Words | Ints) -> Words:
     return state
 
 
+@cache
+def weight(*labels: int) -> np.uint64:
+    """An odd factor, by which a digest in a sum shows what it stands for."""
+    return np.uint64(combined(*np.array([labels]).T)[0] | 1)
+
+
 def digests(values: pa.Array) -> Words:
     """Equal for equal values of any type, and zero for null only. NaN equals NaN, and -0.0 is not 0.0."""
     return np.asarray((combined(_words(values)) | np.uint64(1)) * is_set(values), np.uint64)
@@ -51,9 +61,24 @@ def digests(values: pa.Array) -> Words:
 def identities(values: pa.Array, type_: CqlType) -> Words:
     """Digests of clustering keys and element keys, where the decimals 1.0 and 1.00 name the same thing."""
     if Native("decimal") in types.parts(type_):
-        keys = [None if value is None else sort_key(value, type_) for value in as_python(values, type_)]
-        return digests(pa.array(keys, pa.binary()))
+        return digests(encoded(values, type_, sort_key))
     return digests(values)
+
+
+def stream_digests(ids: NDArray[np.bytes_]) -> Words:
+    return combined(*np.ascontiguousarray(ids).view(np.uint64).reshape(-1, 2).T)
+
+
+def key_digests(key: Iterable[Column], values_of: Callable[[Column], pa.Array]) -> dict[int, Words]:
+    """By column id. A partition is known by its key's bytes, and a row in it by its place in the order."""
+    return {
+        c.id: digests(values_of(c)) if c.role is Role.PARTITION else identities(values_of(c), c.type)
+        for c in key
+    }
+
+
+def key_digest(columns: Iterable[Column], by_id: dict[int, Words], size: int) -> Words:
+    return sum((by_id[column.id] * weight(column.id) for column in columns), np.zeros(size, np.uint64))
 
 
 def _words(values: pa.Array) -> Words:
@@ -74,7 +99,7 @@ def _words(values: pa.Array) -> Words:
     if pa.types.is_floating(type_):
         numbers = np.asarray(values.fill_null(0), np.float64)
         return np.where(np.isnan(numbers), np.nan, numbers).view(np.uint64)
-    return integers(values).view(np.uint64)
+    return _integers(values).view(np.uint64)
 
 
 def _totals(words: Words, counts: Ints) -> Words:
@@ -84,56 +109,39 @@ def _totals(words: Words, counts: Ints) -> Words:
     return np.asarray(running[ends] - running[ends - counts])
 
 
-@dataclass(frozen=True)
-class DigestedCells:
-    """Cells of row changes. Both digests include the change, so cells of two changes never match."""
-
-    change: Ints
-    key: Words
-    entry: Words  # the key with its value
-
-    def changes_with(self, chosen: Bools, size: int) -> Bools:
-        return mask(size, self.change[chosen])
-
-
 class Elements:
-    """The cells of a column of collections or user types, as digests that set operations can compare."""
+    """The cells of a column of collections or user types. Arrays have an entry for each, row by row."""
 
     def __init__(self, values: pa.Array, type_: CqlType) -> None:
+        contents: Words | None
         if isinstance(type_, UserType):
             fields = values.flatten()
             is_live = np.stack([is_set(field) for field in fields], axis=1)
-            self._counts = is_live.sum(axis=1)
-            self._keys = digests(pa.array(np.nonzero(is_live)[1]))
+            self.counts, self.keys = is_live.sum(axis=1), digests(pa.array(np.nonzero(is_live)[1]))
             contents = np.stack([digests(field) for field in fields], axis=1)[is_live]
-            self._entries = combined(self._keys, contents)
         else:
-            self._counts, items = items_of(values)
+            self.counts, items = items_of(values)
             keys, mapped = (items, None) if isinstance(type_, SetType) else items.flatten()
-            self._keys = identities(keys, types.element_key_type(type_))
-            self._entries = self._keys if mapped is None else combined(self._keys, digests(mapped))
-        self._starts = np.cumsum(self._counts) - self._counts
+            self.keys = identities(keys, types.element_key_type(type_))
+            contents = None if mapped is None else digests(mapped)
+        self.digests = self.keys if contents is None else combined(self.keys, contents) | np.uint64(1)
 
-    def cells(self, rows: Ints, changes: Ints | None = None) -> DigestedCells:
-        """The cells of these rows, which are one for each row change unless `changes` says whose they are."""
-        owner, nth = spread(self._counts.take(rows, mode="clip") * (rows >= 0))
-        change, item = owner if changes is None else changes[owner], self._starts[rows[owner]] + nth
-        salt = change.view(np.uint64) * _ODD
-        return DigestedCells(change, self._keys[item] + salt, self._entries[item] + salt)
+    @classmethod
+    def removed(cls, keys: pa.Array, type_: CqlType) -> Self:
+        """From the lists of deleted elements of a column of this type."""
+        return cls(keys, SetType(types.element_key_type(type_)))
 
-
-def among(words: Words, others: Words) -> Bools:
-    return is_true(pc.is_in(words, pa.array(others)))
+    def totals(self) -> Words:
+        """For each row."""
+        return _totals(self.digests, self.counts)
 
 
 def as_python(values: pa.Array, type_: CqlType) -> list[Value]:
     """The values as `cql.types` describes them."""
     found: list[Value]
     match type_:
-        case Native(name="timestamp"):
-            found = [_milliseconds(micros) for micros in integers(values).tolist()]
-        case Native(name="date"):
-            found = integers(values).tolist()
+        case Native(name="timestamp" | "date"):
+            found = _integers(values).tolist()
         case Native():
             found = values.to_pylist()
         case TupleType() | UserType():
@@ -150,15 +158,35 @@ def as_python(values: pa.Array, type_: CqlType) -> list[Value]:
     return [value if present else None for value, present in zip(found, is_set(values), strict=True)]
 
 
-def _milliseconds(micros: int) -> int:
-    """Timestamps beyond the reach of microseconds are stored, in order, between the whole milliseconds."""
-    whole, rest = divmod(abs(micros), 1000)
-    size = _LAST_EXACT_MILLISECOND + abs(micros) - whole if rest else whole
-    return size if micros >= 0 else -size
+def _integers(values: pa.Array) -> Ints:
+    """A log has timestamps in microseconds, with those out of reach between the whole milliseconds."""
+    numbers = integers(values)
+    if not pa.types.is_timestamp(values.type):
+        return numbers
+    size = np.abs(numbers).view(np.uint64)
+    whole, rest = np.divmod(size, 1000)
+    millis = np.where(rest, size - whole + _LAST_EXACT_MILLISECOND, whole)
+    return np.asarray(millis.view(np.int64) * np.sign(numbers))
+
+
+def encoded(values: pa.Array, type_: CqlType, encode: Callable[[Value, CqlType], bytes]) -> pa.Array:
+    """Slow, but each distinct value is encoded only once."""
+    numbers, firsts = numbered(digests(values))
+    distinct = as_python(values.take(firsts), type_)
+    return pa.array([_tolerant(encode, value, type_, b"") for value in distinct], pa.binary()).take(numbers)
 
 
 def shown(values: pa.Array, type_: CqlType) -> list[str | None]:
-    return [None if value is None else shortened(to_text(value, type_)) for value in as_python(values, type_)]
+    found = (_tolerant(to_text, value, type_, repr(value)) for value in as_python(values, type_))
+    return [text and shortened(text) for text in found]
+
+
+def _tolerant(convert: Callable[[Value, CqlType], T], value: Value, type_: CqlType, invalid: T) -> T | None:
+    """A wrong log may hold any text as a UUID or a number. That must break a rule, and not the check."""
+    try:
+        return None if value is None else convert(value, type_)
+    except (ValueError, TypeError, ArithmeticError, struct.error):
+        return invalid
 
 
 def shortened(text: str, limit: int = MAX_SHOWN_CHARACTERS) -> str:

@@ -1,13 +1,10 @@
 """The range bounds in a chunk: their order, and the rows of their own CDC batch that they enclose."""
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from cdclog.cql.values.sort_keys import AT, position
-from cdclog.quality.log_batch.arrays import Bools, Ints, integers, mask
-from cdclog.quality.log_batch.digests import as_python
-from cdclog.quality.log_batch.format import BOUND_SIDES, ENDS, STARTS, WRITES
+from cdclog.quality.log_batch.arrays import Bools, Ints, mask
+from cdclog.quality.log_batch.format import ENDS, STARTS, WRITES
+from cdclog.quality.log_batch.order import positions_of
 from cdclog.quality.log_batch.rows import LogRows
 
 
@@ -18,7 +15,7 @@ class RangeBounds:
         self.rows, beside = np.flatnonzero(is_bound), np.flatnonzero(is_beside)
         self.is_start: Bools = rows.is_op(*STARTS)[self.rows]
 
-        ranks = _ranks(rows, np.append(self.rows, beside))
+        ranks = positions_of(rows, np.append(self.rows, beside))
         self.rank = ranks[: len(self.rows)]  # in clustering order, comparable within a CDC batch
         self.encloses = mask(len(rows), beside[self._enclose(rows, beside, ranks[len(self.rows) :])])
 
@@ -35,13 +32,3 @@ class RangeBounds:
         own = rows.batch[written]
         is_opened = (batch[after - 1] == own) & is_start[after - 1]
         return np.asarray(is_opened | ((batch[after] == own) & ~is_start[after]))
-
-
-def _ranks(rows: LogRows, chosen: Ints) -> Ints:
-    if not len(chosen):
-        return chosen
-    key = rows.context.clustering_key
-    columns = [as_python(rows.chunk[column.name].take(chosen), column.type) for column in key]
-    entries = zip(rows.op[chosen].tolist(), rows.clustering_depth[chosen].tolist(), *columns, strict=True)
-    places = [position(values[:depth], key, BOUND_SIDES.get(op, AT)) for op, depth, *values in entries]
-    return integers(pc.rank(pa.array(places, pa.binary()), tiebreaker="dense"))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cdclog.cql.schema.model import Column, Role
-from cdclog.quality.log_batch.arrays import Bools, Ints, mask, run_starts
+from cdclog.quality.log_batch.arrays import Bools, Ints, mask, numbered
 from cdclog.quality.log_batch.format import DELETED, IMAGES, WRITES, LogOperation
 from cdclog.quality.log_batch.range_bounds import RangeBounds
 from cdclog.quality.log_batch.rows import LogRows
@@ -12,23 +12,18 @@ NO_ROW = -1
 
 
 class LoggedRowChanges:
-    """Arrays have an entry for each row change. A base row's changes are adjacent, and in log order."""
+    """Arrays have an entry for each row change."""
 
     def __init__(self, rows: LogRows, bounds: RangeBounds) -> None:
         self.rows, context = rows, rows.context
         delete = LogOperation.ROW_DELETE if context.clustering_key else LogOperation.PARTITION_DELETE
         members = np.flatnonzero(rows.is_op(*IMAGES, *WRITES, delete) & rows.shows_keys)
-        self.members = members[np.argsort(rows.row_key[members], kind="stable")]  # the rows of all changes
-        starts = run_starts(rows.row_key[self.members], rows.batch[self.members])
-        self._is_member = mask(len(rows), members)
+        self.members, self._is_member = members, mask(len(rows), members)  # the rows of all changes
         self.of_row = np.full(len(rows), -1)
-        self.of_row[self.members] = np.cumsum(starts) - 1
+        self.of_row[members], firsts = numbered((rows.row_key + rows.batch.view(np.uint64))[members])
 
-        self.row = self.members[starts]
-        self.row_key, self.batch = rows.row_key[self.row], rows.batch[self.row]
-        self.opens = run_starts(self.row_key)  # the first change of its base row
-        self.micros = rows.micros[self.row]
-        self.version = rows.version[self.row]
+        self.row = members[firsts]
+        self.batch, self.version = rows.batch[self.row], rows.version[self.row]
         self.is_static = rows.is_static[self.row]
         self.has_pre_images = context.has_pre_images[self.version]
         self.has_full_deltas = context.has_full_deltas[self.version]
@@ -69,14 +64,6 @@ class LoggedRowChanges:
         if column.id not in self._touched:
             self._touched[column.id] = self.having(self.rows.is_op(*WRITES) & self.rows.fills(column))
         return self._touched[column.id]
-
-    def deletes(self, column: Column) -> Bools:
-        """Whether a delta has the column's deleted flag: a cell tombstone, or a collection tombstone."""
-        return self.having(self.rows.is_op(*WRITES) & self.rows.has(DELETED + column.name))
-
-    def value_row(self, column: Column) -> Ints:
-        """The delta that gives the column a value, or NO_ROW."""
-        return self.row_where(self.rows.is_op(*WRITES) & self.rows.has(column.name))
 
     def pre_image_covers(self, column: Column) -> Bools:
         """Meaningful only where there is a pre-image."""

@@ -21,7 +21,7 @@ from cdclog.quality.log_batch.arrays import (
     mask,
     uuid_bytes,
 )
-from cdclog.quality.log_batch.digests import combined, digests, identities
+from cdclog.quality.log_batch.digests import Elements, key_digest, key_digests, stream_digests
 from cdclog.quality.log_batch.format import (
     DELETED,
     DELETED_ELEMENTS,
@@ -70,6 +70,7 @@ class CdcBatches:
         raw, self.has_stream = fixed_width(chunk[STREAM_ID].take(first), 16)
         self.stream = raw.view("S16")[:, 0]
         token, rest = raw.view(">i8").astype(np.int64).T
+        self.stream_digest = stream_digests(self.stream)
         self.keys = (token, rest ^ -(2**63), self.times.ticks, self.times.tail)
 
     def __len__(self) -> int:
@@ -88,10 +89,11 @@ class LogRows:
 
     def __init__(self, context: ValidationContext, chunk: pa.RecordBatch) -> None:
         self.context, self.chunk = context, chunk
-        self.op = integers(chunk[OPERATION])
+        self.op = self.stated_op = integers(chunk[OPERATION], null=-1)
         if context.from_log:  # A cluster shows the deletes of per-row expiry as negative.
             is_expiry = np.isin(-self.op, (LogOperation.ROW_DELETE, LogOperation.PARTITION_DELETE))
             self.op = np.where(is_expiry, -self.op, self.op)
+        self.section: Ints = 1 - (self.op == LogOperation.PRE_IMAGE) + (self.op == LogOperation.POST_IMAGE)
         self.sequence = integers(chunk[SEQUENCE], null=-1)
         self.ttl, self.has_ttl = integers(chunk[TTL]), is_set(chunk[TTL])
         self.stated_version = integers(chunk[VERSION], null=-1)
@@ -103,6 +105,7 @@ class LogRows:
         self.batches = CdcBatches(chunk, np.flatnonzero(self.is_first))
         self.micros: Ints = self.batches.times.micros[self.batch]
         self._has: dict[str, Bools] = {}
+        self._elements: dict[int, Elements] = {}
         self._is_op: dict[tuple[LogOperation, ...], Bools] = {}
 
     def __len__(self) -> int:
@@ -153,16 +156,21 @@ class LogRows:
         return np.asarray((self.clustering_depth == 0) & bool(self.context.clustering_key))
 
     @cached_property
-    def partition(self) -> Words:
-        """A digest of the partition key. After a TRUNCATE, the same key is another partition.
+    def key_digests(self) -> dict[int, Words]:
+        """By column id."""
+        return key_digests(self.context.key, lambda column: self.chunk[column.name])
 
-        So it is in each of a cluster's unknown streams, as those are not stored in the order of their times.
-        """
-        names = [column.name for column in self.context.partition_key] + [STREAM_ID] * (not self.context.ring)
-        return combined(self.context.epochs[self.version], *(digests(self.chunk[name]) for name in names))
+    @cached_property
+    def partition(self) -> Words:
+        """A digest of the partition key."""
+        return key_digest(self.context.partition_key, self.key_digests, len(self))
 
     @cached_property
     def row_key(self) -> Words:
         """A digest of the primary key."""
-        keys = (identities(self.chunk[column.name], column.type) for column in self.context.clustering_key)
-        return combined(self.partition, *keys)
+        return key_digest(self.context.key, self.key_digests, len(self))
+
+    def elements(self, column: Column) -> Elements:
+        if column.id not in self._elements:
+            self._elements[column.id] = Elements(self.chunk[column.name], column.type)
+        return self._elements[column.id]

@@ -1,1 +1,1 @@
-"""Reference implementations of tokens, streams and row history, to compare the engine's output with."""
+"""A second implementation of tokens, streams and last-write-wins, which says what a log must hold."""

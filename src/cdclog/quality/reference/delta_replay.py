@@ -1,9 +1,8 @@
 """Validates an audited log's images by replaying its deltas, and tells stale images from future ones.
 
-`ImageChain` lets each image stand for the history before it, which suits a log whose images should all be
-right. Under concurrent writes ScyllaDB's are not, and one wrong image must not put the blame on the next.
-So this keeps each base row's cells and applies the row changes in order. A log may start in the middle of
-a row's history: a cell that no delta has written yet gets its value from the first image that shows it.
+Such a log comes without its writes. Under concurrency some of its images are wrong, and one must not put the
+blame on the next. So this keeps each base row's cells and applies the row changes in order. A log may start
+in the middle of a row's history: a cell that no delta has written yet gets its value from the first image.
 """
 
 import bisect
@@ -21,11 +20,11 @@ from cdclog.cql.values.sort_keys import AFTER, AT, BEFORE, position, sort_key
 from cdclog.quality.log_batch import format as cdc
 from cdclog.quality.log_batch.digests import as_python, shortened
 from cdclog.quality.log_batch.row_changes import LoggedRowChanges
-from cdclog.quality.rules.images import POST_RULE, PRE_RULE
 from cdclog.quality.violations import ViolationCollector
 from cdclog.times import FOREVER, SECOND
 from cdclog.times import to_text as time_text
 
+PRE_RULE, POST_RULE = "pre_image_continues_history", "post_image_is_pre_image_plus_delta"
 STALE_RULE, FUTURE_RULE = "no_stale_pre_image", "no_pre_image_from_the_future"
 
 # A server counts a TTL in whole seconds, on its own clock.
@@ -142,7 +141,7 @@ class _ChunkReplay:
         self.found: list[_Violation] = []
         self._changes, self._op = changes, rows.op.tolist()
         self._columns = [_ColumnValues(changes, column) for column in rows.context.data_columns]
-        self._key = (*rows.context.partition_key, *rows.context.clustering_key)
+        self._key = rows.context.key
         self._keys = [as_python(rows.chunk[column.name], column.type) for column in self._key]
 
     def replay(self, partition: _Partition, batch: range, micros: int) -> None:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from cdclog.cql.types import INTEGER_BYTES, CqlType, Native
 from cdclog.cql.values.wire import serialize
-from cdclog.quality.log_batch.arrays import Bools, Bytes, Ints, Words, bytes_of, integers, uuid_bytes
-from cdclog.quality.log_batch.digests import as_python
+from cdclog.quality.log_batch.arrays import Bools, Ints, Words, as_binary, bytes_of, integers, uuid_bytes
+from cdclog.quality.log_batch.digests import encoded, stream_digests
 
 RING_RULES = ("stream_in_generation", "stream_matches_token")
 NO_RING = "the cluster's generation was not imported: see `cdclog generations import`"
@@ -43,7 +43,14 @@ class Ring:
     def contains(self, ids: StreamIds) -> Bools:
         return np.asarray(self._sorted_ids.take(np.searchsorted(self._sorted_ids, ids), mode="clip") == ids)
 
+    @cached_property
+    def stream_digests(self) -> Words:
+        return stream_digests(np.frombuffer(self.ids, "S16"))
+
     def streams_of(self, tokens: Ints) -> StreamIds:
+        return np.asarray(np.frombuffer(self.ids, "S16")[self.index_of(tokens)])
+
+    def index_of(self, tokens: Ints) -> Ints:
         ends, counts, firsts = self._ranges
         owner = np.searchsorted(ends, tokens)
         owner[owner == len(ends)] = 0
@@ -51,7 +58,7 @@ class Ring:
         high, low = np.divmod((tokens.view(np.uint64) + np.uint64(2**63)) << self.ignore_msb, 2**32)
         shards = counts[owner].view(np.uint64)
         shard = (high * shards + (low * shards >> 32)) >> 32
-        return np.asarray(np.frombuffer(self.ids, "S16")[firsts[owner] + shard.view(np.int64)])
+        return np.asarray(firsts[owner] + shard.view(np.int64))
 
 
 def tokens_of(columns: Sequence[pa.Array], types: Sequence[CqlType]) -> Ints:
@@ -68,19 +75,14 @@ def _serialised(values: pa.Array, type_: CqlType) -> pa.Array:
         case Native(name="text" | "ascii" | "blob"):
             return values.cast(pa.binary())
         case Native(name="uuid" | "timeuuid"):
-            return _binary(uuid_bytes(values)[0])
+            return as_binary(uuid_bytes(values)[0])
         case Native(name=name) if name in INTEGER_BYTES:
             return _big_endian(values, INTEGER_BYTES[name])
-    return pa.array([serialize(value, type_) for value in as_python(values, type_)], pa.binary())
+    return encoded(values, type_, serialize)
 
 
 def _big_endian(numbers: pa.Array, width: int) -> pa.Array:
-    return _binary(integers(numbers).astype(f">i{width}").view(np.uint8).reshape(-1, width))
-
-
-def _binary(matrix: Bytes) -> pa.Array:
-    buffers = [None, pa.py_buffer(matrix.tobytes())]
-    return pa.Array.from_buffers(pa.binary(matrix.shape[1]), len(matrix), buffers).cast(pa.binary())
+    return as_binary(integers(numbers).astype(f">i{width}").view(np.uint8).reshape(-1, width))
 
 
 def _murmur3(keys: pa.Array) -> Ints:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from cdclog.quality.log_batch.arrays import is_true, run_starts
-from cdclog.quality.log_batch.format import END_OF_BATCH, IMAGES, LogOperation
+from cdclog.quality.log_batch.arrays import Ints, ascends, in_runs, is_true, mask, run_starts
+from cdclog.quality.log_batch.format import END_OF_BATCH, ENDS, IMAGES, STARTS, WRITES, LogOperation
+from cdclog.quality.log_batch.order import positions_of
 from cdclog.quality.log_batch.range_bounds import RangeBounds
 from cdclog.quality.log_batch.rows import LogRows
 from cdclog.quality.violations import ViolationCollector
@@ -22,7 +23,7 @@ def check(rows: LogRows, violations: ViolationCollector, bounds: RangeBounds) ->
         lambda row: f"cdc$end_of_batch should be {'true' if is_last[row] else 'null'}.",
     )
 
-    section = 1 - rows.is_op(LogOperation.PRE_IMAGE) + rows.is_op(LogOperation.POST_IMAGE)
+    section = rows.section
     cases = {
         "This row belongs before the one above it.": ~rows.is_first & (section < np.roll(section, 1)),
         "The CDC batch has images but no delta.": ~rows.batches_with(~rows.is_op(*IMAGES))[rows.batch],
@@ -34,6 +35,35 @@ def check(rows: LogRows, violations: ViolationCollector, bounds: RangeBounds) ->
     }
     violations.mark_each("one_partition_per_group", cases)
     _check_bounds(rows, violations, bounds)
+    if not rows.context.is_export:
+        _check_order(rows, violations, section)
+
+
+def _check_order(rows: LogRows, violations: ViolationCollector, section: Ints) -> None:
+    """A write that had to be split is logged kind by kind, and any other row by row."""
+    is_delta = section == 1
+    # A real log's deltas keep the order that they came in.
+    is_ordered = rows.shows_keys & ~(is_delta & rows.context.from_log)
+    at = np.flatnonzero(in_runs(rows.batch, section) & is_ordered)
+    position, is_next = positions_of(rows, at), ~run_starts(rows.batch[at], section[at])[1:]
+    is_write = rows.is_op(*WRITES)
+    kinds = [
+        is_write & rows.is_static,
+        rows.is_op(LogOperation.INSERT),
+        is_write,
+        rows.is_op(LogOperation.ROW_DELETE),
+        rows.is_op(*STARTS, *ENDS),
+    ]
+    kind = np.select([rows_of_kind[at] for rows_of_kind in kinds], range(len(kinds)), len(kinds))
+    # Range bounds have a rule of their own.
+    within = np.where(rows.is_op(*STARTS, *ENDS)[at], at, position)
+    at_next = at[1:]
+    not_by_kind = mask(len(rows), at_next[is_next & ~ascends(kind, within, rows.ttl[at])])
+    not_by_row = rows.batches_with(mask(len(rows), at_next[is_next & ~ascends(position)]))
+    is_split = rows.batches_with(is_delta & (rows.is_static | rows.is_op(*STARTS, *ENDS)))
+    is_misplaced = not_by_kind & (not_by_row | is_split)[rows.batch]
+    note = "This row repeats the one above it, or belongs before it."
+    violations.mark("rows_in_clustering_order", is_misplaced, note, among=is_ordered)
 
 
 def _check_bounds(rows: LogRows, violations: ViolationCollector, bounds: RangeBounds) -> None:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from cdclog.quality.log_batch.arrays import Bools, integers, run_starts
+from cdclog.quality.log_batch.arrays import Bools, ascends, integers, run_starts
 from cdclog.quality.log_batch.format import WRITETIME
 from cdclog.quality.log_batch.rows import BatchKey, LogRows
 from cdclog.quality.metrics import MAX_SAMPLES, Count, Sample
@@ -39,11 +39,7 @@ def check_parts(extents: Iterable[tuple[BatchKey, BatchKey]]) -> dict[str, Count
 
 
 def _follows_predecessor(rows: LogRows, previous: BatchKey | None) -> Bools:
-    follows = np.zeros(len(rows.batches), bool)
-    for key in reversed(rows.batches.keys):
-        follows[1:] = (key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & follows[1:])
-    follows[0] = previous is None or previous < rows.batches.key(0)
-    return follows
+    return np.append(previous is None or previous < rows.batches.key(0), ascends(*rows.batches.keys))
 
 
 def _repeats(rows: LogRows, follows: Bools) -> Bools:

@@ -3,9 +3,19 @@
 import numpy as np
 
 from cdclog.cql.schema.model import Column, Role
-from cdclog.cql.types import is_multi_cell
-from cdclog.quality.log_batch.arrays import is_true
-from cdclog.quality.log_batch.format import DELETED, DELETES, ENDS, IMAGES, STARTS, WRITES, LogOperation
+from cdclog.cql.types import SetType, UserType, element_key_type, is_multi_cell
+from cdclog.quality.log_batch.arrays import is_true, items_of
+from cdclog.quality.log_batch.format import (
+    DELETED,
+    DELETED_ELEMENTS,
+    DELETES,
+    ENDS,
+    IMAGES,
+    STARTS,
+    WRITES,
+    LogOperation,
+)
+from cdclog.quality.log_batch.order import out_of_order
 from cdclog.quality.log_batch.row_changes import LoggedRowChanges
 from cdclog.quality.log_batch.rows import LogRows
 from cdclog.quality.violations import ViolationCollector
@@ -74,6 +84,8 @@ def _check_cells(rows: LogRows, violations: ViolationCollector, column: Column) 
         f"An image cannot have deleted elements of {name}.": removes & rows.is_op(*IMAGES),
     }
     violations.mark_each("cells_fit_operation", cases)
+    if is_multi and not context.is_export:
+        _check_elements(rows, violations, column)
 
     is_static = column.role is Role.STATIC
     violations.mark(
@@ -82,6 +94,26 @@ def _check_cells(rows: LogRows, violations: ViolationCollector, column: Column) 
         f"{name} belongs in a row {'without' if is_static else 'with'} a clustering key.",
         among=rows.shows_keys & rows.is_op(*WRITES, *IMAGES),
     )
+
+
+def _check_elements(rows: LogRows, violations: ViolationCollector, column: Column) -> None:
+    name, removed = column.name, rows.chunk[DELETED_ELEMENTS + column.name]
+    has_value, deletes, removes = rows.cell_flags(column)
+    is_empty, key_type = rows.elements(column).counts == 0, element_key_type(column.type)
+    counts, keys = items_of(removed)
+    cases = {
+        f"The deleted elements of {name} must be null if there are none.": removes & (counts == 0),
+        f"The deleted elements of {name} are out of order.": out_of_order(counts, keys, key_type),
+    }
+    if isinstance(column.type, UserType):
+        is_needed = ~is_empty | ((deletes | removes) & rows.is_op(*WRITES))
+        cases[f"{name} must be null unless it has a field, or the delta changes it."] = has_value != is_needed
+    else:
+        counts, items = items_of(rows.chunk[name])
+        keys = items if isinstance(column.type, SetType) else items.flatten()[0]
+        cases[f"{name} must be null if it has no elements."] = has_value & is_empty
+        cases[f"The elements of {name} are out of order."] = out_of_order(counts, keys, key_type)
+    violations.mark_each("cells_fit_operation", cases)
 
 
 def check_images(changes: LoggedRowChanges, violations: ViolationCollector) -> None:

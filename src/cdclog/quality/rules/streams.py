@@ -1,9 +1,8 @@
 """Each row is in the generation of its time, and in that generation's stream for its partition key."""
 
 import numpy as np
-import pyarrow as pa
 
-from cdclog.quality.log_batch.arrays import integers
+from cdclog.quality.log_batch.arrays import integers, numbered
 from cdclog.quality.log_batch.format import GENERATION
 from cdclog.quality.log_batch.rows import LogRows
 from cdclog.quality.reference.ring import Ring, tokens_of
@@ -31,10 +30,8 @@ def check(rows: LogRows, violations: ViolationCollector) -> None:
 def _check_tokens(rows: LogRows, violations: ViolationCollector, ring: Ring) -> None:
     key = rows.context.partition_key
     keyed = np.flatnonzero(rows.has_partition_key)
-    coded = pa.array(rows.partition[keyed]).dictionary_encode()
-    partition, once = integers(coded.indices), np.empty(len(coded.dictionary), np.int64)
-    once[partition] = keyed
-    tokens = tokens_of([rows.chunk[c.name].take(once) for c in key], [c.type for c in key])
+    partition, firsts = numbered(rows.partition[keyed])
+    tokens = tokens_of([rows.chunk[c.name].take(keyed[firsts]) for c in key], [c.type for c in key])
     streams = ring.streams_of(tokens)
 
     def note(entry: int) -> str:

@@ -13,7 +13,7 @@ from cdclog.pipeline.runner import run_stages
 from cdclog.sources.scylla import client, probe
 from cdclog.sources.scylla.client import UnreachableError
 from tests.support.fake_cluster import ADDRESS, NOON, SECOND, FakeCluster
-from tests.support.local_site import ListedTable, require_no_violation, without_jvm
+from tests.support.local_site import with_stand_ins, without_jvm
 from tests.support.ring import Ring
 
 
@@ -31,8 +31,7 @@ def cluster(cluster):
 def warehouse(site):
     with (
         without_jvm(),
-        mock.patch("cdclog.pipeline.commit.IcebergTable", ListedTable),
-        mock.patch("cdclog.quality.gx.builtin.validate_metrics", require_no_violation),
+        with_stand_ins(),
         site.open() as opened,
     ):
         yield opened
