@@ -1,6 +1,7 @@
 """ScyllaDB-format CDC logs from CQL writes.
 
-The names in `__all__`, here and in `cdclog.airflow`, are public. Every other module is private.
+The names in `__all__`, here, in `cdclog.airflow` and in `cdclog.expectations`, are public.
+The rest is private.
 """
 
 from cdclog.api import (

@@ -6,6 +6,8 @@ import pytest
 
 import cdclog
 from cdclog import times
+from cdclog.engine.select import compact
+from cdclog.maintenance import retention
 from tests.support.scripts import log_rows, micros, project
 
 pytestmark = pytest.mark.spark
@@ -106,3 +108,14 @@ def test_increments_go_on_from_what_has_expired(site, monkeypatch):
     assert site.rows("show", "t") == []
     site.run(increment.replace("10", "100"))
     assert project(site.rows("show", "t"), "cdc$operation", "v") == [(0, 21), (1, 121), (9, 121)]
+
+
+def test_history_is_not_replaced_by_rows_that_differ_from_it(site, monkeypatch):
+    later = times.now() + 2 * HOUR
+    site.run(SCHEMA, put(0, 10, "v = 1"), put(0, 20, "s = {2}"))
+    before = site.rows("show", "t"), site.rows("state", "t")
+    monkeypatch.setattr(times, "now", lambda: later)
+    monkeypatch.setattr(retention, "compact", lambda *given: (rows[1:] for rows in compact(*given)))
+    with pytest.raises(cdclog.PlatformError, match=r"compacted form of a\.t does not agree with the history"):
+        cdclog.expire(warehouse=site.warehouse)
+    assert (site.rows("show", "t"), site.rows("state", "t")) == before

@@ -1,9 +1,9 @@
 """Nothing unchecked is visible."""
 
 import json
-import re
 from pathlib import Path
 
+import great_expectations as gx
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -19,14 +19,16 @@ from cdclog.pipeline.emit import emit
 from cdclog.pipeline.ingest.stage import ingest
 from cdclog.pipeline.plan import plan
 from cdclog.pipeline.publish import publish
+from cdclog.quality.gx.suite_files import BUILT_IN
 from cdclog.quality.results import RuleStatus, ValidationResult
+from cdclog.query.replay import Replay
+from tests.support.manual import blocks
 from tests.support.scripts import project
 
 pytestmark = pytest.mark.spark
 
 TABLE = "CREATE TABLE a.t (k int PRIMARY KEY, v int) WITH cdc = {'enabled': true};"
 WRITE = "UPDATE a.t USING TTL 500 SET v = 1 WHERE k = 0;"
-MANUAL = Path(__file__).parents[2] / "docs" / "quality.md"
 
 
 def report_of(site, run):
@@ -34,7 +36,7 @@ def report_of(site, run):
 
 
 def example(language):
-    return re.search(f"```{language}\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)[1]
+    return blocks("docs/quality.md", language)[0]
 
 
 def test_a_failed_check_exits_1_publishes_nothing_and_loses_nothing(site, monkeypatch):
@@ -99,7 +101,7 @@ def test_tables_share_one_job_that_finds_what_the_driver_would(site, monkeypatch
         on_driver = check_stage.check(run, generation)
 
         monkeypatch.setattr("cdclog.execution.selection.DRIVER_COST", 0)
-        monkeypatch.setattr(check_job, "KEYS_PER_BUCKET", 20)
+        monkeypatch.setattr(check_job, "task_count", lambda *_: 3)
         context = run.executors.spark.session.sparkContext
         context.setLocalProperty("spark.jobGroup.id", "one job")
         on_executors = check_stage.check(run, generation)
@@ -148,6 +150,46 @@ def test_the_manuals_suite_blocks_and_warns_and_a_broken_check_blocks(site, tmp_
     assert "orders.insert_has_total" in err
     assert "Run 2: published, with warnings" in report_of(site, 2)
     assert "<td>&lt;script&gt;lost&lt;/script&gt;</td>" in report_of(site, 2)
+
+
+def test_a_later_run_is_blocked_if_its_history_fails_to_load(site, monkeypatch):
+    site.run(TABLE.replace("true", "true, 'preimage': true"), WRITE)
+    with monkeypatch.context() as patch:
+        patch.setattr(Replay, "for_rows", lambda *_: [])
+        code, _, err = site.command("run", site.drop(WRITE.replace("v = 1", "v = 2")))
+    assert (code, "a.t: images.pre_image_continues_history: 1 violation in 1" in err) == (1, True)
+    site.run()
+    assert project(site.rows("show"), "op", "v") == [(1, 1), (0, 1), (1, 2)]
+
+
+def test_suites_of_some_rows_and_one_without_its_table_reach_the_users_project(site, tmp_path):
+    def add_suite(name, **meta):
+        not_null = {"type": "expect_column_values_to_not_be_null", "kwargs": {"column": "v"}}
+        dense = {"type": "expect_batch_seq_no_to_be_dense", "severity": "warning"}
+        suite = {"name": name, "meta": {"table": "a.t"} | meta, "expectations": [not_null, dense]}
+        (tmp_path / "suites" / f"{name}.json").write_text(json.dumps(suite))
+
+    (tmp_path / "suites").mkdir()
+    (config := tmp_path / "cdclog.toml").write_text(example("toml") + blocks("docs/quality.md", "toml")[1])
+    context = gx.get_context(mode="file", project_root_dir=tmp_path)
+    exec(blocks("docs/quality.md", "python")[1], {"context": context})
+    add_suite("after", rows="post_images")
+    add_suite("changes", rows="deltas")
+    add_suite("slip", table="a.tt")
+    site.drop(
+        "CREATE TABLE a.t (k int PRIMARY KEY, v int, w int) WITH cdc = {'enabled': true, 'postimage': true};",
+        WRITE,
+        WRITE.replace("v = 1", "w = 1"),
+    )
+    code, _, err = site.command("run", site.landing, "--config", config)
+    assert code == 1
+    assert "changes.expect_column_values_to_not_be_null(v): 1 violation in 2" in err
+    assert "after.expect_batch_seq_no_to_be_dense: 2 violations in 2" in err
+    assert "after.expect_column" not in err
+    assert "slip.json is for a.tt, which is no table with a log; did you mean a.t?" in err
+    assert "could not be given" not in err
+    pages = (tmp_path / "gx" / "uncommitted" / "data_docs").glob("*/validations/*")
+    assert {page.name for page in pages} == {*BUILT_IN, "after", "changes", "slip"}
 
 
 def test_a_log_that_another_engine_has_altered_is_not_written_to(site):

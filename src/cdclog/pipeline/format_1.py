@@ -47,8 +47,7 @@ def _writes(run: RunContext, table: Table, ingested: TableIngest, rejected: int)
     ends = [end for span in ingested.spans.values() for end in span]
     plausible = [end for end in ends if end <= limit and not times.is_implausibly_old(end)]
     watermark = max(plausible, default=times.BEGINNING)
-    future = (watermark + 1, max(ends)) if ends and max(ends) > limit else None
-    return replace(ingested, files=files, watermark=watermark, future=future)
+    return replace(ingested, files=files, watermark=watermark)
 
 
 def _log(run: RunContext, table: Table, generation: Generation) -> LogManifest:

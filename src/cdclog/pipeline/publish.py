@@ -16,7 +16,7 @@ from cdclog.iceberg.refs import SnapshotRef
 from cdclog.pipeline.checkpoint import renew_checkpoints
 from cdclog.pipeline.cleanup import clean_up
 from cdclog.pipeline.context import RunContext
-from cdclog.pipeline.ingest.result import TableIngest, merged_spans, span_around
+from cdclog.pipeline.ingest.result import TableIngest, merged_spans
 from cdclog.pipeline.outputs import outputs_of
 from cdclog.pipeline.stage_results import Checked
 from cdclog.pipeline.summary import RunSummary, summarise
@@ -107,7 +107,7 @@ def _commit(run: RunContext) -> Published:
                 retired.append(name := output.retired_identifier(table, run.id))
                 renames |= {ref: name} if name != ref.identifier else {}
         if survivor and survivor.log_since != table.log_since:
-            stored[id_] = replace(old, spans={}, watermark=BEGINNING, future=None)
+            stored[id_] = replace(old, spans={}, watermark=BEGINNING)
 
     ingested_tables = checked.ingested.tables
     changed = [t for id_, t in run.tables.items() if id_ in ingested_tables or t != before.get(id_)]
@@ -138,7 +138,6 @@ def _with_ingested(old: TableState, new: TableIngest, replayed: int) -> TableSta
         old,
         spans=merged_spans(old.spans, new.spans),
         watermark=max(old.watermark, new.watermark),
-        future=span_around(old.future, new.future),
         restate_from=None,
         needs_maintenance=True,
         in_maintenance=False,

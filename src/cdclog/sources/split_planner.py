@@ -16,7 +16,7 @@ from cdclog.cql.parser.splitter import Place, open_statement, skip_gap
 from cdclog.cql.parser.statements import Statement, parse
 from cdclog.cql.schema import evolution
 from cdclog.cql.schema.declarations import Declaration, declare
-from cdclog.cql.schema.model import Schema, Table
+from cdclog.cql.schema.model import Schema
 from cdclog.errors import MAX_ERRORS_SHOWN, InputError
 from cdclog.options import RunOptions
 from cdclog.sources import splits
@@ -53,7 +53,6 @@ class SplitPlanner:
     declared: Schema | None = None  # set while a schema file is read
 
     def __post_init__(self) -> None:
-        self._base = self.schema
         self._declarations: list[Declaration] = []  # a schema file's, which are applied together
 
     @property
@@ -176,11 +175,7 @@ class SplitPlanner:
             cdc = replace(table.current.cdc, **wanted)  # type: ignore[arg-type]
             cdc = replace(cdc, enabled=cdc.enabled or bool(wanted) or not table.log_version)
             if cdc != table.current.cdc:
-                self.schema = evolution.with_cdc(self.schema, table, cdc, self._may_have_writes(table))
-
-    def _may_have_writes(self, table: Table) -> bool:
-        earlier = (schema.tables.get(table.full_name) for schema in (self._base, *self.schemas[-1:]))
-        return any(t and (t.id, len(t.versions)) == (table.id, len(table.versions)) for t in earlier)
+                self.schema = evolution.with_cdc(self.schema, table, cdc)
 
     def _plan_ranges(
         self, source: SplitInput, text: bytes, ranges: list[ByteRange], position: Offset, clock: int

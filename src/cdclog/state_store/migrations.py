@@ -9,7 +9,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from cdclog import times
 from cdclog.config import Settings
@@ -35,8 +35,8 @@ def _add_identity_and_inputs(db: Connection, settings: Settings) -> None:
         "UPDATE runs SET revision = -1 WHERE status IN ('running', 'failed')",
     ):
         db.exec_driver_sql(statement)
-    location, text = db.exec_driver_sql("SELECT location, published FROM head").one()
-    location, published = without_file_scheme(location), json.loads(text)
+    location, stored_json = db.exec_driver_sql("SELECT location, published FROM head").one()
+    location, published = without_file_scheme(location), json.loads(stored_json)
     for stored in published["tables"].values():
         stored["in_upkeep"] = stored["needs_upkeep"]
         _add_watermark(stored, settings, can_read=is_same_place(location, settings.storage_location))
@@ -60,8 +60,6 @@ def _add_watermark(stored: dict[str, Any], settings: Settings, can_read: bool) -
         found += [int(batch[column].cast("int64").to_numpy().max()) for batch in rows]
     plausible = [time for time in found if time <= limit and not times.is_implausibly_old(time)]
     stored["watermark"] = max(plausible, default=times.BEGINNING)
-    if last > limit:
-        stored["future"] = (limit + 1 if can_read else stored["watermark"] + 1, last)
 
 
 def _list_outputs(db: Connection, settings: Settings) -> None:
@@ -115,5 +113,23 @@ def _allow_checkpoints(db: Connection, settings: Settings) -> None:
     """A table starts without one. The version only keeps out releases that could not load one."""
 
 
+def _drop_unverified_checkpoints(db: Connection, settings: Settings) -> None:
+    """And two fields that only told the checks what they could not know."""
+    published = json.loads(db.exec_driver_sql("SELECT published FROM head").scalar_one())
+    for stored in published["tables"].values():
+        stored.pop("checkpoint", None)
+        stored.pop("future", None)
+        stored.get("provenance", {}).pop("from_others", None)
+    db.execute(text("UPDATE head SET published = :published"), {"published": json.dumps(published)})
+    # Its retractions lack the partition key, which the checks now need.
+    db.exec_driver_sql("UPDATE runs SET revision = -1 WHERE status IN ('running', 'failed')")
+
+
 # By the format that each makes.
-MIGRATIONS = {2: _add_identity_and_inputs, 3: _list_outputs, 4: _take_in_local_files, 5: _allow_checkpoints}
+MIGRATIONS = {
+    2: _add_identity_and_inputs,
+    3: _list_outputs,
+    4: _take_in_local_files,
+    5: _allow_checkpoints,
+    6: _drop_unverified_checkpoints,
+}

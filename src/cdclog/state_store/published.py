@@ -28,14 +28,11 @@ class Provenance:
     """Where a table's writes have come from."""
 
     from_log: bool = False  # a real log, with streams of its own
-    from_others: bool = False  # statements or rows that are logged
     snapshot_until: int | None = None  # the latest timestamp in a snapshot
 
     def __or__(self, other: Provenance) -> Provenance:
         ends = [end for end in (self.snapshot_until, other.snapshot_until) if end is not None]
-        return Provenance(
-            self.from_log or other.from_log, self.from_others or other.from_others, max(ends, default=None)
-        )
+        return Provenance(self.from_log or other.from_log, max(ends, default=None))
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,6 @@ class TableState:
     outputs: dict[str, SnapshotRef] = field(default_factory=dict)  # by the names in pipeline/outputs.py
     spans: dict[int, Span] = field(default_factory=dict)  # around the logged writes, by generation
     watermark: int = BEGINNING  # the latest logged timestamp that was plausible
-    future: Span | None = None  # around the logged writes that were implausibly far ahead
     restate_from: int | None = None  # the next run computes the log again from this time on
     compaction_watermark: int = BEGINNING  # no partition's history has been compacted past this time
     compacted_run: int = 0  # nor any write of a later run

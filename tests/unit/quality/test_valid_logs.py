@@ -13,6 +13,7 @@ from cdclog.options import RunOptions
 from cdclog.pipeline.plan import plan
 from cdclog.pipeline.runner import run_stages
 from tests.support import exports
+from tests.support.live.oracle.workloads import workload
 from tests.support.local_site import LocalSite, with_stand_ins, without_jvm
 from tests.support.many_runs import Runs, any_time
 from tests.support.model import SECOND, START, random_scenario
@@ -149,6 +150,16 @@ def test_a_real_log_that_comes_out_of_order_among_statements(seed, tmp_path):
             if number == 1:
                 with suppress(InputError):
                     site.publish("ALTER TABLE ks.t RENAME p0 TO p0x; ALTER TABLE ks.t RENAME p0x TO p0;")
+
+
+@pytest.mark.parametrize("seed", range(3, 3 + len(SEEDS) // 5))
+def test_the_workloads_that_are_compared_with_cassandra(seed):
+    rng, scenario = Random(seed), workload(seed, statements=400, conditional=seed % 4 == 3)
+    with without_jvm():
+        runs, requests = Runs(scenario.ddl), [request.cql for request in scenario.requests]
+        for number in range(3):
+            assert runs.run(requests[number::3], clock=START + 1000 * number, on_error="quarantine").logged
+            runs.site.checkpoint(any_time(rng))
 
 
 def test_a_field_of_one_row_change_is_not_mistaken_for_another_field_of_the_next():

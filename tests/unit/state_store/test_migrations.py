@@ -12,7 +12,7 @@ from cdclog import times
 from cdclog.config import Settings
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.state_store.migrations import MIGRATIONS
-from cdclog.state_store.published import PendingRows, TableState
+from cdclog.state_store.published import PendingRows, Provenance, TableState
 from cdclog.state_store.store import FORMAT_VERSION
 from cdclog.state_store.tables import stage_results
 from cdclog.warehouse import Warehouse
@@ -116,6 +116,18 @@ def test_every_field_of_a_table_of_format_2_is_migrated(tmp_path):
             needs_maintenance=True,
             in_maintenance=True,
             pending=PendingRows("f", 7, 8),
+        )
+
+
+def test_a_checkpoint_of_format_5_is_dropped_as_nothing_verified_it(tmp_path):
+    checkpoint = {"run": 1, "epoch": 0, "until": 5, "folder": "f", "compacted": {}, "recent": {}, "rows": 9}
+    provenance = {"from_log": True, "from_others": True, "snapshot_until": 3}
+    stored = {"watermark": 7, "future": [8, 9], "provenance": provenance, "checkpoint": checkpoint}
+    with older(settings := Settings(warehouse=tmp_path), 5) as sql:
+        sql("UPDATE head SET published = ?", json.dumps({"tables": {1: stored}}))
+    with Warehouse(settings) as warehouse:
+        assert warehouse.state.published().tables[1] == TableState(
+            watermark=7, provenance=Provenance(True, 3)
         )
 
 

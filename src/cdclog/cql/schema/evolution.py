@@ -50,12 +50,9 @@ def apply(
         return schema.with_keyspace(home).without(what, key).passing_over(what, key, str(error))
 
 
-def with_cdc(schema: Schema, table: Table, cdc: CdcOptions, has_writes: bool) -> Schema:
-    """Override the stated options. `has_writes` says whether any may belong to the version that this ends."""
-    ended = replace(
-        table, versions=(*table.versions[:-1], replace(table.current, may_have_writes=has_writes))
-    )
-    return _with_checked(schema, ended.followed_by(replace(table.current, cdc=cdc)), 0)
+def with_cdc(schema: Schema, table: Table, cdc: CdcOptions) -> Schema:
+    """Override the stated options."""
+    return _with_checked(schema, table.followed_by(replace(table.current, cdc=cdc)), 0)
 
 
 def _why_not_ours(schema: Schema, statement: ddl_syntax.Change, key: str) -> str | None:

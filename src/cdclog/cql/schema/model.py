@@ -68,7 +68,6 @@ class Version:
     default_ttl: int = 0
     compact: bool = False
     epoch: int = 0  # the truncation epoch: how many times the table has been truncated
-    may_have_writes: bool = field(default=True, compare=False)
     # As statements gave them, before a run's options or an index changed `cdc`. None in earlier releases.
     stated_cdc: CdcOptions | None = None
     dropped_at: tuple[tuple[str, int], ...] = ()  # the columns that were last dropped USING TIMESTAMP

@@ -77,8 +77,7 @@ class TableIngest:
     spans: Spans = field(default_factory=dict)  # of its logged rows, by generation
     provenance: Provenance = field(default_factory=Provenance)
     last_time: int = BEGINNING
-    watermark: int = BEGINNING  # these two are as in `TableState`
-    future: Span | None = None
+    watermark: int = BEGINNING  # as in `TableState`
     too_old: Outliers = field(default_factory=Outliers)
     too_new: Outliers = field(default_factory=Outliers)
     files: list[DataFile] = field(default_factory=list)
@@ -99,12 +98,10 @@ class TableIngest:
             first_epoch=int(numbers(writes["epoch"]).min()),
             provenance=Provenance(
                 from_log=writes["stream_id"].null_count < len(writes),
-                from_others=bool((has_log & (origin == 0)).any()),
                 snapshot_until=int(in_snapshot.max()) if len(in_snapshot) else None,
             ),
             last_time=int(time.max()),
             watermark=int(time.max(where=has_log & ~is_old & ~is_ahead, initial=BEGINNING)),
-            future=_span(time[has_log & is_ahead]),
             too_old=Outliers.among(writes, is_old),
             too_new=Outliers.among(writes, is_ahead),
         )
@@ -125,7 +122,6 @@ class TableIngest:
             provenance=self.provenance | other.provenance,
             last_time=max(self.last_time, other.last_time),
             watermark=max(self.watermark, other.watermark),
-            future=span_around(self.future, other.future),
             too_old=self.too_old + other.too_old,
             too_new=self.too_new + other.too_new,
             files=self.files + other.files,
@@ -136,7 +132,7 @@ def _span(times: Ints) -> Span | None:
     return (int(times.min()), int(times.max())) if len(times) else None
 
 
-def span_around(*spans: Span | None) -> Span | None:
+def _span_around(*spans: Span | None) -> Span | None:
     return _span(np.array([end for span in spans for end in span or ()]))
 
 
@@ -144,7 +140,7 @@ def merged_spans(*all_spans: Spans) -> Spans:
     merged: Spans = {}
     for spans in all_spans:
         for id_, span in spans.items():
-            merged[id_] = span_around(span, merged.get(id_)) or span
+            merged[id_] = _span_around(span, merged.get(id_)) or span
     return merged
 
 

@@ -24,9 +24,7 @@ def reread(planner: SplitPlanner, locations: list[str]) -> bool:
         if (given := declared.tables.get(table.full_name)) and given.current.cdc.enabled:
             indexed = replace(table, log_indexes=given.log_indexes, logs_for_indexes=given.logs_for_indexes)
             with suppress(InputError):  # It has since been altered so that it can have no log.
-                planner.schema = evolution.with_cdc(
-                    planner.schema, indexed, given.current.cdc, has_writes=True
-                )
+                planner.schema = evolution.with_cdc(planner.schema, indexed, given.current.cdc)
     if new_keyspace:
         planner.schema = _with_keyspace_of(planner.schema, declared, new_keyspace)
     return planner.schema != before
