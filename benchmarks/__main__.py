@@ -25,6 +25,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="a factor for every size")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--once", nargs="+", choices=names, default=[], metavar="CASE", help="not repeated")
+    parser.add_argument("--against", default="HEAD", metavar="COMMIT", help="for the case base, earlier")
     parser.add_argument("--output", type=Path, default=Path("bench-results"), help="for the results")
     arguments = parser.parse_args()
     if "show" in arguments.cases and "base" not in arguments.cases:
@@ -33,7 +34,7 @@ def main() -> None:
 
     samples: defaultdict[str, list[Sample]] = defaultdict(list)
     with tempfile.TemporaryDirectory(prefix="cdclog-bench-") as folder:
-        bench = Bench(Path(folder), arguments.scale)
+        bench = Bench(Path(folder), arguments.scale, arguments.against)
         measured("-m", "cdclog", "demo", "--warehouse", bench.fresh("demo"))  # fetches the jars
         # Round by round, so that a slow spell of the machine falls on every case alike.
         for round_ in range(arguments.repeats):

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import io
 import json
+import os
 import shutil
 import sqlite3
+import subprocess
+import tarfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pyarrow as pa
 
@@ -27,12 +32,14 @@ STEADY_SECONDS = 1800
 class Bench:
     folder: Path
     scale: float
+    against: str = "HEAD"  # the commit of the case "base, earlier"
 
     def cases(self) -> dict[str, Callable[[], Sample | dict[str, Sample]]]:
         return {
             "empty": partial(self.reference, "empty"),
             "window": partial(self.reference, "window"),
             "lean": partial(self.reference, "lean"),
+            "base, earlier": self.earlier,
             "base": partial(self.rows, BASE),
             "show": self.show,
             "help": partial(measured, "-m", "cdclog", "--help"),
@@ -105,6 +112,15 @@ class Bench:
 
     def rows(self, count: int) -> Sample:
         return self.run(self.fresh("base" if count == BASE else "other"), self.updates(count), "--table", "t")
+
+    def earlier(self) -> Sample:
+        def check_out(folder: Path) -> None:
+            archive = subprocess.run(["git", "archive", self.against], check=True, capture_output=True).stdout
+            with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+                files.extractall(folder, filter="data")
+
+        with mock.patch.dict(os.environ, PYTHONPATH=str(self.made("earlier", check_out) / "src")):
+            return self.run(self.fresh("other"), self.updates(BASE), "--table", "t")
 
     def show(self) -> Sample:
         warehouse = self.folder / "out" / "base"

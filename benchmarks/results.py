@@ -42,6 +42,9 @@ RATIOS = [
     Ratio("200th small run / 2nd", "run 200", "run 2", 1.5),
     Ratio("Whole run / window job", "base", "window", 1.25),
     Ratio("Whole run / lean window job", "base", "lean", 1.8),
+    Ratio(
+        "Check stage / that of the earlier commit", "base", "base, earlier", 1.3, lambda s: s.stages["check"]
+    ),
     Ratio("CQL text / Parquet", "cql", "base", 1.5),
     Ratio("Statement records / CQL text", "records", "cql", 1.3),
     Ratio("Enriching a log / Parquet", "enrich", "base", 1.5),

@@ -89,8 +89,12 @@ def ranks_of(*keys: NDArray[Any]) -> Ints:
 
 def numbered(words: Words) -> tuple[Ints, Ints]:
     """Numbers distinct words as they first appear. Gives each entry's number, and those first entries."""
-    numbers = integers(pa.array(words).dictionary_encode().indices)
-    return numbers, np.flatnonzero(run_starts(np.maximum.accumulate(numbers)))
+    is_head = run_starts(words)
+    run, heads = np.cumsum(is_head) - 1, np.flatnonzero(is_head)
+    if run_starts(np.sort(distinct := words[heads])).all():  # Sorting is several times faster than hashing.
+        return run, heads
+    numbers = integers(pa.array(distinct).dictionary_encode().indices)
+    return numbers[run], heads[run_starts(np.maximum.accumulate(numbers))]
 
 
 def spread(counts: Ints) -> tuple[Ints, Ints]:

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import islice
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -36,14 +36,16 @@ _LAST_EXACT_MILLISECOND = (2**63 - 1) // 1000
 
 def combined(*parts: Words | Ints) -> Words:
     """One digest of several words, in their order. Each round is SplitMix64's."""
-    state = np.zeros(len(parts[0]), np.uint64)
-    for part in parts:
-        state *= _ODD  # Or else a number and a digest could swap places unnoticed.
-        state += part.view(np.uint64) + _ODD
+    state = parts[0].view(np.uint64) + _ODD
+    spare = np.empty_like(state)
+    for part in (*parts[1:], None):
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-            state ^= state >> np.uint64(shift)
+            state ^= np.right_shift(state, shift, out=spare)
             state *= np.uint64(factor)
-        state ^= state >> np.uint64(31)
+        state ^= np.right_shift(state, 31, out=spare)
+        if part is not None:
+            state *= _ODD  # Or else a number and a digest could swap places unnoticed.
+            state += part.view(np.uint64)
     return state
 
 
@@ -55,7 +57,9 @@ def weight(*labels: int) -> np.uint64:
 
 def digests(values: pa.Array) -> Words:
     """Equal for equal values of any type, and zero for null only. NaN equals NaN, and -0.0 is not 0.0."""
-    return np.asarray((combined(_words(values)) | np.uint64(1)) * is_set(values), np.uint64)
+    found = combined(_words(values))
+    found |= np.uint64(1)
+    return found * is_set(values) if values.null_count else found
 
 
 def identities(values: pa.Array, type_: CqlType) -> Words:
@@ -90,23 +94,31 @@ def _words(values: pa.Array) -> Words:
         return _totals(combined(digests(items), spread(counts)[1]), counts)
     if pa.types.is_string(type_) or pa.types.is_binary(type_):
         starts, lengths, data = bytes_of(values)
-        counts = -(-lengths // 8)
-        owners, nth = spread(counts)
-        words: Words = np.ndarray(len(data) - 7, "<u8", data.data, strides=(1,))[starts[owners] + 8 * nth]
-        left = lengths[owners] - 8 * nth
-        # The shift drops the bytes that belong to the next string.
-        return _totals(combined(words << (8 * np.maximum(8 - left, 0)).view(np.uint64), left), counts)
+        counts = (lengths + 7) >> 3
+        ends = np.cumsum(counts)
+        at = np.repeat(starts - 8 * (ends - counts), counts) + np.arange(0, 8 * counts.sum(), 8)
+        left = np.repeat(starts + lengths, counts) - at
+        words: Words = np.ndarray(len(data) - 7, "<u8", data.data, strides=(1,))[at]
+        words <<= (8 * np.maximum(8 - left, 0)).view(np.uint64)  # which drops the next string's bytes
+        return _totals(combined(words + left.view(np.uint64) * _ODD), counts)
     if pa.types.is_floating(type_):
-        numbers = np.asarray(values.fill_null(0), np.float64)
+        numbers = _raw(values).astype(np.float64, copy=False)
         return np.where(np.isnan(numbers), np.nan, numbers).view(np.uint64)
+    if pa.types.is_signed_integer(type_):
+        return _raw(values).astype(np.int64, copy=False).view(np.uint64)
     return _integers(values).view(np.uint64)
+
+
+def _raw(numbers: pa.Array) -> NDArray[Any]:
+    """With anything at all in place of a null."""
+    data = np.frombuffer(numbers.buffers()[1] or b"", numbers.type.to_pandas_dtype())
+    return data[numbers.offset : numbers.offset + len(numbers)]
 
 
 def _totals(words: Words, counts: Ints) -> Words:
     running = np.zeros(len(words) + 1, np.uint64)
     np.cumsum(words, out=running[1:])
-    ends = np.cumsum(counts)
-    return np.asarray(running[ends] - running[ends - counts])
+    return np.diff(running[np.cumsum(counts)], prepend=np.uint64(0))
 
 
 class Elements:

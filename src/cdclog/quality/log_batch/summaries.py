@@ -6,7 +6,6 @@ made a row change, or how many rows show it.
 
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -38,14 +37,28 @@ class Section(IntEnum):
     POST_IMAGE = 2
 
 
-class Terms(NamedTuple):
-    """Parts of summaries. Arrays have an entry for each."""
+class Sums:
+    """Adds terms up. Each entry has a CDC batch and a key, and those that share both have one summary."""
 
-    batch: Words
-    key: Words
-    section: Ints
-    term: Words
-    row: Ints
+    def __init__(self, batch: Words, key: Words) -> None:
+        self._batch, self._key = batch, key
+        self.number, self._firsts = numbered(batch + key)  # each entry's summary
+        self._totals = np.zeros(3 * len(self._firsts), np.uint64)
+
+    def add(self, at: Ints | slice, section: Ints | int, terms: Words) -> None:
+        np.add.at(self._totals, 3 * self.number[at] + section, terms)
+
+    def add_ttls(self, at: Ints, ttl: Ints) -> None:
+        """A term for each distinct TTL of a row change, which tells deltas apart that show no value."""
+        once = numbered((self.number[at] << 32 ^ ttl).view(np.uint64))[1]
+        self.add(at[once], Section.DELTAS, combined(~ttl[once]))
+
+    def summaries(self) -> Summaries:
+        """Each one's `row` is its first entry."""
+        found, firsts = np.zeros(len(self._firsts), SUMMARY), self._firsts
+        found["batch"], found["key"], found["row"] = self._batch[firsts], self._key[firsts], firsts
+        found["digests"] = (self._totals >> np.uint64(32)).reshape(-1, 3)
+        return found
 
 
 def value_term(column: Column, cells: Words) -> Words:
@@ -68,13 +81,6 @@ def with_ttl(terms: Words, ttl: Ints) -> Words:
     return terms * (2 * ttl + 1).view(np.uint64)
 
 
-def ttl_terms(batch: Words, key: Words, ttl: Ints) -> Words:
-    """One for each distinct TTL of a row change. They tell its deltas apart even if those show no value."""
-    terms, firsts = np.zeros(len(ttl), np.uint64), numbered(batch + with_ttl(key, ttl))[1]
-    terms[firsts] = combined(~ttl[firsts])
-    return terms
-
-
 def batch_digests(stream: Words, ticks: Ints, tail: Ints) -> Words:
     return combined(stream, ticks, tail)
 
@@ -91,20 +97,12 @@ def ids_of(summaries: Summaries) -> Words:
     return np.asarray(summaries["batch"] + summaries["key"])
 
 
-def summed(terms: Terms) -> Summaries:
-    number, firsts = numbered(terms.batch + terms.key)
-    summaries, totals = np.empty(len(firsts), SUMMARY), np.zeros(3 * len(firsts), np.uint64)
-    np.add.at(totals, slots := 3 * number + terms.section, terms.term)
-    summaries["batch"], summaries["key"] = terms.batch[firsts], terms.key[firsts]
-    summaries["digests"] = (totals >> np.uint64(32)).reshape(-1, 3)
-    summaries["rows"] = np.minimum(np.bincount(slots, minlength=len(totals)), 255).reshape(-1, 3)
-    summaries["row"] = terms.row[firsts]
-    return summaries
+def logged_keys(rows: LogRows) -> tuple[Words, Words]:
+    """Each row's digests of its CDC batch and of its key."""
+    return logged_batch_digests(rows.batches)[rows.batch], short_key(rows.row_key, rows.version)
 
 
-def terms_of(rows: LogRows) -> Terms:
-    """An entry for each row of the log."""
-    batch, key = logged_batch_digests(rows.batches)[rows.batch], short_key(rows.row_key, rows.version)
+def _summaries(rows: LogRows) -> Summaries:
     live, dead = operation_term(rows.stated_op) * ~rows.is_op(LogOperation.UPDATE), np.zeros(len(rows), "u8")
     for column in rows.context.data_columns:
         if is_multi_cell(column.type):
@@ -113,17 +111,23 @@ def terms_of(rows: LogRows) -> Terms:
             dead += removed_term(column, removed.totals())
         else:
             live += value_term(column, digests(rows.chunk[column.name]))
-        dead += rows.has(DELETED + column.name) * deleted_term(column)
-    writes = np.flatnonzero(rows.is_op(*WRITES))
-    dead[writes] += ttl_terms(batch[writes], key[writes], rows.ttl[writes])
-    return Terms(batch, key, rows.section, with_ttl(live, rows.ttl) + dead, np.arange(len(rows)))
+        if rows.chunk[DELETED + column.name].null_count < len(rows):
+            dead += rows.has(DELETED + column.name) * deleted_term(column)
+    sums, writes = Sums(*logged_keys(rows)), np.flatnonzero(rows.is_op(*WRITES))
+    sums.add(slice(None), rows.section, with_ttl(live, rows.ttl) + dead)
+    sums.add_ttls(writes, rows.ttl[writes])
+    found = sums.summaries()
+    found["rows"] = (
+        np.bincount(3 * sums.number + rows.section, minlength=3 * len(found)).clip(max=255).reshape(-1, 3)
+    )
+    return found
 
 
 def row_summaries(chunks: Iterable[LogRows]) -> Iterator[tuple[Summaries, Words]]:
     """Of a file's chunks, each with its routes."""
     offset = 0
     for rows in chunks:
-        first = (summaries := summed(terms_of(rows)))["row"].astype(np.int64)
+        first = (summaries := _summaries(rows))["row"].astype(np.int64)
         summaries["row"] += offset
         offset += len(rows)
         yield (

@@ -27,15 +27,13 @@ from cdclog.quality.log_batch.order import sides_of
 from cdclog.quality.log_batch.summaries import (
     Section,
     Summaries,
-    Terms,
+    Sums,
     batch_digests,
     deleted_term,
     operation_term,
     removed_term,
     routes,
     short_key,
-    summed,
-    ttl_terms,
     value_term,
     with_ttl,
 )
@@ -161,47 +159,47 @@ class ExpectedLog:
 
     def summaries(self) -> Summaries:
         """Each one's `row` is one of its mutations, in the timeline."""
-        timeline, context, is_due = self._timeline, self._context, self._is_due
-        batch, key = self.batch[self._given_row], self._keys
+        timeline, context, size = self._timeline, self._context, len(self._timeline)
+        # A range's bound may have its key from one mutation and its time from another, so it gets an entry.
+        of_bound, bound_ops, bounds = self._bounds()
+        entries = np.append(np.arange(size), of_bound)
+        batch = (self.batch[self._given_row] * self._is_due)[entries]
+        sums = Sums(batch, np.append(self._keys, self._keys[bounds]))
+        sums.add(slice(size), Section.DELTAS, with_ttl(self._live, timeline.ttl) + self._dead)
+        sums.add(slice(size, None), Section.DELTAS, operation_term(bound_ops))
 
-        def terms(at: Ints, section: Section, term: Words, keyed_by: Ints | None = None) -> Terms:
-            own = np.flatnonzero(is_due[at] & (term != 0))
-            keys, at = key[(at if keyed_by is None else keyed_by)[own]], at[own]
-            return Terms(batch[at], keys, np.full(len(at), section.value), term[own], at)
-
-        live, dead = np.flatnonzero(self._has_live & is_due), np.flatnonzero(self._has_dead & is_due)
-        written, ttl = np.append(live, dead), np.append(timeline.ttl[live], 0 * dead)
-        cells = np.append(with_ttl(self._live[live], timeline.ttl[live]), self._dead[dead])
+        live, dead = np.flatnonzero(self._has_live), np.flatnonzero(self._has_dead)
+        sums.add_ttls(np.append(live, dead), np.append(timeline.ttl[live], 0 * dead))
         deletes = np.append(timeline.row_deletes, timeline.partition_deletes)
-        ops = np.where(timeline["origin"][deletes] == EXPIRY, -1, 1) * timeline.op[deletes]
-        parts = [
-            terms(written, Section.DELTAS, cells + ttl_terms(batch[written], key[written], ttl)),
-            terms(deletes, Section.DELTAS, operation_term(ops)),
-            *(terms(at, Section.DELTAS, operation_term(ops), bounds) for at, ops, bounds in self._bounds()),
-        ]
+        is_expiry = timeline.mutations["origin"][timeline.source[deletes]] == EXPIRY
+        sums.add(deletes, Section.DELTAS, operation_term(np.where(is_expiry, -1, 1) * timeline.op[deletes]))
         if (context.has_pre_images | context.has_post_images).any():
-            pre, post = self.images.terms()
-            parts += [terms(self.images.mutation, Section.PRE_IMAGE, pre)]
-            parts += [terms(self.images.mutation, Section.POST_IMAGE, post)]
-        return summed(Terms(*map(np.concatenate, zip(*parts, strict=True))))
+            for section, terms in zip(
+                (Section.PRE_IMAGE, Section.POST_IMAGE), self.images.terms(), strict=True
+            ):
+                sums.add(self.images.mutation, section, terms)
 
-    def _bounds(self) -> Iterator[tuple[Ints, Ints, Ints]]:
-        """For starts, then ends: a mutation of the CDC batch, the operation, and the bound's mutation."""
+        found, logged = sums.summaries(), np.concatenate((np.arange(size, len(entries)), deletes, live, dead))
+        found["row"][sums.number[logged]] = entries[logged]
+        is_logged = mask(len(found), sums.number[logged])
+        return found.compress(is_logged & (found["batch"] != 0))
+
+    def _bounds(self) -> Ints:
+        """For each row of a range: a mutation of its CDC batch, its operation, and its bound's mutation."""
         timeline, ranges = self._timeline, self._timeline.ranges
         if not len(ranges.mutation):
-            return
+            return np.zeros((3, 0), np.int64)
         first = self._context.table.current.clustering_key[0]
         is_open = ~is_set(timeline.mutations.values(first))[timeline.source]
         shows_open = (is_open[ranges.start] & is_open[ranges.end]) | bool(self._context.open_bounds)
+        sides = []
         for bounds, before, after in (
             (ranges.start, LogOperation.START_INCLUSIVE, LogOperation.START_EXCLUSIVE),
             (ranges.end, LogOperation.END_EXCLUSIVE, LogOperation.END_INCLUSIVE),
         ):
-            ops, is_shown = (
-                np.where(sides_of(timeline.op[bounds]) < 0, before, after),
-                shows_open | ~is_open[bounds],
-            )
-            yield ranges.mutation[is_shown], ops[is_shown], bounds[is_shown]
+            ops = np.where(sides_of(timeline.op[bounds]) < 0, before, after)
+            sides.append(np.stack((ranges.mutation, ops, bounds))[:, shows_open | ~is_open[bounds]])
+        return np.hstack(sides)
 
     def given_rows(self, summaries: Summaries) -> Ints:
         return np.asarray(self._given_row[summaries["row"]])

@@ -15,7 +15,7 @@ from cdclog.cql.values.json_values import to_text
 from cdclog.quality.log_batch.arrays import Bools, Ints, Words, count, numbered, run_starts
 from cdclog.quality.log_batch.digests import shortened, shown
 from cdclog.quality.log_batch.rows import LogRows
-from cdclog.quality.log_batch.summaries import SUMMARY, Section, Summaries, ids_of, terms_of
+from cdclog.quality.log_batch.summaries import SUMMARY, Section, Summaries, ids_of, logged_keys
 from cdclog.quality.metrics import MAX_SAMPLES, Count, Sample
 from cdclog.quality.reference.delta_replay import POST_RULE, PRE_RULE
 from cdclog.quality.reference.expected_log import ExpectedLog
@@ -150,9 +150,8 @@ class Reconciler:
     def _located(self, index: int, section: Section | None = None) -> tuple[LogRows, int, bool]:
         """A staged summary's first row in that section if it has one, and else its first."""
         rows = self.rows_from(*self._staged.place(index))
-        terms = terms_of(rows)
-        own = np.flatnonzero(terms.batch + terms.key == self._staged.ids[index])
-        in_section = own[terms.section[own] == section]
+        own = np.flatnonzero(np.add(*logged_keys(rows)) == self._staged.ids[index])
+        in_section = own[rows.section[own] == section]
         return rows, int(np.append(in_section, own)[0]), bool(len(in_section))
 
     def _difference(self, log: ExpectedLog, expected: np.void, index: int | None, section: Section) -> Sample:
