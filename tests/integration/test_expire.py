@@ -2,6 +2,7 @@
 
 import os
 
+import pyarrow.compute as pc
 import pytest
 
 import cdclog
@@ -112,10 +113,13 @@ def test_increments_go_on_from_what_has_expired(site, monkeypatch):
 
 def test_history_is_not_replaced_by_rows_that_differ_from_it(site, monkeypatch):
     later = times.now() + 2 * HOUR
-    site.run(SCHEMA, put(0, 10, "v = 1"), put(0, 20, "s = {2}"))
+    # The TTL runs out before the other partition's write, but a late write to its own would still see it.
+    site.run(SCHEMA, put(0, "10 AND TTL 5", "v = 1"), put(1, 100 * times.SECOND, "s = {2}"))
     before = site.rows("show", "t"), site.rows("state", "t")
     monkeypatch.setattr(times, "now", lambda: later)
-    monkeypatch.setattr(retention, "compact", lambda *given: (rows[1:] for rows in compact(*given)))
+    monkeypatch.setattr(
+        retention, "compact", lambda *given: (rows.filter(pc.field("ttl") == 0) for rows in compact(*given))
+    )
     with pytest.raises(cdclog.PlatformError, match=r"compacted form of a\.t does not agree with the history"):
         cdclog.expire(warehouse=site.warehouse)
     assert (site.rows("show", "t"), site.rows("state", "t")) == before

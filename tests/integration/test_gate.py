@@ -187,7 +187,7 @@ def test_suites_of_some_rows_and_one_without_its_table_reach_the_users_project(s
     assert "after.expect_batch_seq_no_to_be_dense: 2 violations in 2" in err
     assert "after.expect_column" not in err
     assert "slip.json is for a.tt, which is no table with a log; did you mean a.t?" in err
-    assert "could not be given" not in err
+    assert "your GX project" not in err
     pages = (tmp_path / "gx" / "uncommitted" / "data_docs").glob("*/validations/*")
     assert {page.name for page in pages} == {*BUILT_IN, "after", "changes", "slip"}
 

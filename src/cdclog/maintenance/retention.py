@@ -127,8 +127,15 @@ class Retention:
             F.lit(Op.WATERMARK.value).alias("op"),
         )
         files = history.collect(lambda task, batches: write(task, compact(table, batches)))
-        written = spark.read_files(schema, (file.location for file in files)).sort_by_token(rows)
-        expected, found = (sum(own.collect(digest), StateDigest()) for own in (history, written))
+        written = spark.read_files(schema, (file.location for file in files)).frame
+        sides = (self._compacted(lasting), written.join(lasting, PARTITION, "left"))
+        expected, found = (
+            sum(
+                SparkDataset(own.select(*schema.names, "watermark")).sort_by_token(rows).collect(digest),
+                StateDigest(),
+            )
+            for own in sides
+        )
         expected.require(found, f"the compacted form of {table.full_name}")
         return files + SparkDataset(marks).sort("token", ["token"], rows).collect(write)
 

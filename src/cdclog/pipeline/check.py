@@ -10,7 +10,7 @@ from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.emitter import EmitMetrics
 from cdclog.engine.log_schema import WRITETIME
-from cdclog.engine.ring.generations import Generation
+from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.errors import QualityError
 from cdclog.execution.key_search import Keys, bloom_filters
 from cdclog.filesystem import remove_folder
@@ -69,18 +69,17 @@ def staged_tables(
 ) -> list[StagedTable]:
     streams = run.warehouse.state.streams(generation)
     ring = Ring(streams.range_ends, streams.shard_counts, streams.ids, streams.ignore_msb)
-    tables = sorted((run.tables[id_] for id_ in emitted.metrics), key=lambda table: table.full_name)
-    scopes = [_scope(run, table, ingested.tables[table.id], generation, ring) for table in tables]
-    return [
-        _staged_table(run, scope, ingested.tables[table.id], emitted.logs[table.id])
-        for table, scope in zip(tables, scopes, strict=True)
-    ]
+    found = []
+    # Not emit's own list, from which a table could be missing.
+    for table in sorted((run.tables[id_] for id_ in ingested.tables), key=lambda table: table.full_name):
+        own, log = ingested.tables[table.id], emitted.logs.get(table.id, LogManifest([], [], []))
+        intervals = (interval for interval in run.intervals(table, own) if interval.generation == generation)
+        found += [_staged_table(run, _scope(run, table, own, i, ring), own, log) for i in intervals]
+    return found
 
 
-def _scope(
-    run: RunContext, table: Table, ingested: TableIngest, generation: Generation, ring: Ring
-) -> RunScope:
-    [interval] = (i for i in run.intervals(table, ingested) if i.generation == generation)
+def _scope(run: RunContext, table: Table, ingested: TableIngest, interval: Interval, ring: Ring) -> RunScope:
+    generation = interval.generation
     context = ValidationContext(
         table,
         None if run.keeps_own_streams(table, ingested, generation) else ring,
@@ -102,7 +101,7 @@ def _staged_table(run: RunContext, scope: RunScope, ingested: TableIngest, log: 
     )
     new = FileScan.of(ingested.files, earlier.schema)
     rows, retractions = FileScan.of(log.rows, schema), FileScan.of(log.retractions, schema)
-    published, times = [], None
+    published, times, size = [], None, replayed_rows(stored, ingested.rows)
     if not run.restarts_log(table):
         published = earlier.log(max(ingested.first_start, context.begin), context.end)
     if scope.restate_from < FOREVER:
@@ -111,8 +110,7 @@ def _staged_table(run: RunContext, scope: RunScope, ingested: TableIngest, log: 
         history = earlier.beneath(new, ingested.rows, ingested.first_start)
         if published:
             own = Keys([*rows, *retractions], [WRITETIME], time_hashes)
-            [times] = bloom_filters(run.executors, replayed_rows(stored, ingested.rows), [own])
-    size = replayed_rows(stored, ingested.rows)
+            [times] = bloom_filters(run.executors, size, [own])
     return StagedTable(scope, rows, retractions, new, size, history, published, times, log.deletes)
 
 
@@ -121,7 +119,7 @@ def rule_metrics(run: RunContext, staged: list[StagedTable], emitted: EmitResult
     found = evaluate_rules(run.executors, staged, partial(_source_of, run.plan.splits))
     tables = (own.scope.context.table for own in staged)
     return {
-        t.full_name: own.finalized(reported_counts(emitted.metrics[t.id]))
+        t.full_name: own.finalized(reported_counts(emitted.metrics.get(t.id, EmitMetrics())))
         for t, own in zip(tables, found, strict=True)
     }
 

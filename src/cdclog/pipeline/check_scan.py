@@ -121,7 +121,12 @@ class Sender:
         return [STREAM_ID, TIME, *(column.name for column in context.partition_key if not context.ring)]
 
     def _summaries(self, kind: Kind, location: str, found: Iterable[tuple[Summaries, Words]]) -> Routed:
+        # In a real log, another partition's row could have the same key. Few are at the run's times.
+        is_for_all = kind is Kind.KEPT and not self.table.scope.context.ring
         for summaries, routes in found:
+            if is_for_all:
+                yield from ((bucket, (kind, location, summaries.tobytes())) for bucket in range(self.buckets))
+                continue
             for bucket, chosen in self._split(routes):
                 yield bucket, (kind, location, summaries.take(chosen).tobytes())
 

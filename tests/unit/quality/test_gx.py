@@ -169,7 +169,7 @@ def test_a_users_project_stores_the_results_and_acts_on_them_once(project):
 def test_an_action_that_fails_changes_no_verdict(project, caplog):
     opened = UserProject.open(str(project / "gx"), "cdclog", ["note_action"])
     assert validated(project / "results", {"ks.t": valid().metrics()}, opened).passed
-    assert "your GX project could not be given the results: [Errno 2]" in caplog.text
+    assert "your GX project could not run its actions: [Errno 2]" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """A user's own GX project, whose store and actions are given the results. Its configuration is only read."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -49,15 +50,22 @@ class UserProject:
 
     def deliver(self, run_id: RunIdentifier, results: RunResults) -> None:
         """A store or a notification that is down changes no verdict, and holds up no write."""
-        try:
-            with internals.current_context(self.context):
+        with internals.current_context(self.context):
+            with _only_warning("could not store the results"):
                 for key, result in results.items():
                     self.context.validation_results_store.set(key, result)
-                if checkpoint := self.checkpoint:
+            if checkpoint := self.checkpoint:
+                with _only_warning("could not run its actions"):
                     whole = CheckpointResult(run_id=run_id, run_results=results, checkpoint_config=checkpoint)
                     internals.run_actions(checkpoint, whole)
-        except Exception as error:
-            logger.warning("your GX project could not be given the results: %s", _one_line(error))
+
+
+@contextmanager
+def _only_warning(problem: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        logger.warning("your GX project %s: %s", problem, _one_line(error))
 
 
 def _one_line(error: Exception) -> str:

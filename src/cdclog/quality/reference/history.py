@@ -1,17 +1,18 @@
-"""Replays sorted mutations in chunks, each of which ends with the history of some whole partitions."""
+"""Replays sorted mutations in chunks: of whole partitions, or of a part of a large one."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cdclog.cql.schema.model import Table
-from cdclog.quality.log_batch.arrays import Bools, Ints, integers, mask, run_starts
+from cdclog.quality.log_batch.arrays import Bools, Ints, Words, count, integers, is_true, mask, run_starts
 from cdclog.quality.log_batch.chunks import Chunker
 from cdclog.quality.reference.cells import ColumnCells
-from cdclog.quality.reference.mutations import MARKER, Mutations, with_heirs
+from cdclog.quality.reference.mutations import MARKER, WIDE_DELETES, Mutations, with_heirs
 from cdclog.quality.reference.read_before_write import decided
 from cdclog.quality.reference.timeline import Timeline
 
@@ -47,21 +48,55 @@ class Chunk:
         return History(self.plain)
 
 
-def replay(table: Table, batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
-    """Takes mutations that are sorted by token and start."""
-    chunker, carried = Chunker(_last_cut), list[pa.RecordBatch]()
+def replay(table: Table, batches: Iterable[pa.RecordBatch], ends_whole: bool = False) -> Iterator[Chunk]:
+    """Takes mutations that are sorted by token and start.
+
+    A chunk gets the earlier state of the rows that it names. If `ends_whole`, a partition's last gets it all.
+    """
+    chunker, carried = Chunker(_last_cut), _Carried()
     for rows, following in chunker.chunks(batches):
+        continues = bool(following) and following["token"][0] == rows["token"][-1]
         delivered = Mutations(table, with_heirs(table, rows))
         is_repeat, repeats = delivered.repeats()
         given = delivered.only(~is_repeat)
-        both = Mutations(table, pa.concat_batches([*carried, given.rows])) if carried else given
+        earlier = carried.take(None if ends_whole and not continues else given.base_row)
+        both = Mutations(table, pa.concat_batches([*earlier, given.rows])) if earlier else given
         plain, source = decided(both)
-        continues = bool(following) and following["token"][0] == rows["token"][-1]
         source -= len(both) - len(given)
         yield (chunk := Chunk(given, Mutations(table, rows.take(repeats)), plain, source, continues))
-        carried = [plain.rows.filter(chunk.history.lasting())] if continues else []
-        # So that what is carried is never most of the work.
-        chunker.scale = max(1, sum(map(len, carried)) / chunker.rows)
+        carried = carried.after(chunk) if continues else _Carried()
+        # Every chunk gets these deletes, and they must not be most of its work.
+        chunker.scale = max(1, sum(map(len, carried.deletes)) / chunker.rows)
+
+
+@dataclass
+class _Carried:
+    """What the earlier chunks of a large partition have left."""
+
+    # For each of them: base rows, their lasting mutations, and which of those no later chunk has taken.
+    parts: list[tuple[pa.Array, pa.RecordBatch, Bools]] = field(default_factory=list)
+    deletes: list[pa.RecordBatch] = field(default_factory=list)  # of ranges and of the partition
+
+    def take(self, base_rows: Words | None) -> list[pa.RecordBatch]:
+        taken = list(self.deletes)
+        wanted = None if base_rows is None or not self.parts else pa.array(base_rows).unique()
+        for keys, rows, is_held in self.parts:
+            is_taken = is_held & (True if wanted is None else is_true(pc.is_in(keys, wanted)))
+            taken.append(rows.filter(is_taken))
+            is_held &= ~is_taken
+        return taken
+
+    def after(self, chunk: Chunk) -> "_Carried":
+        plain, parts = chunk.plain, []
+        for keys, rows, is_held in (
+            *self.parts,
+            (pa.array(plain.base_row), plain.rows, chunk.history.lasting()),
+        ):
+            if 2 * count(is_held) > len(rows):
+                parts.append((keys, rows, is_held))
+            elif is_held.any():
+                parts.append((keys.filter(is_held), rows.filter(is_held), is_held[is_held]))
+        return _Carried(parts, [plain.rows.filter(plain.is_op(*WIDE_DELETES))])
 
 
 def _last_cut(rows: pa.RecordBatch) -> int:

@@ -35,7 +35,10 @@ class StateDigest:
 
 
 def state_digest(table: Table, batches: Iterable[pa.RecordBatch], until: int) -> StateDigest:
-    """Takes mutations that are sorted by token and start."""
+    """Takes mutations that are sorted by token and start.
+
+    With a column `watermark`, a cell counts unless it has expired by that time, which may be earlier.
+    """
     later = StateDigest()
 
     def started() -> Iterator[pa.RecordBatch]:
@@ -45,7 +48,7 @@ def state_digest(table: Table, batches: Iterable[pa.RecordBatch], until: int) ->
                 later += StateDigest.of(combined(*map(digests, rows.columns)))
             yield batch.filter(integers(batch["start"]) <= until)
 
-    final = (chunk.history for chunk in replay(table, started()) if not chunk.continues)
+    final = (chunk.history for chunk in replay(table, started(), ends_whole=True) if not chunk.continues)
     return sum((part for history in final for part in _live_cells(history, until)), StateDigest()) + later
 
 
@@ -53,7 +56,8 @@ def _live_cells(history: History, until: int) -> Iterator[StateDigest]:
     timeline = history.timeline
     rows = timeline.mutations.base_row[timeline.source]
     written = combined(rows, timeline["token"], timeline.time, timeline.ttl)
-    is_current = (timeline.time <= until) & (timeline.expiry > until)
+    now = timeline["watermark"] if "watermark" in timeline.mutations.rows.schema.names else until
+    is_current = (timeline.time <= until) & (timeline.expiry > now)
     for id_, cells in history.cells.items():
         is_live = (
             (cells.digest != 0) & is_current[cells.mutation] & (timeline.batch_time[cells.ended_by] > until)
