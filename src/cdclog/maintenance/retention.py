@@ -101,10 +101,7 @@ class Retention:
     def write_replacements(
         self, watermarks: DataFrame, rows: int, schema: pa.Schema, folder: str
     ) -> list[DataFile]:
-        """Checkpoint rows and watermarks. They get files of their own, as most scans want only one kind.
-
-        The history is about to go for good, so the files are read back and compared with it.
-        """
+        """Checkpoint rows and watermarks. They get files of their own, as most scans want only one kind."""
         table, lasting = self.table, watermarks.where(~F.col("obsolete"))
 
         def write(task: int, batches: Batches) -> list[DataFile]:
@@ -113,10 +110,6 @@ class Retention:
                     file.write(batch)
             return file.written
 
-        def digest(_: int, batches: Batches) -> list[StateDigest]:
-            return [state_digest(table, batches, until)]
-
-        until, spark = self.latest, SparkExecutor(watermarks.sparkSession)
         history = SparkDataset(self._compacted(lasting).select(*schema.names)).sort_by_token(rows)
         marks = lasting.select(
             *PARTITION,
@@ -127,17 +120,20 @@ class Retention:
             F.lit(Op.WATERMARK.value).alias("op"),
         )
         files = history.collect(lambda task, batches: write(task, compact(table, batches)))
-        written = spark.read_files(schema, (file.location for file in files)).frame
-        sides = (self._compacted(lasting), written.join(lasting, PARTITION, "left"))
-        expected, found = (
-            sum(
-                SparkDataset(own.select(*schema.names, "watermark")).sort_by_token(rows).collect(digest),
-                StateDigest(),
-            )
-            for own in sides
-        )
-        expected.require(found, f"the compacted form of {table.full_name}")
+        self._verify(lasting, files, schema, rows)
         return files + SparkDataset(marks).sort("token", ["token"], rows).collect(write)
+
+    def _verify(self, watermarks: DataFrame, files: list[DataFile], schema: pa.Schema, rows: int) -> None:
+        """The history is about to go for good, so the files are read back and compared with it."""
+        table, until = self.table, self.latest
+
+        def digest(mutations: DataFrame) -> StateDigest:
+            ordered = SparkDataset(mutations.select(*schema.names, "watermark")).sort_by_token(rows)
+            return sum(ordered.collect(lambda _, own: [state_digest(table, own, until)]), StateDigest())
+
+        written = SparkExecutor(watermarks.sparkSession).read_files(schema, (file.location for file in files))
+        found = digest(written.frame.join(watermarks, PARTITION, "left"))
+        digest(self._compacted(watermarks)).require(found, f"the compacted form of {table.full_name}")
 
 
 def _is_due(last_run: int, cutoff: int) -> Column:

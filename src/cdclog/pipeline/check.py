@@ -95,10 +95,8 @@ def _scope(run: RunContext, table: Table, ingested: TableIngest, interval: Inter
 
 def _staged_table(run: RunContext, scope: RunScope, ingested: TableIngest, log: LogManifest) -> StagedTable:
     context, stored = scope.context, run.base.stored(table := scope.context.table)
-    earlier, schema = (
-        EarlierRuns(run.executors, table, stored, ingested.first_epoch),
-        log_file_schema(table, stored.log),
-    )
+    earlier = EarlierRuns(run.executors, table, stored, ingested.first_epoch)
+    schema = log_file_schema(table, stored.log)
     new = FileScan.of(ingested.files, earlier.schema)
     rows, retractions = FileScan.of(log.rows, schema), FileScan.of(log.retractions, schema)
     published, times, size = [], None, replayed_rows(stored, ingested.rows)
@@ -145,21 +143,15 @@ def _validate(
     from cdclog.quality.gx.datasource import Log
     from cdclog.quality.gx.project import UserProject
 
-    settings, has_ring = run.warehouse.settings, any(own.scope.context.ring for own in staged)
-    project = (
-        UserProject.open(settings.gx_project, settings.gx_checkpoint, settings.gx_imports)
-        if settings.gx_project
-        else None
-    )
+    settings, project = run.warehouse.settings, None
+    if settings.gx_project:
+        project = UserProject.open(settings.gx_project, settings.gx_checkpoint, settings.gx_imports)
+    skipped = {} if any(own.scope.context.ring for own in staged) else dict.fromkeys(RING_RULES, NO_RING)
     with checkpoints(results, f"cdclog-run-{run.id}-generation-{generation.id}", project) as gx:
-        log, not_checked = (
-            Log(partial(rule_metrics, run, staged, emitted)),
-            {} if has_ring else dict.fromkeys(RING_RULES, NO_RING),
-        )
-        validation = validate_log(gx, log, not_checked=not_checked)
-        return sum(
-            _user_validations(run, emitted, gx, settings.suites) if settings.suites else (), validation
-        )
+        validation = validate_log(gx, Log(partial(rule_metrics, run, staged, emitted)), not_checked=skipped)
+        if settings.suites:
+            validation = sum(_user_validations(run, emitted, gx, settings.suites), validation)
+    return validation
 
 
 def _user_validations(

@@ -116,17 +116,15 @@ class ExpectedLog:
         np.minimum.at(first_new, partition[self.is_new], order[self.is_new])
         follows = (order > first_new[partition]) | np.isin(given.partition, changed)
         reads = np.isin(given.request, given.request[given.is_op(CONDITION, DEFERRED_EDIT)])
-        return np.asarray(
-            follows & (reads | (context.has_pre_images | context.has_post_images)[given["version"]])
-        )
+        has_images = (context.has_pre_images | context.has_post_images)[given["version"]]
+        return np.asarray(follows & (reads | has_images))
 
     def _cell_terms(self) -> None:
         context, history, timeline = self._context, self._chunk.history, self._timeline
         self._live, self._dead = np.zeros((2, len(timeline)), np.uint64)
         # A real log's update stays, even if nothing is left of it.
-        self._has_live = is_set(timeline.mutations.rows["stream_id"])[timeline.source] & np.isin(
-            timeline.op, WRITES
-        )
+        is_verbatim = is_set(timeline.mutations.rows["stream_id"])[timeline.source]
+        self._has_live = is_verbatim & np.isin(timeline.op, WRITES)
         self._has_dead = np.zeros(len(timeline), bool)
         self._has_live[markers := history.markers.mutation] = True
         is_insert = ~context.versions_where(lambda version: version.compact)[timeline.version[markers]]
@@ -174,10 +172,9 @@ class ExpectedLog:
         is_expiry = timeline.mutations["origin"][timeline.source[deletes]] == EXPIRY
         sums.add(deletes, Section.DELTAS, operation_term(np.where(is_expiry, -1, 1) * timeline.op[deletes]))
         if (context.has_pre_images | context.has_post_images).any():
-            for section, terms in zip(
-                (Section.PRE_IMAGE, Section.POST_IMAGE), self.images.terms(), strict=True
-            ):
-                sums.add(self.images.mutation, section, terms)
+            pre, post = self.images.terms()
+            sums.add(self.images.mutation, Section.PRE_IMAGE, pre)
+            sums.add(self.images.mutation, Section.POST_IMAGE, post)
 
         found, logged = sums.summaries(), np.concatenate((np.arange(size, len(entries)), deletes, live, dead))
         found["row"][sums.number[logged]] = entries[logged]

@@ -60,6 +60,10 @@ class _Side:
         part = np.searchsorted(np.cumsum([len(own) for _, own in self.parts]), self._order[index], "right")
         return self.parts[part][0], int(self.summaries["row"][index])
 
+    def samples(self, chosen: Bools, note: str) -> Iterable[Sample]:
+        places = (self.place(int(index)) for index in np.flatnonzero(chosen))
+        return (Sample(note, f"{file}, row {row}") for file, row in places)
+
     @cached_property
     def batches(self) -> Words:
         return np.sort(self.summaries["batch"])
@@ -172,9 +176,8 @@ class Reconciler:
                 value = log.images.value(column, int(expected["row"]), is_post)
                 right = "null" if value is None else shortened(to_text(value, type_))
                 [found] = shown(rows.chunk[column.name][row : row + 1], type_)
-                if (is_post or rows.fills(column)[row]) and right != (
-                    found := "null" if found is None else found
-                ):
+                found = "null" if found is None else found
+                if found != right and (is_post or rows.fills(column)[row]):
                     note = f"The writes leave {column.name} as {right}, but the {name} has {found}."
                     break
         return sample_of(rows, row, note)
@@ -211,18 +214,9 @@ class Reconciler:
         is_stale = _found(kept.summaries["batch"], restated)
         if is_stale.any():
             is_stale &= ~_found(kept.summaries["batch"], self._staged.batches)
+        note = "A late write has undone this row, but the run leaves it."
+        self._add(_RESTATED_RULE, 0, count(is_stale), kept.samples(is_stale, note))
+
         is_lost = ~_found(removed.summaries["batch"], restated)
-        for rule, checked, side, is_wrong, note in (
-            (_RESTATED_RULE, 0, kept, is_stale, "A late write has undone this row, but the run leaves it."),
-            (
-                REMOVAL_RULE,
-                len(removed.ids),
-                removed,
-                is_lost,
-                "The run removes this row, and does not restate it.",
-            ),
-        ):
-            places = (side.place(int(index)) for index in np.flatnonzero(is_wrong))
-            self._add(
-                rule, checked, count(is_wrong), (Sample(note, f"{file}, row {row}") for file, row in places)
-            )
+        note = "The run removes this row, and does not restate it."
+        self._add(REMOVAL_RULE, len(removed.ids), count(is_lost), removed.samples(is_lost, note))
