@@ -49,6 +49,7 @@ class LogEngine(ExecutionEngine[Any]):
     def resolve_metric_bundle(self, metric_fn_bundle: Any) -> dict[Any, Any]:
         return {}
 
+    # GX makes these four abstract. None is called: a rule refuses a `row_condition` when it is made.
     def _no_filter(self, condition: Any) -> Any:
         raise NotImplementedError("the rules take no row_condition")
 
