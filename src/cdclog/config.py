@@ -9,6 +9,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Container, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -19,7 +20,7 @@ from cdclog import times
 from cdclog.credentials import secrets_in
 from cdclog.decoding import file_text
 from cdclog.errors import InputError, suggestion
-from cdclog.options import CHOICES, RunOptions
+from cdclog.options import CHOICES, RunOptions, TableOptions
 from cdclog.paths import StrPath, is_uri
 
 CONFIG_FILE = "cdclog.toml"
@@ -123,6 +124,56 @@ _Location = Annotated[str, AfterValidator(_location)]
 _Properties = Annotated[dict[str, Any], AfterValidator(_properties)]
 
 
+def _retention(**words: int | None) -> PlainValidator:
+    def read(value: Any) -> int | None:
+        if (text := _text(value)) in words:
+            return words[text]
+        try:
+            return times.duration(text)
+        except ValueError as error:
+            raise ValueError(f"{error}; or else {' or '.join(map(repr, words))}") from None
+
+    return PlainValidator(read)
+
+
+def _precision(value: Any) -> tuple[int, int] | None:
+    if value == "text":
+        return None
+    found = re.fullmatch(r" *([0-9]{1,2}) *, *([0-9]{1,2}) *", str(value))
+    if not found or not max(int(found[2]), 1) <= int(found[1]) <= 38:
+        wanted = "a precision of up to 38 and a scale within it, such as '18,2', or else 'text'"
+        raise ValueError(f"must be {wanted}, not {value!r}")
+    return int(found[1]), int(found[2])
+
+
+class TableSettings(SettingsModel):
+    """One entry of `[tables]`. Only the keys that it gives count: see `TableOptions`."""
+
+    current: bool = False
+    history: bool = False
+    decimal: Annotated[tuple[int, int] | None, PlainValidator(_precision)] = None
+    retention: Annotated[int | None, _retention(forever=times.FOREVER, ttl=None)] = None
+    history_retention: Annotated[int | None, _retention(forever=None)] = None
+
+
+def _tables(entries: dict[str, Any]) -> dict[str, TableSettings]:
+    found = {}
+    for pattern, values in entries.items():
+        if not isinstance(values, dict) or not re.fullmatch(r"\*|\w+\.(\*|\w+)", pattern):
+            forms = '[tables."keyspace.table"], [tables."keyspace.*"] or [tables."*"], with the quotes'
+            raise ValueError(f"must be written as {forms}, not with {pattern!r}")
+
+        def message(key: str, problem: str, entry: str = f'"{pattern}"') -> str:
+            known = TableSettings.model_fields
+            return f"{entry}: {key} {problem if key in known else f'is unknown{suggestion(key, known)}'}"
+
+        try:
+            found[pattern] = TableSettings.parse(values, message)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+    return found
+
+
 class Settings(SettingsModel):
     """Each field is a key of the file: `kafka_prefix` is `prefix` under `[kafka]`."""
 
@@ -154,6 +205,8 @@ class Settings(SettingsModel):
     max_future: Annotated[int | None, _Duration] = None
     checkpoint_lag: Annotated[int, _Duration] = 120 * times.SECOND  # behind a table's newest write
     snapshot_retention: Annotated[int, _Duration] = 900 * times.SECOND  # while following
+    expiry_interval: Annotated[int, _Duration] = 3600 * times.SECOND  # between runs for TTLs alone
+    tables: Annotated[dict[str, Any], AfterValidator(_tables)] = {}  # `TableSettings`, by pattern
     suites: _Location | None = None  # a folder of the user's own expectation suites
     gx_project: _Location | None = None  # the user's own, whose store and actions get the results
     gx_checkpoint: _Text | None = None
@@ -165,6 +218,9 @@ class Settings(SettingsModel):
     kafka_brokers: _Text | None = Field(default=None, repr=False)  # a wrong one may hold a password
     kafka_prefix: _Text = "cdclog"
     kafka_tables: tuple[_Text, ...] = Field(default=(), strict=False)  # for the DAG; by default, all
+    kafka_schemas: bool = False
+    kafka_operations: Annotated[str, _among(("scylla", "debezium"))] = "scylla"
+    kafka_ttl_events: bool = False
     kafka_client: _Properties = Field(default={}, repr=False)
     airflow_connection: _Text = "spark_default"
     airflow_cluster_connection: _Text | None = None
@@ -177,6 +233,13 @@ class Settings(SettingsModel):
     @property
     def options(self) -> RunOptions:
         return RunOptions().overridden(**self.model_dump(include={*vars(RunOptions())}))
+
+    def table_options(self, table: str, remembered: TableOptions) -> TableOptions:
+        """For `keyspace.name`. The most specific entry that gives a key decides it."""
+        for pattern in ("*", f"{table.partition('.')[0]}.*", table):
+            if entry := self.tables.get(pattern):
+                remembered = replace(remembered, **{k: getattr(entry, k) for k in entry.model_fields_set})
+        return remembered
 
     @property
     def secrets(self) -> set[str]:

@@ -1,4 +1,7 @@
-"""How a run reads its input. The command line, `cdclog.toml`, Python and the DAG's form share these names."""
+"""How a run reads its input, and what is kept for each table.
+
+The command line, `cdclog.toml`, Python and the DAG's form share these names.
+"""
 
 from __future__ import annotations
 
@@ -65,6 +68,18 @@ class RunOptions:
     @property
     def quarantines(self) -> bool:
         return self.on_error == "quarantine"
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """The warehouse remembers them, so that a command which lacks the settings file removes nothing."""
+
+    current: bool = False
+    history: bool = False
+    decimal: tuple[int, int] | None = None  # the precision and scale in those two tables; None keeps text
+    # In microseconds.
+    retention: int | None = None  # of the log; None follows the cdc option's ttl
+    history_retention: int | None = None  # None is for ever
 
 
 def _delimiter(text: str) -> str:

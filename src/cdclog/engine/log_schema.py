@@ -18,6 +18,8 @@ END_OF_BATCH, OPERATION, TTL = "cdc$end_of_batch", "cdc$operation", "cdc$ttl"
 DELETED, DELETED_ELEMENTS = "cdc$deleted_", "cdc$deleted_elements_"
 # Iceberg cannot sort or prune by the time inside a UUID, so the stored log has these two as well.
 GENERATION, WRITETIME = "cdc$generation", "cdc$writetime"
+# For the change feed: the run that wrote a stored row, and the one that removed it from the log.
+COMMIT_VERSION, REMOVED_VERSION = "cdc$commit_version", "cdc$removed_version"
 # Only on the way to publication: the schema version whose options made the row.
 VERSION = "cdc$version"
 

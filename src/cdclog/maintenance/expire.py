@@ -31,6 +31,7 @@ class TableUpkeep:
     expired_rows: int = 0
     compacted_files: int = 0
     removed_snapshots: int = 0
+    expired_versions: int = 0  # rows of the history table
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ class TableSummary:
     late: int
     new_rows: int
     restated_rows: int
+    retracted_rows: int = 0  # published rows that the run removed, to restate them or for good
 
     @property
     def writes(self) -> int:

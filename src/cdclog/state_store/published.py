@@ -9,7 +9,8 @@ from pydantic import ConfigDict
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.filesystem import sizes_in
 from cdclog.iceberg.refs import SnapshotRef
-from cdclog.times import BEGINNING
+from cdclog.options import TableOptions
+from cdclog.times import BEGINNING, FOREVER
 
 Span = tuple[int, int]  # the first and the last timestamp
 
@@ -71,6 +72,12 @@ class TableState:
     pending: PendingRows | None = None
     checkpoint: Checkpoint | None = None
     replayed: int = 0  # since then, the mutations that a newer checkpoint would have spared runs
+    options: TableOptions = field(default_factory=TableOptions)
+    unversioned_run: int = 0  # log rows of format 6 and before count as written by this run
+    restated_run: int = 0  # the last that computed log rows again without a late write
+    expires_at: int = FOREVER  # no row of the current table changes by itself before this
+    history_since: int = BEGINNING  # the history table is whole from this time on
+    truncations: tuple[int, ...] = ()  # for that table, when each past epoch ends
 
     @property
     def writes(self) -> SnapshotRef | None:
@@ -80,9 +87,21 @@ class TableState:
     def log(self) -> SnapshotRef | None:
         return self.outputs.get("log")
 
+    @property
+    def retracted(self) -> SnapshotRef | None:
+        return self.outputs.get("retracted")
+
+    @property
+    def current(self) -> SnapshotRef | None:
+        return self.outputs.get("current")
+
+    @property
+    def history(self) -> SnapshotRef | None:
+        return self.outputs.get("history")
+
     def with_outputs(self, outputs: dict[str, SnapshotRef]) -> TableState:
         """The same outputs in other snapshots. Any that is missing, the next run computes again."""
-        restate_from = BEGINNING if self.outputs.keys() - outputs.keys() else self.restate_from
+        restate_from = BEGINNING if self.log and "log" not in outputs else self.restate_from
         return replace(self, outputs=outputs, restate_from=restate_from, in_maintenance=False)
 
 
@@ -93,6 +112,9 @@ class Published:
     retired: tuple[str, ...] = ()  # the Iceberg tables of dropped CQL tables, kept until `expire`
     clock: int = 0  # later than any timestamp given to a statement that had none
     catalog: str = ""  # the fingerprint of the catalog's settings that last passed the probe
+    # By table name, as it outlasts a DROP: the least position from which the change feed is whole.
+    feed_since: dict[str, int] = field(default_factory=dict)
+    expiry_run_at: int = BEGINNING  # when the last run for TTLs alone was planned
 
     @property
     def refs(self) -> list[SnapshotRef]:

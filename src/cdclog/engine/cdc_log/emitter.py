@@ -37,6 +37,7 @@ class EmitMetrics(Additive):
     new_rows: int = 0
     restated_rows: int = 0
     restated_groups: int = 0  # CDC batches
+    retracted_rows: int = 0  # known only once they are looked up in the published log
     invalidated: int = 0  # earlier list edits that a late write left out of range, and so out of the log
     replayed: int = 0  # mutations that a checkpoint would have spared this run, or will spare the next
 
