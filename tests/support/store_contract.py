@@ -152,6 +152,16 @@ class StoreContract:
         state.results.forget(1, "plan", "emit-*")
         assert (state.results.load(1, "*"), state.results.load(2, "*")) == ([], ["d"])
 
+    def test_a_consumer_has_a_position_in_each_table_which_only_rises(self, state):
+        consumers = state.consumers
+        for table, name, position in [("a.t", "é'", 5), ("a.t", "é'", 3), ("a.t", "b", 1), ("a.t", "b", 2)]:
+            consumers.advance(table, name, position)
+        for name in ("é'", "b"):
+            consumers.advance("a.u", name, 1)
+        assert consumers.positions("a.t") == {"b": 2, "é'": 5}
+        assert [consumers.forget("b", "a.t"), consumers.forget("é'"), consumers.forget("é'")] == [1, 1, 0]
+        assert (consumers.positions("a.t"), consumers.positions("a.u")) == ({}, {"b": 1})
+
     def test_a_lock_is_waited_for_until_its_holder_is_killed(self, opened, config):
         def write():
             with warehouse.locked():

@@ -6,14 +6,21 @@ works on stored JSON, not on classes that may have changed since.
 
 import json
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Column, Connection, Integer, MetaData, Table, Text, func, select
 
 from cdclog import times
 from cdclog.config import Settings
 from cdclog.filesystem import is_same_place, without_file_scheme
+
+# What the steps after format 4 use. Only a `Table` gets PostgreSQL's schema in front of its name.
+_head = Table("head", MetaData(), Column("published"))
+_runs = Table("runs", MetaData(), Column("id"), Column("status"), Column("revision"))
+_results = Table("stage_results", MetaData(), Column("run"), Column("name"), Column("result"))
+_PLAN_AGAIN = _runs.update().where(_runs.c.status.in_(["running", "failed"])).values(revision=-1)
 
 
 def _add_identity_and_inputs(db: Connection, settings: Settings) -> None:
@@ -115,14 +122,36 @@ def _allow_checkpoints(db: Connection, settings: Settings) -> None:
 
 def _drop_unverified_checkpoints(db: Connection, settings: Settings) -> None:
     """And two fields that only told the checks what they could not know."""
-    published = json.loads(db.exec_driver_sql("SELECT published FROM head").scalar_one())
+    published = json.loads(db.execute(select(_head)).scalar_one())
     for stored in published["tables"].values():
         stored.pop("checkpoint", None)
         stored.pop("future", None)
         stored.get("provenance", {}).pop("from_others", None)
-    db.execute(text("UPDATE head SET published = :published"), {"published": json.dumps(published)})
-    # Its retractions lack the partition key, which the checks now need.
-    db.exec_driver_sql("UPDATE runs SET revision = -1 WHERE status IN ('running', 'failed')")
+    db.execute(_head.update().values(published=json.dumps(published)))
+    db.execute(_PLAN_AGAIN)  # Its retractions lack the partition key, which the checks now need.
+
+
+def _start_change_feed(db: Connection, settings: Settings) -> None:
+    """Earlier runs kept no record of what they changed, so the feed starts with each log as they left it."""
+    key = (Column(name, Text, primary_key=True) for name in ("table_name", "name"))
+    Table("consumers", MetaData(), *key, Column("position", Integer, nullable=False)).create(db)
+
+    published = json.loads(db.execute(select(_head)).scalar_one())
+    states = published["tables"]
+    logged = {id_ for id_, stored in states.items() if "log" in stored.get("outputs", {})}
+    tables = [t for t in published.get("schema", {}).get("tables", {}).values() if str(t["id"]) in logged]
+    # A run that has begun to publish is finished with the files that it has, and may bring new logs.
+    unfinished = select(_runs.c.id).where(_runs.c.status == "publishing")
+    plans = select(_results.c.result).where(_results.c.name == "plan", _results.c.run.in_(unfinished))
+    for plan in db.scalars(plans):
+        with suppress(ValueError):  # A run whose plan is damaged is rolled back.
+            tables += json.loads(plan)["schema"]["tables"].values()
+    last = db.scalar(select(func.max(_runs.c.id)).where(_runs.c.status.in_(["published", "publishing"])))
+    for table in tables:
+        states.setdefault(str(table["id"]), {})["unversioned_run"] = last
+    published["feed_since"] = {f"{table['keyspace']}.{table['name']}": last for table in tables}
+    db.execute(_head.update().values(published=json.dumps(published)))
+    db.execute(_PLAN_AGAIN)  # Its rows lack their commit version.
 
 
 # By the format that each makes.
@@ -132,4 +161,5 @@ MIGRATIONS = {
     4: _take_in_local_files,
     5: _allow_checkpoints,
     6: _drop_unverified_checkpoints,
+    7: _start_change_feed,
 }

@@ -1,6 +1,7 @@
 """The record of runs, in the state store."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -72,6 +73,9 @@ class Runs:
     def published_after(self, run: int) -> list[RunRecord]:
         """Oldest first."""
         return self._select(runs.c.id > run, runs.c.status == RunState.PUBLISHED)[::-1]
+
+    def publication_times(self, ids: Sequence[int]) -> dict[int, int]:
+        return dict(self._db.rows_with(select(runs.c.id, runs.c.updated), runs.c.id, ids))
 
     def unfinished(self) -> RunRecord | None:
         return next(iter(self._select(runs.c.status == RunState.PUBLISHING)), None)

@@ -18,6 +18,7 @@ from cdclog.engine.ring.generations import Generation, Interval, timeline
 from cdclog.engine.ring.streams import StreamSet, vnode_streams
 from cdclog.errors import InputError
 from cdclog.filesystem import flush, from_spark, without_file_scheme
+from cdclog.state_store.consumers import Consumers
 from cdclog.state_store.database import Database
 from cdclog.state_store.identity import Identity
 from cdclog.state_store.migrations import MIGRATIONS, remove_taken_files
@@ -58,6 +59,7 @@ class StateStore:
         self._settings, self.name, self.locked = settings, db.name, db.locked
         self.runs, self.results = Runs(db), StageResults(db)
         self.offsets, self.sink_offsets = SourceOffsets(db), SinkOffsets(db)
+        self.consumers = Consumers(db)
 
     def close(self) -> None:
         self._db.close()

@@ -8,11 +8,12 @@ import pytest
 from sqlalchemy import create_engine, select
 
 import cdclog
-from cdclog import times
+from cdclog import serde, times
 from cdclog.config import Settings
 from cdclog.iceberg.refs import SnapshotRef
+from cdclog.pipeline.simulate import read_script
 from cdclog.state_store.migrations import MIGRATIONS
-from cdclog.state_store.published import PendingRows, Provenance, TableState
+from cdclog.state_store.published import PendingRows, Provenance, Published, TableState
 from cdclog.state_store.store import FORMAT_VERSION
 from cdclog.state_store.tables import stage_results
 from cdclog.warehouse import Warehouse
@@ -129,6 +130,28 @@ def test_a_checkpoint_of_format_5_is_dropped_as_nothing_verified_it(tmp_path):
         assert warehouse.state.published().tables[1] == TableState(
             watermark=7, provenance=Provenance(True, 3)
         )
+
+
+@pytest.mark.parametrize(
+    ("second", "since"), [("running", {"ks.logged": 1}), ("publishing", {"ks.logged": 2, "ks.new": 2})]
+)
+def test_the_feed_of_a_log_of_format_6_starts_at_the_last_run_that_wrote_it(tmp_path, second, since):
+    def schema(*names):
+        script = "".join(f"CREATE TABLE ks.{name} (p int PRIMARY KEY);" for name in names)
+        return read_script(script, 0).schema
+
+    log = TableState({"log": SnapshotRef("l", "m", 1, "", 2)})
+    before, planned = Published(schema("logged", "off"), {1: log, 2: TableState()}), schema("logged", "new")
+    with older(settings := Settings(warehouse=tmp_path), 6) as sql:
+        sql("UPDATE head SET published = ?", serde.dumps(before).decode())
+        for status in ("published", second):
+            sql(ADD_RUN, status, times.now(), None)
+        plan = f'{{"schema": {serde.dumps(planned).decode()}}}'
+        sql("INSERT INTO stage_results VALUES (2, 'plan', ?)", plan)
+    with Warehouse(settings) as warehouse:
+        published = warehouse.state.published()
+        assert (published.feed_since, warehouse.state.runs.in_flight()) == (since, [])
+        assert {name: published.stored(planned.tables[name]).unversioned_run for name in since} == since
 
 
 def test_the_files_of_format_3_go_into_the_state_store_and_the_storage(tmp_path):
