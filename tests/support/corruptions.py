@@ -210,7 +210,8 @@ class LaterRun:
             log_file_schema(self.table, self.stored.log),
         )
         public = log_schema.public_batch(plain, self.columns)
-        columns = [(public if name in self.columns else plain)[name] for name in self.schema.names]
+        plain = plain.append_column(log_schema.COMMIT_VERSION, pa.array([self.run.id] * len(rows), "int32"))
+        columns = [(public if name in self.columns else plain)[name] for name in schema.names]
         files = [self._written(pa.table(columns, schema.names).cast(schema))] if rows else []
         return self._with(len(rows) - len(before), rows=files)
 

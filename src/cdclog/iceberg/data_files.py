@@ -14,7 +14,8 @@ from cdclog.iceberg.refs import SnapshotRef
 _RISING = ("statement", "line", "start", "time")
 _REPETITIVE = ("run", "version", "op", "ttl", "epoch", "ordinal", "origin")
 _PRUNED_BY = ("token", "start", "time", "run", "op", "epoch")
-_LOG_PLACE = (log_schema.STREAM_ID, log_schema.GENERATION)
+_RUNS = (log_schema.COMMIT_VERSION, log_schema.REMOVED_VERSION)
+_LOG_PLACE = (log_schema.STREAM_ID, log_schema.GENERATION, *_RUNS)
 _LOG_REPETITIVE = (*_LOG_PLACE, log_schema.SEQUENCE, log_schema.OPERATION, log_schema.TTL)
 
 # As Iceberg's specification has them.
@@ -28,7 +29,9 @@ def mutation_fields(table: Table, ref: SnapshotRef | None) -> Numbered:
     return numbered(mutation_schema(table), {}, ref)
 
 
-def log_fields(table: Table, ref: SnapshotRef | None) -> Numbered:
+def log_fields(
+    table: Table, ref: SnapshotRef | None, runs: Iterable[str] = (log_schema.COMMIT_VERSION,)
+) -> Numbered:
     """A column's doc gives its CQL type, and tells it from a dropped column of the same name."""
     owners = {
         prefix + base.name: f" (base column {base.id}, since version {base.named_since})"
@@ -38,7 +41,12 @@ def log_fields(table: Table, ref: SnapshotRef | None) -> Numbered:
     columns = log_schema.log_columns(table)
     docs = {name: f"CQL {type_}{owners.get(name, '')}" for name, type_ in columns.items()}
     staged = log_schema.staged_schema(table)
-    return numbered(staged.remove(staged.get_field_index(log_schema.VERSION)), docs, ref)
+    shown = staged.remove(staged.get_field_index(log_schema.VERSION))
+    return numbered(pa.schema([*shown, *((name, pa.int32()) for name in runs)]), docs, ref)
+
+
+def retracted_fields(table: Table, ref: SnapshotRef | None) -> Numbered:
+    return log_fields(table, ref, _RUNS)
 
 
 def log_file_schema(table: Table, ref: SnapshotRef | None) -> pa.Schema:

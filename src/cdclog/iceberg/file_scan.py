@@ -57,6 +57,7 @@ class FileScan:
     deletes: Sequence[str] = ()
     predicates: Sequence[Predicate] = ()
     row_filter: RowFilter | None = None
+    is_inverted: bool = False  # it gives the deleted rows, and not the others
 
     @classmethod
     def of(cls, files: Manifest, schema: pa.Schema, *where: Predicate) -> list[FileScan]:
@@ -75,7 +76,7 @@ class FileScan:
             file = _ParquetFile(stream)
             for group, size in enumerate(file.group_sizes):
                 positions = np.arange(first, first := first + size)
-                is_kept = self._matches(file, group, ~np.isin(positions, deleted))
+                is_kept = self._matches(file, group, np.isin(positions, deleted) == self.is_inverted)
                 for batch in file.batches(group, wanted) if is_kept.any() else ():
                     own, is_kept = is_kept[: len(batch)], is_kept[len(batch) :]
                     at, positions = positions[: len(batch)], positions[len(batch) :]

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from cdclog.filesystem import filesystem, size_of
 from cdclog.iceberg.field_ids import Numbered
+from cdclog.iceberg.refs import SnapshotRef
 
 _BLOCK_BYTES = 8 * 2**20
 
@@ -27,10 +28,10 @@ class DataFile:
 
 @dataclass(frozen=True)
 class DeleteFile:
-    """Iceberg's position deletes for one data file."""
+    """Iceberg's position deletes."""
 
     file: DataFile
-    data_file: str  # as Iceberg writes it
+    data_file: str | None  # as Iceberg writes it; None if they are for several
 
 
 Manifest = Sequence[DataFile]
@@ -133,3 +134,6 @@ class Change:
     replace_all: bool = False
     summary: Mapping[str, str] = field(default_factory=dict)  # by which a second attempt knows the snapshot
     order: SortOrder | None = None  # None leaves the table's as it is
+
+    def alters(self, ref: SnapshotRef) -> bool:
+        return bool(self.files or self.deletes or self.replace_all) or not ref.has_fields(self.fields.iceberg)

@@ -22,6 +22,9 @@ class SnapshotRef:
     def location(self) -> str:
         return from_spark(self.metadata).rpartition(self.folder)[0] + self.folder
 
+    def has_fields(self, schema: str) -> bool:
+        return bool(json.loads(self.schema) == json.loads(schema))
+
     @property
     def has_reserved_names(self) -> bool:
         """Format 1 left some columns under names that Iceberg reserves, and so cannot read in Spark."""

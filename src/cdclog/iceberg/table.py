@@ -146,7 +146,7 @@ class IcebergTable:
             raise self._diverged("has been taken over")
         found, wanted = self._ref(metadata), self._snapshot_of(ref, table)
         has_columns = found.schema == ref.schema or parent.in_maintenance
-        has_columns |= bool(coming and json.loads(found.schema) == json.loads(coming.iceberg))
+        has_columns |= bool(coming and found.has_fields(coming.iceberg))
         if not has_columns or found.last_column_id > (coming.last_id if coming else ref.last_column_id):
             raise self._diverged("has been altered or dropped")
         self._require_descent(

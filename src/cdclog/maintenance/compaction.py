@@ -18,6 +18,7 @@ from cdclog.iceberg import procedures, scan
 from cdclog.iceberg.manifests import NewFile
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.table import FILE_BYTES_PROPERTY, IcebergTable
+from cdclog.options import TableOptions
 from cdclog.pipeline.outputs import Output
 from cdclog.times import SECOND
 from cdclog.warehouse import Warehouse
@@ -38,6 +39,7 @@ class Compaction:
     output: Output
     iceberg: IcebergTable
     ref: SnapshotRef
+    options: TableOptions
 
     @cached_property
     def groups(self) -> list[list[FileScanTask]]:
@@ -56,7 +58,7 @@ class Compaction:
 
     def _merge(self, executor: SparkExecutor) -> int:
         table, output, folder = self.table, self.output, f"{self.warehouse.storage}/{self.ref.folder}/data"
-        schema, day_of = output.fields(table, self.ref).arrow, output.order.day_of
+        schema, day_of = output.fields(table, self.ref, self.options).arrow, output.order.day_of
         groups = [[scan.file_scan(task, schema) for task in group] for group in self.groups]
 
         def with_day(batch: pa.RecordBatch) -> pa.RecordBatch:

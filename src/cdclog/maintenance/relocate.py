@@ -17,7 +17,6 @@ from cdclog.filesystem import is_same_place, without_file_scheme
 from cdclog.pipeline.runner import restate
 from cdclog.state_store import identity
 from cdclog.state_store.identity import Identity
-from cdclog.state_store.published import Published
 from cdclog.state_store.sqlite import STATE_FILE
 from cdclog.state_store.store import database_of
 from cdclog.state_store.transfer import move_state, require_free
@@ -94,7 +93,8 @@ def _move_tables(warehouse: Warehouse, storage: str, new_id: str) -> None:
     copies.require_own_places(before)
     _claim(warehouse, storage, new_id)
     tables = {id_: copies.of(stored) for id_, stored in before.tables.items()}
-    copies.finish(after := Published(before.schema, tables, (), before.clock))
+    after = replace(before, tables=tables, retired=(), catalog="").after_repair(before, runs.last_published())
+    copies.finish(after)
     warehouse.copy_reports(warehouse.storage, storage)
     with warehouse.state.publishing(after):
         if record := runs.unfinished():

@@ -18,7 +18,7 @@ from cdclog.engine.select import compact
 from cdclog.execution.base import Batches
 from cdclog.execution.spark import SparkDataset, SparkExecutor
 from cdclog.iceberg.manifests import DataFile
-from cdclog.iceberg.mutation_file import MutationFile
+from cdclog.iceberg.task_file import MutationFile
 from cdclog.pipeline.mutation_inputs import PARTITION
 from cdclog.quality.reference.state_digest import StateDigest, state_digest
 from cdclog.times import BEGINNING

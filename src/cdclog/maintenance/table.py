@@ -32,14 +32,14 @@ class TableMaintenance:
     def __init__(self, executor: SparkExecutor, warehouse: Warehouse, table: Table, dry_run: bool) -> None:
         self._executor, self._warehouse, self._table, self._dry_run = executor, warehouse, table, dry_run
         self._stored = warehouse.state.published().stored(table)
-        self._tables: dict[Output, IcebergTable] = {}
+        self._tables, self._thinned = dict[Output, IcebergTable](), set[Output]()
         for output, ref in outputs_of(self._stored):
             self._tables[output] = IcebergTable(executor.session, ref.identifier)
             self._tables[output].require(self._parent(ref))
         self._snapshots = {iceberg: procedures.snapshot_times(iceberg) for iceberg in self._tables.values()}
         if not dry_run:
             self._undo_interrupted()
-            self._rename_reserved_columns()
+            self._upgrade_columns()
 
     def _parent(self, ref: SnapshotRef) -> Parent:
         return Parent(self._warehouse.identity.id, ref, self._stored.in_maintenance)
@@ -52,10 +52,11 @@ class TableMaintenance:
         outputs = {o.name: self._tables[o].restore(ref, id_, fence) for o, ref in outputs_of(self._stored)}
         self._record(in_maintenance=False, outputs=outputs)
 
-    def _rename_reserved_columns(self) -> None:
-        if (log := self._stored.log) and log.has_reserved_names:
+    def _upgrade_columns(self) -> None:
+        """Those of a log that an earlier format left. Compaction writes its files in today's."""
+        if (log := self._stored.log) and (change := Change(log_fields(self._table, log))).alters(log):
             self._record(in_maintenance=True)
-            log = self._tables[LOG].commit(Change(log_fields(self._table, log)), self._parent(log), "")
+            log = self._tables[LOG].commit(change, self._parent(log), "")
             self._record(in_maintenance=False, outputs=self._stored.outputs | {LOG.name: log})
 
     def apply_retention(self, last_run: int, cutoff: int) -> int:
@@ -105,6 +106,7 @@ class TableMaintenance:
     def _delete(self, output: Output, rows: DataFrame, change: Change, nonce: str) -> None:
         """A file that loses all its rows is dropped, and the others get position deletes."""
         iceberg = self._tables[output]
+        self._thinned.add(output)
         sizes = procedures.data_files(iceberg).select(F.col("file_path").alias(FILE), "record_count")
         counts = rows.groupBy(FILE).count().join(sizes, FILE, "inner")
         whole = counts.where(F.col("count") == F.col("record_count")).select(FILE).localCheckpoint()
@@ -128,7 +130,7 @@ class TableMaintenance:
         }
         snapshots = sum(len(made[:-1]) for made in old.values())
         compactions = [
-            Compaction(self._warehouse, self._table, output, self._tables[output], ref)
+            Compaction(self._warehouse, self._table, output, self._tables[output], ref, self._stored.options)
             for output, ref in outputs_of(self._stored)
         ]
         if self._dry_run:
@@ -155,7 +157,10 @@ class TableMaintenance:
                 remove_folder(folder)
 
     def _record_outputs(self, nonce: str | None = None, **changes: Any) -> None:
-        outputs = {o.name: self._tables[o].maintained(ref, nonce) for o, ref in outputs_of(self._stored)}
+        outputs = {
+            o.name: self._tables[o].maintained(ref, nonce if o in self._thinned else None)
+            for o, ref in outputs_of(self._stored)
+        }
         self._record(in_maintenance=False, outputs=outputs, **changes)
 
     def _record(self, **changes: Any) -> None:

@@ -17,7 +17,7 @@ from cdclog.execution.shuffle import BY_TOKEN, shuffle
 from cdclog.filesystem import flush, names_in, remove_folder, write_whole
 from cdclog.iceberg.file_scan import FileScan
 from cdclog.iceberg.manifests import DataFile, Manifest
-from cdclog.iceberg.mutation_file import MutationFile
+from cdclog.iceberg.task_file import MutationFile
 from cdclog.pipeline.check_inputs import EarlierRuns
 from cdclog.quality.reference.state_digest import StateDigest, state_digest
 from cdclog.query.replay import Replay

@@ -35,12 +35,18 @@ class Commit:
         run, stored = self._run, self._run.base.stored(table)
         summary = {RUN_PROPERTY: str(run.id), NONCE_PROPERTY: run.plan.nonce}
         for output in OUTPUTS:
-            if output.is_kept_for(table) and (change := output.change(run, checked, table)):
+            ref, is_kept = (
+                stored.outputs.get(output.name),
+                output.is_kept_for(table, run.plan.options_of(table)),
+            )
+            change = output.change(run, checked, table) if is_kept else None
+            # A commit also undoes what an interrupted `expire` has left.
+            if change and (not ref or stored.in_maintenance or change.alters(ref)):
                 yield _OutputCommit(
                     output.name,
                     IcebergTable(self._executor.session, output.identifier(table)),
                     replace(change, summary=summary, order=output.order),
-                    Parent(run.warehouse.identity.id, stored.outputs.get(output.name), stored.in_maintenance),
+                    Parent(run.warehouse.identity.id, ref, stored.in_maintenance),
                     run.table_folder(table, output),
                 )
 
@@ -62,7 +68,7 @@ class Commit:
             table.create_namespace()
 
     def apply(self) -> list[dict[str, SnapshotRef]]:
-        """Returns where each table's outputs now stand."""
+        """Returns, for each table, where the outputs that have changed now stand."""
         spark, storage = self._executor.session, self._run.warehouse.storage
         self._create_namespaces()
         for ref, name in self._renames.items():

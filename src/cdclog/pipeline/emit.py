@@ -26,6 +26,7 @@ from cdclog.pipeline.deletes import superseded
 from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.log_files import LogFiles
 from cdclog.pipeline.outputs import LOG
+from cdclog.pipeline.retracted import copy_retracted
 from cdclog.pipeline.stage_results import EmitResult, LogManifest
 from cdclog.query.replay import Replay, replayed_rows
 from cdclog.sources.bad_records import BadRecords, collecting
@@ -44,6 +45,7 @@ class _TaskResult(Additive):
     rows: list[DataFile] = field(default_factory=list)
     retractions: list[DataFile] = field(default_factory=list)
     deletes: list[DeleteFile] = field(default_factory=list)
+    retracted: list[DataFile] = field(default_factory=list)
 
 
 def emit(run: RunContext, generation: Generation) -> EmitResult:
@@ -64,15 +66,20 @@ def emit(run: RunContext, generation: Generation) -> EmitResult:
         def emit_table(id_: int) -> _TaskResult:
             table, interval, own = run.tables[id_], intervals[id_], ingested.tables[id_]
             result = sum(_run_tasks(run, table, own, interval, streams), _TaskResult())
-            return replace(
-                result, deletes=superseded(run, table, interval, result.retractions, own.first_start)
+            deletes = superseded(run, table, interval, result.retractions, own.first_start)
+            retracted, count = copy_retracted(run, table, deletes)
+            return result + _TaskResult(
+                EmitMetrics(retracted_rows=count), deletes=deletes, retracted=retracted
             )
 
         results = dict(zip(intervals, executor.concurrently(emit_table, intervals), strict=True))
         bad = sum((result.refused for result in results.values()), BadRecords())
         if not run.quarantine:
             bad.check()
-        logs = {id_: LogManifest(own.rows, own.retractions, own.deletes) for id_, own in results.items()}
+        logs = {
+            id_: LogManifest(own.rows, own.retractions, own.deletes, own.retracted)
+            for id_, own in results.items()
+        }
         metrics = {id_: own.metrics for id_, own in results.items()}
         emitted = EmitResult(metrics, list(map(str, bad.first)), logs)
         run.save(f"emit-{generation.id}", emitted)
@@ -83,7 +90,8 @@ def _run_tasks(
     run: RunContext, table: Table, ingested: TableIngest, interval: Interval, streams: StreamSet
 ) -> list[_TaskResult]:
     stored, generation, executor = run.base.stored(table), interval.generation, run.executors.spark
-    files = LogFiles(table, log_file_schema(table, stored.log), run.data_folder(table, LOG), run.staging)
+    schema = log_file_schema(table, stored.log)
+    files = LogFiles(table, schema, run.data_folder(table, LOG), run.staging, run.id)
     # A real log's partitions change streams at times that we do not know, so its rows are sorted again.
     is_sorted_again = run.keeps_own_streams(table, ingested, generation)
     first_files = replace(files, folder=run.staging) if is_sorted_again else files
@@ -134,7 +142,7 @@ def _sorted_again(executor: Executor[Dataset], files: LogFiles, first: _TaskResu
         return (words_at(data)[offsets[:-1]].byteswap() >> 32).view(np.int64)
 
     def write(task: int, log: Batches) -> Iterator[_TaskResult]:
-        yield _TaskResult(rows=files.write(task, (batch.select(files.schema.names) for batch in log))[0])
+        yield _TaskResult(rows=files.write(task, log)[0])
 
     sort = RangeSort(_LEADING, leading_bytes, 0, 2**32 - 1, [_ORDER])
     rows = first.metrics.new_rows + first.metrics.restated_rows

@@ -14,11 +14,18 @@ import pyarrow.parquet as pq
 
 from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table
 from cdclog.engine.log_schema import GENERATION, SEQUENCE, STREAM_ID, TIME, WRITETIME
-from cdclog.iceberg.data_files import log_fields, log_writer, mutation_fields, mutations_writer
+from cdclog.iceberg.data_files import (
+    log_fields,
+    log_writer,
+    mutation_fields,
+    mutations_writer,
+    retracted_fields,
+)
 from cdclog.iceberg.field_ids import Numbered
 from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE, quoted
 from cdclog.iceberg.manifests import Change, SortOrder
 from cdclog.iceberg.refs import SnapshotRef
+from cdclog.options import TableOptions
 from cdclog.state_store.published import Published, TableState
 
 if TYPE_CHECKING:
@@ -42,14 +49,14 @@ class Output(ABC):
         """Under `tables/`."""
 
     @abstractmethod
-    def is_kept_for(self, table: Table) -> bool: ...
+    def is_kept_for(self, table: Table, options: TableOptions) -> bool: ...
 
-    @abstractmethod
     def retired_identifier(self, table: Table, run: int) -> str:
         """Its name from when it is dropped until `expire`. A new table may take the old one."""
+        return f"{PRIVATE_NAMESPACE}.dropped_{table.id}_{run}_{self.name}"
 
     @abstractmethod
-    def fields(self, table: Table, ref: SnapshotRef | None) -> Numbered: ...
+    def fields(self, table: Table, ref: SnapshotRef | None, options: TableOptions) -> Numbered: ...
 
     @abstractmethod
     def writer(self, sink: object, table: Table, schema: pa.Schema) -> pq.ParquetWriter: ...
@@ -68,13 +75,13 @@ class _Mutations(Output):
     def folder(self, table: Table) -> str:
         return f"{PRIVATE_NAMESPACE}/writes"
 
-    def is_kept_for(self, table: Table) -> bool:
+    def is_kept_for(self, table: Table, options: TableOptions) -> bool:
         return True
 
     def retired_identifier(self, table: Table, run: int) -> str:
         return self.identifier(table)
 
-    def fields(self, table: Table, ref: SnapshotRef | None) -> Numbered:
+    def fields(self, table: Table, ref: SnapshotRef | None, options: TableOptions) -> Numbered:
         return mutation_fields(table, ref)
 
     def writer(self, sink: object, table: Table, schema: pa.Schema) -> pq.ParquetWriter:
@@ -97,31 +104,52 @@ class _Log(Output):
     def folder(self, table: Table) -> str:
         return f"{table.keyspace}/{table.name}{LOG_SUFFIX}"
 
-    def is_kept_for(self, table: Table) -> bool:
+    def is_kept_for(self, table: Table, options: TableOptions) -> bool:
         return table.log_version is not None
 
     def retired_identifier(self, table: Table, run: int) -> str:
-        return f"{PRIVATE_NAMESPACE}.dropped_{table.id}_{run}"
+        return super().retired_identifier(table, run).removesuffix("_log")
 
-    def fields(self, table: Table, ref: SnapshotRef | None) -> Numbered:
+    def fields(self, table: Table, ref: SnapshotRef | None, options: TableOptions) -> Numbered:
         return log_fields(table, ref)
 
     def writer(self, sink: object, table: Table, schema: pa.Schema) -> pq.ParquetWriter:
         return log_writer(sink, schema, (column.name for column in table.log_columns if column.is_key))
 
-    def change(self, run: RunContext, checked: Checked, table: Table) -> Change:
-        logs = [emitted.logs[table.id] for emitted in checked.emitted.values() if table.id in emitted.logs]
+    def change(self, run: RunContext, checked: Checked, table: Table) -> Change | None:
+        ref, logs = run.base.stored(table).log, checked.logs(table)
         return Change(
-            log_fields(table, run.base.stored(table).log),
+            log_fields(table, ref, runs=()) if run.plan.predates_feed else log_fields(table, ref),
             [file for log in logs for file in log.rows],
             [entry for log in logs for entry in log.deletes],
             replace_all=run.restarts_log(table),
         )
 
 
-MUTATIONS, LOG = _Mutations(), _Log()
+class _Retracted(_Log):
+    """The rows that runs have removed from the log. With the log, they make the change feed."""
+
+    name = "retracted"
+
+    def identifier(self, table: Table) -> str:
+        return f"{PRIVATE_NAMESPACE}.retracted_{table.id}"
+
+    def folder(self, table: Table) -> str:
+        return f"{PRIVATE_NAMESPACE}/retracted"
+
+    def fields(self, table: Table, ref: SnapshotRef | None, options: TableOptions) -> Numbered:
+        return retracted_fields(table, ref)
+
+    def change(self, run: RunContext, checked: Checked, table: Table) -> Change | None:
+        ref = run.base.stored(table).retracted
+        files = [file for log in checked.logs(table) for file in log.retracted]
+        change = Change(retracted_fields(table, ref), files, replace_all=run.restarts_log(table))
+        return change if files or ref else None
+
+
+MUTATIONS, LOG, RETRACTED = _Mutations(), _Log(), _Retracted()
 # In the order of their commits. A plan stores its folders in this order, so a new output goes last.
-OUTPUTS = (MUTATIONS, LOG)
+OUTPUTS = (MUTATIONS, LOG, RETRACTED)
 
 
 def outputs_of(stored: TableState) -> Iterator[tuple[Output, SnapshotRef]]:

@@ -136,6 +136,7 @@ def _plan(run: RunContext, context: PlanningContext, offsets: dict[str, PendingO
             times.FOREVER if settings.max_future is None else now + settings.max_future,
         ),
         schema_file=context.schema_file and absolute(context.schema_file),
+        now=times.now(),
     )
 
 

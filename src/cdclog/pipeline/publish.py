@@ -99,15 +99,22 @@ def _commit(run: RunContext) -> Published:
     before = {table.id: table for table in base.schema.tables.values()}
     stored = {id_: base.stored(table) for id_, table in run.tables.items()}
 
-    retired, renames = list(base.retired), dict[SnapshotRef, str]()
+    retired, renames, feed_since = list(base.retired), dict[SnapshotRef, str](), dict(base.feed_since)
     for id_, table in before.items():
         old, survivor = base.stored(table), run.tables.get(id_)
+        kept = {}
         for output, ref in outputs_of(old):
-            if not (survivor and output.is_kept_for(survivor)):
+            if survivor and output.is_kept_for(survivor, run.plan.options_of(survivor)):
+                kept[output.name] = ref
+            else:
                 retired.append(name := output.retired_identifier(table, run.id))
                 renames |= {ref: name} if name != ref.identifier else {}
+        if survivor:
+            stored[id_] = replace(old, outputs=kept)
         if survivor and survivor.log_since != table.log_since:
-            stored[id_] = replace(old, spans={}, watermark=BEGINNING)
+            stored[id_] = replace(stored[id_], spans={}, watermark=BEGINNING)
+        if old.log and not (survivor and survivor.log_since == table.log_since):
+            feed_since[table.full_name] = run.id
 
     ingested_tables = checked.ingested.tables
     changed = [t for id_, t in run.tables.items() if id_ in ingested_tables or t != before.get(id_)]
@@ -124,13 +131,20 @@ def _commit(run: RunContext) -> Published:
         for table, outputs in zip(changed, commit.apply(), strict=True):
             new = ingested_tables.get(table.id, TableIngest())
             grown = _with_ingested(stored[table.id], new, checked.metrics(table).replayed)
-            stored[table.id] = replace(grown, outputs=outputs)
+            stored[table.id] = replace(grown, outputs=grown.outputs | outputs)
+            if base.stored(table).restate_from is not None:
+                stored[table.id] = replace(stored[table.id], restated_run=run.id)
+            if run.plan.predates_feed:
+                stored[table.id] = replace(stored[table.id], unversioned_run=run.id)
+                feed_since[table.full_name] = run.id
         run.verify(checked.files)
     else:
         run.warehouse.state.runs.decide(run.id)
     for id_, pending in checked.ingested.pending.items():
         stored[id_] = replace(stored[id_], pending=pending)
-    return Published(run.plan.schema, stored, tuple(retired), run.plan.clock, run.catalog_settings)
+    return Published(
+        run.plan.schema, stored, tuple(retired), run.plan.clock, run.catalog_settings, feed_since
+    )
 
 
 def _with_ingested(old: TableState, new: TableIngest, replayed: int) -> TableState:

@@ -40,6 +40,7 @@ def restore_tables(spark: SparkSession, warehouse: Warehouse) -> Restored:
             result.failures.append(str(error))
         else:
             result.published = result.published.with_stored(table, stored)
+    result.published = result.published.after_repair(published, warehouse.state.runs.last_published())
     return result
 
 

@@ -12,7 +12,7 @@ from pydantic import model_validator
 from cdclog import serde
 from cdclog.config import Settings
 from cdclog.cql.schema.model import Schema, Table
-from cdclog.options import RunOptions
+from cdclog.options import RunOptions, TableOptions
 from cdclog.pipeline.ingest.result import Limits
 from cdclog.pipeline.outputs import Folders
 from cdclog.sources.bad_records import BadRecord, BadRecords
@@ -60,6 +60,10 @@ class Plan:
     folders: dict[int, Folders] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
     schema_file: str | None = None
+    # Nor has one of format 6 these.
+    now: int | None = None  # the current tables leave out what has expired by then
+    table_options: dict[int, TableOptions] = field(default_factory=dict)
+    is_for_expiry: bool = False  # alone
 
     @model_validator(mode="before")
     @classmethod
@@ -69,6 +73,14 @@ class Plan:
             return saved
         files = {key: saved.get(key, []) for key in ("prefixes", "finished_files", "marks")}
         return {**saved, "offsets": {"files": files, "cluster": {"tables": saved.get("progress", {})}}}
+
+    @property
+    def predates_feed(self) -> bool:
+        """Its log files lack the run's number, and their field ids leave no room for it."""
+        return self.now is None
+
+    def options_of(self, table: Table) -> TableOptions:
+        return self.table_options.get(table.id, TableOptions())
 
     def split_reader(self, base: Schema, settings: Settings, run: int) -> Callable[[BadRecords], SplitReader]:
         """Makes each task's reader. It can be pickled."""

@@ -19,6 +19,11 @@ class LogManifest:
     rows: list[DataFile]
     retractions: list[DataFile]  # never published: they name the published CDC batches that go
     deletes: list[DeleteFile]
+    retracted: list[DataFile] = field(default_factory=list)  # the deleted rows, for the change feed
+
+    @property
+    def to_publish(self) -> list[DataFile]:
+        return [*self.rows, *(entry.file for entry in self.deletes), *self.retracted]
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class EmitResult:
 
     @property
     def to_publish(self) -> list[DataFile]:
-        return [file for log in self.logs.values() for file in (*log.rows, *(d.file for d in log.deletes))]
+        return [file for log in self.logs.values() for file in log.to_publish]
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,9 @@ class Checked:
     @property
     def files(self) -> list[DataFile]:
         return [*self.ingested.files, *(file for one in self.emitted.values() for file in one.to_publish)]
+
+    def logs(self, table: Table) -> list[LogManifest]:
+        return [emitted.logs[table.id] for emitted in self.emitted.values() if table.id in emitted.logs]
 
     def metrics(self, table: Table) -> EmitMetrics:
         return sum((one.metrics.get(table.id, EmitMetrics()) for one in self.emitted.values()), EmitMetrics())

@@ -127,5 +127,16 @@ class Published:
     def stored(self, table: Table) -> TableState:
         return self.tables.get(table.id, TableState())
 
+    def after_repair(self, before: Published, last_run: int) -> Published:
+        """Ends the change feed's earlier positions, where it has lost an output since `before`."""
+        since = dict(self.feed_since)
+        for name, table in before.schema.tables.items():
+            if lost := (before.stored(table).outputs.keys() - self.stored(table).outputs) & {
+                "log",
+                "retracted",
+            }:
+                since[name] = last_run + ("log" in lost)  # The next run writes every row of it again.
+        return replace(self, feed_since=since)
+
     def with_stored(self, table: Table, stored: TableState) -> Published:
         return replace(self, tables={**self.tables, table.id: stored})
