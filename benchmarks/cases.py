@@ -33,14 +33,17 @@ class Bench:
     folder: Path
     scale: float
     against: str = "HEAD"  # the commit of the case "base, earlier"
+    has_both: bool = False  # the current table and the history table are on
 
     def cases(self) -> dict[str, Callable[[], Sample | dict[str, Sample]]]:
+        both = replace(self, has_both=True)
         return {
             "empty": partial(self.reference, "empty"),
             "window": partial(self.reference, "window"),
             "lean": partial(self.reference, "lean"),
             "base, earlier": self.earlier,
             "base": partial(self.rows, BASE),
+            "base, both": partial(both.rows, BASE),
             "show": self.show,
             "help": partial(measured, "-m", "cdclog", "--help"),
             "demo": lambda: measured("-m", "cdclog", "demo", "--warehouse", self.fresh("demo")),
@@ -68,9 +71,13 @@ class Bench:
             "20,000 files": partial(self.tiny_files, 20_000),
             "run 2": partial(self.after_small_runs, 1),
             "run 200": partial(self.after_small_runs, 199),
+            "run 2, both": partial(both.after_small_runs, 1),
+            "run 200, both": partial(both.after_small_runs, 199),
             "DAG": self.dag,
             "follow": self.follow,
+            "follow, both": both.follow,
             "steady": self.steady,
+            "steady, both": both.steady,
         }
 
     def scaled(self, count: int) -> int:
@@ -89,14 +96,21 @@ class Bench:
     def schema(self, name: str, text: str) -> Path:
         return self.made(f"{name}.schema.cql", lambda file: file.write_text(text))
 
+    def named(self, name: str) -> str:
+        return f"{name}, both" if self.has_both else name
+
+    @property
+    def config(self) -> Path:
+        text = '[tables."*"]\ncurrent = true\nhistory = true\n' if self.has_both else ""
+        return self.made(f"{self.named('settings')}.toml", lambda file: file.write_text(text))
+
     def updates(self, count: int) -> Path:
         return self.made(f"{count}", partial(w.write_parquet, w.updates(self.scaled(count))))
 
     def run(self, warehouse: Path, source: Path, *options: object, schema: Path | None = None) -> Sample:
         schema = schema or self.schema("base", w.schema())
-        sample = measured(
-            "-m", "cdclog", "run", source, "--schema", schema, "--warehouse", warehouse, *options
-        )
+        options = "--schema", schema, "--warehouse", warehouse, "--config", self.config, *options
+        sample = measured("-m", "cdclog", "run", source, *options)
         summary = cdclog.status(warehouse=warehouse).runs[0].summary
         assert summary
         stages: defaultdict[str, float] = defaultdict(float)
@@ -111,7 +125,8 @@ class Bench:
         return replace(sample, writes=self.scaled(BASE), stages={"emit": float(sample.output)})
 
     def rows(self, count: int) -> Sample:
-        return self.run(self.fresh("base" if count == BASE else "other"), self.updates(count), "--table", "t")
+        name = "base" if count == BASE and not self.has_both else "other"
+        return self.run(self.fresh(name), self.updates(count), "--table", "t")
 
     def earlier(self) -> Sample:
         def check_out(folder: Path) -> None:
@@ -214,8 +229,9 @@ class Bench:
 
     def aged(self, runs: int) -> Path:
         """With no `expire`, as late in a day on the DAGs' default schedules."""
-        earlier = partial(measured, "-m", "benchmarks.small_runs", runs, self.schema("base", w.schema()))
-        return self.restored(f"after {runs}", earlier)
+        schema = self.schema("base", w.schema())
+        earlier = partial(measured, "-m", "benchmarks.small_runs", runs, schema, self.config)
+        return self.restored(self.named(f"after {runs}"), earlier)
 
     def small_run(self, number: int) -> Path:
         return self.made(f"run {number}.cql", partial(w.write_text, w.small_run(number)))
@@ -243,4 +259,4 @@ class Bench:
         self.run(warehouse := self.fresh("steady"), self.schema("base", w.schema()))
         with following.following(warehouse, self.fresh("landing")) as follower:
             first, last = following.steady_load(follower, max(self.scaled(STEADY_SECONDS), 6))
-        return {"steady, first": first, "steady, last": last}
+        return {self.named("steady, first"): first, self.named("steady, last"): last}

@@ -66,7 +66,7 @@ class Follower:
 
 @contextmanager
 def following(warehouse: Path, landing: Path) -> Iterator[Follower]:
-    """On a warehouse that has the table."""
+    """On a warehouse that has the table, and remembers its settings."""
     landing.mkdir()
     with open_warehouse(warehouse, None) as opened:
         first_run = opened.state.runs.next_id() - 1

@@ -40,6 +40,14 @@ RATIOS = [
     Ratio("`--follow` for 30 minutes, last five / first five: delay", "steady, last", "steady, first", 1.2),
     Ratio("The same: memory", "steady, last", "steady, first", 1.2, lambda s: sum(s.megabytes.values())),
     Ratio("200th small run / 2nd", "run 200", "run 2", 1.5),
+    Ratio("With the current and history tables / without: whole run", "base, both", "base", 1.5),
+    Ratio("The same: 1,000 statements by `cdclog run`", "run 2, both", "run 2", 1.5),
+    Ratio("The same: 200th small run", "run 200, both", "run 200", 1.5),
+    Ratio("The same: with `--follow`", "follow, both", "follow", 1.5),
+    Ratio("The same: delay in the last five of 30 minutes", "steady, last, both", "steady, last", 1.5),
+    Ratio(
+        "With both tables, last five / first five: delay", "steady, last, both", "steady, first, both", 1.2
+    ),
     Ratio("Whole run / window job", "base", "window", 1.25),
     Ratio("Whole run / lean window job", "base", "lean", 1.8),
     Ratio(

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.small_runs COUNT SCHEMA WAREHOUSE` ages a warehouse."""
+"""`python -m benchmarks.small_runs COUNT SCHEMA CONFIG WAREHOUSE` ages a warehouse."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import cdclog
 from benchmarks import workloads
 
 
-def main(count: str, schema: str, warehouse: str) -> None:
+def main(count: str, schema: str, config: str, warehouse: str) -> None:
     """One Spark application does all the runs."""
     for number in range(int(count)):
         file = workloads.write_text(workloads.small_run(number), Path(warehouse, "landing", f"{number}.cql"))
-        cdclog.run(file, schema=schema, warehouse=warehouse)
+        cdclog.run(file, schema=schema, warehouse=warehouse, config=config)
 
 
 if __name__ == "__main__":
