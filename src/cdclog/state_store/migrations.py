@@ -6,7 +6,6 @@ works on stored JSON, not on classes that may have changed since.
 
 import json
 import uuid
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,6 @@ from cdclog.filesystem import is_same_place, without_file_scheme
 # What the steps after format 4 use. Only a `Table` gets PostgreSQL's schema in front of its name.
 _head = Table("head", MetaData(), Column("published"))
 _runs = Table("runs", MetaData(), Column("id"), Column("status"), Column("revision"))
-_results = Table("stage_results", MetaData(), Column("run"), Column("name"), Column("result"))
 _PLAN_AGAIN = _runs.update().where(_runs.c.status.in_(["running", "failed"])).values(revision=-1)
 
 
@@ -137,19 +135,12 @@ def _start_change_feed(db: Connection, settings: Settings) -> None:
     Table("consumers", MetaData(), *key, Column("position", Integer, nullable=False)).create(db)
 
     published = json.loads(db.execute(select(_head)).scalar_one())
-    states = published["tables"]
-    logged = {id_ for id_, stored in states.items() if "log" in stored.get("outputs", {})}
-    tables = [t for t in published.get("schema", {}).get("tables", {}).values() if str(t["id"]) in logged]
-    # A run that has begun to publish is finished with the files that it has, and may bring new logs.
-    unfinished = select(_runs.c.id).where(_runs.c.status == "publishing")
-    plans = select(_results.c.result).where(_results.c.name == "plan", _results.c.run.in_(unfinished))
-    for plan in db.scalars(plans):
-        with suppress(ValueError):  # A run whose plan is damaged is rolled back.
-            tables += json.loads(plan)["schema"]["tables"].values()
-    last = db.scalar(select(func.max(_runs.c.id)).where(_runs.c.status.in_(["published", "publishing"])))
-    for table in tables:
-        states.setdefault(str(table["id"]), {})["unversioned_run"] = last
-    published["feed_since"] = {f"{table['keyspace']}.{table['name']}": last for table in tables}
+    last = db.scalar(select(func.max(_runs.c.id)).where(_runs.c.status == "published"))
+    published["feed_since"] = {}
+    for name, table in published.get("schema", {}).get("tables", {}).items():
+        stored = published["tables"].get(str(table["id"]), {})
+        if "log" in stored.get("outputs", {}):
+            stored["unversioned_run"] = published["feed_since"][name] = last
     db.execute(_head.update().values(published=json.dumps(published)))
     db.execute(_PLAN_AGAIN)  # Its rows lack their commit version.
 

@@ -132,26 +132,19 @@ def test_a_checkpoint_of_format_5_is_dropped_as_nothing_verified_it(tmp_path):
         )
 
 
-@pytest.mark.parametrize(
-    ("second", "since"), [("running", {"ks.logged": 1}), ("publishing", {"ks.logged": 2, "ks.new": 2})]
-)
-def test_the_feed_of_a_log_of_format_6_starts_at_the_last_run_that_wrote_it(tmp_path, second, since):
-    def schema(*names):
-        script = "".join(f"CREATE TABLE ks.{name} (p int PRIMARY KEY);" for name in names)
-        return read_script(script, 0).schema
-
-    log = TableState({"log": SnapshotRef("l", "m", 1, "", 2)})
-    before, planned = Published(schema("logged", "off"), {1: log, 2: TableState()}), schema("logged", "new")
+def test_the_feed_of_a_log_of_format_6_starts_at_the_last_published_run(tmp_path):
+    schema = read_script(
+        "CREATE TABLE a.logged (p int PRIMARY KEY); CREATE TABLE a.off (p int PRIMARY KEY)", 0
+    ).schema
+    before = Published(schema, {1: TableState({"log": SnapshotRef("l", "m", 1, "", 2)}), 2: TableState()})
     with older(settings := Settings(warehouse=tmp_path), 6) as sql:
         sql("UPDATE head SET published = ?", serde.dumps(before).decode())
-        for status in ("published", second):
+        for status in ("published", "published", "running"):
             sql(ADD_RUN, status, times.now(), None)
-        plan = f'{{"schema": {serde.dumps(planned).decode()}}}'
-        sql("INSERT INTO stage_results VALUES (2, 'plan', ?)", plan)
     with Warehouse(settings) as warehouse:
         published = warehouse.state.published()
-        assert (published.feed_since, warehouse.state.runs.in_flight()) == (since, [])
-        assert {name: published.stored(planned.tables[name]).unversioned_run for name in since} == since
+        assert (published.feed_since, warehouse.state.runs.in_flight()) == ({"a.logged": 2}, [])
+        assert [stored.unversioned_run for stored in published.tables.values()] == [2, 0]
 
 
 def test_the_files_of_format_3_go_into_the_state_store_and_the_storage(tmp_path):
