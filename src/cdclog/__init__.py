@@ -5,8 +5,10 @@ The rest is private.
 """
 
 from cdclog.api import (
+    acknowledge,
     add_generation,
     audit,
+    changes,
     expire,
     export,
     import_generations,
@@ -28,8 +30,10 @@ __all__ = [
     "InputError",
     "PlatformError",
     "QualityError",
+    "acknowledge",
     "add_generation",
     "audit",
+    "changes",
     "expire",
     "export",
     "import_generations",

@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from cdclog.maintenance.relocate import RelocateSummary
     from cdclog.maintenance.repair import RepairSummary
     from cdclog.maintenance.status import Status
+    from cdclog.pipeline.deliveries import Delivery
     from cdclog.pipeline.summary import RunSummary
+    from cdclog.simulation import Simulation
     from cdclog.sinks.change_events import EventSummary
     from cdclog.sinks.cql import ExportSummary
     from cdclog.warehouse import Warehouse
@@ -52,17 +54,40 @@ def _paths(given: Paths) -> list[str]:
     return [os.fspath(given)] if isinstance(given, str | os.PathLike) else [os.fspath(path) for path in given]
 
 
-def simulate(cql: str, *, start: Moment | None = None, open_bounds: str = "omitted") -> dict[str, pa.Table]:
-    """The log of each CDC table in a script, by `keyspace.table`. Needs no JVM and stores nothing.
+def simulate(
+    cql: Delivery,
+    *later: Delivery,
+    schema: StrPath | None = None,
+    preimage: bool | str | None = None,
+    postimage: bool | None = None,
+    keyspace: str | None = None,
+    timestamp_column: str | None = None,
+    date_order: str | None = None,
+    start: Moment | None = None,
+    open_bounds: str = "omitted",
+) -> Simulation:
+    """The log of each CDC table, by `keyspace.table`. Needs no JVM and stores nothing.
 
-    Statements without a timestamp count up from `start`, which is now by default.
+    Each delivery is one run's input: CQL text, a path, a statement record as a dict, or a list of those.
+    Statements without a timestamp count up from `start`, which is now by default. The result also has
+    the methods `state`, `changes` and `events`.
     """
-    from cdclog.pipeline.simulate import logs, read_script
+    from cdclog.options import RunOptions
+    from cdclog.pipeline.simulate import read_script
+    from cdclog.simulation import Simulation
 
     if open_bounds not in ("omitted", "explicit"):
         raise InputError(f"open_bounds must be 'omitted' or 'explicit', not {open_bounds!r}")
-    script = read_script(cql, times.now() if start is None else times.to_micros(start))
-    return logs(script, open_bounds == "explicit")
+    options = RunOptions().overridden(
+        preimage=preimage,
+        postimage=postimage,
+        keyspace=keyspace,
+        timestamp_column=timestamp_column,
+        date_order=date_order,
+    )
+    clock = times.now() if start is None else times.to_micros(start)
+    script = read_script(cql, clock, later=later, schema_file=schema, options=options)
+    return Simulation(script, open_bounds == "explicit")
 
 
 def run(
@@ -117,7 +142,7 @@ def run(
         date_order=date_order,
         decimal_mark=decimal_mark,
     )
-    if not paths and not schema_file:
+    if not paths and not schema_file and not _keeps_tables(settings):
         raise InputError("there is no input: name a file or folder, or set inputs in cdclog.toml")
     if follow:
         from cdclog import follow as following
@@ -130,6 +155,17 @@ def run(
     if summary.run is not None:
         on_run(summary)
     return summary
+
+
+def _keeps_tables(settings: Settings) -> bool:
+    """If so, a run needs no input: it may turn a table on, or take expired cells out of one."""
+    from cdclog.warehouse import Warehouse
+
+    if not Warehouse.exists(settings):
+        return False
+    with Warehouse(settings) as opened:
+        kept = (stored.options for stored in opened.state.published().tables.values())
+        return bool(settings.tables) or any(options.current or options.history for options in kept)
 
 
 def audit(
@@ -193,9 +229,40 @@ def show(
         return arrow.as_arrow(arrow.read_log(opened, published, published.schema.find(table), wanted))
 
 
+def changes(
+    table: str,
+    *,
+    after: int | None = None,
+    consumer: str | None = None,
+    reset: bool = False,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> pa.Table:
+    """The log rows that runs added and removed, in the order to apply them. Needs no JVM.
+
+    They are those `after` a run, or after what the `consumer` has acknowledged, or else all that are kept.
+    `reset` first moves the consumer to `after`, or to the start. Nothing else here moves it: give the
+    result to `acknowledge` once it is processed.
+    """
+    from cdclog.execution.errors import explained
+    from cdclog.query.consumers import read_changes
+
+    with open_warehouse(warehouse, config) as opened, explained(opened):
+        return read_changes(opened, table, after, consumer, reset).as_arrow()
+
+
+def acknowledge(changes: pa.Table, *, warehouse: StrPath | None = None, config: StrPath | None = None) -> int:
+    """Record that a consumer has processed all that one call of `changes` gave it. Returns its position."""
+    from cdclog.query.consumers import acknowledge_table
+
+    with open_warehouse(warehouse, config) as opened:
+        return acknowledge_table(opened, changes)
+
+
 def state(
     table: str,
     *,
+    key: Mapping[str, object] | None = None,
     as_of: Moment | None = None,
     writetime: bool = False,
     ttl: bool = False,
@@ -211,7 +278,8 @@ def state(
     query = arrow.state_query(as_of, writetime, ttl)
     with open_warehouse(warehouse, config) as opened:
         published = opened.state.published()
-        return arrow.as_arrow(arrow.read_state(opened, published, published.schema.find(table), query))
+        found = published.schema.find(table)
+        return arrow.as_arrow(arrow.read_state(opened, published, found, query, arrow.key_texts(key or {})))
 
 
 def log_dataframe(
@@ -299,7 +367,7 @@ def export(
 
 
 def status(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> Status:
-    """The warehouse's tables, generations and recent runs."""
+    """The warehouse's tables, consumers, generations and recent runs."""
     from cdclog.maintenance.status import status
 
     with open_warehouse(warehouse, config) as opened:

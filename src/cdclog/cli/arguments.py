@@ -25,22 +25,18 @@ def build_parser() -> argparse.ArgumentParser:
 
     show = _command(commands, "show", "print the published log")
     _add_output(show)
-    show.add_argument(
-        "--key",
-        action="append",
-        default=[],
-        type=_key,
-        metavar="COLUMN=VALUE",
-        help="only rows with this key value, and the deletes that cover them; repeatable",
-    )
+    _add_key(show, "only rows with this key value, and the deletes that cover them; repeatable")
     show.add_argument("--stream", metavar="ID", help="only this stream")
     show.add_argument("--since", metavar="TIME", help=f"only writes at or after this time: {_TIME}")
     show.add_argument("--until", metavar="TIME", help="only writes before this time")
     show.add_argument("--columns", default=(), type=_names, metavar="A,B", help="only these columns")
     show.add_argument("--limit", type=int, metavar="N", help="only the first N rows of each table")
 
+    _add_changes(commands)
+
     state = _command(commands, "state", "print the base table, as SELECT * would")
     _add_output(state)
+    _add_key(state, "only rows with this key value; repeatable")
     state.add_argument("--as-of", metavar="TIME", help=f"the table as it was at this time: {_TIME}")
     state.add_argument("--writetime", action="store_true", help="add each column's write timestamp")
     state.add_argument("--ttl", action="store_true", help="add the seconds that each column has left")
@@ -48,7 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_export(commands)
     _add_generations(commands)
 
-    status = _command(commands, "status", "print tables, watermarks, generations and recent runs")
+    status = _command(commands, "status", "print tables, consumers, generations and recent runs")
     status.add_argument("--format", choices=("table", "json"), default="table")
 
     expire = _command(commands, "expire", "apply each log's ttl, compact files and remove leftovers")
@@ -117,6 +113,31 @@ def _add_audit(commands: Any) -> None:
         "--preimage", choices=CHOICES["preimage"], help="the log's cdc option, if it is not the schema's"
     )
     audit.add_argument("--postimage", action=argparse.BooleanOptionalAction, help="likewise")
+
+
+def _add_changes(commands: Any) -> None:
+    changes = _command(commands, "changes", "print the rows that runs added to a log and removed from it")
+    changes.add_argument("table", metavar="KS.T")
+    _add_format(changes)
+    changes.add_argument(
+        "--after",
+        type=int,
+        metavar="RUN",
+        help="only what later runs changed; default: the consumer's position, or else the start",
+    )
+    changes.add_argument(
+        "--consumer",
+        metavar="NAME",
+        help="go on from its position, and store the new one once all is written",
+    )
+    changes.add_argument(
+        "--reset", action="store_true", help="first move the consumer to --after, or to the start"
+    )
+    when = changes.add_mutually_exclusive_group()
+    when.add_argument("--no-ack", action="store_true", help="leave the consumer's position where it is")
+    when.add_argument(
+        "--ack", type=int, metavar="RUN", help="print nothing, and acknowledge the changes up to this run"
+    )
 
 
 def _add_export(commands: Any) -> None:
@@ -214,12 +235,20 @@ def _add_shared(parser: argparse.ArgumentParser, default: str | None) -> None:
 
 def _add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("table", nargs="?", metavar="KS.T", help="default: every table")
+    _add_format(parser)
+
+
+def _add_format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format",
         choices=("table", "jsonl", "csv", "parquet"),
         help="default: by the file's extension, or table",
     )
     parser.add_argument("--output", metavar="FILE", help="a file or URI; default: stdout")
+
+
+def _add_key(parser: argparse.ArgumentParser, summary: str) -> None:
+    parser.add_argument("--key", action="append", default=[], type=_key, metavar="COLUMN=VALUE", help=summary)
 
 
 def _key(text: str) -> tuple[str, str]:

@@ -1,6 +1,8 @@
 """One function for each command. An option has the name of the API's argument that it sets."""
 
 import json
+import logging
+import sys
 from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
@@ -10,6 +12,8 @@ from cdclog.cli import summaries
 from cdclog.config import load_settings
 from cdclog.errors import InputError, QualityError
 from cdclog.text import counted
+
+logger = logging.getLogger(__name__)
 
 
 def _paths(arguments: Namespace) -> dict[str, Any]:
@@ -59,6 +63,33 @@ def show(arguments: Namespace) -> None:
         write_rows(logs, arguments.format, arguments.output, with_names=not arguments.table)
 
 
+def changes(arguments: Namespace) -> None:
+    from cdclog.cli.output import write_rows
+    from cdclog.execution.errors import explained
+    from cdclog.query.consumers import acknowledge, read_changes
+
+    table, consumer, position = arguments.table, arguments.consumer, arguments.ack
+    if position is not None and (
+        consumer is None or arguments.after is not None or arguments.reset or arguments.output
+    ):
+        raise InputError("--ack needs --consumer, and reads nothing: leave out --after, --reset and --output")
+    with api.open_warehouse(**_paths(arguments)) as warehouse, explained(warehouse):
+        if position is None:
+            found = read_changes(warehouse, table, arguments.after, consumer, arguments.reset)
+            try:
+                write_rows([found.rows], arguments.format, arguments.output, with_names=False)
+                sys.stdout.flush()
+            except BrokenPipeError:
+                if consumer and not arguments.no_ack:
+                    logger.warning("the output was closed early, so %s has acknowledged nothing", consumer)
+                raise
+            position = found.feed.position
+        if consumer is None or arguments.no_ack:
+            logger.info("Read up to position %d", position)
+        else:
+            logger.info("%s is at position %d", consumer, acknowledge(warehouse, table, consumer, position))
+
+
 def state(arguments: Namespace) -> None:
     from cdclog.cli.output import write_rows
     from cdclog.execution.errors import explained
@@ -68,8 +99,10 @@ def state(arguments: Namespace) -> None:
     with api.open_warehouse(**_paths(arguments)) as warehouse, explained(warehouse):
         published = warehouse.state.published()
         names = [arguments.table] if arguments.table else sorted(published.schema.tables)
-        chosen = map(published.schema.find, names)
-        tables = [arrow.read_state(warehouse, published, table, query) for table in chosen]
+        if arguments.key and len(names) > 1:
+            raise InputError("--key needs a table: name one")
+        chosen, key = map(published.schema.find, names), dict(arguments.key)
+        tables = [arrow.read_state(warehouse, published, table, query, key) for table in chosen]
         write_rows(tables, arguments.format, arguments.output, with_names=not arguments.table)
 
 

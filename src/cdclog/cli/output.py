@@ -1,4 +1,4 @@
-"""Sends the rows of `show` and `state` to stdout or to a file."""
+"""Sends the rows of `show`, `changes` and `state` to stdout or to a file."""
 
 import codecs
 import sys
@@ -23,7 +23,7 @@ def write_rows(tables: list[ResultSet], format_: str | None, output: str | None,
     system, path = filesystem(location := absolute(output))
     if system.get_file_info(path).type == fs.FileType.Directory:
         raise InputError(f"{output} is a folder: give --output the name of a file")
-    with written_whole(location) as file:
+    with written_whole(location, durable=True) as file:  # A consumer's position is stored next.
         for rows in tables:
             if format_ == "parquet":
                 write_parquet(rows, file)

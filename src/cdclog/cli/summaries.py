@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from cdclog.errors import MAX_ERRORS_SHOWN
 from cdclog.query.output import grid, printable
 from cdclog.text import counted
-from cdclog.times import SECOND, to_text
+from cdclog.times import SECOND, duration, to_text
 
 if TYPE_CHECKING:
     from cdclog.auditing.runner import AuditSummary
     from cdclog.engine.ring.generations import Generation
     from cdclog.maintenance.expire import ExpireSummary
-    from cdclog.maintenance.status import RunStatus, Status
+    from cdclog.maintenance.status import ConsumerStatus, RunStatus, Status, TableStatus
     from cdclog.pipeline.summary import RunSummary
 
 
@@ -33,21 +33,27 @@ def run(summary: RunSummary) -> str:
         clusters = (
             f"{counted(counts.cluster_tables, 'cluster table')} idle, " if counts.cluster_tables else ""
         )
-        return f"Nothing new: {clusters}{consumed}."
+        return (
+            f"Nothing new: {clusters}{consumed}."
+            if clusters or counts.files_already_consumed
+            else "Nothing new."
+        )
     statements = (
         f"{counted(counts.statements, 'statement')} "
         f"({counts.schema_statements:,} on the schema, {counts.not_writes:,} not writes)"
     )
     read = [counted(counts.records, "row")] if counts.records else []
     read += [statements] if counts.statements else []
-    lines = [
-        f"Run {summary.run} published {' and '.join(read) or 'nothing'} from {counts.origin}"
-        + (f"; {consumed}." if counts.files_already_consumed else ".")
-    ]
+    outcome = (
+        f"published {' and '.join(read) or 'nothing'} from {counts.origin}"
+        if counts.files or counts.cluster_tables or summary.rejected
+        else "had no new input, and brought the tables up to date"
+    )
+    lines = [f"Run {summary.run} {outcome}" + (f"; {consumed}." if counts.files_already_consumed else ".")]
     if summary.tables:
         header = ["table", "writes", "logged", "duplicates", "no-ops", "state only", "late"]
         rows = ((name, table.writes, *astuple(table)) for name, table in summary.tables.items())
-        lines += ["", _grid([*header, "new rows", "restated rows"], rows)]
+        lines += ["", _grid([*header, "new rows", "restated rows", "retracted rows"], rows)]
     if summary.rejected:
         lines += ["", *_quarantined(summary)]
     lines += [f"\n{note}" for note in summary.notes]
@@ -92,6 +98,8 @@ def status(found: Status) -> str:
     runs = ((str(r.run), to_text(r.started // SECOND * SECOND), r.status, _outcome(r)) for r in found.runs)
     parts = [
         _grid(["table", "log rows", "watermark", "cdc"], tables),
+        *_iceberg_tables(found.tables),
+        *_consumers(found.tables),
         generations(found.generations),
         _grid(["run", "started", "status", "outcome"], runs),
     ]
@@ -106,18 +114,52 @@ def status(found: Status) -> str:
     return "\n\n".join(parts)
 
 
+def _iceberg_tables(tables: list[TableStatus]) -> list[str]:
+    rows = [
+        row
+        for t in tables
+        for row in (
+            (t.log_table, t.log_rows, _duration(t.retention), t.log_metadata),
+            (t.current_table, t.current_rows, "-", t.current_metadata),
+            (t.history_table, t.history_rows, _duration(t.history_retention), t.history_metadata),
+        )
+        if row[0]
+    ]
+    return [_grid(["Iceberg table", "rows", "retention", "metadata file"], rows)] if rows else []
+
+
+def _duration(micros: int | None) -> str:
+    """As the settings write it."""
+    if micros is None:
+        return "forever"
+    unit = next((unit for unit in "dhms" if micros % duration(f"1{unit}") == 0), None)
+    return f"{micros // duration(f'1{unit}')}{unit}" if unit else f"{micros / SECOND}s"
+
+
+def _consumers(tables: list[TableStatus]) -> list[str]:
+    rows = [(t.name, c.name, str(c.position), _lag(c)) for t in tables for c in t.consumers]
+    return [_grid(["table", "consumer", "position", "behind by"], rows)] if rows else []
+
+
+def _lag(consumer: ConsumerStatus) -> str:
+    lag = counted(consumer.runs_behind, "run")
+    if consumer.behind_since is not None:
+        lag += f", since {to_text(consumer.behind_since // SECOND * SECOND)}"
+    return f"{lag}; expired: see `cdclog changes --reset`" if consumer.expired else lag
+
+
 def _outcome(record: RunStatus) -> str:
     if not record.summary:
         return (record.error or "").partition("\n")[0]
-    names = {"writes": "writes", "late": "late", "duplicates": "duplicates", "restated_rows": "restated rows"}
+    names = ("writes", "late", "duplicates", "restated_rows", "retracted_rows")
     tables = record.summary.tables.values()
     return ", ".join(
-        f"{sum(getattr(table, name) for table in tables):,} {label}" for name, label in names.items()
+        f"{sum(getattr(table, name) for table in tables):,} {name.replace('_', ' ')}" for name in names
     )
 
 
 def expiry(summary: ExpireSummary) -> str:
-    header = ["table", "expired log rows", "compacted files", "removed snapshots"]
+    header = ["table", "expired log rows", "compacted files", "removed snapshots", "expired history rows"]
     leftovers = (
         f"{counted(summary.dropped_tables, 'Iceberg table')} of dropped tables, "
         f"and the staging of {counted(len(summary.abandoned_runs), 'abandoned run')}"

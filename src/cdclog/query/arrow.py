@@ -3,30 +3,36 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cdclog import times
-from cdclog.cql.schema.model import Table
+from cdclog.cql.schema.model import Column, Role, Table
 from cdclog.cql.types import CqlType, Native, Value, parts
 from cdclog.cql.values import json_values
+from cdclog.cql.values.sort_keys import sort_key
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.key_filter import KeyFilter
-from cdclog.engine.mutation_schema import plain_type
+from cdclog.engine.columnar.encoding import sort_keys
+from cdclog.engine.mutation_schema import mutation_schema, plain_type
 from cdclog.engine.ring.tokens import partition_keys, tokens
 from cdclog.engine.select import Query, select_all, state_columns
 from cdclog.errors import InputError, suggestion
 from cdclog.execution.base import Batches
 from cdclog.execution.external_sort import first_rows, sorted_batches
+from cdclog.execution.local import LocalDataset
+from cdclog.execution.selection import Executors
 from cdclog.iceberg.predicates import Predicate
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import scan
 from cdclog.query.output import ResultSet
 from cdclog.query.time_travel import MutationScan
-from cdclog.state_store.published import Published
+from cdclog.state_store.published import Published, TableState
 from cdclog.warehouse import Warehouse
 
 _GENERATION, _ORDER = "cdc$generation_order", "cdc$order"
@@ -57,12 +63,18 @@ class LogFilter:
             stream = bytes.fromhex(stream.removeprefix("0x"))
         if limit is not None and limit < 0:
             raise InputError("the limit must be 0 or more")
-        texts = {
-            name: f"0x{value.hex()}" if isinstance(value, bytes) else str(value)
-            for name, value in key.items()
-        }
         since, until = (None if moment is None else times.to_micros(moment) for moment in (since, until))
-        return cls(texts, stream, since, until, columns, limit)
+        return cls(key_texts(key), stream, since, until, columns, limit)
+
+
+def key_texts(key: Mapping[str, object]) -> dict[str, str]:
+    return {
+        name: f"0x{value.hex()}" if isinstance(value, bytes) else str(value) for name, value in key.items()
+    }
+
+
+def no_log(table: Table) -> InputError:
+    return InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
 
 
 def as_arrow(rows: ResultSet) -> pa.Table:
@@ -83,15 +95,15 @@ class LogQuery:
     @classmethod
     def of(cls, warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> LogQuery:
         if not (ref := published.stored(table).log):
-            raise InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
+            raise no_log(table)
         types = log_schema.log_columns(table)
         for name in wanted.columns:
             if name not in types:
                 raise InputError(
                     f"the log of {table.full_name} has no column {name}{suggestion(name, types)}"
                 )
-        key = _key_values(table, wanted.key)
-        token, predicates = _token(table, key), _pruning(wanted)
+        key = _key_values(table, table.log_columns, wanted.key)
+        token, predicates = _token(table.log_columns, key), _pruning(wanted)
         if token is not None:
             streams = _streams_of(warehouse, published, table, token)
             predicates.insert(0, (log_schema.STREAM_ID, "in", streams))
@@ -124,8 +136,8 @@ def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: L
     )
 
 
-def _key_values(table: Table, given: Mapping[str, str]) -> dict[str, Value]:
-    types = {column.name: column.type for column in table.log_columns if column.is_key}
+def _key_values(table: Table, columns: Sequence[Column], given: Mapping[str, str]) -> dict[str, Value]:
+    types = {column.name: column.type for column in columns if column.is_key}
     values = {}
     for name, text in given.items():
         if name not in types:
@@ -150,8 +162,8 @@ def _pruning(wanted: LogFilter) -> list[Predicate]:
     return predicates
 
 
-def _token(table: Table, key: dict[str, Value]) -> int | None:
-    partition_key = table.log_columns[: len(table.current.partition_key)]
+def _token(columns: Sequence[Column], key: dict[str, Value]) -> int | None:
+    partition_key = [column for column in columns if column.role is Role.PARTITION]
     # A decimal key has many representations, and each has its own token.
     if any(column.name not in key or Native("decimal") in parts(column.type) for column in partition_key):
         return None
@@ -177,6 +189,48 @@ def state_query(as_of: times.Moment | None, writetime: bool = False, ttl: bool =
     return Query(moment, moment + 1, writetime, ttl)
 
 
-def read_state(warehouse: Warehouse, published: Published, table: Table, query: Query) -> ResultSet:
-    writes = MutationScan(warehouse, table, published.stored(table), query.until).writes()
-    return ResultSet(table.full_name, state_columns(table, query), select_all(table, writes, query))
+def read_state(
+    warehouse: Warehouse,
+    published: Published,
+    table: Table,
+    query: Query,
+    key: Mapping[str, str] | None = None,
+) -> ResultSet:
+    """Given the whole partition key, it reads only that partition's mutations."""
+    history, columns = (
+        MutationScan(warehouse, table, published.stored(table), query.until),
+        table.current.columns,
+    )
+    values, where = _key_values(table, columns, key or {}), history.predicates
+    if (token := _token(columns, values)) is not None:
+        where = [*where, ("token", "=", token)]
+    mutations = Executors(warehouse).local.read_table(history.stored.writes, mutation_schema(table), *where)
+    return _selected(table, mutations, query, values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _MemoryScan(MutationScan):
+    mutations: LocalDataset
+    warehouse: Any = None
+
+    def scan(self, columns: Sequence[str], *where: Predicate) -> Iterator[pa.RecordBatch]:
+        return iter(self.mutations.where(*where).select(*columns))
+
+
+def state_in_memory(table: Table, mutations: LocalDataset, query: Query) -> ResultSet:
+    """From all of a table's mutations, of every truncation epoch."""
+    history = _MemoryScan(table=table, stored=TableState(), until=query.until, mutations=mutations)
+    return _selected(table, mutations.where(*history.predicates), query, {})
+
+
+def _selected(table: Table, mutations: LocalDataset, query: Query, key: dict[str, Value]) -> ResultSet:
+    columns = state_columns(table, query)
+
+    def with_key(rows: pa.RecordBatch) -> pa.RecordBatch:
+        for name, value in key.items():
+            is_equal = pc.equal(sort_keys(rows[name], columns[name]), sort_key(value, columns[name]))
+            rows = rows.filter(pc.and_(is_equal, rows[name].is_valid()))
+        return rows
+
+    rows = select_all(table, mutations.sort_by_token(0), query)
+    return ResultSet(table.full_name, columns, map(with_key, rows))

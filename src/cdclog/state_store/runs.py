@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from sqlalchemy import ColumnElement, case, select, text
+from sqlalchemy import ColumnElement, case, func, select, text
 
 from cdclog import times
 from cdclog.errors import CdclogError, StaleRunError
@@ -73,6 +73,12 @@ class Runs:
     def published_after(self, run: int) -> list[RunRecord]:
         """Oldest first."""
         return self._select(runs.c.id > run, runs.c.status == RunState.PUBLISHED)[::-1]
+
+    def backlog(self, run: int) -> tuple[int, int | None]:
+        """How many later runs have been published, and when the first of them was."""
+        later = runs.c.id > run, runs.c.status == RunState.PUBLISHED
+        [(count, first)] = self._db.rows(select(func.count(), func.min(runs.c.updated)).where(*later))
+        return count, first
 
     def publication_times(self, ids: Sequence[int]) -> dict[int, int]:
         return dict(self._db.rows_with(select(runs.c.id, runs.c.updated), runs.c.id, ids))
