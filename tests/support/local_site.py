@@ -63,12 +63,13 @@ class ListedTable:
         files = {} if change.replace_all or not parent.ref else listed_files(parent.ref)
         files |= {file.location: [] for file in change.files}
         for entry in change.deletes:
-            files[entry.data_file].append(entry.file.location)
+            for data_file in pq.read_table(entry.file.location)["file_path"].unique().to_pylist():
+                files[data_file].append(entry.file.location)
         (metadata := Path(location, "metadata", f"{uuid.uuid4()}.json")).parent.mkdir(
             parents=True, exist_ok=True
         )
         metadata.write_text(json.dumps(files))
-        rows = sum(_count(file) - sum(map(_count, deletes)) for file, deletes in files.items())
+        rows = sum(map(_count, files)) - sum(map(_count, {file for own in files.values() for file in own}))
         return SnapshotRef(self.identifier, str(metadata), rows, change.fields.iceberg, change.fields.last_id)
 
     def require(self, *_):

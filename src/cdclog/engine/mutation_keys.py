@@ -77,10 +77,12 @@ def _filled(rows: pa.RecordBatch, fields: dict[str, Any]) -> pa.RecordBatch:
 def _row_digests(table: Table, rows: pa.RecordBatch, epoch: Ints) -> Words:
     total = mixed(epoch.astype(np.uint64) + _salt(table.full_name))
     for name in ("time", "op", "ttl", "deferred", "origin"):
-        total += _labelled(rows[name], name)
+        total += labelled_digests(rows[name], name)
     for column in table.all_columns:
         for label, name in _fields(column).items():
-            total += _labelled(rows[name], f"{label} {column.first_name}", not is_multi_cell(column.type))
+            total += labelled_digests(
+                rows[name], f"{label} {column.first_name}", not is_multi_cell(column.type)
+            )
     return mixed(total)
 
 
@@ -97,20 +99,20 @@ def _salt(label: str) -> np.uint64:
     return np.uint64(int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest()))
 
 
-def _labelled(values: pa.Array, label: str, ordered: bool = True) -> Words:
+def labelled_digests(values: pa.Array, label: str, ordered: bool = True) -> Words:
     """Zero for null, so that a column or field adds nothing until it is written."""
     if not values.null_count:
         return mixed(value_digests(values, ordered) + _salt(label))
     digests = np.zeros(len(values), np.uint64)
     if len(rows := np.flatnonzero(present(values))):
-        digests[rows] = _labelled(values.take(rows), label, ordered)
+        digests[rows] = labelled_digests(values.take(rows), label, ordered)
     return digests
 
 
 def value_digests(values: pa.Array, ordered: bool = True) -> Words:
     type_ = values.type
     if pa.types.is_struct(type_):
-        fields = [_labelled(field, str(n)) for n, field in enumerate(values.flatten())]
+        fields = [labelled_digests(field, str(n)) for n, field in enumerate(values.flatten())]
         return np.asarray(np.sum(fields, axis=0, dtype=np.uint64))
     if pa.types.is_list(type_):
         counts, items = arrays.unnest(values)

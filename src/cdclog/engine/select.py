@@ -80,7 +80,7 @@ def select_all(
     table: Table, batches: Iterable[pa.RecordBatch], query: Query, chunk_rows: int = CHUNK_ROWS
 ) -> Iterator[pa.RecordBatch]:
     """Takes one truncation epoch's mutations, sorted by token and start, with the token as their stream."""
-    chunks = reconcile(table, batches, chunk_rows, until=query.until, with_final_state=True)
+    chunks = reconcile(table, batches, chunk_rows, until=query.until, with_final_state=True, now=query.now)
     return (_select(chunk.history, query) for chunk in chunks if chunk.is_final)
 
 

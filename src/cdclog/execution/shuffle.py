@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from cdclog.engine.columnar.arrays import Ints, numbers
 from cdclog.engine.mutation_schema import STREAM
 from cdclog.engine.ring.streams import StreamSet
 from cdclog.engine.ring.tokens import MAX_TOKEN, MIN_TOKEN
-from cdclog.execution.base import Batches, Dataset, Executor, R, Work, task_count
+from cdclog.execution.base import Batches, Dataset, Executor, R, T, Work, task_count
 from cdclog.execution.external_sort import coalesced, sorted_batches
 from cdclog.execution.selection import into_tasks
 from cdclog.iceberg.file_scan import FileScan
@@ -20,6 +21,7 @@ from cdclog.iceberg.file_scan import FileScan
 BATCH_BYTES = 16 * 2**20
 _COST_PER_OPEN = 64 * 2**10  # of a file, however small
 _COST_WORTH_A_TASK = 4 * 2**20
+_NARROW_SPEEDUP = 8
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,19 @@ def scan_cost(files: Iterable[FileScan]) -> int:
 
 
 def scan_tasks(files: Sequence[FileScan], cores: int) -> list[list[FileScan]]:
-    """The largest come first, so that the small ones fill the gaps at the end."""
-    by_size = sorted(files, key=lambda file: -file.size)
-    return into_tasks(by_size, lambda file: scan_cost([file]), cores, _COST_WORTH_A_TASK) or [[]]
+    return _largest_first(files, lambda file: scan_cost([file]), cores)
+
+
+def _largest_first(items: Sequence[T], cost: Callable[[T], int], cores: int) -> list[list[T]]:
+    """So that the small ones fill the gaps at the end."""
+    return into_tasks(sorted(items, key=cost, reverse=True), cost, cores, _COST_WORTH_A_TASK) or [[]]
+
+
+class Scan(NamedTuple):
+    """A file, and what to make of it: a few narrow columns of some of its rows."""
+
+    file: FileScan
+    read: Callable[[FileScan], Batches]
 
 
 def shuffle(
@@ -74,23 +86,56 @@ def shuffle(
     prepare: Callable[[pa.RecordBatch], pa.RecordBatch] = lambda batch: batch,
 ) -> list[R]:
     """What `work` gives for each range that has rows. `rows` is about how many there are in all."""
-    tasks, count = scan_tasks(files, executor.cores), task_count(executor.cores, rows)
+    return cogroup(executor, files, [], sort, rows, lambda task, own, _: work(task, own), prepare)
 
-    def send(task: int) -> Iterator[tuple[int, tuple[int, bytes]]]:
-        batches = (prepare(batch) for file in tasks[task] for batch in file.read())
-        for batch in coalesced(batches, lambda batch: batch.nbytes / BATCH_BYTES):
-            for number, part in sort.parts(sort.keyed(batch), count):
-                yield number, (number, serialized(part))
 
-    def receive(parts: Iterable[tuple[int, bytes]]) -> list[R]:
+def cogroup(
+    executor: Executor[Dataset],
+    files: Sequence[FileScan],
+    beside: Sequence[Scan],
+    sort: RangeSort,
+    rows: int,
+    work: Callable[[int, Batches, Batches], Iterable[R]],
+    prepare: Callable[[pa.RecordBatch], pa.RecordBatch] = lambda batch: batch,
+) -> list[R]:
+    """The same, where `work` also gets the range's rows from `beside`: unsorted, and held in memory."""
+    scans = [(False, Scan(file, lambda file: map(prepare, file.read()))) for file in files]
+    scans += [(True, scan) for scan in beside]
+    tasks = _largest_first(
+        scans, lambda s: scan_cost([s[1].file]) // (_NARROW_SPEEDUP if s[0] else 1), executor.cores
+    )
+    count = task_count(executor.cores, rows)
+
+    def send(task: int) -> Iterator[tuple[int, tuple[int, bool, bytes]]]:
+        for is_beside in (False, True):
+            batches = (b for side, scan in tasks[task] if side == is_beside for b in scan.read(scan.file))
+            for batch in coalesced(filter(len, batches), lambda batch: batch.nbytes / BATCH_BYTES):
+                for number, part in sort.parts(sort.keyed(batch), count):
+                    yield number, (number, is_beside, serialized(part))
+
+    def receive(parts: Iterable[tuple[int, bool, bytes]]) -> list[R]:
         if not (first := next(parts := iter(parts), None)):
             return []
-        batches = (deserialized(data) for _, data in itertools.chain([first], parts))
-        return list(work(first[0], sort.sorted(batches)))
+        held: list[pa.RecordBatch] = []
+
+        def to_sort() -> Batches:
+            for _, is_beside, data in itertools.chain([first], parts):
+                if is_beside:
+                    held.append(deserialized(data))
+                else:
+                    yield deserialized(data)
+
+        head = list(itertools.islice(in_order := sort.sorted(to_sort()), 1))  # A sort reads everything first.
+        return list(work(first[0], itertools.chain(_drained(head), in_order), held))
 
     # The files' filters go with the function, which Spark broadcasts, and not with each task.
     found = executor.map_reduce(send, range(len(tasks)), receive, count)
     return [result for results in found for result in results]
+
+
+def _drained(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    while batches:
+        yield batches.pop()
 
 
 def serialized(batch: pa.RecordBatch) -> bytes:

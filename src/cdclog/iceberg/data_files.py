@@ -63,6 +63,10 @@ def log_writer(sink: object, schema: pa.Schema, keys: Iterable[str]) -> pq.Parqu
     return _writer(sink, schema, (*_LOG_REPETITIVE, log_schema.VERSION), pruned_by)
 
 
+def rows_writer(sink: object, schema: pa.Schema, pruned_by: Iterable[str]) -> pq.ParquetWriter:
+    return _writer(sink, schema, (), pruned_by)
+
+
 def deletes_writer(sink: object) -> pq.ParquetWriter:
     return _writer(sink, POSITION_DELETES, ["file_path"], POSITION_DELETES.names)
 
@@ -83,6 +87,7 @@ def _writer(
         compression="zstd",
         compression_level=1,
         store_schema=False,
+        store_decimal_as_integer=True,  # as Iceberg's specification has it
         use_dictionary=list(repetitive),
         write_statistics=list(pruned_by),
         column_encoding=encodings | dict.fromkeys(rising, "DELTA_BINARY_PACKED"),

@@ -73,7 +73,8 @@ def _type(type_: pa.DataType, old: Any, ids: Iterator[int]) -> tuple[pa.DataType
         fields, described = _members(list(type_), olds, ids)
         return pa.struct(fields), {"type": "struct", "fields": described}
     if not pa.types.is_nested(type_):
-        return type_, _PRIMITIVES[type_]
+        is_decimal = pa.types.is_decimal(type_)
+        return type_, f"decimal({type_.precision}, {type_.scale})" if is_decimal else _PRIMITIVES[type_]
 
     is_map = pa.types.is_map(type_)
     parts = {"key": type_.key_field, "value": type_.item_field} if is_map else {"element": type_.value_field}

@@ -67,7 +67,7 @@ class FileScan:
         return replace(self, predicates=(*self.predicates, *predicates))
 
     def read(self, columns: Sequence[str] | None = None, open_: Opener = _open) -> Iterator[pa.RecordBatch]:
-        """Those `columns` that the schema has. With `FILE` among them, each row's place is added."""
+        """Those `columns` that the schema has. `FILE` and `POSITION` give each row's place."""
         known = {stored_name(field.name): field for field in self.schema}
         names = self.schema.names if columns is None else columns
         wanted = [known[stored_name(name)].with_name(name) for name in names if stored_name(name) in known]
@@ -80,11 +80,13 @@ class FileScan:
                 for batch in file.batches(group, wanted) if is_kept.any() else ():
                     own, is_kept = is_kept[: len(batch)], is_kept[len(batch) :]
                     at, positions = positions[: len(batch)], positions[len(batch) :]
+                    if not own.any():
+                        continue
+                    batch = batch if own.all() else batch.filter(own)
                     if FILE in names:
                         batch = batch.append_column(FILE, pa.repeat(self.location, len(batch)))
-                        batch = batch.append_column(POSITION, pa.array(at))
-                    if own.any():
-                        yield batch if own.all() else batch.filter(own)
+                    is_placed = FILE in names or POSITION in names
+                    yield batch.append_column(POSITION, pa.array(at[own])) if is_placed else batch
 
     def _matches(self, file: _ParquetFile, group: int, is_kept: Bools) -> Bools:
         tests = [(self.schema.field(name), *rest) for name, *rest in self.predicates]

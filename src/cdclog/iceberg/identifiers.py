@@ -3,6 +3,7 @@
 CATALOG = "cdclog"
 CATALOG_CONF = f"spark.sql.catalog.{CATALOG}"
 PRIVATE_NAMESPACE = "cdclog_private"
+HISTORY_SUFFIX = "_cdc_history"
 PROBE_TABLE = f"{PRIVATE_NAMESPACE}.probe"
 
 # Those of Iceberg's MetadataColumns, and of Spark's file sources. Other cases of these names are free.

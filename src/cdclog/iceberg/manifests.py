@@ -90,6 +90,11 @@ def row_groups(location: str, batch_rows: int = 65_536) -> Iterator[Iterator[pa.
             yield parquet.iter_batches(batch_rows, [group], use_threads=False)
 
 
+def row_count(location: str) -> int:
+    system, path = filesystem(location)
+    return int(pq.read_metadata(path, filesystem=system).num_rows)
+
+
 def around_row(location: str, row: int, reach: int) -> pa.RecordBatch:
     """A file's rows that lie within `reach` of this one."""
     system, path = filesystem(location)

@@ -19,9 +19,12 @@ _ARROW = {"=": "equal", "!=": "not_equal", "<": "less", ">=": "greater_equal", "
 
 
 def matches(values: pa.Array, operator: str, operand: Any) -> Bools:
-    """Only here may the operand of `in` be a Bloom filter, and the operator `not in`."""
-    if operator == "not in":
-        return ~matches(values, "in", operand)
+    """Only here may the operand of `in` be a Bloom filter, and the operator `not in`.
+
+    A null matches only an operator with `not`.
+    """
+    if operator.startswith("not "):
+        return ~matches(values, operator.removeprefix("not "), operand)
     if isinstance(operand, BloomFilter):
         return operand.contains(numbers(values))
     if not isinstance(operand, pa.Array):
@@ -33,6 +36,8 @@ def decided(statistics: pq.Statistics | None, operator: str, operand: Any) -> bo
     """Whether all of a row group's rows match or none does, if its statistics can tell."""
     if statistics is None or not statistics.has_min_max:
         return None
+    if operator == "not <":
+        return None if (is_less := decided(statistics, "<", operand)) is None else not is_less
     if operator == "in" and isinstance(operand, BloomFilter):
         return None if operand.overlaps(statistics.min, statistics.max) else False
     if operator == "in":

@@ -23,6 +23,8 @@ _OPERATORS: dict[str, Callable[..., expressions.BooleanExpression]] = {
     "<": expressions.LessThan,
     ">=": expressions.GreaterThanOrEqual,
     "in": expressions.In,
+    "null": expressions.IsNull,
+    "not <": lambda column, value: _OPERATORS["null"](column) | _OPERATORS[">="](column, value),
 }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,14 +18,15 @@ from cdclog.errors import DivergedError
 from cdclog.filesystem import for_spark, from_spark, is_same_place
 from cdclog.iceberg.catalog import attempting, unusable
 from cdclog.iceberg.field_ids import Numbered
-from cdclog.iceberg.identifiers import CATALOG, CATALOG_CONF, PRIVATE_NAMESPACE, quoted
-from cdclog.iceberg.manifests import Change, SortOrder
+from cdclog.iceberg.identifiers import CATALOG, CATALOG_CONF, HISTORY_SUFFIX, PRIVATE_NAMESPACE, quoted
+from cdclog.iceberg.manifests import Change, DeleteFile, SortOrder
 from cdclog.iceberg.refs import SnapshotRef
 
 WAREHOUSE_PROPERTY = "cdclog.warehouse"  # of a table
 RUN_PROPERTY, NONCE_PROPERTY = "cdclog.run", "cdclog.nonce"  # of a snapshot
 FILE_BYTES_PROPERTY = "write.target-file-size-bytes"
 
+_SUFFIXES = (LOG_SUFFIX, HISTORY_SUFFIX)
 _FORMAT_1_BRANCH = "cdclog_publishing"
 # The least that a file weighs when a scan is divided. Each run leaves a small file, and Iceberg's 4 MB would
 # start a task for every four of them, which costs far more in Python than reading them does.
@@ -255,7 +256,7 @@ class IcebergTable:
         self,
         table: Any,
         files: Sequence[str],
-        deletes: Mapping[str, str],
+        deletes: Mapping[str, str | None],
         replace_all: bool = False,
         summary: Mapping[str, str] | None = None,
     ) -> None:
@@ -273,9 +274,7 @@ class IcebergTable:
         for location in files:
             add(self._data_file(table, location).build())
         for location, data_file in deletes.items():
-            builder = api.FileMetadata.deleteFileBuilder(table.spec()).ofPositionDeletes()
-            builder = self._measured(table, builder, location, api.MetricsConfig.forPositionDelete())
-            update.addDeletes(builder.withReferencedDataFile(data_file).build())
+            update.addDeletes(self._delete_file(table, location, data_file))
         for key, value in (summary or {}).items():
             update.set(key, value)
         update.commit()
@@ -285,6 +284,11 @@ class IcebergTable:
         return self._measured(
             table, api.DataFiles.builder(table.spec()), location, api.MetricsConfig.forTable(table)
         )
+
+    def _delete_file(self, table: Any, location: str, data_file: str | None) -> Any:
+        builder = self._api.FileMetadata.deleteFileBuilder(table.spec()).ofPositionDeletes()
+        builder = self._measured(table, builder, location, self._api.MetricsConfig.forPositionDelete())
+        return builder.withReferencedDataFile(data_file).build()
 
     def _measured(self, table: Any, builder: Any, location: str, wanted: Any) -> Any:
         file = table.io().newInputFile(for_spark(location))
@@ -309,7 +313,21 @@ class IcebergTable:
             update.addFile(self._data_file(table, location).withSortOrder(table.sortOrder()).build())
         update.commit()
 
-    def fill(self, files: Sequence[str], deletes: Mapping[str, str]) -> SnapshotRef:
+    def replace_deletes(self, ref: SnapshotRef, new: Sequence[DeleteFile]) -> None:
+        """All that it has at `ref`, with others that delete the same rows."""
+        table = self.load()
+        update = table.newRewrite().validateFromSnapshot(snapshot := self._snapshot_of(ref, table))
+        for file in self._delete_files(table, table.snapshot(snapshot)).values():
+            update.deleteFile(file)
+        for entry in new:
+            update.addFile(self._delete_file(table, entry.file.location, entry.data_file))
+        update.commit()
+
+    def _delete_files(self, table: Any, snapshot: Any) -> dict[str, Any]:
+        manifests, read = snapshot.deleteManifests(table.io()), self._api.ManifestFiles.readDeleteManifest
+        return {f.location(): f for m in manifests for f in _each(read(m, table.io(), table.specs()))}
+
+    def fill(self, files: Sequence[str], deletes: Mapping[str, str | None]) -> SnapshotRef:
         """The first snapshot of a table that was registered empty."""
         self._add(self.load(), files, deletes)
         return self.ref()
@@ -346,9 +364,7 @@ class IcebergTable:
     def remove_dangling_deletes(self) -> None:
         """They would count as deleted rows. Iceberg's own option for this skips unpartitioned tables."""
         table = self.load()
-        manifests = table.currentSnapshot().deleteManifests(table.io())
-        read = self._api.ManifestFiles.readDeleteManifest
-        files = {f.location(): f for m in manifests for f in _each(read(m, table.io(), table.specs()))}
+        files = self._delete_files(table, table.currentSnapshot())
         for task in _each(table.newScan().planFiles()) if files else ():
             for file in task.deletes():
                 files.pop(file.location(), None)
@@ -392,15 +408,16 @@ def catalog_properties(spark: SparkSession) -> dict[str, str]:
     return {key.removeprefix(prefix): value for key, value in conf.items() if key.startswith(prefix)}
 
 
-def catalog_tables(spark: SparkSession) -> list[IcebergTable]:
-    """Those whose names a warehouse could have given."""
+def catalog_tables(spark: SparkSession, known: Container[str] = ()) -> list[IcebergTable]:
+    """Those whose names a warehouse could have given. `known` has the full names of its CQL tables."""
     catalog, _ = IcebergTable(spark, f"{PRIVATE_NAMESPACE}.any")._address
     found = []
     for namespace in catalog.listNamespaces():
         keyspace = namespace.level(0)
-        for name in (identifier.name() for identifier in catalog.listTables(namespace)):
+        for name in sorted(names := {identifier.name() for identifier in catalog.listTables(namespace)}):
+            is_current = f"{keyspace}.{name}" in known or any(name + suffix in names for suffix in _SUFFIXES)
             if keyspace == PRIVATE_NAMESPACE:
                 found.append(IcebergTable(spark, f"{keyspace}.{name}"))
-            elif name.endswith(LOG_SUFFIX):
+            elif is_current or name.endswith(_SUFFIXES):
                 found.append(IcebergTable(spark, f"{quoted(keyspace)}.{quoted(name)}"))
     return found

@@ -98,7 +98,7 @@ class TableCopies:
         for run in names_in(f"{self.warehouse.storage}/rejects"):
             self._fetch_folder(f"rejects/{run}")
         names, folders = {ref.identifier for ref in published.refs}, {ref.folder for ref in published.refs}
-        for table in catalog_tables(self._spark):
+        for table in catalog_tables(self._spark, published.schema.tables):
             if table.identifier not in names and table.is_debris(self.warehouse.storage, self.storage):
                 table.unregister()
         for namespace in names_in(f"{self.storage}/tables"):

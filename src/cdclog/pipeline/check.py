@@ -22,6 +22,9 @@ from cdclog.pipeline.check_job import evaluate_rules
 from cdclog.pipeline.check_scan import StagedTable
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import IngestResult, TableIngest
+from cdclog.pipeline.materialized.check import StagedRows, expiring
+from cdclog.pipeline.materialized.refresh import Refresh, RowsManifest
+from cdclog.pipeline.outputs import materialized_for
 from cdclog.pipeline.stage_results import EmitResult, LogManifest
 from cdclog.quality.context import ValidationContext
 from cdclog.quality.gx.preload import preload
@@ -30,7 +33,6 @@ from cdclog.quality.reference.expected_log import RunScope
 from cdclog.quality.reference.ring import NO_RING, RING_RULES, Ring
 from cdclog.quality.results import RuleStatus, ValidationResult
 from cdclog.quality.rules.completeness import ReportedCounts
-from cdclog.query.replay import replayed_rows
 from cdclog.sources.record_lookup import split_of
 from cdclog.sources.splits import Split
 from cdclog.times import FOREVER
@@ -72,9 +74,12 @@ def staged_tables(
     found = []
     # Not emit's own list, from which a table could be missing.
     for table in sorted((run.tables[id_] for id_ in ingested.tables), key=lambda table: table.full_name):
-        own, log = ingested.tables[table.id], emitted.logs.get(table.id, LogManifest([], [], []))
+        own = ingested.tables[table.id]
         intervals = (interval for interval in run.intervals(table, own) if interval.generation == generation)
-        found += [_staged_table(run, _scope(run, table, own, i, ring), own, log) for i in intervals]
+        found += [
+            _staged_table(run, _scope(run, table, own, i, ring), own, ingested.refresh(table, i), emitted)
+            for i in intervals
+        ]
     return found
 
 
@@ -93,23 +98,51 @@ def _scope(run: RunContext, table: Table, ingested: TableIngest, interval: Inter
     return RunScope(context, run.id, ring, FOREVER if restate_from is None else restate_from)
 
 
-def _staged_table(run: RunContext, scope: RunScope, ingested: TableIngest, log: LogManifest) -> StagedTable:
+def _staged_table(
+    run: RunContext, scope: RunScope, ingested: TableIngest, refresh: Refresh | None, emitted: EmitResult
+) -> StagedTable:
     context, stored = scope.context, run.base.stored(table := scope.context.table)
     earlier = EarlierRuns(run.executors, table, stored, ingested.first_epoch)
-    schema = log_file_schema(table, stored.log)
+    schema, log = log_file_schema(table, stored.log), emitted.logs.get(table.id, LogManifest([], [], []))
     new = FileScan.of(ingested.files, earlier.schema)
     rows, retractions = FileScan.of(log.rows, schema), FileScan.of(log.retractions, schema)
-    published, times, size = [], None, replayed_rows(stored, ingested.rows)
+    published, times, size = [], None, run.replayed_rows(table, ingested, refresh)
     if not run.restarts_log(table):
         published = earlier.log(max(ingested.first_start, context.begin), context.end)
-    if scope.restate_from < FOREVER:
-        history = earlier.restated_from(new, scope.restate_from)
+    if published and scope.restate_from == FOREVER:
+        [times] = bloom_filters(run.executors, size, [Keys([*rows, *retractions], [WRITETIME], time_hashes)])
+
+    materialized, expired = [], expiring(run, table, refresh) if refresh else []
+    if refresh:
+        count = ingested.rows + refresh.expired
+        [changed] = bloom_filters(run.executors, count, [Keys(new), *expired] if stored.writes else [])
+        for output in materialized_for(run.plan.options_of(table)):
+            written = emitted.materialized.get(table.id, {}).get(output.name, RowsManifest())
+            materialized.append(
+                StagedRows.of(run, table, output, refresh, written, changed, ingested.first_start)
+            )
+
+    if refresh and refresh.reads_everything:
+        history = replace(earlier, epoch=min(earlier.epoch, stored.compacted_epoch)).history
+    elif scope.restate_from < FOREVER:
+        history = earlier.restated_from(new, scope.restate_from, expired)
+    elif refresh:
+        history = earlier.of_partitions(changed, new, count)
     else:
         history = earlier.beneath(new, ingested.rows, ingested.first_start)
-        if published:
-            own = Keys([*rows, *retractions], [WRITETIME], time_hashes)
-            [times] = bloom_filters(run.executors, size, [own])
-    return StagedTable(scope, rows, retractions, new, size, history, published, times, log.deletes)
+    return StagedTable(
+        scope,
+        rows,
+        retractions,
+        new,
+        size,
+        history,
+        published,
+        times,
+        log.deletes,
+        log.retracted,
+        materialized,
+    )
 
 
 def rule_metrics(run: RunContext, staged: list[StagedTable], emitted: EmitResult) -> dict[str, RuleMetrics]:

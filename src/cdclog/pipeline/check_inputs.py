@@ -45,13 +45,20 @@ class EarlierRuns:
         )
         return self._either(late, [*self._compacted, *self._uncompacted])
 
-    def restated_from(self, new: Sequence[FileScan], time: int) -> list[FileScan]:
+    def of_partitions(self, tokens: BloomFilter, new: Sequence[FileScan], count: int) -> list[FileScan]:
+        """What gives all base rows of these partitions, from just before `count` new mutations on."""
+        touched: Predicate = ("token", "in", tokens)
+        too_old = self._too_old([*new, *where(self._since_checkpoint, touched)])
+        [late] = bloom_filters(self.executors, count, [Keys(too_old)])
+        return where(self._either(late, [*self._compacted, *self._uncompacted]), touched)
+
+    def restated_from(self, new: Sequence[FileScan], time: int, also: Sequence[Keys] = ()) -> list[FileScan]:
         """The whole history of each partition that has a new mutation, or any from that time on."""
-        changed = [Keys([*new, *where(self._history, ("time", ">=", time))])]
+        changed = [Keys([*new, *where(self.history, ("time", ">=", time))]), *also]
         [tokens] = bloom_filters(
             self.executors, self.stored.writes.rows if self.stored.writes else 0, changed
         )
-        return where(self._history, ("token", "in", tokens))
+        return where(self.history, ("token", "in", tokens))
 
     def beneath(self, new: Sequence[FileScan], count: int, since: int) -> list[FileScan]:
         """The history of every base row whose log `count` new mutations, none before `since`, can change."""
@@ -78,14 +85,14 @@ class EarlierRuns:
     def log(self, since: int, until: int) -> list[FileScan]:
         if not (ref := self.stored.log):
             return []
-        span = [(WRITETIME, ">=", max(since, MIN_MICROS)), (WRITETIME, "<", min(until, 2**62))]
+        span = [(WRITETIME, ">=", min(max(since, MIN_MICROS), 2**62)), (WRITETIME, "<", min(until, 2**62))]
         return self._plan(ref, log_fields(self.table, ref).arrow, *span)
 
     def _either(self, late: BloomFilter, others: list[FileScan]) -> list[FileScan]:
         """A checkpoint does not stand for a partition that has since had an older write."""
         if not late:
             return others
-        return [*where(self._history, ("token", "in", late)), *where(others, ("token", "not in", late))]
+        return [*where(self.history, ("token", "in", late)), *where(others, ("token", "not in", late))]
 
     def _too_old(self, files: Sequence[FileScan]) -> list[FileScan]:
         return where(files, ("start", "<", self._checkpoint.until + 1)) if self._checkpoint.folder else []
@@ -109,7 +116,7 @@ class EarlierRuns:
         return [FileScan(f"{folder}/{name}", size, self.schema) for name, size in sizes.items()]
 
     @cached_property
-    def _history(self) -> list[FileScan]:
+    def history(self) -> list[FileScan]:
         return self._mutations()
 
     @cached_property
@@ -117,7 +124,7 @@ class EarlierRuns:
         return (
             self._mutations(("run", ">=", self._checkpoint.run + 1))
             if self._checkpoint.folder
-            else self._history
+            else self.history
         )
 
     def _mutations(self, *predicates: Predicate) -> list[FileScan]:

@@ -30,6 +30,8 @@ from cdclog.quality.log_batch.rows import LogRows
 from cdclog.quality.log_batch.summaries import SUMMARY, Summaries
 from cdclog.quality.metrics import RuleMetrics
 from cdclog.quality.reference.expected_log import RunScope
+from cdclog.quality.reference.history import Chunk, replay
+from cdclog.quality.rules.materialized import ROW, RowKind, TableCheck, TableScope
 from cdclog.quality.rules.reconciliation import Kind, Reconciler
 
 _HELD_BYTES = 64 * 2**20  # of a table's mutations, while they wait to be sorted
@@ -41,7 +43,10 @@ def evaluate_rules(
 ) -> list[PartialMetrics]:
     """`source_of` names the file that a statement came from."""
     executor = executors.for_cost(sum(cost for table in tables for cost, *_ in Sender(table, 1).readings()))
-    senders = [Sender(table, task_count(executor.cores, table.rows)) for table in tables]
+    senders = [
+        Sender(table, task_count(executor.cores, table.rows) if table.can_be_divided else 1)
+        for table in tables
+    ]
     first_buckets = [0, *itertools.accumulate(sender.buckets for sender in senders)]
     # The largest come first, so that the small ones fill the gaps at the end.
     files = [(number, *reading) for number, sender in enumerate(senders) for reading in sender.readings()]
@@ -52,7 +57,8 @@ def evaluate_rules(
             for bucket, message in read(senders[number], file):
                 yield first_buckets[number] + bucket, (number, message)
 
-    receive = partial(_receive, [table.scope for table in tables], source_of)
+    scopes = [(table.scope, [own.scope for own in table.materialized]) for table in tables]
+    receive = partial(_receive, scopes, source_of)
     reducers = task_count(executor.cores, sum(table.rows for table in tables))
     totals = [sender.unread_deletes() for sender in senders]
     for sums in executor.map_reduce(send, range(len(tasks)), receive, reducers):
@@ -62,10 +68,13 @@ def evaluate_rules(
 
 
 def _receive(
-    scopes: Sequence[RunScope], source_of: Callable[[int], str], messages: Iterable[tuple[int, Message]]
+    scopes: Sequence[tuple[RunScope, list[TableScope]]],
+    source_of: Callable[[int], str],
+    messages: Iterable[tuple[int, Message]],
 ) -> dict[int, PartialMetrics]:
     totals = defaultdict[int, PartialMetrics](PartialMetrics)
     summaries = defaultdict[int, dict[Kind, list[tuple[str, Summaries]]]](lambda: defaultdict(list))
+    rows = defaultdict[int, dict[tuple[str, RowKind], bytearray]](lambda: defaultdict(bytearray))
     with ExitStack() as files:
         mutations = defaultdict[int, IO[bytes]](
             lambda: files.enter_context(SpooledTemporaryFile(_HELD_BYTES))
@@ -75,17 +84,31 @@ def _receive(
                 totals[number] += message
             elif isinstance(message, bytes):
                 pickle.dump(message, mutations[number])
+            elif isinstance(message[0], RowKind):
+                rows[number][message[1], message[0]] += message[2]
             else:
                 summaries[number][message[0]].append((message[1], np.frombuffer(message[2], SUMMARY)))
-        for number in {*summaries, *mutations}:
-            scope = scopes[number]
+        for number in {*summaries, *mutations, *rows}:
+            (scope, tables), own = scopes[number], rows.pop(number, {})
+            checks = {
+                t.rule: t.check({k: np.frombuffer(own.get((t.rule, k), b""), ROW) for k in RowKind})
+                for t in tables
+            }
             rows_from = partial(_rows_around, scope.context)
             reconciler = Reconciler(summaries.pop(number, {}), rows_from, source_of)
-            reconciler.check(
-                scope.expected(sorted_batches(_unspooled(mutations[number]), ["token", "start"]))
-            )
-            totals[number] += PartialMetrics(RuleMetrics(reconciler.counts), writes=reconciler.writes)
+            in_order = sorted_batches(_unspooled(mutations[number]), ["token", "start"])
+            chunks = replay(scope.context.table, in_order, is_whole=bool(checks))
+            reconciler.check(scope.expected(_passing(chunks, checks.values())))
+            counts = reconciler.counts | {rule: check.result() for rule, check in checks.items()}
+            totals[number] += PartialMetrics(RuleMetrics(counts), writes=reconciler.writes)
     return totals
+
+
+def _passing(chunks: Iterable[Chunk], checks: Iterable[TableCheck]) -> Iterator[Chunk]:
+    for chunk in chunks:
+        for check in checks:
+            check.add(chunk)
+        yield chunk
 
 
 def _rows_around(context: ValidationContext, file: str, row: int) -> LogRows:

@@ -22,10 +22,12 @@ from cdclog.filesystem import remove_folder
 from cdclog.iceberg import manifests
 from cdclog.iceberg.manifests import Manifest
 from cdclog.pipeline.ingest.result import IngestResult, TableIngest
+from cdclog.pipeline.materialized.refresh import Refresh
 from cdclog.pipeline.mutation_inputs import MutationInputs
 from cdclog.pipeline.outputs import OUTPUTS, Output
 from cdclog.pipeline.run_plan import Plan
 from cdclog.pipeline.stage_results import EmitResult, Timing
+from cdclog.query.replay import replayed_rows
 from cdclog.state_store.published import Provenance, Published
 from cdclog.state_store.runs import RunRecord, RunState, stale
 from cdclog.state_store.store import IMPORTED_ORIGIN
@@ -79,6 +81,12 @@ class RunContext:
         changed = ingested.generations | following
         return [i for i in self.warehouse.state.timeline(table, self.base) if i.generation.id in changed]
 
+    def replayed_rows(self, table: Table, ingested: TableIngest, refresh: Refresh | None) -> int:
+        """About how many rows a shuffle of the table carries."""
+        stored, refresh = self.base.stored(table), refresh or Refresh()
+        copied = stored.history.rows if stored.history and refresh.rewrites_history else 0
+        return replayed_rows(stored, ingested.rows + refresh.expired, refresh.reads_everything) + copied
+
     def provenance(self, table: Table, ingested: TableIngest) -> Provenance:
         return self.base.stored(table).provenance | ingested.provenance
 
@@ -86,9 +94,12 @@ class RunContext:
         """Whether the table has rows from a real log, whose generation was not imported."""
         return self.provenance(table, ingested).from_log and generation.origin != IMPORTED_ORIGIN
 
+    def before(self, table: Table) -> Table:
+        """As it was published or, if the run creates it, as it is."""
+        return self.base.schema.tables[table.full_name] if self.base.schema.still_has(table) else table
+
     def restarts_log(self, table: Table) -> bool:
-        before = self.base.schema.tables.get(table.full_name)
-        return before is not None and before.id == table.id and before.log_since != table.log_since
+        return self.before(table).log_since != table.log_since
 
     @property
     def quarantine(self) -> str | None:

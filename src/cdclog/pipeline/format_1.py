@@ -6,12 +6,10 @@ them, so only their row counts can show that none is lost.
 
 from dataclasses import replace
 
-import pyarrow.parquet as pq
-
 from cdclog import times
 from cdclog.cql.schema.model import Table
 from cdclog.engine.ring.generations import Generation
-from cdclog.filesystem import copy_file, filesystem, names_in
+from cdclog.filesystem import copy_file, names_in
 from cdclog.iceberg import manifests
 from cdclog.iceberg.manifests import DataFile
 from cdclog.pipeline.context import RunContext
@@ -74,5 +72,4 @@ def _moved_files(staged: str, folder: str, kind: str = "", prefix: str = "") -> 
 
 
 def _rows(files: list[DataFile]) -> int:
-    places = (filesystem(file.location) for file in files)
-    return sum(pq.read_metadata(path, filesystem=system).num_rows for system, path in places)
+    return sum(manifests.row_count(file.location) for file in files)

@@ -14,18 +14,29 @@ import pyarrow.parquet as pq
 
 from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table
 from cdclog.engine.log_schema import GENERATION, SEQUENCE, STREAM_ID, TIME, WRITETIME
+from cdclog.engine.materialized.schema import (
+    CURRENT_FIELDS,
+    EXPIRES_AT,
+    HISTORY_FIELDS,
+    TOKEN,
+    VALID_TO,
+    RowSchema,
+    name_of,
+)
 from cdclog.iceberg.data_files import (
     log_fields,
     log_writer,
     mutation_fields,
     mutations_writer,
     retracted_fields,
+    rows_writer,
 )
-from cdclog.iceberg.field_ids import Numbered
-from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE, quoted
+from cdclog.iceberg.field_ids import Numbered, numbered
+from cdclog.iceberg.identifiers import HISTORY_SUFFIX, PRIVATE_NAMESPACE, quoted
 from cdclog.iceberg.manifests import Change, SortOrder
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.options import TableOptions
+from cdclog.pipeline.materialized.refresh import Refresh
 from cdclog.state_store.published import Published, TableState
 
 if TYPE_CHECKING:
@@ -147,9 +158,67 @@ class _Retracted(_Log):
         return change if files or ref else None
 
 
-MUTATIONS, LOG, RETRACTED = _Mutations(), _Log(), _Retracted()
+class Materialized(Output):
+    """The base table's rows. Its `time_column` says when each ends, and is null for one that does not."""
+
+    order, suffix = SortOrder((TOKEN,)), ""
+    own_fields: pa.Schema
+
+    def identifier(self, table: Table) -> str:
+        return f"{quoted(table.keyspace)}.{quoted(table.name + self.suffix)}"
+
+    def folder(self, table: Table) -> str:
+        return f"{table.keyspace}/{table.name}{self.suffix}"
+
+    def fields(self, table: Table, ref: SnapshotRef | None, options: TableOptions) -> Numbered:
+        return self.numbered(RowSchema(table, options.decimal), ref)
+
+    def numbered(self, schema: RowSchema, ref: SnapshotRef | None) -> Numbered:
+        docs = {name_of(column): schema.describe(column) for column in schema.columns}
+        return numbered(pa.schema([*schema.arrow, *self.own_fields]), docs, ref)
+
+    def writer(self, sink: object, table: Table, schema: pa.Schema) -> pq.ParquetWriter:
+        keys = (name_of(column) for column in table.current.columns if column.is_key)
+        return rows_writer(sink, schema, (*keys, *self.own_fields.names))
+
+    @abstractmethod
+    def is_replaced(self, refresh: Refresh) -> bool: ...
+
+    def change(self, run: RunContext, checked: Checked, table: Table) -> Change:
+        fields = self.fields(table, run.base.stored(table).outputs.get(self.name), run.plan.options_of(table))
+        written = checked.materialized(table, self.name)
+        if self.is_replaced(checked.ingested.refreshes.get(table.id, Refresh())):
+            return Change(fields, [*written.rows, *written.copies], replace_all=True)
+        return Change(fields, written.rows, written.deletes)
+
+
+class _Current(Materialized):
+    name, time_column, own_fields = "current", EXPIRES_AT, CURRENT_FIELDS
+
+    def is_kept_for(self, table: Table, options: TableOptions) -> bool:
+        return options.current
+
+    def is_replaced(self, refresh: Refresh) -> bool:
+        return refresh.clears_current
+
+
+class _History(Materialized):
+    name, time_column, own_fields, suffix = "history", VALID_TO, HISTORY_FIELDS, HISTORY_SUFFIX
+
+    def is_kept_for(self, table: Table, options: TableOptions) -> bool:
+        return options.history
+
+    def is_replaced(self, refresh: Refresh) -> bool:
+        return refresh.rewrites_history
+
+
+MUTATIONS, LOG, RETRACTED, CURRENT, HISTORY = _Mutations(), _Log(), _Retracted(), _Current(), _History()
 # In the order of their commits. A plan stores its folders in this order, so a new output goes last.
-OUTPUTS = (MUTATIONS, LOG, RETRACTED)
+OUTPUTS = (MUTATIONS, LOG, RETRACTED, CURRENT, HISTORY)
+
+
+def materialized_for(options: TableOptions) -> list[Materialized]:
+    return [output for output, is_on in ((CURRENT, options.current), (HISTORY, options.history)) if is_on]
 
 
 def outputs_of(stored: TableState) -> Iterator[tuple[Output, SnapshotRef]]:

@@ -11,14 +11,15 @@ from itertools import pairwise
 
 from cdclog import serde, times
 from cdclog.cql.schema.model import Schema, Table
-from cdclog.errors import PlatformError
+from cdclog.errors import InputError, PlatformError
 from cdclog.filesystem import absolute, remove_folder
-from cdclog.options import RunOptions
+from cdclog.options import RunOptions, TableOptions
 from cdclog.pipeline.cleanup import clean_up
 from cdclog.pipeline.context import RunContext, run_label, unpacked_folder
 from cdclog.pipeline.generations import add_generations
 from cdclog.pipeline.ingest.result import Limits
-from cdclog.pipeline.outputs import table_folders
+from cdclog.pipeline.materialized.plan import changes_types
+from cdclog.pipeline.outputs import OUTPUTS, materialized_for, table_folders
 from cdclog.pipeline.run_plan import InputCounts, Plan
 from cdclog.sources.base import PendingOffsets, PlanningContext
 from cdclog.sources.registry import SOURCES, source_class, source_name
@@ -51,6 +52,7 @@ def plan(
         # The latest failure's files stay, to be inspected or resumed.
         for id_ in runs.with_leftovers()[:-1]:
             clean_up(RunContext(warehouse, id_))
+        remember_retention(warehouse)
         published, next_run = warehouse.state.published(), RunContext(warehouse, runs.next_id())
         planner = SplitPlanner(published.schema, options or warehouse.settings.options)
         # A planner that has lost its lock has the same run id.
@@ -73,7 +75,8 @@ def plan(
             has_input = bool(error or context.rejected or context.has_new_schema)
             has_input |= any(own.has_input for own in offsets.values())
             with warehouse.state.transaction():
-                starts_run = has_input or warehouse.state.published().awaits_restatement
+                has_work = has_input or _has_stale_outputs(warehouse)
+                starts_run = has_work or _is_expiry_due(warehouse)
                 for source in sources:
                     source.end_planning(starts_run)
                 if not starts_run:
@@ -85,8 +88,49 @@ def plan(
         with run.stage("plan", since=started):
             if error:
                 raise error
-            run.save("plan", _plan(run, context, offsets))
+            run.save("plan", replace(_plan(run, context, offsets), is_for_expiry=not has_work))
         return run
+
+
+def remember_retention(warehouse: Warehouse) -> None:
+    """The other options change with the run that carries them out."""
+    published = before = warehouse.state.published()
+    for name, table in before.schema.tables.items():
+        options = warehouse.settings.table_options(name, (stored := before.stored(table)).options)
+        kept = replace(
+            stored.options, retention=options.retention, history_retention=options.history_retention
+        )
+        if kept != stored.options:
+            published = published.with_stored(table, replace(stored, options=kept))
+    if published is not before:
+        warehouse.state.publish(published)
+
+
+def _has_stale_outputs(warehouse: Warehouse) -> bool:
+    published = warehouse.state.published()
+    for name, table in published.schema.tables.items():
+        options = warehouse.settings.table_options(name, (stored := published.stored(table)).options)
+        is_retyped = bool(materialized_for(options)) and changes_types(table, stored.options, options)
+        if stored.restate_from is not None or stored.lacks_outputs(options) or is_retyped:
+            return True
+    return False
+
+
+def _is_expiry_due(warehouse: Warehouse) -> bool:
+    published, now = warehouse.state.published(), times.now()
+    has_expired = any(stored.current and stored.expires_at <= now for stored in published.tables.values())
+    return has_expired and now >= published.expiry_run_at + warehouse.settings.expiry_interval
+
+
+def _table_options(run: RunContext, schema: Schema) -> dict[int, TableOptions]:
+    settings, found, owners = run.warehouse.settings, {}, dict[str, str]()
+    for name, table in schema.tables.items():
+        found[table.id] = options = settings.table_options(name, run.base.stored(table).options)
+        for output in (output for output in OUTPUTS if output.is_kept_for(table, options)):
+            own = f"the {output.name} table of {name}"
+            if (other := owners.setdefault(output.identifier(table), own)) != own:
+                raise InputError(f"{own} and {other} would have the same name: turn one off under [tables]")
+    return found
 
 
 def _clear_staging(run: RunContext) -> None:
@@ -137,6 +181,7 @@ def _plan(run: RunContext, context: PlanningContext, offsets: dict[str, PendingO
         ),
         schema_file=context.schema_file and absolute(context.schema_file),
         now=times.now(),
+        table_options=_table_options(run, planner.schema),
     )
 
 

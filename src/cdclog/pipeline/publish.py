@@ -8,6 +8,7 @@ import logging
 from dataclasses import replace
 
 from cdclog import serde
+from cdclog.cql.schema.model import Table
 from cdclog.errors import CdclogError, LostFilesError, PlatformError, QualityError
 from cdclog.execution.errors import explained
 from cdclog.filesystem import flush
@@ -17,7 +18,8 @@ from cdclog.pipeline.checkpoint import renew_checkpoints
 from cdclog.pipeline.cleanup import clean_up
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import TableIngest, merged_spans
-from cdclog.pipeline.outputs import outputs_of
+from cdclog.pipeline.outputs import CURRENT, outputs_of
+from cdclog.pipeline.run_plan import Plan
 from cdclog.pipeline.stage_results import Checked
 from cdclog.pipeline.summary import RunSummary, summarise
 from cdclog.quality.results import ValidationResult
@@ -68,10 +70,10 @@ def roll_back(run: RunContext, cause: CdclogError) -> None:
     """Undo whatever a run that has decided to publish has committed."""
     from cdclog.pipeline.restore import restore_tables
 
-    warehouse, runs = run.warehouse, run.warehouse.state.runs
+    warehouse, runs, plan = run.warehouse, run.warehouse.state.runs, run.find(Plan, "plan")
     with explained(warehouse):
         runs.decide(run.id)
-        restored = restore_tables(run.executors.spark.session, warehouse)
+        restored = restore_tables(run.executors.spark.session, warehouse, plan.schema.tables if plan else ())
         with warehouse.state.publishing(restored.published):
             runs.abort(run.id, cause)
 
@@ -117,7 +119,11 @@ def _commit(run: RunContext) -> Published:
             feed_since[table.full_name] = run.id
 
     ingested_tables = checked.ingested.tables
-    changed = [t for id_, t in run.tables.items() if id_ in ingested_tables or t != before.get(id_)]
+    changed = [
+        table
+        for id_, table in run.tables.items()
+        if id_ in ingested_tables or table != before.get(id_) or _has_new_outputs(run, table)
+    ]
     run.verify(checked.files, read=True)
     if changed or renames:
         from cdclog.pipeline.commit import Commit
@@ -131,7 +137,7 @@ def _commit(run: RunContext) -> Published:
         for table, outputs in zip(changed, commit.apply(), strict=True):
             new = ingested_tables.get(table.id, TableIngest())
             grown = _with_ingested(stored[table.id], new, checked.metrics(table).replayed)
-            stored[table.id] = replace(grown, outputs=grown.outputs | outputs)
+            stored[table.id] = replace(_refreshed(grown, checked, table), outputs=grown.outputs | outputs)
             if base.stored(table).restate_from is not None:
                 stored[table.id] = replace(stored[table.id], restated_run=run.id)
             if run.plan.predates_feed:
@@ -142,8 +148,30 @@ def _commit(run: RunContext) -> Published:
         run.warehouse.state.runs.decide(run.id)
     for id_, pending in checked.ingested.pending.items():
         stored[id_] = replace(stored[id_], pending=pending)
+    stored = {id_: replace(own, options=run.plan.options_of(run.tables[id_])) for id_, own in stored.items()}
+    expiry_run_at = run.plan.time if run.plan.is_for_expiry else base.expiry_run_at
     return Published(
-        run.plan.schema, stored, tuple(retired), run.plan.clock, run.catalog_settings, feed_since
+        run.plan.schema,
+        stored,
+        tuple(retired),
+        run.plan.clock,
+        run.catalog_settings,
+        feed_since,
+        expiry_run_at,
+    )
+
+
+def _has_new_outputs(run: RunContext, table: Table) -> bool:
+    stored, options = run.base.stored(table), run.plan.options_of(table)
+    return stored.lacks_outputs(options) or stored.options.decimal != options.decimal
+
+
+def _refreshed(old: TableState, checked: Checked, table: Table) -> TableState:
+    if not (refresh := checked.ingested.refreshes.get(table.id)):
+        return old
+    expires_at = min([refresh.expires_at, *checked.materialized(table, CURRENT.name).expiries])
+    return replace(
+        old, expires_at=expires_at, history_since=refresh.history_since, truncations=refresh.truncations
     )
 
 

@@ -1,5 +1,6 @@
 """Makes the catalog agree with what the state store says is published."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from pyspark.sql import SparkSession
@@ -24,11 +25,11 @@ class Restored:
     failures: list[str] = field(default_factory=list)
 
 
-def restore_tables(spark: SparkSession, warehouse: Warehouse) -> Restored:
-    """No file is removed, so nothing that this does is beyond repair."""
+def restore_tables(spark: SparkSession, warehouse: Warehouse, planned: Iterable[str] = ()) -> Restored:
+    """No file is removed, so nothing that this does is beyond repair. `planned` are a failed run's tables."""
     result = Restored(published := warehouse.state.published())
     wanted = {PROBE_TABLE, *published.retired, *(ref.identifier for ref in published.refs)}
-    for stray in catalog_tables(spark):
+    for stray in catalog_tables(spark, {*published.schema.tables, *planned}):
         if stray.identifier not in wanted and stray.is_debris(warehouse.storage):
             warehouse.state.require_unchanged()
             stray.unregister()

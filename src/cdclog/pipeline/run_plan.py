@@ -79,6 +79,18 @@ class Plan:
         """Its log files lack the run's number, and their field ids leave no room for it."""
         return self.now is None
 
+    @property
+    def time(self) -> int:
+        assert self.now is not None, "an earlier format's run is only ever finished"
+        return self.now
+
+    @property
+    def precisions(self) -> dict[int, tuple[int, int]]:
+        """Of the tables whose decimals must fit one."""
+        return {
+            id_: o.decimal for id_, o in self.table_options.items() if o.decimal and (o.current or o.history)
+        }
+
     def options_of(self, table: Table) -> TableOptions:
         return self.table_options.get(table.id, TableOptions())
 

@@ -10,6 +10,7 @@ from cdclog.engine.cdc_log.emitter import EmitMetrics
 from cdclog.engine.ring.generations import Generation
 from cdclog.iceberg.manifests import DataFile, DeleteFile
 from cdclog.pipeline.ingest.result import IngestResult
+from cdclog.pipeline.materialized.refresh import RowsManifest
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class EmitResult:
     metrics: Annotated[dict[int, EmitMetrics], Field(alias="tallies")]  # by table id
     rejects: list[str]  # the first few
     logs: dict[int, LogManifest] = field(default_factory=dict)
+    materialized: dict[int, dict[str, RowsManifest]] = field(default_factory=dict)  # and by output
 
     @property
     def files(self) -> list[DataFile]:
@@ -38,7 +40,8 @@ class EmitResult:
 
     @property
     def to_publish(self) -> list[DataFile]:
-        return [file for log in self.logs.values() for file in log.to_publish]
+        rows = (file for own in self.materialized.values() for one in own.values() for file in one.files)
+        return [*(file for log in self.logs.values() for file in log.to_publish), *rows]
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,10 @@ class Checked:
 
     def logs(self, table: Table) -> list[LogManifest]:
         return [emitted.logs[table.id] for emitted in self.emitted.values() if table.id in emitted.logs]
+
+    def materialized(self, table: Table, output: str) -> RowsManifest:
+        found = (one.materialized.get(table.id, {}).get(output) for one in self.emitted.values())
+        return sum(filter(None, found), RowsManifest())
 
     def metrics(self, table: Table) -> EmitMetrics:
         return sum((one.metrics.get(table.id, EmitMetrics()) for one in self.emitted.values()), EmitMetrics())

@@ -30,10 +30,13 @@ class PartialMetrics(Additive):
     metrics: RuleMetrics = field(default_factory=RuleMetrics)
     extents: list[tuple[BatchKey, BatchKey]] = field(default_factory=list)  # of each part
     writes: WriteCounts = field(default_factory=WriteCounts)
+    # By rule: the rows that were found to be removed, less those that must have been.
+    removals: dict[str, int] = field(default_factory=dict)
 
     def finalized(self, reported: ReportedCounts) -> RuleMetrics:
         """Adds the rules that need the sum of all tasks."""
         counts = completeness.check(self.writes, self.metrics.load.rows, reported)
+        counts |= completeness.check_removals(self.removals)
         return self.metrics + RuleMetrics(counts | ordering.check_parts(self.extents))
 
 

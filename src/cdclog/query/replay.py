@@ -93,17 +93,24 @@ class Replay:
         needed = RowFilter(address_columns(table), partial(_is_needed, table, rows | more_rows))
         return self._files(touched, late | more_late, needed)
 
-    def for_partitions(self, new: Sequence[FileScan], count: int) -> list[FileScan]:
-        """For about `count` new mutations: every base row of their partitions."""
-        touched, late = bloom_filters(self.executors, count, *self._partitions_of(new))
+    def for_partitions(
+        self, new: Sequence[FileScan], count: int, also: Sequence[Keys] = ()
+    ) -> list[FileScan]:
+        """For about `count` new mutations: every base row of their partitions, and of those in `also`."""
+        if not self.stored.writes:
+            return []
+        own, too_old = self._partitions_of(new)
+        touched, late = bloom_filters(self.executors, count, [*own, *also], too_old)
         [more_late] = bloom_filters(self.executors, count, [Keys(where(self._missing, _among(touched)))])
         return self._files(touched, late | more_late)
 
-    def for_restatement(self, new: Sequence[FileScan], since: int) -> list[FileScan]:
+    def for_restatement(
+        self, new: Sequence[FileScan], since: int, also: Sequence[Keys] = ()
+    ) -> list[FileScan]:
         """The whole history of the partitions that have a new mutation, or one from that time on."""
         changed = Keys([*new, *self.published(("time", ">=", since))])
         [touched] = bloom_filters(
-            self.executors, self.stored.writes.rows if self.stored.writes else 0, [changed]
+            self.executors, self.stored.writes.rows if self.stored.writes else 0, [changed, *also]
         )
         return where(self.published(), _among(touched))
 
@@ -151,10 +158,10 @@ class Replay:
         return where(files, ("token", "not in", late)) + where(self.published(), _among(late), *chosen)
 
 
-def replayed_rows(stored: TableState, new: int) -> int:
+def replayed_rows(stored: TableState, new: int, is_whole: bool = False) -> int:
     """About how many mutations a run with so many new ones works on."""
     history = stored.writes.rows if stored.writes else 0
-    if stored.restate_from is None or stored.restate_from > MIN_MICROS:
+    if not is_whole and (stored.restate_from is None or stored.restate_from > MIN_MICROS):
         history = min(history, HISTORY_PER_MUTATION * new)
     return new + history
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from cdclog.cql.schema.model import Table
-from cdclog.engine.columnar.arrays import numbers
+from cdclog.engine.columnar.arrays import Ints, numbers
 from cdclog.engine.mutation_schema import Op, mutation_schema
 from cdclog.errors import InputError
 from cdclog.execution.base import D, Executor
@@ -26,6 +26,20 @@ from cdclog.warehouse import Warehouse
 _COST_PER_MUTATION = 10
 
 logger = logging.getLogger(__name__)
+
+
+def epoch_spans(epochs: int, mutations: Iterable[pa.RecordBatch]) -> tuple[Ints, Ints]:
+    """The first and the last timestamp of each truncation epoch."""
+    first, last = np.full(epochs, FOREVER), np.full(epochs, BEGINNING)
+    for batch in mutations:
+        np.minimum.at(first, numbers(batch["epoch"]), numbers(batch["time"]))
+        np.maximum.at(last, numbers(batch["epoch"]), numbers(batch["time"]))
+    return first, last
+
+
+def epoch_ends(first: Ints, last: Ints) -> Ints:
+    """A TRUNCATE has no timestamp. It comes just after the last write it removed, or with a later one."""
+    return np.minimum(last[:-1] + 1, np.minimum.accumulate(first[::-1])[::-1][1:])
 
 
 @dataclass(frozen=True)
@@ -100,16 +114,12 @@ class MutationScan:
 
     @cached_property
     def _epoch(self) -> int:
-        """A TRUNCATE has no timestamp. It counts as coming just after the last write that it removed."""
         current, name = self.table.current.epoch, self.table.full_name
         if not current or self.until == FOREVER:
             return current
-        first, last = np.full(current + 1, FOREVER), np.full(current + 1, BEGINNING)
-        for batch in self.scan(["epoch", "time"]):
-            np.minimum.at(first, numbers(batch["epoch"]), numbers(batch["time"]))
-            np.maximum.at(last, numbers(batch["epoch"]), numbers(batch["time"]))
+        first, last = epoch_spans(current + 1, self.scan(["epoch", "time"]))
         begun = int(np.flatnonzero(first < self.until).max(initial=0))
-        epoch = next((n for n in range(begun, current) if last[n] >= self.until - 1), current)
+        epoch = next((n for n, end in enumerate(epoch_ends(first, last)) if self.until <= end), current)
         if begun == current:
             return current
         # Retention removes truncated partitions without a trace.

@@ -99,6 +99,10 @@ class TableState:
     def history(self) -> SnapshotRef | None:
         return self.outputs.get("history")
 
+    def lacks_outputs(self, options: TableOptions) -> bool:
+        """Whether a run must make or retire its current or its history table."""
+        return (options.current, options.history) != (bool(self.current), bool(self.history))
+
     def with_outputs(self, outputs: dict[str, SnapshotRef]) -> TableState:
         """The same outputs in other snapshots. Any that is missing, the next run computes again."""
         restate_from = BEGINNING if self.log and "log" not in outputs else self.restate_from
@@ -122,7 +126,7 @@ class Published:
 
     @property
     def awaits_restatement(self) -> bool:
-        return any(stored.restate_from is not None for stored in self.tables.values())
+        return any(s.restate_from is not None or s.lacks_outputs(s.options) for s in self.tables.values())
 
     def stored(self, table: Table) -> TableState:
         return self.tables.get(table.id, TableState())

@@ -60,8 +60,11 @@ class Emitter:
 
     def emit(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Takes the run's mutations and those that they depend on, sorted by stream and start."""
+        return self.of_chunks(reconcile(self.table, batches, self.chunk_rows))
+
+    def of_chunks(self, chunks: Iterable[ReconciledChunk]) -> Iterator[pa.RecordBatch]:
         late_writes = LateWrites()
-        for chunk in reconcile(self.table, batches, self.chunk_rows):
+        for chunk in chunks:
             yield from self._chunk(chunk, late_writes)
 
     def _chunk(self, chunk: ReconciledChunk, late_writes: LateWrites) -> Iterator[pa.RecordBatch]:

@@ -7,12 +7,14 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.inheritance import settled_versions
 from cdclog.engine.mutation_schema import HEADER, STREAM, Op, value_field
 from cdclog.engine.reconcile.visibility import History
+from cdclog.times import FOREVER
 
 
-def checkpoint_rows(history: History) -> pa.RecordBatch:
-    """Rows that stand for the whole history to any write with a later timestamp."""
+def checkpoint_rows(history: History, now: int = FOREVER) -> pa.RecordBatch:
+    """Rows that stand for the whole history to any write with a later timestamp, and to a read `now`."""
     mutations = history.mutations
     last_time = arrays.highest(mutations.span, mutations.partition, mutations.time)[mutations.partition]
+    last_time = np.minimum(last_time, now)
     markers = history.survivors(history.markers, last_time)
     survivors = [
         (column.source, history.survivors(lifetimes, last_time)) for column, lifetimes in history.columns

@@ -50,23 +50,31 @@ def reconcile(
     until: int = FOREVER,
     with_final_state: bool = False,
     with_deleted_rows: bool = False,
+    with_whole_state: bool = False,
+    now: int = FOREVER,
 ) -> Iterator[ReconciledChunk]:
     """The history before `until`, chunk by chunk. Takes whole partitions, sorted by stream and start.
 
     A chunk is given the carried state of only the rows that it names. It gets that of all rows if it is
-    final, `with_final_state`, or if it has a range or partition delete, `with_deleted_rows`.
+    final, `with_final_state`, or if it has a range or partition delete, `with_deleted_rows`, or always,
+    `with_whole_state`. That state keeps the cells that are live `now`, though a write may be dated later.
     """
     carry = _Carry(table)
     started = (b if until == FOREVER else b.filter(numbers(b["start"]) < until) for b in batches)
+    held: list[pa.RecordBatch] = []
     for stored, continues in chunks(started, chunk_rows):
-        rows = inherited(table, stored)
+        held.append(stored)
+        if with_whole_state and continues and sum(map(len, held)) < len(carry):
+            continue  # Chunks grow with the state, or the time would grow with its square.
+        rows, held = inherited(table, arrays.one_batch(held)), []
         deletes_many = with_deleted_rows and bool(np.isin(numbers(rows["op"]), WIDE_DELETES).any())
-        with_state = carry.prepend(rows, everything=deletes_many or (with_final_state and not continues))
+        everything = with_whole_state or deletes_many or (with_final_state and not continues)
+        with_state = carry.prepend(rows, everything)
         given = MutationBatch.of(table, with_state)
         is_carried = given.input_row < len(with_state) - len(rows)
         yield (chunk := ReconciledChunk(given, *resolve(given), is_carried, not continues, until))
         if continues:
-            carry.keep(chunk.history)
+            carry.keep(chunk.history, now)
         else:
             carry = _Carry(table)
 
@@ -112,6 +120,9 @@ class _Carry:
         self._rows: list[tuple[pa.Array, pa.RecordBatch]] = []  # checkpoint rows, beside their addresses
         self._deletes: list[pa.RecordBatch] = []  # which may cover rows that nothing has touched since
 
+    def __len__(self) -> int:
+        return sum(len(rows) for _, rows in self._rows)
+
     def prepend(self, chunk: pa.RecordBatch, everything: bool) -> pa.RecordBatch:
         """The chunk, with the state that it needs. That state is given up: `keep` takes its successor."""
         if not self._rows:
@@ -125,8 +136,8 @@ class _Carry:
         deletes, self._deletes = self._deletes, []
         return pa.concat_batches([*needed, *deletes, chunk])
 
-    def keep(self, history: History) -> None:
-        mutations, checkpoint = history.mutations, checkpoint_rows(history)
+    def keep(self, history: History, now: int) -> None:
+        mutations, checkpoint = history.mutations, checkpoint_rows(history, now)
         self._rows = [part for part in self._rows if len(part[1])]
         self._rows.append((addresses(self._table, checkpoint), checkpoint))
         deletes = mutations.rows.take(mutations.with_op(*WIDE_DELETES))

@@ -54,8 +54,17 @@ class Lifetimes:
     cells: Cells
     since: Ints
     until: Ints
-    is_last: Bools  # no later cell or collection tombstone replaces it
+    replaced: Ints  # the point where a later cell or a collection tombstone does that, or FOREVER
     points: int  # how many the history has
+
+    @property
+    def is_last(self) -> Bools:
+        return np.asarray(self.replaced == FOREVER)
+
+    def among(self, chosen: Bools) -> "Lifetimes":
+        return Lifetimes(
+            self.cells[chosen], self.since[chosen], self.until[chosen], self.replaced[chosen], self.points
+        )
 
     def totals(self, weights: Ints) -> Ints:
         """The total weight of the cells that are visible at each point."""
@@ -109,8 +118,18 @@ class History:
 
     def survivors(self, lifetimes: Lifetimes, at: Ints | int) -> Cells:
         """The cells that outlive the history, and have not expired `at` a time, or at one per mutation."""
+        return self.surviving(lifetimes, at).cells
+
+    def surviving(self, lifetimes: Lifetimes, at: Ints | int) -> Lifetimes:
         is_left = self._is_undeleted & (self.mutations.expiry > at)
-        return lifetimes.cells[lifetimes.is_last & is_left[lifetimes.cells.row]]
+        return lifetimes.among(lifetimes.is_last & is_left[lifetimes.cells.row])
+
+    @cached_property
+    def deleted_at(self) -> Ints:
+        """For each mutation, when its base row is next deleted, or FOREVER."""
+        mutations = self.mutations
+        first = self.changes.tombstones.first_covering(mutations.position, mutations.cdc_batch)
+        return np.append(mutations.cdc_batch_time, FOREVER)[first]
 
     @cached_property
     def _is_undeleted(self) -> Bools:
@@ -161,8 +180,7 @@ class History:
             replaced = np.minimum(replaced, np.where(is_cleared, 2 * row_changes.of_row[row] + 1, FOREVER))
         until = np.minimum(replaced, self._end_of_life[cells.row])
         seen = np.flatnonzero(cells.live & (since < until))
-        is_last = replaced[seen] == FOREVER
-        return Lifetimes(cells[seen], since[seen], until[seen], is_last, 2 * len(row_changes))
+        return Lifetimes(cells[seen], since[seen], until[seen], replaced[seen], 2 * len(row_changes))
 
     def _takes_effect(self, cells: Cells, column: CellColumn | None) -> Bools:
         """A later CDC batch wins, unless an earlier one has the same timestamp and higher precedence."""

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from cdclog.cql.schema.model import Table
+from cdclog.engine.materialized.decimals import misfits
 from cdclog.engine.mutation_schema import Op
 from cdclog.engine.reconcile.refusals import refused_edits
 from cdclog.execution.base import Batches, Dataset
@@ -42,6 +43,9 @@ def reject(run: RunContext, result: TaskResult) -> tuple[TaskResult, dict[int, i
         return staged.reject(reduce(lambda a, b: a.union(b), parts), label) if parts else BadRecords()
 
     found.bad_records += reject_all("future", lambda id_: _too_far_ahead(staged, run.tables[id_]))
+    found.bad_records += reject_all(
+        "misfits", lambda id_: _misfits(staged, run.tables[id_]) if id_ in result.misfits else None
+    )
     found.bad_records += reject_all("late", lambda id_: _too_late(staged, run.tables[id_]))
     # Without quarantine, emit refuses these. With it, emit sees one partition at a time, and would log the
     # rest of the batch. A batch that goes may have added the element that another needs, so this repeats.
@@ -114,6 +118,18 @@ def _too_far_ahead(staged: StagedMutations, table: Table) -> Dataset | None:
             "allows. Is it in microseconds?"
         ),
     )
+
+
+def _misfits(staged: StagedMutations, table: Table) -> Dataset:
+    precision = staged.run.plan.precisions[table.id]
+
+    def find(_: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            causes = dict(misfits(table, batch, precision))
+            rows = batch.select(_PLACE).take(pa.array(causes, pa.int64()))
+            yield rows.append_column("cause", pa.array(causes.values(), pa.string())).cast(REJECTED)
+
+    return staged.inputs(table).new(with_task=True).transform(find, REJECTED)
 
 
 def _explained(rows: Dataset, cause: Callable[[dict[str, Any]], str]) -> Dataset:

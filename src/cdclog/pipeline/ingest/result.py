@@ -16,6 +16,7 @@ from cdclog.engine.mutation_schema import Origin
 from cdclog.engine.reconcile.batch import is_logged
 from cdclog.engine.ring.generations import Generation, Interval
 from cdclog.iceberg.manifests import DataFile
+from cdclog.pipeline.materialized.refresh import Refresh
 from cdclog.sources.time_units import likely_unit
 from cdclog.state_store.published import PendingRows, Provenance, Span
 from cdclog.times import BEGINNING, FOREVER, is_implausibly_old, to_text
@@ -157,6 +158,11 @@ class IngestResult:
     pending: Annotated[dict[int, PendingRows | None], Field(alias="waiting")] = field(default_factory=dict)
     pending_files: Annotated[list[DataFile], Field(alias="waiting_files")] = field(default_factory=list)
     repeats: dict[int, int] = field(default_factory=dict)  # duplicates that were taken out, by table
+    refreshes: dict[int, Refresh] = field(default_factory=dict)  # of current and history tables
+
+    def refresh(self, table: Table, interval: Interval) -> Refresh | None:
+        """If it falls to this generation."""
+        return self.refreshes.get(table.id) if interval.end == FOREVER else None
 
     @property
     def files(self) -> list[DataFile]:

@@ -1,7 +1,7 @@
 """The ingest stage: parses the planned splits in parallel, and stages each table's mutations as Parquet."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from cdclog.errors import MAX_ERRORS_SHOWN, InputError
 from cdclog.execution.selection import split_tasks
@@ -13,10 +13,12 @@ from cdclog.pipeline.ingest.reassembly import reassemble_table
 from cdclog.pipeline.ingest.rejection import reject
 from cdclog.pipeline.ingest.result import TOO_NEW, TOO_OLD, IngestResult, TableIngest
 from cdclog.pipeline.ingest.task import IngestTask, TaskResult
+from cdclog.pipeline.materialized.plan import plan_refresh
 from cdclog.pipeline.outputs import MUTATIONS
 from cdclog.sources.bad_records import collecting
 from cdclog.state_store.published import PendingRows
 from cdclog.text import counted
+from cdclog.times import FOREVER
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +39,9 @@ def ingest(run: RunContext) -> IngestResult:
         result, repeats = reject(run, result)
         _raise_errors(run, result)
         notes = [*_notes(run, result), *_timestamp_warnings(run, result)]
-        result += _restatements(run)
+        planned = {id_: plan_refresh(run, t, result.tables.get(id_)) for id_, t in run.tables.items()}
+        refreshes = {id_: refresh for id_, refresh in planned.items() if refresh}
+        result += _restatements(run) + _last_generations(run, refreshes)
 
         intervals = [i for id_, own in result.tables.items() for i in run.intervals(run.tables[id_], own)]
         generations = sorted({interval.generation for interval in intervals}, key=lambda g: (g.start, g.id))
@@ -53,6 +57,7 @@ def ingest(run: RunContext) -> IngestResult:
             pending,
             [described(f"{w.folder}/{name}") for w in pending.values() if w for name in names_in(w.folder)],
             repeats,
+            refreshes,
         )
         run.save("ingest", ingested)
         return ingested
@@ -65,7 +70,7 @@ def _task(run: RunContext) -> IngestTask:
     files = {id_: mutation_fields(t, run.base.stored(t).writes).arrow for id_, t in run.tables.items()}
     folders = {id_: run.data_folder(table, MUTATIONS) for id_, table in run.tables.items()}
     places = folders, plan.limits, f"{run.staging}/incomplete", run.quarantine
-    return IngestTask(reader, timelines, files, *places)
+    return IngestTask(reader, timelines, files, *places, plan.precisions)
 
 
 def _raise_errors(run: RunContext, result: TaskResult) -> None:
@@ -124,6 +129,15 @@ def _timestamp_warnings(run: RunContext, result: TaskResult) -> Iterator[str]:
     for id_, ingested in sorted(result.tables.items()):
         for outliers, problem in ((ingested.too_new, TOO_NEW), (ingested.too_old, TOO_OLD)):
             yield from outliers.warnings(run.tables[id_].full_name, problem, run.plan.source_of)
+
+
+def _last_generations(run: RunContext, refreshed: Iterable[int]) -> TaskResult:
+    """Only that generation's tasks see every mutation, so they refresh the current and history tables."""
+    found = {}
+    for table in (run.tables[id_] for id_ in refreshed):
+        last = run.warehouse.state.timeline(table, run.base)[-1].generation
+        found[table.id] = TableIngest(0, FOREVER, table.current.epoch, {last.id})
+    return TaskResult(found)
 
 
 def _restatements(run: RunContext) -> TaskResult:

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from cdclog.additive import Additive
 from cdclog.cql.schema.model import Table
+from cdclog.engine.materialized.decimals import Precision, misfits
 from cdclog.engine.ring.generations import Interval
 from cdclog.errors import InputError, MissingInputError
 from cdclog.iceberg.data_files import mutations_writer
@@ -27,6 +28,7 @@ class TaskResult(Additive):
     incomplete_files: list[tuple[int, DataFile]] = field(default_factory=list)  # each with its table
     read_metrics: ReadMetrics = field(default_factory=ReadMetrics)
     bad_records: BadRecords = field(default_factory=BadRecords)
+    misfits: set[int] = field(default_factory=set)  # tables with a decimal that has too many digits
     errors: list[InputError] = field(default_factory=list)  # which not even quarantine can get past
 
     def incomplete_of(self, table: Table) -> list[DataFile]:
@@ -44,6 +46,7 @@ class IngestTask:
     limits: Limits
     staging: str  # for the rows of incomplete batches
     rejects: str | None
+    precisions: dict[int, Precision]  # of the tables that fix one
 
     def read(self, splits: list[Split]) -> TaskResult:
         name = str(splits[0].first_statement)
@@ -74,6 +77,8 @@ class IngestTask:
                 else:
                     ingested = TableIngest.of(table, rows, self.timelines[table.id], self.limits)
                     result += TaskResult({table.id: ingested})
+                    if table.id in self.precisions and any(misfits(table, rows, self.precisions[table.id])):
+                        result.misfits.add(table.id)
         for (id_, is_incomplete), sink in sinks.items():
             if is_incomplete:
                 result.incomplete_files.append((id_, sink.written))

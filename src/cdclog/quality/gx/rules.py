@@ -189,6 +189,24 @@ class ExpectOnlyRestatedRowsToBeRemoved(RuleExpectation):
     rule = "only_restated_rows_are_removed"
 
 
+class ExpectRemovedRowsToBeInFeed(RuleExpectation):
+    """The change feed keeps as many rows as the run removes from the log."""
+
+    rule = "removed_rows_are_in_feed"
+
+
+class ExpectCurrentTableToMatchWrites(RuleExpectation):
+    """Each partition that the run changes has, in the current table, the rows that its writes leave."""
+
+    rule = "current_matches_writes"
+
+
+class ExpectHistoryTableToMatchWrites(RuleExpectation):
+    """Each partition that the run changes has, at every time, the versions that its writes leave."""
+
+    rule = "history_matches_writes"
+
+
 class ExpectWriteCountsToAddUp(RuleExpectation):
     """Every write is counted once: as logged, a duplicate, a no-op, a reject, or made with CDC off."""
 

@@ -91,7 +91,7 @@ def _words(values: pa.Array) -> Words:
         return combined(*map(digests, values.flatten()))
     if pa.types.is_nested(type_):
         counts, items = items_of(values)
-        return _totals(combined(digests(items), spread(counts)[1]), counts)
+        return totals(combined(digests(items), spread(counts)[1]), counts)
     if pa.types.is_string(type_) or pa.types.is_binary(type_):
         starts, lengths, data = bytes_of(values)
         counts = (lengths + 7) >> 3
@@ -100,7 +100,7 @@ def _words(values: pa.Array) -> Words:
         left = np.repeat(starts + lengths, counts) - at
         words: Words = np.ndarray(len(data) - 7, "<u8", data.data, strides=(1,))[at]
         words <<= (8 * np.maximum(8 - left, 0)).view(np.uint64)  # which drops the next string's bytes
-        return _totals(combined(words + left.view(np.uint64) * _ODD), counts)
+        return totals(combined(words + left.view(np.uint64) * _ODD), counts)
     if pa.types.is_floating(type_):
         numbers = _raw(values).astype(np.float64, copy=False)
         return np.where(np.isnan(numbers), np.nan, numbers).view(np.uint64)
@@ -115,7 +115,7 @@ def _raw(numbers: pa.Array) -> NDArray[Any]:
     return data[numbers.offset : numbers.offset + len(numbers)]
 
 
-def _totals(words: Words, counts: Ints) -> Words:
+def totals(words: Words, counts: Ints) -> Words:
     running = np.zeros(len(words) + 1, np.uint64)
     np.cumsum(words, out=running[1:])
     return np.diff(running[np.cumsum(counts)], prepend=np.uint64(0))
@@ -145,7 +145,7 @@ class Elements:
 
     def totals(self) -> Words:
         """For each row."""
-        return _totals(self.digests, self.counts)
+        return totals(self.digests, self.counts)
 
 
 def as_python(values: pa.Array, type_: CqlType) -> list[Value]:

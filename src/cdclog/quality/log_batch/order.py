@@ -28,7 +28,7 @@ from cdclog.quality.log_batch.rows import LogRows
 _AS_IN_ARROW = {*INTEGER_BYTES, "text", "ascii", "blob", "boolean", "date", "time"}
 
 
-def _comparable(values: pa.Array, type_: CqlType) -> pa.Array:
+def comparable(values: pa.Array, type_: CqlType) -> pa.Array:
     name = type_.name if isinstance(type_, Native) else ""
     if name in _AS_IN_ARROW or pa.types.is_int64(values.type):
         return values
@@ -40,7 +40,7 @@ def _comparable(values: pa.Array, type_: CqlType) -> pa.Array:
 
 def out_of_order(counts: Ints, keys: pa.Array, type_: CqlType) -> Bools:
     """For collections with so many elements each: whether their keys fail to rise."""
-    keys, (owner, nth) = _comparable(keys, type_), spread(counts)
+    keys, (owner, nth) = comparable(keys, type_), spread(counts)
     return mask(len(counts), owner[1:][(nth[1:] > 0) & ~is_true(pc.greater(keys[1:], keys[:-1]))])
 
 
@@ -57,7 +57,7 @@ def positions(partitions: Ints, key: Sequence[Column], values: Sequence[pa.Array
     open_end = np.where(sides == 0, -2, sides) * (len(sides) + 1)
     keys = [partitions]
     for column, own in zip(key, values, strict=True):
-        ranks = integers(pc.rank(_comparable(own, column.type), tiebreaker="dense"))
+        ranks = integers(pc.rank(comparable(own, column.type), tiebreaker="dense"))
         keys.append(np.where(is_set(own), -ranks if column.descending else ranks, open_end))
     return ranks_of(*keys, sides)
 

@@ -33,7 +33,7 @@ class ColumnCells:
     mutation: Ints
     element: Words
     digest: Words  # 0 if it is dead
-    _nth: Ints  # among the live cells of its mutation
+    nth: Ints  # among the live cells of its mutation
 
     def __init__(self, timeline: Timeline, column: Column | None) -> None:
         self.timeline, self.column = timeline, column
@@ -55,8 +55,8 @@ class ColumnCells:
             is_update = (timeline.op == LogOperation.UPDATE) & has_hidden[timeline.version]
             values = (is_written := is_update | (timeline.op == LogOperation.INSERT)).astype(np.uint64)
         self.mutation = np.flatnonzero(is_written)
-        self.digest, self._nth = values[self.mutation], np.zeros(len(self.mutation), np.int64)
-        self.element = self._nth.view(np.uint64)
+        self.digest, self.nth = values[self.mutation], np.zeros(len(self.mutation), np.int64)
+        self.element = self.nth.view(np.uint64)
 
     def _read_elements(self, column: Column) -> None:
         timeline, rows = self.timeline, self.timeline.mutations.rows
@@ -65,7 +65,7 @@ class ColumnCells:
         index = np.empty(len(timeline), np.int64)
         index[timeline.source] = np.arange(len(timeline))
         (owners, nth), (dead_owners, dead_nth) = spread(live.counts), spread(dead.counts)
-        self.mutation, self._nth = index[np.append(owners, dead_owners)], np.append(nth, dead_nth)
+        self.mutation, self.nth = index[np.append(owners, dead_owners)], np.append(nth, dead_nth)
         self.element = np.append(live.keys, dead.keys)
         self.digest = np.append(live.digests, np.zeros_like(dead.keys))
         self._keep(order_of(timeline.place[self.mutation], self.element, self.mutation))
@@ -73,7 +73,7 @@ class ColumnCells:
 
     def _keep(self, chosen: Ints | Bools) -> None:
         self.mutation, self.element = self.mutation[chosen], self.element[chosen]
-        self.digest, self._nth = self.digest[chosen], self._nth[chosen]
+        self.digest, self.nth = self.digest[chosen], self.nth[chosen]
 
     def as_python(self, chosen: Ints) -> list[Cell]:
         """They must be live."""
@@ -81,7 +81,7 @@ class ColumnCells:
         rows, own = np.unique(self.timeline.source[self.mutation[chosen]], return_inverse=True)
         values = self.timeline.mutations.values(self.column).take(rows).to_pylist()
         cells = [cells_of(value, self.column.type) for value in values]
-        return [cells[row][nth] for row, nth in zip(own.tolist(), self._nth[chosen].tolist(), strict=True)]
+        return [cells[row][nth] for row, nth in zip(own.tolist(), self.nth[chosen].tolist(), strict=True)]
 
     def _ties(self) -> tuple[Ints, Words, Ints]:
         return self.timeline.place[self.mutation], self.element, self.timeline.time[self.mutation]

@@ -37,7 +37,7 @@ from cdclog.quality.log_batch.summaries import (
     value_term,
     with_ttl,
 )
-from cdclog.quality.reference.history import Chunk, replay
+from cdclog.quality.reference.history import Chunk
 from cdclog.quality.reference.images import Images
 from cdclog.quality.reference.mutations import (
     CONDITION,
@@ -76,10 +76,9 @@ class RunScope:
     def within(self, times: Ints) -> Bools:
         return (times >= self.context.begin) & (times < self.context.end)
 
-    def expected(self, batches: Iterable[pa.RecordBatch]) -> Iterator["ExpectedLog"]:
-        """Takes mutations that are sorted by token and start."""
+    def expected(self, chunks: Iterable[Chunk]) -> Iterator["ExpectedLog"]:
         changed = np.zeros(0, np.uint64)
-        for chunk in replay(self.context.table, batches):
+        for chunk in chunks:
             yield (log := ExpectedLog(self, chunk, changed))
             changed = (
                 np.union1d(changed, chunk.given.partition[log.is_new]) if chunk.continues else changed[:0]

@@ -48,10 +48,13 @@ class Chunk:
         return History(self.plain)
 
 
-def replay(table: Table, batches: Iterable[pa.RecordBatch], ends_whole: bool = False) -> Iterator[Chunk]:
+def replay(
+    table: Table, batches: Iterable[pa.RecordBatch], ends_whole: bool = False, is_whole: bool = False
+) -> Iterator[Chunk]:
     """Takes mutations that are sorted by token and start.
 
     A chunk gets the earlier state of the rows that it names. If `ends_whole`, a partition's last gets it all.
+    If `is_whole`, each does.
     """
     chunker, carried = Chunker(_last_cut), _Carried()
     for rows, following in chunker.chunks(batches):
@@ -59,14 +62,15 @@ def replay(table: Table, batches: Iterable[pa.RecordBatch], ends_whole: bool = F
         delivered = Mutations(table, with_heirs(table, rows))
         is_repeat, repeats = delivered.repeats()
         given = delivered.only(~is_repeat)
-        earlier = carried.take(None if ends_whole and not continues else given.base_row)
+        earlier = carried.take(None if is_whole or (ends_whole and not continues) else given.base_row)
         both = Mutations(table, pa.concat_batches([*earlier, given.rows])) if earlier else given
         plain, source = decided(both)
         source -= len(both) - len(given)
         yield (chunk := Chunk(given, Mutations(table, rows.take(repeats)), plain, source, continues))
         carried = carried.after(chunk) if continues else _Carried()
-        # Every chunk gets these deletes, and they must not be most of its work.
-        chunker.scale = max(1, sum(map(len, carried.deletes)) / chunker.rows)
+        # What every chunk gets must not be most of its work.
+        held = sum(count(is_held) for *_, is_held in carried.parts) if is_whole else 0
+        chunker.scale = max(1, (held + sum(map(len, carried.deletes))) / chunker.rows)
 
 
 @dataclass

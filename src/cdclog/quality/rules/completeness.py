@@ -1,9 +1,12 @@
-"""The staged files hold what the emitter counted."""
+"""The staged files hold what the emitter counted, and remove what they are meant to."""
 
 from dataclasses import dataclass
 
 from cdclog.quality.metrics import Count, Sample
+from cdclog.quality.rules.materialized import CURRENT_RULE, HISTORY_RULE
 from cdclog.quality.rules.reconciliation import WriteCounts
+
+FEED_RULE = "removed_rows_are_in_feed"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,15 @@ def check(writes: WriteCounts, rows: int, reported: ReportedCounts) -> dict[str,
         ),
         "rows_add_up": _differences(rows, ("log rows", rows, reported.rows)),
     }
+
+
+def check_removals(balances: dict[str, int]) -> dict[str, Count]:
+    notes = dict.fromkeys(
+        (CURRENT_RULE, HISTORY_RULE), "The run removes rows of partitions that do not change."
+    )
+    notes[FEED_RULE] = "The change feed is not given as many rows as the run removes from the log."
+    wrong = {rule: abs(balances.get(rule, 0)) for rule in notes}
+    return {rule: Count(rows, rows, [Sample(notes[rule])] if rows else []) for rule, rows in wrong.items()}
 
 
 def _differences(checked: int, *totals: tuple[str, int, int]) -> Count:

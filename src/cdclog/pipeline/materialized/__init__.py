@@ -1,0 +1,1 @@
+"""The current table and the history table, as outputs of a run."""
