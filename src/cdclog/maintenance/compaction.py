@@ -3,6 +3,7 @@
 Iceberg's `rewrite_data_files` would take ten times as long, as it converts every row, and runs wait for this.
 """
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,12 +14,14 @@ from pyiceberg.table import FileScanTask, StaticTable
 from cdclog.cql.schema.model import Table
 from cdclog.execution.external_sort import coalesced, sorted_batches
 from cdclog.execution.selection import packed
+from cdclog.execution.shuffle import scan_tasks
 from cdclog.execution.spark import SparkExecutor
 from cdclog.iceberg import procedures, scan
-from cdclog.iceberg.manifests import NewFile
+from cdclog.iceberg.manifests import DeleteFile, NewFile
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.table import FILE_BYTES_PROPERTY, IcebergTable
 from cdclog.options import TableOptions
+from cdclog.pipeline.deletes import deletes_at
 from cdclog.pipeline.outputs import Output
 from cdclog.times import SECOND
 from cdclog.warehouse import Warehouse
@@ -45,19 +48,55 @@ class Compaction:
     def groups(self) -> list[list[FileScanTask]]:
         """Each becomes one file. They go by time, so that retention and late writes can skip most."""
         chosen = sorted(filter(self._is_wasteful, self._files), key=lambda task: self._times(task)[1])
-        groups = packed(chosen, lambda task: task.file.file_size_in_bytes, self._file_bytes)
+        # Rows that have not ended stay apart, so that a run can skip the files of those that have.
+        kinds = ([task for task in chosen if self._has_nulls(task) == kind] for kind in (False, True))
+        groups = [
+            g for own in kinds for g in packed(own, lambda t: t.file.file_size_in_bytes, self._file_bytes)
+        ]
         return [group for group in groups if len(group) > 1 or group[0].delete_files]
 
     def run(self, executor: SparkExecutor) -> int:
         """Returns how many files were replaced."""
+        if not self._has_scattered_deletes:
+            return self._rewrite(executor)
+        self._merge_deletes(executor)
+        return replace(self, ref=self.iceberg.maintained(self.ref))._rewrite(executor)
+
+    def _rewrite(self, executor: SparkExecutor) -> int:
         self.iceberg.declare(order := self.output.order)
         if order.day_of and (backfill := self._backfill):
             replaced = procedures.sort_files(self.iceberg, order.day_of, backfill)
             return replaced + replace(self, ref=self.iceberg.maintained(self.ref))._merge(executor)
         return self._merge(executor)
 
+    @property
+    def _has_scattered_deletes(self) -> bool:
+        """A run's deletes may be for many data files at once, which hides how many rows each has lost."""
+        uses = Counter(file.file_path for task in self._files for file in task.delete_files)
+        is_shared = max(uses.values(), default=0) > 1
+        return is_shared or any(len(task.delete_files) >= _MANY_DELETE_FILES for task in self._files)
+
+    def _merge_deletes(self, executor: SparkExecutor) -> None:
+        """Into one file for each data file."""
+        files = [scan.file_scan(task, pa.schema([])) for task in self._files if task.delete_files]
+        tasks, folder = scan_tasks(files, executor.cores), self._folder
+
+        def merge(number: int) -> list[DeleteFile]:
+            return [
+                d
+                for file in tasks[number]
+                for d in deletes_at(file.location, file.deleted_positions(), folder)
+            ]
+
+        merged = executor.map(merge, range(len(tasks)))
+        self.iceberg.replace_deletes(self.ref, [entry for own in merged for entry in own])
+
+    @property
+    def _folder(self) -> str:
+        return f"{self.warehouse.storage}/{self.ref.folder}/data"
+
     def _merge(self, executor: SparkExecutor) -> int:
-        table, output, folder = self.table, self.output, f"{self.warehouse.storage}/{self.ref.folder}/data"
+        table, output, folder = self.table, self.output, self._folder
         schema, day_of = output.fields(table, self.ref, self.options).arrow, output.order.day_of
         groups = [[scan.file_scan(task, schema) for task in group] for group in self.groups]
 
@@ -97,7 +136,6 @@ class Compaction:
         return (
             task.file.file_size_in_bytes < self._file_bytes * _SMALL_SHARE
             or sum(file.record_count for file in task.delete_files) >= task.file.record_count * _DELETED_SHARE
-            or len(task.delete_files) >= _MANY_DELETE_FILES
         )
 
     @property
@@ -108,9 +146,16 @@ class Compaction:
         is_large = sum(task.file.file_size_in_bytes for task in found) > self._file_bytes
         return list(map(self._times, found)) if is_large else []
 
+    @cached_property
+    def _time_field(self) -> int:
+        return self._snapshot.schema().find_field(self.output.time_column).field_id
+
+    def _has_nulls(self, task: FileScanTask) -> bool:
+        return bool((task.file.null_value_counts or {}).get(self._time_field))
+
     def _times(self, task: FileScanTask) -> tuple[int, int]:
         """A file's first and last timestamp, if it has statistics."""
-        column = self._snapshot.schema().find_field(self.output.time_column).field_id
+        column = self._time_field
         bounds = task.file.lower_bounds or {}, task.file.upper_bounds or {}
         first, last = (int.from_bytes(own.get(column, b""), "little", signed=True) for own in bounds)
         return first, last

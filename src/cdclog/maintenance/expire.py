@@ -1,6 +1,7 @@
 """`cdclog expire`: retention, compaction, and removing old snapshots, dropped tables and failed runs."""
 
 import logging
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +13,11 @@ from cdclog.errors import CdclogError, InputError, PlatformError
 from cdclog.execution.errors import explained
 from cdclog.execution.selection import Executors
 from cdclog.filesystem import names_in, remove_folder
+from cdclog.options import TableOptions
 from cdclog.pipeline.checkpoint import remove_old_checkpoints
 from cdclog.pipeline.cleanup import abandoned_runs, clean_up
 from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.plan import remember_retention
 from cdclog.pipeline.runner import recover
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import offsets
@@ -44,13 +47,20 @@ class ExpireSummary:
     abandoned_runs: list[int] = field(default_factory=list)
 
 
-def expire(warehouse: Warehouse, dry_run: bool, forget_sink: str | None = None) -> ExpireSummary:
+def expire(
+    warehouse: Warehouse, dry_run: bool, forget_sink: str | None = None, forget_consumer: str | None = None
+) -> ExpireSummary:
     """One table that fails does not hold up the others."""
+    if dry_run and (forget_sink, forget_consumer) != (None, None):
+        raise InputError("a dry run cannot forget a sink or a consumer: give one or the other")
     if forget_sink is not None:
-        _forget(warehouse, forget_sink, dry_run)
+        _forget(warehouse, forget_sink)
+    if forget_consumer is not None and not warehouse.state.consumers.forget(forget_consumer):
+        raise InputError(f"the warehouse has no consumer {forget_consumer}: `cdclog status` lists them")
     with _alone(warehouse, dry_run), explained(warehouse):
         if not dry_run:
             recover(warehouse)
+            remember_retention(warehouse)
         maintenance = _Maintenance(warehouse, Executors(warehouse), dry_run, times.now())
         published = warehouse.state.published()
         tables, failures = {}, []
@@ -90,9 +100,7 @@ def compact_files(warehouse: Warehouse) -> None:
                 TableMaintenance(Executors(warehouse).spark, warehouse, table, False).compact(kept_since)
 
 
-def _forget(warehouse: Warehouse, sink: str, dry_run: bool) -> None:
-    if dry_run:
-        raise InputError("a dry run cannot forget a sink: give one or the other")
+def _forget(warehouse: Warehouse, sink: str) -> None:
     if sink not in warehouse.state.sink_offsets.all():
         known = (
             f"\n{id_} is {delivery.destination}" for id_, delivery in offsets.to_topics(warehouse).items()
@@ -125,21 +133,30 @@ class _Maintenance:
 
     def table(self, table: Table) -> TableUpkeep:
         stored = self.warehouse.state.published().stored(table)
-        ttl = table.log_version.cdc.ttl if table.log_version else 0
-        cutoff = self.now - ttl * times.SECOND
-        last_run = None
-        if ttl and stored.writes and (due := self.warehouse.state.runs.last_published(by=cutoff)):
+        options = self.warehouse.settings.table_options(table.full_name, stored.options)
+        retention, last_run = log_retention(table, options), None
+        cutoff = self.now - retention
+        if (
+            retention < times.FOREVER
+            and stored.writes
+            and (due := self.warehouse.state.runs.last_published(by=cutoff))
+        ):
             last_run = last_compactable_run(MutationScan(self.warehouse, table, stored), due)
+        history_retention = options.history_retention if stored.history else None
+        is_due = last_run is not None or history_retention is not None
         # A log that awaits a restatement is left to the next run first.
-        if stored.restate_from is not None or (last_run is None and not stored.needs_maintenance):
+        if stored.restate_from is not None or not (is_due or stored.needs_maintenance):
             return TableUpkeep()
         from cdclog.maintenance.table import TableMaintenance
 
         logger.info("%s %s", "Examining" if self.dry_run else "Maintaining", table.full_name)
         maintenance = TableMaintenance(self.executors.spark, self.warehouse, table, self.dry_run)
         expired = 0 if last_run is None else maintenance.apply_retention(last_run, cutoff)
-        upkeep = TableUpkeep(expired, *maintenance.compact())
-        if not self.dry_run and (expired or stored.needs_maintenance):
+        versions = (
+            0 if history_retention is None else maintenance.expire_versions(self.now - history_retention)
+        )
+        upkeep = TableUpkeep(expired, *maintenance.compact(), versions)
+        if not self.dry_run and (expired or versions or stored.needs_maintenance):
             maintenance.remove_orphans()
         return upkeep
 
@@ -152,6 +169,13 @@ class _Maintenance:
                 remove_folder(f"{warehouse.storage}/{folder}")
             table.unregister()
         warehouse.state.publish(replace(warehouse.state.published(), retired=()))
+
+
+def log_retention(table: Table, options: TableOptions) -> int:
+    """In microseconds, or FOREVER."""
+    if options.retention is not None:
+        return options.retention
+    return (table.log_version.cdc.ttl if table.log_version else 0) * times.SECOND or times.FOREVER
 
 
 def _clear_leftovers(warehouse: Warehouse, is_current: bool) -> None:
@@ -170,20 +194,33 @@ def _clear_leftovers(warehouse: Warehouse, is_current: bool) -> None:
 
 
 def last_compactable_run(history: MutationScan, due: int) -> int | None:
-    """The last of the runs up to `due` that may be compacted: retention waits for the slowest topic."""
-    last = due
+    """The last of the runs up to `due` that may be compacted: retention waits for the slowest reader."""
+    last, state, name = due, history.warehouse.state, history.table.full_name
+
+    def has_writes_after(run: int) -> bool:
+        return any(history.scan(["run"], ("run", ">=", run + 1), ("run", "<", due + 1)))
+
+    feed_since = state.published().feed_since.get(name, 0)
+    for consumer, position in state.consumers.positions(name).items():
+        # Such a run has written the rows of earlier runs again.
+        awaits_restatement = position < history.stored.restated_run
+        if position >= feed_since and (awaits_restatement or has_writes_after(position)):
+            last = min(last, 0 if awaits_restatement else position)
+            logger.warning(
+                "some of the log of %s is kept past its retention, as the consumer %s has yet to read it: "
+                "let it read on, or give it up with `cdclog expire --forget-consumer %s`",
+                *(name, consumer, shlex.quote(consumer)),
+            )
     for id_, delivery in offsets.to_topics(history.warehouse).items():
         if delivery.table_id != history.table.id:
             continue
         reached = delivery.reached
         # A TRUNCATE is sent as a delete of each row, so the rows must still be there.
         awaits_truncate = reached.view.epoch < history.table.current.epoch
-        if awaits_truncate or any(
-            history.scan(["run"], ("run", ">=", reached.run + 1), ("run", "<", due + 1))
-        ):
+        if awaits_truncate or has_writes_after(reached.run):
             last = min(last, 0 if awaits_truncate else reached.run)
             logger.warning(
-                "some of the log of %s is kept past its ttl, as %s has not been sent it: "
+                "some of the log of %s is kept past its retention, as %s has not been sent it: "
                 "export to that topic, or give it up with `cdclog expire --forget-sink %s`",
                 *(history.table.full_name, delivery.destination, id_),
             )

@@ -1,5 +1,6 @@
 """Retention and file compaction for one table. What is not yet published when it is killed is undone."""
 
+import logging
 import re
 import secrets
 from dataclasses import replace
@@ -10,22 +11,28 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from cdclog.cql.schema.model import Table
-from cdclog.engine.log_schema import WRITETIME
+from cdclog.engine.log_schema import COMMIT_VERSION, REMOVED_VERSION, WRITETIME
+from cdclog.engine.materialized.schema import VALID_TO
 from cdclog.engine.mutation_schema import mutation_schema
 from cdclog.execution.spark import SparkDataset, SparkExecutor
 from cdclog.filesystem import empty_folders, remove_folder
 from cdclog.iceberg import procedures
 from cdclog.iceberg.data_files import log_fields, mutation_fields
-from cdclog.iceberg.manifests import Change
-from cdclog.iceberg.predicates import FILE, POSITION
+from cdclog.iceberg.manifests import Change, Manifest
+from cdclog.iceberg.predicates import FILE, POSITION, Predicate
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.table import NONCE_PROPERTY, IcebergTable, Parent
 from cdclog.maintenance.compaction import Compaction
 from cdclog.maintenance.retention import Retention
 from cdclog.pipeline.deletes import LOG_POSITIONS, POSITIONS, write_deletes
-from cdclog.pipeline.outputs import LOG, MUTATIONS, Output, outputs_of
-from cdclog.times import FOREVER, MILLISECOND
+from cdclog.pipeline.outputs import HISTORY, LOG, MUTATIONS, RETRACTED, Output, outputs_of
+from cdclog.text import counted
+from cdclog.times import FOREVER, MILLISECOND, to_text
 from cdclog.warehouse import Warehouse
+
+_LOG_RUNS = pa.schema([*LOG_POSITIONS, (COMMIT_VERSION, pa.int32()), (REMOVED_VERSION, pa.int32())])
+
+logger = logging.getLogger(__name__)
 
 
 class TableMaintenance:
@@ -62,7 +69,7 @@ class TableMaintenance:
     def apply_retention(self, last_run: int, cutoff: int) -> int:
         """Returns how many log rows expire."""
         stored, table = self._stored, self._table
-        assert stored.log and stored.writes
+        assert stored.writes
         placed = pa.schema([*mutation_schema(table), *POSITIONS])
         retention = Retention.of(
             table, self._executor.read_table(stored.writes, placed).frame, last_run, cutoff
@@ -70,10 +77,21 @@ class TableMaintenance:
         if not retention or (watermarks := retention.watermarks().localCheckpoint()).isEmpty():
             return 0
         batches = retention.expired_batches(watermarks)
-        log = self._executor.read_table(stored.log, LOG_POSITIONS, (WRITETIME, "<", retention.latest + 1))
-        expired = log.frame.join(batches, batches.columns, "left_semi")
+        log = self._executor.read_table(stored.log, _LOG_RUNS, (WRITETIME, "<", retention.latest + 1))
+        expired = (
+            log.frame.join(batches, batches.columns, "left_semi")
+            .select(*POSITIONS.names, COMMIT_VERSION)
+            .localCheckpoint()
+        )
+        [(count, last_written)] = expired.agg(
+            F.count("*"), F.max(F.coalesce(COMMIT_VERSION, F.lit(stored.unversioned_run)))
+        ).collect()
+        self._announce(
+            f"{counted(count, 'log row')} and the writes behind them, up to {to_text(retention.latest)}"
+        )
         if self._dry_run:
-            return expired.count()
+            return int(count)
+
         compacted = {
             "compaction_watermark": max(stored.compaction_watermark, cutoff),
             "compacted_run": max(stored.compacted_run, retention.last_compacted_run(watermarks)),
@@ -90,20 +108,41 @@ class TableMaintenance:
         files = retention.write_replacements(
             watermarks, replaced.count(), fields.arrow, self._data(MUTATIONS)
         )
-        self._delete(
-            LOG,
-            expired.select(FILE, POSITION).localCheckpoint(),
-            Change(log_fields(table, stored.log)),
-            nonce,
-        )
-        self._delete(MUTATIONS, replaced, Change(fields, files), nonce)
-        self._record_outputs(nonce, **compacted)
-        return stored.log.rows - self._stored.outputs[LOG.name].rows
+        if stored.log:
+            self._delete(LOG, expired.select(FILE, POSITION), nonce)
+        last_retracted = self._expire_retracted(last_run, cutoff, nonce)
+        self._delete(MUTATIONS, replaced, nonce, files)
+        self._record_outputs(nonce, max(last_written or 0, last_retracted), **compacted)
+        return int(count)
+
+    def _expire_retracted(self, last_run: int, cutoff: int, nonce: str) -> int:
+        """Returns the last run whose deletes the change feed loses."""
+        if not (ref := self._stored.retracted):
+            return 0
+        due: list[Predicate] = [(WRITETIME, "<", cutoff + 1), (REMOVED_VERSION, "<", last_run + 1)]
+        rows = self._executor.read_table(ref, _LOG_RUNS, *due).frame.localCheckpoint()
+        if last := rows.agg(F.max(REMOVED_VERSION)).collect()[0][0]:
+            self._delete(RETRACTED, rows.select(FILE, POSITION), nonce)
+        return int(last or 0)
+
+    def expire_versions(self, cutoff: int) -> int:
+        """Those of the history table that have ended by then. Returns how many they are."""
+        ended = self._executor.read_table(self._stored.history, POSITIONS, (VALID_TO, "<", cutoff + 1))
+        if count := (rows := ended.frame.localCheckpoint()).count():
+            self._announce(f"{counted(count, 'version')} of its history that ended by {to_text(cutoff)}")
+        if count and not self._dry_run:
+            self._record(in_maintenance=True, needs_maintenance=True)
+            self._delete(HISTORY, rows, nonce := secrets.token_hex(6))
+            self._record_outputs(nonce, history_since=max(self._stored.history_since, cutoff))
+        return count
+
+    def _announce(self, what: str) -> None:
+        logger.info("%s: %s %s", self._table.full_name, "would remove" if self._dry_run else "removing", what)
 
     def _data(self, output: Output) -> str:
         return f"{self._warehouse.storage}/{self._stored.outputs[output.name].folder}/data"
 
-    def _delete(self, output: Output, rows: DataFrame, change: Change, nonce: str) -> None:
+    def _delete(self, output: Output, rows: DataFrame, nonce: str, files: Manifest = ()) -> None:
         """A file that loses all its rows is dropped, and the others get position deletes."""
         iceberg = self._tables[output]
         self._thinned.add(output)
@@ -113,8 +152,9 @@ class TableMaintenance:
         deletes = write_deletes(
             SparkDataset(rows.join(F.broadcast(whole), FILE, "left_anti")), self._data(output)
         )
-        change = replace(change, deletes=deletes, summary={NONCE_PROPERTY: nonce})
-        iceberg.commit(change, self._parent(self._stored.outputs[output.name]), "")
+        ref = self._stored.outputs[output.name]
+        fields = output.fields(self._table, ref, self._stored.options)
+        iceberg.commit(Change(fields, files, deletes, summary={NONCE_PROPERTY: nonce}), self._parent(ref), "")
         iceberg.remove_files({row[FILE] for row in whole.collect()}, nonce)
 
     def compact(self, kept_since: int = FOREVER) -> tuple[int, int]:
@@ -156,14 +196,17 @@ class TableMaintenance:
             if (found := re.search(r"/run-(\d+)(-\w+)?$", folder)) and int(found[1]) <= last:
                 remove_folder(folder)
 
-    def _record_outputs(self, nonce: str | None = None, **changes: Any) -> None:
+    def _record_outputs(self, nonce: str | None = None, feed_since: int = 0, **changes: Any) -> None:
         outputs = {
             o.name: self._tables[o].maintained(ref, nonce if o in self._thinned else None)
             for o, ref in outputs_of(self._stored)
         }
-        self._record(in_maintenance=False, outputs=outputs, **changes)
+        self._thinned.clear()
+        self._record(feed_since, in_maintenance=False, outputs=outputs, **changes)
 
-    def _record(self, **changes: Any) -> None:
-        self._stored = replace(self._stored, **changes)
-        state = self._warehouse.state
-        state.publish(state.published().with_stored(self._table, self._stored))
+    def _record(self, feed_since: int = 0, **changes: Any) -> None:
+        self._stored, name = replace(self._stored, **changes), self._table.full_name
+        published = (state := self._warehouse.state).published().with_stored(self._table, self._stored)
+        if feed_since > published.feed_since.get(name, 0):
+            published = replace(published, feed_since=published.feed_since | {name: feed_since})
+        state.publish(published)

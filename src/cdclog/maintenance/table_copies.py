@@ -10,23 +10,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-import numpy as np
 import pyarrow as pa
 from pyiceberg.io.pyarrow import PyArrowFile
 from pyspark.sql import SparkSession
 
 from cdclog import filesystem
-from cdclog.engine.columnar.arrays import Ints
 from cdclog.errors import InputError
-from cdclog.execution.local import LocalDataset
 from cdclog.execution.spark_session import session
 from cdclog.filesystem import copy_file, exists, for_spark, is_same_place, names_in, size_of
 from cdclog.iceberg.identifiers import PRIVATE_NAMESPACE
-from cdclog.iceberg.predicates import FILE, POSITION
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import LiteralFileIO, open_file, open_table, plan_files
 from cdclog.iceberg.table import WAREHOUSE_PROPERTY, IcebergTable, catalog_tables
-from cdclog.pipeline.deletes import write_deletes
+from cdclog.pipeline.deletes import deletes_at
 from cdclog.pipeline.outputs import outputs_of
 from cdclog.state_store import identity
 from cdclog.state_store.published import Published, TableState
@@ -113,8 +109,9 @@ class TableCopies:
         source.io = _MovedFileIO(source.io.properties, lambda location: self._found(ref, location))
         for scan in plan_files(source, pa.schema([])):
             files.append(self._fetch(_relative(ref, scan.location), scan.size))
-            if len(positions := scan.deleted_positions(partial(open_file, source.io))):
-                [written] = write_deletes(_deleted_rows(for_spark(files[-1]), positions), f"{folder}/data")
+            # The old delete files name their data file by its old path.
+            positions = scan.deleted_positions(partial(open_file, source.io))
+            for written in deletes_at(for_spark(files[-1]), positions, f"{folder}/data"):
                 deletes[written.file.location] = written.data_file
 
         with source.io.new_input(ref.metadata).open() as stream:
@@ -170,11 +167,3 @@ class _MovedFileIO(LiteralFileIO):
 
 def _relative(ref: SnapshotRef, location: str) -> str:
     return ref.folder + location.rpartition(ref.folder)[2]
-
-
-def _deleted_rows(data_file: str, positions: Ints) -> LocalDataset:
-    """The old delete files name their data file by its old path."""
-    parts = np.split(positions, range(65_536, len(positions), 65_536))
-    return LocalDataset(
-        lambda: (pa.record_batch({FILE: pa.repeat(data_file, len(p)), POSITION: p}) for p in parts)
-    )

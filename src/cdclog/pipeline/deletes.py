@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdclog.cql.schema.model import Table
 from cdclog.cql.values.timeuuids import MIN_MICROS
-from cdclog.engine.columnar.arrays import joined
+from cdclog.engine.columnar.arrays import Ints, joined
 from cdclog.engine.log_schema import STREAM_ID, TIME, WRITETIME
 from cdclog.engine.ring.generations import Interval
 from cdclog.execution.base import Batches, Dataset
@@ -32,6 +33,7 @@ LOG_BATCH = pa.schema(
         TIME: pa.string(),
     }
 )
+DELETES_PER_BATCH = 65_536  # each repeats its file's path
 POSITIONS = pa.schema({FILE: pa.string(), POSITION: pa.int64()})
 LOG_POSITIONS = pa.schema([*LOG_BATCH, *POSITIONS])  # what is read of a log to find a CDC batch's rows
 
@@ -92,6 +94,14 @@ def _batch_keys(rows: pa.RecordBatch) -> pa.Array:
 def write_deletes(rows: Dataset, folder: str) -> list[DeleteFile]:
     """Takes rows with their positions."""
     return rows.select(FILE, POSITION).sort(FILE, [FILE, POSITION]).collect(partial(_write, folder))
+
+
+def deletes_at(data_file: str, positions: Ints, folder: str) -> list[DeleteFile]:
+    """One file, if there is any position. They must be in order."""
+    parts = np.split(positions, range(DELETES_PER_BATCH, len(positions), DELETES_PER_BATCH))
+    return list(
+        _write(folder, 0, (pa.record_batch({FILE: pa.repeat(data_file, len(p)), POSITION: p}) for p in parts))
+    )
 
 
 def _write(folder: str, task: int, batches: Batches) -> Iterator[DeleteFile]:

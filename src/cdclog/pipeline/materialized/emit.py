@@ -35,13 +35,13 @@ from cdclog.iceberg.manifests import DataFile, DeleteFile
 from cdclog.iceberg.predicates import POSITION
 from cdclog.iceberg.task_file import TaskFile
 from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.deletes import DELETES_PER_BATCH
 from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.materialized.published import PublishedTable
 from cdclog.pipeline.materialized.refresh import Refresh, RowsManifest
 from cdclog.pipeline.outputs import CURRENT, HISTORY, materialized_for
 from cdclog.times import FOREVER
 
-_DELETES_PER_BATCH = 65_536  # each repeats its file's path
 _SENT = ("token", "output", "file", "position", "partition", "key", "start", "end")
 
 
@@ -220,6 +220,6 @@ def _write_deletes(target: _Target, task: int, files: Ints, positions: Ints) -> 
         arrays.order_by(files, positions),
     )
     with TaskFile(target.deletes_folder, f"deletes-{task:05}", deletes_writer) as deletes:
-        for part in np.split(order, range(_DELETES_PER_BATCH, len(order), _DELETES_PER_BATCH)):
+        for part in np.split(order, range(DELETES_PER_BATCH, len(order), DELETES_PER_BATCH)):
             deletes.write(pa.record_batch([paths.take(files[part]), positions[part]], POSITION_DELETES))
     return [DeleteFile(file, None) for file in deletes.written]
