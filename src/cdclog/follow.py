@@ -25,6 +25,7 @@ from cdclog.pipeline.runner import run_pipeline
 from cdclog.pipeline.summary import RunSummary
 from cdclog.quality.gx.preload import preload
 from cdclog.sinks.change_events import export_to_topics
+from cdclog.sinks.delivery import sends_expiry
 from cdclog.sources import base
 from cdclog.sources.files.listing import find_files
 from cdclog.sources.registry import FILES, SOURCES, source_name
@@ -119,6 +120,7 @@ class _Follower(ExitStack):
         self._settings, self._following = settings, following
         self._warehouse: Warehouse | None = None
         self._exported = self._compacted = -1  # as of which run
+        self._expiry_due = math.inf
         self.last = RunSummary(None, InputCounts())
         self._inputs = {
             name: [
@@ -177,9 +179,12 @@ class _Follower(ExitStack):
             self.last = summary
 
     def _export(self, warehouse: Warehouse) -> None:
-        if (run := warehouse.state.runs.last_published()) != self._exported:
+        run = warehouse.state.runs.last_published()
+        if run != self._exported or time.monotonic() >= self._expiry_due:
             export_to_topics(warehouse)
             self._exported = run
+            if sends_expiry(self._settings):
+                self._expiry_due = time.monotonic() + self._settings.expiry_interval / SECOND
 
     def _compact(self, warehouse: Warehouse) -> None:
         """By the runs' numbers, so that it also comes due across restarts."""

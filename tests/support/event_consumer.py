@@ -1,6 +1,7 @@
 """A consumer of change events, written from the documented format. It shares no code with cdclog."""
 
 import json
+import math
 from decimal import Decimal
 
 
@@ -23,6 +24,63 @@ def compacted(messages):
     last = dict(messages)
     assert all(value["after"] for value in last.values() if value), "a delete has no tombstone"
     return {key: value["after"] for key, value in last.items() if value}
+
+
+def retracting(messages):
+    """The rows of a consumer such as Flink, which ignores keys: it removes `before`, and adds `after`."""
+    rows = []
+    for value in (value for _, value in messages if value):
+        images = value["before"] is not None, value["after"] is not None
+        assert images == {"u": (True, True), "d": (True, False)}.get(value["op"], (False, True)), value
+        if value["before"]:
+            rows.remove(_without_nulls(value["before"]))
+        if value["after"]:
+            rows.append(_without_nulls(value["after"]))
+    return rows
+
+
+def _without_nulls(row):
+    """A column that an earlier event lacked reads as null."""
+    return {name: value for name, value in row.items() if value is not None}
+
+
+def assert_in_sequence(messages):
+    last = {}
+    for key, value in messages:
+        if value:
+            assert value["source"]["sequence"] > last.get(key, ""), key
+            last[key] = value["source"]["sequence"]
+
+
+def connect_data(message):
+    """What Connect's JSON converter makes of a key or a value, with Debezium's JSON strings parsed."""
+    assert list(message) == ["schema", "payload"]
+    return _converted(message["schema"], message["payload"])
+
+
+def _converted(schema, value):
+    if value is None:
+        assert schema["optional"], schema
+        return None
+    match schema["type"]:
+        case "struct":
+            fields = {field["field"]: field for field in schema["fields"]}
+            assert set(value) <= set(fields)
+            return {name: _converted(field, value.get(name)) for name, field in fields.items()}
+        case "array":
+            return [_converted(schema["items"], item) for item in value]
+        case "float" | "double":
+            assert type(value) in (int, Decimal) or value == "NaN"
+            return {math.inf: "Infinity", -math.inf: "-Infinity"}.get(float(value), value)
+        case "string" | "bytes":
+            assert type(value) is str
+            return parse(value) if schema.get("name") == "io.debezium.data.Json" else value
+        case "boolean":
+            assert type(value) is bool
+        case integer:
+            assert type(value) is int
+            assert value.bit_length() <= int(integer.removeprefix("int"))
+    return value
 
 
 def folded(messages, partition_key, clustering_key=(), statics=()):

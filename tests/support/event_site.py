@@ -1,5 +1,6 @@
 """A warehouse without a JVM, whose table ks.t is exported as change events."""
 
+from cdclog.sinks.destinations.files import Folder
 from tests.support.event_consumer import from_lines
 from tests.support.local_site import LocalSite
 from tests.support.scripts import START, command, parse_jsonl
@@ -30,6 +31,19 @@ class EventSite(LocalSite):
 
     def state(self):
         return parse_jsonl(command("state", "ks.t", "--format", "jsonl", "--warehouse", self.root)[1])
+
+
+def fail_at(monkeypatch, fatal):
+    """The attempt with this number sends its events, and dies before it can record that."""
+    real = Folder.send
+
+    def send(folder, batch, attempt):
+        count = real(folder, batch, attempt)
+        if attempt == fatal:
+            raise OSError("unplugged")
+        return count
+
+    monkeypatch.setattr(Folder, "send", send)
 
 
 CDC = "WITH cdc = {'enabled': true};"

@@ -120,6 +120,15 @@ def test_an_export_is_tried_until_it_works_and_then_only_after_a_run(timeline):
     assert (export.call_count, values()) == (3, [1, 2])
 
 
+def test_with_no_input_it_exports_for_expiry_as_often_as_it_is_told(timeline):
+    Path("cdclog.toml").write_text(
+        "expiry_interval = '4s'\n[kafka]\nbrokers = '127.0.0.1:1'\nttl_events = true"
+    )
+    with mock.patch.object(follow, "export_to_topics") as export:
+        assert timeline.play({}, end=11)[0] == 0
+    assert export.call_count == 3
+
+
 def test_it_ends_when_spark_has(timeline):
     with (
         mock.patch.object(follow, "run_pipeline", side_effect=ConnectionRefusedError()),

@@ -6,20 +6,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
+from cdclog import times
 from cdclog.cql.schema.model import Table
-from cdclog.engine.events import change_events
-from cdclog.engine.events.change_events import RowEvents
+from cdclog.engine.events.change_events import RowEvents, changes
+from cdclog.engine.events.expiry import ExpiryRange
 from cdclog.errors import CdclogError, InputError
 from cdclog.execution.errors import explained
 from cdclog.filesystem import absolute
 from cdclog.paths import StrPath
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import offsets
-from cdclog.sinks.delivery import Head, deliver, is_behind
+from cdclog.sinks.delivery import Head, deliver, is_behind, sends_expiry
 from cdclog.sinks.destinations.files import Folder
 from cdclog.sinks.destinations.kafka_config import client_properties, topic_name
 from cdclog.sinks.formats.debezium import Envelope
-from cdclog.sinks.plan import ExportBatch, export_passes
+from cdclog.sinks.plan import ExportBatch
 from cdclog.text import counted
 from cdclog.times import BEGINNING, FOREVER
 from cdclog.warehouse import Warehouse
@@ -40,9 +41,11 @@ def export_events(history: MutationScan, since: int, output: StrPath | TextIO | 
     envelope, is_range = _envelope(warehouse, table), (since, history.until) != (BEGINNING, FOREVER)
     if output is not None and not isinstance(output, str | os.PathLike):
         count = 0
-        for page in _between(history, since) if is_range else _everything(warehouse, table):
-            output.write(envelope.lines(page))
-            count += len(page.kind)
+        passes = [_between(history, since)] if is_range else _everything(warehouse, table)
+        for number, pages in enumerate(passes, 1):
+            for page in pages:
+                output.write(envelope.lines(page, number))
+                count += len(page.kind)
         return EventSummary(table.full_name, count)
     if is_range:
         raise InputError("since and until are for stdout: a folder or a topic gets whatever it still lacks")
@@ -92,13 +95,14 @@ def export_to_topics(warehouse: Warehouse) -> None:
 def _envelope(warehouse: Warehouse, table: Table) -> Envelope:
     if not table.log_version:
         raise InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
-    return Envelope(warehouse.settings.kafka_prefix, table.keyspace, table.name)
+    settings = warehouse.settings
+    return Envelope(settings.kafka_prefix, table.keyspace, table.name, settings.kafka_schemas)
 
 
-def _everything(warehouse: Warehouse, table: Table) -> Iterator[RowEvents]:
+def _everything(warehouse: Warehouse, table: Table) -> Iterator[Iterator[RowEvents]]:
     head = Head.of(warehouse, table.full_name)
-    for export_pass in export_passes(head.history.table, head.origin, head.offset):
-        yield from export_pass.events(ExportBatch.all_of(head.history, export_pass, 1)[0].writes())
+    for export_pass in head.passes(head.origin, head.offset):
+        yield export_pass.events(ExportBatch.all_of(head.history, export_pass, 1)[0].writes())
 
 
 def _between(history: MutationScan, since: int) -> Iterator[RowEvents]:
@@ -107,4 +111,9 @@ def _between(history: MutationScan, since: int) -> Iterator[RowEvents]:
         logger.warning(
             "%s was truncated: the export holds only the events after that", history.table.full_name
         )
-    return change_events.between(history.table, history.writes(), since, history.until)
+    table, settings, now = history.table, history.warehouse.settings, times.now()
+    expiry = ExpiryRange(now, now) if sends_expiry(settings) else None
+    debezium = settings.kafka_operations == "debezium"
+    for page in changes(table, history.writes(), table.current, expiry=expiry, debezium_operations=debezium):
+        if (is_within := (page.time >= since) & (page.time < history.until)).any():
+            yield page.filter(is_within)

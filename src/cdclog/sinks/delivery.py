@@ -7,12 +7,19 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
+
+from cdclog import times
+from cdclog.config import Settings
 from cdclog.cql.schema.model import Table
+from cdclog.engine.columnar.arrays import NO_INDEXES, numbers
+from cdclog.engine.events.change_events import key_shape
+from cdclog.engine.mutation_schema import Op
 from cdclog.errors import InputError
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks.formats.debezium import Envelope
 from cdclog.sinks.offsets import Delivery, SinkOffset
-from cdclog.sinks.plan import ExportBatch, export_passes
+from cdclog.sinks.plan import ExportBatch, ExportPass, export_passes
 from cdclog.times import FOREVER
 from cdclog.warehouse import Warehouse
 
@@ -48,7 +55,7 @@ class Head:
     """The table as last published."""
 
     history: MutationScan
-    offset: SinkOffset
+    offset: SinkOffset  # whose `ttls` are not known
 
     @classmethod
     def of(cls, warehouse: Warehouse, name: str) -> Head:
@@ -57,16 +64,41 @@ class Head:
             history = MutationScan.of(warehouse, name, FOREVER)
             record = runs.get(runs.last_published())
         assert record, "only a run can have made the table"
-        return cls(history, SinkOffset(record.id, record.started, history.table.current))
+        now = times.now() if sends_expiry(warehouse.settings) else None
+        return cls(history, SinkOffset(record.id, record.started, history.table.current, now))
 
     @property
     def origin(self) -> SinkOffset:
         """Where a new destination starts. `expire` may have removed part of the epochs before it."""
-        return SinkOffset(0, 0, replace(self.offset.view, epoch=self.history.stored.compacted_epoch))
+        view = replace(self.offset.view, epoch=self.history.stored.compacted_epoch)
+        return SinkOffset(0, 0, view, ttls=None)
 
-    def batches_from(self, reached: SinkOffset) -> tuple[int, ...]:
-        passes = export_passes(self.history.table, reached, self.offset)
-        return tuple(own.count_batches(self.history) for own in passes)
+    def goal_from(self, reached: SinkOffset) -> SinkOffset:
+        ttls = reached.ttls
+        for batch in self.history.scan(["ttl"], ("run", ">=", reached.run + 1), ("ttl", ">=", 1)):
+            found = np.append(numbers(batch["ttl"]), ttls or NO_INDEXES)
+            ttls = int(found.min()), int(found.max())
+        now = self.offset.expired_until  # What has expired stays so, even if the clock steps back.
+        return replace(self.offset, expired_until=now and max(now, reached.expired_until or now), ttls=ttls)
+
+    def passes(self, reached: SinkOffset, goal: SinkOffset) -> list[ExportPass]:
+        return export_passes(self.history.table, reached, goal, self.settings.kafka_operations)
+
+    def batches(self, reached: SinkOffset, goal: SinkOffset) -> tuple[int, ...]:
+        return tuple(own.count_batches(self.history) for own in self.passes(reached, goal))
+
+    @property
+    def settings(self) -> Settings:
+        return self.history.warehouse.settings
+
+
+def sends_expiry(settings: Settings) -> bool:
+    """Debezium's operations imply it: `before` is what a consumer holds only if it hears of each change."""
+    if settings.kafka_ttl_events or settings.kafka_operations != "debezium":
+        return settings.kafka_ttl_events
+    if "kafka_ttl_events" in settings.model_fields_set:
+        raise InputError('kafka.operations = "debezium" needs events for expiry: remove ttl_events = false')
+    return True
 
 
 def deliver(warehouse: Warehouse, table: Table, destination: Destination) -> int:
@@ -79,7 +111,8 @@ def deliver(warehouse: Warehouse, table: Table, destination: Destination) -> int
         delivery = _resumed(head, destination)
         # An interrupted export is finished as it was planned: only then is it known what the destination has.
         delivery, count = _send_to_goal(head, destination, delivery)
-        delivery = replace(delivery, goal=head.offset, batches=head.batches_from(delivery.reached))
+        goal = head.goal_from(delivery.reached)
+        delivery = replace(delivery, goal=goal, batches=head.batches(delivery.reached, goal))
         return count + _send_to_goal(head, destination, delivery)[1]
 
 
@@ -92,7 +125,12 @@ def _resumed(head: Head, destination: Destination) -> Delivery:
         return replace(delivery, destination=destination.name)
     if delivery:
         logger.warning("%s was deleted since the last export, so everything is sent again", destination.name)
-    return Delivery(destination.name, destination.identity, table.id, stored.compacted_run, head.origin)
+    return Delivery(
+        *(destination.name, destination.identity, table.id, stored.compacted_run, head.origin),
+        attempts=delivery.attempts if delivery else 0,  # Consumers may remember `source.sequence`.
+        schemas=head.settings.kafka_schemas,
+        operations=head.settings.kafka_operations,
+    )
 
 
 def _obstacle(head: Head, delivery: Delivery) -> str | None:
@@ -108,13 +146,34 @@ def _obstacle(head: Head, delivery: Delivery) -> str | None:
         or stored.compacted_epoch > reached.view.epoch
     ):
         return f"`expire` has removed changes to {table.full_name} that it had not been sent"
+    if delivery.schemas != head.settings.kafka_schemas:
+        was = str(delivery.schemas).lower()
+        return f"it was written with kafka.schemas = {was}, and a change would give each row a second key"
+    if delivery.operations != head.settings.kafka_operations:
+        return f'it was written with kafka.operations = "{delivery.operations}", which cannot change'
+    if head.offset.expired_until is None:
+        return None
+    return _lost_expiry(head.history, reached) or _lost_expiry(head.history, latest)
+
+
+def _lost_expiry(history: MutationScan, offset: SinkOffset) -> str | None:
+    """Why the destination may hold expired rows that can no longer be named."""
+    table, stored, sent = history.table, history.stored, offset.expired_until
+    if offset.lacks_expiry and stored.compacted_run:
+        return f"it was written without kafka.ttl_events, and `expire` has compacted {table.full_name}"
+    if offset.lacks_expiry and len(set(map(key_shape, table.versions))) > 1:
+        return f"it was written without kafka.ttl_events, and the key of {table.full_name} has changed"
+    if sent is None or not offset.ttls or stored.compaction_watermark <= sent:
+        return None
+    if any(history.scan(["time"], ("op", "=", Op.WATERMARK.value), ("time", ">=", sent + 1))):
+        return f"`expire` has removed cells of {table.full_name} whose expiry it had not been sent"
     return None
 
 
 def _send_to_goal(head: Head, destination: Destination, delivery: Delivery) -> tuple[Delivery, int]:
     if not (goal := delivery.goal):
         return delivery, 0
-    passes = zip(export_passes(head.history.table, delivery.reached, goal), delivery.batches, strict=True)
+    passes = zip(head.passes(delivery.reached, goal), delivery.batches, strict=True)
     batches = [batch for own, number in passes for batch in ExportBatch.all_of(head.history, own, number)]
     count = 0
     for done, batch in list(enumerate(batches))[delivery.done :]:
@@ -128,4 +187,10 @@ def _send_to_goal(head: Head, destination: Destination, delivery: Delivery) -> t
 
 
 def is_behind(head: Head, delivery: Delivery) -> bool:
-    return bool(delivery.goal or _obstacle(head, delivery) or any(head.batches_from(delivery.reached)))
+    """Expiry alone counts only once `expiry_interval` has passed since the last export."""
+    reached, now, sent = delivery.reached, head.offset.expired_until, delivery.reached.expired_until
+    if delivery.goal or _obstacle(head, delivery) or (now is None) != (sent is None):
+        return True
+    if now is None or sent is None or now - sent < head.settings.expiry_interval:
+        return any(head.batches(reached, replace(head.offset, expired_until=sent)))
+    return any(head.batches(reached, head.offset)) or reached.is_overtaken(head.history, now)

@@ -7,8 +7,9 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from cdclog import serde
-from cdclog.cql.schema.model import Version
+from cdclog.cql.schema.model import MAX_TTL, Version
 from cdclog.errors import InputError
+from cdclog.query.time_travel import MutationScan
 from cdclog.warehouse import Warehouse
 
 
@@ -19,6 +20,23 @@ class SinkOffset:
     run: int  # 0 for before the first
     started: int  # tells that run from another warehouse's of the same number
     view: Version
+    expired_until: int | None = None  # the events of what expires by then are sent, unless this is None
+    ttls: tuple[int, int] | None = (1, MAX_TTL)  # the least and greatest of any write; not known at first
+
+    @property
+    def lacks_expiry(self) -> bool:
+        """Whether the destination may hold cells that have expired at any time."""
+        return self.expired_until is None and self.ttls is not None
+
+    def is_overtaken(self, history: MutationScan, until: int) -> bool:
+        """Whether, by that time, the date has come of a write that was sent ahead of it.
+
+        Compacting that write would lose the cells that expired before it, which the destination still has.
+        """
+        if self.expired_until is None or not self.ttls:
+            return False
+        dated = ("time", ">=", self.expired_until + 1), ("time", "<", until + 1)
+        return any(history.scan(["run"], ("run", "<", self.run + 1), *dated))
 
 
 @dataclass(frozen=True)
@@ -34,6 +52,8 @@ class Delivery:
     batches: Annotated[tuple[int, ...], Field(alias="pieces")] = ()  # how many each pass towards the goal has
     done: int = 0  # of those
     attempts: int = 0  # at any batch, ever
+    schemas: bool = False  # the settings that it began with
+    operations: str = "scylla"
 
 
 def parse(text: bytes | str, where: str) -> Delivery:

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import pyarrow as pa
 
 from cdclog.cql.schema.model import Table, Version
+from cdclog.engine.columnar.arrays import Bools, numbers
 from cdclog.engine.events import change_events
 from cdclog.engine.events.change_events import RowEvents
+from cdclog.engine.events.expiry import ExpiryRange
 from cdclog.engine.mutation_schema import Op, mutation_schema
 from cdclog.execution.base import D, Executor
 from cdclog.execution.selection import Executors
 from cdclog.execution.shuffle import scan_cost, scan_tasks
-from cdclog.iceberg.file_scan import FileScan
+from cdclog.iceberg.file_scan import FileScan, RowFilter
 from cdclog.iceberg.predicates import Predicate
 from cdclog.query.replay import HISTORY_PER_MUTATION, Replay
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks.offsets import SinkOffset
+from cdclog.times import BEGINNING, SECOND
 
 # Progress is recorded after each batch, so this is about how much an interrupted export does again.
 MUTATIONS_PER_BATCH = 1_000_000
@@ -36,6 +39,10 @@ class ExportPass:
     view: Version
     truncated: bool = False
     old_view: Version | None = None  # if the pass only changes the columns of what was sent
+    resynchronizes: bool = False  # it only makes up for the expiry that earlier exports left out
+    expiry: ExpiryRange | None = None
+    ttls: tuple[int, int] | None = None  # the least and the greatest among the mutations that were sent
+    debezium_operations: bool = False
 
     @property
     def reads_everything(self) -> bool:
@@ -50,28 +57,65 @@ class ExportPass:
         return "run", ">=", self.sent + 1
 
     def events(self, writes: Iterable[pa.RecordBatch]) -> Iterator[RowEvents]:
-        if self.old_view:
-            return change_events.reshaped(self.table, writes, self.old_view, self.view)
-        return change_events.changes(self.table, writes, self.view, self.sent, self.truncated)
+        table, view, expiry, debezium = self.table, self.view, self.expiry, self.debezium_operations
+        if expiry and self.resynchronizes:
+            return change_events.resynchronized(table, writes, view, expiry.now, self.truncated)
+        if old := self.old_view:
+            return change_events.reshaped(
+                table, writes, old, view, expiry=expiry, debezium_operations=debezium
+            )
+        return change_events.changes(
+            table, writes, view, self.sent, self.truncated, expiry=expiry, debezium_operations=debezium
+        )
+
+    def expiring(self, until: int = BEGINNING) -> tuple[list[Predicate], RowFilter] | None:
+        """Selects the mutations that were sent, and have expired since: by now, or by a later time.
+
+        No statistics say when a file's cells expire. Those of its timestamps and the range of TTLs bound it.
+        """
+        if not (self.expiry and self.ttls):
+            return None
+        expiry, (least, greatest) = self.expiry._replace(now=max(self.expiry.now, until)), self.ttls
+        predicates: list[Predicate] = [
+            ("run", "<", self.sent + 1),
+            ("ttl", ">=", least),
+            ("time", ">=", expiry.sent - greatest * SECOND + 1),
+            ("time", "<", expiry.now - least * SECOND + 1),
+        ]
+        exact = RowFilter(["time", "ttl"], partial(_expires_in, expiry))
+        return (predicates, exact) if expiry.sent < expiry.now else None
 
     def count_new(self, history: MutationScan) -> int:
         if self.reads_everything:
             return history.stored.writes.rows if history.stored.writes else 0
-        return sum(map(len, history.scan(["run"], self.is_new, *self.predicates)))
+        count = sum(map(len, history.scan(["run"], self.is_new, *self.predicates)))
+        if expiring := self.expiring():
+            predicates, exact = expiring
+            found = history.scan(exact.columns, *predicates, *self.predicates)
+            count += sum(int(exact.test(batch).sum()) for batch in found)
+        return count
 
     def count_batches(self, history: MutationScan) -> int:
         return -(-self.count_new(history) // MUTATIONS_PER_BATCH)
 
 
-def export_passes(table: Table, reached: SinkOffset, goal: SinkOffset) -> list[ExportPass]:
-    found = [
-        ExportPass(table, epoch, reached.run, goal.run, goal.view, truncated=epoch < goal.view.epoch)
-        for epoch in range(reached.view.epoch, goal.view.epoch + 1)
+def _expires_in(expiry: ExpiryRange, mutations: pa.RecordBatch) -> Bools:
+    return expiry.includes(numbers(mutations["time"]) + numbers(mutations["ttl"]) * SECOND)
+
+
+def export_passes(table: Table, reached: SinkOffset, goal: SinkOffset, operations: str) -> list[ExportPass]:
+    now, was, found = goal.expired_until, reached.view, []
+    expiry = None if now is None else ExpiryRange(reached.expired_until or now, now)
+    new = partial(ExportPass, table, expiry=expiry, debezium_operations=operations == "debezium")
+    if expiry and reached.lacks_expiry:
+        epochs = range(was.epoch + 1)
+        found += [new(n, 0, reached.run, was, truncated=n < was.epoch, resynchronizes=True) for n in epochs]
+    if change_events.needs_reshaping(was, goal.view):
+        found.append(new(was.epoch, 0, reached.run, goal.view, old_view=was))
+    return found + [
+        new(epoch, reached.run, goal.run, goal.view, truncated=epoch < goal.view.epoch, ttls=reached.ttls)
+        for epoch in range(was.epoch, goal.view.epoch + 1)
     ]
-    if change_events.needs_reshaping(reached.view, goal.view):
-        reshaping = ExportPass(table, reached.view.epoch, 0, reached.run, goal.view, old_view=reached.view)
-        found.insert(0, reshaping)
-    return found
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,5 +166,12 @@ class ExportBatch(MutationScan):
         new = replay.published(own.is_new)
         sent = replace(replay, where=[*where, ("run", "<", own.sent + 1)])
         # A run after the last may be in the checkpoint too, so its mutations count as new in this choice.
-        history = sent.for_partitions(new, self._new_rows)
+        history = sent.for_partitions([*new, *self._expired(replay)], self._new_rows)
         return [*(file.where(*own.predicates) for file in new), *history]
+
+    def _expired(self, replay: Replay) -> list[FileScan]:
+        """Also those that the checkpoint may have dropped, though they have not expired for this export."""
+        if not (expiring := self.export_pass.expiring(c.until if (c := replay.checkpoint) else BEGINNING)):
+            return []
+        predicates, exact = expiring
+        return [replace(file, row_filter=exact) for file in replay.published(*predicates)]

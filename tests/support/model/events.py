@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import struct
 from decimal import Decimal
 
@@ -106,20 +107,35 @@ def _key(partition, row):
     }
 
 
-def expected_events(partition):
-    """(key, op, time, before, after), in order."""
-    table, so_far = partition.table, []
+def expected_events(partition, clock=None):
+    """(key, op, time, before, after, is an expiry), in order. With a clock, TTLs run out up to its time."""
+    table, so_far, last = partition.table, [], -math.inf
     for group in sorted(partition._groups, key=lambda group: group.time):
-        before = Snapshot(table, so_far, group.timestamp)
-        so_far = so_far + group.changes
-        after = Snapshot(table, so_far, group.timestamp)
+        seen_at = group.timestamp if clock is None else min(group.timestamp, clock)
+        if clock is not None:
+            yield from _expiries(partition, so_far, last, seen_at)
+        before = Snapshot(table, so_far, seen_at)
+        so_far, last = so_far + group.changes, group.timestamp
+        after = Snapshot(table, so_far, seen_at)
         for row in rows_of(table, so_far) if table.clustering_key else [()]:
             own = [change for change in group.changes if change.row == row or not table.clustering_key]
             kinds = {change.kind for change in own}
             was, now = _image(partition, before, row), _image(partition, after, row)
             if kinds & {Kind.ROW_DELETE, Kind.PARTITION_DELETE} or (was and not now) or (now and own):
                 op = "d" if not now else "c" if Kind.MARKER in kinds else "u"
-                yield _key(partition, row), op, group.timestamp, was, now
+                yield _key(partition, row), op, group.timestamp, was, now, False
+    if clock is not None:
+        yield from _expiries(partition, so_far, last, clock)
+
+
+def _expiries(partition, changes, after, up_to):
+    ends = {change.timestamp + change.ttl * 1_000_000 for change in changes if change.ttl}
+    for end in sorted(end for end in ends if after < end <= up_to):
+        earlier, later = (Snapshot(partition.table, changes, time) for time in (end - 1, end))
+        for row in rows_of(partition.table, earlier.live):
+            was, now = _image(partition, earlier, row), _image(partition, later, row)
+            if was != now:
+                yield _key(partition, row), "u" if now else "d", end, was, now, True
 
 
 def expected_rows(partition, now):

@@ -4,22 +4,27 @@ Every function takes one truncation epoch's mutations, as `sort_by_token` leaves
 The static row counts as a row of its own.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from cdclog.cql.schema.model import Column, Table, Version
 from cdclog.engine.columnar import arrays
-from cdclog.engine.columnar.arrays import Ints
+from cdclog.engine.columnar.arrays import Bools, Ints, numbers
+from cdclog.engine.events.consumer_rows import ConsumerRows, rereadable_partitions
 from cdclog.engine.events.event_plan import EventKind, EventPlan, EventPlanner, planners
+from cdclog.engine.events.expiry import ExpiryRange
 from cdclog.engine.events.images import Images, RowImages
 from cdclog.engine.mutation_schema import value_field
 from cdclog.engine.reconcile.chunking import CHUNK_ROWS
 
 _PAGE_EVENTS = 8192
 _PAGE_BYTES = 8 * 2**20
+_BYTES_PER_COLUMN = 100  # for its name and its schema, which each message repeats
 
 
 @dataclass(frozen=True)
@@ -27,11 +32,25 @@ class RowEvents:
     """Some events, with each row's in time order."""
 
     view: Version
+    number: Ints  # rises through the events of one call
     kind: Ints
     time: Ints
+    is_expiry: Bools | None  # None where expiry makes no events
     key: dict[str, pa.Array]
     before: Images
     after: Images
+
+    def filter(self, chosen: Bools) -> RowEvents:
+        return RowEvents(
+            self.view,
+            self.number[chosen],
+            self.kind[chosen],
+            self.time[chosen],
+            None if self.is_expiry is None else self.is_expiry[chosen],
+            {name: values.filter(chosen) for name, values in self.key.items()},
+            self.before.filter(chosen),
+            self.after.filter(chosen),
+        )
 
 
 def changes(
@@ -41,39 +60,72 @@ def changes(
     sent: int = 0,
     truncated: bool = False,
     chunk_rows: int = CHUNK_ROWS,
+    *,
+    expiry: ExpiryRange | None = None,
+    debezium_operations: bool = False,
 ) -> Iterator[RowEvents]:
     """What brings a consumer up to date that has the events of the runs up to `sent`.
 
-    If the epoch was `truncated`, a delete of each remaining row follows.
+    If the epoch was `truncated`, a delete of each remaining row follows. With `expiry`, TTLs make events too.
+    With `debezium_operations`, which needs that, each event starts from the row that the consumer holds.
     """
-    for planner in planners(table, batches, sent, truncated, chunk_rows):
-        rows = RowImages(planner.history, view)
-        yield from _pages(planner, rows, planner.due(rows))
-        if truncated and planner.is_final:
-            yield from _pages(planner, rows, planner.final_rows(rows, EventKind.DELETE))
+    pages = _Pages()
 
+    def due(mutations: Iterable[pa.RecordBatch], held: ConsumerRows | None) -> Iterator[RowEvents]:
+        for planner in planners(table, mutations, chunk_rows, expiry, sent=sent, truncated=truncated):
+            rows = RowImages(planner.history, view)
+            yield from pages.of(planner, rows, planner.due(rows), held)
+            if truncated and planner.is_final:
+                yield from pages.of(planner, rows, planner.final_rows(rows, EventKind.DELETE), held)
 
-def between(table: Table, batches: Iterable[pa.RecordBatch], since: int, until: int) -> Iterator[RowEvents]:
-    """The events from one time on, and before another."""
-    for planner in planners(table, batches, 0, False, CHUNK_ROWS):
-        rows = RowImages(planner.history, table.current)
-        plan = planner.due(rows)
-        time = planner.given.cdc_batch_time[plan.cdc_batch]
-        yield from _pages(planner, rows, plan[(time >= since) & (time < until)])
+    if not debezium_operations:
+        yield from due(batches, None)
+        return
+    assert expiry, "a row that has expired unannounced cannot be known once history is compacted"
+    # What the consumer holds depends on a partition's last write, so each is read twice.
+    for read in rereadable_partitions(batches, chunk_rows):
+        earlier = (batch.filter(numbers(batch["run"]) <= sent) for batch in read())
+        yield from due(read(), _consumer_rows(table, earlier, view, expiry.sent, chunk_rows))
 
 
 def reshaped(
-    table: Table, batches: Iterable[pa.RecordBatch], old: Version, new: Version, chunk_rows: int = CHUNK_ROWS
+    table: Table,
+    batches: Iterable[pa.RecordBatch],
+    old: Version,
+    new: Version,
+    chunk_rows: int = CHUNK_ROWS,
+    *,
+    expiry: ExpiryRange | None = None,
+    debezium_operations: bool = False,
 ) -> Iterator[RowEvents]:
     """What turns the rows that a consumer holds in the old columns into rows in the new ones."""
-    for planner in planners(table, batches, 0, True, chunk_rows):
-        if planner.is_final:
-            was, now = RowImages(planner.history, old), RowImages(planner.history, new)
-            gone, kept = planner.final_rows(was, EventKind.DELETE), planner.final_rows(now, EventKind.READ)
-            if _key(old) == _key(new):
-                gone = gone[~np.isin(gone.position, kept.position)]
-            yield from _pages(planner, was, gone)
-            yield from _pages(planner, now, kept)
+    pages = _Pages()
+    for planner in _final_states(table, batches, chunk_rows, expiry.sent if expiry else None):
+        was, now = RowImages(planner.history, old), RowImages(planner.history, new)
+        gone, kept = planner.final_rows(was, EventKind.DELETE), planner.final_rows(now, EventKind.READ)
+        # One event cannot have a before image in the old columns, and an after image in the new.
+        if key_shape(old) == key_shape(new) and not debezium_operations:
+            gone = gone[~np.isin(gone.position, kept.position)]
+        yield from pages.of(planner, was, gone)
+        yield from pages.of(planner, now, kept)
+
+
+def resynchronized(
+    table: Table,
+    batches: Iterable[pa.RecordBatch],
+    view: Version,
+    now: int,
+    truncated: bool,
+    chunk_rows: int = CHUNK_ROWS,
+) -> Iterator[RowEvents]:
+    """For a consumer that was told of no expiry: each row as it is now, and a delete of any that is gone."""
+    pages = _Pages()
+    for planner in planners(table, batches, chunk_rows, ExpiryRange(now, now)):
+        rows = RowImages(planner.history, view)
+        plan = planner.outcomes(rows)
+        if truncated:
+            plan = plan.as_deletes()
+        yield from pages.of(planner, rows, plan if planner.is_final else plan[plan.kind == EventKind.DELETE])
 
 
 def needs_reshaping(old: Version, new: Version) -> bool:
@@ -82,24 +134,71 @@ def needs_reshaping(old: Version, new: Version) -> bool:
     return not was <= now or any(c.predecessor is not None and _shape(c) not in was for c in new.columns)
 
 
+def key_shape(view: Version) -> tuple[object, ...]:
+    return tuple(_shape(column) for column in view.columns if column.is_key)
+
+
 def _shape(column: Column) -> tuple[object, ...]:
     return column.id, column.name, column.type
 
 
-def _key(view: Version) -> list[tuple[object, ...]]:
-    return [_shape(column) for column in view.columns if column.is_key]
+def _final_states(
+    table: Table, batches: Iterable[pa.RecordBatch], chunk_rows: int, now: int | None
+) -> Iterator[EventPlanner]:
+    expiry = None if now is None else ExpiryRange(now, now)
+    return (own for own in planners(table, batches, chunk_rows, expiry, final_state=True) if own.is_final)
 
 
-def _pages(planner: EventPlanner, rows: RowImages, plan: EventPlan) -> Iterator[RowEvents]:
+def _consumer_rows(
+    table: Table, sent: Iterable[pa.RecordBatch], view: Version, now: int, chunk_rows: int
+) -> ConsumerRows:
+    held = ConsumerRows()
+    for planner in _final_states(table, sent, chunk_rows, now):
+        rows = RowImages(planner.history, view)
+        for page in _split(planner, rows, planner.final_rows(rows, EventKind.READ)):
+            ids = planner.row_ids.take(planner.row_at[page.position])
+            held.replace(ids, rows.images(page.after, page.clock))
+    return held
+
+
+def _split(planner: EventPlanner, rows: RowImages, plan: EventPlan) -> list[EventPlan]:
     if not len(plan):
-        return
-    keys = {c.name: planner.given.rows[value_field(c)] for c in rows.view.columns if c.is_key}
-    key_size = sum(values.nbytes for values in keys.values()) // len(planner.given)
-    size = np.cumsum(rows.sizes[plan.before] + rows.sizes[plan.after] + key_size)
-    for part in arrays.run_slices(size // _PAGE_BYTES, np.arange(len(plan)) // _PAGE_EVENTS):
-        page = plan[part]
-        time = planner.given.cdc_batch_time[page.cdc_batch]
-        key = {name: values.take(planner.row_at[page.position]) for name, values in keys.items()}
-        yield RowEvents(
-            rows.view, page.kind, time, key, rows.images(page.before, time), rows.images(page.after, time)
-        )
+        return []
+    keys = (planner.given.rows[value_field(column)] for column in rows.view.columns if column.is_key)
+    fixed = sum(own.nbytes for own in keys) // len(planner.given) + _BYTES_PER_COLUMN * len(rows.view.columns)
+    size = np.cumsum(rows.sizes[plan.before] + rows.sizes[plan.after] + fixed)
+    return [plan[own] for own in arrays.run_slices(size // _PAGE_BYTES, np.arange(len(plan)) // _PAGE_EVENTS)]
+
+
+class _Pages:
+    """Gives planned events their numbers and their values."""
+
+    _count = 0
+
+    def of(
+        self, planner: EventPlanner, rows: RowImages, plan: EventPlan, held: ConsumerRows | None = None
+    ) -> Iterator[RowEvents]:
+        keys = {c.name: planner.given.rows[value_field(c)] for c in rows.view.columns if c.is_key}
+        for page in _split(planner, rows, plan):
+            row, after = planner.row_at[page.position], rows.images(page.after, page.clock)
+            if held:
+                before = held.replace(planner.row_ids.take(row), after)
+            else:
+                before = rows.images(page.before, page.clock - page.is_expiry)
+            number = np.arange(self._count, self._count + len(page))
+            self._count += len(page)
+            is_expiry = page.is_expiry if planner.expiry else None
+            key = {name: values.take(row) for name, values in keys.items()}
+            events = RowEvents(rows.view, number, page.kind, page.time, is_expiry, key, before, after)
+            if not held:
+                yield events
+            elif (is_change := before.exists | after.exists).any():
+                yield replace(events, kind=_debezium_kinds(events)).filter(is_change)
+
+
+def _debezium_kinds(events: RowEvents) -> Ints:
+    return np.select(
+        [~events.after.exists, events.before.exists, events.kind == EventKind.READ],
+        [EventKind.DELETE, EventKind.UPDATE, EventKind.READ],
+        EventKind.CREATE,
+    )

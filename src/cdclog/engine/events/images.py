@@ -21,6 +21,9 @@ class Images:
     exists: Bools
     values: dict[str, pa.Array]
 
+    def filter(self, chosen: Bools) -> "Images":
+        return Images(self.exists[chosen], {name: own.filter(chosen) for name, own in self.values.items()})
+
 
 @dataclass(frozen=True)
 class RowImages:

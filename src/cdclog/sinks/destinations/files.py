@@ -57,6 +57,6 @@ class Folder(Destination):
         count = 0
         with written_whole(f"{self.name}/{attempt:09}-{part:05}.jsonl") as file:
             for page in itertools.chain([first], events):
-                file.write(self.envelope.lines(page).encode())
+                file.write(self.envelope.lines(page, attempt).encode())
                 count += len(page.kind)
         return count

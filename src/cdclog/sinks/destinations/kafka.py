@@ -22,7 +22,7 @@ from cdclog.execution.spark_session import session
 from cdclog.sinks import offsets
 from cdclog.sinks.delivery import Destination
 from cdclog.sinks.destinations.kafka_config import client_properties, topic_name
-from cdclog.sinks.formats.debezium import MESSAGES, Envelope
+from cdclog.sinks.formats.debezium import RECORDS, Envelope
 from cdclog.sinks.offsets import Delivery
 from cdclog.sinks.plan import ExportBatch
 from cdclog.warehouse import Warehouse
@@ -44,14 +44,14 @@ class Topic(Destination):
         count = _events_sent(self.spark.sparkContext, self.id)
         before = count.value
 
-        def messages(_: int, mutations: Batches) -> Batches:
+        def records(_: int, mutations: Batches) -> Batches:
             for page in export_pass.events(mutations):
                 count.add(len(page.kind))
-                yield envelope.messages(page)
+                yield envelope.records(page, attempt)
 
         properties = client_properties(batch.warehouse.settings)
         options = {f"kafka.{key}": value for key, value in properties.items()}
-        rows = batch.read(SparkExecutor(self.spark)).transform(messages, MESSAGES).frame
+        rows = batch.read(SparkExecutor(self.spark)).transform(records, RECORDS).frame
         self._interrupted.clear()
         try:
             rows.write.format("kafka").options(**options).option("topic", envelope.topic).save()
