@@ -184,7 +184,8 @@ class LaterRun:
         """What publication would add and remove."""
         deletes = emitted.logs[self.table.id].deletes
         removed = [pq.read_table(entry.file.location).to_pylist() for entry in deletes]
-        return repr(self._plain(emitted).to_pylist()), sorted(repr(row) for own in removed for row in own)
+        rows, kept = self._plain(emitted).to_pylist(), len(emitted.logs[self.table.id].retracted)
+        return repr(rows), sorted(repr(row) for own in removed for row in own), kept
 
     def broken_rules(self, emitted):
         staged = staged_tables(self.run, self.generation, self.ingested, emitted)
@@ -251,9 +252,12 @@ class LaterRun:
         extra = DeleteFile(self._written(pa.Table.from_pylist([row], POSITION_DELETES)), file)
         return self._with(deletes=[*self.log.deletes, extra])
 
+    def retracted_rows_lost(self):
+        return self._with(retracted=self.log.retracted[1:])
+
 
 IN_ROWS = [name for name in vars(Corrupter) if not name.startswith("_")]
-KINDS = [*IN_ROWS, "history_withheld", "replaced_row_left", "published_row_removed"]
+KINDS = [*IN_ROWS, "history_withheld", "replaced_row_left", "published_row_removed", "retracted_rows_lost"]
 
 
 def trials(seed):
@@ -274,7 +278,7 @@ def trials(seed):
                     continue
                 later = LaterRun(rng, run, folder)
                 assert later.broken_rules(later.valid) == {}, f"a false alarm, with the seed {number}"
-                for kind in rng.choices(KINDS, [3, *[1] * (len(IN_ROWS) - 1), 3, 1, 1], k=PER_RUN):
+                for kind in rng.choices(KINDS, [3, *[1] * (len(IN_ROWS) - 1), 3, 1, 1, 1], k=PER_RUN):
                     emitted = later.in_rows(kind) if kind in IN_ROWS else getattr(later, kind)()
                     if later.outcome(emitted) != later.outcome(later.valid):
                         yield number, kind, set(later.broken_rules(emitted))

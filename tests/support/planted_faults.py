@@ -153,4 +153,6 @@ LATER_FAULTS = {
     "key_not_published": "replaced_row_left",
     "late_writes_are_restated": "history_withheld",
     "only_restated_rows_are_removed": "published_row_removed",
+    "removed_rows_are_in_feed": "retracted_rows_lost",
 }
+TABLE_RULES = {"current": "current_matches_writes", "history": "history_matches_writes"}

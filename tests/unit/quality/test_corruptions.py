@@ -11,9 +11,10 @@ from cdclog import PlatformError
 from cdclog.engine import select
 from cdclog.pipeline import checkpoint
 from cdclog.query.replay import Replay
+from tests.support import table_corruptions
 from tests.support.corruptions import KINDS, trials
 from tests.support.local_site import LocalSite, without_jvm
-from tests.support.planted_faults import LATER_FAULTS
+from tests.support.planted_faults import LATER_FAULTS, TABLE_RULES
 
 SIZE = 5 * int(os.environ.get("CDCLOG_TEST_EXAMPLES", "40"))
 
@@ -24,6 +25,12 @@ def test_a_short_campaign():
     assert [trial for trial in found if not trial[2]] == []
     for rule, kind in LATER_FAULTS.items():
         assert any(rule in broken for _, own, broken in found if own == kind)
+
+
+def test_a_short_campaign_against_the_current_and_history_tables():
+    found = list(islice(table_corruptions.trials(seed=0), SIZE))
+    assert {kind for _, _, kind, _ in found} == set(table_corruptions.KINDS)
+    assert [trial for trial in found if TABLE_RULES[trial[1]] not in trial[3]] == []
 
 
 HISTORY = """

@@ -5,7 +5,16 @@ from dataclasses import replace
 import pytest
 
 from cdclog.quality.gx.suite_files import built_in_suites
-from tests.support.planted_faults import DELETE, FAULTS, LATER_FAULTS, OPERATIONS, changed, rearranged, valid
+from tests.support.planted_faults import (
+    DELETE,
+    FAULTS,
+    LATER_FAULTS,
+    OPERATIONS,
+    TABLE_RULES,
+    changed,
+    rearranged,
+    valid,
+)
 from tests.support.staging import stage
 
 SUITE_RULES = [expectation.rule for suite in built_in_suites() for expectation in suite.expectations]
@@ -24,7 +33,7 @@ def test_a_planted_fault_trips_its_rule(rule, plant):
 
 
 def test_every_rule_in_the_suites_has_a_planted_fault():
-    assert {rule for rule, _, _ in FAULTS} | {*LATER_FAULTS} == set(SUITE_RULES)
+    assert {rule for rule, _, _ in FAULTS} | {*LATER_FAULTS, *TABLE_RULES.values()} == set(SUITE_RULES)
 
 
 def test_the_code_and_the_suites_have_the_same_rules():
