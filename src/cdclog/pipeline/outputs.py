@@ -6,7 +6,7 @@ Publication, repair, relocation and compaction go through `OUTPUTS`, and treat e
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -51,6 +51,10 @@ class Output(ABC):
     order: SortOrder
     time_column: str
     is_derived = True  # so that a run can compute it again from the mutations, if its files are lost
+
+    def __reduce__(self) -> tuple[Callable[[str], Output], tuple[str]]:
+        """In a task too, there is one of each."""
+        return _named, (self.name,)
 
     @abstractmethod
     def identifier(self, table: Table) -> str: ...
@@ -215,6 +219,10 @@ class _History(Materialized):
 MUTATIONS, LOG, RETRACTED, CURRENT, HISTORY = _Mutations(), _Log(), _Retracted(), _Current(), _History()
 # In the order of their commits. A plan stores its folders in this order, so a new output goes last.
 OUTPUTS = (MUTATIONS, LOG, RETRACTED, CURRENT, HISTORY)
+
+
+def _named(name: str) -> Output:
+    return next(output for output in OUTPUTS if output.name == name)
 
 
 def materialized_for(options: TableOptions) -> list[Materialized]:
