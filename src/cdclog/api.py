@@ -378,17 +378,18 @@ def expire(
     *,
     dry_run: bool = False,
     forget_sink: str | None = None,
+    forget_consumer: str | None = None,
     warehouse: StrPath | None = None,
     config: StrPath | None = None,
 ) -> ExpireSummary:
-    """Apply each log's ttl, compact small files, and remove what is no longer needed.
+    """Apply each table's retention, compact small files, and remove what is no longer needed.
 
-    `forget_sink` is the id of a topic's offset, for which retention is to wait no longer.
+    Retention waits no longer for `forget_sink`, the id of a topic's offset, or for `forget_consumer`, a name.
     """
     from cdclog.maintenance.expire import expire
 
     with open_warehouse(warehouse, config) as opened:
-        return expire(opened, dry_run, forget_sink)
+        return expire(opened, dry_run, forget_sink, forget_consumer)
 
 
 def repair(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> RepairSummary:

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 import cdclog
 from cdclog import InputError
-from tests.support.event_site import EventSite
+from tests.support import event_site
+from tests.support.event_site import EventSite, insert
 from tests.support.feed_consumer import brief
 from tests.support.local_site import without_jvm
 from tests.support.manual import blocks
@@ -34,12 +35,15 @@ def text_of(table):
     ]
 
 
-def assert_as_in_a_warehouse(folder, deliveries):
+def assert_as_in_a_warehouse(folder, deliveries, **kafka):
     simulated, site = cdclog.simulate(*deliveries), EventSite(folder / "warehouse")
+    (config := folder / "cdclog.toml").write_text(
+        "[kafka]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in kafka.items())
+    )
     with without_jvm():
         for delivery in deliveries:
             site.run(delivery)
-            site.resume()
+            assert site.export("--output", folder / "out", "--config", config)[0] == 0
         assert text_of(simulated["ks.t"]) == text_of(cdclog.show("ks.t", warehouse=site.root))
         for options in ({}, {"as_of": START + 15, "writetime": True, "ttl": True}):
             stored = cdclog.state("ks.t", **options, warehouse=site.root)
@@ -53,11 +57,15 @@ def assert_as_in_a_warehouse(folder, deliveries):
             assert ours == stored
 
     def timeless(message):
-        value = message["value"] and {n: v for n, v in message["value"].items() if not n.startswith("ts_")}
-        return message | {"value": value}
+        """Without the time at which it was made."""
+        if value := message["value"]:
+            value.get("payload", value).update(ts_ms=0, ts_us=0, ts_ns=0)
+        return message
 
     lines = "".join(file.read_text() for file in sorted((folder / "out").glob("*.jsonl"))).split("\n")[:-1]
-    assert list(map(timeless, simulated.events("ks.t"))) == [timeless(json.loads(line)) for line in lines]
+    assert list(map(timeless, simulated.events("ks.t", **kafka))) == [
+        timeless(json.loads(line)) for line in lines
+    ]
 
 
 @seeded(EXAMPLES, shrinks=False)
@@ -86,6 +94,14 @@ def test_schema_changes_between_deliveries_give_what_a_warehouse_gives(tmp_path)
             "TRUNCATE ks.t;" + write(20, "w = 'c'"),
         ],
     )
+
+
+@pytest.mark.parametrize(
+    "kafka", [{"ttl_events": True}, {"schemas": True, "operations": "debezium", "prefix": "p"}]
+)
+def test_events_take_the_options_of_a_topic(tmp_path, kafka):
+    first = event_site.TABLE + insert(1, 1, START, using=" AND TTL 60") + insert(2, 2, START + 20)
+    assert_as_in_a_warehouse(tmp_path, [first, "USE ks;", insert(2, 3, START + 10)], **kafka)
 
 
 def test_a_late_delivery_is_a_run_of_its_own():

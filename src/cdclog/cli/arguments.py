@@ -47,10 +47,13 @@ def build_parser() -> argparse.ArgumentParser:
     status = _command(commands, "status", "print tables, consumers, generations and recent runs")
     status.add_argument("--format", choices=("table", "json"), default="table")
 
-    expire = _command(commands, "expire", "apply each log's ttl, compact files and remove leftovers")
+    expire = _command(commands, "expire", "apply each table's retention, compact files and remove leftovers")
     expire.add_argument("--dry-run", action="store_true", help="only say what would be done")
     expire.add_argument(
         "--forget-sink", metavar="ID", help="stop keeping the log for a topic that is given up"
+    )
+    expire.add_argument(
+        "--forget-consumer", metavar="NAME", help="likewise for a consumer of the change feed"
     )
 
     _command(commands, "repair", "put the Iceberg tables back as they were published")

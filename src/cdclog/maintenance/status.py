@@ -9,12 +9,12 @@ from cdclog.engine.ring.generations import Generation
 from cdclog.filesystem import from_spark
 from cdclog.iceberg.identifiers import CATALOG
 from cdclog.iceberg.refs import SnapshotRef
-from cdclog.options import TableOptions
+from cdclog.maintenance.expire import log_retention
 from cdclog.pipeline.summary import RunSummary
 from cdclog.sources.registry import SOURCES, source_class
 from cdclog.state_store.published import Published
 from cdclog.state_store.runs import RunRecord
-from cdclog.times import BEGINNING, FOREVER, SECOND
+from cdclog.times import BEGINNING, FOREVER
 from cdclog.warehouse import Warehouse
 
 RECENT_RUNS = 10
@@ -83,6 +83,7 @@ def status(warehouse: Warehouse) -> Status:
 def _table(warehouse: Warehouse, table: Table, published: Published) -> TableStatus:
     stored = published.stored(table)
     cdc, kept = table.current.cdc, warehouse.settings.table_options(table.full_name, stored.options)
+    retention = log_retention(table, kept)
     log, current, history = map(_iceberg_table, (stored.log, stored.current, stored.history))
     options = (
         f"preimage={cdc.preimage} postimage={str(cdc.postimage).lower()} delta={cdc.delta} ttl={cdc.ttl}"
@@ -103,7 +104,7 @@ def _table(warehouse: Warehouse, table: Table, published: Published) -> TableSta
         history_table=history.name,
         history_rows=history.rows,
         history_metadata=history.metadata,
-        retention=_retention(table, kept),
+        retention=None if retention == FOREVER else retention,
         history_retention=kept.history_retention,
         consumers=_consumers(warehouse, table.full_name, published),
     )
@@ -119,12 +120,6 @@ def _iceberg_table(ref: SnapshotRef | None) -> _IcebergTable:
     if not ref:
         return _IcebergTable()
     return _IcebergTable(f"{CATALOG}.{ref.identifier}", ref.rows, from_spark(ref.metadata))
-
-
-def _retention(table: Table, options: TableOptions) -> int | None:
-    if options.retention is not None:
-        return None if options.retention == FOREVER else options.retention
-    return table.log_version.cdc.ttl * SECOND or None if table.log_version else None
 
 
 def _consumers(warehouse: Warehouse, table: str, published: Published) -> list[ConsumerStatus]:

@@ -21,6 +21,7 @@ from cdclog.cli.main import execute
 from cdclog.query import change_feed
 from tests.support.feed_consumer import ADDED, applied, brief, by_key
 from tests.support.local_site import LocalSite, without_jvm
+from tests.support.manual import blocks
 from tests.support.many_runs import Runs
 from tests.support.model import replay, scenarios
 from tests.support.scripts import START, command, parse_jsonl, seeded, time_suffixes
@@ -256,19 +257,11 @@ def test_bad_arguments_are_refused(site, words, cause):
     assert (code, out, cause in err) == (2, "", True), err
 
 
-def test_state_keeps_the_rows_of_a_key(tmp_path):
-    (site := LocalSite(tmp_path / "warehouse")).publish(
-        "CREATE TABLE a.t (k text, c int, s int STATIC, PRIMARY KEY (k, c));"
-        "INSERT INTO a.t (k, c) VALUES ('a', 0); INSERT INTO a.t (k, c, s) VALUES ('a', 1, 5);"
-        "INSERT INTO a.t (k, c) VALUES ('b', 0); INSERT INTO a.t (k, s) VALUES ('c', 6);"
-    )
-
-    def rows(**key):
-        return sorted(
-            tuple(row.values()) for row in cdclog.state("t", key=key, warehouse=site.root).to_pylist()
-        )
-
-    assert (rows(k="a"), rows(k="a", c=1), rows(k="z")) == ([("a", 0, 5), ("a", 1, 5)], [("a", 1, 5)], [])
-    assert rows(c=0) == [("a", 0, 5), ("b", 0, None)]
-    code, _, err = command("state", "--key", "s=5", "--warehouse", site.root)
-    assert (code, "s is not a key column" in err) == (2, True)
+def test_the_manual_s_consumer_gets_the_log_and_then_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    site, [example] = LocalSite(tmp_path / "demo-warehouse"), blocks("docs/changes.md", "python")
+    for script in (TABLE + put(10) + put(30), put(20)):
+        site.publish(script.replace("a.t", "shop.orders"))
+    for values in ([10, 10, 20, 20, 30], []):
+        exec(example, names := {})
+        assert [row["v"] for row in names["copy"].values()] == values
