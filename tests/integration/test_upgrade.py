@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import cdclog
+from tests.support.feed_consumer import applied, brief, by_key
 from tests.support.scripts import START, log_rows, project
 from tests.support.site import TABLE, Site, put
 
@@ -61,6 +62,9 @@ def test_a_published_warehouse(sites):
     site = sites["whole"]
     assert site.rows("show", "t") == expected("whole")
     assert cdclog.status(warehouse=site.warehouse).tables[0].watermark == START
+    copy = applied(site.rows("changes", "t", "--consumer", "copy"))
+    assert (copy, site.rows("changes", "t", "--after", 1)) == (by_key(expected("whole")), [])
+    assert "position 0 has expired" in site.command("changes", "t", "--after", 0)[2]
     assert site.run().run is None
     cdclog.expire(warehouse=site.warehouse)
     assert site.sort_order("cdclog_private.writes_1") == [("identity", "token")]
@@ -68,6 +72,12 @@ def test_a_published_warehouse(sites):
     summary = site.run(later := put(START + 1, "v = 3"), *FILES["whole"]["1"][1:]).tables["a.t"]
     assert (summary.logged, summary.duplicates) == (1, 2)
     assert site.rows("show", "t") == expected("whole", later)
+    changes = site.rows("changes", "t", "--consumer", "copy")
+    assert (
+        applied(changes, copy.values())
+        == applied(site.rows("changes", "t"))
+        == by_key(expected("whole", later))
+    )
     assert cdclog.log_dataframe("t", warehouse=site.warehouse).where(f"{ODD[1:-1]} = 1").count() == 1
 
 
@@ -77,6 +87,8 @@ def test_a_publication_is_finished_without_its_input(sites):
     (site.landing / "2 cdc_log.cql").unlink()
     assert site.run().run == 2
     assert site.rows("show", "t") == expected("publishing")
+    assert brief(site.rows("changes", "t")) == [(2, "+")] * len(expected("publishing"))
+    assert "position 1 has expired" in site.command("changes", "t", "--after", 1)[2]
     assert site.seen_by_other_engines() == sorted(project(expected("publishing"), "cdc$time", "seq", "v"))
     assert site.sort_order("a.t_scylla_cdc_log")[0] == ("day", "cdc$writetime")
     assert list(site.catalog().load_table("a.t_scylla_cdc_log").refs()) == ["main"]

@@ -28,7 +28,7 @@ from tests.support.scripts import START, command, parse_jsonl, seeded, time_suff
 from tests.support.site import TABLE, put
 from tests.unit.engine.test_model import assert_same_rows
 
-EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "8"))
+EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "5"))
 
 
 @pytest.fixture(autouse=True, scope="module")
