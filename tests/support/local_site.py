@@ -11,6 +11,7 @@ from unittest import mock
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.schema import Schema
+from pyspark import cloudpickle
 
 from cdclog.config import Settings
 from cdclog.engine.cdc_log.emitter import EmitMetrics
@@ -42,6 +43,10 @@ class Shuffling(LocalExecutor):
 class _NoSpark(Shuffling):
     session = None
 
+    def map_reduce(self, mapper, tasks, reducer, reducers):
+        mapper, reducer = (cloudpickle.loads(cloudpickle.dumps(work)) for work in (mapper, reducer))
+        return super().map_reduce(mapper, tasks, reducer, reducers)
+
 
 @contextmanager
 def checking_in_buckets():
@@ -63,7 +68,7 @@ class ListedTable:
         files = {} if change.replace_all or not parent.ref else listed_files(parent.ref)
         files |= {file.location: [] for file in change.files}
         for entry in change.deletes:
-            for data_file in pq.read_table(entry.file.location)["file_path"].unique().to_pylist():
+            for data_file in [entry.data_file] if entry.data_file else files:
                 files[data_file].append(entry.file.location)
         (metadata := Path(location, "metadata", f"{uuid.uuid4()}.json")).parent.mkdir(
             parents=True, exist_ok=True

@@ -67,8 +67,9 @@ def rows_writer(sink: object, schema: pa.Schema, pruned_by: Iterable[str]) -> pq
     return _writer(sink, schema, (), pruned_by)
 
 
-def deletes_writer(sink: object) -> pq.ParquetWriter:
-    return _writer(sink, POSITION_DELETES, ["file_path"], POSITION_DELETES.names)
+def deletes_writer(sink: object, is_shared: bool = False) -> pq.ParquetWriter:
+    """The paths in a file for several data files would rule few out, and be tested against every one."""
+    return _writer(sink, POSITION_DELETES, ["file_path"], () if is_shared else POSITION_DELETES.names)
 
 
 def _writer(

@@ -5,6 +5,7 @@ PyIceberg's own reader turns a null list of structs, and a null map, into an emp
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,7 +13,6 @@ from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cdclog.engine.columnar import arrays
@@ -23,6 +23,7 @@ from cdclog.iceberg.manifests import Manifest
 from cdclog.iceberg.predicates import FILE, POSITION, Predicate, decided, matches
 
 Opener = Callable[[str], IO[bytes]]
+SharedDeletes = dict[str, dict[str, Ints]]  # positions, by delete file and data file
 
 
 def _open(location: str) -> IO[bytes]:
@@ -58,6 +59,8 @@ class FileScan:
     predicates: Sequence[Predicate] = ()
     row_filter: RowFilter | None = None
     is_inverted: bool = False  # it gives the deleted rows, and not the others
+    # The delete files that are for several data files, once read. The scans of one plan share this.
+    shared: SharedDeletes = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def of(cls, files: Manifest, schema: pa.Schema, *where: Predicate) -> list[FileScan]:
@@ -106,10 +109,21 @@ class FileScan:
     def deleted_positions(self, open_: Opener = _open) -> Ints:
         found = [NO_INDEXES]
         for location in self.deletes:
-            with open_(location) as stream:
-                for batch in pq.ParquetFile(stream).iter_batches(columns=["file_path", "pos"]):
-                    found.append(numbers(batch["pos"].filter(pc.equal(batch["file_path"], self.location))))
+            by_file = self.shared.get(location) or _read_deletes(location, open_)
+            if len(by_file) > 1 or self.location not in by_file:
+                self.shared[location] = by_file
+            found.append(by_file.get(self.location, NO_INDEXES))
         return np.unique(np.concatenate(found))
+
+
+def _read_deletes(location: str, open_: Opener) -> dict[str, Ints]:
+    with open_(location) as stream:
+        file = pq.ParquetFile(stream, read_dictionary=["file_path"])
+        rows = file.read(["file_path", "pos"], use_threads=False).unify_dictionaries()
+    paths, positions = (column.combine_chunks() for column in rows.columns)
+    order = arrays.order_by(codes := numbers(paths.indices))
+    names, parts = paths.dictionary.to_pylist(), arrays.run_slices(codes[order]) if len(rows) else []
+    return {names[codes[order[part.start]]]: numbers(positions)[order[part]] for part in parts}
 
 
 def where(files: Iterable[FileScan], *predicates: Predicate) -> list[FileScan]:

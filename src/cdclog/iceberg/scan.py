@@ -13,7 +13,7 @@ from pyiceberg.table import FileScanTask, StaticTable
 from pyiceberg.typedef import EMPTY_DICT, Properties
 
 from cdclog.filesystem import s3_iceberg_properties
-from cdclog.iceberg.file_scan import FileScan
+from cdclog.iceberg.file_scan import FileScan, SharedDeletes
 from cdclog.iceberg.predicates import Predicate
 from cdclog.iceberg.refs import SnapshotRef
 
@@ -41,12 +41,14 @@ def plan_files(table: StaticTable, schema: pa.Schema, *where: Predicate) -> Iter
     plan = table.scan()
     for column, operator, value in where:
         plan = plan.filter(_OPERATORS[operator](column, value))
-    return (file_scan(task, schema).where(*where) for task in plan.plan_files())
+    return (file.where(*where) for file in file_scans(plan.plan_files(), schema))
 
 
-def file_scan(task: FileScanTask, schema: pa.Schema) -> FileScan:
-    deletes = [file.file_path for file in task.delete_files]
-    return FileScan(task.file.file_path, task.file.file_size_in_bytes, schema, deletes)
+def file_scans(tasks: Iterable[FileScanTask], schema: pa.Schema) -> Iterator[FileScan]:
+    shared: SharedDeletes = {}
+    for task in tasks:
+        deletes = [file.file_path for file in task.delete_files]
+        yield FileScan(task.file.file_path, task.file.file_size_in_bytes, schema, deletes, shared=shared)
 
 
 def open_file(io: FileIO, location: str) -> IO[bytes]:

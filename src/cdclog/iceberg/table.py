@@ -36,6 +36,8 @@ _PROPERTIES = {
     # Rows arrive in the order that they should be stored in.
     "write.distribution-mode": "none",
     FILE_BYTES_PROPERTY: str(64 * 2**20),
+    # Every run adds a manifest or two, and every plan reads them all.
+    "commit.manifest.min-count-to-merge": "8",
     "write.metadata.delete-after-commit.enabled": "true",
 }
 

@@ -78,7 +78,7 @@ class Compaction:
 
     def _merge_deletes(self, executor: SparkExecutor) -> None:
         """Into one file for each data file."""
-        files = [scan.file_scan(task, pa.schema([])) for task in self._files if task.delete_files]
+        files = [file for file in scan.file_scans(self._files, pa.schema([])) if file.deletes]
         tasks, folder = scan_tasks(files, executor.cores), self._folder
 
         def merge(number: int) -> list[DeleteFile]:
@@ -98,7 +98,7 @@ class Compaction:
     def _merge(self, executor: SparkExecutor) -> int:
         table, output, folder = self.table, self.output, self._folder
         schema, day_of = output.fields(table, self.ref, self.options).arrow, output.order.day_of
-        groups = [[scan.file_scan(task, schema) for task in group] for group in self.groups]
+        groups = [list(scan.file_scans(group, schema)) for group in self.groups]
 
         def with_day(batch: pa.RecordBatch) -> pa.RecordBatch:
             return batch.append_column(_DAY_COLUMN, pc.floor_temporal(batch[day_of], unit="day"))

@@ -33,7 +33,7 @@ LOG_BATCH = pa.schema(
         TIME: pa.string(),
     }
 )
-DELETES_PER_BATCH = 65_536  # each repeats its file's path
+_DELETES_PER_BATCH = 65_536  # each repeats its file's path
 POSITIONS = pa.schema({FILE: pa.string(), POSITION: pa.int64()})
 LOG_POSITIONS = pa.schema([*LOG_BATCH, *POSITIONS])  # what is read of a log to find a CDC batch's rows
 
@@ -98,7 +98,7 @@ def write_deletes(rows: Dataset, folder: str) -> list[DeleteFile]:
 
 def deletes_at(data_file: str, positions: Ints, folder: str) -> list[DeleteFile]:
     """One file, if there is any position. They must be in order."""
-    parts = np.split(positions, range(DELETES_PER_BATCH, len(positions), DELETES_PER_BATCH))
+    parts = np.split(positions, range(_DELETES_PER_BATCH, len(positions), _DELETES_PER_BATCH))
     return list(
         _write(folder, 0, (pa.record_batch({FILE: pa.repeat(data_file, len(p)), POSITION: p}) for p in parts))
     )

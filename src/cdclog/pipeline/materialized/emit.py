@@ -35,13 +35,14 @@ from cdclog.iceberg.manifests import DataFile, DeleteFile
 from cdclog.iceberg.predicates import POSITION
 from cdclog.iceberg.task_file import TaskFile
 from cdclog.pipeline.context import RunContext
-from cdclog.pipeline.deletes import DELETES_PER_BATCH
+from cdclog.pipeline.deletes import deletes_at
 from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.materialized.published import PublishedTable
 from cdclog.pipeline.materialized.refresh import Refresh, RowsManifest
 from cdclog.pipeline.outputs import CURRENT, HISTORY, materialized_for
 from cdclog.times import FOREVER
 
+_MOST_SHARED_DELETES = 10_000  # for one data file
 _SENT = ("token", "output", "file", "position", "partition", "key", "start", "end")
 
 
@@ -214,12 +215,13 @@ class Materializer:
 
 
 def _write_deletes(target: _Target, task: int, files: Ints, positions: Ints) -> list[DeleteFile]:
-    """One file for all, as a run's keys are spread over the small files of every run before it."""
-    paths, order = (
-        pa.array([file.location for file in target.files], pa.string()),
-        arrays.order_by(files, positions),
-    )
-    with TaskFile(target.deletes_folder, f"deletes-{task:05}", deletes_writer) as deletes:
-        for part in np.split(order, range(DELETES_PER_BATCH, len(order), DELETES_PER_BATCH)):
-            deletes.write(pa.record_batch([paths.take(files[part]), positions[part]], POSITION_DELETES))
-    return [DeleteFile(file, None) for file in deletes.written]
+    """Data files that lose few rows share a delete file, as a small run's keys are spread over them all."""
+    order, folder, written = arrays.order_by(files, positions), target.deletes_folder, list[DeleteFile]()
+    with TaskFile(folder, f"deletes-{task:05}", partial(deletes_writer, is_shared=True)) as shared:
+        for own in (order[part] for part in (arrays.run_slices(files[order]) if len(order) else ())):
+            path = target.files[files[own[0]]].location
+            if len(own) > _MOST_SHARED_DELETES:
+                written += deletes_at(path, positions[own], folder)
+            else:
+                shared.write(pa.record_batch([pa.repeat(path, len(own)), positions[own]], POSITION_DELETES))
+    return [*written, *(DeleteFile(file, None) for file in shared.written)]
