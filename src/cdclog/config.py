@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 import tomllib
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -240,6 +240,12 @@ class Settings(SettingsModel):
             if entry := self.tables.get(pattern):
                 remembered = replace(remembered, **{k: getattr(entry, k) for k in entry.model_fields_set})
         return remembered
+
+    def unused_table_entries(self, tables: Collection[str]) -> Iterator[str]:
+        """A warning for each, as a slip there would leave a table with the default retention."""
+        known = {"*", *tables, *(f"{name.partition('.')[0]}.*" for name in tables)}
+        for pattern in sorted(self.tables.keys() - known):
+            yield f'[tables."{pattern}"] matches no table{suggestion(pattern, known)}'
 
     @property
     def secrets(self) -> set[str]:

@@ -33,7 +33,7 @@ Reads what is new in the inputs, computes its CDC log, checks it, and publishes 
 | `plan` | Finds the new input. With none, the rest is skipped and Spark never starts. |
 | `ingest` | Parses the input and stages its writes. |
 | `generations` | Lists the stream generations whose log changes. |
-| `generation.emit` | Computes and stages one generation's log rows. |
+| `generation.emit` | Stages one generation's log rows, and with the last the current and history tables. |
 | `generation.check` | Validates them with the quality suites. |
 | `publish` | Commits every table, and emits an asset event for each log that changed. |
 | `export` | With `kafka.brokers` set, sends each topic the change events that it lacks. |
@@ -46,8 +46,9 @@ Runs `cdclog run --follow`: one warm Spark application, which publishes new inpu
 It takes the place of the pipeline DAG, so **pause that one first**.
 """
 _MAINTENANCE_DOC = """\
-Runs `cdclog expire`: **deletes log rows that are older than their table's CDC `ttl`**, compacts small files,
-and removes old snapshots, dropped tables and failed runs' files. It waits for a run that is under way.
+Runs `cdclog expire`: **deletes log rows that are older than their table's `retention`**, which is its CDC
+`ttl` unless cdclog.toml sets it. It compacts small files, and removes old snapshots, dropped tables and
+failed runs' files. It waits for a run that is under way.
 """
 
 

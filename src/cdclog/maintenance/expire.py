@@ -63,6 +63,8 @@ def expire(
             remember_retention(warehouse)
         maintenance = _Maintenance(warehouse, Executors(warehouse), dry_run, times.now())
         published = warehouse.state.published()
+        for warning in warehouse.settings.unused_table_entries(published.schema.tables):
+            logger.warning(warning)
         tables, failures = {}, []
         for name, table in sorted(published.schema.tables.items()):
             try:

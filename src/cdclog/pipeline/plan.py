@@ -69,7 +69,8 @@ def plan(
             _clear_staging(next_run)
             unless_begun.callback(_clear_staging, next_run)
             error = planner.run(*(s.plan_schema for s in sources), *(s.plan_splits for s in sources))
-            for warning in planner.warnings.values():
+            unused = () if error else warehouse.settings.unused_table_entries(planner.schema.tables)
+            for warning in (*planner.warnings.values(), *unused):
                 context.warn(warning)
             offsets = {name: source.pending_offsets() for name, source in zip(SOURCES, sources, strict=True)}
             has_input = bool(error or context.rejected or context.has_new_schema)

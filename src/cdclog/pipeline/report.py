@@ -141,6 +141,7 @@ def _counters(table: TableSummary) -> dict[str, int]:
         "Late": table.late,
         "New rows": table.new_rows,
         "Restated rows": table.restated_rows,
+        "Retracted rows": table.retracted_rows,
     }
 
 

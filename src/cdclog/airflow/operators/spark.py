@@ -200,7 +200,7 @@ class _Publisher(SparkAppOperator):
         for record in published:
             for table, counts in serde.loads(RunSummary, record.summary or "").tables.items():
                 totals[table].update(asdict(counts))
-                if counts.new_rows or counts.restated_rows:
+                if counts.new_rows or counts.restated_rows or counts.retracted_rows:
                     last_runs[table] = record.id
         for table, total in totals.items():
             self.log.info("%s: %d new rows, %d restated", table, total["new_rows"], total["restated_rows"])
