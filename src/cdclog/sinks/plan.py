@@ -15,6 +15,7 @@ from cdclog.engine.events.change_events import RowEvents
 from cdclog.engine.events.expiry import ExpiryRange
 from cdclog.engine.mutation_schema import Op, mutation_schema
 from cdclog.execution.base import D, Executor
+from cdclog.execution.key_search import Keys
 from cdclog.execution.selection import Executors
 from cdclog.execution.shuffle import scan_cost, scan_tasks
 from cdclog.iceberg.file_scan import FileScan, RowFilter
@@ -22,7 +23,7 @@ from cdclog.iceberg.predicates import Predicate
 from cdclog.query.replay import HISTORY_PER_MUTATION, Replay
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks.offsets import SinkOffset
-from cdclog.times import BEGINNING, SECOND
+from cdclog.times import SECOND
 
 # Progress is recorded after each batch, so this is about how much an interrupted export does again.
 MUTATIONS_PER_BATCH = 1_000_000
@@ -68,29 +69,29 @@ class ExportPass:
             table, writes, view, self.sent, self.truncated, expiry=expiry, debezium_operations=debezium
         )
 
-    def expiring(self, until: int = BEGINNING) -> tuple[list[Predicate], RowFilter] | None:
-        """Selects the mutations that were sent, and have expired since: by now, or by a later time.
+    @property
+    def expiring(self) -> tuple[list[Predicate], RowFilter] | None:
+        """Selects the mutations that were sent, and have expired since.
 
         No statistics say when a file's cells expire. Those of its timestamps and the range of TTLs bound it.
         """
-        if not (self.expiry and self.ttls):
+        if not (self.expiry and self.ttls) or self.expiry.sent == self.expiry.now:
             return None
-        expiry, (least, greatest) = self.expiry._replace(now=max(self.expiry.now, until)), self.ttls
+        expiry, (least, greatest) = self.expiry, self.ttls
         predicates: list[Predicate] = [
             ("run", "<", self.sent + 1),
             ("ttl", ">=", least),
             ("time", ">=", expiry.sent - greatest * SECOND + 1),
             ("time", "<", expiry.now - least * SECOND + 1),
         ]
-        exact = RowFilter(["time", "ttl"], partial(_expires_in, expiry))
-        return (predicates, exact) if expiry.sent < expiry.now else None
+        return predicates, RowFilter(["time", "ttl"], partial(_expires_in, expiry))
 
     def count_new(self, history: MutationScan) -> int:
         if self.reads_everything:
             return history.stored.writes.rows if history.stored.writes else 0
         count = sum(map(len, history.scan(["run"], self.is_new, *self.predicates)))
-        if expiring := self.expiring():
-            predicates, exact = expiring
+        if self.expiring:
+            predicates, exact = self.expiring
             found = history.scan(exact.columns, *predicates, *self.predicates)
             count += sum(int(exact.test(batch).sum()) for batch in found)
         return count
@@ -166,12 +167,18 @@ class ExportBatch(MutationScan):
         new = replay.published(own.is_new)
         sent = replace(replay, where=[*where, ("run", "<", own.sent + 1)])
         # A run after the last may be in the checkpoint too, so its mutations count as new in this choice.
-        history = sent.for_partitions([*new, *self._expired(replay)], self._new_rows)
+        history = sent.for_partitions([*new, *self._sent_early(sent)], self._new_rows, self._expired(sent))
         return [*(file.where(*own.predicates) for file in new), *history]
 
-    def _expired(self, replay: Replay) -> list[FileScan]:
-        """Also those that the checkpoint may have dropped, though they have not expired for this export."""
-        if not (expiring := self.export_pass.expiring(c.until if (c := replay.checkpoint) else BEGINNING)):
+    def _expired(self, sent: Replay) -> list[Keys]:
+        if not self.export_pass.expiring:
             return []
-        predicates, exact = expiring
-        return [replace(file, row_filter=exact) for file in replay.published(*predicates)]
+        predicates, exact = self.export_pass.expiring
+        return [Keys([replace(file, row_filter=exact) for file in sent.published(*predicates)])]
+
+    def _sent_early(self, sent: Replay) -> list[FileScan]:
+        """The checkpoint drops the cells that expire before such a write, but the destination has them."""
+        own = self.export_pass
+        if not (own.expiry and own.ttls and sent.checkpoint):
+            return []
+        return sent.published(("time", ">=", own.expiry.sent + 1), ("start", "<", sent.checkpoint.until + 1))

@@ -98,6 +98,16 @@ def test_only_the_partitions_with_an_expiry_are_computed(site):
     assert sum(read) == 2
 
 
+def test_an_expiry_is_computed_from_the_checkpoint(site):
+    configure(DEBEZIUM)
+    site.run(TABLE, *(expiring(0, second, second, ttl=100) for second in range(50)))
+    exported(site, 60)
+    site.checkpoint(at(55))
+    with counting_mutations() as read:
+        assert brief(exported(site, 200), "v") == [("d", at(149), (49,), None), None]
+    assert read == [1, 1]  # once for what the consumer holds
+
+
 @pytest.mark.parametrize("has_checkpoint", [False, True])
 def test_a_write_from_the_future_is_sent_again_once_an_earlier_cell_expires(site, has_checkpoint):
     configure(DEBEZIUM)
