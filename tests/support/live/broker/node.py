@@ -81,13 +81,17 @@ def _settings(folder, broker):
     }
 
 
+def java_with(tool):
+    jars = Path(os.environ.get("LIVE_TOOLS", ".live-tools")).absolute() / tool
+    assert jars.is_dir(), f"{jars} is missing: run `make test-live`"
+    return ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", jars / "*"]
+
+
 @contextmanager
 def kafka(folder):
-    jars = Path(os.environ.get("LIVE_TOOLS", ".live-tools")).absolute() / "kafka"
-    assert jars.is_dir(), f"{jars} is missing: run `make test-live`"
     broker, file = Broker(f"{HOST}:{free_port()}", f"{HOST}:{free_port()}"), folder / "server.properties"
     file.write_text("".join(f"{key}={value}\n" for key, value in _settings(folder, broker).items()))
-    java = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", jars / "*"]
+    java = java_with("kafka")
     formatting = [*java, "kafka.tools.StorageTool", "format", "-t", "Y2RjbG9nLWxpdmUtdGVzdA", "-c", file]
     done = subprocess.run(formatting, capture_output=True, text=True, cwd=folder)
     assert done.returncode == 0, done.stdout + done.stderr[-3000:]
