@@ -158,14 +158,13 @@ def run(
 
 
 def _keeps_tables(settings: Settings) -> bool:
-    """If so, a run needs no input: it may turn a table on, or take expired cells out of one."""
+    from cdclog.pipeline.plan import keeps_tables
     from cdclog.warehouse import Warehouse
 
     if not Warehouse.exists(settings):
         return False
     with Warehouse(settings) as opened:
-        kept = (stored.options for stored in opened.state.published().tables.values())
-        return bool(settings.tables) or any(options.current or options.history for options in kept)
+        return keeps_tables(opened)
 
 
 def audit(

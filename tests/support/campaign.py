@@ -23,6 +23,7 @@ from cdclog import filesystem
 from cdclog.errors import StateStoreError
 from cdclog.iceberg import procedures
 from cdclog.iceberg.manifests import NewFile
+from cdclog.iceberg.scan import scan
 from cdclog.iceberg.table import IcebergTable
 from cdclog.pipeline import deletes
 from cdclog.pipeline.context import RunContext
@@ -41,12 +42,12 @@ KINDS = ("kill", "full disk", "lost file", "kill, then a lost file", "second pub
 RUN_STEPS = {
     (Database, "change"): 28,
     (filesystem, "write_whole"): 1,
-    (NewFile, "write"): 3,
+    (NewFile, "write"): 6,
     (LogFiles, "write"): 0,
     (deletes, "write_deletes"): 0,
     (Runs, "decide"): 0,
-    (IcebergTable, "commit"): 2,
-    (IcebergTable, "_add"): 2,
+    (IcebergTable, "commit"): 5,
+    (IcebergTable, "_add"): 5,
     (Database, "advance"): 1,
     (filesystem, "remove_folder"): 3,
 }
@@ -56,11 +57,13 @@ EXPIRE_STEPS = {
     (deletes, "write_deletes"): 0,
     (IcebergTable, "commit"): 0,
     (IcebergTable, "remove_files"): 1,
-    (IcebergTable, "replace_files"): 1,
+    (IcebergTable, "replace_files"): 3,
+    (IcebergTable, "replace_deletes"): 1,
     (IcebergTable, "remove_dangling_deletes"): 1,
     (procedures, "expire_snapshots"): 1,
 }
 FAULTS_PER_WAREHOUSE = 25
+CELLS = ("cdc$time", "seq", "v")
 
 CDC = "WITH cdc = {'enabled': true, 'preimage': 'full', 'ttl': %d};"
 KEPT = f"CREATE TABLE a.kept (k int PRIMARY KEY, v int) {CDC % 0}"
@@ -146,6 +149,9 @@ class Game:
         self.site, self.chance, self.counts = Site(root, new_state()), chance, counts
         self.new_state = new_state
         self.files, self.seen, self.values = [], 0, 0
+        self.site.config = self.site.config or self.site.landing.with_name("cdclog.toml")
+        with self.site.config.open("a") as config:
+            config.write('[tables."*"]\ncurrent = true\nhistory = true\n')
         self.deliver(KEPT, BRIEF)
         assert self.site.command("generations", "list")[0] == 0
 
@@ -265,6 +271,7 @@ class Game:
         fits = [n for n in range(at_least, len(self.files) + 1) if self._fits(n, kept, brief, state)]
         assert fits, f"no whole log: {kept} {brief} {state}"
         self.seen = fits[0]
+        self.require_outputs_agree(kept)
 
         try:
             table = self.site.catalog().load_table("a.kept_scylla_cdc_log")
@@ -278,8 +285,23 @@ class Game:
             self.counts["unreadable to other engines until the next run"] += 1
             return
         logs = (self.expected(n).get("a.kept", []) for n in range(self.seen, len(self.files) + 1))
-        cells = ("cdc$time", "seq", "v")
-        assert sorted(project(rows, *cells)) in (sorted(project(log, *cells)) for log in logs)
+        assert sorted(project(rows, *CELLS)) in (sorted(project(log, *CELLS)) for log in logs)
+
+    def require_outputs_agree(self, kept):
+        """The feed gives the log, and both other tables the state."""
+        with self.site.open() as warehouse:
+            published = warehouse.state.published()
+        for name, table in published.schema.tables.items():
+            stored, state = published.stored(table), sorted(project(self.site.rows("state", name), "k", "v"))
+            for ref, end in ((stored.current, "_expires_at"), (stored.history, "_valid_to")):
+                rows = (row for batch in scan(ref, {}, ["k", "v", end], []) for row in batch.to_pylist())
+                assert sorted((row["k"], row["v"]) for row in rows if row[end] is None) == state
+        copy = Counter()
+        for change, *row in (
+            project(self.site.rows("changes", "a.kept"), "_change_type", *CELLS) if kept else ()
+        ):
+            copy[tuple(row)] += 1 if change == "insert" else -1
+        assert copy == Counter(project(kept, *CELLS))
 
     def _fits(self, files, kept, brief, state):
         logs = self.expected(files)

@@ -93,6 +93,12 @@ def plan(
         return run
 
 
+def keeps_tables(warehouse: Warehouse) -> bool:
+    """If so, a run needs no input: it may turn a table on, or take expired cells out of one."""
+    kept = (stored.options for stored in warehouse.state.published().tables.values())
+    return bool(warehouse.settings.tables) or any(map(materialized_for, kept))
+
+
 def remember_retention(warehouse: Warehouse) -> None:
     """The other options change with the run that carries them out."""
     published = before = warehouse.state.published()

@@ -99,12 +99,12 @@ class PlanOperator(WarehouseOperator):
     def execute(self, context: Context) -> int:
         from cdclog.airflow.hooks import cluster_connection, require_configured_hosts
         from cdclog.execution.errors import explained
-        from cdclog.pipeline.plan import NothingNew, plan
+        from cdclog.pipeline.plan import NothingNew, keeps_tables, plan
 
         with self.opened_for_input(context) as warehouse:
             settings, params = warehouse.settings, context["params"]
             inputs, schema = chosen_inputs(settings, params)
-            if not inputs and not schema:
+            if not (inputs or schema or keeps_tables(warehouse)):
                 raise AirflowSkipException(
                     "There is no input: give the run some, or set inputs in cdclog.toml"
                 )
