@@ -7,24 +7,27 @@ from pathlib import Path
 
 import pytest
 
-import cdclog
-from cdclog.cli import demo_data
+from tests.support.duckdb_extensions import with_iceberg
 from tests.support.manual import blocks
 from tests.support.scripts import command
 
 pytestmark = pytest.mark.spark
 
 
-def test_the_queries_from_spark_sql_and_pyiceberg(tmp_path):
-    cdclog.run(demo_data.write_shop(tmp_path, actions=20), warehouse=tmp_path / "demo-warehouse")
-    examples = blocks("docs/storage.md", "python")
-    assert len(examples) == 2
+def test_each_engine_reads_the_demo_s_three_tables(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert command("demo")[0] == 0
+    # DuckDB's INSTALL downloads nothing that it finds in the home folder.
+    with_iceberg(tmp_path).close()
+    [printed], examples = blocks("docs/querying.md", "text"), blocks("docs/querying.md", "python")
+    assert len(examples) == 3
     for example in examples:
-        on_loopback = os.environ | {"SPARK_LOCAL_IP": "127.0.0.1"}
+        home = {"HOME": str(tmp_path)} if "duckdb" in example else {}
+        environment = os.environ | home | {"SPARK_LOCAL_IP": "127.0.0.1"}
         done = subprocess.run(
-            [sys.executable, "-c", example], cwd=tmp_path, env=on_loopback, capture_output=True, text=True
+            [sys.executable, "-c", example], env=environment, capture_output=True, text=True
         )
-        assert done.stdout.splitlines()[-1:] == ["['placed', 'paid', 'shipped']"], done.stderr
+        assert done.stdout.endswith(printed), done.stderr
 
 
 def test_the_readme_s_first_writes(tmp_path, monkeypatch):
