@@ -219,10 +219,10 @@ class LaterRun:
     def history_withheld(self):
         """All that emit loads of it, or the rows of some statements."""
         share, real = self.rng.choice([1, 0.5, 0.15]), emit_stage._with_history
-        lost = [number for number in range(200) if self.rng.random() < share]
+        run, lost = self.run.id, [number for number in range(200) if self.rng.random() < share]
 
         def is_loaded(batch):
-            return (np.asarray(batch["run"]) == self.run.id) | ~np.isin(batch["statement"], lost)
+            return (np.asarray(batch["run"]) == run) | ~np.isin(batch["statement"], lost)
 
         def with_gaps(*arguments):
             return [

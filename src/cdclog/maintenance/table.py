@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from cdclog.cql.schema.model import Table
+from cdclog.cql.values.timeuuids import MIN_MICROS
 from cdclog.engine.log_schema import COMMIT_VERSION, REMOVED_VERSION, WRITETIME
 from cdclog.engine.materialized.schema import VALID_TO
 from cdclog.engine.mutation_schema import mutation_schema
@@ -127,6 +128,7 @@ class TableMaintenance:
 
     def expire_versions(self, cutoff: int) -> int:
         """Those of the history table that have ended by then. Returns how many they are."""
+        cutoff = max(cutoff, MIN_MICROS)  # Spark overflows on far less.
         ended = self._executor.read_table(self._stored.history, POSITIONS, (VALID_TO, "<", cutoff + 1))
         if count := (rows := ended.frame.localCheckpoint()).count():
             self._announce(f"{counted(count, 'version')} of its history that ended by {to_text(cutoff)}")

@@ -112,37 +112,47 @@ def _staged_table(
     if published and scope.restate_from == FOREVER:
         [times] = bloom_filters(run.executors, size, [Keys([*rows, *retractions], [WRITETIME], time_hashes)])
 
-    materialized, expired = [], expiring(run, table, refresh) if refresh else []
-    if refresh:
-        count = ingested.rows + refresh.expired
-        [changed] = bloom_filters(run.executors, count, [Keys(new), *expired] if stored.writes else [])
-        for output in materialized_for(run.plan.options_of(table)):
-            written = emitted.materialized.get(table.id, {}).get(output.name, RowsManifest())
-            materialized.append(
-                StagedRows.of(run, table, output, refresh, written, changed, ingested.first_start)
-            )
-
-    if refresh and refresh.reads_everything:
-        history = replace(earlier, epoch=min(earlier.epoch, stored.compacted_epoch)).history
-    elif scope.restate_from < FOREVER:
-        history = earlier.restated_from(new, scope.restate_from, expired)
-    elif refresh:
-        history = earlier.of_partitions(changed, new, count)
-    else:
-        history = earlier.beneath(new, ingested.rows, ingested.first_start)
-    return StagedTable(
-        scope,
-        rows,
-        retractions,
-        new,
-        size,
-        history,
-        published,
-        times,
-        log.deletes,
-        log.retracted,
-        materialized,
+    staged = StagedTable(
+        scope, rows, retractions, new, size, (), published, times, log.deletes, log.retracted
     )
+    if refresh:
+        return _with_refresh(run, staged, earlier, ingested, refresh, emitted.materialized.get(table.id, {}))
+    if scope.restate_from < FOREVER:
+        return replace(staged, history=earlier.restated_from(new, scope.restate_from))
+    return replace(staged, history=earlier.beneath(new, ingested.rows, ingested.first_start))
+
+
+def _with_refresh(
+    run: RunContext,
+    staged: StagedTable,
+    earlier: EarlierRuns,
+    ingested: TableIngest,
+    refresh: Refresh,
+    written: dict[str, RowsManifest],
+) -> StagedTable:
+    """With the current and history tables, which need the history of whole partitions."""
+    table, stored, new = earlier.table, earlier.stored, staged.mutations
+    expired, count = expiring(run, table, refresh), ingested.rows + refresh.expired
+    [changed] = bloom_filters(run.executors, count, [Keys(new), *expired] if stored.writes else [])
+    materialized = [
+        StagedRows.of(
+            run,
+            table,
+            output,
+            refresh,
+            written.get(output.name, RowsManifest()),
+            changed,
+            ingested.first_start,
+        )
+        for output in materialized_for(run.plan.options_of(table))
+    ]
+    if refresh.reads_everything:
+        history = replace(earlier, epoch=min(earlier.epoch, stored.compacted_epoch)).history
+    elif staged.scope.restate_from < FOREVER:
+        history = earlier.restated_from(new, staged.scope.restate_from, expired)
+    else:
+        history = earlier.of_partitions(changed, new, count)
+    return replace(staged, history=history, materialized=materialized)
 
 
 def rule_metrics(run: RunContext, staged: list[StagedTable], emitted: EmitResult) -> dict[str, RuleMetrics]:

@@ -5,27 +5,22 @@ files are lost by then, the tables are put back instead, and its input stays unc
 """
 
 import logging
-from dataclasses import replace
 
 from cdclog import serde
-from cdclog.cql.schema.model import Table
 from cdclog.errors import CdclogError, LostFilesError, PlatformError, QualityError
 from cdclog.execution.errors import explained
 from cdclog.filesystem import flush
 from cdclog.iceberg import manifests
-from cdclog.iceberg.refs import SnapshotRef
 from cdclog.pipeline.checkpoint import renew_checkpoints
 from cdclog.pipeline.cleanup import clean_up
 from cdclog.pipeline.context import RunContext
-from cdclog.pipeline.ingest.result import TableIngest, merged_spans
-from cdclog.pipeline.outputs import CURRENT, outputs_of
+from cdclog.pipeline.next_state import changed_tables, next_state, retirements
 from cdclog.pipeline.run_plan import Plan
 from cdclog.pipeline.stage_results import Checked
 from cdclog.pipeline.summary import RunSummary, summarise
 from cdclog.quality.results import ValidationResult
-from cdclog.state_store.published import Published, TableState
+from cdclog.state_store.published import Published
 from cdclog.state_store.runs import RunState
-from cdclog.times import BEGINNING
 from cdclog.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
@@ -97,93 +92,22 @@ def _checked(run: RunContext) -> Checked:
 
 
 def _commit(run: RunContext) -> Published:
-    checked, base = _checked(run), run.base
-    before = {table.id: table for table in base.schema.tables.values()}
-    stored = {id_: base.stored(table) for id_, table in run.tables.items()}
-
-    retired, renames, feed_since = list(base.retired), dict[SnapshotRef, str](), dict(base.feed_since)
-    for id_, table in before.items():
-        old, survivor = base.stored(table), run.tables.get(id_)
-        kept = {}
-        for output, ref in outputs_of(old):
-            if survivor and output.is_kept_for(survivor, run.plan.options_of(survivor)):
-                kept[output.name] = ref
-            else:
-                retired.append(name := output.retired_identifier(table, run.id))
-                renames |= {ref: name} if name != ref.identifier else {}
-        if survivor:
-            stored[id_] = replace(old, outputs=kept)
-        if survivor and survivor.log_since != table.log_since:
-            stored[id_] = replace(stored[id_], spans={}, watermark=BEGINNING)
-        if old.log and not (survivor and survivor.log_since == table.log_since):
-            feed_since[table.full_name] = run.id
-
-    ingested_tables = checked.ingested.tables
-    changed = [
-        table
-        for id_, table in run.tables.items()
-        if id_ in ingested_tables or table != before.get(id_) or _has_new_outputs(run, table)
-    ]
+    checked, runs = _checked(run), run.warehouse.state.runs
+    changed = changed_tables(run, checked)
+    renames = {ref: name for ref, name in retirements(run).items() if name != ref.identifier}
     run.verify(checked.files, read=True)
-    if changed or renames:
-        from cdclog.pipeline.commit import Commit
+    if not (changed or renames):
+        runs.decide(run.id)
+        return next_state(run, checked, {})
 
-        logger.info("Publishing")
-        commit = Commit(run, checked, changed, renames)
-        if not run.record.is_decided:
-            run.require_catalog()
-            commit.require_parents()
-        run.warehouse.state.runs.decide(run.id)
-        for table, outputs in zip(changed, commit.apply(), strict=True):
-            new = ingested_tables.get(table.id, TableIngest())
-            grown = _with_ingested(stored[table.id], new, checked.metrics(table).replayed)
-            stored[table.id] = replace(_refreshed(grown, checked, table), outputs=grown.outputs | outputs)
-            if base.stored(table).restate_from is not None:
-                stored[table.id] = replace(stored[table.id], restated_run=run.id)
-            if run.plan.predates_feed:
-                stored[table.id] = replace(stored[table.id], unversioned_run=run.id)
-                feed_since[table.full_name] = run.id
-        run.verify(checked.files)
-    else:
-        run.warehouse.state.runs.decide(run.id)
-    for id_, pending in checked.ingested.pending.items():
-        stored[id_] = replace(stored[id_], pending=pending)
-    stored = {id_: replace(own, options=run.plan.options_of(run.tables[id_])) for id_, own in stored.items()}
-    expiry_run_at = run.plan.time if run.plan.is_for_expiry else base.expiry_run_at
-    return Published(
-        run.plan.schema,
-        stored,
-        tuple(retired),
-        run.plan.clock,
-        run.catalog_settings,
-        feed_since,
-        expiry_run_at,
-    )
+    from cdclog.pipeline.commit import Commit
 
-
-def _has_new_outputs(run: RunContext, table: Table) -> bool:
-    stored, options = run.base.stored(table), run.plan.options_of(table)
-    return stored.lacks_outputs(options) or stored.options.decimal != options.decimal
-
-
-def _refreshed(old: TableState, checked: Checked, table: Table) -> TableState:
-    if not (refresh := checked.ingested.refreshes.get(table.id)):
-        return old
-    expires_at = min([refresh.expires_at, *checked.materialized(table, CURRENT.name).expiries])
-    return replace(
-        old, expires_at=expires_at, history_since=refresh.history_since, truncations=refresh.truncations
-    )
-
-
-def _with_ingested(old: TableState, new: TableIngest, replayed: int) -> TableState:
-    return replace(
-        old,
-        spans=merged_spans(old.spans, new.spans),
-        watermark=max(old.watermark, new.watermark),
-        restate_from=None,
-        needs_maintenance=True,
-        in_maintenance=False,
-        provenance=old.provenance | new.provenance,
-        checkpoint=old.checkpoint and replace(old.checkpoint, rows=old.checkpoint.rows + new.rows),
-        replayed=old.replayed + replayed,
-    )
+    logger.info("Publishing")
+    commit = Commit(run, checked, changed, renames)
+    if not run.record.is_decided:
+        run.require_catalog()
+        commit.require_parents()
+    runs.decide(run.id)
+    committed = {table.id: outputs for table, outputs in zip(changed, commit.apply(), strict=True)}
+    run.verify(checked.files)
+    return next_state(run, checked, committed)

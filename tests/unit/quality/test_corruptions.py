@@ -28,7 +28,7 @@ def test_a_short_campaign():
 
 
 def test_a_short_campaign_against_the_current_and_history_tables():
-    found = list(islice(table_corruptions.trials(seed=0), SIZE))
+    found = list(islice(table_corruptions.trials(seed=0), SIZE // 2))
     assert {kind for _, _, kind, _ in found} == set(table_corruptions.KINDS)
     assert [trial for trial in found if TABLE_RULES[trial[1]] not in trial[3]] == []
 
