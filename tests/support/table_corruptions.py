@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections import Counter
 from dataclasses import replace
-from itertools import count, islice
+from itertools import count, islice, product
 from pathlib import Path
 from random import Random
 
@@ -26,7 +26,6 @@ from tests.support.local_site import LocalSite, checking_in_buckets, listed_file
 from tests.support.many_runs import any_time
 from tests.support.model import random_scenario
 
-PER_RUN = 16
 TIMES = ("_expires_at", "_valid_from", "_valid_to")
 
 
@@ -126,11 +125,13 @@ def trials(seed):
         rng, scenario = Random(number), random_scenario(number)
         requests = [request.cql for request in scenario.requests]
         cut = rng.randrange(1, len(requests))
-        truncate = ["TRUNCATE ks.t;"] if rng.random() < 0.25 else []
+        later = {1: ["TRUNCATE ks.t;"], 3: ["TRUNCATE ks.t;", *requests[cut:]]}.get(
+            number % 6, requests[cut:]
+        )
         with tempfile.TemporaryDirectory() as folder, without_jvm():
             site = LocalSite(Path(folder, "warehouse"), tables={"*": {"current": True, "history": True}})
             site.publish("\n".join([scenario.ddl, *requests[:cut]]), on_error="quarantine")
-            with site.planned("\n".join([*truncate, *requests[cut:]]), on_error="quarantine") as run:
+            with site.planned("\n".join(later), on_error="quarantine") as run:
                 if not isinstance(run, NothingNew) and (generations := ingest(run).generations):
                     yield from ((number, *trial) for trial in _trials(rng, run, generations[-1], folder))
 
@@ -145,8 +146,7 @@ def _trials(rng, run, generation, folder):
             )
 
     assert not broken(valid), "a false alarm"
-    for kind in rng.choices(KINDS, k=PER_RUN) if valid.materialized else ():
-        id_, output = rng.choice(sorted(valid.materialized)), rng.choice(["current", "history"])
+    for id_, output, kind in product(valid.materialized, ("current", "history"), KINDS):
         written = valid.materialized[id_].get(output, RowsManifest())
         # A TRUNCATE drops some published rows anyway, so removing one may be no fault.
         ref = None if run.tables[id_].current.epoch else run.base.stored(run.tables[id_]).outputs.get(output)
