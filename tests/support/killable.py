@@ -5,6 +5,7 @@ import signal
 import sys
 
 from cdclog.cli.main import execute
+from cdclog.execution.spark import SparkExecutor
 from cdclog.iceberg.table import IcebergTable
 from cdclog.state_store.runs import Runs
 
@@ -31,5 +32,6 @@ POINTS = {
 
 if __name__ == "__main__":
     assert os.getpgid(0) == os.getpid(), "start this in a session of its own: it kills its process group"
+    SparkExecutor.concurrently = lambda _, job, items: list(map(job, items))  # so the points come in order
     signal_after(signal.Signals[sys.argv[1]], *(POINTS | {"decided": (Runs, "decide")})[sys.argv[2]])
     sys.exit(execute(sys.argv[3:]))

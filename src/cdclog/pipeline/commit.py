@@ -75,7 +75,8 @@ class Commit:
             # After an earlier attempt, another table may have taken the old name.
             if (table := IcebergTable(spark, ref.identifier)).folder_in(storage) == ref.folder:
                 table.rename(IcebergTable(spark, name))
-        return self._executor.concurrently(
-            lambda commits: {c.output: c.table.commit(c.change, c.parent, c.location) for c in commits},
-            self._by_table,
+        refs = self._executor.concurrently(
+            lambda c: c.table.commit(c.change, c.parent, c.location), self._all
         )
+        in_order = iter(refs)
+        return [{commit.output: next(in_order) for commit in commits} for commits in self._by_table]

@@ -217,7 +217,7 @@ class _History(Materialized):
 
 
 MUTATIONS, LOG, RETRACTED, CURRENT, HISTORY = _Mutations(), _Log(), _Retracted(), _Current(), _History()
-# In the order of their commits. A plan stores its folders in this order, so a new output goes last.
+# A plan stores its folders in this order, so a new output goes last.
 OUTPUTS = (MUTATIONS, LOG, RETRACTED, CURRENT, HISTORY)
 
 
