@@ -163,7 +163,7 @@ def test_late_writes_are_corrected_though_expire_comes_first(shop):
     shop.run(*statements(600, START, START + 1_000_000))
 
     code, said = shop.attempt("expire")
-    assert (code, "kept past its ttl" in said) == (0, True), said
+    assert (code, "kept past its retention" in said) == (0, True), said
     shop.command(*EXPORT, "--brokers", shop.broker.guarded_address)
 
     assert 0 < len(shop.broker.messages(TOPIC)) - before < before / 2
