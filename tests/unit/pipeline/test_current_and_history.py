@@ -13,6 +13,7 @@ from cdclog import InputError
 from tests.support.local_site import without_jvm
 from tests.support.many_runs import any_time
 from tests.support.model import SECOND, START, IndexOutOfRange, random_scenario, replay, runnable, values
+from tests.support.model.datatypes import ListOf
 from tests.support.model.tables import AddAgain, Drop, Expected, Rename, ToBlob, Truncate
 from tests.support.scripts import project, time_suffixes
 from tests.support.table_runs import BOTH, TableRuns, assert_same_rows
@@ -130,16 +131,24 @@ def test_schema_changes(chance):
     delivery.wait(1)
 
 
+def edits_a_list(request):
+    return any(isinstance(edit.column.type, ListOf) for one in request.statements for edit in one.edits)
+
+
 def test_turning_them_on_later_over_a_snapshot(chance):
     scenario, steps = shuffled(chance, repeats=0)
     first, second = chance.sample(sorted(BOTH), 2)
-    delivery, third = Delivery(chance, scenario), len(steps) // 3 + 1
-    delivery.run(steps[:third], snapshot=True)
+    # The model lacks the digests of a snapshot's writes, which order a list's edits of one timestamp.
+    snapshot = [step for step in steps[::2] if not edits_a_list(step)]
+    steps = [step for step in steps if step not in snapshot]
+    delivery, half = Delivery(chance, scenario), len(steps) // 2
+    if snapshot:
+        delivery.run(snapshot, snapshot=True)
     delivery.wait(1, **{first: True})
-    delivery.in_pieces(steps[third : 2 * third])
+    delivery.in_pieces(steps[:half])
     delivery.runs.configure(**{second: True})
     delivery.kept.add(second)
-    delivery.in_pieces(steps[2 * third :])
+    delivery.in_pieces(steps[half:])
 
 
 def test_decimals_with_a_precision_at_any_depth(chance):
