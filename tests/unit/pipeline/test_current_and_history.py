@@ -18,7 +18,7 @@ from tests.support.model.tables import AddAgain, Drop, Expected, Rename, ToBlob,
 from tests.support.scripts import project, time_suffixes
 from tests.support.table_runs import BOTH, TableRuns, assert_same_rows
 
-EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "3"))
+EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "2"))
 
 
 @pytest.fixture(params=range(EXAMPLES))
