@@ -61,6 +61,7 @@ class Bench:
             "late 6M": partial(self.on_busy_partitions, 6_000_000, 0.01),
             "wide 5k": partial(self.on_wide_partitions, 5_000),
             "wide 100k": partial(self.on_wide_partitions, 100_000),
+            "wide 100k, both": partial(both.on_wide_partitions, 100_000),
             "very late 1M": partial(self.very_late, 1_000_000),
             "very late 10M": partial(self.very_late, 10_000_000),
             "expire 1M": partial(self.expire, 1_000_000),
@@ -185,7 +186,7 @@ class Bench:
 
     def on_wide_partitions(self, rows: int) -> Sample:
         name, first = f"wide {rows}", self.scaled(rows * w.WIDE_PARTITIONS)
-        warehouse = self.restored(name, lambda at: self.run_of(at, name, w.new_rows(first)))
+        warehouse = self.restored(self.named(name), lambda at: self.run_of(at, name, w.new_rows(first)))
         return self.run_of(warehouse, f"{name}+", w.new_rows(self.scaled(SMALL_RUN), first))
 
     def one_percent_due(self, stored: int) -> Path:

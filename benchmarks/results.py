@@ -43,6 +43,7 @@ RATIOS = [
     Ratio("With the current and history tables / without: whole run", "base, both", "base", 1.5),
     Ratio("The same: 1,000 statements by `cdclog run`", "run 2, both", "run 2", 1.5),
     Ratio("The same: 200th small run", "run 200, both", "run 200", 1.5),
+    Ratio("The same: 50,000 new rows in 50 partitions of 100,000", "wide 100k, both", "wide 100k", None),
     Ratio("The same: with `--follow`", "follow, both", "follow", 1.5),
     Ratio("The same: delay in the last five of 30 minutes", "steady, last, both", "steady, last", 1.5),
     Ratio(

@@ -41,13 +41,12 @@ class Simulation(dict[str, pa.Table]):
     def changes(self, table: str, *, after: int | None = None) -> pa.Table:
         """As `cdclog.changes`."""
         from cdclog.query.arrow import as_arrow
-        from cdclog.query.change_feed import in_order
+        from cdclog.query.change_feed import in_order, position_metadata
 
         found, last = self._logged(table, after or 0), len(self._script.runs)
         rows = logged_rows(self._script, found, self._open_bounds)
-        return as_arrow(
-            in_order(found, rows, after, last, lambda runs: dict.fromkeys(runs, self._published_at))
-        )
+        changes = in_order(found, rows, after, last, lambda runs: dict.fromkeys(runs, self._published_at))
+        return as_arrow(changes).replace_schema_metadata(position_metadata(found, last))
 
     def events(
         self,

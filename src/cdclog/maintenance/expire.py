@@ -74,6 +74,9 @@ def expire(
                 warehouse.state.require_unchanged()
                 failures.append(f"{name}: {error}")
         abandoned = abandoned_runs(warehouse)
+        if published.retired:
+            verb, names = "Would remove" if dry_run else "Removing", ", ".join(published.retired)
+            logger.info("%s the Iceberg tables of what was dropped or turned off: %s", verb, names)
         if not dry_run:
             for id_ in abandoned:
                 clean_up(RunContext(warehouse, id_))

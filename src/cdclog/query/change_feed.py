@@ -107,6 +107,10 @@ def _versioned(rows: pa.RecordBatch, unversioned_run: int) -> pa.RecordBatch:
     return pa.record_batch(columns | {COMMIT_VERSION: versions.fill_null(unversioned_run)})
 
 
+def position_metadata(table: Table, position: int) -> dict[str, str]:
+    return {"cdclog.table": table.full_name, "cdclog.position": str(position)}
+
+
 def require_reached(position: int, last: int) -> None:
     if not 0 <= position <= last:
         raise InputError(

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from cdclog.errors import InputError
 from cdclog.query.arrow import as_arrow
-from cdclog.query.change_feed import Feed
+from cdclog.query.change_feed import Feed, position_metadata
 from cdclog.query.output import ResultSet
 from cdclog.warehouse import Warehouse
 
@@ -26,7 +26,7 @@ class Changes:
     def as_arrow(self) -> pa.Table:
         """Its metadata says what there is to acknowledge."""
         feed = self.feed
-        metadata = {"cdclog.table": feed.table.full_name, "cdclog.position": str(feed.position)}
+        metadata = position_metadata(feed.table, feed.position)
         if self.consumer:
             metadata |= {"cdclog.consumer": self.consumer, "cdclog.warehouse": feed.warehouse.identity.id}
         return as_arrow(self.rows).replace_schema_metadata(metadata)

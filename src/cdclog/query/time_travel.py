@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar.arrays import Ints, numbers
-from cdclog.engine.mutation_schema import Op, mutation_schema
+from cdclog.engine.mutation_schema import Op, Origin, mutation_schema
 from cdclog.errors import InputError
 from cdclog.execution.base import D, Executor
 from cdclog.execution.selection import Executors
@@ -24,16 +24,21 @@ from cdclog.warehouse import Warehouse
 
 # So 200,000 stay on the driver: about what one core exports in the time that Spark takes to start.
 _COST_PER_MUTATION = 10
+SPAN_COLUMNS = ["epoch", "time", "origin"]
 
 logger = logging.getLogger(__name__)
 
 
 def epoch_spans(epochs: int, mutations: Iterable[pa.RecordBatch]) -> tuple[Ints, Ints]:
-    """The first and the last timestamp of each truncation epoch."""
+    """The first and the last timestamp of each truncation epoch.
+
+    A snapshot's cells are never the first: their times do not say when the table was filled again.
+    """
     first, last = np.full(epochs, FOREVER), np.full(epochs, BEGINNING)
     for batch in mutations:
-        np.minimum.at(first, numbers(batch["epoch"]), numbers(batch["time"]))
-        np.maximum.at(last, numbers(batch["epoch"]), numbers(batch["time"]))
+        epoch, time, origin = (numbers(batch[name]) for name in SPAN_COLUMNS)
+        np.minimum.at(first, epoch, np.where(origin == Origin.SNAPSHOT, FOREVER, time))
+        np.maximum.at(last, epoch, time)
     return first, last
 
 
@@ -117,7 +122,7 @@ class MutationScan:
         current, name = self.table.current.epoch, self.table.full_name
         if not current or self.until == FOREVER:
             return current
-        first, last = epoch_spans(current + 1, self.scan(["epoch", "time"]))
+        first, last = epoch_spans(current + 1, self.scan(SPAN_COLUMNS))
         begun = int(np.flatnonzero(first < self.until).max(initial=0))
         epoch = next((n for n, end in enumerate(epoch_ends(first, last)) if self.until <= end), current)
         if begun == current:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from cdclog import InputError
+from cdclog.query.arrow import read_state, state_query
 from tests.support.local_site import without_jvm
 from tests.support.many_runs import any_time
 from tests.support.model import SECOND, START, IndexOutOfRange, random_scenario, replay, runnable, values
@@ -235,6 +236,35 @@ def test_versions(deliveries, expected):
     assert versions(runs, "c", "s", "v") == expected
 
 
+def test_a_snapshot_after_a_truncate_leaves_the_earlier_history(caplog):
+    def as_of(time):
+        with runs.site.open() as warehouse:
+            published = warehouse.state.published()
+            rows = read_state(warehouse, published, published.schema.find("a.t"), state_query(time))
+            return [v for batch in rows.batches for v in batch["v"].to_pylist()]
+
+    runs = TableRuns(TABLE, history=True)
+    runs.run([put(10, "v = 1"), put(30, "v = 3"), "TRUNCATE a.t;"])
+    runs.run([put(0, "v = 7")], snapshot=True)
+    assert versions(runs, "v") == [(10, 30, 1), (30, 31, 3), (31, None, 7)]
+    assert [as_of(time) for time in (5, 30, 31)] == [[], [3], [7]]
+
+    runs.run([put(20, "v = 2", k=1)])
+    assert versions(runs, "v") == [(10, 20, 1), (20, None, 2), (20, None, 7)]
+    assert sorted(as_of(20)) == [2, 7]
+    assert "history table loses what the table held before" in caplog.text
+
+
+def test_a_late_write_invents_no_start_before_the_history_is_whole():
+    runs = TableRuns(TABLE)
+    runs.run([put(10, "v = 1")])
+    with mock.patch("cdclog.pipeline.materialized.plan._known_from", return_value=1000):
+        runs.configure(history=True)
+        runs.run_without_input(START)
+    runs.run([put(100, "v = 2", c=1)])
+    assert versions(runs, "v") == [(100, None, 2), (1000, None, 1)]
+
+
 def test_a_row_expires_when_it_visibly_changes():
     runs = TableRuns(TABLE, current=True)
     runs.run(
@@ -335,6 +365,8 @@ MISFITS = [
     (put(20, "d = 0.125"), "0.125"),
     (put(20, "d = 1", c="0.125"), "0.125"),
     (put(20, "l = l + [1, 0.125]"), "0.125"),
+    (put(20, "l[0] = 0.125"), "0.125"),
+    ("UPDATE a.t SET d = d + 0.125 WHERE k = 0 AND c = 0 IF EXISTS;", "0.125"),
     (put(20, "m[0.125] = {net: 1}"), "0.125"),
     (put(20, "m[1] = {net: -100}"), "-100"),
 ]

@@ -13,6 +13,7 @@ from cdclog.cql.types import CqlType, MapType, Native, TupleType, UserType, logg
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints, present
 from cdclog.engine.mutation_schema import Op, list_of, value_field
+from cdclog.engine.reconcile.conditions import DeferredEdit
 
 Precision = tuple[int, int]  # with the scale
 DECIMAL = Native("decimal")
@@ -40,20 +41,28 @@ def to_text(values: pa.Array, type_: CqlType) -> pa.Array:
 
 
 def misfits(table: Table, mutations: pa.RecordBatch, precision: Precision) -> Iterator[tuple[int, str]]:
-    """Each mutation that writes a decimal which does not fit, with the cause. A delete may name any."""
-    writes = np.flatnonzero(np.isin(arrays.numbers(mutations["op"]), (Op.UPDATE, Op.INSERT)))
+    """Each mutation that writes or adds a decimal that does not fit, and why. A delete may name any."""
+    op = arrays.numbers(mutations["op"])
+    deferred = np.flatnonzero(op == Op.DEFERRED_EDIT).tolist()
+    edits = {row: DeferredEdit.from_json(mutations["deferred"][row].as_py()) for row in deferred}
+    is_write = np.isin(op, (Op.UPDATE, Op.INSERT))
+    is_write[[row for row, edit in edits.items() if edit.index is not None]] = True
 
-    def among(rows: Ints, column: Column) -> Iterator[tuple[int, str]]:
+    def among(rows: Ints, values: pa.Array, column: Column) -> Iterator[tuple[int, str]]:
         try:
-            to_fixed(mutations[value_field(column)].take(rows), logged_type(column.type), precision)
+            to_fixed(values, logged_type(column.type), precision)
         except MisfitError as error:
             if len(rows) == 1:
                 yield int(rows[0]), error.explained(table, column)
-            for half in np.array_split(rows, 2) if len(rows) > 1 else ():
-                yield from among(half, column)
+            for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)) if len(rows) > 1 else ():
+                yield from among(rows[half], values[half], column)
 
     for column in (column for column in table.current.columns if has_decimals(column.type)):
-        yield from among(writes, column)
+        yield from among(np.flatnonzero(is_write), mutations[value_field(column)].filter(is_write), column)
+        if added := {
+            row: edit.amount for row, edit in edits.items() if edit.column == column.id and edit.amount
+        }:
+            yield from among(np.array([*added]), pa.array(added.values()), column)
 
 
 def _fixed(texts: pa.Array, precision: int, scale: int) -> pa.Array:

@@ -129,6 +129,7 @@ class HistoryRestatement:
     ) -> None:
         self._schema, self._run, self._published, self._since = schema, run, published, since
         self._epoch_ends, self._changed = np.array([*truncations, FOREVER]), _Earliest(whole_from)
+        self._epoch_starts = np.maximum.accumulate(np.array([BEGINNING, *truncations]))
         self._by_key = published.sorted_by(published.key)
         # What the last chunk of a stream that goes on has left: how far it came, and what stood then.
         self._reached, self._begun, self._standing = BEGINNING, NO_INDEXES, published[:0]
@@ -144,8 +145,12 @@ class HistoryRestatement:
         since[since >= reach] = FOREVER
 
         versions = instants.versions(since)
-        epoch_end = self._epoch_ends[numbers(mutations.rows["epoch"])[versions.row]]
-        versions = replace(versions, end=np.minimum(versions.end, epoch_end))
+        epoch = numbers(mutations.rows["epoch"])[versions.row]
+        start, end = (
+            np.maximum(versions.start, self._epoch_starts[epoch]),
+            np.minimum(versions.end, self._epoch_ends[epoch]),
+        )
+        versions = replace(versions, start=start, end=end)
         versions = versions[
             (versions.start < np.minimum(versions.end, reach)) & (versions.end >= since[versions.row])
         ]
@@ -156,7 +161,7 @@ class HistoryRestatement:
         start, older = versions.start.copy(), np.flatnonzero(versions.start < since[versions.row])
         for known, is_own in ((self._by_key, ~is_begun), (self._standing, is_begun)):
             rows = versions.row[own := older[is_own[versions.row[older]]]]
-            start[own] = _start_of(known, keys(rows), since[rows] - 1)
+            start[own] = _start_of(known, keys(rows), since[rows] - 1, self._since)
         versions = replace(versions, start=start)
 
         self._reached, self._begun = reach, NO_INDEXES
@@ -179,11 +184,11 @@ class HistoryRestatement:
         return np.asarray((self._published.end >= since) & (since < FOREVER))
 
 
-def _start_of(by_key: PublishedRows, keys: Ints, times: Ints) -> Ints:
-    """When the version of each row that stood at a time began. If there is none, that time."""
+def _start_of(by_key: PublishedRows, keys: Ints, times: Ints, whole_from: int) -> Ints:
+    """When each row's version at a time began. Before `whole_from`, it may not have been published."""
     first = np.searchsorted(by_key.key, keys, "left")
     owner, nth = arrays.expand(np.searchsorted(by_key.key, keys, "right") - first)
-    found, starts = by_key[first[owner] + nth], times.copy()
+    found, starts = by_key[first[owner] + nth], np.maximum(times, whole_from)
     stood = (found.start <= times[owner]) & (times[owner] < found.end)
     starts[owner[stood]] = found.start[stood]
     return starts

@@ -13,12 +13,13 @@ from cdclog.pipeline.ingest.reassembly import reassemble_table
 from cdclog.pipeline.ingest.rejection import reject
 from cdclog.pipeline.ingest.result import TOO_NEW, TOO_OLD, IngestResult, TableIngest
 from cdclog.pipeline.ingest.task import IngestTask, TaskResult
-from cdclog.pipeline.materialized.plan import plan_refresh
+from cdclog.pipeline.materialized.plan import moved, plan_refresh
+from cdclog.pipeline.materialized.refresh import Refresh
 from cdclog.pipeline.outputs import MUTATIONS
 from cdclog.sources.bad_records import collecting
 from cdclog.state_store.published import PendingRows
 from cdclog.text import counted
-from cdclog.times import FOREVER
+from cdclog.times import FOREVER, to_text
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ def ingest(run: RunContext) -> IngestResult:
         notes = [*_notes(run, result), *_timestamp_warnings(run, result)]
         planned = {id_: plan_refresh(run, t, result.tables.get(id_)) for id_, t in run.tables.items()}
         refreshes = {id_: refresh for id_, refresh in planned.items() if refresh}
+        notes += _truncation_warnings(run, refreshes)
         result += _restatements(run) + _last_generations(run, refreshes)
 
         intervals = [i for id_, own in result.tables.items() for i in run.intervals(run.tables[id_], own)]
@@ -129,6 +131,15 @@ def _timestamp_warnings(run: RunContext, result: TaskResult) -> Iterator[str]:
     for id_, ingested in sorted(result.tables.items()):
         for outliers, problem in ((ingested.too_new, TOO_NEW), (ingested.too_old, TOO_OLD)):
             yield from outliers.warnings(run.tables[id_].full_name, problem, run.plan.source_of)
+
+
+def _truncation_warnings(run: RunContext, refreshes: dict[int, Refresh]) -> Iterator[str]:
+    for table, refresh in ((run.tables[id_], refresh) for id_, refresh in refreshes.items()):
+        for old, new in moved(run.base.stored(table), refresh.truncations):
+            yield (
+                f"{table.full_name}: a write that came after its TRUNCATE is dated {to_text(new)}, so the "
+                f"history table loses what the table held before, from then until {to_text(old)}"
+            )
 
 
 def _last_generations(run: RunContext, refreshed: Iterable[int]) -> TaskResult:

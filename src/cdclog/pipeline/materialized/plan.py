@@ -1,6 +1,7 @@
 """Decides each table's refresh, once the run's writes are known."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
@@ -24,7 +25,8 @@ from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.materialized.published import PublishedTable
 from cdclog.pipeline.materialized.refresh import Refresh
 from cdclog.pipeline.outputs import CURRENT
-from cdclog.query.time_travel import epoch_ends, epoch_spans
+from cdclog.query.time_travel import SPAN_COLUMNS, epoch_ends, epoch_spans
+from cdclog.state_store.published import TableState
 from cdclog.times import BEGINNING, FOREVER
 
 _SPEEDUP = 32  # of reading a column or two, over parsing the whole file
@@ -49,15 +51,32 @@ def plan_refresh(run: RunContext, table: Table, ingested: TableIngest | None) ->
     refresh = Refresh(rebuilds, clears, expired, expires_at)
 
     if options.history:
-        truncations = _truncations(run, table, ingested)
-        known_from = (
-            _known_from(run, table, truncations) if is_reshaped or not stored.history else FOREVER - 1
-        )
-        rewrites = bool(stored.history) and (is_reshaped or truncations != stored.truncations)
-        since = stored.history_since if stored.history else known_from
-        refresh = Refresh(rebuilds, clears, expired, expires_at, known_from + 1, rewrites, since, truncations)
+        refresh = _with_history(run, table, refresh, _truncations(run, table, ingested), is_reshaped)
     has_work = ingested or is_due or clears or refresh.reads_everything or refresh.rewrites_history
     return refresh if has_work else None
+
+
+def _with_history(
+    run: RunContext, table: Table, refresh: Refresh, truncations: tuple[int, ...], is_reshaped: bool
+) -> Refresh:
+    stored = run.base.stored(table)
+    # A snapshot's rows start when their epoch does.
+    moves_snapshot = stored.provenance.snapshot_until is not None and bool(moved(stored, truncations))
+    rebuilds = is_reshaped or moves_snapshot or not stored.history
+    known_from = _known_from(run, table, truncations) if rebuilds else BEGINNING
+    return replace(
+        refresh,
+        rebuilds_history_from=known_from + 1 if rebuilds else FOREVER,
+        rewrites_history=bool(stored.history) and (is_reshaped or truncations != stored.truncations),
+        history_since=stored.history_since if stored.history else known_from,
+        truncations=truncations,
+    )
+
+
+def moved(stored: TableState, truncations: tuple[int, ...]) -> list[tuple[int, int]]:
+    """The old and the new time of each published TRUNCATE that a run brings forward."""
+    known = stored.truncations if stored.history else ()
+    return [(old, new) for old, new in zip(known, truncations, strict=False) if new < old]
 
 
 def _expiries(run: RunContext, table: Table) -> tuple[int, int]:
@@ -86,7 +105,7 @@ def _truncations(run: RunContext, table: Table, ingested: TableIngest | None) ->
         return np.minimum(one[0], other[0]), np.maximum(one[1], other[1])
 
     spans = partial(epoch_spans, epochs)
-    first, last = _reduced(run, files, ["epoch", "time"], lambda batch: spans([batch]), united, spans([]))
+    first, last = _reduced(run, files, SPAN_COLUMNS, lambda batch: spans([batch]), united, spans([]))
     # Retention may have removed an old epoch's last writes.
     last[: stored.compacted_epoch] = last[: stored.compacted_epoch].clip(min=stored.truncated_until)
     last[: len(known)] = np.array(known, np.int64) - 1

@@ -111,8 +111,10 @@ def _words(values: pa.Array) -> Words:
 
 def _raw(numbers: pa.Array) -> NDArray[Any]:
     """With anything at all in place of a null."""
-    data = np.frombuffer(numbers.buffers()[1] or b"", numbers.type.to_pandas_dtype())
-    return data[numbers.offset : numbers.offset + len(numbers)]
+    data = np.frombuffer(
+        numbers.buffers()[1] or b"", numbers.type.to_pandas_dtype(), numbers.offset + len(numbers)
+    )
+    return data[numbers.offset :]
 
 
 def totals(words: Words, counts: Ints) -> Words:

@@ -135,6 +135,7 @@ class _HistoryCheck(TableCheck):
     def __init__(self, scope: TableScope, rows: dict[RowKind, Rows]) -> None:
         super().__init__(scope, rows)
         self._ends = np.array([*scope.truncations, FOREVER])
+        self._begins = np.maximum.accumulate(np.array([scope.since, *scope.truncations]))
         self._written, self._starts = [np.zeros(0, np.uint64)], [np.zeros(0, np.int64)]
         self._begun, self._reached = np.zeros(0, np.uint64), BEGINNING  # by the earlier chunks of a token
 
@@ -160,7 +161,7 @@ class _HistoryCheck(TableCheck):
         since = np.where(due_from < reach, due_from - 1, FOREVER)
         since[np.isin(partitions, self._begun)] = self._reached
         until = np.minimum(self._ends[timeline["epoch"]], reach)
-        terms = ExpectedRows(chunk.history).history(np.maximum(since, self._scope.since), until)
+        terms = ExpectedRows(chunk.history).history(np.maximum(since, self._begins[timeline["epoch"]]), until)
         self._post(timeline["token"][since < FOREVER], terms[since < FOREVER])
 
         begun = np.concatenate((self._begun, written, partitions[since < FOREVER]))
