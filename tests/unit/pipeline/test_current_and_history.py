@@ -265,6 +265,14 @@ def test_a_late_write_invents_no_start_before_the_history_is_whole():
     assert versions(runs, "v") == [(100, None, 2), (1000, None, 1)]
 
 
+def test_a_collection_that_is_added_again_starts_empty():
+    runs = TableRuns(TABLE.replace("w int", "l list<double>"), **BOTH)
+    runs.run([put(10, "v = 1, l = [0.5]", k=k) for k in (0, 1)])
+    runs.run(["ALTER TABLE a.t DROP l; ALTER TABLE a.t ADD l list<double>;"])
+    assert project(runs.current(), "v", "l") == [(1, None)] * 2
+    assert versions(runs, "v", "l") == [(10, None, 1, None)] * 2
+
+
 def test_a_row_expires_when_it_visibly_changes():
     runs = TableRuns(TABLE, current=True)
     runs.run(
