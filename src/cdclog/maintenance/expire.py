@@ -222,8 +222,9 @@ def last_compactable_run(history: MutationScan, due: int) -> int | None:
         reached = delivery.reached
         # A TRUNCATE is sent as a delete of each row, so the rows must still be there.
         awaits_truncate = reached.view.epoch < history.table.current.epoch
-        if awaits_truncate or has_writes_after(reached.run):
-            last = min(last, 0 if awaits_truncate else reached.run)
+        holds_all = awaits_truncate or reached.is_overtaken(history, times.now())
+        if holds_all or has_writes_after(reached.run):
+            last = min(last, 0 if holds_all else reached.run)
             logger.warning(
                 "some of the log of %s is kept past its retention, as %s has not been sent it: "
                 "export to that topic, or give it up with `cdclog expire --forget-sink %s`",

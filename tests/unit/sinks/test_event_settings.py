@@ -10,6 +10,7 @@ import pytest
 
 from cdclog.config import load_settings
 from cdclog.engine.mutation_schema import Op
+from cdclog.maintenance.expire import last_compactable_run
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import offsets, plan
 from cdclog.sinks.delivery import Head, is_behind
@@ -238,6 +239,18 @@ def test_a_table_that_never_had_a_ttl_takes_the_setting_at_no_cost(site):
     record(site, compacted_run=1)
     configure(TTL_EVENTS)
     assert exported(site, 3) == []
+
+
+def test_retention_waits_for_a_topic_whose_write_was_sent_ahead_of_its_time(site):
+    def last_compactable(second):
+        exported(site, second)
+        with on_clock(30), Warehouse(load_settings(site.root)) as warehouse:
+            warehouse.state.sink_offsets.save("topic", PROGRESS.read_text())
+            return last_compactable_run(Head.of(warehouse, "ks.t").history, 1)
+
+    configure(TTL_EVENTS)
+    site.run(TABLE, expiring(1, 10, 0, ttl=10), set_v(1, "null", 20))
+    assert [last_compactable(5), last_compactable(25)] == [None, 1]
 
 
 def test_an_export_is_refused_if_expire_compacted_a_write_that_was_sent_ahead_of_its_time(site):
