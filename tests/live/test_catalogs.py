@@ -162,7 +162,8 @@ def test_a_tables_life(site, rest, postgres, monkeypatch, kind):
     now += DAY * 3 // 4
     assert cdclog.expire(warehouse=site.warehouse).dropped_tables == 2
     site.require_log(log := [row for row in log if micros(row) > 10])
-    assert site.entries() == (entries := {LOG, WRITES, "`a`.`u_scylla_cdc_log`"}) | {PROBE}
+    entries = {LOG, WRITES, "cdclog_private.retracted_1", "`a`.`u_scylla_cdc_log`"}
+    assert site.entries() == entries | {PROBE}
     assert site.log_folders() == {"t_scylla_cdc_log-1", "u_scylla_cdc_log-3"}
     assert cdclog.repair(warehouse=site.warehouse).restored == []
 

@@ -6,6 +6,7 @@ change anything. A kill is an exception that no handler catches, after which eve
 
 import errno
 import importlib
+import pkgutil
 import random
 import shutil
 import sys
@@ -91,14 +92,10 @@ class Fault:
 
     @contextmanager
     def armed(self):
-        for name in (
-            "pipeline.commit",
-            "pipeline.emit",
-            "pipeline.restore",
-            "maintenance.expire",
-            "maintenance.table",
-        ):
-            importlib.import_module(f"cdclog.{name}")
+        # A module that was first imported under a fault would keep its steps, and so that fault.
+        for found in pkgutil.walk_packages(cdclog.__path__, "cdclog."):
+            if found.name.split(".")[1] in ("pipeline", "maintenance", "quality", "iceberg"):
+                importlib.import_module(found.name)
         modules = [module for name, module in sys.modules.items() if name.startswith("cdclog.")]
         with ExitStack() as stack:
             for step in {*RUN_STEPS, *ROLLBACK_STEPS, *EXPIRE_STEPS, (RunContext, "verify")}:
