@@ -151,6 +151,8 @@ class TableSettings(SettingsModel):
 
     current: bool = False
     history: bool = False
+    exclude: tuple[_Text, ...] = Field(default=(), strict=False)
+    ignore: bool = False
     decimal: Annotated[tuple[int, int] | None, PlainValidator(_precision)] = None
     retention: Annotated[int | None, _retention(forever=times.FOREVER, ttl=None)] = None
     history_retention: Annotated[int | None, _retention(forever=None)] = None
@@ -206,6 +208,8 @@ class Settings(SettingsModel):
     checkpoint_lag: Annotated[int, _Duration] = 120 * times.SECOND  # behind a table's newest write
     snapshot_retention: Annotated[int, _Duration] = 900 * times.SECOND  # while following
     expiry_interval: Annotated[int, _Duration] = 3600 * times.SECOND  # between runs for TTLs alone
+    report_retention: Annotated[int | None, _retention(forever=None)] = None  # with GX's results
+    reject_retention: Annotated[int | None, _retention(forever=None)] = None
     tables: Annotated[dict[str, Any], AfterValidator(_tables)] = {}  # `TableSettings`, by pattern
     suites: _Location | None = None  # a folder of the user's own expectation suites
     gx_project: _Location | None = None  # the user's own, whose store and actions get the results

@@ -77,6 +77,8 @@ class TableOptions:
     current: bool = False
     history: bool = False
     decimal: tuple[int, int] | None = None  # the precision and scale in those two tables; None keeps text
+    exclude: tuple[str, ...] = ()  # the columns whose values are never stored
+    ignore: bool = False  # its writes are counted, and not stored
     # In microseconds.
     retention: int | None = None  # of the log; None follows the cdc option's ttl
     history_retention: int | None = None  # None is for ever

@@ -62,6 +62,7 @@ def next_state(run: RunContext, checked: Checked, committed: dict[int, Outputs])
         run.catalog_settings,
         base.feed_since | dict.fromkeys(ended, run.id),
         plan.time if plan.is_for_expiry else base.expiry_run_at,
+        base.redacted_run,
     )
 
 
@@ -77,6 +78,7 @@ def _with_run(run: RunContext, checked: Checked, table: Table, old: TableState) 
         spans=merged_spans(old.spans, new.spans),
         watermark=max(old.watermark, new.watermark),
         restate_from=None,
+        published_run=run.id,
         restated_run=old.restated_run if old.restate_from is None else run.id,
         unversioned_run=run.id if run.plan.predates_feed else old.unversioned_run,
         needs_maintenance=True,

@@ -6,10 +6,22 @@ works on stored JSON, not on classes that may have changed since.
 
 import json
 import uuid
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Column, Connection, Integer, MetaData, Table, Text, func, select
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    func,
+    select,
+)
 
 from cdclog import times
 from cdclog.config import Settings
@@ -145,6 +157,19 @@ def _start_change_feed(db: Connection, settings: Settings) -> None:
     db.execute(_PLAN_AGAIN)  # Its rows lack their commit version.
 
 
+def _add_lineage_and_erasures(db: Connection, settings: Settings) -> None:
+    new, key = MetaData(), partial(Column, primary_key=True)
+    inputs = Table("inputs", new, Column("location", Text))
+    schema = f"{name}." if (name := db.schema_for_object(inputs)) else ""
+    db.exec_driver_sql(f"ALTER TABLE {schema}runs ADD lineage TEXT")
+    db.exec_driver_sql(f"ALTER TABLE {schema}inputs ADD mutations TEXT")
+    Index("inputs_by_location", inputs.c.location).create(db)
+    erased = Column("run", Integer, nullable=False), Column("until", BigInteger, nullable=False)
+    Table("erasures", new, key("table_name", Text), key("digest", Text), *erased).create(db)
+    Table("secrets", new, key("name", Text), Column("secret", Text, nullable=False)).create(db)
+    db.execute(_PLAN_AGAIN)  # It has not counted each input's mutations.
+
+
 # By the format that each makes.
 MIGRATIONS = {
     2: _add_identity_and_inputs,
@@ -153,4 +178,5 @@ MIGRATIONS = {
     5: _allow_checkpoints,
     6: _drop_unverified_checkpoints,
     7: _start_change_feed,
+    8: _add_lineage_and_erasures,
 }

@@ -78,6 +78,10 @@ class TableState:
     expires_at: int = FOREVER  # no row of the current table changes by itself before this
     history_since: int = BEGINNING  # the history table is whole from this time on
     truncations: tuple[int, ...] = ()  # for that table, when each past epoch ends
+    published_run: int = 0  # the last that changed it; 0 if none has since format 7
+    reverted_run: int = 0  # the last that took writes back
+    erased_run: int = 0  # the last that erased a partition
+    needs_purge: bool = False  # its files still hold the rows that an erasure has deleted
 
     @property
     def writes(self) -> SnapshotRef | None:
@@ -119,6 +123,7 @@ class Published:
     # By table name, as it outlasts a DROP: the least position from which the change feed is whole.
     feed_since: dict[str, int] = field(default_factory=dict)
     expiry_run_at: int = BEGINNING  # when the last run for TTLs alone was planned
+    redacted_run: int = 0  # up to this run, no record or report quotes its input any more
 
     @property
     def refs(self) -> list[SnapshotRef]:

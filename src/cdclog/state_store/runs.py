@@ -37,6 +37,7 @@ class RunRecord:
     summary: str | None  # JSON
     has_leftovers: bool  # files that nothing will need once the run is over
     has_rejects: bool
+    lineage: str | None  # JSON: what it was given, and by whom; None from format 7 and before
 
     @property
     def is_decided(self) -> bool:

@@ -11,6 +11,7 @@ from cdclog.state_store.database import Database
 from cdclog.state_store.tables import files, inputs, prefixes, progress, scripts
 
 T = TypeVar("T")
+SET_ASIDE = "set aside"  # the scope of a file that `revert` has told every run to pass over
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Prefix:
     clock: int  # the timestamp assigned to the statement there
     location: str = ""  # of the file that it was read from; format 1 did not say
     has_reset: bool = False  # a TRUNCATE or a DROP
+    has_schema: bool | None = None  # statements, from `read_from` on; format 7 and before did not say
 
 
 class SeenFile(NamedTuple):
@@ -127,7 +129,7 @@ class SourceOffsets:
         """Where a stored mutation came from. Format 1 did not record that."""
         query = select(inputs).where(inputs.c.run == run, inputs.c.first_statement <= statement)
         rows = self._db.rows(query.order_by(inputs.c.first_statement.desc()).limit(1))
-        return RunInput(*rows[0][1:]) if rows else None
+        return RunInput(*rows[0][1:4]) if rows else None
 
     def table_offset(self, table: int, kind: type[T]) -> T | None:
         """For a source that keeps one offset for each table, as a dataclass of its own."""

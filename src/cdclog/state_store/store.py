@@ -20,6 +20,7 @@ from cdclog.errors import InputError
 from cdclog.filesystem import flush, from_spark, without_file_scheme
 from cdclog.state_store.consumers import Consumers
 from cdclog.state_store.database import Database
+from cdclog.state_store.erasures import Erasures
 from cdclog.state_store.identity import Identity
 from cdclog.state_store.migrations import MIGRATIONS, remove_taken_files
 from cdclog.state_store.published import Published
@@ -59,7 +60,7 @@ class StateStore:
         self._settings, self.name, self.locked = settings, db.name, db.locked
         self.runs, self.results = Runs(db), StageResults(db)
         self.offsets, self.sink_offsets = SourceOffsets(db), SinkOffsets(db)
-        self.consumers = Consumers(db)
+        self.consumers, self.erasures = Consumers(db), Erasures(db)
 
     def close(self) -> None:
         self._db.close()

@@ -46,6 +46,7 @@ runs = Table(
     Column("summary", Text),
     _required("has_leftovers", Boolean),
     _required("has_rejects", Boolean),
+    Column("lineage", Text),
     Index("runs_by_status", "status", "updated"),
     Index(
         "runs_with_leftovers",
@@ -64,6 +65,8 @@ inputs = Table(
     _key("first_statement", BigInteger),
     _required("location", Text),
     _required("digest", Text),
+    Column("mutations", Text),
+    Index("inputs_by_location", "location"),
 )
 prefixes = Table(
     "prefixes",
@@ -105,3 +108,14 @@ sink_offsets = Table("sink_offsets", metadata, _key("id", Text), _required("deli
 consumers = Table(
     "consumers", metadata, _key("table_name", Text), _key("name", Text), _required("position", Integer)
 )
+
+erasures = Table(
+    "erasures",
+    metadata,
+    _key("table_name", Text),
+    _key("digest", Text),
+    _required("run", Integer),
+    _required("until", BigInteger),
+)
+
+secrets = Table("secrets", metadata, _key("name", Text), _required("secret", Text))

@@ -20,7 +20,7 @@ from cdclog.sources.formats.json import JsonSplitter
 from cdclog.sources.splits import CLOCK_STEP, Content, Layout, Offset, Split, SplitInput
 from cdclog.sources.statements.reader import statements_in
 from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch
-from cdclog.state_store.source_offsets import Prefix, ScriptMark, SeenFile, SourceOffsets
+from cdclog.state_store.source_offsets import SET_ASIDE, Prefix, ScriptMark, SeenFile, SourceOffsets
 from cdclog.text import counted
 
 # An unfinished statement is waited for until its file has been unchanged for this long.
@@ -103,7 +103,8 @@ class FileSource(Source):
         seen = SeenFile(file.location, file.size, file.modified, planner.options.table or "")
         # A file that was refused whole is tried again under other options, which may be what it needed.
         refused = seen._replace(scope=repr(planner.options.without_effects()))
-        if (before := self._seen.get(file.location)) and before._replace(digest=None) in (seen, refused):
+        skipped = seen, refused, seen._replace(scope=SET_ASIDE)
+        if (before := self._seen.get(file.location)) and before._replace(digest=None) in skipped:
             context.counts["files_already_consumed"] += 1
             return
         is_schema, undo = planner.declared is not None, planner.savepoint()
@@ -153,7 +154,7 @@ class FileSource(Source):
         clock = _attempted_clock(file, stream, layout, start, attempted)
         clock = max(clock or max(times.now(), context.published_clock), context.clock)
         numbered, splits, resets_before = planner.numbered, len(planner.splits), planner.resets
-        undo = planner.savepoint()
+        undo, changes_before = planner.savepoint(), planner.schema_changes
         source = SplitInput(file.location, layout, copy if needs_copy(stream) else None)
         first, (end, unfinished) = start, planner.scan(source, stream, start, clock, is_final, is_fresh)
         has_reset = planner.resets > resets_before or bool(done and done.has_reset)
@@ -169,7 +170,8 @@ class FileSource(Source):
         context.clock = clock + CLOCK_STEP * (planner.numbered - numbered)
         digest, head = fingerprint(stream, end.offset)
         place = (end.offset, end.line, end.column, end.keyspace)
-        self._index.add(Prefix(digest, scope, head, *place, start.offset, clock, file.location, has_reset))
+        effects = has_reset, planner.schema_changes > changes_before
+        self._index.add(Prefix(digest, scope, head, *place, start.offset, clock, file.location, *effects))
         for warning in warnings:
             context.warn(warning)
         return digest, unfinished
