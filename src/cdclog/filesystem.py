@@ -132,11 +132,12 @@ def copy_file(source: str, target: str) -> None:
 
 def copy_missing(source: str, target: str) -> None:
     """Copies each file in and below a folder that the other folder lacks."""
-    for name in sorted(_files_below(source) - _files_below(target)):
+    for name in sorted(files_below(source) - files_below(target)):
         copy_file(source + name, target + name)
 
 
-def _files_below(folder: str) -> set[str]:
+def files_below(folder: str) -> set[str]:
+    """Their paths from it, each with a leading slash."""
     system, path = filesystem(folder)
     found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
     return {info.path.removeprefix(path) for info in found if info.is_file}

@@ -376,6 +376,14 @@ class IcebergTable:
                 update.deleteFile(file)
             update.commit()
 
+    def rewrite_manifests(self) -> None:
+        """A manifest goes on listing a file that was removed, with the bounds of its columns.
+
+        Spark's procedure would leave a table with a single manifest as it is.
+        """
+        in_one_cluster = py4j_bridge.jvm(self.spark).com.google.common.base.Functions.constant("")
+        self.load().rewriteManifests().clusterBy(in_one_cluster).commit()
+
     def is_only_compacted(self, ref: SnapshotRef) -> bool:
         """Whether another engine has rewritten the published rows into other files, as far as can be told."""
         if not ((table := self.load()) and (snapshot := table.currentSnapshot())):

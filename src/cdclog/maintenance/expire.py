@@ -78,12 +78,8 @@ def expire(
             verb, names = "Would remove" if dry_run else "Removing", ", ".join(published.retired)
             logger.info("%s the Iceberg tables of what was dropped or turned off: %s", verb, names)
         if not dry_run:
-            for id_ in abandoned:
-                clean_up(RunContext(warehouse, id_))
-            if published.retired:
-                maintenance.purge(published.retired)
             # A table that differs may mean that this database is an old copy, which knows too little.
-            _clear_leftovers(warehouse, is_current=not failures)
+            remove_leftovers(maintenance.executors, is_current=not failures)
         if failures:
             raise PlatformError("\n".join([*failures, f"{counted(len(tables), 'other table')} did not fail"]))
         return ExpireSummary(dry_run, tables, len(published.retired), abandoned)
@@ -137,6 +133,17 @@ class _Maintenance:
     now: int
 
     def table(self, table: Table) -> TableUpkeep:
+        upkeep = self._upkeep(table)
+        if self.warehouse.state.published().stored(table).needs_purge:
+            if self.dry_run:
+                logger.info("Would purge the files of %s", table.full_name)
+            else:
+                from cdclog.maintenance.purge import purge
+
+                purge(self.executors, table)
+        return upkeep
+
+    def _upkeep(self, table: Table) -> TableUpkeep:
         stored = self.warehouse.state.published().stored(table)
         options = self.warehouse.settings.table_options(table.full_name, stored.options)
         retention, last_run = log_retention(table, options), None
@@ -165,16 +172,6 @@ class _Maintenance:
             maintenance.remove_orphans()
         return upkeep
 
-    def purge(self, identifiers: tuple[str, ...]) -> None:
-        from cdclog.iceberg.table import IcebergTable
-
-        warehouse = self.warehouse
-        for table in (IcebergTable(self.executors.spark.session, identifier) for identifier in identifiers):
-            if folder := table.folder_in(warehouse.storage):
-                remove_folder(f"{warehouse.storage}/{folder}")
-            table.unregister()
-        warehouse.state.publish(replace(warehouse.state.published(), retired=()))
-
 
 def log_retention(table: Table, options: TableOptions) -> int:
     """In microseconds, or FOREVER."""
@@ -183,7 +180,24 @@ def log_retention(table: Table, options: TableOptions) -> int:
     return (table.log_version.cdc.ttl if table.log_version else 0) * times.SECOND or times.FOREVER
 
 
-def _clear_leftovers(warehouse: Warehouse, is_current: bool) -> None:
+def _remove_retired(executors: Executors, identifiers: tuple[str, ...]) -> None:
+    from cdclog.iceberg.table import IcebergTable
+
+    warehouse = executors.warehouse
+    for table in (IcebergTable(executors.spark.session, identifier) for identifier in identifiers):
+        if folder := table.folder_in(warehouse.storage):
+            remove_folder(f"{warehouse.storage}/{folder}")
+        table.unregister()
+    warehouse.state.publish(replace(warehouse.state.published(), retired=()))
+
+
+def remove_leftovers(executors: Executors, is_current: bool = True) -> None:
+    """The files of failed runs and of retired tables, and old checkpoints and pending rows."""
+    warehouse = executors.warehouse
+    for id_ in abandoned_runs(warehouse):
+        clean_up(RunContext(warehouse, id_))
+    if retired := warehouse.state.published().retired:
+        _remove_retired(executors, retired)
     for started in filter(str.isdecimal, names_in(warehouse.audit_staging)):
         if int(started) < times.now() - _LONGEST_AUDIT:
             remove_folder(f"{warehouse.audit_staging}/{started}")

@@ -171,10 +171,7 @@ class TableMaintenance:
             for iceberg, made in self._snapshots.items()
         }
         snapshots = sum(len(made[:-1]) for made in old.values())
-        compactions = [
-            Compaction(self._warehouse, self._table, output, self._tables[output], ref, self._stored.options)
-            for output, ref in outputs_of(self._stored)
-        ]
+        compactions = self._compactions(Compaction)
         if self._dry_run:
             return sum(len(group) for own in compactions for group in own.groups), snapshots
         self._record(in_maintenance=True)
@@ -186,6 +183,12 @@ class TableMaintenance:
         self._record_outputs(needs_maintenance=has_old)
         self._remove_empty_run_folders()
         return files, snapshots
+
+    def _compactions(self, kind: type[Compaction]) -> list[Compaction]:
+        return [
+            kind(self._warehouse, self._table, output, self._tables[output], ref, self._stored.options)
+            for output, ref in outputs_of(self._stored)
+        ]
 
     def remove_orphans(self) -> None:
         for iceberg in self._tables.values():

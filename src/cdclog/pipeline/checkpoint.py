@@ -121,13 +121,25 @@ def _sizes(files: Manifest) -> dict[str, int]:
     return {file.location.rpartition("/")[2]: file.size for file in files}
 
 
-def remove_old_checkpoints(warehouse: Warehouse) -> None:
-    """Those that were replaced, dropped or never finished. They wait, as an export may be reading them."""
+def _unused(warehouse: Warehouse) -> set[str]:
+    """The folders of those that were replaced, dropped or never finished."""
     names = names_in(f"{warehouse.storage}/{_FOLDER}")
     found = {f"{_FOLDER}/{name}" for name in names if _NAME.fullmatch(name)}
     tables = warehouse.state.published().tables.values()
     warehouse.state.require_unchanged()
-    for folder in found - {stored.checkpoint.folder for stored in tables if stored.checkpoint}:
+    return found - {stored.checkpoint.folder for stored in tables if stored.checkpoint}
+
+
+def remove_checkpoints(warehouse: Warehouse, table: Table) -> None:
+    """The table's unused ones, at once."""
+    for folder in _unused(warehouse):
+        if folder.startswith(f"{_FOLDER}/{table.id}-"):
+            remove_folder(f"{warehouse.storage}/{folder}")
+
+
+def remove_old_checkpoints(warehouse: Warehouse) -> None:
+    """An unused one waits, as an export may be reading it."""
+    for folder in _unused(warehouse):
         location, now = f"{warehouse.storage}/{folder}", times.now()
         marks = [int(mark[1]) for name in names_in(location) if (mark := _UNUSED.fullmatch(name))]
         if now - min(marks, default=now) >= warehouse.settings.snapshot_retention:
