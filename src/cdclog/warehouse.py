@@ -2,13 +2,21 @@
 
 import logging
 import uuid
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from typing import Self
+
+import pyarrow as pa
 
 from cdclog.config import Settings
 from cdclog.errors import InputError
 from cdclog.filesystem import copy_missing, is_same_place, names_in, without_file_scheme
+from cdclog.iceberg.file_scan import FileScan
+from cdclog.iceberg.manifests import DeleteFile
+from cdclog.iceberg.predicates import Predicate
+from cdclog.iceberg.refs import SnapshotRef
 from cdclog.state_store import identity
 from cdclog.state_store.database import WAREHOUSE_LOCK
 from cdclog.state_store.identity import Identity
@@ -146,6 +154,20 @@ class Warehouse:
         """The properties of Iceberg's catalog."""
         return self.settings.catalog or self.state.catalog
 
+    def files_of(
+        self, ref: SnapshotRef | None, schema: pa.Schema, *where: Predicate, less: Sequence[DeleteFile] = ()
+    ) -> list[FileScan]:
+        """Plans a scan of a published snapshot, without the rows that a run's own deletes, `less`, remove."""
+        from cdclog.iceberg.scan import open_table, plan_files  # PyIceberg is slow to import.
+
+        more = defaultdict[str | None, list[str]](list)
+        for entry in less:
+            more[entry.data_file].append(entry.file.location)
+        files = plan_files(open_table(ref, self.settings.catalog), schema, *where) if ref else ()
+        return [
+            replace(f, deletes=[*f.deletes, *more[f.location]]) if f.location in more else f for f in files
+        ]
+
     @staticmethod
     def copy_reports(source: str, storage: str) -> None:
         """With GX's results. The warehouse works without them."""
@@ -175,6 +197,10 @@ class Warehouse:
 
     def rejects_folder(self, run: int) -> str:
         return f"{self.storage}/rejects/{run}"
+
+    def erased_folder(self, run_label: str) -> str:
+        """For the keys of the rows that an erasure has deleted."""
+        return f"{self.storage}/erased/{run_label}"
 
     @property
     def pending(self) -> str:

@@ -20,6 +20,7 @@ DELETED, DELETED_ELEMENTS = "cdc$deleted_", "cdc$deleted_elements_"
 GENERATION, WRITETIME = "cdc$generation", "cdc$writetime"
 # For the change feed: the run that wrote a stored row, and the one that removed it from the log.
 COMMIT_VERSION, REMOVED_VERSION = "cdc$commit_version", "cdc$removed_version"
+NEVER_COMMITTED = -1  # before every run: the feed has no insert for an erased row
 # Only on the way to publication: the schema version whose options made the row.
 VERSION = "cdc$version"
 

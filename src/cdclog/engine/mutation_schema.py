@@ -75,6 +75,8 @@ HEADER = pa.schema(
 )
 # Added on the way into the engine: rows with one value of it are computed together.
 STREAM = "stream"
+# The run that takes a mutation back, where one does. To the engine, it is as if its condition had failed.
+REVERTED_BY = "reverted_by"
 
 _NATIVE = {
     **dict.fromkeys(("tinyint", "smallint", "int", "date"), pa.int32()),
@@ -126,3 +128,7 @@ def mutation_schema(table: Table) -> pa.Schema:
         if is_multi_cell(column.type):
             fields.append(pa.field(removed_field(column), list_of(plain_type(element_key_type(column.type)))))
     return pa.schema(fields)
+
+
+def reverted_schema(table: Table) -> pa.Schema:
+    return mutation_schema(table).append(pa.field(REVERTED_BY, pa.int32()))

@@ -15,7 +15,7 @@ from cdclog.engine.ring.streams import StreamSet
 from cdclog.engine.ring.tokens import MAX_TOKEN, MIN_TOKEN
 from cdclog.execution.base import Batches, Dataset, Executor, R, T, Work, task_count
 from cdclog.execution.external_sort import coalesced, sorted_batches
-from cdclog.execution.selection import into_tasks
+from cdclog.execution.selection import Executors, into_tasks
 from cdclog.iceberg.file_scan import FileScan
 
 BATCH_BYTES = 16 * 2**20
@@ -63,6 +63,14 @@ def scan_cost(files: Iterable[FileScan]) -> int:
 
 def scan_tasks(files: Sequence[FileScan], cores: int) -> list[list[FileScan]]:
     return _largest_first(files, lambda file: scan_cost([file]), cores)
+
+
+def scan_each(
+    executors: Executors, files: Sequence[FileScan], work: Callable[[list[FileScan]], R], speedup: int = 32
+) -> list[R]:
+    """What `work` gives for each task's files. By default it reads a few columns, or a few row groups."""
+    executor = executors.for_cost(scan_cost(files) // speedup)
+    return executor.map(work, scan_tasks(files, executor.cores))
 
 
 def _largest_first(items: Sequence[T], cost: Callable[[T], int], cores: int) -> list[list[T]]:

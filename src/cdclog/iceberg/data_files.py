@@ -7,13 +7,13 @@ import pyarrow.parquet as pq
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
-from cdclog.engine.mutation_schema import mutation_schema
-from cdclog.iceberg.field_ids import Numbered, numbered
+from cdclog.engine.mutation_schema import REVERTED_BY, mutation_schema, reverted_schema
+from cdclog.iceberg.field_ids import Numbered, numbered, with_spare
 from cdclog.iceberg.refs import SnapshotRef
 
 _RISING = ("statement", "line", "start", "time")
 _REPETITIVE = ("run", "version", "op", "ttl", "epoch", "ordinal", "origin")
-_PRUNED_BY = ("token", "start", "time", "run", "op", "epoch")
+_PRUNED_BY = ("token", "start", "time", "run", "op", "epoch", REVERTED_BY)
 _RUNS = (log_schema.COMMIT_VERSION, log_schema.REMOVED_VERSION)
 _LOG_PLACE = (log_schema.STREAM_ID, log_schema.GENERATION, *_RUNS)
 _LOG_REPETITIVE = (*_LOG_PLACE, log_schema.SEQUENCE, log_schema.OPERATION, log_schema.TTL)
@@ -27,6 +27,10 @@ POSITION_DELETES = pa.schema(
 
 def mutation_fields(table: Table, ref: SnapshotRef | None) -> Numbered:
     return numbered(mutation_schema(table), {}, ref)
+
+
+def reverted_fields(table: Table, ref: SnapshotRef | None) -> Numbered:
+    return numbered(reverted_schema(table), {}, ref)
 
 
 def log_fields(
@@ -51,7 +55,7 @@ def retracted_fields(table: Table, ref: SnapshotRef | None) -> Numbered:
 
 def log_file_schema(table: Table, ref: SnapshotRef | None) -> pa.Schema:
     """The checks need each row's version, which the table does not show."""
-    return log_fields(table, ref).with_spare(log_schema.staged_schema(table).field(log_schema.VERSION))
+    return with_spare(log_fields(table, ref).arrow, log_schema.staged_schema(table).field(log_schema.VERSION))
 
 
 def mutations_writer(sink: object, schema: pa.Schema) -> pq.ParquetWriter:

@@ -34,8 +34,9 @@ class Numbered:
     iceberg: str  # JSON
     last_id: int
 
-    def with_spare(self, field: pa.Field) -> pa.Schema:
-        return self.arrow.append(_with_id(field, _NO_COLUMN))
+
+def with_spare(schema: pa.Schema, field: pa.Field) -> pa.Schema:
+    return schema.append(_with_id(field, _NO_COLUMN))
 
 
 def numbered(schema: pa.Schema, docs: dict[str, str], before: SnapshotRef | None) -> Numbered:

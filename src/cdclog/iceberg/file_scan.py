@@ -17,7 +17,9 @@ import pyarrow.parquet as pq
 
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints, numbers, present
+from cdclog.engine.mutation_schema import REVERTED_BY
 from cdclog.filesystem import filesystem, from_spark
+from cdclog.iceberg.field_ids import with_spare
 from cdclog.iceberg.identifiers import stored_name
 from cdclog.iceberg.manifests import Manifest
 from cdclog.iceberg.predicates import FILE, POSITION, Predicate, decided, matches
@@ -122,12 +124,22 @@ def _read_deletes(location: str, open_: Opener) -> dict[str, Ints]:
         rows = file.read(["file_path", "pos"], use_threads=False).unify_dictionaries()
     paths, positions = (column.combine_chunks() for column in rows.columns)
     order = arrays.order_by(codes := numbers(paths.indices))
-    names, parts = paths.dictionary.to_pylist(), arrays.run_slices(codes[order]) if len(rows) else []
+    names, parts = paths.dictionary.to_pylist(), arrays.run_slices(codes[order])
     return {names[codes[order[part.start]]]: numbers(positions)[order[part]] for part in parts}
 
 
 def where(files: Iterable[FileScan], *predicates: Predicate) -> list[FileScan]:
     return [file.where(*predicates) for file in files]
+
+
+def alike(files: Sequence[FileScan]) -> list[FileScan]:
+    """Mutations that can share a batch: if some have the column `REVERTED_BY`, the others get it as nulls."""
+    if not any(REVERTED_BY in file.schema.names for file in files):
+        return list(files)
+    spare = pa.field(REVERTED_BY, pa.int32())
+    return [
+        f if REVERTED_BY in f.schema.names else replace(f, schema=with_spare(f.schema, spare)) for f in files
+    ]
 
 
 class _ParquetFile:

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cdclog.additive import Additive
 from cdclog.filesystem import filesystem, size_of
 from cdclog.iceberg.field_ids import Numbered
 from cdclog.iceberg.refs import SnapshotRef
@@ -35,6 +36,18 @@ class DeleteFile:
 
 
 Manifest = Sequence[DataFile]
+
+
+@dataclass(frozen=True)
+class Edit(Additive):
+    """The files that a stage adds to a table."""
+
+    rows: list[DataFile] = field(default_factory=list)
+    deletes: list[DeleteFile] = field(default_factory=list)
+
+    @property
+    def files(self) -> list[DataFile]:
+        return [*self.rows, *(entry.file for entry in self.deletes)]
 
 
 class NewFile(io.RawIOBase):

@@ -102,9 +102,9 @@ def _staged_table(
     run: RunContext, scope: RunScope, ingested: TableIngest, refresh: Refresh | None, emitted: EmitResult
 ) -> StagedTable:
     context, stored = scope.context, run.base.stored(table := scope.context.table)
-    earlier = EarlierRuns(run.executors, table, stored, ingested.first_epoch)
+    earlier = EarlierRuns(run.executors, table, stored, ingested.first_epoch, ingested.deleted)
     schema, log = log_file_schema(table, stored.log), emitted.logs.get(table.id, LogManifest([], [], []))
-    new = FileScan.of(ingested.files, earlier.schema)
+    new = ingested.changes(table, stored)
     rows, retractions = FileScan.of(log.rows, schema), FileScan.of(log.retractions, schema)
     published, times, size = [], None, run.replayed_rows(table, ingested, refresh)
     if not run.restarts_log(table):

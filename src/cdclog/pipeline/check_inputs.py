@@ -17,8 +17,8 @@ from cdclog.execution.selection import Executors
 from cdclog.iceberg.bloom import BloomFilter
 from cdclog.iceberg.data_files import log_fields, mutation_fields
 from cdclog.iceberg.file_scan import FileScan, RowFilter, where
+from cdclog.iceberg.manifests import DeleteFile
 from cdclog.iceberg.predicates import Predicate
-from cdclog.iceberg.refs import SnapshotRef
 from cdclog.quality.log_batch.arrays import Bools, Ints, integers
 from cdclog.quality.log_batch.digests import combined, identities
 from cdclog.quality.log_batch.format import WRITETIME
@@ -33,6 +33,7 @@ class EarlierRuns:
     table: Table
     stored: TableState
     epoch: int  # the first that matters
+    deleted: Sequence[DeleteFile] = ()  # by the run
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -86,7 +87,7 @@ class EarlierRuns:
         if not (ref := self.stored.log):
             return []
         span = [(WRITETIME, ">=", min(max(since, MIN_MICROS), 2**62)), (WRITETIME, "<", min(until, 2**62))]
-        return self._plan(ref, log_fields(self.table, ref).arrow, *span)
+        return self.executors.warehouse.files_of(ref, log_fields(self.table, ref).arrow, *span)
 
     def _either(self, late: BloomFilter, others: list[FileScan]) -> list[FileScan]:
         """A checkpoint does not stand for a partition that has since had an older write."""
@@ -128,15 +129,8 @@ class EarlierRuns:
         )
 
     def _mutations(self, *predicates: Predicate) -> list[FileScan]:
-        if not (ref := self.stored.writes):
-            return []
-        return self._plan(ref, self.schema, ("epoch", ">=", self.epoch), ("op", "!=", WATERMARK), *predicates)
-
-    def _plan(self, ref: SnapshotRef, schema: pa.Schema, *predicates: Predicate) -> list[FileScan]:
-        from cdclog.iceberg import scan  # PyIceberg is slow to import.
-
-        table = scan.open_table(ref, self.executors.warehouse.settings.catalog)
-        return list(scan.plan_files(table, schema, *predicates))
+        wanted = ("epoch", ">=", self.epoch), ("op", "!=", WATERMARK), *predicates
+        return self.executors.warehouse.files_of(self.stored.writes, self.schema, *wanted, less=self.deleted)
 
 
 def _row_hashes(table: Table, batch: pa.RecordBatch) -> Ints:

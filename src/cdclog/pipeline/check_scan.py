@@ -11,7 +11,7 @@ from cdclog.engine.materialized.decimals import has_decimals
 from cdclog.execution.external_sort import coalesced
 from cdclog.execution.shuffle import BATCH_BYTES, scan_cost, serialized
 from cdclog.iceberg.bloom import BloomFilter
-from cdclog.iceberg.file_scan import FileScan, RowFilter
+from cdclog.iceberg.file_scan import FileScan, RowFilter, alike
 from cdclog.iceberg.manifests import DeleteFile, Manifest, row_count, row_groups
 from cdclog.iceberg.predicates import FILE, POSITION
 from cdclog.pipeline.check_inputs import time_hashes
@@ -68,11 +68,12 @@ class Sender:
     def readings(self) -> Iterator[tuple[int, Callable[["Sender", FileScan], Routed], FileScan]]:
         """Each file, with what it costs and the method that reads it."""
         table = self.table
+        mutations = alike([*table.mutations, *table.history])
         for method, files, speedup in (
             (Sender.log, table.log, 1),
             (Sender.retractions, table.retractions, 1),
-            (Sender.mutations, table.mutations, 1),
-            (Sender.mutations, table.history, _SELECTION_SPEEDUP),
+            (Sender.mutations, mutations[: len(table.mutations)], 1),
+            (Sender.mutations, mutations[len(table.mutations) :], _SELECTION_SPEEDUP),
             (Sender.published, table.published, _SELECTION_SPEEDUP),
         ):
             yield from ((scan_cost([file]) // speedup, method, file) for file in files)

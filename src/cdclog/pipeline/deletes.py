@@ -17,7 +17,6 @@ from cdclog.engine.ring.generations import Interval
 from cdclog.execution.base import Batches, Dataset
 from cdclog.execution.selection import is_small
 from cdclog.execution.shuffle import scan_tasks
-from cdclog.iceberg import scan
 from cdclog.iceberg.data_files import POSITION_DELETES, deletes_writer, log_fields
 from cdclog.iceberg.file_scan import RowFilter
 from cdclog.iceberg.manifests import DeleteFile, Manifest, NewFile
@@ -71,8 +70,7 @@ def _looked_up(
     )
     keys, times, folder = _batch_keys(retracted), retracted[WRITETIME].unique(), run.data_folder(table, LOG)
     at_those_times = RowFilter([WRITETIME], lambda batch: matches(batch[WRITETIME], "in", times))
-    snapshot = scan.open_table(log, run.warehouse.settings.catalog)
-    files = scan.plan_files(snapshot, log_fields(table, log).arrow, (WRITETIME, ">=", since))
+    files = run.warehouse.files_of(log, log_fields(table, log).arrow, (WRITETIME, ">=", since))
     tasks = scan_tasks(
         [replace(file, row_filter=at_those_times) for file in files], run.executors.spark.cores
     )

@@ -20,7 +20,7 @@ from cdclog.execution.base import Batches, Dataset, Executor
 from cdclog.execution.key_search import Keys
 from cdclog.execution.shuffle import RangeSort, by_stream, cogroup, shuffle
 from cdclog.iceberg.data_files import log_file_schema
-from cdclog.iceberg.file_scan import FileScan, where
+from cdclog.iceberg.file_scan import FileScan, alike, where
 from cdclog.iceberg.manifests import DataFile, DeleteFile
 from cdclog.pipeline.checkpoint import horizon
 from cdclog.pipeline.context import RunContext
@@ -117,7 +117,7 @@ def _run_tasks(
     )
 
     expired = expired_tokens(run, table, refresh) if refresh else []
-    mutations = _with_history(run, table, ingested, refresh, expired)
+    mutations = alike(_with_history(run, table, ingested, refresh, expired))
     if interval.end < FOREVER:
         mutations = where(mutations, ("start", "<", interval.end))
     materializer = refresh and Materializer.of(run, table, ingested, refresh, expired)
@@ -151,8 +151,9 @@ def _with_history(
     run: RunContext, table: Table, ingested: TableIngest, refresh: Refresh | None, expired: list[Keys]
 ) -> list[FileScan]:
     """The run's mutations, and the stored ones that its outputs depend on."""
-    replay = Replay(run.executors, table, stored := run.base.stored(table), ingested.first_epoch)
-    new = FileScan.of(ingested.files, replay.schema)
+    stored = run.base.stored(table)
+    replay = Replay(run.executors, table, stored, ingested.first_epoch, deleted=ingested.deleted)
+    new = ingested.changes(table, stored)
     if refresh and refresh.reads_everything:
         return [*new, *replace(replay, epoch=min(replay.epoch, stored.compacted_epoch)).published()]
     if stored.restate_from is not None:

@@ -73,6 +73,7 @@ def _with_run(run: RunContext, checked: Checked, table: Table, old: TableState) 
         old = replace(
             old, expires_at=expires_at, history_since=refresh.history_since, truncations=refresh.truncations
         )
+    old = _with_removal(run, table, old, new) if new.reverted else old
     return replace(
         old,
         spans=merged_spans(old.spans, new.spans),
@@ -87,3 +88,15 @@ def _with_run(run: RunContext, checked: Checked, table: Table, old: TableState) 
         checkpoint=old.checkpoint and replace(old.checkpoint, rows=old.checkpoint.rows + new.rows),
         replayed=old.replayed + checked.metrics(table).replayed,
     )
+
+
+def _with_removal(run: RunContext, table: Table, old: TableState, removed: TableIngest) -> TableState:
+    old = replace(old, restated_run=run.id)
+    if run.plan.is_erasure:
+        files = [file.location.removeprefix(f"{run.warehouse.storage}/") for file in removed.reverted]
+        keys = old.erased_keys | ({run.id: files} if table.log_version else {})
+        return replace(old, erased_run=run.id, erased_keys=keys, needs_purge=True)
+    if left := removed.remainder:
+        provenance = replace(old.provenance, snapshot_until=left.snapshot_until)
+        old = replace(old, watermark=left.watermark, provenance=provenance)
+    return replace(old, reverted_run=run.id)

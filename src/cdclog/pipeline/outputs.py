@@ -29,6 +29,7 @@ from cdclog.iceberg.data_files import (
     mutation_fields,
     mutations_writer,
     retracted_fields,
+    reverted_fields,
     rows_writer,
 )
 from cdclog.iceberg.field_ids import Numbered, numbered
@@ -36,6 +37,7 @@ from cdclog.iceberg.identifiers import HISTORY_SUFFIX, PRIVATE_NAMESPACE, quoted
 from cdclog.iceberg.manifests import Change, SortOrder
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.options import TableOptions
+from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.materialized.refresh import Refresh
 from cdclog.state_store.published import Published, TableState
 
@@ -104,8 +106,33 @@ class _Mutations(Output):
 
     def change(self, run: RunContext, checked: Checked, table: Table) -> Change | None:
         ref, ingested = run.base.stored(table).writes, checked.ingested.tables.get(table.id)
-        files = ingested.files if ingested else []
-        return Change(mutation_fields(table, ref), files) if ingested or ref else None
+        own = ingested or TableIngest()
+        return Change(mutation_fields(table, ref), own.files, own.deleted) if ingested or ref else None
+
+
+class _Reverted(Output):
+    """The mutations that runs have taken back. A sink that was sent them needs them for its corrections."""
+
+    name, order, time_column = "reverted", SortOrder(("token",)), "time"
+
+    def identifier(self, table: Table) -> str:
+        return f"{PRIVATE_NAMESPACE}.reverted_{table.id}"
+
+    def folder(self, table: Table) -> str:
+        return f"{PRIVATE_NAMESPACE}/reverted"
+
+    def is_kept_for(self, table: Table, options: TableOptions) -> bool:
+        return table.log_version is not None
+
+    def fields(self, table: Table, ref: SnapshotRef | None, options: TableOptions) -> Numbered:
+        return reverted_fields(table, ref)
+
+    def writer(self, sink: object, table: Table, schema: pa.Schema) -> pq.ParquetWriter:
+        return mutations_writer(sink, schema)
+
+    def change(self, run: RunContext, checked: Checked, table: Table) -> Change | None:
+        ref, edit = run.base.stored(table).reverted, checked.ingested.edit(table, self.name)
+        return Change(reverted_fields(table, ref), edit.rows, edit.deletes) if edit.rows or ref else None
 
 
 class _Log(Output):
@@ -156,9 +183,11 @@ class _Retracted(_Log):
         return retracted_fields(table, ref)
 
     def change(self, run: RunContext, checked: Checked, table: Table) -> Change | None:
-        ref = run.base.stored(table).retracted
-        files = [file for log in checked.logs(table) for file in log.retracted]
-        change = Change(retracted_fields(table, ref), files, replace_all=run.restarts_log(table))
+        ref, edit = run.base.stored(table).retracted, checked.ingested.edit(table, self.name)
+        files = [*edit.rows, *(file for log in checked.logs(table) for file in log.retracted)]
+        change = Change(
+            retracted_fields(table, ref), files, edit.deletes, replace_all=run.restarts_log(table)
+        )
         return change if files or ref else None
 
 
@@ -217,8 +246,9 @@ class _History(Materialized):
 
 
 MUTATIONS, LOG, RETRACTED, CURRENT, HISTORY = _Mutations(), _Log(), _Retracted(), _Current(), _History()
+REVERTED = _Reverted()
 # A plan stores its folders in this order, so a new output goes last.
-OUTPUTS = (MUTATIONS, LOG, RETRACTED, CURRENT, HISTORY)
+OUTPUTS = (MUTATIONS, LOG, RETRACTED, CURRENT, HISTORY, REVERTED)
 
 
 def _named(name: str) -> Output:

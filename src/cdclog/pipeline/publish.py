@@ -39,9 +39,9 @@ def publish(run: RunContext) -> RunSummary:
                         roll_back(run, error)
                     raise
             flush(run.rejects)
-            summary = summarise(run)
+            summary, by_input = summarise(run), run.ingested().by_input
             with warehouse.state.publishing(published):
-                run.plan.commit_offsets(warehouse.state, run.id)
+                run.plan.commit_offsets(warehouse.state, run.id, by_input)
                 runs.finish(run.id, serde.dumps(summary).decode(), has_rejects=bool(summary.rejected))
             renew_checkpoints(run.executors, run.id)
         clean_up(run)

@@ -1,48 +1,119 @@
 """Keeps the rows that a run removes from a log, so that the change feed can give them after compaction."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
-from cdclog.cql.schema.model import Table
-from cdclog.engine.log_schema import REMOVED_VERSION
-from cdclog.execution.shuffle import scan_cost, scan_tasks
+from cdclog.cql.schema.model import Role, Table
+from cdclog.engine import log_schema
+from cdclog.engine.cdc_log.key_filter import KeyFilter
+from cdclog.engine.columnar.arrays import numbers, with_nulls
+from cdclog.engine.columnar.uuids import timeuuids
+from cdclog.engine.log_schema import (
+    COMMIT_VERSION,
+    GENERATION,
+    NEVER_COMMITTED,
+    REMOVED_VERSION,
+    SEQUENCE,
+    STREAM_ID,
+    TIME,
+    WRITETIME,
+)
+from cdclog.engine.mutation_schema import HEADER
+from cdclog.execution.base import Batches
+from cdclog.execution.shuffle import scan_each
 from cdclog.filesystem import from_spark, size_of
 from cdclog.iceberg.data_files import log_fields, retracted_fields
 from cdclog.iceberg.file_scan import FileScan
-from cdclog.iceberg.manifests import DataFile, DeleteFile
+from cdclog.iceberg.manifests import DataFile, DeleteFile, Edit, Manifest
 from cdclog.iceberg.task_file import TaskFile
 from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.deletes import POSITIONS, write_deletes
 from cdclog.pipeline.outputs import RETRACTED
+from cdclog.query.keys import key_values
 
 _SPEEDUP = 8  # over parsing as many bytes
+# All that is left of an erased row. The last three follow from the first two, or say nothing of the row.
+_UNERASED = (STREAM_ID, TIME, SEQUENCE, WRITETIME, GENERATION, REMOVED_VERSION)
 
 
 def copy_retracted(
     run: RunContext, table: Table, deletes: Sequence[DeleteFile]
 ) -> tuple[list[DataFile], int]:
     """Returns the files, and how many rows they hold."""
-    if not deletes:
-        return [], 0
-    stored, by_file = run.base.stored(table), defaultdict[str, list[str]](list)
+    version, is_erasure = pa.scalar(run.id, pa.int32()), run.plan.is_erasure
+
+    def removed(rows: pa.RecordBatch) -> pa.RecordBatch:
+        rows = rows.append_column(REMOVED_VERSION, pa.repeat(version, len(rows)))
+        return _blanked(rows) if is_erasure else rows
+
+    return _copy(run, table, deletes, log_fields(table, run.base.stored(table).log).arrow, removed)
+
+
+def blank_earlier(run: RunContext, table: Table, key: Mapping[str, str], mutations: Manifest) -> Edit:
+    """An erased partition's rows that earlier runs removed. A consumer may still need their deletes."""
+    if not (ref := run.base.stored(table).retracted):
+        return Edit()
+    executor, values = run.executors.spark, key_values(table, table.current.columns, key)
+    logged = (column.name for column in table.log_columns if column.role is Role.PARTITION)
+    own = KeyFilter(
+        table, {name: values[c.name] for name, c in zip(logged, table.current.partition_key, strict=True)}
+    )
+
+    def with_key(_: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+        for rows in batches:
+            yield rows.filter(own.candidates(log_schema.plain_batch(rows, own.columns))).select(
+                POSITIONS.names
+            )
+
+    def times(_: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+        for rows in batches:
+            yield pa.record_batch({TIME: timeuuids(numbers(rows["time"]), numbers(rows["tiebreak"]))})
+
+    rows = executor.read_table(ref, pa.schema([*log_schema.public_schema(own.columns), *POSITIONS]))
+    # A row from before a key column was renamed or retyped lacks it, and is known only by its write.
+    written = pa.schema(map(HEADER.field, ("time", "tiebreak")))
+    batches = executor.read_files(written, (file.location for file in mutations))
+    by_time = rows.join(batches.transform(times, pa.schema({TIME: pa.string()})), [TIME], "left_semi")
+    found = rows.transform(with_key, POSITIONS).union(by_time.select(*POSITIONS.names)).distinct()
+    deletes = write_deletes(found, run.data_folder(table, RETRACTED))
+    return Edit(_copy(run, table, deletes, retracted_fields(table, ref).arrow, _blanked)[0], deletes)
+
+
+def _blanked(rows: pa.RecordBatch) -> pa.RecordBatch:
+    filled = {name: rows[name] for name in _UNERASED}
+    filled[COMMIT_VERSION] = pa.repeat(pa.scalar(NEVER_COMMITTED, pa.int32()), len(rows))
+    return with_nulls(rows.schema, filled, len(rows))
+
+
+def _copy(
+    run: RunContext,
+    table: Table,
+    deletes: Sequence[DeleteFile],
+    source: pa.Schema,
+    change: Callable[[pa.RecordBatch], pa.RecordBatch],
+) -> tuple[list[DataFile], int]:
+    by_file = defaultdict[str, list[str]](list)
     for entry in deletes:
         assert entry.data_file
         by_file[entry.data_file].append(entry.file.location)
-    log, schema = log_fields(table, stored.log).arrow, retracted_fields(table, stored.retracted).arrow
     files = [
-        FileScan(file, size_of(from_spark(file)) or 0, log, own, is_inverted=True)
+        FileScan(file, size_of(from_spark(file)) or 0, source, own, is_inverted=True)
         for file, own in by_file.items()
     ]
-    executor = run.executors.for_cost(scan_cost(files) // _SPEEDUP)
-    tasks, folder = scan_tasks(files, executor.cores), run.data_folder(table, RETRACTED)
-    version = pa.scalar(run.id, pa.int32())
+    if not files:
+        return [], 0
+    schema, folder = (
+        retracted_fields(table, run.base.stored(table).retracted).arrow,
+        run.data_folder(table, RETRACTED),
+    )
 
-    def copy(task: int) -> tuple[list[DataFile], int]:
-        with TaskFile(folder, f"rows-{task}", lambda sink: RETRACTED.writer(sink, table, schema)) as copies:
-            for rows in (batch for file in tasks[task] for batch in file.read()):
-                copies.write(rows.append_column(REMOVED_VERSION, pa.repeat(version, len(rows))))
+    def copy(own: Sequence[FileScan]) -> tuple[list[DataFile], int]:
+        with TaskFile(folder, "rows", lambda sink: RETRACTED.writer(sink, table, schema)) as copies:
+            for rows in (batch for file in own for batch in file.read()):
+                copies.write(change(rows))
         return copies.written, copies.rows
 
-    found = executor.map(copy, range(len(tasks)))
+    found = scan_each(run.executors, files, copy, _SPEEDUP)
     return [file for own, _ in found for file in own], sum(rows for _, rows in found)

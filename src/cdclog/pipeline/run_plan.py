@@ -1,6 +1,7 @@
 """The plan: a run's schemas, splits and pending offsets. It is saved as JSON for the later stages."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -15,6 +16,7 @@ from cdclog.cql.schema.model import Schema, Table
 from cdclog.options import RunOptions, TableOptions
 from cdclog.pipeline.ingest.result import Limits
 from cdclog.pipeline.outputs import Folders
+from cdclog.pipeline.removal.request import Removal
 from cdclog.sources.bad_records import BadRecord, BadRecords
 from cdclog.sources.base import PendingOffsets
 from cdclog.sources.record_lookup import split_of
@@ -64,6 +66,7 @@ class Plan:
     now: int | None = None  # the current tables leave out what has expired by then
     table_options: dict[int, TableOptions] = field(default_factory=dict)
     is_for_expiry: bool = False  # alone
+    removal: Removal | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -78,6 +81,10 @@ class Plan:
     def predates_feed(self) -> bool:
         """Its log files lack the run's number, and their field ids leave no room for it."""
         return self.now is None
+
+    @property
+    def is_erasure(self) -> bool:
+        return bool(self.removal and self.removal.erasure)
 
     @property
     def time(self) -> int:
@@ -103,11 +110,13 @@ class Plan:
         schemas = split_schemas(base, self)
         return partial(SplitReader, self.schema, schemas, run, self.options, source_settings=by_source)
 
-    def commit_offsets(self, state: StateStore, run: int) -> None:
+    def commit_offsets(self, state: StateStore, run: int, by_input: dict[int, Counter[int]] | None) -> None:
         """Mark the input as consumed. Call this in the transaction that publishes the run."""
         for offsets in self._pending:
             offsets.commit(state.offsets)
-        state.offsets.record_inputs(run, self.inputs())
+        state.offsets.record_inputs(run, self.inputs(), by_input)
+        if self.removal:
+            self.removal.request.commit(state, run)
 
     def replayable_inputs(self) -> list[str]:
         """The inputs to read again if the run is rolled back."""

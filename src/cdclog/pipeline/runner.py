@@ -1,7 +1,7 @@
 """Every stage of a run, in one process and one Spark application."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -68,9 +68,13 @@ def _run(
     options: RunOptions,
     is_polling: bool = False,
 ) -> RunSummary:
+    return run_planned(warehouse, lambda: plan(warehouse, inputs, schema_file, options, is_polling))
+
+
+def run_planned(warehouse: Warehouse, planning: Callable[[], RunContext | NothingNew]) -> RunSummary:
+    """Takes the run that `planning` begins through its other stages, and reports it however it ends."""
     with _reported(warehouse):
-        run = plan(warehouse, inputs, schema_file, options, is_polling)
-        if isinstance(run, NothingNew):
+        if isinstance(run := planning(), NothingNew):
             return RunSummary(None, run.counts, warnings=run.warnings)
         return _with_report(warehouse, run_stages(run))
 

@@ -45,6 +45,9 @@ class RunSummary:
     rejects: list[str] = field(default_factory=list)  # the first of them, each with its place and cause
     rejects_folder: str | None = None  # where they all are, with their text
     notes: list[str] = field(default_factory=list)  # on what the images of a real log can know
+    # Of a revert or an erasure.
+    removed: dict[str, int] = field(default_factory=dict)  # how many stored writes it takes out, by table
+    unreached: list[str] = field(default_factory=list)  # where an erased partition may still be
 
 
 def summarise(run: RunContext) -> RunSummary:
@@ -85,6 +88,8 @@ def summarise(run: RunContext) -> RunSummary:
         rejects=rejects[:MAX_ERRORS_SHOWN],
         rejects_folder=run.rejects if rejected else None,
         notes=list(_notes(run, ingested)),
+        removed=removal.writes if (removal := run.plan.removal) else {},
+        unreached=removal.unreached if removal else [],
     )
 
 

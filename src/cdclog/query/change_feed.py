@@ -17,7 +17,7 @@ from cdclog.cql import types
 from cdclog.cql.schema.model import Table
 from cdclog.engine import log_schema
 from cdclog.engine.columnar.arrays import numbers
-from cdclog.engine.log_schema import COMMIT_VERSION, GENERATION, REMOVED_VERSION
+from cdclog.engine.log_schema import COMMIT_VERSION, GENERATION, NEVER_COMMITTED, REMOVED_VERSION
 from cdclog.errors import InputError, PlatformError
 from cdclog.execution.base import Batches
 from cdclog.execution.external_sort import sorted_batches
@@ -31,7 +31,6 @@ from cdclog.warehouse import Warehouse
 
 _ADDED = {"_change_type": types.TEXT, "_commit_version": types.INT, "_commit_timestamp": types.TIMESTAMP}
 _RUN, _IS_INSERT, _ORDER = "cdc$run", "cdc$is_insert", "cdc$order"
-_START = -1  # before every run, and before rows that no run is known to have written
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,7 @@ def in_order(
     published_at: Callable[[Sequence[int]], Mapping[int, int]],
 ) -> ResultSet:
     """Takes log rows with the run that wrote each and, if one has, the run that removed it."""
-    columns, first = log_schema.log_columns(table), _START if after is None else after
+    columns, first = log_schema.log_columns(table), NEVER_COMMITTED if after is None else after
     # As for the names that Iceberg reserves: no base column starts with `cdc$`.
     shown = {f"cdc${name}" if name in _ADDED else name: type_ for name, type_ in columns.items()}
 
@@ -135,7 +134,7 @@ def in_order(
         rows = rows.append_column(_ORDER, log_schema.stream_order(rows))
         rows = rows.append_column(GENERATION, batch[GENERATION].cast(pa.int64()))
         for version in {COMMIT_VERSION, REMOVED_VERSION}.intersection(batch.schema.names):
-            run = numbers(batch[version].fill_null(_START))
+            run = numbers(batch[version].fill_null(NEVER_COMMITTED))
             own = rows.append_column(_RUN, pa.array(run))
             own = own.append_column(_IS_INSERT, pa.repeat(version == COMMIT_VERSION, len(own)))
             yield own.filter((run > first) & (run <= until))

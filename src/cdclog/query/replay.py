@@ -27,6 +27,7 @@ from cdclog.execution.selection import Executors
 from cdclog.iceberg.bloom import BloomFilter
 from cdclog.iceberg.data_files import mutation_fields
 from cdclog.iceberg.file_scan import FileScan, RowFilter, where
+from cdclog.iceberg.manifests import DeleteFile
 from cdclog.iceberg.predicates import Predicate
 from cdclog.state_store.published import Checkpoint, TableState
 from cdclog.times import BEGINNING
@@ -45,6 +46,7 @@ class Replay:
     stored: TableState
     epoch: int
     where: Sequence[Predicate] = ()
+    deleted: Sequence[DeleteFile] = ()  # by the run; no checkpoint holds those mutations
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -63,12 +65,8 @@ class Replay:
 
     def published(self, *predicates: Predicate) -> list[FileScan]:
         """From the stored mutations alone."""
-        if not self.stored.writes:
-            return []
-        from cdclog.iceberg.scan import open_table, plan_files  # PyIceberg is slow to import.
-
-        table = open_table(self.stored.writes, self.executors.warehouse.settings.catalog)
-        return list(plan_files(table, self.schema, *self._predicates, *predicates))
+        ref, all_ = self.stored.writes, (*self._predicates, *predicates)
+        return self.executors.warehouse.files_of(ref, self.schema, *all_, less=self.deleted)
 
     def for_rows(self, new: Sequence[FileScan], count: int, since: int) -> list[FileScan]:
         """For the log of about `count` new mutations, none before `since`: only the base rows that matter.

@@ -23,7 +23,7 @@ from cdclog.times import BEGINNING, FOREVER, to_text
 from cdclog.warehouse import Warehouse
 
 # So 200,000 stay on the driver: about what one core exports in the time that Spark takes to start.
-_COST_PER_MUTATION = 10
+COST_PER_MUTATION = 10
 SPAN_COLUMNS = ["epoch", "time", "origin"]
 
 logger = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class MutationScan:
 
     @property
     def cost(self) -> int:
-        return self._rows * _COST_PER_MUTATION
+        return self._rows * COST_PER_MUTATION
 
     @property
     def _rows(self) -> int:

@@ -14,6 +14,7 @@ from cdclog.errors import CdclogError, InputError
 from cdclog.execution.errors import explained
 from cdclog.filesystem import absolute
 from cdclog.paths import StrPath
+from cdclog.query.arrow import no_log
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import offsets
 from cdclog.sinks.delivery import Head, deliver, is_behind, sends_expiry
@@ -94,7 +95,7 @@ def export_to_topics(warehouse: Warehouse) -> None:
 
 def _envelope(warehouse: Warehouse, table: Table) -> Envelope:
     if not table.log_version:
-        raise InputError(f"{table.full_name} has no log: it was never given cdc = {{'enabled': true}}")
+        raise no_log(table)
     settings = warehouse.settings
     return Envelope(settings.kafka_prefix, table.keyspace, table.name, settings.kafka_schemas)
 

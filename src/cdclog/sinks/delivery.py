@@ -17,6 +17,7 @@ from cdclog.engine.events.change_events import key_shape
 from cdclog.engine.mutation_schema import Op
 from cdclog.errors import InputError
 from cdclog.query.time_travel import MutationScan
+from cdclog.sinks import erased_keys
 from cdclog.sinks.formats.debezium import Envelope
 from cdclog.sinks.offsets import Delivery, SinkOffset
 from cdclog.sinks.plan import ExportBatch, ExportPass, export_passes
@@ -65,7 +66,8 @@ class Head:
             record = runs.get(runs.last_published())
         assert record, "only a run can have made the table"
         now = times.now() if sends_expiry(warehouse.settings) else None
-        return cls(history, SinkOffset(record.id, record.started, history.table.current, now))
+        offset = SinkOffset(record.id, record.started, history.table.current, now)
+        return cls(history, replace(offset, erased_run=history.stored.erased_run))
 
     @property
     def origin(self) -> SinkOffset:
@@ -113,7 +115,9 @@ def deliver(warehouse: Warehouse, table: Table, destination: Destination) -> int
         delivery, count = _send_to_goal(head, destination, delivery)
         goal = head.goal_from(delivery.reached)
         delivery = replace(delivery, goal=goal, batches=head.batches(delivery.reached, goal))
-        return count + _send_to_goal(head, destination, delivery)[1]
+        count += _send_to_goal(head, destination, delivery)[1]
+        erased_keys.release(warehouse, table)
+        return count
 
 
 def _resumed(head: Head, destination: Destination) -> Delivery:
@@ -173,6 +177,13 @@ def _lost_expiry(history: MutationScan, offset: SinkOffset) -> str | None:
 def _send_to_goal(head: Head, destination: Destination, delivery: Delivery) -> tuple[Delivery, int]:
     if not (goal := delivery.goal):
         return delivery, 0
+    if 0 < delivery.reached.run < goal.erased_run and not erased_keys.files_between(
+        head.history, goal.erased_run - 1, goal.erased_run
+    ):
+        logger.warning(
+            "%s has rows that run %d erased, and gets no delete for them, as their keys are gone too. %s",
+            *(destination.name, goal.erased_run, destination.remedy),
+        )
     passes = zip(head.passes(delivery.reached, goal), delivery.batches, strict=True)
     batches = [batch for own, number in passes for batch in ExportBatch.all_of(head.history, own, number)]
     count = 0

@@ -22,6 +22,7 @@ class SinkOffset:
     view: Version
     expired_until: int | None = None  # the events of what expires by then are sent, unless this is None
     ttls: tuple[int, int] | None = (1, MAX_TTL)  # the least and greatest of any write; not known at first
+    erased_run: int = 0  # the table's
 
     @property
     def lacks_expiry(self) -> bool:

@@ -9,19 +9,22 @@ from functools import cached_property, partial
 import pyarrow as pa
 
 from cdclog.cql.schema.model import Table, Version
-from cdclog.engine.columnar.arrays import Bools, numbers
+from cdclog.engine.columnar.arrays import Bools, numbers, only
 from cdclog.engine.events import change_events
 from cdclog.engine.events.change_events import RowEvents
 from cdclog.engine.events.expiry import ExpiryRange
-from cdclog.engine.mutation_schema import Op, mutation_schema
+from cdclog.engine.mutation_schema import REVERTED_BY, Op, mutation_schema, reverted_schema
 from cdclog.execution.base import D, Executor
 from cdclog.execution.key_search import Keys
 from cdclog.execution.selection import Executors
 from cdclog.execution.shuffle import scan_cost, scan_tasks
-from cdclog.iceberg.file_scan import FileScan, RowFilter
-from cdclog.iceberg.predicates import Predicate
+from cdclog.iceberg.data_files import reverted_fields
+from cdclog.iceberg.file_scan import FileScan, RowFilter, alike
+from cdclog.iceberg.manifests import row_count
+from cdclog.iceberg.predicates import Predicate, matches
 from cdclog.query.replay import HISTORY_PER_MUTATION, Replay
-from cdclog.query.time_travel import MutationScan
+from cdclog.query.time_travel import COST_PER_MUTATION, MutationScan
+from cdclog.sinks import erased_keys
 from cdclog.sinks.offsets import SinkOffset
 from cdclog.times import SECOND
 
@@ -44,6 +47,7 @@ class ExportPass:
     expiry: ExpiryRange | None = None
     ttls: tuple[int, int] | None = None  # the least and the greatest among the mutations that were sent
     debezium_operations: bool = False
+    erased_at: int | None = None  # if the pass only deletes the rows that were erased since, when it does
 
     @property
     def reads_everything(self) -> bool:
@@ -57,8 +61,26 @@ class ExportPass:
     def is_new(self) -> Predicate:
         return "run", ">=", self.sent + 1
 
-    def events(self, writes: Iterable[pa.RecordBatch]) -> Iterator[RowEvents]:
+    def reverted(self, history: MutationScan) -> list[FileScan]:
+        """The mutations that were sent and have been reverted since, and those that a later run reverts."""
+        ref, wanted = history.stored.reverted, [*self.predicates, (REVERTED_BY, ">=", self.sent + 1)]
+        if history.stored.reverted_run <= (self.sent or self.last_run):
+            return []
+        return history.warehouse.files_of(ref, reverted_fields(self.table, ref).arrow, *wanted)
+
+    def _as_of_last_run(self, mutations: pa.RecordBatch) -> pa.RecordBatch:
+        if REVERTED_BY not in mutations.schema.names:
+            return mutations
+        by = mutations[REVERTED_BY]
+        is_reverted = matches(by, "<", self.last_run + 1)
+        marked = mutations.drop_columns(REVERTED_BY).append_column(REVERTED_BY, only(by, is_reverted))
+        return marked.filter(~is_reverted | (numbers(mutations["run"]) <= self.sent))
+
+    def events(self, mutations: Iterable[pa.RecordBatch]) -> Iterator[RowEvents]:
         table, view, expiry, debezium = self.table, self.view, self.expiry, self.debezium_operations
+        if self.erased_at is not None:
+            return change_events.erased(table, mutations, view, self.erased_at, debezium, bool(expiry))
+        writes = filter(len, map(self._as_of_last_run, mutations))
         if expiry and self.resynchronizes:
             return change_events.resynchronized(table, writes, view, expiry.now, self.truncated)
         if old := self.old_view:
@@ -87,9 +109,12 @@ class ExportPass:
         return predicates, RowFilter(["time", "ttl"], partial(_expires_in, expiry))
 
     def count_new(self, history: MutationScan) -> int:
+        if self.erased_at is not None:
+            return sum(map(row_count, erased_keys.files_between(history, self.sent, self.last_run)))
+        count = sum(len(batch) for file in self.reverted(history) for batch in file.read(["run"]))
         if self.reads_everything:
-            return history.stored.writes.rows if history.stored.writes else 0
-        count = sum(map(len, history.scan(["run"], self.is_new, *self.predicates)))
+            return count + (history.stored.writes.rows if history.stored.writes else 0)
+        count += sum(map(len, history.scan(["run"], self.is_new, *self.predicates)))
         if self.expiring:
             predicates, exact = self.expiring
             found = history.scan(exact.columns, *predicates, *self.predicates)
@@ -108,6 +133,8 @@ def export_passes(table: Table, reached: SinkOffset, goal: SinkOffset, operation
     now, was, found = goal.expired_until, reached.view, []
     expiry = None if now is None else ExpiryRange(reached.expired_until or now, now)
     new = partial(ExportPass, table, expiry=expiry, debezium_operations=operations == "debezium")
+    if 0 < reached.run < goal.erased_run:
+        found.append(new(was.epoch, reached.run, goal.run, was, erased_at=goal.started))
     if expiry and reached.lacks_expiry:
         epochs = range(was.epoch + 1)
         found += [new(n, 0, reached.run, was, truncated=n < was.epoch, resynchronizes=True) for n in epochs]
@@ -141,18 +168,30 @@ class ExportBatch(MutationScan):
     def read(self, executor: Executor[D]) -> D:
         """All of a partition's mutations go to one task, which keeps each key's events in order."""
         own, schema = self.export_pass, mutation_schema(self.table)
-        if own.reads_everything:
+        if own.erased_at is not None:
+            keys = executor.read_files(schema, erased_keys.files_between(self, own.sent, own.last_run))
+            sent = keys.where(*self._range, ("epoch", "=", own.epoch), ("run", "<", own.sent + 1))
+            return sent.sort_by_token(self._new_rows)
+        if own.reads_everything and not self._reverted:
             rows = executor.read_table(self.stored.writes, schema, *self._range, *own.predicates)
             return rows.sort_by_token(self._rows // self.count)
-        tasks = scan_tasks(self._files, executor.cores)
+        tasks = scan_tasks(alike([*self._files, *self._reverted]), executor.cores)
+        schema = reverted_schema(self.table) if self._reverted else schema
         rows = executor.generate(lambda task: (b for file in task for b in file.read()), schema, tasks)
         return rows.sort_by_token(min(self._rows // self.count, HISTORY_PER_MUTATION * self._new_rows))
 
     @property
     def cost(self) -> int:
-        return (
+        if self.export_pass.erased_at is not None:
+            return self._new_rows * COST_PER_MUTATION
+        stored = (
             super().cost if self.export_pass.reads_everything else min(super().cost, scan_cost(self._files))
         )
+        return stored + scan_cost(self._reverted)
+
+    @cached_property
+    def _reverted(self) -> list[FileScan]:
+        return [file.where(*self._range) for file in self.export_pass.reverted(self)]
 
     @cached_property
     def _new_rows(self) -> int:
@@ -164,10 +203,13 @@ class ExportBatch(MutationScan):
         own = self.export_pass
         where = [*self._range, ("epoch", "=", own.epoch)]
         replay = Replay(Executors(self.warehouse), self.table, self.stored, own.epoch, where)
+        if own.reads_everything:
+            return replay.published(*own.predicates)
         new = replay.published(own.is_new)
         sent = replace(replay, where=[*where, ("run", "<", own.sent + 1)])
         # A run after the last may be in the checkpoint too, so its mutations count as new in this choice.
-        history = sent.for_partitions([*new, *self._sent_early(sent)], self._new_rows, self._expired(sent))
+        changed = [*new, *self._reverted, *self._sent_early(sent)]
+        history = sent.for_partitions(changed, self._new_rows, self._expired(sent))
         return [*(file.where(*own.predicates) for file in new), *history]
 
     def _expired(self, sent: Replay) -> list[Keys]:

@@ -71,6 +71,10 @@ class Database(ABC):
     def require_locks(self) -> None:
         """Raises if a lock that was taken has since gone to another process."""
 
+    @abstractmethod
+    def vacuum(self) -> None:
+        """Writes the tables anew, without what was deleted or overwritten. Not in a transaction."""
+
     def close(self) -> None:
         self.engine.dispose()
 

@@ -1,8 +1,10 @@
 """What is kept of erased partitions: a keyed hash of each key, and up to when its writes are kept out."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from secrets import token_hex
 
 from sqlalchemy import select, true
@@ -17,11 +19,12 @@ _SECRET = "erasures"
 class ErasedPartitions:
     """Of one table. It goes to the tasks."""
 
-    secret: bytes = field(default=b"", repr=False)
+    secret: bytes = field(repr=False)
     until: Mapping[str, int] = field(default_factory=dict)  # by digest
 
-    def __bool__(self) -> bool:
-        return bool(self.until)
+    @cached_property
+    def latest(self) -> int:
+        return max(self.until.values())
 
     def digest(self, partition: bytes, tiebreak: int | None = None) -> str:
         """Of a serialised partition key, or of one write to it."""
@@ -38,14 +41,20 @@ class Erasures:
 
     _db: Database
 
-    def make_secret(self) -> None:
+    def hasher(self) -> ErasedPartitions:
+        """Makes the warehouse's secret, if it has none yet."""
         self._db.upsert(secrets, [{"name": _SECRET, "secret": token_hex(32)}], unless=true())
+        return ErasedPartitions(self._secret())
 
-    def of(self, table: str, after_run: int = 0) -> ErasedPartitions:
-        secret = self._db.value(select(secrets.c.secret).where(secrets.c.name == _SECRET))
-        own = erasures.c.table_name == table, erasures.c.run > after_run
-        rows = self._db.rows(select(erasures.c.digest, erasures.c.until).where(*own)) if secret else ()
-        return ErasedPartitions(bytes.fromhex(secret or ""), dict(rows))
+    def _secret(self) -> bytes:
+        return bytes.fromhex(self._db.value(select(secrets.c.secret).where(secrets.c.name == _SECRET)))
+
+    def by_table(self, after_run: int = 0) -> dict[str, ErasedPartitions]:
+        until = defaultdict[str, dict[str, int]](dict)
+        for row in self._db.rows(select(erasures).where(erasures.c.run > after_run)):
+            until[row.table_name][row.digest] = row.until
+        secret = self._secret() if until else b""
+        return {table: ErasedPartitions(secret, own) for table, own in until.items()}
 
     def record(self, table: str, run: int, until: Mapping[str, int]) -> None:
         rows = ({"table_name": table, "digest": d, "run": run, "until": time} for d, time in until.items())

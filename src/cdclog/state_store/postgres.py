@@ -16,6 +16,7 @@ from sqlalchemy.schema import CreateSchema
 from cdclog.errors import InputError, StateStoreError
 from cdclog.state_store.database import Database, OnLapse
 from cdclog.state_store.leases import Lease, leases
+from cdclog.state_store.tables import runs, stage_results
 
 SCHEMA = "cdclog"
 
@@ -124,3 +125,9 @@ class Postgres(Database):
     def require_locks(self) -> None:
         for lease in self._leases:
             lease.require()
+
+    def vacuum(self) -> None:
+        """ANALYZE replaces the planner's statistics, which hold samples."""
+        with self.connect() as connection:
+            for table in (runs, stage_results):
+                connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {SCHEMA}.{table.name}")

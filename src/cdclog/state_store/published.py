@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from pydantic import ConfigDict
 
 from cdclog.cql.schema.model import Schema, Table
-from cdclog.filesystem import sizes_in
+from cdclog.errors import DivergedError
+from cdclog.filesystem import names_in, sizes_in
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.options import TableOptions
 from cdclog.times import BEGINNING, FOREVER
@@ -22,6 +23,11 @@ class PendingRows:
     folder: str
     groups: int  # how many CDC batches
     oldest: int
+
+    def files(self) -> list[str]:
+        if not (names := names_in(self.folder)):
+            raise DivergedError(f"{self.folder} is gone: run `cdclog repair` to go on without its rows")
+        return [f"{self.folder}/{name}" for name in names]
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,8 @@ class TableState:
     published_run: int = 0  # the last that changed it; 0 if none has since format 7
     reverted_run: int = 0  # the last that took writes back
     erased_run: int = 0  # the last that erased a partition
+    # By the erasure's run, the files with its rows' keys, relative to the storage. They go once sent.
+    erased_keys: dict[int, list[str]] = field(default_factory=dict)
     needs_purge: bool = False  # its files still hold the rows that an erasure has deleted
 
     @property
@@ -94,6 +102,10 @@ class TableState:
     @property
     def retracted(self) -> SnapshotRef | None:
         return self.outputs.get("retracted")
+
+    @property
+    def reverted(self) -> SnapshotRef | None:
+        return self.outputs.get("reverted")
 
     @property
     def current(self) -> SnapshotRef | None:
@@ -110,7 +122,17 @@ class TableState:
     def with_outputs(self, outputs: dict[str, SnapshotRef]) -> TableState:
         """The same outputs in other snapshots. Any that is missing, the next run computes again."""
         restate_from = BEGINNING if self.log and "log" not in outputs else self.restate_from
-        return replace(self, outputs=outputs, restate_from=restate_from, in_maintenance=False)
+        # A sink that lacks the corrections for a revert is then refused.
+        compacted_run = max(
+            self.compacted_run, 0 if "reverted" in outputs or not self.reverted else self.reverted_run
+        )
+        return replace(
+            self,
+            outputs=outputs,
+            restate_from=restate_from,
+            in_maintenance=False,
+            compacted_run=compacted_run,
+        )
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Stores the sources' offsets, and which input each statement of a run came from."""
 
+import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from sqlalchemy import bindparam, func, select, text, true
 
@@ -54,6 +55,21 @@ class RunInput(NamedTuple):
     first_statement: int
     location: str  # a file's, or a cluster table's
     digest: str  # of the file's prefix
+
+
+class StoredInput(NamedTuple):
+    """An input of a published run."""
+
+    run: int
+    first_statement: int
+    end: int | None  # the next input's first statement, unless it is the run's last
+    location: str
+    digest: str
+    mutations: dict[int, int] | None  # by table id, until it is reverted; format 7 and before did not count
+
+
+def _counts(text: str | None) -> dict[int, int] | None:
+    return None if text is None else {int(table): count for table, count in json.loads(text).items()}
 
 
 @dataclass(frozen=True)
@@ -122,8 +138,42 @@ class SourceOffsets:
     def record_marks(self, marks: Iterable[ScriptMark]) -> None:
         self._db.upsert(scripts, (mark._asdict() for mark in marks), unless=true())
 
-    def record_inputs(self, run: int, read: Iterable[RunInput]) -> None:
-        self._db.change(inputs.insert(), [{"run": run, **input_._asdict()} for input_ in read])
+    def record_inputs(
+        self, run: int, read: Iterable[RunInput], mutations: Mapping[int, Mapping[int, int]] | None = None
+    ) -> None:
+        """`mutations` are counted by each input's first statement, and then by table."""
+
+        def counts(own: RunInput) -> str | None:
+            return None if mutations is None else json.dumps(mutations.get(own.first_statement, {}))
+
+        self._db.change(
+            inputs.insert(), [{"run": run, **own._asdict(), "mutations": counts(own)} for own in read]
+        )
+
+    def note_reverted(self, reverted: Iterable[tuple[int, int]]) -> None:
+        """Takes the run and the first statement of each input."""
+        is_it = inputs.c.run == bindparam("of"), inputs.c.first_statement == bindparam("first")
+        keys = [{"of": run, "first": first} for run, first in reverted]
+        self._db.change(inputs.update().where(*is_it).values(mutations="{}"), keys)
+
+    def inputs_where(
+        self, column: Literal["run", "location", "digest"], values: Sequence[object]
+    ) -> list[StoredInput]:
+        """In the order that they were read."""
+        later = inputs.alias()
+        follows = later.c.run == inputs.c.run, later.c.first_statement > inputs.c.first_statement
+        end = select(func.min(later.c.first_statement)).where(*follows).scalar_subquery().label("end")
+        found = [
+            StoredInput(
+                row.run, row.first_statement, row.end, row.location, row.digest, _counts(row.mutations)
+            )
+            for row in self._db.rows_with(select(inputs, end), inputs.c[column], values)
+        ]
+        return sorted(found, key=lambda own: (own.run, own.first_statement))
+
+    def seen_holding(self, digests: Sequence[str]) -> list[SeenFile]:
+        """The files whose content, when a run last saw it, was one of these prefixes."""
+        return sorted(SeenFile(*row) for row in self._db.rows_with(select(files), files.c.digest, digests))
 
     def input_of(self, run: int, statement: int) -> RunInput | None:
         """Where a stored mutation came from. Format 1 did not record that."""

@@ -71,3 +71,7 @@ class Sqlite(Database):
 
     def require_locks(self) -> None:
         """A file lock stays with its holder."""
+
+    def vacuum(self) -> None:
+        with self.connect() as connection:
+            connection.exec_driver_sql("VACUUM")

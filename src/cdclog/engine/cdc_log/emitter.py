@@ -71,7 +71,8 @@ class Emitter:
         given, history = chunk.given, chunk.history
         is_new, has_log = given.is_from(self.run), is_logged(self.table, given.rows)
         is_logged_here = self._within(given.time) & has_log & ~given.is_checkpoint
-        is_restated = is_logged_here & ~is_new & self._may_differ(given, late_writes.reach(chunk, is_new))
+        reach = late_writes.reach(chunk, given.is_changed_by(self.run))
+        is_restated = is_logged_here & ~is_new & (self._may_differ(given, reach) | _is_taken_back(given))
         is_wanted = ((is_logged_here & is_new) | is_restated)[chunk.given_row]
 
         is_simple = simple_requests(history.changes)
@@ -126,3 +127,11 @@ class Emitter:
             late=count(is_counted & has_log & (start < self.watermark)),
             refused=len(refusals),
         )
+
+
+def _is_taken_back(given: MutationBatch) -> Bools:
+    """Whether a delivery of a mutation's write is reverted. Its rows go, and any other gives them anew."""
+    if not given.is_reverted.any():
+        return given.is_reverted
+    write = arrays.dense_rank(given.partition, numbers(given.rows["start"]), numbers(given.rows["tiebreak"]))
+    return arrays.marked(len(given), write[given.is_reverted])[write]

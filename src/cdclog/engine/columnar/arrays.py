@@ -1,5 +1,6 @@
 """Index arithmetic shared by the engine. An index of -1 stands for null."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -160,7 +161,7 @@ def alone(*keys: NDArray[Any]) -> Bools:
 
 def run_slices(*keys: NDArray[Any]) -> list[slice]:
     starts = np.flatnonzero(run_starts(*keys)).tolist()
-    return list(map(slice, starts, [*starts[1:], len(keys[0])]))
+    return list(itertools.starmap(slice, itertools.pairwise([*starts, len(keys[0])])))
 
 
 def dense_rank(*keys: NDArray[Any]) -> Ints:

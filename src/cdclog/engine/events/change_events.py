@@ -16,11 +16,13 @@ from cdclog.cql.schema.model import Column, Table, Version
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, numbers
 from cdclog.engine.events.consumer_rows import ConsumerRows, rereadable_partitions
-from cdclog.engine.events.event_plan import EventKind, EventPlan, EventPlanner, planners
+from cdclog.engine.events.event_plan import ROW_OPS, EventKind, EventPlan, EventPlanner, planners
 from cdclog.engine.events.expiry import ExpiryRange
 from cdclog.engine.events.images import Images, RowImages
-from cdclog.engine.mutation_schema import value_field
-from cdclog.engine.reconcile.chunking import CHUNK_ROWS
+from cdclog.engine.inheritance import inherited
+from cdclog.engine.mutation_schema import REVERTED_BY, plain_type, value_field
+from cdclog.engine.reconcile.batch import MutationBatch
+from cdclog.engine.reconcile.chunking import CHUNK_ROWS, chunks
 
 _PAGE_EVENTS = 8192
 _PAGE_BYTES = 8 * 2**20
@@ -84,8 +86,37 @@ def changes(
     assert expiry, "a row that has expired unannounced cannot be known once history is compacted"
     # What the consumer holds depends on a partition's last write, so each is read twice.
     for read in rereadable_partitions(batches, chunk_rows):
-        earlier = (batch.filter(numbers(batch["run"]) <= sent) for batch in read())
+        earlier = (_as_sent(batch, sent) for batch in read())
         yield from due(read(), _consumer_rows(table, earlier, view, expiry.sent, chunk_rows))
+
+
+def _as_sent(mutations: pa.RecordBatch, sent: int) -> pa.RecordBatch:
+    """Those that are reverted now still counted then."""
+    columns = [name for name in mutations.schema.names if name != REVERTED_BY]
+    return mutations.select(columns).filter(numbers(mutations["run"]) <= sent)
+
+
+def erased(
+    table: Table,
+    keys: Iterable[pa.RecordBatch],
+    view: Version,
+    time: int,
+    with_before: bool,
+    with_expiry: bool,
+) -> Iterator[RowEvents]:
+    """A delete of each base row that these mutations name. A before image has nothing but the key."""
+    count, cells = 0, [column for column in view.columns if not column.is_key]
+    for chunk, _ in chunks(keys, _PAGE_EVENTS):
+        given = MutationBatch.of(table, inherited(table, chunk))
+        named = given.with_op(*ROW_OPS)
+        if not (size := len(rows := named[arrays.run_starts(given.position[named])])):
+            continue
+        key = {c.name: given.rows[value_field(c)].take(rows) for c in view.columns if c.is_key}
+        nulls = {column.name: pa.nulls(size, plain_type(column.type)) for column in cells}
+        images = (Images(np.full(size, exists), nulls) for exists in (with_before, False))
+        number, kind = np.arange(count, count := count + size), np.full(size, EventKind.DELETE)
+        is_expiry = np.zeros(size, bool) if with_expiry else None
+        yield RowEvents(view, number, kind, np.full(size, time), is_expiry, key, *images)
 
 
 def reshaped(

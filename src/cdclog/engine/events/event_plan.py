@@ -23,7 +23,7 @@ from cdclog.engine.reconcile.late_writes import LateWrites
 from cdclog.engine.reconcile.tombstones import Tombstones, disjoint_ranges
 from cdclog.times import FOREVER
 
-_ROW_OPS = (Op.UPDATE, Op.INSERT, Op.DEFERRED_EDIT, Op.ROW_DELETE)
+ROW_OPS = (Op.UPDATE, Op.INSERT, Op.DEFERRED_EDIT, Op.ROW_DELETE)
 
 
 class EventKind(IntEnum):
@@ -114,7 +114,7 @@ class EventPlanner:
     def outcomes(self, rows: RowImages) -> EventPlan:
         """A read or a delete of each row that a write names, at the time of its partition's last write."""
         given = self.given
-        positions = np.unique(given.position[given.with_op(*_ROW_OPS)])
+        positions = np.unique(given.position[given.with_op(*ROW_OPS)])
         last = arrays.highest(given.span, given.partition, given.cdc_batch)
         return self._final_reads(rows, positions, last[given.partition[self.row_at[positions]]])
 
@@ -200,7 +200,7 @@ class EventPlanner:
 class Backlog:
     """Which events a consumer lacks, when it has those of the runs up to `sent`.
 
-    Works on the given mutations, since one whose condition fails now may have applied before.
+    Works on the given mutations, since one that is reverted, or whose condition fails now, may have applied.
     """
 
     def __init__(
@@ -209,14 +209,15 @@ class Backlog:
         self._given = given = chunk.given
         self._ranges = disjoint_ranges(given)
         is_own, is_later = ~chunk.is_carried, numbers(given.rows["run"]) > sent
-        is_new, is_sent = is_own & is_later, is_own & ~is_later
+        is_new, is_sent = is_own & (is_later | given.is_reverted), is_own & ~is_later
         reach = late_writes.reach(chunk, is_new)
         is_due = is_restated | reach.is_redecided | reach.follows_earlier_chunk
         causes = self._coverage(is_new | (is_own & is_due))
         self._follows_earlier_chunk = arrays.marked(given.span, given.position[reach.follows_earlier_chunk])
         # For each position, the CDC batch from which its events are due.
         self.since = causes.first_covering(np.arange(given.span), 0)
-        self._sent = self._coverage(is_sent & (given.reads_before_write | np.isin(given.op, _ROW_OPS)))
+        may_be_undone = given.reads_before_write | given.is_reverted
+        self._sent = self._coverage(is_sent & (may_be_undone | np.isin(given.op, ROW_OPS)))
 
     def reaches(self, positions: Ints, times: Ints) -> Bools:
         """Whether a write that is due may have changed what happened to a row at a time."""
@@ -229,7 +230,7 @@ class Backlog:
         Returns their positions, and the last CDC batch that may have given each such an event.
         """
         given = self._given
-        positions = np.setdiff1d(given.position[given.with_op(*_ROW_OPS)], with_events)
+        positions = np.setdiff1d(given.position[given.with_op(*ROW_OPS)], with_events)
         last = self._sent.last_covering(positions)
         is_stale = last >= self.since[positions]
         return positions[is_stale], last[is_stale]
@@ -237,6 +238,6 @@ class Backlog:
     def _coverage(self, chosen: Bools) -> Tombstones:
         """The positions that the chosen mutations can change."""
         given = self._given
-        rows, partitions = given.with_op(*_ROW_OPS), given.with_op(Op.PARTITION_DELETE)
+        rows, partitions = given.with_op(*ROW_OPS), given.with_op(Op.PARTITION_DELETE)
         ranges = self._ranges[chosen[self._ranges.row]]
         return Tombstones.of(given, rows[chosen[rows]], partitions[chosen[partitions]], ranges)

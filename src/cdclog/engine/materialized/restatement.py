@@ -97,7 +97,7 @@ class CurrentRestatement:
 
     def rows(self, chunk: ReconciledChunk) -> Iterator[pa.RecordBatch]:
         """Must see every chunk, in order, each with its whole state."""
-        self._changed.lower(_partitions(chunk.given)[chunk.given.is_from(self._run)], self._now)
+        self._changed.lower(_partitions(chunk.given)[chunk.given.is_changed_by(self._run)], self._now)
         if not chunk.is_final:
             return
         mutations, instants = chunk.resolved, Instants(chunk.history, self._schema, self._now)
@@ -137,7 +137,7 @@ class HistoryRestatement:
     def rows(self, chunk: ReconciledChunk) -> Iterator[pa.RecordBatch]:
         """Must see every chunk, in order, each with its whole state."""
         given, mutations, instants = chunk.given, chunk.resolved, Instants(chunk.history, self._schema)
-        is_new = given.is_from(self._run)
+        is_new = given.is_changed_by(self._run)
         self._changed.lower(_partitions(given)[is_new], self._first_starts(given, is_new))
         partitions, reach = _partitions(mutations), FOREVER if chunk.is_final else int(given.time.max()) + 1
         is_begun = np.isin(partitions, self._begun)

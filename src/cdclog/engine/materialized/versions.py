@@ -159,7 +159,7 @@ class Instants:
 
 
 def _pages(sizes: Ints) -> list[slice]:
-    return arrays.run_slices(np.cumsum(sizes) // _PAGE_BYTES) if len(sizes) else []
+    return arrays.run_slices(np.cumsum(sizes) // _PAGE_BYTES)
 
 
 def _cut(

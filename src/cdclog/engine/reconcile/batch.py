@@ -14,7 +14,7 @@ from cdclog.cql.values.sort_keys import AFTER, AT, BEFORE
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, dense_rank, numbers, present
 from cdclog.engine.columnar.encoding import inverted, sort_keys
-from cdclog.engine.mutation_schema import Op, Origin, value_field
+from cdclog.engine.mutation_schema import REVERTED_BY, Op, Origin, value_field
 from cdclog.times import BEGINNING, FOREVER, SECOND
 
 BOUNDS_BEFORE = (Op.START_INCLUSIVE, Op.END_EXCLUSIVE)
@@ -44,8 +44,10 @@ class MutationBatch:
         tokens = arrays.scattered(arrays.count_of(codes), codes, numbers(rows["token"]))
         partition = dense_rank(dense_rank(tokens)[codes], codes, numbers(rows["epoch"]))
         start, time, tiebreak = (numbers(rows[name]) for name in ("start", "time", "tiebreak"))
-        request = dense_rank(partition, start, tiebreak)
-        cdc_batch = request if np.array_equal(start, time) else dense_rank(partition, time, tiebreak)
+        # A reverted delivery is a request of its own, so it hides no other delivery of the same write.
+        order = [tiebreak, 1 - _is_reverted(rows)] if REVERTED_BY in rows.schema.names else [tiebreak]
+        request = dense_rank(partition, start, *order)
+        cdc_batch = request if np.array_equal(start, time) else dense_rank(partition, time, *order)
         position = dense_rank(partition, arrays.rank_of(position_keys(table, rows)))
 
         delivery = numbers(rows["run"]) << 36 | numbers(rows["statement"])
@@ -75,6 +77,14 @@ class MutationBatch:
     def is_from(self, run: int) -> Bools:
         """Whether that run ingested a row. A checkpoint row belongs to no run."""
         return np.asarray((numbers(self.rows["run"]) == run) & ~self.is_checkpoint)
+
+    def is_changed_by(self, run: int) -> Bools:
+        """Whether that run ingested a row, or takes it back."""
+        return self.is_from(run) | self.is_reverted
+
+    @cached_property
+    def is_reverted(self) -> Bools:
+        return _is_reverted(self.rows)
 
     @cached_property
     def is_checkpoint(self) -> Bools:
@@ -116,6 +126,10 @@ class MutationBatch:
     @cached_property
     def expiry(self) -> Ints:
         return np.where(self.ttl > 0, self.time + self.ttl * SECOND, FOREVER)
+
+
+def _is_reverted(rows: pa.RecordBatch) -> Bools:
+    return present(rows[REVERTED_BY]) if REVERTED_BY in rows.schema.names else np.zeros(len(rows), bool)
 
 
 def is_logged(table: Table, rows: pa.RecordBatch) -> Bools:

@@ -49,10 +49,11 @@ class _RowState:
 def resolve(given: MutationBatch) -> tuple[MutationBatch, Ints | slice, dict[int, str]]:
     """Returns plain mutations, the given row that each comes from, and the causes of refusals by row."""
     reads = given.with_op(Op.CONDITION, Op.DEFERRED_EDIT)
-    if not len(reads):
+    if not (len(reads) or given.is_reverted.any()):
         return given, slice(None), {}
-    resolver = _Resolver(given, reads)
-    resolver.run()
+    resolver = _Resolver(given, reads := reads[~given.is_reverted[reads]])
+    if len(reads):
+        resolver.run()
     is_kept = ~(np.isin(given.request, list(resolver.unapplied)) | arrays.marked(len(given), reads))
     added = pa.RecordBatch.from_pylist(list(resolver.edits.values()), given.rows.schema)
     resolved = MutationBatch.of(given.table, pa.concat_batches([given.rows.filter(is_kept), added]))
@@ -63,7 +64,7 @@ def resolve(given: MutationBatch) -> tuple[MutationBatch, Ints | slice, dict[int
 class _Resolver:
     def __init__(self, mutations: MutationBatch, reads: Ints) -> None:
         self.mutations, self._time = mutations, mutations.time
-        self.unapplied: set[int] = set()
+        self.unapplied: set[int] = set(mutations.request[mutations.is_reverted].tolist())
         self.refusals: dict[int, str] = {}
         # By the row of a deferred edit, the update that it comes to.
         self.edits: dict[int, dict[str, Any]] = {}

@@ -7,10 +7,10 @@ from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.mutation_schema import STREAM
 from cdclog.engine.reconcile.chunking import chunks
-from cdclog.errors import DivergedError
 from cdclog.execution.base import Batches, Dataset
-from cdclog.filesystem import copy_file, names_in
+from cdclog.filesystem import copy_file
 from cdclog.iceberg.manifests import DataFile
+from cdclog.iceberg.task_file import MutationFile
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.ingest.task import IngestTask, TaskResult
@@ -29,10 +29,7 @@ def reassemble_table(
     """Returns the mutations that are now whole, and the table's pending rows."""
     schema, executor, before = pending_schema(table), run.executors.spark, run.base.stored(table).pending
     files = [file.location for file in so_far.incomplete_of(table)]
-    if before:
-        if not (names := names_in(before.folder)):
-            raise DivergedError(f"{before.folder} is gone: run `cdclog repair` to go on without its rows")
-        files += [f"{before.folder}/{name}" for name in names]
+    files += before.files() if before else []
 
     def parts(batches: Batches) -> Iterator[TableBatch]:
         for chunk, _ in chunks(batches):
@@ -44,11 +41,11 @@ def reassemble_table(
     result = sum(results, TaskResult())
     if not (left := result.incomplete_of(table)):
         return result, None
-    return result, _keep_pending(run, task, table, left, so_far.tables.get(table.id, TableIngest()))
+    return result, _keep_pending(run, table, left, so_far.tables.get(table.id, TableIngest()))
 
 
 def _keep_pending(
-    run: RunContext, task: IngestTask, table: Table, files: list[DataFile], ingested: TableIngest
+    run: RunContext, table: Table, files: list[DataFile], ingested: TableIngest
 ) -> PendingRows | None:
     """Part of a batch that another export gave whole, or that `expire` may have compacted, is dropped."""
     inputs, schema = run.inputs(table, ingested), pending_schema(table)
@@ -58,18 +55,25 @@ def _keep_pending(
     known = known.select(*CDC_BATCH)
     if first <= inputs.stored.compaction_watermark:
         known = known.union(inputs.compacted(rows, *CDC_BATCH))
+    return stored_pending(run, table, rows.join(known, CDC_BATCH, "left_anti").select(*schema.names))
+
+
+def stored_pending(run: RunContext, table: Table, rows: Dataset) -> PendingRows | None:
+    schema, executor, staging = pending_schema(table), run.executors.spark, run.staging
 
     def write(number: int, batches: Batches) -> list[DataFile]:
-        parts = (TableBatch(table, batch.cast(schema), is_incomplete=True) for batch in batches)
-        return task.stage(parts, f"pending-{number}").incomplete_of(table)
+        with MutationFile(staging, f"pending-{number}", schema) as file:
+            for batch in batches:
+                file.write(batch.cast(schema))
+        return file.written
 
-    if not (kept := rows.join(known, CDC_BATCH, "left_anti").select(*schema.names).collect(write)):
+    if not (kept := rows.collect(write)):
         return None
     folder = f"{run.warehouse.pending}/{run.id}-{table.id}-{uuid.uuid4().hex}"
     # Later runs list this folder, so no task's failed attempt may be in it.
     copies = [(file.location, f"{folder}/{number}.parquet") for number, file in enumerate(kept)]
-    inputs.executor.map(lambda copy: copy_file(*copy), copies)
-    oldest, _, count = _extent(inputs.executor.read_files(schema, (file.location for file in kept)))
+    executor.map(lambda copy: copy_file(*copy), copies)
+    oldest, _, count = _extent(executor.read_files(schema, (file.location for file in kept)))
     return PendingRows(folder, count, oldest)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -10,15 +11,18 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
+from cdclog.additive import added
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar.arrays import Bools, Ints, numbers
 from cdclog.engine.mutation_schema import Origin
 from cdclog.engine.reconcile.batch import is_logged
 from cdclog.engine.ring.generations import Generation, Interval
-from cdclog.iceberg.manifests import DataFile
+from cdclog.iceberg.data_files import mutation_fields, reverted_fields
+from cdclog.iceberg.file_scan import FileScan
+from cdclog.iceberg.manifests import DataFile, DeleteFile, Edit
 from cdclog.pipeline.materialized.refresh import Refresh
 from cdclog.sources.time_units import likely_unit
-from cdclog.state_store.published import PendingRows, Provenance, Span
+from cdclog.state_store.published import PendingRows, Provenance, Span, TableState
 from cdclog.times import BEGINNING, FOREVER, is_implausibly_old, to_text
 
 _NAMED = 10
@@ -67,9 +71,17 @@ def _unit_hint(time: int) -> str:
     return f"Its timestamp seems to be in {unit}, and must be in microseconds."
 
 
+@dataclass(frozen=True)
+class Remainder:
+    """What is left of two fields of `TableState` once some writes are taken back."""
+
+    watermark: int
+    snapshot_until: int | None
+
+
 @dataclass
 class TableIngest:
-    """What a run has read for one table."""
+    """What a run has read for one table, or taken out of it."""
 
     rows: int = 0
     first_start: int = 0
@@ -82,6 +94,19 @@ class TableIngest:
     too_old: Outliers = field(default_factory=Outliers)
     too_new: Outliers = field(default_factory=Outliers)
     files: list[DataFile] = field(default_factory=list)
+    reverted: list[DataFile] = field(default_factory=list)  # the stored mutations that it removes
+    edits: dict[str, Edit] = field(default_factory=dict)  # that do so, by output
+    remainder: Remainder | None = None
+
+    @property
+    def deleted(self) -> list[DeleteFile]:
+        return self.edits.get("writes", Edit()).deletes
+
+    def changes(self, table: Table, stored: TableState) -> list[FileScan]:
+        """The mutations for which the outputs are computed again."""
+        if self.reverted:
+            return FileScan.of(self.reverted, reverted_fields(table, stored.reverted).arrow)
+        return FileScan.of(self.files, mutation_fields(table, stored.writes).arrow)
 
     @classmethod
     def of(
@@ -126,6 +151,9 @@ class TableIngest:
             too_old=self.too_old + other.too_old,
             too_new=self.too_new + other.too_new,
             files=self.files + other.files,
+            reverted=self.reverted + other.reverted,
+            edits=added(self.edits, other.edits),
+            remainder=self.remainder or other.remainder,
         )
 
 
@@ -159,6 +187,8 @@ class IngestResult:
     pending_files: Annotated[list[DataFile], Field(alias="waiting_files")] = field(default_factory=list)
     repeats: dict[int, int] = field(default_factory=dict)  # duplicates that were taken out, by table
     refreshes: dict[int, Refresh] = field(default_factory=dict)  # of current and history tables
+    # How many mutations there are, by each input's first statement and by table. Format 7 did not count.
+    by_input: dict[int, Counter[int]] | None = None
 
     def refresh(self, table: Table, interval: Interval) -> Refresh | None:
         """If it falls to this generation."""
@@ -166,4 +196,16 @@ class IngestResult:
 
     @property
     def files(self) -> list[DataFile]:
-        return [*(file for ingested in self.tables.values() for file in ingested.files), *self.pending_files]
+        own = (
+            file
+            for table in self.tables.values()
+            for file in (
+                *table.files,
+                *table.reverted,
+                *(f for edit in table.edits.values() for f in edit.files),
+            )
+        )
+        return [*dict.fromkeys(own), *self.pending_files]
+
+    def edit(self, table: Table, output: str) -> Edit:
+        return self.tables.get(table.id, TableIngest()).edits.get(output, Edit())

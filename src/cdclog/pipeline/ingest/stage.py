@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from cdclog.errors import MAX_ERRORS_SHOWN, InputError
 from cdclog.execution.selection import split_tasks
-from cdclog.filesystem import names_in, remove_folder
+from cdclog.filesystem import remove_folder
 from cdclog.iceberg.data_files import mutation_fields
 from cdclog.iceberg.manifests import described
 from cdclog.pipeline.context import RunContext
@@ -16,6 +18,7 @@ from cdclog.pipeline.ingest.task import IngestTask, TaskResult
 from cdclog.pipeline.materialized.plan import moved, plan_refresh
 from cdclog.pipeline.materialized.refresh import Refresh
 from cdclog.pipeline.outputs import MUTATIONS
+from cdclog.pipeline.removal.stage import remove
 from cdclog.sources.bad_records import collecting
 from cdclog.state_store.published import PendingRows
 from cdclog.text import counted
@@ -40,9 +43,12 @@ def ingest(run: RunContext) -> IngestResult:
         result, repeats = reject(run, result)
         _raise_errors(run, result)
         notes = [*_notes(run, result), *_timestamp_warnings(run, result)]
+        if run.plan.removal:
+            removed, pending = remove(run, run.plan.removal)
+            result += TaskResult(removed)
         planned = {id_: plan_refresh(run, t, result.tables.get(id_)) for id_, t in run.tables.items()}
         refreshes = {id_: refresh for id_, refresh in planned.items() if refresh}
-        notes += _truncation_warnings(run, refreshes)
+        notes += () if run.plan.removal else _truncation_warnings(run, refreshes)
         result += _restatements(run) + _last_generations(run, refreshes)
 
         intervals = [i for id_, own in result.tables.items() for i in run.intervals(run.tables[id_], own)]
@@ -57,9 +63,10 @@ def ingest(run: RunContext) -> IngestResult:
             bad_records.count,
             list(map(str, bad_records.first)),
             pending,
-            [described(f"{w.folder}/{name}") for w in pending.values() if w for name in names_in(w.folder)],
+            [described(file) for rows in pending.values() if rows for file in rows.files()],
             repeats,
             refreshes,
+            result.by_input,
         )
         run.save("ingest", ingested)
         return ingested
@@ -72,7 +79,9 @@ def _task(run: RunContext) -> IngestTask:
     files = {id_: mutation_fields(t, run.base.stored(t).writes).arrow for id_, t in run.tables.items()}
     folders = {id_: run.data_folder(table, MUTATIONS) for id_, table in run.tables.items()}
     places = folders, plan.limits, f"{run.staging}/incomplete", run.quarantine
-    return IngestTask(reader, timelines, files, *places, plan.precisions)
+    inputs = np.array([own.first_statement for own in plan.inputs()], np.int64)
+    erased = run.warehouse.state.erasures.by_table()
+    return IngestTask(reader, timelines, files, *places, plan.precisions, erased, inputs)
 
 
 def _raise_errors(run: RunContext, result: TaskResult) -> None:

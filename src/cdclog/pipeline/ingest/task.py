@@ -5,20 +5,24 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cdclog.additive import Additive
 from cdclog.cql.schema.model import Table
+from cdclog.engine.columnar.arrays import Ints, numbers
 from cdclog.engine.materialized.decimals import Precision, misfits
 from cdclog.engine.ring.generations import Interval
 from cdclog.errors import InputError, MissingInputError
 from cdclog.iceberg.data_files import mutations_writer
 from cdclog.iceberg.manifests import DataFile, NewFile
+from cdclog.pipeline.ingest.erased import ERASED, is_erased
 from cdclog.pipeline.ingest.result import Limits, TableIngest
 from cdclog.sources.bad_records import BadRecords, collecting
 from cdclog.sources.split_reader import ReadMetrics, SplitReader, TableBatch
 from cdclog.sources.splits import Split
+from cdclog.state_store.erasures import ErasedPartitions
 
 
 @dataclass
@@ -29,6 +33,7 @@ class TaskResult(Additive):
     read_metrics: ReadMetrics = field(default_factory=ReadMetrics)
     bad_records: BadRecords = field(default_factory=BadRecords)
     misfits: set[int] = field(default_factory=set)  # tables with a decimal that has too many digits
+    by_input: dict[int, Counter[int]] = field(default_factory=dict)  # as in `IngestResult`
     errors: list[InputError] = field(default_factory=list)  # which not even quarantine can get past
 
     def incomplete_of(self, table: Table) -> list[DataFile]:
@@ -47,6 +52,8 @@ class IngestTask:
     staging: str  # for the rows of incomplete batches
     rejects: str | None
     precisions: dict[int, Precision]  # of the tables that fix one
+    erased: dict[str, ErasedPartitions]
+    inputs: Ints  # the first statement of each
 
     def read(self, splits: list[Split]) -> TaskResult:
         name = str(splits[0].first_statement)
@@ -64,7 +71,7 @@ class IngestTask:
         with ExitStack() as stack:
             files: dict[tuple[int, bool], pq.ParquetWriter] = {}
             for table, rows, is_incomplete in parts:
-                if not len(rows):
+                if not len(rows := self._without_erased(table, rows, result.read_metrics)):
                     continue
                 if (key := (table.id, is_incomplete)) not in files:
                     schema = rows.schema if is_incomplete else self.file_schemas[table.id]
@@ -76,7 +83,7 @@ class IngestTask:
                     result.incomplete[table.id] += len(rows)
                 else:
                     ingested = TableIngest.of(table, rows, self.timelines[table.id], self.limits)
-                    result += TaskResult({table.id: ingested})
+                    result += TaskResult({table.id: ingested}, by_input=self._by_input(table, rows))
                     if table.id in self.precisions and any(misfits(table, rows, self.precisions[table.id])):
                         result.misfits.add(table.id)
         for (id_, is_incomplete), sink in sinks.items():
@@ -85,3 +92,13 @@ class IngestTask:
             else:
                 result.tables[id_].files.append(sink.written)
         return result
+
+    def _without_erased(self, table: Table, rows: pa.RecordBatch, metrics: ReadMetrics) -> pa.RecordBatch:
+        if not (erased := self.erased.get(table.full_name)) or not (is_gone := is_erased(erased, rows)).any():
+            return rows
+        metrics.ignored[ERASED] += len(np.unique(numbers(rows["statement"])[is_gone]))
+        return rows.filter(~is_gone)
+
+    def _by_input(self, table: Table, rows: pa.RecordBatch) -> dict[int, Counter[int]]:
+        counts = np.bincount(np.searchsorted(self.inputs, numbers(rows["statement"]), "right").clip(1) - 1)
+        return {int(self.inputs[n]): Counter({table.id: int(counts[n])}) for n in np.flatnonzero(counts)}

@@ -29,7 +29,7 @@ from cdclog.engine.reconcile.chunking import ReconciledChunk
 from cdclog.execution.base import Batches, Dataset, Executor
 from cdclog.execution.key_search import Keys, bloom_filters
 from cdclog.execution.shuffle import Scan, scan_tasks
-from cdclog.iceberg.data_files import POSITION_DELETES, deletes_writer, mutation_fields
+from cdclog.iceberg.data_files import POSITION_DELETES, deletes_writer
 from cdclog.iceberg.file_scan import FileScan, where
 from cdclog.iceberg.manifests import DataFile, DeleteFile
 from cdclog.iceberg.predicates import POSITION
@@ -105,7 +105,7 @@ class Materializer:
     ) -> Materializer:
         stored, options = run.base.stored(table), run.plan.options_of(table)
         tables = [PublishedTable.of(run, table, output, refresh) for output in materialized_for(options)]
-        new = Keys(FileScan.of(ingested.files, mutation_fields(table, stored.writes).arrow))
+        new = Keys(ingested.changes(table, stored))
         changed = [new, *expired] if any(published.ref for published in tables) else []
         [tokens] = bloom_filters(run.executors, ingested.rows + refresh.expired, changed)
 
@@ -218,7 +218,7 @@ def _write_deletes(target: _Target, task: int, files: Ints, positions: Ints) -> 
     """Data files that lose few rows share a delete file, as a small run's keys are spread over them all."""
     order, folder, written = arrays.order_by(files, positions), target.deletes_folder, list[DeleteFile]()
     with TaskFile(folder, f"deletes-{task:05}", partial(deletes_writer, is_shared=True)) as shared:
-        for own in (order[part] for part in (arrays.run_slices(files[order]) if len(order) else ())):
+        for own in (order[part] for part in arrays.run_slices(files[order])):
             path = target.files[files[own[0]]].location
             if len(own) > _MOST_SHARED_DELETES:
                 written += deletes_at(path, positions[own], folder)

@@ -1,6 +1,6 @@
 """Decides each table's refresh, once the run's writes are known."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -15,9 +15,10 @@ from cdclog.engine.materialized.decimals import has_decimals
 from cdclog.engine.materialized.schema import EXPIRES_AT, to_times
 from cdclog.engine.mutation_schema import Op
 from cdclog.execution.base import T
-from cdclog.execution.shuffle import scan_cost, scan_tasks
+from cdclog.execution.shuffle import scan_each
 from cdclog.iceberg.data_files import mutation_fields
 from cdclog.iceberg.file_scan import FileScan
+from cdclog.iceberg.manifests import DeleteFile
 from cdclog.iceberg.predicates import Predicate
 from cdclog.options import TableOptions
 from cdclog.pipeline.context import RunContext
@@ -28,8 +29,6 @@ from cdclog.pipeline.outputs import CURRENT
 from cdclog.query.time_travel import SPAN_COLUMNS, epoch_ends, epoch_spans
 from cdclog.state_store.published import TableState
 from cdclog.times import BEGINNING, FOREVER
-
-_SPEEDUP = 32  # of reading a column or two, over parsing the whole file
 
 
 def changes_types(table: Table, old: TableOptions, new: TableOptions) -> bool:
@@ -62,7 +61,8 @@ def _with_history(
     stored = run.base.stored(table)
     # A snapshot's rows start when their epoch does.
     moves_snapshot = stored.provenance.snapshot_until is not None and bool(moved(stored, truncations))
-    rebuilds = is_reshaped or moves_snapshot or not stored.history
+    is_redated = run.plan.removal is not None and truncations != stored.truncations
+    rebuilds = is_reshaped or moves_snapshot or is_redated or not stored.history
     known_from = _known_from(run, table, truncations) if rebuilds else BEGINNING
     return replace(
         refresh,
@@ -94,12 +94,13 @@ def _expiries(run: RunContext, table: Table) -> tuple[int, int]:
 def _truncations(run: RunContext, table: Table, ingested: TableIngest | None) -> tuple[int, ...]:
     """When each past epoch ends. A later epoch's write can bring that forward."""
     stored, epochs = run.base.stored(table), table.current.epoch + 1
-    known = stored.truncations if stored.history else ()
+    is_undone = bool(ingested and ingested.reverted) and _undoes_truncations(run, stored)
+    known = stored.truncations if stored.history and not is_undone else ()
     is_all_known = len(known) == epochs - 1
     if is_all_known and not (ingested and ingested.first_start < max(known, default=BEGINNING)):
         return known
     files = FileScan.of(ingested.files if ingested else [], mutation_fields(table, stored.writes).arrow)
-    files += [] if is_all_known else _stored(run, table)
+    files += [] if is_all_known else _stored(run, table, less=ingested.deleted if ingested else ())
 
     def united(one: tuple[Ints, Ints], other: tuple[Ints, Ints]) -> tuple[Ints, Ints]:
         return np.minimum(one[0], other[0]), np.maximum(one[1], other[1])
@@ -110,6 +111,11 @@ def _truncations(run: RunContext, table: Table, ingested: TableIngest | None) ->
     last[: stored.compacted_epoch] = last[: stored.compacted_epoch].clip(min=stored.truncated_until)
     last[: len(known)] = np.array(known, np.int64) - 1
     return tuple(epoch_ends(first, last).tolist())
+
+
+def _undoes_truncations(run: RunContext, stored: TableState) -> bool:
+    """Reverted writes may have dated a TRUNCATE. It is dated again, unless the others that did are gone."""
+    return not run.plan.is_erasure and stored.compaction_watermark == BEGINNING
 
 
 def _known_from(run: RunContext, table: Table, truncations: tuple[int, ...]) -> int:
@@ -127,13 +133,11 @@ def _known_from(run: RunContext, table: Table, truncations: tuple[int, ...]) -> 
     return int(np.minimum(marks, [*truncations, FOREVER]).max())
 
 
-def _stored(run: RunContext, table: Table, *where: Predicate) -> list[FileScan]:
-    from cdclog.iceberg.scan import open_table, plan_files  # PyIceberg is slow to import.
-
-    if not (ref := run.base.stored(table).writes):
-        return []
-    snapshot = open_table(ref, run.warehouse.settings.catalog)
-    return list(plan_files(snapshot, mutation_fields(table, ref).arrow, *where))
+def _stored(
+    run: RunContext, table: Table, *where: Predicate, less: Sequence[DeleteFile] = ()
+) -> list[FileScan]:
+    ref = run.base.stored(table).writes
+    return run.warehouse.files_of(ref, mutation_fields(table, ref).arrow, *where, less=less)
 
 
 def _reduced(
@@ -147,5 +151,4 @@ def _reduced(
     def read(own: Iterable[FileScan]) -> T:
         return reduce(unite, (of(batch) for file in own for batch in file.read(columns)), nothing)
 
-    executor = run.executors.for_cost(scan_cost(files) // _SPEEDUP)
-    return reduce(unite, executor.map(read, scan_tasks(files, executor.cores)))
+    return reduce(unite, scan_each(run.executors, files, read))

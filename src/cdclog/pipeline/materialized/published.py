@@ -36,12 +36,7 @@ class PublishedTable:
         return cls(output, stored.history, old, new, stored.truncations)
 
     def files(self, run: RunContext, *where: Predicate) -> list[FileScan]:
-        from cdclog.iceberg import scan  # PyIceberg is slow to import.
-
-        if not self.ref:
-            return []
-        snapshot = scan.open_table(self.ref, run.warehouse.settings.catalog)
-        files = scan.plan_files(snapshot, self.output.numbered(self.old, self.ref).arrow, *where)
+        files = run.warehouse.files_of(self.ref, self.output.numbered(self.old, self.ref).arrow, *where)
         return sorted(files, key=lambda file: file.location)
 
     def read(self, file: FileScan, keys_only: bool = False) -> Iterator[pa.RecordBatch]:

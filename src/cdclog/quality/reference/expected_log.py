@@ -81,7 +81,7 @@ class RunScope:
         for chunk in chunks:
             yield (log := ExpectedLog(self, chunk, changed))
             changed = (
-                np.union1d(changed, chunk.given.partition[log.is_new]) if chunk.continues else changed[:0]
+                np.union1d(changed, chunk.given.partition[log.is_cause]) if chunk.continues else changed[:0]
             )
 
 
@@ -89,16 +89,20 @@ class ExpectedLog:
     """Of one chunk. The public arrays have an entry for each of its given mutations."""
 
     def __init__(self, scope: RunScope, chunk: Chunk, changed: Words) -> None:
-        """`changed` are the partitions with a new mutation in an earlier chunk."""
+        """`changed` are the partitions with a new or reverted mutation in an earlier chunk."""
         self._scope, self._context, self._chunk, self.given = scope, scope.context, chunk, chunk.given
         given, is_state = chunk.given, is_true(chunk.given.rows["settled"])
         self.is_new: Bools = (given["run"] == scope.run) & ~is_state
         self._has_log = scope.context.is_logged[given["version"]] & (given["origin"] != SNAPSHOT)
         is_here = self._has_log & scope.within(given["time"]) & ~is_state
         self.is_restated: Bools = is_here & ~self.is_new
-        if self.is_restated.any():
-            self.is_restated &= self._follows_new(changed) | (given["time"] >= scope.restate_from)
+        self.is_cause: Bools = self.is_new | given.is_reverted  # of a restatement
         self.batch = batch_digests(scope.streams(given), given["time"] * 10, given["tiebreak"])
+        if self.is_restated.any():
+            is_forced = (given["time"] >= scope.restate_from) | np.isin(
+                self.batch, self.batch[given.is_reverted]
+            )
+            self.is_restated &= is_forced | self._follows_new(changed)
 
         self._timeline = timeline = chunk.history.timeline
         # From here on, arrays follow the timeline.
@@ -112,7 +116,7 @@ class ExpectedLog:
         given, context = self.given, self._context
         partition = numbered(given.partition)[0]
         order, first_new = ranks_of(partition, given["time"], given["tiebreak"]), np.full(len(given), FOREVER)
-        np.minimum.at(first_new, partition[self.is_new], order[self.is_new])
+        np.minimum.at(first_new, partition[self.is_cause], order[self.is_cause])
         follows = (order > first_new[partition]) | np.isin(given.partition, changed)
         reads = np.isin(given.request, given.request[given.is_op(CONDITION, DEFERRED_EDIT)])
         has_images = (context.has_pre_images | context.has_post_images)[given["version"]]

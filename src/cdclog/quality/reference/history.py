@@ -64,8 +64,8 @@ def replay(
         given = delivered.only(~is_repeat)
         earlier = carried.take(None if is_whole or (ends_whole and not continues) else given.base_row)
         both = Mutations(table, pa.concat_batches([*earlier, given.rows])) if earlier else given
-        plain, source = decided(both)
-        source -= len(both) - len(given)
+        plain, source = decided(both.only(~both.is_reverted))
+        source = np.flatnonzero(~both.is_reverted)[source] - (len(both) - len(given))
         yield (chunk := Chunk(given, Mutations(table, rows.take(repeats)), plain, source, continues))
         carried = carried.after(chunk) if continues else _Carried()
         # What every chunk gets must not be most of its work.

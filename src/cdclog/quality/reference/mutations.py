@@ -23,6 +23,7 @@ from cdclog.quality.log_batch.format import ENDS, STARTS, LogOperation
 
 CONDITION, DEFERRED_EDIT, WATERMARK = 10, 11, 12  # operations that no log has
 EXPIRY, SNAPSHOT = 2, 3  # origins
+REVERTED_BY = "reverted_by"
 MARKER = -1  # in place of a column id, for the row marker
 WIDE_DELETES = (LogOperation.PARTITION_DELETE, *STARTS, *ENDS)
 
@@ -79,7 +80,13 @@ class Mutations:
 
     @cached_property
     def request(self) -> Words:
-        return combined(self.partition, self["start"], self["tiebreak"])
+        return combined(self.partition, self["start"], self["tiebreak"]) + self.is_reverted
+
+    @cached_property
+    def is_reverted(self) -> Bools:
+        """Whether the run takes it back. Only such a run's mutations have the column."""
+        has_column = REVERTED_BY in self.rows.schema.names
+        return is_set(self.rows[REVERTED_BY]) if has_column else np.zeros(len(self), bool)
 
     def repeats(self) -> tuple[Bools, Ints]:
         """Which rows deliver a request again, and one row of each such delivery."""

@@ -82,7 +82,9 @@ class TableCheck(ABC):
             self._terms.append(np.add.reduceat(terms, starts))
 
     def _is_new(self, chunk: Chunk) -> Bools:
-        return np.asarray((chunk.given["run"] == self._scope.run) & ~is_true(chunk.given.rows["settled"]))
+        """Or taken back, which changes a partition just as much."""
+        is_ingested = (chunk.given["run"] == self._scope.run) & ~is_true(chunk.given.rows["settled"])
+        return np.asarray(is_ingested | chunk.given.is_reverted)
 
     def _check_replaced(self, is_kept_due: Bools, is_removed_due: Bools) -> None:
         self._wrong["leaves a published row that it must replace"] = self._rows[RowKind.KEPT]["token"][

@@ -36,15 +36,28 @@ def find_files(inputs: Iterable[str], ignored: Path) -> list[InputFile]:
     return list(found.values())
 
 
+def one_file(given: str) -> tuple[str, InputFile | None]:
+    """Its location as a run knows it, and the file if it is there."""
+    system, prefix, path = _resolved(given)
+    if (info := system.get_file_info(path)).type == fs.FileType.Directory or not given:
+        raise InputError(f"{given or prefix + path} is a folder: name one file")
+    return prefix + path, InputFile(prefix + path, info.size, info.mtime_ns or 0) if info.is_file else None
+
+
+def _resolved(given: str) -> tuple[fs.FileSystem, str, str]:
+    """Its file system, what a URI has in front of the path, and the path."""
+    system, path = filesystem(given)
+    if isinstance(system, fs.LocalFileSystem):
+        return system, "", os.path.realpath(Path(path).expanduser())
+    return system, given.removesuffix(path) if is_uri(given) else "", path
+
+
 def _expand(given: str) -> Iterator[InputFile]:
     if not given:
         raise InputError("an input is an empty string")
     if scheme := scheme_of(given):
         raise InputError(f"a {scheme} address can only be an input of `cdclog run`")
-    system, path = filesystem(given)
-    is_local = isinstance(system, fs.LocalFileSystem)
-    prefix = "" if is_local or not is_uri(given) else given.removesuffix(path)
-    path = os.path.realpath(Path(path).expanduser()) if is_local else path
+    system, prefix, path = _resolved(given)
     info = system.get_file_info(path)
     if info.type == fs.FileType.File:
         matches = [info]

@@ -1,0 +1,137 @@
+"""`cdclog erase`: removes one partition from everything that the warehouse stores.
+
+A run deletes its rows, like any other. Purging the files and redacting the records follow, and need no key,
+so `expire` can finish an erasure that was killed.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from cdclog import times
+from cdclog.cql.schema.model import Table
+from cdclog.engine.ring.tokens import tokens
+from cdclog.errors import InputError
+from cdclog.execution.errors import explained
+from cdclog.execution.selection import Executors
+from cdclog.execution.shuffle import scan_each
+from cdclog.iceberg.data_files import reverted_fields
+from cdclog.iceberg.file_scan import FileScan, where
+from cdclog.maintenance.expire import _alone as alone
+from cdclog.maintenance.expire import remove_leftovers
+from cdclog.pipeline.removal.plan import count, plan_removal, stored_mutations
+from cdclog.pipeline.removal.request import (
+    DELIVERY_COLUMNS,
+    Erasure,
+    Removal,
+    delivery_number,
+    delivery_numbers,
+)
+from cdclog.pipeline.run_plan import InputCounts
+from cdclog.pipeline.runner import recover, restate, run_planned
+from cdclog.pipeline.summary import RunSummary
+from cdclog.query.keys import key_values, serialised
+from cdclog.sinks import offsets
+from cdclog.warehouse import Warehouse
+
+_INPUTS_NAMED = 1000
+
+
+def erase(warehouse: Warehouse, name: str, key: Mapping[str, str], dry_run: bool) -> RunSummary:
+    with alone(warehouse, dry_run), explained(warehouse):
+        if not dry_run:
+            recover(warehouse)
+            restate(warehouse)  # Whatever the erasure's run removes from the log is then the partition's.
+        published = warehouse.state.published()
+        table = published.schema.find(name)
+        erasure, stored = _erasure(table, key), published.stored(table)
+        live = erasure.select(stored_mutations(warehouse, published, table))
+        reverted = warehouse.files_of(stored.reverted, reverted_fields(table, stored.reverted).arrow)
+        files = [*live, *erasure.select(reverted)]
+        found = count(warehouse, live)
+        writes = {table.full_name: found.writes + found.compacted}
+        unreached = [*_inputs(warehouse, files), *_elsewhere(warehouse, table)]
+        if dry_run:
+            return RunSummary(None, InputCounts(), removed=writes, unreached=unreached)
+        erasure = replace(
+            erasure, until=_kept_out(warehouse, erasure, files, max(times.now(), published.clock))
+        )
+        summary = run_planned(
+            warehouse, lambda: plan_removal(warehouse, Removal(None, erasure, writes, unreached), [])
+        )
+        _finish(Executors(warehouse))
+        return summary
+
+
+def _finish(executors: Executors) -> None:
+    from cdclog.maintenance.purge import purge
+
+    published = executors.warehouse.state.published()
+    for table in published.schema.tables.values():
+        if published.stored(table).needs_purge:
+            purge(executors, table)
+    remove_leftovers(executors)
+
+
+def _erasure(table: Table, key: Mapping[str, str]) -> Erasure:
+    partition_key, values = table.current.partition_key, key_values(table, table.current.columns, key)
+    if values.keys() != {column.name for column in partition_key}:
+        wanted = " ".join(f"--key {column.name}=VALUE" for column in partition_key)
+        raise InputError(f"erase takes the whole partition key of {table.full_name}, and no more: {wanted}")
+    partition = serialised(partition_key, values)
+    return Erasure(table.full_name, dict(key), int(tokens(partition)[0]), partition[0].as_py().hex(), {})
+
+
+def _kept_out(warehouse: Warehouse, erasure: Erasure, files: list[FileScan], now: int) -> dict[str, int]:
+    """Every write up to now, and each stored one that is dated later. Any other is a new one."""
+    hasher, partition = warehouse.state.erasures.hasher(), bytes.fromhex(erasure.partition)
+
+    def future(own: list[FileScan]) -> dict[str, int]:
+        rows = (
+            row for file in own for batch in file.read(["tiebreak", "start"]) for row in batch.to_pylist()
+        )
+        return {hasher.digest(partition, row["tiebreak"]): row["start"] for row in rows}
+
+    found = scan_each(Executors(warehouse), where(files, ("start", ">=", now + 1)), future)
+    return {digest: start for own in found for digest, start in own.items()} | {hasher.digest(partition): now}
+
+
+def _inputs(warehouse: Warehouse, files: list[FileScan]) -> Iterator[str]:
+    """Those that delivered the partition's writes."""
+    found = count(warehouse, files)
+    inputs = warehouse.state.offsets.inputs_where("run", sorted(found.mutations))
+    firsts = [delivery_number(own.run, own.first_statement) for own in inputs]
+
+    def delivering(own: list[FileScan]) -> set[int]:
+        batches = (batch for file in own for batch in file.read(DELIVERY_COLUMNS))
+        return {
+            n
+            for rows in batches
+            for n in np.unique(np.searchsorted(firsts, delivery_numbers(rows), "right")).tolist()
+        }
+
+    places = set[int]().union(
+        *scan_each(Executors(warehouse), where(files, ("settled", "=", False)), delivering)
+    )
+    names = sorted({inputs[n - 1].location for n in places if n})
+    yield from (f"the input {name}" for name in names[:_INPUTS_NAMED])
+    if len(names) > _INPUTS_NAMED:
+        yield f"{len(names) - _INPUTS_NAMED:,} more inputs"
+    yield "the input of writes that have expired, files that were repeats, and files that are not published"
+
+
+def _elsewhere(warehouse: Warehouse, table: Table) -> Iterator[str]:
+    settings = warehouse.settings
+    for topic in (own for own in offsets.to_topics(warehouse).values() if own.table_id == table.id):
+        yield (
+            f"{topic.destination}, until the next export has sent its tombstones and Kafka has compacted it. "
+            "The rows' keys are kept for that export"
+        )
+    for consumer in warehouse.state.consumers.positions(table.full_name):
+        yield f"the copy of the consumer {consumer}, until it has applied the change feed's deletes"
+    yield "folders and files that were written by `export`, `show`, `state` or `changes`"
+    if settings.gx_project:
+        yield f"the validation results and Data Docs of the GX project {settings.gx_project}"
+    yield "Airflow's task logs and DAG run parameters, and the logs of other machines"
+    yield "backups and copies of the warehouse, an object store's old versions, and a write-ahead log"

@@ -1,0 +1,1 @@
+"""Runs that take stored mutations out: reverts and erasures."""

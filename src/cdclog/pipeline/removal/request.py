@@ -1,0 +1,83 @@
+"""Which stored mutations a run removes. It is saved in the plan."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from cdclog.engine.columnar.arrays import Bools, Ints, numbers
+from cdclog.engine.mutation_schema import Op
+from cdclog.iceberg.file_scan import FileScan, RowFilter, where
+from cdclog.iceberg.predicates import matches
+from cdclog.state_store.store import StateStore
+
+_STATEMENT_BITS = 36
+DELIVERY_COLUMNS = ["run", "statement"]
+
+
+def delivery_number(run: int, statement: int = 0) -> int:
+    """Orders the statements of all runs."""
+    return run << _STATEMENT_BITS | statement
+
+
+def delivery_numbers(mutations: pa.RecordBatch) -> Ints:
+    return numbers(mutations["run"]) << _STATEMENT_BITS | numbers(mutations["statement"])
+
+
+@dataclass(frozen=True)
+class Revert:
+    """The mutations that some inputs delivered."""
+
+    edges: list[int]  # delivery numbers, ascending: where each range begins, and where it has ended
+    inputs: list[tuple[int, int]]  # the run and the first statement of each
+
+    @property
+    def runs(self) -> list[int]:
+        return sorted({edge >> _STATEMENT_BITS for edge in self.edges[::2]})
+
+    def includes(self, mutations: pa.RecordBatch) -> Bools:
+        return np.asarray(np.searchsorted(self.edges, delivery_numbers(mutations), "right") % 2, bool)
+
+    def select(self, files: Iterable[FileScan]) -> list[FileScan]:
+        files = where(files, ("run", "in", self.runs), ("op", "!=", Op.WATERMARK.value)) if self.edges else []
+        return [replace(file, row_filter=RowFilter(DELIVERY_COLUMNS, self.includes)) for file in files]
+
+    def commit(self, state: StateStore, run: int) -> None:
+        state.offsets.note_reverted(self.inputs)
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """The mutations of one partition."""
+
+    table: str
+    key: dict[str, str]  # as the user gave it
+    token: int
+    partition: str  # its serialised key, in hex
+    until: dict[str, int]  # for `Erasures.record`
+
+    def includes(self, mutations: pa.RecordBatch) -> Bools:
+        return matches(mutations["partition"], "=", bytes.fromhex(self.partition))
+
+    def select(self, files: Iterable[FileScan]) -> list[FileScan]:
+        return where(files, ("token", "=", self.token), ("partition", "=", bytes.fromhex(self.partition)))
+
+    def commit(self, state: StateStore, run: int) -> None:
+        state.erasures.record(self.table, run, self.until)
+
+
+@dataclass(frozen=True)
+class Removal:
+    """It is one of the two."""
+
+    revert: Revert | None
+    erasure: Erasure | None
+    writes: dict[str, int]  # how many go, for each table that the run changes
+    unreached: list[str]  # what an erasure leaves to the user
+
+    @property
+    def request(self) -> Revert | Erasure:
+        request = self.revert or self.erasure
+        assert request
+        return request
