@@ -68,6 +68,10 @@ class Database(ABC):
         """Waits for a lock. `on_lapse` is called, again and again, while another process may get it too."""
 
     @abstractmethod
+    def is_locked(self, name: str) -> bool:
+        """Whether any process holds a lock. It does not wait."""
+
+    @abstractmethod
     def require_locks(self) -> None:
         """Raises if a lock that was taken has since gone to another process."""
 

@@ -121,6 +121,10 @@ class Postgres(Database):
             finally:
                 self._leases.remove(lease)
 
+    def is_locked(self, name: str) -> bool:
+        is_held = (leases.c.name == name) & (leases.c.expires > func.clock_timestamp())
+        return bool(self.rows(select(leases.c.name).where(is_held)))
+
     def require_locks(self) -> None:
         for lease in self._leases:
             lease.require()

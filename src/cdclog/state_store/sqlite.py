@@ -58,7 +58,7 @@ class Sqlite(Database):
     @contextmanager
     def locked(self, name: str, holder: str, on_lapse: OnLapse = None) -> Iterator[None]:
         """The operating system frees the lock when its holder dies, and no sooner."""
-        lock = FileLock(self.folder / ("lock" if name == WAREHOUSE_LOCK else f"locks/{name}"))
+        lock = self._lock(name)
         try:
             lock.acquire(timeout=0)
         except Timeout:
@@ -68,6 +68,16 @@ class Sqlite(Database):
             yield
         finally:
             lock.release()
+
+    def is_locked(self, name: str) -> bool:
+        try:
+            with self._lock(name).acquire(timeout=0):
+                return False
+        except Timeout:
+            return True
+
+    def _lock(self, name: str) -> FileLock:
+        return FileLock(self.folder / ("lock" if name == WAREHOUSE_LOCK else f"locks/{name}"))
 
     def require_locks(self) -> None:
         """A file lock stays with its holder."""
