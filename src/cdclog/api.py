@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from cdclog import times
-from cdclog.errors import InputError
+from cdclog.errors import InputError, QualityError
 from cdclog.paths import StrPath
 from cdclog.times import Moment
 
@@ -216,13 +216,17 @@ def show(
     until: Moment | None = None,
     columns: Sequence[str] = (),
     limit: int | None = None,
+    source: bool = False,
     warehouse: StrPath | None = None,
     config: StrPath | None = None,
 ) -> pa.Table:
-    """A table's published log, by generation, stream, time and sequence number. Needs no JVM."""
+    """A table's published log, by generation, stream, time and sequence number. Needs no JVM.
+
+    `source` adds the columns `cdc$run` and `cdc$source`, which say where each row's write first came from.
+    """
     from cdclog.query import arrow
 
-    wanted = arrow.LogFilter.of(key or {}, stream, since, until, columns, limit)
+    wanted = arrow.LogFilter.of(key or {}, stream, since, until, columns, limit, source)
     with open_warehouse(warehouse, config) as opened:
         published = opened.state.published()
         return arrow.as_arrow(arrow.read_log(opened, published, published.schema.find(table), wanted))
@@ -365,12 +369,30 @@ def export(
         return export(history, to, dialect or "scylla", ttl, begin, output)
 
 
-def status(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> Status:
-    """The warehouse's tables, consumers, generations and recent runs."""
+def status(
+    *,
+    check: bool = False,
+    max_lag: str | None = None,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> Status:
+    """The warehouse's tables, lag, waiting files, sinks, generations and recent runs. Needs no JVM.
+
+    Its `problems` need a person, and include any lag past `max_lag`, such as "15m". With `check`, they are
+    raised as a `QualityError`.
+    """
+    from cdclog.execution.errors import explained
     from cdclog.maintenance.status import status
 
-    with open_warehouse(warehouse, config) as opened:
-        return status(opened)
+    try:
+        limit = None if max_lag is None else times.duration(str(max_lag))
+    except ValueError as error:
+        raise InputError(f"max_lag {error}") from None
+    with open_warehouse(warehouse, config) as opened, explained(opened):
+        found = status(opened, limit)
+    if check and found.problems:
+        raise QualityError("\n".join(map(str, found.problems)))
+    return found
 
 
 def expire(

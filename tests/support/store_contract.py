@@ -13,8 +13,11 @@ import pytest
 from cdclog import InputError, PlatformError, QualityError
 from cdclog.api import open_warehouse
 from cdclog.engine.ring.streams import tablet_streams
+from cdclog.state_store.backlog import LastPoll, Waiting
+from cdclog.state_store.database import WAREHOUSE_LOCK
 from cdclog.state_store.published import Published
 from cdclog.state_store.source_offsets import Prefix, RunInput, ScriptMark, SeenFile
+from cdclog.times import FOREVER
 
 HOLDER = """
 import sys
@@ -51,6 +54,21 @@ class StoreContract:
     @pytest.fixture
     def state(self, opened):
         return opened().state
+
+    def test_a_lock_is_seen_while_it_is_held(self, opened, state):
+        with opened().locked():
+            assert (state.is_locked(WAREHOUSE_LOCK), state.is_locked("export-0a")) == (True, False)
+        assert not state.is_locked(WAREHOUSE_LOCK)
+
+    def test_an_input_waits_until_its_run_is_published(self, state):
+        run = state.runs.begin(holds_lock=True)
+        entries = [Waiting("a", 2**50, None, run), Waiting("b", 2**50, "no ;", run), Waiting("c", FOREVER)]
+        state.backlog.replace(entries)
+        state.backlog.record_poll(LastPoll(2**50, run))
+        assert (state.backlog.waiting(), state.backlog.last_poll()) == (entries, (2**50, run))
+        state.runs.finish(run, '{"tables": {"a.t_1": {}}}', has_rejects=False)
+        assert state.backlog.waiting() == [Waiting("b", state.runs.get(run).started, "no ;"), entries[2]]
+        assert [state.table_runs.last(name) for name in ("a.t_1", "a.t__", "a.t")] == [run, 0, 0]
 
     def test_of_many_that_start_a_warehouse_at_once_one_does(self, config):
         def start(_):

@@ -6,7 +6,7 @@ from typing import Any
 
 from cdclog.options import CHOICES, EXPORT_CHOICES
 
-_EXIT_CODES = "Exit codes: 0 done, 1 a quality check failed, 2 bad input or usage, 3 the environment failed."
+_EXIT_CODES = "Exit codes: 0 done, 1 a check failed, 2 bad input or usage, 3 the environment failed."
 _TIME = "ISO 8601 (UTC unless it names a zone) or microseconds"
 
 
@@ -31,6 +31,11 @@ def build_parser() -> argparse.ArgumentParser:
     show.add_argument("--until", metavar="TIME", help="only writes before this time")
     show.add_argument("--columns", default=(), type=_names, metavar="A,B", help="only these columns")
     show.add_argument("--limit", type=int, metavar="N", help="only the first N rows of each table")
+    show.add_argument(
+        "--source",
+        action="store_true",
+        help="add cdc$run and cdc$source: the run, and the file and line or cluster, of each write",
+    )
 
     _add_changes(commands)
 
@@ -43,9 +48,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     _add_export(commands)
     _add_generations(commands)
-
-    status = _command(commands, "status", "print tables, consumers, generations and recent runs")
-    status.add_argument("--format", choices=("table", "json"), default="table")
+    _add_status(commands)
 
     expire = _command(commands, "expire", "apply each table's retention, compact files and remove leftovers")
     expire.add_argument("--dry-run", action="store_true", help="only say what would be done")
@@ -83,9 +86,11 @@ def _add_run(commands: Any) -> None:
     )
     _add_reading(run)
     run.add_argument(
-        "--preimage", choices=CHOICES["preimage"], help="override the table's cdc option, from this run on"
+        "--preimage",
+        choices=CHOICES["preimage"],
+        help="override the cdc option of every CDC table, or of --table; it lasts for all later runs",
     )
-    run.add_argument("--postimage", action=argparse.BooleanOptionalAction, help="likewise")
+    run.add_argument("--postimage", action=argparse.BooleanOptionalAction, help="likewise, and it lasts too")
     run.add_argument(
         "--snapshot",
         action="store_true",
@@ -163,6 +168,22 @@ def _add_export(commands: Any) -> None:
     export.add_argument("--brokers", metavar="HOST:PORT,...", help="for debezium: send the events to Kafka")
     export.add_argument("--kafka", action="store_true", help="likewise, to the brokers in cdclog.toml")
     export.add_argument("--prefix", help="of the topic PREFIX.KEYSPACE.TABLE; default: cdclog")
+
+
+def _add_status(commands: Any) -> None:
+    status = _command(commands, "status", "print tables, lag, waiting files, sinks and recent runs")
+    status.add_argument("--format", choices=("table", "json", "prometheus"), default="table")
+    status.add_argument(
+        "--check",
+        action="store_true",
+        help="exit 1 if a person is needed, as after a failed run or when a topic is behind, and say why",
+    )
+    status.add_argument(
+        "--max-lag",
+        metavar="DURATION",
+        help="how far tables, topics and consumers may be behind, such as 15m; "
+        "default: no limit, but a topic must lack nothing",
+    )
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:

@@ -50,6 +50,7 @@ def show(arguments: Namespace) -> None:
         arguments.until,
         arguments.columns,
         arguments.limit,
+        arguments.source,
     )
     with api.open_warehouse(**_paths(arguments)) as warehouse, explained(warehouse):
         published = warehouse.state.published()
@@ -118,9 +119,18 @@ def export(arguments: Namespace) -> None:
         print(f"{summary.table}: {requests} in {files} in {arguments.output}")
 
 
-def status(arguments: Namespace) -> None:
-    found = api.status(**_paths(arguments))
-    print(json.dumps(asdict(found), indent=2) if arguments.format == "json" else summaries.status(found))
+def status(arguments: Namespace) -> int:
+    from cdclog.cli import prometheus, status_text
+
+    found = api.status(max_lag=arguments.max_lag, **_paths(arguments))
+    if arguments.format == "prometheus":
+        text = prometheus.exposition(found).removesuffix("\n")
+    elif arguments.format == "json":
+        text = json.dumps(asdict(found), indent=2)
+    else:
+        text = status_text.verdict(found) if arguments.check else status_text.status(found)
+    print(text)
+    return QualityError.exit_code if arguments.check and found.problems else 0
 
 
 def expire(arguments: Namespace) -> None:

@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING
 from cdclog.errors import MAX_ERRORS_SHOWN
 from cdclog.query.output import grid, printable
 from cdclog.text import counted
-from cdclog.times import SECOND, duration, to_text
+from cdclog.times import to_text
 
 if TYPE_CHECKING:
     from cdclog.auditing.runner import AuditSummary
     from cdclog.engine.ring.generations import Generation
     from cdclog.maintenance.expire import ExpireSummary
-    from cdclog.maintenance.status import ConsumerStatus, RunStatus, Status, TableStatus
     from cdclog.pipeline.summary import RunSummary
 
 
-def _grid(header: list[str], rows: Iterable[Iterable[object]]) -> str:
+def tabulated(header: list[str], rows: Iterable[Iterable[object]]) -> str:
     return grid(
         header,
         ([f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows),
@@ -53,16 +52,16 @@ def run(summary: RunSummary) -> str:
     if summary.tables:
         header = ["table", "writes", "logged", "duplicates", "no-ops", "state only", "late"]
         rows = ((name, table.writes, *astuple(table)) for name, table in summary.tables.items())
-        lines += ["", _grid([*header, "new rows", "restated rows", "retracted rows"], rows)]
+        lines += ["", tabulated([*header, "new rows", "restated rows", "retracted rows"], rows)]
     if summary.rejected:
-        lines += ["", *_quarantined(summary)]
+        lines += ["", *quarantined(summary)]
     lines += [f"\n{note}" for note in summary.notes]
     if summary.report:
         lines += ["", f"Report: {summary.report}"]
     return "\n".join(lines)
 
 
-def _quarantined(summary: RunSummary) -> list[str]:
+def quarantined(summary: RunSummary) -> list[str]:
     hidden = summary.rejected - len(summary.rejects)
     records = counted(summary.rejected, "bad record")
     return [
@@ -87,75 +86,7 @@ def audit(summary: AuditSummary) -> str:
 
 def generations(found: list[Generation]) -> str:
     rows = ((to_text(g.start), g.table or "cluster", g.streams, g.origin) for g in found)
-    return _grid(["generation", "for", "streams", "made from"], rows)
-
-
-def status(found: Status) -> str:
-    tables = (
-        (t.name, t.log_rows, "-" if t.watermark is None else to_text(t.watermark), t.cdc)
-        for t in found.tables
-    )
-    runs = ((str(r.run), to_text(r.started // SECOND * SECOND), r.status, _outcome(r)) for r in found.runs)
-    parts = [
-        _grid(["table", "log rows", "watermark", "cdc"], tables),
-        *_iceberg_tables(found.tables),
-        *_consumers(found.tables),
-        generations(found.generations),
-        _grid(["run", "started", "status", "outcome"], runs),
-    ]
-    for table in found.tables:
-        if pending := table.waiting_groups:
-            batches = "CDC batch" if pending == 1 else "CDC batches"
-            parts.append(f"{table.name}: {pending:,} incomplete {batches}, waiting for the rest")
-    for table in found.tables:
-        if table.read_until:
-            parts.append(f"{table.name}: read from its cluster up to {to_text(table.read_until)}")
-    parts += ["\n".join(_quarantined(r.summary)) for r in found.runs_with_rejects if r.summary]
-    return "\n\n".join(parts)
-
-
-def _iceberg_tables(tables: list[TableStatus]) -> list[str]:
-    rows = [
-        row
-        for t in tables
-        for row in (
-            (t.log_table, t.log_rows, _duration(t.retention), t.log_metadata),
-            (t.current_table, t.current_rows, "-", t.current_metadata),
-            (t.history_table, t.history_rows, _duration(t.history_retention), t.history_metadata),
-        )
-        if row[0]
-    ]
-    return [_grid(["Iceberg table", "rows", "retention", "metadata file"], rows)] if rows else []
-
-
-def _duration(micros: int | None) -> str:
-    """As the settings write it."""
-    if micros is None:
-        return "forever"
-    unit = next((unit for unit in "dhms" if micros % duration(f"1{unit}") == 0), None)
-    return f"{micros // duration(f'1{unit}')}{unit}" if unit else f"{micros / SECOND}s"
-
-
-def _consumers(tables: list[TableStatus]) -> list[str]:
-    rows = [(t.name, c.name, str(c.position), _lag(c)) for t in tables for c in t.consumers]
-    return [_grid(["table", "consumer", "position", "behind by"], rows)] if rows else []
-
-
-def _lag(consumer: ConsumerStatus) -> str:
-    lag = counted(consumer.runs_behind, "run")
-    if consumer.behind_since is not None:
-        lag += f", since {to_text(consumer.behind_since // SECOND * SECOND)}"
-    return f"{lag}; expired: see `cdclog changes --reset`" if consumer.expired else lag
-
-
-def _outcome(record: RunStatus) -> str:
-    if not record.summary:
-        return (record.error or "").partition("\n")[0]
-    names = ("writes", "late", "duplicates", "restated_rows", "retracted_rows")
-    tables = record.summary.tables.values()
-    return ", ".join(
-        f"{sum(getattr(table, name) for table in tables):,} {name.replace('_', ' ')}" for name in names
-    )
+    return tabulated(["generation", "for", "streams", "made from"], rows)
 
 
 def expiry(summary: ExpireSummary) -> str:
@@ -170,4 +101,4 @@ def expiry(summary: ExpireSummary) -> str:
         else f"Removed {leftovers}."
     )
     rows = ((name, *astuple(table)) for name, table in summary.tables.items())
-    return f"{_grid(header, rows)}\n\n{closing}"
+    return f"{tabulated(header, rows)}\n\n{closing}"

@@ -31,6 +31,7 @@ from cdclog.iceberg.predicates import Predicate
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import scan
 from cdclog.query.output import ResultSet
+from cdclog.query.row_sources import SOURCE_COLUMNS, with_sources
 from cdclog.query.time_travel import MutationScan
 from cdclog.state_store.published import Published, TableState
 from cdclog.warehouse import Warehouse
@@ -46,6 +47,7 @@ class LogFilter:
     until: int | None = None  # excluded
     columns: Sequence[str] = ()
     limit: int | None = None
+    source: bool = False
 
     @classmethod
     def of(
@@ -56,6 +58,7 @@ class LogFilter:
         until: times.Moment | None,
         columns: Sequence[str],
         limit: int | None,
+        source: bool = False,
     ) -> LogFilter:
         if isinstance(stream, str):
             if not re.fullmatch(r"(0x)?[0-9a-fA-F]{32}", stream):
@@ -64,7 +67,7 @@ class LogFilter:
         if limit is not None and limit < 0:
             raise InputError("the limit must be 0 or more")
         since, until = (None if moment is None else times.to_micros(moment) for moment in (since, until))
-        return cls(key_texts(key), stream, since, until, columns, limit)
+        return cls(key_texts(key), stream, since, until, columns, limit, source)
 
 
 def key_texts(key: Mapping[str, object]) -> dict[str, str]:
@@ -90,14 +93,17 @@ class LogQuery:
     shown: dict[str, CqlType]
     predicates: list[Predicate]
     key: KeyFilter
-    is_one_partition: bool
+    token: int | None  # of the one partition, if the key names it
 
     @classmethod
     def of(cls, warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> LogQuery:
         if not (ref := published.stored(table).log):
             raise no_log(table)
-        types = log_schema.log_columns(table)
+        added = SOURCE_COLUMNS if wanted.source else {}
+        types = log_schema.log_columns(table) | added
         for name in wanted.columns:
+            if name in SOURCE_COLUMNS and name not in types:
+                raise InputError(f"the column {name} comes with --source: give that too")
             if name not in types:
                 raise InputError(
                     f"the log of {table.full_name} has no column {name}{suggestion(name, types)}"
@@ -107,33 +113,36 @@ class LogQuery:
         if token is not None:
             streams = _streams_of(warehouse, published, table, token)
             predicates.insert(0, (log_schema.STREAM_ID, "in", streams))
-        shown = {name: types[name] for name in wanted.columns or types}
-        return cls(ref, shown, predicates, KeyFilter(table, key), token is not None)
+        shown = {name: types[name] for name in wanted.columns or types} | added
+        return cls(ref, shown, predicates, KeyFilter(table, key), token)
 
 
 def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: LogFilter) -> ResultSet:
     plan, types = LogQuery.of(warehouse, published, table, wanted), log_schema.log_columns(table)
-    kept = plan.shown | (plan.key.columns if wanted.key else {})
-    key_columns = (log_schema.STREAM_ID, log_schema.TIME, log_schema.SEQUENCE)
-    needed = kept | {name: types[name] for name in key_columns}
+    batch_key = {name: types[name] for name in (log_schema.STREAM_ID, log_schema.TIME)}
+    kept = {name: type_ for name, type_ in plan.shown.items() if name in types}
+    kept |= (plan.key.columns if wanted.key else {}) | (batch_key if wanted.source else {})
+    needed = kept | batch_key | {log_schema.SEQUENCE: types[log_schema.SEQUENCE]}
+    is_one_partition = plan.token is not None
 
     def keyed(stored: pa.RecordBatch) -> pa.RecordBatch:
         batch = log_schema.plain_batch(stored, needed)
-        within = log_schema.time_order(batch) if plan.is_one_partition else log_schema.stream_order(batch)
+        within = log_schema.time_order(batch) if is_one_partition else log_schema.stream_order(batch)
         batch = batch.select(list(kept)).append_column(_ORDER, within)
         batch = batch.append_column(_GENERATION, stored[log_schema.GENERATION].cast(pa.int64()))
         return batch.filter(plan.key.candidates(batch)) if wanted.key else batch
 
     columns = [*needed, log_schema.GENERATION]
     found = map(keyed, scan(plan.ref, warehouse.settings.catalog, columns, plan.predicates))
-    order = [_ORDER] if plan.is_one_partition else [_GENERATION, _ORDER]
+    order = [_ORDER] if is_one_partition else [_GENERATION, _ORDER]
     rows: Batches = sorted_batches(found, order, None if wanted.key else wanted.limit)
     rows = (batch.select(list(kept)) for batch in rows)
-    return ResultSet(
-        table.full_name,
-        plan.shown,
-        first_rows(plan.key.without_other_ranges(rows) if wanted.key else rows, wanted.limit),
-    )
+    rows = first_rows(plan.key.without_other_ranges(rows) if wanted.key else rows, wanted.limit)
+    if wanted.source:
+        bounds = ("token", "=", plan.token), ("time", ">=", wanted.since), ("time", "<", wanted.until)
+        history = MutationScan(warehouse, table, published.stored(table))
+        rows = with_sources(rows, history, *(bound for bound in bounds if bound[2] is not None))
+    return ResultSet(table.full_name, plan.shown, rows)
 
 
 def _key_values(table: Table, columns: Sequence[Column], given: Mapping[str, str]) -> dict[str, Value]:

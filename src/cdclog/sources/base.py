@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+from cdclog import times
 from cdclog.config import Settings
 from cdclog.engine.ring.generations import NewGeneration
 from cdclog.options import RunOptions
@@ -21,6 +22,14 @@ from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
+
+
+class Found(NamedTuple):
+    """What planning has found in one input."""
+
+    is_new: bool  # it has something for this run, or planning failed before that was known
+    modified: int = 0  # if the source knows when
+    held_back: str | None = None  # why its end is left for later; it is stored, so it must quote no input
 
 
 @dataclass
@@ -39,6 +48,8 @@ class PlanningContext:
     counts: Counter[str] = field(default_factory=Counter)  # by the fields of `InputCounts`
     rejected: list[BadRecord] = field(default_factory=list)  # inputs that are quarantined whole
     warnings: dict[str, None] = field(default_factory=dict)  # an ordered set
+    found: dict[str, Found] = field(default_factory=dict)  # by the location of each input that was given
+    started: int = field(default_factory=lambda: times.now())  # before any input was listed
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

@@ -167,6 +167,10 @@ def _add_lineage_and_erasures(db: Connection, settings: Settings) -> None:
     erased = Column("run", Integer, nullable=False), Column("until", BigInteger, nullable=False)
     Table("erasures", new, key("table_name", Text), key("digest", Text), *erased).create(db)
     Table("secrets", new, key("name", Text), Column("secret", Text, nullable=False)).create(db)
+    why = Column("held_back", Text), Column("run", Integer), Column("failed_run", Integer)
+    Table("waiting", new, key("location", Text), Column("since", BigInteger, nullable=False), *why).create(db)
+    polled = Column("time", BigInteger), Column("idle_after", Integer, nullable=False)
+    Table("last_poll", new, key("id", Integer, autoincrement=False), *polled).create(db)
     db.execute(_PLAN_AGAIN)  # It has not counted each input's mutations.
 
 

@@ -18,17 +18,20 @@ from cdclog.engine.ring.generations import Generation, Interval, timeline
 from cdclog.engine.ring.streams import StreamSet, vnode_streams
 from cdclog.errors import InputError
 from cdclog.filesystem import flush, from_spark, without_file_scheme
+from cdclog.state_store.backlog import Backlog
 from cdclog.state_store.consumers import Consumers
 from cdclog.state_store.database import Database
 from cdclog.state_store.erasures import Erasures
 from cdclog.state_store.identity import Identity
 from cdclog.state_store.migrations import MIGRATIONS, remove_taken_files
 from cdclog.state_store.published import Published
+from cdclog.state_store.run_inputs import RunInputs
 from cdclog.state_store.runs import Runs
 from cdclog.state_store.sink_offsets import SinkOffsets
 from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.state_store.sqlite import Sqlite
 from cdclog.state_store.stage_results import StageResults
+from cdclog.state_store.table_runs import TableRuns
 from cdclog.state_store.tables import generations, head, metadata
 from cdclog.times import SECOND
 
@@ -57,10 +60,11 @@ def database_of(settings: Settings) -> Database:
 class StateStore:
     def __init__(self, settings: Settings) -> None:
         self._db = db = database_of(settings)
-        self._settings, self.name, self.locked = settings, db.name, db.locked
+        self._settings, self.name, self.locked, self.is_locked = settings, db.name, db.locked, db.is_locked
         self.runs, self.results = Runs(db), StageResults(db)
         self.offsets, self.sink_offsets = SourceOffsets(db), SinkOffsets(db)
         self.consumers, self.erasures = Consumers(db), Erasures(db)
+        self.backlog, self.inputs, self.table_runs = Backlog(db), RunInputs(db), TableRuns(db)
 
     def close(self) -> None:
         self._db.close()

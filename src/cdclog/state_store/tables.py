@@ -108,6 +108,18 @@ sink_offsets = Table("sink_offsets", metadata, _key("id", Text), _required("deli
 consumers = Table(
     "consumers", metadata, _key("table_name", Text), _key("name", Text), _required("position", Integer)
 )
+waiting = Table(
+    "waiting",
+    metadata,
+    _key("location", Text),
+    _required("since", BigInteger),
+    Column("held_back", Text),
+    Column("run", Integer),
+    Column("failed_run", Integer),
+)
+last_poll = Table(  # has at most one row
+    "last_poll", metadata, _key("id", Integer), Column("time", BigInteger), _required("idle_after", Integer)
+)
 
 erasures = Table(
     "erasures",

@@ -166,7 +166,7 @@ def test_the_command_acknowledges_what_it_has_written(site):
         [" c        ", " 2        ", " 1 run, since 2023-11-14T22:15:20Z"]
     ]
     [table] = json.loads(command("status", "--format", "json", "--warehouse", site.root)[1])["tables"]
-    up_to_date = {"runs_behind": 0, "behind_since": None, "expired": False}
+    up_to_date = {"runs_behind": 0, "behind_since": None, "expired": False, "lag": 0}
     assert table["consumers"][1] == {"name": "other", "position": 3, **up_to_date}
     assert (read(site, "--consumer", "c", "--ack", 3), positions(site)) == ([], {"c": 3, "other": 3})
 

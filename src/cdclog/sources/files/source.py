@@ -1,13 +1,14 @@
 """The file source: plans splits for the parts of files that are not yet consumed, and reads them."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import IO
 
 from cdclog import times
 from cdclog.cql.schema.model import Schema
 from cdclog.errors import InputError
 from cdclog.sources.bad_records import BadRecord, FileError
-from cdclog.sources.base import PlanningContext, ReadContext, Source
+from cdclog.sources.base import Found, PlanningContext, ReadContext, Source
 from cdclog.sources.files import repeated_scripts, schema_files
 from cdclog.sources.files.compression import TruncatedFileError, needs_copy, open_plain, write_plain_copy
 from cdclog.sources.files.format_selection import check_is_text, detect
@@ -47,6 +48,8 @@ class FileSource(Source):
             FileMatcher(self._store, self._files, self._seen),
         )
         self._visited: list[SeenFile] = []
+        for file in self._files:
+            context.found[file.location] = Found(not self._is_unchanged(file), file.modified // 1000)
 
     def plan_schema(self) -> None:
         self.context.planner.declared = Schema()
@@ -58,7 +61,9 @@ class FileSource(Source):
 
     def plan_splits(self) -> None:
         for number, file in enumerate(self._files, len(self._schema_files)):
-            self._visit(file, f"{self.context.staging}/{number}")
+            before = self._work
+            held_back = self._visit(file, f"{self.context.staging}/{number}")
+            self.context.found[file.location] = Found(self._work != before, file.modified // 1000, held_back)
 
     def pending_offsets(self) -> FileOffsets:
         prefixes, marks = self._index.new_prefixes.values(), self._index.new_marks.values()
@@ -98,15 +103,32 @@ class FileSource(Source):
             return [(1, text) for text in parquet.row_texts(split)]
         return [(1, text) for text in CsvSplitter(layout).records(split.text()).to_pylist()]
 
-    def _visit(self, file: InputFile, copy: str) -> None:
+    @property
+    def _work(self) -> int:
+        """Rises with each file that takes a run."""
+        return len(self._index.new_prefixes) + len(self.context.planner.errors) + len(self.context.rejected)
+
+    @cached_property
+    def _refused_scope(self) -> str:
+        """A file that was refused whole is tried again under other options, which may be what it needed."""
+        return repr(self.context.planner.options.without_effects())
+
+    def _is_unchanged(self, file: InputFile) -> bool:
+        """Since it was consumed, refused or set aside."""
+        scopes = self.context.planner.options.table or "", self._refused_scope, SET_ASIDE
+        seen = self._seen.get(file.location)
+        return bool(
+            seen and (seen.size, seen.modified) == (file.size, file.modified) and seen.scope in scopes
+        )
+
+    def _visit(self, file: InputFile, copy: str) -> str | None:
+        """Returns why the file's end is left for later, if it is."""
         context, planner = self.context, self.context.planner
-        seen = SeenFile(file.location, file.size, file.modified, planner.options.table or "")
-        # A file that was refused whole is tried again under other options, which may be what it needed.
-        refused = seen._replace(scope=repr(planner.options.without_effects()))
-        skipped = seen, refused, seen._replace(scope=SET_ASIDE)
-        if (before := self._seen.get(file.location)) and before._replace(digest=None) in skipped:
+        if self._is_unchanged(file):
             context.counts["files_already_consumed"] += 1
-            return
+            return None
+        seen = SeenFile(file.location, file.size, file.modified, planner.options.table or "")
+        before = self._seen.get(file.location)
         is_schema, undo = planner.declared is not None, planner.savepoint()
         is_final = is_schema or self._is_last_run or times.now() - file.modified // 1000 > UNFINISHED_GRACE
         digest: str | None
@@ -117,7 +139,7 @@ class FileSource(Source):
             undo()  # Damage may show only at the end of a compressed file.
             bad = BadRecord(planner.numbered, file.location, error.line, error.column, str(error))
             unfinished = str(bad) if isinstance(error, TruncatedFileError) and not is_final else None
-            seen, digest = refused, before.digest if before else ""
+            seen, digest = seen._replace(scope=self._refused_scope), before.digest if before else ""
             if not unfinished and planner.options.quarantines and not is_schema:
                 context.rejected.append(bad)
             elif not unfinished:
@@ -126,6 +148,7 @@ class FileSource(Source):
             context.warn(f"{unfinished}; it is left for a later run, in case the file is still being written")
         if digest or not unfinished:
             self._visited.append(seen._replace(modified=-1 if unfinished else file.modified, digest=digest))
+        return unfinished
 
     def _plan_file(
         self, file: InputFile, stream: IO[bytes], copy: str, is_final: bool
@@ -135,12 +158,12 @@ class FileSource(Source):
         is_fresh = context.is_polling and times.now() - file.modified // 1000 < _LINE_BREAK_GRACE
         try:
             layout, warnings = self._layout(file, stream)
-        except InputError as error:
+        except InputError:
             # Its table may have changed since it was consumed under another name.
             consumed = self._index.match(stream, None).consumed
             if not consumed or has_more(stream, consumed[-1].length, Content.ROWS):
                 if is_fresh:
-                    return "", f"{file.location}: {error}"
+                    return "", f"{file.location}: its format or its table is not clear yet"
                 raise
             context.counts["files_already_consumed"] += 1
             return consumed[-1].digest, None
