@@ -20,6 +20,7 @@ from cdclog.pipeline.generations import add_generations
 from cdclog.pipeline.ingest.result import Limits
 from cdclog.pipeline.materialized.plan import changes_types
 from cdclog.pipeline.outputs import OUTPUTS, materialized_for, table_folders
+from cdclog.pipeline.poll import Poll
 from cdclog.pipeline.run_plan import InputCounts, Plan
 from cdclog.sources.base import PendingOffsets, PlanningContext
 from cdclog.sources.registry import SOURCES, source_class, source_name
@@ -75,11 +76,13 @@ def plan(
             offsets = {name: source.pending_offsets() for name, source in zip(SOURCES, sources, strict=True)}
             has_input = bool(error or context.rejected or context.has_new_schema)
             has_input |= any(own.has_input for own in offsets.values())
+            poll = Poll(context, bool(inputs))
             with warehouse.state.transaction():
                 has_work = has_input or _has_stale_outputs(warehouse)
                 starts_run = has_work or _is_expiry_due(warehouse)
                 for source in sources:
                     source.end_planning(starts_run)
+                poll.record(next_run.id if starts_run else None)
                 if not starts_run:
                     return NothingNew(_counts(context), list(context.warnings))
                 if not error:

@@ -10,10 +10,10 @@ from cdclog.cql.schema.sync import synced
 from cdclog.engine.ring.generations import Generation
 from cdclog.errors import InputError
 from cdclog.filesystem import written_whole
-from cdclog.sources.base import PlanningContext, ReadContext, Source
+from cdclog.sources.base import Found, PlanningContext, ReadContext, Source
 from cdclog.sources.scylla import reader
 from cdclog.sources.scylla.client import Connection
-from cdclog.sources.scylla.config import Address, ClusterSettings
+from cdclog.sources.scylla.config import SCHEME, Address, ClusterSettings
 from cdclog.sources.scylla.describe import describe
 from cdclog.sources.scylla.generation_import import IncompleteError
 from cdclog.sources.scylla.offsets import (
@@ -60,8 +60,11 @@ class ScyllaSource(Source):
         settings, scans = ClusterSettings.of(self.context.warehouse.settings).for_planning(), []
         before = self._planner.schema
         for address in addresses:
+            location = f"{SCHEME}/{address.full_name}"  # through whichever hosts
+            self.context.found[location] = Found(is_new=True)
             with Connection(settings.at(address)) as connection:
                 content, own = self._plan_table(connection, address)
+            self.context.found[location] = Found(is_new=bool(own))
             source = SplitInput(str(address), Layout(content, "cluster", address.full_name))
             scans += [(source, scan) for scan in own]
         for source, scan in scans:
