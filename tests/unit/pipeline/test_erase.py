@@ -147,8 +147,9 @@ def test_the_hash_of_a_key_differs_between_warehouses():
     ],
 )
 def test_only_a_whole_partition_can_be_erased(key, cause):
+    runs = TableRuns(TABLE)
     with pytest.raises(InputError, match=cause):
-        erased(TableRuns(TABLE).site, "a.t", **key)
+        erased(runs.site, "a.t", **key)
 
 
 def exported(runs, name):
