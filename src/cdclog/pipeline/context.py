@@ -28,6 +28,8 @@ from cdclog.pipeline.outputs import OUTPUTS, Output
 from cdclog.pipeline.run_plan import Plan
 from cdclog.pipeline.stage_results import EmitResult, Timing
 from cdclog.query.replay import replayed_rows
+from cdclog.sources.rejects.exclusions import Exclusions
+from cdclog.sources.rejects.quarantine import Quarantine
 from cdclog.state_store.published import Provenance, Published
 from cdclog.state_store.runs import RunRecord, RunState, stale
 from cdclog.state_store.store import IMPORTED_ORIGIN
@@ -101,10 +103,11 @@ class RunContext:
     def restarts_log(self, table: Table) -> bool:
         return self.before(table).log_since != table.log_since
 
-    @property
-    def quarantine(self) -> str | None:
-        """The folder for bad records, unless they fail the run."""
-        return self.rejects if self.plan.options.quarantines else None
+    @cached_property
+    def quarantine(self) -> Quarantine:
+        plan = self.plan
+        exclusions = Exclusions.of(plan.schema, plan.options_of, self.warehouse.settings)
+        return Quarantine(self.rejects if plan.options.quarantines else None, plan.options, exclusions)
 
     @property
     def label(self) -> str:

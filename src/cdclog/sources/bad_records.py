@@ -1,17 +1,32 @@
-"""Bad records: input that could not be ingested, and the files that quarantine it."""
+"""Bad records: input that could not be ingested. `rejects/` quarantines them."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import IO
 
 from cdclog.errors import MAX_ERRORS_SHOWN, InputError
-from cdclog.filesystem import written_whole
+from cdclog.sources.splits import CLOCK_STEP, Layout, Split
 
 WarnAt = Callable[[int, str], None]  # takes a line of the file in hand, and what to say of it
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What it takes to read a record again without its file. It is stored with a reject."""
+
+    layout: Layout
+    line: int  # where the record starts, which may be before its error
+    column: int
+    clock: int  # its timestamp, if it gives none
+    keyspace: str | None = None
+    was_parsed: bool = False  # and rejected later, with any other rows of its CDC batch or range
+
+    @classmethod
+    def of(cls, split: Split, number: int, start: tuple[int, int], was_parsed: bool = False) -> Origin:
+        """`number` counts within the split."""
+        clock = split.clock + CLOCK_STEP * number
+        return cls(split.source.layout, *start, clock, split.start.keyspace, was_parsed)
 
 
 @dataclass(frozen=True, order=True)
@@ -21,6 +36,7 @@ class BadRecord:
     line: int
     column: int
     cause: str
+    origin: Origin | None = field(default=None, compare=False)  # None for a whole file
 
     def __str__(self) -> str:
         return f"{self.source}:{self.line}:{self.column}: {self.cause}"
@@ -36,18 +52,19 @@ class FileError(InputError):
 
 @dataclass
 class BadRecords:
-    """Counts them all and keeps the first few. `keep` is given each with its text, to quarantine it."""
+    """Counts them all and keeps the first few."""
 
-    keep: Callable[[BadRecord, bytes], None] | None = None
+    # Is given each with its text, to quarantine it. It may return the record as it is to be reported.
+    keep: Callable[[BadRecord, bytes], BadRecord | None] | None = None
     count: int = 0
     first: list[BadRecord] = field(default_factory=list)
 
     def add(self, record: BadRecord, text: bytes) -> None:
+        if self.keep:
+            record = self.keep(record, text) or record
         self.count += 1
         if len(self.first) < MAX_ERRORS_SHOWN or record < self.first[-1]:
             self.first = sorted([*self.first, record])[:MAX_ERRORS_SHOWN]
-        if self.keep:
-            self.keep(record, text)
 
     def __add__(self, other: BadRecords) -> BadRecords:
         return BadRecords(None, self.count + other.count, sorted(self.first + other.first)[:MAX_ERRORS_SHOWN])
@@ -55,21 +72,3 @@ class BadRecords:
     def check(self) -> None:
         if self.count:
             raise InputError.listing(list(map(str, self.first)), self.count)
-
-
-@contextmanager
-def collecting(folder: str | None, name: str) -> Iterator[BadRecords]:
-    """With a folder, they are quarantined there as JSON Lines. No file is made unless there is one."""
-    with ExitStack() as stack:
-        opened: list[IO[bytes]] = []
-
-        def keep(bad: BadRecord, text: bytes) -> None:
-            if not opened:
-                opened.append(stack.enter_context(written_whole(f"{folder}/{name}.jsonl")))
-            record = {"file": bad.source, "line": bad.line, "column": bad.column, "cause": bad.cause}
-            # A byte that is not UTF-8 is kept as an escape from \udc80 to \udcff.
-            record["text"] = text.decode(errors="surrogateescape")
-            opened[0].write(json.dumps(record).encode() + b"\n")
-
-        yield (found := BadRecords(keep if folder else None))
-        found.keep = None  # so that it can be pickled

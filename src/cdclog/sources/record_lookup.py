@@ -3,7 +3,7 @@
 import bisect
 from dataclasses import dataclass, field
 
-from cdclog.sources.bad_records import BadRecord
+from cdclog.sources.bad_records import BadRecord, Origin
 from cdclog.sources.registry import source_class
 from cdclog.sources.splits import Split
 
@@ -19,9 +19,10 @@ class RecordLookup:
         split = split_of(self.splits, statement)
         if not self._cached or self._cached[0] is not split:
             self._cached = split, source_class(split.kind).original_records(split)
-        records = self._cached[1]
-        column, text = (1, b"") if records is None else records[statement - split.first_statement]
-        return BadRecord(statement, split.source.name, line, column, cause), text
+        records, number = self._cached[1], statement - split.first_statement
+        column, text = (1, b"") if records is None else records[number]
+        origin = Origin.of(split, number, (line, column), was_parsed=True)
+        return BadRecord(statement, split.source.name, line, column, cause, origin), text
 
 
 def split_of(splits: list[Split], statement: int) -> Split:

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cdclog.sources.base import Source
 
-FILES = "files"
+FILES, REJECTS = "files", "rejects"
 # Each source's class and URI scheme, in planning order: a cluster may define the tables that files write to.
 # The name is the `Layout.format` of its splits, and selects it as a --format. Other formats are files'.
 SOURCES = {
     "cluster": ("cdclog.sources.scylla.source:ScyllaSource", "scylla://"),
     FILES: ("cdclog.sources.files.source:FileSource", None),
+    REJECTS: ("cdclog.sources.rejects.source:RejectSource", "rejects://"),
 }
 
 

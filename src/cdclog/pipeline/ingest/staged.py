@@ -17,7 +17,7 @@ from cdclog.iceberg.manifests import DataFile, NewFile, row_groups, task_of
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.mutation_inputs import MutationInputs
-from cdclog.sources.bad_records import BadRecords, collecting
+from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.record_lookup import RecordLookup
 
 REJECTED = pa.schema({"task": pa.string(), "statement": pa.int64(), "line": pa.int64(), "cause": pa.string()})
@@ -37,17 +37,17 @@ class StagedMutations:
 
     def reject(self, rejected: Dataset, label: str) -> BadRecords:
         """Takes `REJECTED` rows. Without quarantine, they are only reported."""
-        folder = self.run.quarantine
-        lookup, files = RecordLookup(self.run.plan.splits), self._files if folder else []
+        quarantine = self.run.quarantine
+        lookup, files = RecordLookup(self.run.plan.splits), self._files if quarantine.folder else []
 
-        def quarantine(_: int, batches: Batches) -> Iterator[tuple[BadRecords, _Rewritten]]:
+        def take_out(_: int, batches: Batches) -> Iterator[tuple[BadRecords, _Rewritten]]:
             for task, rows in _by_task(batches):
-                with collecting(folder, f"{label}-{task}") as bad:
+                with quarantine.collecting(f"{label}-{task}") as bad:
                     for statement, row in rows.items():
                         bad.add(*lookup.bad_record(statement, row["line"], row["cause"]))
                 yield bad, _rewrite(files, task, list(rows))
 
-        results = rejected.sort("task", ["task", "statement"]).collect(quarantine)
+        results = rejected.sort("task", ["task", "statement"]).collect(take_out)
         self._swap([rewritten for _, rewritten in results])
         return sum((bad for bad, _ in results), BadRecords())
 

@@ -93,6 +93,9 @@ class CsvSplitter:
         pattern = b"(?s)^%b%b?$" % (self._separator.join([field] * len(self.layout.columns)), _END)
         return pc.match_substring_regex(records, pattern.decode())
 
+    def is_well_formed(self, record: bytes) -> bool:
+        return bool(self._are_well_formed(pa.array([record]))[0].as_py())
+
     def byte_ranges(self, text: bytes) -> list[ByteRange]:
         ends = self._ends(text.removesuffix(b"\r"))  # which may be half of a line break
         return [ByteRange(0, int(ends[-1]), len(ends))] if len(ends) else []
@@ -100,7 +103,7 @@ class CsvSplitter:
     def ending(self, rest: bytes) -> ByteRange | CqlError | None:
         if not rest.strip(b" \t\r\n\x1a"):
             return None
-        if self._are_well_formed(pa.array([rest]))[0].as_py():
+        if self.is_well_formed(rest):
             return ByteRange(0, len(rest), 1)
         return CqlError(self._diagnose(rest)[1])
 
@@ -170,11 +173,11 @@ class CsvSplitter:
         for record in np.flatnonzero(~is_valid & ~is_skipped).tolist():
             own = records[record].as_py()
             offset, cause = (0, _OTHER_HEADER) if is_header[record] else self._diagnose(own)
-            bad_records.add(bad_record(split, record, place(record, offset), cause), own)
+            bad_records.add(bad_record(split, record, place(record, offset), cause, place(record, 0)), own)
 
         kept, names = np.flatnonzero(is_valid), self.layout.columns
 
-        def place_of(row: int, name: str) -> tuple[int, int]:
+        def place_of(row: int, name: str | None) -> tuple[int, int]:
             fields = self.fields(records[kept[row]].as_py())
             return place(kept[row], fields[names.index(name)].start() if name in names else 0)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -64,6 +65,15 @@ def load_object(record: bytes) -> dict[str, Any]:
     if not isinstance(node, dict):
         raise CqlError("expected a JSON object")
     return node
+
+
+def dump(node: Any) -> str:
+    """The inverse of `json_values.load`, which keeps a number's digits."""
+    if isinstance(node, dict):
+        return f"{{{', '.join(f'{dump(key)}: {dump(value)}' for key, value in node.items())}}}"
+    if isinstance(node, list):
+        return f"[{', '.join(map(dump, node))}]"
+    return str(node) if isinstance(node, json_values.Number) else json.dumps(node)
 
 
 def schema_statement(record: bytes) -> str | None:
@@ -165,6 +175,9 @@ class JsonSplitter:
                 raise CqlError(str(error)) from None
         return load_object(record)
 
+    def dump(self, node: dict[str, Any]) -> str:
+        return dump(node).replace("\\", "\\\\") if self._layout.framing == "cqlsh" else dump(node)
+
     def records(self, start: Offset, text: bytes) -> Iterator[tuple[int, int, bytes]]:
         """Each with its line and column."""
         return placed_records(start, text, self.all_spans(text).tolist())
@@ -191,7 +204,7 @@ class JsonSplitter:
                     raise CqlError(str(error)) from None
             except CqlError as error:
                 place = error.place(record.decode(errors="replace"), line, column)
-                bad_records.add(bad_record(split, number, place, str(error)), record)
+                bad_records.add(bad_record(split, number, place, str(error), (line, column)), record)
         return (collector.raw_batch(split) for collector in collectors.values() if collector.origins)
 
 
@@ -226,8 +239,10 @@ class _ColumnCollector:
     def _text_of(self, row: int) -> bytes:
         return self.origins[row][3]
 
-    def _place_of(self, row: int, name: str) -> tuple[int, int]:
+    def _place_of(self, row: int, name: str | None) -> tuple[int, int]:
         _, line, column, record = self.origins[row]
+        if name is None:
+            return line, column
         text = record.decode()
         key = re.search(rf'"(\\")?{re.escape(name)}(\\")?"\s*:\s*', text, re.IGNORECASE)
         return CqlError("", key.end() if key else 0).place(text, line, column)

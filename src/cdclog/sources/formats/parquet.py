@@ -104,7 +104,7 @@ def _batches(split: Split) -> Iterator[pa.RecordBatch]:
 def _raw_batch(split: Split, resolver: ColumnResolver, batch: pa.RecordBatch, numbers: Ints) -> RawBatch:
     names, lines = resolver.resolve(batch.schema.names), split.start.line + numbers
 
-    def place_of(row: int, name: str) -> tuple[int, int]:
+    def place_of(row: int, name: str | None) -> tuple[int, int]:
         return int(lines[row]), names.index(name) + 1 if name in names else 1
 
     cells = dict(zip(names, batch.columns, strict=True))
@@ -115,8 +115,32 @@ def row_texts(split: Split) -> Iterator[bytes]:
     return (_text(batch, row) for batch in _batches(split) for row in range(len(batch)))
 
 
+class RowText(bytes):
+    """A row as JSON, for people. That loses types, so it comes with the row itself."""
+
+    batch: pa.RecordBatch
+    row: int
+
+    def as_file(self) -> bytes:
+        return to_file(pa.table(self.batch.slice(self.row, 1)))
+
+
+def to_file(rows: pa.Table) -> bytes:
+    """One row group. A dictionary or the file's metadata would bring along other rows' values."""
+    sink, plain = pa.BufferOutputStream(), rows.replace_schema_metadata()
+    pq.write_table(plain, sink, len(rows), use_dictionary=False, write_statistics=False, compression="none")
+    return bytes(sink.getvalue())
+
+
+def from_file(data: bytes) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+
+
 def _text(batch: pa.RecordBatch, row: int) -> bytes:
-    return json.dumps({name: _shown(batch[name][row]) for name in batch.schema.names}, default=str).encode()
+    shown = {name: _shown(batch[name][row]) for name in batch.schema.names}
+    text = RowText(json.dumps(shown, default=str).encode())
+    text.batch, text.row = batch, row
+    return text
 
 
 def _shown(cell: pa.Scalar) -> object:

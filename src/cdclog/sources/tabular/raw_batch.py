@@ -18,7 +18,7 @@ from cdclog.engine import log_schema
 from cdclog.engine.columnar.arrays import Bools, Ints, marked
 from cdclog.errors import InputError, suggestion
 from cdclog.options import RunOptions
-from cdclog.sources.bad_records import BadRecord, BadRecords
+from cdclog.sources.bad_records import BadRecord, BadRecords, Origin
 from cdclog.sources.splits import Content, Split
 
 TABLE_FIELD = "cdc$table"
@@ -35,7 +35,9 @@ class RawBatch:
     numbers: Ints  # of the records within the split
     lines: Ints
     text_of: Callable[[int], bytes]
-    place_of: Callable[[int, str], tuple[int, int]]  # the line and column of a row's cell
+    place_of: Callable[
+        [int, str | None], tuple[int, int]
+    ]  # the line and column of a cell, or else of its row
     given: dict[str, Bools] = field(default_factory=dict)  # for a column that only some records name
     errors: dict[int, tuple[str, str]] = field(default_factory=dict)  # each row's first column and cause
     # A cluster tells these, and a file does not.
@@ -56,14 +58,18 @@ class RawBatch:
     def report(self, bad_records: BadRecords) -> Bools:
         """Adds the rejected rows to `bad_records`, and returns which rows are valid."""
         for row, (name, cause) in sorted(self.errors.items()):
-            place = self.place_of(row, name)
-            bad_records.add(bad_record(self.split, int(self.numbers[row]), place, cause), self.text_of(row))
+            place, start = self.place_of(row, name), self.place_of(row, None)
+            bad = bad_record(self.split, int(self.numbers[row]), place, cause, start)
+            bad_records.add(bad, self.text_of(row))
         return ~marked(len(self), np.array(list(self.errors), np.int64))
 
 
-def bad_record(split: Split, number: int, place: tuple[int, int], cause: str) -> BadRecord:
-    """`number` counts within the split."""
-    return BadRecord(split.first_statement + number, split.source.name, *place, cause)
+def bad_record(
+    split: Split, number: int, place: tuple[int, int], cause: str, start: tuple[int, int]
+) -> BadRecord:
+    """`number` counts within the split. `place` is the error's line and column, and `start` the record's."""
+    origin = Origin.of(split, number, start)
+    return BadRecord(split.first_statement + number, split.source.name, *place, cause, origin)
 
 
 def normalized(name: str) -> str:

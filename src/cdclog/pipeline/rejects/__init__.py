@@ -1,0 +1,1 @@
+"""What is done with stored rejects: listing, retrying, dismissing, redacting and erasing them."""
