@@ -2,6 +2,7 @@
 
 from cdclog.filesystem import names_in, remove_folder
 from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.rejects.editing import remove_retried
 from cdclog.pipeline.run_plan import Plan
 from cdclog.state_store.runs import RunState
 from cdclog.warehouse import Warehouse
@@ -20,6 +21,7 @@ def clean_up(run: RunContext) -> None:
         if run.find(Plan, "plan"):  # It may have ended before it had a plan.
             for folder in run.own_folders():
                 remove_folder(folder)
+    remove_retried(run)
     remove_folder(run.staging)
     run.forget("plan")
     if record and record.is_decided:

@@ -33,7 +33,7 @@ from cdclog.pipeline.outputs import HISTORY, LOG
 from cdclog.pipeline.retracted import copy_retracted
 from cdclog.pipeline.stage_results import EmitResult, LogManifest
 from cdclog.query.replay import Replay
-from cdclog.sources.bad_records import BadRecords, collecting
+from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.record_lookup import RecordLookup
 from cdclog.times import FOREVER
 
@@ -79,7 +79,7 @@ def emit(run: RunContext, generation: Generation) -> EmitResult:
 
         results = dict(zip(intervals, executor.concurrently(emit_table, intervals), strict=True))
         bad = sum((result.refused for result in results.values()), BadRecords())
-        if not run.quarantine:
+        if not run.quarantine.folder:
             bad.check()
         logs = {
             id_: LogManifest(own.rows, own.retractions, own.deletes, own.retracted)
@@ -132,7 +132,7 @@ def _run_tasks(
         else:
             log = emitter.emit(mutations)
         rows, retractions = first_files.write(task, log)
-        with collecting(rejects, f"refused-{table.id}-{generation.id}-{task}") as bad:
+        with rejects.collecting(f"refused-{table.id}-{generation.id}-{task}") as bad:
             for refusal in sorted(emitter.refusals):
                 bad.add(*lookup.bad_record(*refusal))
         yield _TaskResult(emitter.metrics, bad, rows, retractions, materialized=materialized)

@@ -155,6 +155,10 @@ class Runs:
     def note_cleaned(self, run: int) -> None:
         self._update(run, has_leftovers=False)
 
+    def note_rejects(self, run: int, summary: str, has_rejects: bool) -> None:
+        """Some have left the quarantine. The time of the run's publication stays."""
+        self._update(run, summary=summary, has_rejects=has_rejects)
+
     def move_rejects(self, storage: str) -> None:
         for record in self.with_rejects():
             moved = json.loads(record.summary or "") | {"rejects_folder": f"{storage}/rejects/{record.id}"}

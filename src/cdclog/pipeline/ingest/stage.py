@@ -16,7 +16,6 @@ from cdclog.pipeline.ingest.task import IngestTask, TaskResult
 from cdclog.pipeline.materialized.plan import moved, plan_refresh
 from cdclog.pipeline.materialized.refresh import Refresh
 from cdclog.pipeline.outputs import MUTATIONS
-from cdclog.sources.bad_records import collecting
 from cdclog.state_store.published import PendingRows
 from cdclog.text import counted
 from cdclog.times import FOREVER, to_text
@@ -83,7 +82,7 @@ def _raise_errors(run: RunContext, result: TaskResult) -> None:
 
 
 def _rejected_files(run: RunContext) -> TaskResult:
-    with collecting(run.rejects, "files") as bad_records:
+    with run.quarantine.collecting("files") as bad_records:
         for bad_record in run.plan.rejected_files:
             bad_records.add(bad_record, b"")
     return TaskResult(bad_records=bad_records)

@@ -16,7 +16,8 @@ from cdclog.errors import InputError, MissingInputError
 from cdclog.iceberg.data_files import mutations_writer
 from cdclog.iceberg.manifests import DataFile, NewFile
 from cdclog.pipeline.ingest.result import Limits, TableIngest
-from cdclog.sources.bad_records import BadRecords, collecting
+from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.rejects.quarantine import Quarantine
 from cdclog.sources.split_reader import ReadMetrics, SplitReader, TableBatch
 from cdclog.sources.splits import Split
 
@@ -45,12 +46,12 @@ class IngestTask:
     folders: dict[int, str]  # for each table's mutations
     limits: Limits
     staging: str  # for the rows of incomplete batches
-    rejects: str | None
+    quarantine: Quarantine
     precisions: dict[int, Precision]  # of the tables that fix one
 
     def read(self, splits: list[Split]) -> TaskResult:
         name = str(splits[0].first_statement)
-        with collecting(self.rejects, name) as bad_records:
+        with self.quarantine.collecting(name) as bad_records:
             reader = self.reader(bad_records)
             try:
                 result = self.stage(reader.read(splits), name)

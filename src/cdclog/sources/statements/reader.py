@@ -98,7 +98,7 @@ class StatementReader:
                     rows = self._statement(statement, schema, split.start.keyspace, clock)
             except CqlError as error:
                 place = error.place(statement.decode(errors="replace"), line, column)
-                self.bad_records.add(bad_record(split, number, place, str(error)), statement)
+                self.bad_records.add(bad_record(split, number, place, str(error), (line, column)), statement)
             else:
                 self._keep(rows, split.first_statement + number, line)
 
