@@ -17,6 +17,8 @@ from cdclog.sources.files.offsets import FileOffsets, PrefixIndex, fingerprint
 from cdclog.sources.formats import parquet
 from cdclog.sources.formats.csv import CsvSplitter
 from cdclog.sources.formats.json import JsonSplitter
+from cdclog.sources.rejects.exclusions import Exclusions
+from cdclog.sources.rejects.redaction import about_file
 from cdclog.sources.splits import CLOCK_STEP, Content, Layout, Offset, Split, SplitInput
 from cdclog.sources.statements.reader import statements_in
 from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch
@@ -115,7 +117,8 @@ class FileSource(Source):
                 digest, unfinished = self._plan_file(file, stream, copy, is_final)
         except FileError as error:
             undo()  # Damage may show only at the end of a compressed file.
-            bad = BadRecord(planner.numbered, file.location, error.line, error.column, str(error))
+            cause = about_file(str(error), None, Exclusions.of_warehouse(context.warehouse))
+            bad = BadRecord(planner.numbered, file.location, error.line, error.column, cause)
             unfinished = str(bad) if isinstance(error, TruncatedFileError) and not is_final else None
             seen, digest = refused, before.digest if before else ""
             if not unfinished and planner.options.quarantines and not is_schema:
