@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from cdclog.maintenance.repair import RepairSummary
     from cdclog.maintenance.status import Status
     from cdclog.pipeline.deliveries import Delivery
+    from cdclog.pipeline.rejects.retry import RetrySummary
     from cdclog.pipeline.summary import RunSummary
     from cdclog.simulation import Simulation
     from cdclog.sinks.change_events import EventSummary
@@ -407,6 +408,57 @@ def relocate(*, warehouse: StrPath | None = None, config: StrPath | None = None)
     from cdclog.maintenance.relocate import relocate
 
     return relocate(_settings(warehouse, config))
+
+
+def list_rejects(
+    *,
+    run: int | None = None,
+    file: StrPath | None = None,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> pa.Table:
+    """The quarantined records, each with its run, file, line, column, cause and text. Needs no JVM."""
+    from cdclog.pipeline.rejects.listing import list_rejects
+    from cdclog.query.arrow import as_arrow
+    from cdclog.sources.rejects.selection import Selection
+
+    with open_warehouse(warehouse, config) as opened:
+        return as_arrow(list_rejects(opened, Selection.of(opened, run, file)))
+
+
+def retry_rejects(
+    *,
+    run: int | None = None,
+    file: StrPath | None = None,
+    dry_run: bool = False,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> RetrySummary:
+    """Read rejects again, as the schema and the settings are now. Those that fail again stay."""
+    from cdclog.pipeline.rejects.retry import retry
+    from cdclog.sources.rejects.selection import Selection
+
+    with open_warehouse(warehouse, config) as opened:
+        return retry(opened, Selection.of(opened, run, file), dry_run)
+
+
+def dismiss_rejects(
+    *,
+    run: int | None = None,
+    file: StrPath | None = None,
+    all: bool = False,
+    dry_run: bool = False,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> int:
+    """Delete the rejects of a run, of a file, or all. Returns how many."""
+    from cdclog.pipeline.rejects.removal import dismiss
+    from cdclog.sources.rejects.selection import Selection
+
+    if all == (run is not None or file is not None):
+        raise InputError("say which rejects to dismiss: give --run or --file, or else --all")
+    with open_warehouse(warehouse, config) as opened:
+        return dismiss(opened, Selection.of(opened, run, file), dry_run)
 
 
 def list_generations(*, warehouse: StrPath | None = None, config: StrPath | None = None) -> list[Generation]:

@@ -4,6 +4,7 @@ import argparse
 from importlib.metadata import version
 from typing import Any
 
+from cdclog.cli.rejects import add_rejects
 from cdclog.options import CHOICES, EXPORT_CHOICES
 
 _EXIT_CODES = "Exit codes: 0 done, 1 a quality check failed, 2 bad input or usage, 3 the environment failed."
@@ -43,6 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     _add_export(commands)
     _add_generations(commands)
+    add_rejects(commands, _command, _add_format)
 
     status = _command(commands, "status", "print tables, consumers, generations and recent runs")
     status.add_argument("--format", choices=("table", "json"), default="table")

@@ -9,6 +9,7 @@ from typing import Any
 
 from cdclog import api
 from cdclog.cli import summaries
+from cdclog.cli.rejects import dismiss_rejects, list_rejects, retry_rejects  # noqa: F401
 from cdclog.config import load_settings
 from cdclog.errors import InputError, QualityError
 from cdclog.text import counted
