@@ -164,6 +164,11 @@ def expiry(summary: ExpireSummary) -> str:
         f"{counted(summary.dropped_tables, 'Iceberg table')} of dropped tables, "
         f"and the staging of {counted(len(summary.abandoned_runs), 'abandoned run')}"
     )
+    if summary.expired_reports or summary.expired_rejects:
+        old = f"{counted(summary.expired_reports, 'report')} and {counted(summary.expired_rejects, 'reject')}"
+        leftovers = f"{old} past their retention, {leftovers}"
+    if summary.redacted_rejects:
+        leftovers = f"the excluded values of {counted(summary.redacted_rejects, 'reject')}, {leftovers}"
     closing = (
         f"Would also remove {leftovers}. Dry run: nothing was changed."
         if summary.dry_run

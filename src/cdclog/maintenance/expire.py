@@ -13,6 +13,7 @@ from cdclog.errors import CdclogError, InputError, PlatformError
 from cdclog.execution.errors import explained
 from cdclog.execution.selection import Executors
 from cdclog.filesystem import names_in, remove_folder
+from cdclog.maintenance.reports_and_rejects import expire_reports_and_rejects
 from cdclog.options import TableOptions
 from cdclog.pipeline.checkpoint import remove_old_checkpoints
 from cdclog.pipeline.cleanup import abandoned_runs, clean_up
@@ -45,6 +46,9 @@ class ExpireSummary:
     tables: dict[str, TableUpkeep] = field(default_factory=dict)
     dropped_tables: int = 0  # Iceberg tables
     abandoned_runs: list[int] = field(default_factory=list)
+    expired_reports: int = 0
+    expired_rejects: int = 0
+    redacted_rejects: int = 0
 
 
 def expire(
@@ -84,9 +88,10 @@ def expire(
                 maintenance.purge(published.retired)
             # A table that differs may mean that this database is an old copy, which knows too little.
             _clear_leftovers(warehouse, is_current=not failures)
+        tidied = expire_reports_and_rejects(warehouse, maintenance.now, dry_run)
         if failures:
             raise PlatformError("\n".join([*failures, f"{counted(len(tables), 'other table')} did not fail"]))
-        return ExpireSummary(dry_run, tables, len(published.retired), abandoned)
+        return ExpireSummary(dry_run, tables, len(published.retired), abandoned, *tidied)
 
 
 def compact_files(warehouse: Warehouse) -> None:
