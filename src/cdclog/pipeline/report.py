@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from cdclog import serde
+from cdclog import serde, times
 from cdclog.engine.ring.generations import Generation
 from cdclog.errors import InputError, PlatformError, QualityError
 from cdclog.filesystem import exists, write_whole
@@ -17,7 +17,7 @@ from cdclog.report.models import Entry, Figure, Report, Section, Stage, Tone
 from cdclog.report.render import render_index, render_report
 from cdclog.state_store.runs import RunRecord, RunState
 from cdclog.text import counted, duration, moment
-from cdclog.times import SECOND
+from cdclog.times import BEGINNING, SECOND
 
 INDEX = "index.html"
 INDEXED_RUNS = 60
@@ -43,8 +43,11 @@ def write_report(run: RunContext) -> str:
     warehouse, folder = run.warehouse, run.warehouse.reports
     recent = warehouse.state.runs.recent(INDEXED_RUNS)
     with_page = {record.id for record in recent if exists(f"{folder}/{_page(record.id)}")}
-    # A killed run cannot write its own page.
-    failed = {record.id for record in recent if record.status is RunState.FAILED}
+    # A killed run cannot write its own page. One that is past its retention stays without.
+    since = (
+        BEGINNING if (retention := warehouse.settings.report_retention) is None else times.now() - retention
+    )
+    failed = {record.id for record in recent if record.status is RunState.FAILED and record.updated > since}
     due = {run.id, *(failed - with_page)}
     for id_ in due:
         write_whole(f"{folder}/{_page(id_)}", render_report(_report(RunContext(warehouse, id_))).encode())
