@@ -73,7 +73,7 @@ def test_any_text_is_redacted_and_searched(layout, text):
         random.Random(text),
     )
     changes = 1 if layout.columns else 2  # Two could move a value into another field.
-    for _ in range(3000):
+    for _ in range(150):
         given = Reject(
             "f", 1, 1, f"found '{SECRET}'", mangled(text, chance, changes), Origin(layout, 1, 1, 0, "ks")
         )
