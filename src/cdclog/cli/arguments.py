@@ -4,6 +4,7 @@ import argparse
 from importlib.metadata import version
 from typing import Any
 
+from cdclog.cli.rejects import add_rejects
 from cdclog.options import CHOICES, EXPORT_CHOICES
 
 _EXIT_CODES = "Exit codes: 0 done, 1 a check failed, 2 bad input or usage, 3 the environment failed."
@@ -49,6 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_export(commands)
     _add_generations(commands)
     _add_status(commands)
+    add_rejects(commands, _command, _add_format)
 
     expire = _command(commands, "expire", "apply each table's retention, compact files and remove leftovers")
     expire.add_argument("--dry-run", action="store_true", help="only say what would be done")

@@ -23,7 +23,7 @@ from cdclog.pipeline.outputs import OUTPUTS, materialized_for, table_folders
 from cdclog.pipeline.poll import Poll
 from cdclog.pipeline.run_plan import InputCounts, Plan
 from cdclog.sources.base import PendingOffsets, PlanningContext
-from cdclog.sources.registry import SOURCES, source_class, source_name
+from cdclog.sources.registry import REJECTS, SOURCES, source_class, source_name
 from cdclog.sources.split_planner import SplitPlanner
 from cdclog.state_store.store import IMPORTED_ORIGIN
 from cdclog.warehouse import Warehouse
@@ -76,7 +76,7 @@ def plan(
             offsets = {name: source.pending_offsets() for name, source in zip(SOURCES, sources, strict=True)}
             has_input = bool(error or context.rejected or context.has_new_schema)
             has_input |= any(own.has_input for own in offsets.values())
-            poll = Poll(context, bool(inputs))
+            poll = Poll(context, any(source_name(None, given) != REJECTS for given in inputs))
             with warehouse.state.transaction():
                 has_work = has_input or _has_stale_outputs(warehouse)
                 starts_run = has_work or _is_expiry_due(warehouse)

@@ -19,7 +19,8 @@ from cdclog.iceberg.data_files import mutations_writer
 from cdclog.iceberg.manifests import DataFile, NewFile
 from cdclog.pipeline.ingest.erased import ERASED, is_erased
 from cdclog.pipeline.ingest.result import Limits, TableIngest
-from cdclog.sources.bad_records import BadRecords, collecting
+from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.rejects.quarantine import Quarantine
 from cdclog.sources.split_reader import ReadMetrics, SplitReader, TableBatch
 from cdclog.sources.splits import Split
 from cdclog.state_store.erasures import ErasedPartitions
@@ -50,14 +51,14 @@ class IngestTask:
     folders: dict[int, str]  # for each table's mutations
     limits: Limits
     staging: str  # for the rows of incomplete batches
-    rejects: str | None
+    quarantine: Quarantine
     precisions: dict[int, Precision]  # of the tables that fix one
     erased: dict[str, ErasedPartitions]
     inputs: Ints  # the first statement of each
 
     def read(self, splits: list[Split]) -> TaskResult:
         name = str(splits[0].first_statement)
-        with collecting(self.rejects, name) as bad_records:
+        with self.quarantine.collecting(name) as bad_records:
             reader = self.reader(bad_records)
             try:
                 result = self.stage(reader.read(splits), name)
