@@ -18,6 +18,7 @@ from cdclog.pipeline.cleanup import clean_up
 from cdclog.pipeline.context import RunContext, run_label, unpacked_folder
 from cdclog.pipeline.generations import add_generations
 from cdclog.pipeline.ingest.result import Limits
+from cdclog.pipeline.lineage import planned_lineage
 from cdclog.pipeline.materialized.plan import changes_types
 from cdclog.pipeline.outputs import OUTPUTS, materialized_for, table_folders
 from cdclog.pipeline.run_plan import InputCounts, Plan
@@ -84,7 +85,8 @@ def plan(
                     return NothingNew(_counts(context), list(context.warnings))
                 if not error:
                     _restate_retyped_logs(warehouse, planner.schema)
-                run = RunContext(warehouse, runs.begin(holds_lock))
+                lineage = planned_lineage(published.schema, context, offsets.values())
+                run = RunContext(warehouse, runs.begin(holds_lock, lineage))
             unless_begun.pop_all()
         with run.stage("plan", since=started):
             if error:

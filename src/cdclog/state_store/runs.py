@@ -7,9 +7,10 @@ from enum import StrEnum
 
 from sqlalchemy import ColumnElement, case, func, select, text
 
-from cdclog import times
+from cdclog import serde, times
 from cdclog.errors import CdclogError, StaleRunError
 from cdclog.state_store.database import Database
+from cdclog.state_store.lineage import Lineage, with_dag_run
 from cdclog.state_store.tables import runs
 
 # A run whose stages are separate processes is taken for dead after this long without a sign of life.
@@ -42,6 +43,9 @@ class RunRecord:
     @property
     def is_decided(self) -> bool:
         return self.status in (RunState.PUBLISHING, RunState.PUBLISHED)
+
+    def read_lineage(self) -> Lineage | None:
+        return serde.loads(Lineage, self.lineage) if self.lineage else None
 
 
 def stale(run: int) -> StaleRunError:
@@ -113,7 +117,7 @@ class Runs:
         """It stays free while the caller holds the lock."""
         return self._db.next_id(runs)
 
-    def begin(self, holds_lock: bool) -> int:
+    def begin(self, holds_lock: bool, lineage: Lineage | None = None) -> int:
         """The caller holds the lock, so any other run that claims to has died."""
         db, now = self._db, times.now()
         with db.transaction():
@@ -128,6 +132,7 @@ class Runs:
                 updated=now,
                 has_leftovers=True,
                 has_rejects=False,
+                lineage=serde.dumps(with_dag_run(lineage or Lineage())).decode(),
             )
             db.change(new)
         return id_
