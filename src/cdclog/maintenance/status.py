@@ -12,6 +12,7 @@ from cdclog.iceberg.refs import SnapshotRef
 from cdclog.maintenance.expire import log_retention
 from cdclog.pipeline.summary import RunSummary
 from cdclog.sources.registry import SOURCES, source_class
+from cdclog.state_store.lineage import Lineage
 from cdclog.state_store.published import Published
 from cdclog.state_store.runs import RunRecord
 from cdclog.times import BEGINNING, FOREVER
@@ -58,6 +59,7 @@ class RunStatus:
     updated: int
     error: str | None
     summary: RunSummary | None
+    lineage: Lineage | None = None  # None for a run of format 7 or before
 
 
 @dataclass(frozen=True)
@@ -132,4 +134,12 @@ def _consumers(warehouse: Warehouse, table: str, published: Published) -> list[C
 
 def _run(record: RunRecord) -> RunStatus:
     summary = serde.loads(RunSummary, record.summary) if record.summary else None
-    return RunStatus(record.id, record.status.value, record.started, record.updated, record.error, summary)
+    return RunStatus(
+        record.id,
+        record.status.value,
+        record.started,
+        record.updated,
+        record.error,
+        summary,
+        record.read_lineage(),
+    )
