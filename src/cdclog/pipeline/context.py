@@ -189,6 +189,12 @@ class RunContext:
     def stage(self, name: str, generation: Generation | None = None, since: float = 0) -> Iterator[None]:
         """Times a stage, refuses to go on with a stale run, and records a failure for `status` to show."""
         runs, started = self.warehouse.state.runs, since or time.time()
+
+        def save_timing(failed: bool) -> None:
+            label = f"{name} {generation.label}" if generation else name
+            timing = Timing(label, started, time.time() - started, failed)
+            self.save(f"timing-{name}-{generation.id if generation else 0}", timing)
+
         try:
             with explained(self.warehouse):
                 self.warehouse.require_storage()
@@ -197,11 +203,7 @@ class RunContext:
                     raise stale(self.id)
                 runs.touch(self.id)
                 yield
-                label = f"{name} {generation.label}" if generation else name
-                self.save(
-                    f"timing-{name}-{generation.id if generation else 0}",
-                    Timing(label, started, time.time() - started),
-                )
+                save_timing(failed=False)
         except CdclogError as error:
             error.run = self.id
             with suppress(OSError, CdclogError):  # The disk may be full, or the lock lost.
@@ -210,6 +212,7 @@ class RunContext:
                     runs.give_up(self.id)
                 if isinstance(error, InputError) or self.record.holds_lock:  # So no retry will read it.
                     remove_folder(unpacked_folder(self.warehouse, self.id))
+                save_timing(failed=True)
             raise
 
 

@@ -71,3 +71,4 @@ class Timing:
     stage: str
     started: float
     seconds: float
+    failed: bool = False
