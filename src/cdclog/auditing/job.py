@@ -1,9 +1,9 @@
 """Reads an export, sorts it as a log is stored, and evaluates the rules. A small one needs no Spark."""
 
 import itertools
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +14,14 @@ from cdclog.cql.schema.model import Schema
 from cdclog.cql.values.timeuuids import UNIX_EPOCH_TICKS
 from cdclog.engine import log_schema
 from cdclog.engine.columnar import arrays, uuids
-from cdclog.engine.columnar.arrays import numbers
+from cdclog.engine.columnar.arrays import Ints, numbers
 from cdclog.execution.base import Batches, with_results
 from cdclog.execution.selection import Executors, split_tasks
 from cdclog.options import RunOptions
 from cdclog.quality.context import ValidationContext
 from cdclog.quality.evaluator import PartialMetrics, RuleEvaluator
 from cdclog.quality.log_batch.digests import combined, digests
+from cdclog.quality.violations import SOURCE
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.split_reader import ReadMetrics, SplitReader
 from cdclog.sources.splits import Split
@@ -28,8 +29,8 @@ from cdclog.sources.tabular.cdc_rows import exported_rows
 from cdclog.sources.tabular.mutation_builder import MutationBuilder, as_batch
 from cdclog.warehouse import Warehouse
 
-_PART, _ORDER, _FILE = "cdc$part", "cdc$order", "cdc$file"
-_OWN_FIELDS = {_PART: pa.int32(), _ORDER: pa.binary(), _FILE: pa.int64()}
+_PART, _ORDER, _FILE, _LINE = "cdc$part", "cdc$order", "cdc$file", "cdc$line"
+_OWN_FIELDS = {_PART: pa.int32(), _ORDER: pa.binary(), _FILE: pa.int64(), _LINE: pa.int64()}
 _ROWS_PER_AUDITED_ROW = 5  # in sizing tasks: following images cell by cell is slower than emitting them
 
 
@@ -51,6 +52,11 @@ class AuditJob:
     def schema(self) -> pa.Schema:
         return pa.schema([*log_schema.staged_schema(self.contexts[0].table), *_OWN_FIELDS.items()])
 
+    @cached_property
+    def _files(self) -> dict[str, int]:
+        """Each name, with its number."""
+        return {name: n for n, name in enumerate(dict.fromkeys(split.source.name for split in self.splits))}
+
     def read(self, pack: list[Split]) -> Iterator[pa.RecordBatch | AuditMetrics]:
         reader = SplitReader(self.schemas[0], self.schemas, 0, self.options)
         for split in pack:
@@ -60,10 +66,10 @@ class AuditJob:
                     reader.bad_records,
                 )
                 if len(rows):
-                    yield self._staged(rows, split)
+                    yield self._staged(rows, split, np.delete(raw_batch.lines, list(raw_batch.errors)))
         yield AuditMetrics(bad_records=reader.bad_records, read_metrics=reader.read_metrics)
 
-    def _staged(self, plain: pa.RecordBatch, split: Split) -> pa.RecordBatch:
+    def _staged(self, plain: pa.RecordBatch, split: Split, lines: Ints) -> pa.RecordBatch:
         rows = log_schema.public_batch(plain, log_schema.log_columns(self.contexts[0].table))
         micros = (uuids.ticks_and_tiebreaks(rows[log_schema.TIME])[0] - UNIX_EPOCH_TICKS) // 10
         part = np.searchsorted([context.begin for context in self.contexts], micros, "right") - 1
@@ -72,7 +78,8 @@ class AuditJob:
             log_schema.WRITETIME: micros,
             log_schema.VERSION: 0,
             _PART: part,
-            _FILE: zlib.crc32(ascii(split.source.name).encode()),
+            _FILE: self._files[split.source.name],
+            _LINE: lines,
             _ORDER: log_schema.stream_order(rows),
         }
         return as_batch(fields, self.schema, len(rows))
@@ -81,9 +88,14 @@ class AuditJob:
         """Takes whole streams, sorted by part and order."""
         for part, own in itertools.groupby(_by_part(batches), key=lambda pair: pair[0]):
             evaluator = RuleEvaluator(self.contexts[part])
-            for _rows in evaluator.read(_without_overlap(batch for _, batch in own)):
+            for _rows in evaluator.read(map(self._with_source, _without_overlap(batch for _, batch in own))):
                 pass  # There are no writes to reconcile them with.
             yield AuditMetrics({part: evaluator.result()})
+
+    def _with_source(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        names = pa.array(self._files, pa.string()).take(rows[_FILE])
+        source = pc.binary_join_element_wise(names, rows[_LINE].cast(pa.string()), ":")
+        return rows.drop_columns(list(_OWN_FIELDS)).append_column(SOURCE, source)
 
 
 def _by_part(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -105,7 +117,7 @@ def _without_overlap(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBat
             file = numbers(both[_FILE])
             is_kept[twins] = (own != before) | (file[twins] == file[twins - 1])
         is_kept[: len(previous)], previous = False, [batch[-1:]]
-        yield rows.filter(is_kept)
+        yield both.filter(is_kept)
 
 
 def evaluate_export(warehouse: Warehouse, job: AuditJob) -> AuditMetrics:

@@ -30,6 +30,9 @@ class Sample:
     rows: list[list[str | None]] = field(default_factory=list)
     offender: int | None = None  # the violating row, as an index into `rows`; None if all of them are
     omitted: int = 0  # further rows, which are not shown
+    offending: list[str] = field(default_factory=list)  # those of `columns` that break the rule
+    times: list[str | None] = field(default_factory=list)  # each row's cdc$time, which leads to its write
+    sources: list[str | None] = field(default_factory=list)  # each row's file and line
 
 
 @dataclass(frozen=True)

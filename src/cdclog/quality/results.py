@@ -37,6 +37,7 @@ class RuleResult:
     checked: int = 0
     offences: dict[str, Count] = field(default_factory=dict)  # violations by table, for those that have any
     reason: str = ""  # why it errored, or was not checked
+    expects: list[str] = field(default_factory=list)  # of a user's rule: in words, and then each argument
 
     @property
     def violations(self) -> int:

@@ -45,7 +45,7 @@ def test_a_sample_shows_the_violating_row_within_its_cdc_batch():
     sample = count.samples[0]
     assert sample.note == "The writes leave v as second, but the pre-image has first."
     assert [row[sample.columns.index("cdc$operation")] for row in sample.rows] == ["0", "1", "9"]
-    assert sample.offender == 0
+    assert (sample.offender, sample.offending) == (0, ["v"])
 
 
 def test_a_lost_write_is_named_by_its_line():

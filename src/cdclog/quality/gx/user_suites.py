@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from great_expectations.datasource.fluent.interfaces import Batch
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
+_MAX_ARGUMENT_CHARACTERS = 2000
 
 
 def run_suite(
@@ -48,7 +50,7 @@ def run_suite(
         broken = {user.table: _violations(batch, user, result, key)} if is_broken else {}
         description = _description(result.expectation)
         outcome = RuleResult(user.suite.name, name, description, result.status, checked, broken, result.error)
-        outcomes.append(outcome)
+        outcomes.append(replace(outcome, expects=_expects(user, result.expectation)))
     return ValidationResult(outcomes)
 
 
@@ -100,18 +102,33 @@ def _description(expectation: Expectation) -> str:
     return expectation.description or f"With {shortened(arguments)}."
 
 
+def _expects(user: UserSuite, expectation: Expectation) -> list[str]:
+    """Values are quoted, and parameters filled in."""
+    kind = expectation.expectation_type.removeprefix("expect_").replace("_", " ")
+    words = "a query to return no rows" if QUERY in internals.arguments(expectation) else kind
+    lines = [f"{expectation.description or ''} The rule expects {words}:".lstrip()]
+    for name, value in internals.arguments(expectation).items():
+        if isinstance(value, dict) and "$PARAMETER" in value:
+            value = (user.suite.suite_parameters or {}).get(value["$PARAMETER"], value)
+        is_code = name in (QUERY, "row_condition", *_COLUMN_ARGUMENTS) or name.startswith("regex")
+        lines.append(shortened(f"{name} = {value if is_code else repr(value)}", _MAX_ARGUMENT_CHARACTERS))
+    return lines
+
+
 def _violations(batch: Batch, user: UserSuite, result: ExpectationResult, key: Sequence[str]) -> Count:
     observed = result.observed
     if isinstance(result.expectation, RuleExpectation):
         return sum(counts_in(observed).values(), Count())
-    if QUERY in internals.arguments(result.expectation):
+    arguments = internals.arguments(result.expectation)
+    tested = [*(arguments.get(name) for name in _COLUMN_ARGUMENTS), *arguments.get("column_list", ())]
+    if QUERY in arguments:
         count = observed["observed_value"]
         # For a query, this format holds 200 rows at most.
         rows = _revalidate(batch, user, result, "COMPLETE").get("details", {}).get("unexpected_rows", [])
         return Count(0, count, [_sample("The query returns these rows.", rows, count)])
     values = [{"value": value} for value in observed.get("partial_unexpected_list", [])]
     if (count := observed.get("unexpected_count")) and "element_count" not in observed:
-        return Count(0, count, [_sample("These values break the rule.", values, count)])
+        return Count(0, count, [_sample("These values break the rule.", values, count, ["value"])])
     if count:
         with_keys = {
             "result_format": "SUMMARY",
@@ -119,7 +136,8 @@ def _violations(batch: Batch, user: UserSuite, result: ExpectationResult, key: S
             "unexpected_index_column_names": [TIME, SEQUENCE, OPERATION, *key],
         }
         rows = _revalidate(batch, user, result, with_keys).get("partial_unexpected_index_list") or values
-        return Count(observed["element_count"], count, [_sample("These rows break the rule.", rows, count)])
+        sample = _sample("These rows break the rule.", rows, count, ["value"] if rows is values else tested)
+        return Count(observed["element_count"], count, [sample])
     return Count(0, 1, [Sample(f"The observed value is {_text(observed.get('observed_value'))}.")])
 
 
@@ -130,11 +148,19 @@ def _revalidate(batch: Batch, user: UserSuite, result: ExpectationResult, format
     return dict(again.result)
 
 
-def _sample(note: str, rows: list[dict[str, Any]], count: int) -> Sample:
+def _sample(note: str, rows: list[dict[str, Any]], count: int, tested: Sequence[object] = ()) -> Sample:
     rows = rows[:MAX_SAMPLE_ROWS]
     columns = list(dict.fromkeys(name for row in rows for name in row))
     cells = [[_text(row.get(name)) for name in columns] for row in rows]
-    return Sample(note, columns=columns, rows=cells, offender=None, omitted=count - len(rows))
+    return Sample(
+        note,
+        columns=columns,
+        rows=cells,
+        offender=None,
+        omitted=count - len(rows),
+        offending=[name for name in columns if name in tested],
+        times=[_text(row.get(TIME)) for row in rows],
+    )
 
 
 def _text(value: object) -> str | None:

@@ -3,7 +3,15 @@
 import numpy as np
 
 from cdclog.quality.log_batch.arrays import Ints, ascends, in_runs, is_true, mask, run_starts
-from cdclog.quality.log_batch.format import END_OF_BATCH, ENDS, IMAGES, STARTS, WRITES, LogOperation
+from cdclog.quality.log_batch.format import (
+    END_OF_BATCH,
+    ENDS,
+    IMAGES,
+    OPERATION,
+    STARTS,
+    WRITES,
+    LogOperation,
+)
 from cdclog.quality.log_batch.order import positions_of
 from cdclog.quality.log_batch.range_bounds import RangeBounds
 from cdclog.quality.log_batch.rows import LogRows
@@ -33,7 +41,9 @@ def check(rows: LogRows, violations: ViolationCollector, bounds: RangeBounds) ->
         "The CDC batch starts in another partition.": rows.partition != rows.partition[first],
         "The CDC batch starts in another version of the table.": rows.version != rows.version[first],
     }
-    violations.mark_each("one_partition_per_group", cases)
+    violations.mark_each(
+        "one_partition_per_group", cases, columns=[column.name for column in rows.context.partition_key]
+    )
     _check_bounds(rows, violations, bounds)
     if not rows.context.is_export:
         _check_order(rows, violations, section)
@@ -63,7 +73,13 @@ def _check_order(rows: LogRows, violations: ViolationCollector, section: Ints) -
     is_split = rows.batches_with(is_delta & (rows.is_static | rows.is_op(*STARTS, *ENDS)))
     is_misplaced = not_by_kind & (not_by_row | is_split)[rows.batch]
     note = "This row repeats the one above it, or belongs before it."
-    violations.mark("rows_in_clustering_order", is_misplaced, note, among=is_ordered)
+    violations.mark(
+        "rows_in_clustering_order",
+        is_misplaced,
+        note,
+        among=is_ordered,
+        columns=[column.name for column in rows.context.clustering_key],
+    )
 
 
 def _check_bounds(rows: LogRows, violations: ViolationCollector, bounds: RangeBounds) -> None:
@@ -86,4 +102,9 @@ def _check_bounds(rows: LogRows, violations: ViolationCollector, bounds: RangeBo
         other_is_open = np.where(is_start, np.roll(is_open_side, -1), np.roll(is_open_side, 1))
         is_needless = is_open_side & (is_alone | ~other_is_open)
         cases["An open side has a row only if both sides are open."] = is_needless
-    violations.mark_each("range_bounds_well_formed", cases, at=at)
+    violations.mark_each(
+        "range_bounds_well_formed",
+        cases,
+        at=at,
+        columns=[OPERATION, *(column.name for column in rows.context.clustering_key)],
+    )

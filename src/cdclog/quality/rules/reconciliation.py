@@ -179,7 +179,7 @@ class Reconciler:
                 found = "null" if found is None else found
                 if found != right and (is_post or rows.fills(column)[row]):
                     note = f"The writes leave {column.name} as {right}, but the {name} has {found}."
-                    break
+                    return sample_of(rows, row, note, [column.name])
         return sample_of(rows, row, note)
 
     def _samples(self, chosen: Ints, note: str, section: Section | None = None) -> Iterable[Sample]:

@@ -65,7 +65,12 @@ def _check_keys(rows: LogRows, violations: ViolationCollector) -> None:
             rows.is_op(LogOperation.ROW_DELETE, *STARTS, *ENDS) & (not key)
         ),
     }
-    violations.mark_each("keys_fit_operation", cases, among=rows.shows_keys)
+    violations.mark_each(
+        "keys_fit_operation",
+        cases,
+        among=rows.shows_keys,
+        columns=[column.name for column in rows.context.key],
+    )
 
 
 def _check_cells(rows: LogRows, violations: ViolationCollector, column: Column) -> None:
@@ -83,7 +88,7 @@ def _check_cells(rows: LogRows, violations: ViolationCollector, column: Column) 
         f"A post-image cannot mark {name} as deleted.": deletes & rows.is_op(LogOperation.POST_IMAGE),
         f"An image cannot have deleted elements of {name}.": removes & rows.is_op(*IMAGES),
     }
-    violations.mark_each("cells_fit_operation", cases)
+    violations.mark_each("cells_fit_operation", cases, columns=[name])
     if is_multi and not context.is_export:
         _check_elements(rows, violations, column)
 
@@ -93,6 +98,7 @@ def _check_cells(rows: LogRows, violations: ViolationCollector, column: Column) 
         is_filled & (rows.is_static != is_static),
         f"{name} belongs in a row {'without' if is_static else 'with'} a clustering key.",
         among=rows.shows_keys & rows.is_op(*WRITES, *IMAGES),
+        columns=[name],
     )
 
 
@@ -113,7 +119,7 @@ def _check_elements(rows: LogRows, violations: ViolationCollector, column: Colum
         keys = items if isinstance(column.type, SetType) else items.flatten()[0]
         cases[f"{name} must be null if it has no elements."] = has_value & is_empty
         cases[f"The elements of {name} are out of order."] = out_of_order(counts, keys, key_type)
-    violations.mark_each("cells_fit_operation", cases)
+    violations.mark_each("cells_fit_operation", cases, columns=[name])
 
 
 def check_images(changes: LoggedRowChanges, violations: ViolationCollector) -> None:
@@ -145,4 +151,4 @@ def check_images(changes: LoggedRowChanges, violations: ViolationCollector) -> N
             f"The pre-image must give {name}, or mark it as deleted.": is_wanted & ~is_covered,
             f"The CDC batch does not change {name}, so it must be left out.": is_covered & ~is_wanted,
         }
-        violations.mark_each("pre_image_columns", cases, among=known, at=changes.pre)
+        violations.mark_each("pre_image_columns", cases, among=known, at=changes.pre, columns=[name])

@@ -14,4 +14,10 @@ def check(rows: LogRows, violations: ViolationCollector) -> None:
     for column in rows.context.data_columns:
         _, deletes, removes = rows.cell_flags(column)
         note = f"The deletion in {column.name} needs a row of its own, without a TTL."
-        violations.mark("ttl_not_beside_dead_cell", deletes | removes, note, among=has_ttl & is_write)
+        violations.mark(
+            "ttl_not_beside_dead_cell",
+            deletes | removes,
+            note,
+            among=has_ttl & is_write,
+            columns=[column.name],
+        )
