@@ -25,6 +25,7 @@ from cdclog.pipeline.ingest.result import IngestResult, TableIngest
 from cdclog.pipeline.materialized.check import StagedRows, expiring
 from cdclog.pipeline.materialized.refresh import Refresh, RowsManifest
 from cdclog.pipeline.outputs import materialized_for
+from cdclog.pipeline.sample_sources import with_sources
 from cdclog.pipeline.stage_results import EmitResult, LogManifest
 from cdclog.quality.context import ValidationContext
 from cdclog.quality.gx.preload import preload
@@ -57,7 +58,7 @@ def check(run: RunContext, generation: Generation) -> ValidationResult:
         run.verify(files := [*ingested.files, *emitted.files])
         staged = staged_tables(run, generation, ingested, emitted)
         importing.join()
-        validation = _validate(run, generation, staged, emitted, results)
+        validation = with_sources(run, staged, _validate(run, generation, staged, emitted, results))
         run.save(name, validation := replace(validation, manifest=manifests.digest(files)))
         for line in validation.lines(RuleStatus.WARNED, RuleStatus.NOT_CHECKED):
             logger.warning(line)
