@@ -21,7 +21,7 @@ from cdclog.quality.gx.preload import preload
 from cdclog.quality.reference.delta_replay import FUTURE_RULE, STALE_RULE
 from cdclog.quality.reference.ring import NO_RING, RING_RULES, Ring
 from cdclog.quality.results import RuleStatus, ValidationResult
-from cdclog.report.models import Figure, Report, Section, Tone
+from cdclog.report.models import Figure, Report, Section, Tone, generation_title
 from cdclog.report.render import render_report
 from cdclog.sources.base import PlanningContext
 from cdclog.sources.files.source import FileSource
@@ -192,8 +192,9 @@ def _section(
         result = validate_log(gx, Log(lambda: metrics), [suite], skipped)
     if not context.ring:
         return Section(f"part-{number}", "Generation not imported", result)
-    title = f"Generation {generation.label}"
-    return Section(f"part-{number}", title, result, generation.start, generation.streams)
+    return Section(
+        f"part-{number}", generation_title(generation), result, generation.start or None, generation.streams
+    )
 
 
 def _summary(table: Table, sections: list[Section], warnings: list[str], page: str) -> AuditSummary:

@@ -1,68 +1,60 @@
-"""The report stage: one HTML page for a run in any state, and the index of recent runs."""
+"""The report stage: one HTML page for a run in any state."""
 
-from collections.abc import Callable
+import io
+import json
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from itertools import islice
 
-from cdclog import serde
+from cdclog import serde, times
 from cdclog.engine.ring.generations import Generation
-from cdclog.errors import InputError, PlatformError, QualityError
-from cdclog.filesystem import exists, write_whole
+from cdclog.errors import MAX_ERRORS_SHOWN, InputError, PlatformError, QualityError
+from cdclog.filesystem import names_in, open_input, write_whole
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import IngestResult
+from cdclog.pipeline.report_index import (
+    INDEX,
+    INDEXED_RUNS,
+    page_name,
+    runs_with_page,
+    seconds_of,
+    total,
+    write_index,
+)
 from cdclog.pipeline.run_plan import InputCounts, Plan
 from cdclog.pipeline.summary import RunSummary, TableSummary, summarise
-from cdclog.quality.results import RuleStatus, ValidationResult
-from cdclog.report.models import Entry, Figure, Report, Section, Stage, Tone
-from cdclog.report.render import render_index, render_report
+from cdclog.pipeline.verdict import rule_counts, verdict
+from cdclog.quality.log_batch.digests import shortened
+from cdclog.quality.results import ValidationResult
+from cdclog.report.models import Figure, Report, Section, Stage, generation_name, generation_title
+from cdclog.report.render import render_report
+from cdclog.state_store.lineage import DagRun
 from cdclog.state_store.runs import RunRecord, RunState
 from cdclog.text import counted, duration, moment
-from cdclog.times import SECOND
 
-INDEX = "index.html"
-INDEXED_RUNS = 60
-
-_UNCHANGED = "Nothing was published, and no input was consumed."
-# A tone, a headline and an explanation: by the run's status or, if it failed, by its exit code.
-_STATES: dict[RunState | int | None, tuple[Tone, str, str]] = {
-    RunState.PUBLISHED: (Tone.GOOD, "published", ""),
-    RunState.RUNNING: (Tone.NEUTRAL, "unfinished", "It is running, or was killed. Nothing is published yet."),
-    RunState.PUBLISHING: (
-        Tone.WARNING,
-        "not fully published",
-        "Its checks have passed. If it was interrupted, the next run finishes it.",
-    ),
-    QualityError.exit_code: (Tone.BAD, "failed its checks", _UNCHANGED),
-    InputError.exit_code: (Tone.BAD, "bad input", f"{_UNCHANGED} Fix what is named below, and run again."),
-    PlatformError.exit_code: (Tone.BAD, "stopped", f"{_UNCHANGED} Running again may help."),
-}
+_REJECT_CHARACTERS = 2000
 
 
 def write_report(run: RunContext) -> str:
-    """Returns the page's location."""
-    warehouse, folder = run.warehouse, run.warehouse.reports
+    """The run's page, and the index. Returns the page's location."""
+    warehouse, retention = run.warehouse, run.warehouse.settings.report_retention
     recent = warehouse.state.runs.recent(INDEXED_RUNS)
-    with_page = {record.id for record in recent if exists(f"{folder}/{_page(record.id)}")}
-    # A killed run cannot write its own page.
-    failed = {record.id for record in recent if record.status is RunState.FAILED}
-    due = {run.id, *(failed - with_page)}
-    for id_ in due:
-        write_whole(f"{folder}/{_page(id_)}", render_report(_report(RunContext(warehouse, id_))).encode())
-    entries = [_entry(record, has_page=record.id in with_page | due) for record in recent]
-    write_whole(f"{folder}/{INDEX}", render_index(entries).encode())
-    return f"{folder}/{_page(run.id)}"
+    with_page, since = runs_with_page(warehouse, recent), times.now() - (retention or 0)
+    # A killed run cannot write its own page. One that is past its retention has lost it for good.
+    failed = {
+        r.id for r in recent if r.status is RunState.FAILED and (retention is None or r.updated > since)
+    }
+    for id_ in failed - with_page - {run.id}:
+        write_page(RunContext(warehouse, id_))
+    page = write_page(run)
+    write_index(warehouse, {run.id, *with_page, *failed})
+    return page
 
 
-def _page(id_: int) -> str:
-    return f"run-{id_}.html"
-
-
-def _state(record: RunRecord) -> tuple[Tone, str, str]:
-    return _STATES[record.exit_code if record.status is RunState.FAILED else record.status]
-
-
-def _seconds(record: RunRecord) -> float:
-    return max(0, record.updated - record.started) / SECOND
+def write_page(run: RunContext) -> str:
+    """The run's page alone. Returns its location."""
+    write_whole(page := f"{run.warehouse.reports}/{page_name(run.id)}", render_report(_report(run)).encode())
+    return page
 
 
 def _summary(run: RunContext, record: RunRecord) -> RunSummary:
@@ -79,59 +71,96 @@ def _summary(run: RunContext, record: RunRecord) -> RunSummary:
 
 def _report(run: RunContext) -> Report:
     record, ingested = run.record, run.find(IngestResult, "ingest")
-    summary = _summary(run, record)
-    sections = [_section(run, generation) for generation in (ingested.generations if ingested else [])]
-    outcomes = [outcome for section in sections if section.result for outcome in section.result.outcomes]
-    rules = {status: {(o.suite, o.rule) for o in outcomes if o.status is status} for status in RuleStatus}
-    blocking = rules[RuleStatus.FAILED] | rules[RuleStatus.ERRORED]
-    evaluated = blocking | rules[RuleStatus.WARNED] | rules[RuleStatus.PASSED]
+    summary, rules, lineage = _summary(run, record), rule_counts(run, record), record.read_lineage()
+    generations, is_published = ingested.generations if ingested else [], record.status is RunState.PUBLISHED
+    is_redacted = run.id <= run.warehouse.state.published().redacted_run
+    texts = dict(islice(_rejects(run), MAX_ERRORS_SHOWN)) if summary.rejected and not is_redacted else {}
 
-    tone, headline, explanation = _state(record)
-    if blocking:
-        explanation = f"{len(blocking)} of {counted(len(evaluated), 'rule')} did not pass. {explanation}"
-    elif record.status is RunState.PUBLISHED and (warned := rules[RuleStatus.WARNED]):
-        tone, headline = Tone.WARNING, "published, with warnings"
-        explanation = f"{len(warned)} of {counted(len(evaluated), 'rule')} gave a warning. The others passed."
-    elif record.status is RunState.PUBLISHED:
-        explanation = (
-            f"All {len(evaluated)} rules passed." if evaluated else "There were no log rows to check."
-        )
-
-    context = [f"Started {moment(record.started)} UTC", duration(_seconds(record))]
+    context = [f"Started {moment(record.started)} UTC", duration(seconds_of(record))]
     if summary.input.files or summary.input.cluster_tables:
         amounts = {"row": summary.input.records, "statement": summary.input.statements}
         read = " and ".join(counted(amount, noun) for noun, amount in amounts.items() if amount)
         context.append(f"{read or 'Nothing'} from {summary.input.origin}")
+    # The findings say all that a failed check's message does.
+    has_findings = rules and rules.blocking and record.exit_code == QualityError.exit_code
     return Report(
         f"Run {run.id}",
-        tone,
-        headline,
-        explanation,
+        *verdict(record, rules, summary.rejected),
         context,
-        # The findings say all that a failed check's message does.
-        error="" if blocking and record.exit_code == QualityError.exit_code else record.error or "",
-        figures=_figures(summary) if summary.tables or summary.rejected else [],
-        sections=sections,
-        tables={name: _counters(table) for name, table in summary.tables.items()},
+        error="" if has_findings else record.error or "",
+        figures=_figures(summary, is_published) if summary.tables or summary.rejected else [],
+        sections=[_section(run, generation) for generation in generations],
+        tables={name: _counters(table, is_published) for name, table in summary.tables.items()},
         rejected=summary.rejected,
-        rejects=summary.rejects,
+        rejects=[] if is_redacted else list(texts) or summary.rejects,
         warnings=summary.warnings + summary.notes,
-        stages=[Stage(timing.stage, timing.started, timing.seconds) for timing in run.timings()],
+        stages=_stages(run, record, generations, lineage.dag_run if lineage else None),
         index=INDEX,
+        reject_texts=texts,
+        lineage=lineage,
+        is_unpublished=not is_published,
+        is_redacted=is_redacted,
     )
+
+
+def _rejects(run: RunContext) -> Iterator[tuple[str, str]]:
+    """Each one's place and cause, with its text."""
+    for name in (name for name in names_in(run.rejects) if name.endswith(".jsonl")):
+        # Another command may remove a file at any time.
+        with suppress(InputError), io.BufferedReader(open_input(f"{run.rejects}/{name}")) as lines:  # type: ignore[type-var]
+            for reject in map(json.loads, lines):
+                place = f"{reject['file']}:{reject['line']}:{reject['column']}"
+                yield f"{place}: {reject['cause']}", shortened(reject["text"] or "", _REJECT_CHARACTERS)
 
 
 def _section(run: RunContext, generation: Generation) -> Section:
     return Section(
         f"generation-{generation.id}",
-        f"Generation {generation.label}",
+        generation_title(generation),
         run.find(ValidationResult, f"check-{generation.id}"),
-        generation.start,
+        generation.start or None,
         generation.streams,
     )
 
 
-def _counters(table: TableSummary) -> dict[str, int]:
+def _stages(
+    run: RunContext, record: RunRecord, generations: list[Generation], dag_run: DagRun | None
+) -> list[Stage]:
+    """Those that ended and, if none of them failed although the run did, the one that it was killed in."""
+
+    def log_of(task_id: str, map_index: int | None = None) -> str | None:
+        return dag_run.log_url(task_id, map_index) if dag_run else None
+
+    # By the label of its timing: each stage's name, and the link to its task's log.
+    known = {name: (name, log_of(name)) for name in ("plan", "ingest")}
+    for index, generation in enumerate(generations):
+        for name in ("emit", "check"):
+            log = log_of(f"generation.{name}", index)
+            known[f"{name} {generation.label}"] = f"{name} ({generation_name(generation)})", log
+    known["publish"] = "publish", log_of("publish")
+
+    stages, timings = [], run.timings()
+    for timing in timings:
+        name, log = known.get(timing.stage, (timing.stage, None))
+        failure = "failed" if timing.failed and record.status is not RunState.PUBLISHED else ""
+        stages.append(Stage(name, timing.started, timing.seconds, failure, log))
+    if record.status is RunState.FAILED and not any(timing.failed for timing in timings):
+        ended = {timing.stage for timing in timings} | ({"plan"} if timings else set())
+        last = max((t.started + t.seconds for t in timings), default=record.started / times.SECOND)
+        for name, log in islice((own for label, own in known.items() if label not in ended), 1):
+            stages.append(Stage(name, last, None, "did not finish", log))
+    return stages
+
+
+def _counters(table: TableSummary, is_published: bool) -> dict[str, int]:
+    if not is_published:
+        return {
+            "Writes read": table.writes,
+            "Duplicates": table.duplicates,
+            "No-ops": table.no_ops,
+            "Late": table.late,
+            "Staged rows": table.new_rows + table.restated_rows,
+        }
     return {
         "Writes": table.writes,
         "Logged": table.logged,
@@ -145,33 +174,20 @@ def _counters(table: TableSummary) -> dict[str, int]:
     }
 
 
-def _total(summary: RunSummary, count: Callable[[TableSummary], int]) -> int:
-    return sum(map(count, summary.tables.values()))
-
-
-def _figures(summary: RunSummary) -> list[Figure]:
+def _figures(summary: RunSummary, is_published: bool) -> list[Figure]:
+    writes, tables = total(summary, lambda t: t.writes), f"to {counted(len(summary.tables), 'table')}"
+    if not is_published:
+        return [
+            Figure("Writes read", writes, tables),
+            Figure("Staged rows", total(summary, lambda t: t.new_rows + t.restated_rows), "not in the log"),
+            Figure("Published rows", 0, "by this run"),
+            Figure("Bad records", summary.rejected, "not yet in quarantine" if summary.rejected else ""),
+        ]
     return [
-        Figure("Writes", _total(summary, lambda t: t.writes), f"to {counted(len(summary.tables), 'table')}"),
-        Figure("Log rows", _total(summary, lambda t: t.new_rows), "deltas and images"),
-        Figure("Late writes", _total(summary, lambda t: t.late), "behind the log's end"),
-        Figure("Restated rows", _total(summary, lambda t: t.restated_rows), "after a late write"),
-        Figure("Duplicates", _total(summary, lambda t: t.duplicates), "logged only once"),
+        Figure("Writes", writes, tables),
+        Figure("Log rows", total(summary, lambda t: t.new_rows), "deltas and images"),
+        Figure("Late writes", total(summary, lambda t: t.late), "behind the log's end"),
+        Figure("Restated rows", total(summary, lambda t: t.restated_rows), "after a late write"),
+        Figure("Duplicates", total(summary, lambda t: t.duplicates), "logged only once"),
         Figure("Rejects", summary.rejected, "in quarantine"),
     ]
-
-
-def _entry(record: RunRecord, has_page: bool) -> Entry:
-    tone, headline, _ = _state(record)
-    address = _page(record.id) if has_page else None
-    entry = Entry(record.id, address, tone, headline, record.started, _seconds(record))
-    if not record.summary:
-        return replace(entry, cause=" ".join((record.error or "").splitlines()[:2]))
-    summary = serde.loads(RunSummary, record.summary)
-    return replace(
-        entry,
-        writes=_total(summary, lambda t: t.writes),
-        rows=_total(summary, lambda t: t.new_rows),
-        late=_total(summary, lambda t: t.late),
-        duplicates=_total(summary, lambda t: t.duplicates),
-        rejected=summary.rejected,
-    )

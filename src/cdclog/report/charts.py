@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice, pairwise
 
 from cdclog.quality.log_batch.format import DELETES, LogOperation
 from cdclog.quality.metrics import ROUND_WIDTHS, Activity, StreamLoad
@@ -13,6 +14,9 @@ from cdclog.times import SECOND
 WIDE, NARROW = (1000, 230), (480, 150)
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 12, 20, 22
 _MIN_SLOTS = 24  # so that a few bars do not become slabs
+# The widths of a chart, in pixels, at which the style sheet lets more labels show.
+_BREAKPOINTS, _NARROWEST = (0, 300, 450, 600, 800), 240
+_CHARACTER_WIDTH, _LABEL_GAP = 7.5, 8
 
 # From the bottom of a bar to its top.
 OPERATIONS = {
@@ -46,6 +50,8 @@ class Mark:
 
 @dataclass(frozen=True)
 class Chart:
+    """It is stretched to the page's width, while its height and its text keep their size."""
+
     width: int
     height: int
     slots: int
@@ -69,6 +75,25 @@ class Chart:
     @property
     def bar_width(self) -> float:
         return round(0.8 * (self.right - self.left) / self.slots, 1)
+
+    def percent(self, length: float) -> str:
+        return f"{100 * length / (self.right - self.left):.2f}%"
+
+    def across(self, x: float) -> str:
+        return self.percent(x - self.left)
+
+    def spaced_labels(self) -> list[tuple[Mark, int]]:
+        """Each with the least width of the chart at which it has room. A narrow one shows every n-th."""
+        if len(self.labels) < 2:
+            return [(mark, 0) for mark in self.labels]
+        gap = min(after.at - before.at for before, after in pairwise(self.labels)) / (self.right - self.left)
+        room = max(len(mark.label) for mark in self.labels) * _CHARACTER_WIDTH + _LABEL_GAP
+        spaced = [(self.labels[0], 0)]
+        for n, mark in enumerate(self.labels[1:], 1):
+            every = n & -n  # It is one of every 2nd label, every 4th, and so on.
+            widths = (w for w in _BREAKPOINTS if (max(w, _NARROWEST) - _LEFT - _RIGHT) * gap * every >= room)
+            spaced += [(mark, width) for width in islice(widths, 1)]
+        return spaced
 
     def x(self, slot: float) -> float:
         return round(self.left + (self.right - self.left) * slot / self.slots, 1)

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from cdclog.engine.ring.generations import Generation
 from cdclog.quality.results import ValidationResult
+from cdclog.state_store.lineage import Lineage
 
 
 class Tone(StrEnum):
@@ -35,7 +37,9 @@ class Section:
 class Stage:
     name: str
     started: float  # seconds, on any one clock
-    seconds: float
+    seconds: float | None  # None if it left no record of its end
+    failure: str = ""
+    log: str | None = None  # the address of its task's log
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,10 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
     index: str | None = None  # the address of the list of runs
+    reject_texts: dict[str, str] = field(default_factory=dict)  # by the lines of `rejects`
+    lineage: Lineage | None = None
+    is_unpublished: bool = False  # so its rows and its schema changes are only staged
+    is_redacted: bool = False  # by an erasure
 
 
 @dataclass(frozen=True)
@@ -74,3 +82,42 @@ class Entry:
     late: int | None = None
     duplicates: int | None = None
     rejected: int | None = None
+    lineage: Lineage = field(default_factory=Lineage)
+
+
+@dataclass(frozen=True)
+class TableEntry:
+    """A table in the index."""
+
+    name: str
+    run: int | None  # the last that changed it, if that is known
+    address: str | None  # of that run's report
+    published: int | None
+    newest_write: int | None
+    rows: int
+    cdc: str
+    settings: list[str]
+
+
+@dataclass(frozen=True)
+class Notice:
+    """What is shown in the place of a report."""
+
+    title: str
+    details: list[str] = field(default_factory=list)
+    links: dict[str, str] = field(default_factory=dict)  # addresses, by their text
+    tone: Tone = Tone.NEUTRAL
+    is_pending: bool = False  # so the page reloads itself
+
+
+def generation_name(generation: Generation) -> str:
+    """One that has always been there starts at 0, which as a date looks like a clock's fault."""
+    if generation.start:
+        return generation.label
+    return f"initial ({generation.table})" if generation.table else "initial"
+
+
+def generation_title(generation: Generation) -> str:
+    if generation.start:
+        return f"Generation from {generation.label}"
+    return f"Initial generation of {generation.table}" if generation.table else "Initial generation"

@@ -1,5 +1,6 @@
 """Renders a page's data as HTML. Every value is escaped, and no page runs or loads anything."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -7,10 +8,10 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cdclog import text
-from cdclog.quality.metrics import Activity, StreamLoad
+from cdclog.quality.metrics import Activity, Sample, StreamLoad
 from cdclog.quality.results import RuleResult, RuleStatus
 from cdclog.report import charts
-from cdclog.report.models import Entry, Report, Section, Stage, Tone
+from cdclog.report.models import Entry, Notice, Report, Section, Stage, TableEntry, Tone
 from cdclog.text import counted, duration
 
 # A run of a thousand tables must still give a page that opens.
@@ -57,10 +58,16 @@ def render_report(report: Report) -> str:
         busiest_tables=_busiest_tables,
         skew=charts.skew,
         stages=_as_shares(report.stages),
+        failed_stage=next((stage for stage in report.stages if stage.failure), None),
     )
 
 
-def render_index(entries: Sequence[Entry]) -> str:
+def render_index(
+    entries: Sequence[Entry],
+    tables: Sequence[TableEntry] = (),
+    more_tables: int = 0,
+    written: int | None = None,
+) -> str:
     """`entries` go from the newest to the oldest."""
 
     def of(kind: str, count: Callable[[Entry], int | None], noun: str) -> Callable[[Entry], charts.Stack]:
@@ -76,7 +83,47 @@ def render_index(entries: Sequence[Entry]) -> str:
         "Rejects": of("delete", lambda e: e.rejected, "reject"),
     }
     trends = {title: charts.trend(entries[::-1], measure) for title, measure in measures.items() if entries}
-    return _render("index.html", entries=entries, trends=trends)
+    return _render(
+        "index.html", entries=entries, trends=trends, tables=tables, more_tables=more_tables, written=written
+    )
+
+
+def render_notice(notice: Notice) -> str:
+    return _render("notice.html", notice=notice)
+
+
+def _offending_first(sample: Sample) -> tuple[list[int], list[int]]:
+    """The indexes of the offending columns, and of the others: the table's own before the log's."""
+    order = sorted(range(len(sample.columns)), key=lambda n: sample.columns[n].startswith("cdc$"))
+    offending = [n for n in order if sample.columns[n] in sample.offending]
+    return offending, [n for n in order if n not in offending]
+
+
+def _legible(value: str) -> list[tuple[str, bool]]:
+    """A value in parts, each with whether the eye would miss it. One that could mislead is quoted."""
+    hidden = {match.start() for match in re.finditer(r"(?<![^ ]) | (?![^ ])", value)}  # at an end, or doubled
+    parts = [(_escaped(c), n in hidden or not c.isprintable()) for n, c in enumerate(value)]
+    if not any(is_hidden for _, is_hidden in parts):
+        is_plain = value not in ("", "null") and not value.startswith("'")
+        return [(value if is_plain else f"'{value}'", False)]
+    return [("'", False), *parts, ("'", False)]
+
+
+def _printable(text: str) -> str:
+    """Lines of input as they were, but for the characters that a page would hide or cannot hold."""
+    return "".join(c if c in "\n\t" else _escaped(c) for c in text)
+
+
+def _escaped(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":  # a byte that is not UTF-8
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    return character if character.isprintable() else character.encode("unicode_escape").decode()
+
+
+def _option(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _by_suite(outcomes: list[RuleResult], problems: list[RuleResult]) -> dict[str, list[_Rule]]:
@@ -103,8 +150,8 @@ def _busiest_tables(section: Section) -> list[tuple[str, StreamLoad]]:
 def _as_shares(stages: list[Stage]) -> list[tuple[Stage, float, float]]:
     """Each stage with its start and its length, as percentages of the whole."""
     first = min((stage.started for stage in stages), default=0)
-    whole = max((stage.started + stage.seconds - first for stage in stages), default=0) or 1
-    return [(s, 100 * (s.started - first) / whole, 100 * s.seconds / whole) for s in stages]
+    whole = max((stage.started + (stage.seconds or 0) - first for stage in stages), default=0) or 1
+    return [(s, 100 * (s.started - first) / whole, 100 * (s.seconds or 0) / whole) for s in stages]
 
 
 def _render(template: str, **values: object) -> str:
@@ -127,5 +174,9 @@ def _environment() -> Environment:
         moment=text.moment,
         span=text.span,
         tone=_TONES.__getitem__,
+        offending_first=_offending_first,
+        legible=_legible,
+        printable=_printable,
+        option=_option,
     )
     return environment

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -57,6 +58,14 @@ def test_a_right_log_passes_from_any_moment_on_and_in_any_order(audit, seed):
     overlapping = (exports.dsbulk_json(columns, part) for part in (rows[:9], rows[min(5, len(rows) - 1) :]))
     summary = audit(scenario.ddl, *overlapping, name="log.json", table="ks.t")
     assert (summary.findings, summary.rows) == ({}, len(rows))
+
+
+def test_the_report_gives_each_row_of_a_finding_its_file_and_line(audit):
+    summary = audit(PRE_IMAGES, updates((None, "v0")), updates((None, "v0"), ("v0", "v1"), ("v0", "v2")))
+    assert re.findall(r"(\d-log\.csv:\d+)</td>", Path(summary.report).read_text()) == [
+        "1-log.csv:5",
+        "1-log.csv:6",
+    ]
 
 
 def test_the_three_orders_of_the_images_page(audit):
