@@ -1,6 +1,7 @@
 """`cdclog airflow`, through its REST API and a browser. One stack serves all tests, which run in order."""
 
 import json
+import re
 import signal
 from urllib.parse import quote
 
@@ -17,7 +18,7 @@ from tests.support.live.servers import HOST, family, is_alive, listening_address
 
 START = 1_700_000_000_000_000
 NODE_JOINS = 1_710_000_000_000_000
-GENERATIONS = ("1970-01-01T00:00:00Z", "2024-03-09T16:00:00Z")
+GENERATIONS = ("initial", "2024-03-09T16:00:00Z")
 SCRIPT = "<script>document.title = 666</script>"
 PAGES = "/cdclog/dags/cdc_pipeline"
 
@@ -89,7 +90,10 @@ def report_of(stack, run):
 def test_a_run_with_nothing_new_skips_without_starting_spark(stack, idle_run):
     assert set(stack.airflow.states(idle_run).values()) == {"skipped"}
     assert "spark-submit" not in stack.task_logs()
-    assert "found nothing new" in report_of(stack, idle_run).text
+
+
+def test_a_run_on_an_empty_folder_says_that_it_found_no_input(page, idle_run):
+    expect(browser.report_tab(page, idle_run)).to_contain_text("found no input")
 
 
 def test_a_scheduled_run_picks_up_a_dropped_file(stack, scheduled_run):
@@ -103,6 +107,71 @@ def test_a_browser_triggers_the_dag_from_the_form_and_opens_the_report(stack, pa
     assert (form_run["conf"]["preimage"], form_run["conf"]["postimage"]) == ("full", None)
     assert logged_values(stack) == ["dropped", "before", "after"]
     expect(browser.report_tab(page, form_run)).to_contain_text("published")
+
+
+def test_the_report_says_that_the_chosen_images_last(page, form_run):
+    notice = browser.report_tab(page, form_run).locator(".lasting")
+    expect(notice).to_contain_text(re.compile(r"preimage = full.*lasts for later runs", re.DOTALL))
+
+
+def test_the_report_leads_to_its_dag_run_and_to_the_log_of_a_stage(page, form_run):
+    report = browser.report_tab(page, form_run)
+    report.get_by_role("row", name=f"check ({GENERATIONS[1]})").get_by_role("link", name="log").click()
+    expect(report).to_contain_text(f"Checking the log of generation {GENERATIONS[1]}")
+
+    page.goto(f"{PAGES}/runs/{quote(form_run['dag_run_id'])}")
+    page.get_by_role("link", name="DAG run", exact=True).click()
+    expect(page.get_by_text(form_run["dag_run_id"]).first).to_be_visible()
+    expect(page.get_by_role("link", name="Task Instances").first).to_be_visible()
+
+
+def test_the_form_offers_default_true_and_false_and_can_go_back_to_the_default(stack, page, scheduled_run):
+    form = browser.open_form(page, [])
+    form.get_by_role("button", name="Images").click()
+    expect(form.get_by_text("Log each row as it stands")).to_contain_text("for later runs too")
+    form.locator("#element_postimage").click()
+    expect(page.get_by_role("option")).to_have_text(["(default)", "true", "false"])
+    page.get_by_role("option", name="true", exact=True).click()
+    browser.choose(page, form, "postimage", "(default)")
+    form.get_by_role("button", name="Rows and log exports").click()
+    browser.choose(page, form, "header", "false")
+    browser.choose(page, form, "null_deletes", "true")
+    expect(form.get_by_text("false", exact=True)).to_be_visible()
+    run = browser.trigger(page, form)
+
+    assert [run["conf"][name] for name in ("postimage", "header", "null_deletes")] == [None, "false", "true"]
+    assert stack.airflow.final_state(run) == "success", stack.task_logs()[-8000:]
+    expect(browser.report_tab(page, run)).to_contain_text("found nothing new")
+
+
+def test_a_queued_run_says_so_and_then_names_the_file_that_it_holds_back(stack, page, idle_run):
+    (stack.folder / "torn.cql").write_text("INSERT INTO ks.t (pk, v) VALUES (9, 'torn')")
+    stack.airflow.pause("cdc_pipeline", True)
+    run = stack.airflow.trigger("cdc_pipeline", inputs=["torn.cql"], postimage=False, header=True)
+    tab = browser.report_tab(page, run)
+    expect(tab).to_contain_text("is queued")
+
+    stack.airflow.pause("cdc_pipeline", False)
+
+    expect(tab).to_contain_text(re.compile(r"held input back.*torn\.cql:1:\d+: .*;", re.DOTALL))
+    assert stack.airflow.final_state(run) == "success", stack.task_logs()[-8000:]
+
+
+def test_a_slip_in_the_settings_is_named_on_the_menu_s_page(stack, page, idle_run):
+    def import_errors():
+        return stack.airflow.call("GET", "/importErrors")["total_entries"]
+
+    good = (settings := stack.folder / "cdclog.toml").read_text()
+    settings.write_text(f"postimgae = true\n{good}")
+    try:
+        wait_for("an import error", import_errors)
+        page.goto("/plugin/cdclog-reports")
+        body = page.frame_locator("iframe").locator("body")
+        expect(body).to_contain_text("cdclog.toml: unknown setting postimgae; did you mean postimage?")
+        expect(body.get_by_role("link", name="The reports of cdc_pipeline")).to_be_visible()
+    finally:
+        settings.write_text(good)
+        wait_for("the DAGs to load again", lambda: not import_errors())
 
 
 def test_the_grid_shows_each_generation_by_its_start(page, form_run):
@@ -123,7 +192,7 @@ def test_the_menu_leads_to_the_index_and_on_to_a_report(page, scheduled_run):
     page.get_by_role("button", name="Browse").click()
     page.get_by_role("menuitem", name="CDC reports").click()
     frame = page.frame_locator("iframe")
-    frame.locator("table a[href='run-1.html']").click()
+    frame.get_by_role("link", name="Run 1", exact=True).click()
     expect(frame.locator("h1")).to_contain_text("Run 1")
 
 
@@ -156,6 +225,12 @@ def test_a_script_in_a_cell_shows_as_text(stack, page, failed_run):
     expect(report.get_by_text(SCRIPT).first).to_be_visible()
     assert report.locator("script").count() == 0
     assert "default-src 'none'" in report_of(stack, failed_run).headers["Content-Security-Policy"]
+
+
+def test_a_failed_run_s_report_leads_to_the_log_of_the_failed_task(page, failed_run):
+    report = browser.report_tab(page, failed_run)
+    report.get_by_role("link", name="Log of the failed task").click()
+    expect(report).to_contain_text("short_text.expect_column_value_lengths_to_be_between(v): 1 violation")
 
 
 def test_a_cleared_check_publishes_once_its_suite_is_mended(stack, failed_run):

@@ -16,13 +16,19 @@ TAG = "cdclog"  # by which the plugin finds the DAGs
 # The XCom that ties a DAG run to its cdclog run. Unlike a return value, it is there when planning fails.
 PLAN_TASK = "plan"
 RUN_KEY = "cdclog_run"
-# The param of that task which tells the plugin where the reports are.
+# The XCom that says why there is no run: a sentence, then a line for each detail.
+NO_RUN_KEY = "cdclog_no_run"
+# The param that tells the plugin where the reports are, and that its task pushes those XComs.
 REPORTS_PARAM = "cdclog_reports"
+
+
+def airflow_url() -> str:
+    return (conf.get("api", "base_url", fallback="") or "").rstrip("/")
 
 
 def airflow_path() -> str:
     """Airflow itself may be served under a path."""
-    return urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/")
+    return urlsplit(airflow_url()).path
 
 
 def plugin_path() -> str:

@@ -11,7 +11,18 @@ from cdclog.options import CHOICES, RunOptions
 
 _IMAGES = {"section": "Images"}
 _ROWS = {"section": "Rows and log exports"}
-_BOOLEANS = ("snapshot", "postimage", "null_deletes", "header")
+_LASTS = (
+    "A choice lasts: it changes the cdc option of every table, or of the one named below, for later runs too."
+)
+# A switch that was once touched cannot be left empty again, so these are lists.
+_OPTIONAL_BOOLEANS = ("postimage", "null_deletes", "header")
+# The form draws its list from `enum`, and cannot show a boolean as chosen; but a run's conf may give one.
+# In this draft of JSON Schema, the validator follows `$ref` and ignores the `enum` beside it.
+_TRUE_OR_FALSE = {
+    "$schema": "http://json-schema.org/draft-07/schema#",
+    "$ref": "#/definitions/accepted",
+    "definitions": {"accepted": {"enum": [None, "true", "false", True, False]}},
+}
 # Each option's title, description and section, in the form's order.
 _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "format": ("Format", "How to read every input. By default, each file's format is detected.", {}),
@@ -20,12 +31,12 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "snapshot": ("Snapshot", "The input is earlier state: images build on it, but it is not logged.", {}),
     "preimage": (
         "Pre-images",
-        "None, the changed columns, or the full row. By default, as the table's cdc option says.",
+        f"None, the changed columns, or the full row. By default, as the table's cdc option says. {_LASTS}",
         _IMAGES,
     ),
     "postimage": (
         "Post-images",
-        "Log each row as it stands after a write. Left untouched, as the table's cdc option says.",
+        f"Log each row as it stands after a write. By default, as the table's cdc option says. {_LASTS}",
         _IMAGES,
     ),
     "table": ("Table", "The keyspace.table that they belong to.", _ROWS),
@@ -42,7 +53,7 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "null_marker": ("Null marker", "What stands for null in CSV, if not the empty field.", _ROWS),
     "columns": ("Columns", "The column of each CSV field, as a,b,c. An underscore skips a field.", _ROWS),
     "delimiter": ("Delimiter", "Between CSV fields: one character, or tab. By default, inferred.", _ROWS),
-    "header": ("Header", "Whether CSV files have a header. Left untouched, it is inferred.", _ROWS),
+    "header": ("Header", "Whether CSV files have a header. By default, inferred.", _ROWS),
     "date_order": ("Date order", "In dates such as 01/02/2026. By default, as each column shows.", _ROWS),
     "decimal_mark": ("Decimal mark", "In the numbers of CSV. By default, as each column shows.", _ROWS),
 }
@@ -53,10 +64,13 @@ def form(configured: RunOptions) -> dict[str, Param]:
 
     def option(name: str) -> Param:
         title, description, more = _OPTIONS[name]
-        if name in CHOICES:
-            more = {**more, "enum": [None, *CHOICES[name]], "values_display": {"null": "(default)"}}
-        kinds = ["boolean" if name in _BOOLEANS else "string", "null"]
-        value = getattr(configured, name)
+        value, choices = getattr(configured, name), CHOICES.get(name)
+        if name in _OPTIONAL_BOOLEANS:
+            value = None if value == getattr(RunOptions(), name) else str(value).lower()
+            more, choices = more | _TRUE_OR_FALSE, ("true", "false")
+        if choices:
+            more = {**more, "enum": [None, *choices], "values_display": {"null": "(default)"}}
+        kinds = ["boolean" if name == "snapshot" else "string", "null"]
         value = ",".join(value) if isinstance(value, tuple) else value
         return Param(value, type=kinds, title=title, description=description, **more)
 
@@ -109,4 +123,5 @@ def chosen_inputs(settings: Settings, params: Mapping[str, Any]) -> tuple[Sequen
 def chosen_options(configured: RunOptions, params: Mapping[str, Any]) -> RunOptions:
     """A text field that was typed in and emptied again may arrive as an empty string."""
     given = {option.name: params.get(option.name) for option in fields(RunOptions)}
+    given |= {name: given[name] == "true" for name in _OPTIONAL_BOOLEANS if given[name] in ("true", "false")}
     return configured.overridden(**{name: value for name, value in given.items() if value != ""})

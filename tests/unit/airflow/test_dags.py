@@ -70,8 +70,19 @@ def test_the_continuous_dag_starts_paused_and_needs_inputs(configure):
 
 def test_the_form_has_every_option_of_a_run_and_shows_the_settings(configure):
     configure("preimage = 'full'\nnull_deletes = true")
-    options = asdict(RunOptions(preimage="full", null_deletes=True))
+    options = asdict(RunOptions(preimage="full")) | {"null_deletes": "true"}
     assert pipeline_dag().params.dump() == {"inputs": [], "schema": None, **options}
+
+
+@pytest.mark.parametrize("name", ["postimage", "header", "null_deletes"])
+def test_a_boolean_that_may_be_left_open_is_a_list_of_three_and_also_takes_a_boolean(name):
+    from cdclog.airflow.params import chosen_options
+
+    params, configured = pipeline_dag().params, RunOptions(**{name: True})
+    assert (params[name], params.get_param(name).schema["enum"]) == (None, [None, "true", "false"])
+    for given, meant in [(False, False), ("false", False), (True, True), ("true", True), (None, True)]:
+        params.update({name: given})
+        assert getattr(chosen_options(configured, params.validate()), name) is meant
 
 
 def test_a_field_wins_over_its_setting_unless_it_is_empty():
@@ -83,7 +94,16 @@ def test_a_field_wins_over_its_setting_unless_it_is_empty():
 
 
 @pytest.mark.parametrize(
-    "conf", [{"inputs": "landing"}, {"inputs": [1]}, {"preimage": "yes"}, {"snapshot": "no"}], ids=json.dumps
+    "conf",
+    [
+        {"postimage": "yes"},
+        {"header": 1},
+        {"inputs": "landing"},
+        {"inputs": [1]},
+        {"preimage": "yes"},
+        {"snapshot": "no"},
+    ],
+    ids=json.dumps,
 )
 def test_the_form_refuses_a_wrong_value(conf):
     from airflow.sdk.exceptions import ParamValidationError

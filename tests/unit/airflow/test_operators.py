@@ -11,13 +11,14 @@ from unittest.mock import Mock
 import pytest
 
 import cdclog
-from cdclog.airflow import maintenance_dag, pipeline_dag
+from cdclog.airflow import follow_dag, maintenance_dag, pipeline_dag
 from cdclog.api import open_warehouse
 from cdclog.execution import selection, spark_launch
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.emit import emit
 from cdclog.quality.results import ValidationResult
 from cdclog.sources.scylla import client
+from cdclog.warehouse import Warehouse
 from tests.support.fake_cluster import FakeCluster
 from tests.support.installed import TABLE, insert
 from tests.support.live.servers import free_port
@@ -105,6 +106,61 @@ def test_a_worker_without_the_warehouse_does_not_start_one(errors, task_id):
     with pytest.raises(cdclog.PlatformError, match="this worker has no warehouse"):
         run.execute(task_id, generation=GENERATION)
     assert not Path("warehouse").exists()
+
+
+@pytest.mark.parametrize(
+    ("inputs", "text", "why"),
+    [
+        ([], None, "was given no input"),
+        (["landing"], None, "found no input"),
+        (["landing"], "INSERT INTO ks.t (pk) VALUES (1)", r"held input back.*\n.*a\.cql:1:\d+: .*;"),
+    ],
+)
+def test_a_plan_that_begins_no_run_says_why(errors, inputs, text, why):
+    Path("landing").mkdir()
+    if text:
+        Path("landing/a.cql").write_text(text)
+    run = DagRun(inputs=inputs)
+    with pytest.raises(errors.AirflowSkipException, match=why) as raised:
+        run.execute("plan")
+    assert run.context["ti"].xcom_pull("plan", "cdclog_no_run") == str(raised.value)
+
+
+def test_a_plan_that_has_consumed_its_files_finds_nothing_new(errors):
+    run = planned("CREATE KEYSPACE ks WITH replication = {'class': 'SimpleStrategy'};")
+    for task_id in ("ingest", "publish"):
+        run.context["outlet_events"] = {}
+        run.execute(task_id, run=1)
+    with pytest.raises(errors.AirflowSkipException, match=r"found nothing new\.\nFiles already consumed: 1"):
+        run.execute("plan")
+
+
+def test_a_run_records_its_dag_run_even_if_its_input_is_missing(errors):
+    with pytest.raises(errors.AirflowFailException):
+        DagRun(inputs=["absent.cql"], postimage="true").execute("plan")
+    lineage = cdclog.status().runs[0].lineage
+    assert (lineage.dag_run.url, lineage.options) == ("/dags/cdc_pipeline/runs/by-hand", {"postimage": True})
+
+
+def test_the_runs_of_the_follow_dag_record_it(spark_submit, monkeypatch):
+    from cdclog import follow, spark_entrypoint
+
+    def begin_a_run(settings, *_):
+        with Warehouse(settings) as warehouse, warehouse.locked():
+            warehouse.state.runs.begin(holds_lock=True)
+
+    spark_submit('printf "%s\\n" "$@" > arguments')
+    run = DagRun(inputs=["landing"], restart_after="1h")
+    run.dag = follow_dag()
+    run.execute("follow")
+    arguments = Path("arguments").read_text().splitlines()
+    monkeypatch.setattr(sys, "argv", arguments[arguments.index("--warehouse") - 1 :])
+    monkeypatch.setattr(follow, "follow", begin_a_run)
+    monkeypatch.delenv("PYSPARK_GATEWAY_PORT", raising=False)
+    spark_entrypoint.follow_main()
+
+    dag_run = cdclog.status().runs[0].lineage.dag_run
+    assert dag_run.log_url("generation.emit", 0) == "/dags/cdc_follow/runs/by-hand/tasks/follow"
 
 
 def test_a_missing_input_is_not_retried_and_leaves_a_report(errors):

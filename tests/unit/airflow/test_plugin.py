@@ -13,7 +13,9 @@ from cdclog.paths import bundled
 from tests.support.installed import clean_environment
 
 PROJECT = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
-PLANNED_RUN = "dags/a/dagRuns/r/taskInstances/plan/xcomEntries/cdclog_run"
+DAG_RUN = "dags/a/dagRuns/r"
+PLAN = f"{DAG_RUN}/taskInstances/plan"
+PLANNED_RUN = f"{PLAN}/xcomEntries/cdclog_run"
 OTHER_PLUGIN = """
 from airflow.plugins_manager import AirflowPlugin
 
@@ -131,8 +133,8 @@ def test_a_dag_run_leads_to_its_report_with_the_callers_own_credentials(permitte
         ("dags/a/tasks/plan", 500, 502, "answered 500"),
         ("dags/a/tasks/plan", {"params": None}, 404, "not a cdclog pipeline"),
         (PLANNED_RUN, 403, 403, "takes the permissions"),
-        (PLANNED_RUN, 404, 404, "found nothing new"),
-        (PLANNED_RUN, {"value": "<b>7</b>"}, 404, "found nothing new"),
+        (PLANNED_RUN, 404, 404, "no such DAG run"),
+        (PLANNED_RUN, {"value": "<b>7</b>"}, 404, "no such DAG run"),
         (PLANNED_RUN, {"value": 8}, 404, "Run 8 has no report yet"),
     ],
 )
@@ -140,6 +142,49 @@ def test_without_a_report_the_page_says_why(permitted, path, answer, status, tex
     permitted.answers[path] = answer
     page = permitted.get("/cdclog/dags/a/runs/r")
     assert (page.status_code, text in page.text) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("run_state", "plan_state", "text", "reloads"),
+    [
+        ("queued", None, "is queued", True),
+        ("running", "running", "has not finished looking", True),
+        ("running", "up_for_retry", "will be tried again", True),
+        ("failed", "failed", "failed before it began", False),
+        ("failed", "upstream_failed", "the task that failed", False),
+        ("success", "skipped", "&lt;b&gt;a.cql", False),
+    ],
+)
+def test_a_dag_run_without_a_run_says_how_far_it_is(permitted, run_state, plan_state, text, reloads):
+    del permitted.answers[PLANNED_RUN]
+    permitted.answers |= {
+        DAG_RUN: {"state": run_state},
+        PLAN: {"state": plan_state},
+        f"{PLAN}/xcomEntries/cdclog_no_run": {"value": "Held back.\n<b>a.cql"},  # perhaps of an earlier try
+    }
+    page = permitted.get("/cdclog/dags/a/runs/r").text
+    assert (text in page, 'http-equiv="refresh"' in page) == (True, reloads)
+    assert 'href="/dags/a/runs/r/tasks/plan"' in page
+
+
+def test_any_task_that_names_the_reports_folder_leads_to_its_run_s_report(permitted):
+    task = permitted.answers["dags/a/tasks/plan"] | {"task_id": "revert"}
+    permitted.answers |= {
+        "dags/b/tasks": {"tasks": [{"task_id": "first"}, task]},
+        "dags/b/dagRuns/r/taskInstances/revert/xcomEntries/cdclog_run": {"value": 7},
+        "dags/c": {"tags": [{"name": "cdclog"}]},
+    }
+    assert permitted.get("/cdclog/dags/b/runs/r").text == "The seventh"
+    assert "no report of its own" in permitted.get("/cdclog/dags/c/runs/r").text
+
+
+def test_the_menu_names_a_slip_in_the_settings_once_and_no_other_dag_s_error(permitted):
+    ours = {"stack_trace": "Traceback:\n  ...\ncdclog.errors.InputError: cdclog.toml: unknown setting <x>\n"}
+    permitted.answers["importErrors"] = {"import_errors": [ours, ours, {"stack_trace": "KeyError: theirs"}]}
+    page = permitted.get("/cdclog/").text
+    assert (page.count("cdclog.toml: unknown setting &lt;x&gt;"), "theirs" in page) == (1, False)
+    permitted.answers["importErrors"] = 403
+    assert "no cdclog pipeline that you may read" in permitted.get("/cdclog/").text
 
 
 def test_the_menu_lists_the_pipelines_that_the_caller_may_read(permitted):

@@ -7,20 +7,33 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, NoReturn, TypedDict
 
 from airflow.sdk import BaseOperator, Context, XComArg
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk.log import mask_secret
 
-from cdclog.airflow.links import PLAN_TASK, RUN_KEY, ReportLink
+from cdclog.airflow.links import NO_RUN_KEY, PLAN_TASK, RUN_KEY, ReportLink, airflow_url
 from cdclog.airflow.params import chosen_inputs, chosen_options
 from cdclog.config import Settings, load_settings
-from cdclog.errors import CdclogError, InputError, PlatformError, QualityError, StaleRunError
+from cdclog.errors import (
+    MAX_ERRORS_SHOWN,
+    CdclogError,
+    InputError,
+    PlatformError,
+    QualityError,
+    StaleRunError,
+)
 
 if TYPE_CHECKING:
+    from cdclog.options import RunOptions
     from cdclog.pipeline.context import RunContext
+    from cdclog.pipeline.plan import NothingNew
+    from cdclog.state_store.lineage import DagRun
     from cdclog.warehouse import Warehouse
+
+_NO_INPUT = "This DAG run was given no input.\nName some in the trigger form, or set inputs in cdclog.toml."
+_HELD_BACK = "is left for a later run"  # in the file source's warning
 
 
 class GenerationRef(TypedDict):
@@ -51,6 +64,13 @@ class WarehouseOperator(BaseOperator):
             yield settings
         except (InputError, QualityError, StaleRunError) as error:
             raise AirflowFailException(str(error)) from None
+
+    def dag_run(self, context: Context) -> DagRun:
+        """For `started_by`, around the runs that this task begins."""
+        from cdclog.state_store.lineage import DagRun
+
+        task_id = None if self.task_id == PLAN_TASK else self.task_id
+        return DagRun(self.dag_id, context["run_id"], task_id, airflow_url())
 
     def has_warehouse(self) -> bool:
         from cdclog.warehouse import Warehouse
@@ -100,28 +120,43 @@ class PlanOperator(WarehouseOperator):
         from cdclog.airflow.hooks import cluster_connection, require_configured_hosts
         from cdclog.execution.errors import explained
         from cdclog.pipeline.plan import NothingNew, keeps_tables, plan
+        from cdclog.state_store.lineage import started_by
 
-        with self.opened_for_input(context) as warehouse:
+        with self.opened_for_input(context) as warehouse, started_by(self.dag_run(context)):
             settings, params = warehouse.settings, context["params"]
             inputs, schema = chosen_inputs(settings, params)
             if not (inputs or schema or keeps_tables(warehouse)):
-                raise AirflowSkipException(
-                    "There is no input: give the run some, or set inputs in cdclog.toml"
-                )
+                _skip(context, _NO_INPUT)
+            options = chosen_options(settings.options, params)
             try:
                 with explained(warehouse), cluster_connection(settings):
                     require_configured_hosts(settings, inputs)
-                    run = plan(warehouse, inputs, schema, chosen_options(settings.options, params))
+                    run = plan(warehouse, inputs, schema, options)
             except CdclogError as error:
-                context["ti"].xcom_push(RUN_KEY, error.run or _record_failure(warehouse, error))
+                context["ti"].xcom_push(RUN_KEY, error.run or _record_failure(warehouse, options, error))
                 raise
             if isinstance(run, NothingNew):
-                raise AirflowSkipException(
-                    f"Nothing new; files already consumed: {run.counts.files_already_consumed:,}"
-                )
+                _skip(context, _why_no_run(run) if inputs or schema else _NO_INPUT)
             context["ti"].xcom_push(RUN_KEY, run.id)
             self.log.info("Planned run %d; new input from %s", run.id, run.plan.counts.origin)
             return run.id
+
+
+def _skip(context: Context, why: str) -> NoReturn:
+    context["ti"].xcom_push(NO_RUN_KEY, why)
+    raise AirflowSkipException(why)
+
+
+def _why_no_run(found: NothingNew) -> str:
+    consumed, held = found.counts.files_already_consumed, [w for w in found.warnings if _HELD_BACK in w]
+    if held:
+        why = "This DAG run held input back, and found nothing else to read."
+    elif consumed or found.counts.cluster_tables:
+        why = "This DAG run found nothing new."
+    else:
+        why = "This DAG run found no input: its folders and patterns have no file with anything to read."
+    details = list(dict.fromkeys([*held, *found.warnings]))[:MAX_ERRORS_SHOWN]
+    return "\n".join([why, *details, *([f"Files already consumed: {consumed:,}"] if consumed else [])])
 
 
 def _has_ever_succeeded(context: Context) -> bool:
@@ -130,11 +165,14 @@ def _has_ever_succeeded(context: Context) -> bool:
     return bool(dag_run and context["ti"].get_dr_count(dag_run.dag_id, states=["success"]))
 
 
-def _record_failure(warehouse: Warehouse, error: CdclogError) -> int:
+def _record_failure(warehouse: Warehouse, options: RunOptions, error: CdclogError) -> int:
     """A missing file stops planning before there is a run, and without a run there would be no report."""
+    from cdclog.pipeline.lineage import given_options
+    from cdclog.state_store.lineage import Lineage
+
     runs = warehouse.state.runs
     with warehouse.locked():
-        id_ = runs.begin(holds_lock=False)
+        id_ = runs.begin(holds_lock=False, lineage=Lineage(options=given_options(options)))
         runs.fail(id_, error)
     return id_
 
@@ -153,9 +191,11 @@ class GenerationsOperator(RunOperator):
     """Returns the generations that an ingested run must emit."""
 
     def execute(self, context: Context) -> list[GenerationRef]:
+        from cdclog.report.models import generation_name
+
         with self.opened_run(self.run) as run:
             generations = run.ingested().generations
-        return [GenerationRef(run=self.run, id=g.id, label=g.label) for g in generations]
+        return [GenerationRef(run=self.run, id=g.id, label=generation_name(g)) for g in generations]
 
 
 class ReportOperator(WarehouseOperator):

@@ -1,15 +1,24 @@
 """What the plugin needs to know about DAGs and their runs, from Airflow's public REST API."""
 
+import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx
 from fastapi import HTTPException, Request
 
-from cdclog.airflow.links import PLAN_TASK, REPORTS_PARAM, RUN_KEY, TAG, airflow_path
+from cdclog.airflow.links import PLAN_TASK, REPORTS_PARAM, TAG, airflow_path
 
 _PASSED_ON = (b"authorization", b"cookie", b"host")
+_OUR_ERROR = re.compile(r"^cdclog\.errors\.\w+: (.+)", re.MULTILINE | re.DOTALL)
+
+
+class ReportingTask(NamedTuple):
+    """The task that begins a DAG run's cdclog run."""
+
+    id: str
+    folder: str  # of the reports
 
 
 class _ForbiddenError(HTTPException):
@@ -24,31 +33,47 @@ class RestApi:
         self._transport = httpx.ASGITransport(request.scope["airflow_app"], raise_app_exceptions=False)
         self._headers = [pair for pair in request.headers.raw if pair[0] in _PASSED_ON]
 
-    async def pipelines(self) -> list[str]:
+    async def pipelines(self, with_stale: bool) -> list[str]:
+        """A DAG is stale while its file does not load."""
         tagged: list[str] = []
-        while page := (await self._get("dags", tags=TAG, order_by="dag_id", offset=len(tagged))).get("dags"):
+        query = {"tags": TAG, "order_by": "dag_id", "exclude_stale": str(not with_stale)}
+        while page := (await self._get("dags", **query, offset=len(tagged))).get("dags"):
             tagged += [dag["dag_id"] for dag in page]
         found = []
         for dag_id in tagged:
             with suppress(_ForbiddenError):
-                if await self.reports_folder(dag_id):
+                if _reporting(await self._get("dags", dag_id, "tasks", PLAN_TASK)):
                     found.append(dag_id)
         return found
 
-    async def reports_folder(self, dag_id: str) -> str | None:
-        """None unless the DAG is a cdclog pipeline.
+    async def import_errors(self) -> list[str]:
+        """The messages with which cdclog has refused to build a DAG, if the caller may see them."""
+        with suppress(_ForbiddenError):
+            errors = (await self._get("importErrors", limit=100)).get("import_errors", [])
+            found = (_OUR_ERROR.search(error["stack_trace"]) for error in errors)
+            return list(dict.fromkeys(match[1].strip() for match in found if match))
+        return []
 
-        It comes from the task's definition, which only the DAG's author controls. Users can edit a run's conf
-        and its XComs.
-        """
-        task = await self._get("dags", dag_id, "tasks", PLAN_TASK)
-        folder = (task.get("params") or {}).get(REPORTS_PARAM, {}).get("value")
-        return folder if isinstance(folder, str) else None
+    async def is_ours(self, dag_id: str) -> bool:
+        return any(tag["name"] == TAG for tag in (await self._get("dags", dag_id)).get("tags", []))
 
-    async def planned_run(self, dag_id: str, run_id: str) -> int | None:
-        task = ("dags", dag_id, "dagRuns", run_id, "taskInstances", PLAN_TASK)
-        value = str((await self._get(*task, "xcomEntries", RUN_KEY)).get("value"))
-        return int(value) if value.isdecimal() else None
+    async def reporting_task(self, dag_id: str) -> ReportingTask | None:
+        if found := _reporting(await self._get("dags", dag_id, "tasks", PLAN_TASK)):
+            return found
+        tasks = (await self._get("dags", dag_id, "tasks")).get("tasks", [])
+        return next(filter(None, map(_reporting, tasks)), None)
+
+    async def dag_run_state(self, dag_id: str, run_id: str) -> str | None:
+        """None if there is no such DAG run."""
+        return (await self._get("dags", dag_id, "dagRuns", run_id)).get("state")
+
+    async def task_state(self, dag_id: str, run_id: str, task_id: str) -> str | None:
+        return (await self._get("dags", dag_id, "dagRuns", run_id, "taskInstances", task_id)).get("state")
+
+    async def xcom(self, dag_id: str, run_id: str, task_id: str, key: str) -> str:
+        """Empty if there is none."""
+        task = ("dags", dag_id, "dagRuns", run_id, "taskInstances", task_id)
+        return str((await self._get(*task, "xcomEntries", key)).get("value") or "")
 
     async def _get(self, *path: str, **query: str | int) -> dict[str, Any]:
         """Empty if there is no such thing."""
@@ -66,3 +91,9 @@ class RestApi:
                 raise _ForbiddenError
             case status:
                 raise HTTPException(502, f"Airflow's API answered {status}. See the API server's log.")
+
+
+def _reporting(task: dict[str, Any]) -> ReportingTask | None:
+    """From the task's definition, which only the DAG's author controls. Users can edit conf and XComs."""
+    folder = (task.get("params") or {}).get(REPORTS_PARAM, {}).get("value")
+    return ReportingTask(task.get("task_id", PLAN_TASK), folder) if isinstance(folder, str) else None
