@@ -9,12 +9,15 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
+from cdclog import serde
 from cdclog.config import load_settings
 from cdclog.errors import CdclogError, PlatformError
 from cdclog.execution.daemon import prefer_installed_pyspark
 from cdclog.pipeline.context import RunContext
+from cdclog.state_store.lineage import DagRun, started_by
 from cdclog.warehouse import Warehouse
 
 _HEARTBEAT_SECONDS = 600
@@ -36,7 +39,6 @@ def main(stage: Callable[..., Any], per_generation: bool = False) -> None:
 
 
 def expire_main() -> None:
-    from cdclog import serde
     from cdclog.maintenance.expire import expire
 
     parser = _parser("cdclog's retention and compaction")
@@ -54,7 +56,6 @@ def export_main() -> None:
 
 
 def follow_main() -> None:
-    from cdclog import serde
     from cdclog.follow import Following, follow
 
     parser = _parser("cdclog's runs, for as long as there is new input")
@@ -69,6 +70,7 @@ def _parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--warehouse")
     parser.add_argument("--config")
+    parser.add_argument("--dag-run", type=partial(serde.loads, DagRun), help="as JSON, for the runs' lineage")
     return parser
 
 
@@ -80,7 +82,10 @@ def _application(arguments: argparse.Namespace) -> Iterator[Warehouse]:
         prefer_installed_pyspark()
         _in_background(_exit_with_parent, os.getppid())
     try:
-        with Warehouse(load_settings(arguments.warehouse, arguments.config)) as warehouse:
+        with (
+            Warehouse(load_settings(arguments.warehouse, arguments.config)) as warehouse,
+            started_by(arguments.dag_run),
+        ):
             yield warehouse
     except CdclogError as error:
         if error.__cause__:  # A worker may have no warehouse folder to keep it in.

@@ -257,7 +257,10 @@ class FollowOperator(_Publisher):
             options = chosen_options(settings.options, params)
             following = Following.of(inputs, schema, options, params.get("every"), params["restart_after"])
             first = warehouse.state.runs.last_published()
-            self.submit(context, settings, "--following", serde.dumps(following).decode())
+            dag_run = serde.dumps(self.dag_run(context)).decode()
+            self.submit(
+                context, settings, "--following", serde.dumps(following).decode(), "--dag-run", dag_run
+            )
             self.announce(context, warehouse.state.runs.published_after(first))
 
 
