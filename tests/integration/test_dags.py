@@ -6,6 +6,7 @@ import pytest
 
 import cdclog as library
 from cdclog.cli import demo_data
+from cdclog.report.models import generation_name
 from tests.support.installed import TABLE, airflow_rows, cdclog, dags_test, insert, last_task_states
 
 pytestmark = pytest.mark.spark
@@ -34,7 +35,7 @@ def test_the_dag_and_a_single_process_publish_the_same_log_for_the_demo(folder):
     assert len(log) > 1000
     assert log == cdclog(folder, "show", "--format", "jsonl", "--warehouse", "by-hand").splitlines()
 
-    labels = [g.label for g in library.list_generations(warehouse=folder / "warehouse")]
+    labels = [generation_name(g) for g in library.list_generations(warehouse=folder / "warehouse")]
     mapped = [(f"generation.{stage}", label) for stage in ("emit", "check") for label in labels]
     assert len(mapped) == 4
     assert last_task_states(folder) == {
