@@ -15,6 +15,7 @@ from cdclog.maintenance.problems import Problem, problems
 from cdclog.maintenance.sink_status import ConsumerStatus, Sinks, TopicStatus
 from cdclog.pipeline.summary import RunSummary
 from cdclog.sources.registry import SOURCES, source_class
+from cdclog.state_store.lineage import Lineage
 from cdclog.state_store.runs import RunRecord
 from cdclog.state_store.store import StateStore
 from cdclog.times import BEGINNING, FOREVER
@@ -55,6 +56,7 @@ class RunStatus:
     updated: int
     error: str | None
     summary: RunSummary | None
+    lineage: Lineage | None = None  # None for a run of format 7 or before
 
 
 @dataclass(frozen=True)
@@ -153,4 +155,12 @@ def _iceberg_table(ref: SnapshotRef | None) -> _IcebergTable:
 
 def _run(record: RunRecord) -> RunStatus:
     summary = serde.loads(RunSummary, record.summary) if record.summary else None
-    return RunStatus(record.id, record.status.value, record.started, record.updated, record.error, summary)
+    return RunStatus(
+        record.id,
+        record.status.value,
+        record.started,
+        record.updated,
+        record.error,
+        summary,
+        record.read_lineage(),
+    )
