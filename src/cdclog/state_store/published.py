@@ -90,6 +90,9 @@ class TableState:
     # By the erasure's run, the files with its rows' keys, relative to the storage. They go once sent.
     erased_keys: dict[int, list[str]] = field(default_factory=dict)
     needs_purge: bool = False  # its files still hold the rows that an erasure has deleted
+    # By the id of a dropped or excluded column: no file holds a value that was written to it up to this time.
+    purged: dict[int, int] = field(default_factory=dict)
+    needs_rebuild: bool = False  # the next run computes the current and history tables again
 
     @property
     def writes(self) -> SnapshotRef | None:

@@ -43,6 +43,7 @@ def plan_refresh(run: RunContext, table: Table, ingested: TableIngest | None) ->
     is_reshaped = needs_reshaping(before.current, table.current) or changes_types(
         table, stored.options, options
     )
+    is_reshaped |= stored.needs_rebuild
     rebuilds = options.current and (is_reshaped or not stored.current)
     clears = rebuilds or (options.current and before.current.epoch != table.current.epoch)
     is_due = options.current and not clears and stored.expires_at <= run.plan.time
