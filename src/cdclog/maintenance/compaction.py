@@ -4,6 +4,7 @@ Iceberg's `rewrite_data_files` would take ten times as long, as it converts ever
 """
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -32,6 +33,8 @@ _DELETED_SHARE, _MANY_DELETE_FILES = 0.3, 100
 _ROW_GROUP_BYTES = 16 * 2**20
 _DAY, _DAY_COLUMN = 86_400 * SECOND, "cdc$day"
 
+Edit = Callable[[Output, pa.RecordBatch], pa.RecordBatch]
+
 
 @dataclass(frozen=True)
 class Compaction:
@@ -43,6 +46,7 @@ class Compaction:
     iceberg: IcebergTable
     ref: SnapshotRef
     options: TableOptions
+    edit: Edit | None = None  # with one, every file is written again
 
     @cached_property
     def groups(self) -> list[list[FileScanTask]]:
@@ -53,7 +57,7 @@ class Compaction:
         groups = [
             g for own in kinds for g in packed(own, lambda t: t.file.file_size_in_bytes, self._file_bytes)
         ]
-        return [group for group in groups if len(group) > 1 or group[0].delete_files]
+        return [group for group in groups if self.edit or len(group) > 1 or group[0].delete_files]
 
     def run(self, executor: SparkExecutor) -> int:
         """Returns how many files were replaced."""
@@ -96,7 +100,7 @@ class Compaction:
         return f"{self.warehouse.storage}/{self.ref.folder}/data"
 
     def _merge(self, executor: SparkExecutor) -> int:
-        table, output, folder = self.table, self.output, self._folder
+        table, output, folder, edit = self.table, self.output, self._folder, self.edit
         schema, day_of = output.fields(table, self.ref, self.options).arrow, output.order.day_of
         groups = [list(scan.file_scans(group, schema)) for group in self.groups]
 
@@ -104,7 +108,8 @@ class Compaction:
             return batch.append_column(_DAY_COLUMN, pc.floor_temporal(batch[day_of], unit="day"))
 
         def merge(number: int) -> list[str]:
-            rows = (batch for file in groups[number] for batch in file.read())
+            found = (batch for file in groups[number] for batch in file.read())
+            rows = filter(len, (edit(output, batch) for batch in found)) if edit else found
             order = [_DAY_COLUMN, *output.order.columns] if day_of else output.order.columns
             in_order = sorted_batches(map(with_day, rows) if day_of else rows, order)
             count = 0

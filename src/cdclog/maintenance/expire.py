@@ -1,4 +1,4 @@
-"""`cdclog expire`: retention, compaction, and removing old snapshots, dropped tables and failed runs."""
+"""`cdclog expire`: retention, compaction, purges, and removing old snapshots and leftovers."""
 
 import logging
 import shlex
@@ -13,12 +13,14 @@ from cdclog.errors import CdclogError, InputError, PlatformError
 from cdclog.execution.errors import explained
 from cdclog.execution.selection import Executors
 from cdclog.filesystem import names_in, remove_folder
+from cdclog.maintenance.column_purge import ColumnPurge
 from cdclog.options import TableOptions
 from cdclog.pipeline.checkpoint import remove_old_checkpoints
 from cdclog.pipeline.cleanup import abandoned_runs, clean_up
 from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.exclusion import refusal, unused_exclusions
 from cdclog.pipeline.plan import remember_retention
-from cdclog.pipeline.runner import recover
+from cdclog.pipeline.runner import recover, restate
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import offsets
 from cdclog.text import counted
@@ -63,7 +65,8 @@ def expire(
             remember_retention(warehouse)
         maintenance = _Maintenance(warehouse, Executors(warehouse), dry_run, times.now())
         published = warehouse.state.published()
-        for warning in warehouse.settings.unused_table_entries(published.schema.tables):
+        settings, schema = warehouse.settings, published.schema
+        for warning in (*settings.unused_table_entries(schema.tables), *unused_exclusions(settings, schema)):
             logger.warning(warning)
         tables, failures = {}, []
         for name, table in sorted(published.schema.tables.items()):
@@ -80,6 +83,8 @@ def expire(
         if not dry_run:
             # A table that differs may mean that this database is an old copy, which knows too little.
             remove_leftovers(maintenance.executors, is_current=not failures)
+            if not failures and any(own.needs_rebuild for own in warehouse.state.published().tables.values()):
+                restate(warehouse)
         if failures:
             raise PlatformError("\n".join([*failures, f"{counted(len(tables), 'other table')} did not fail"]))
         return ExpireSummary(dry_run, tables, len(published.retired), abandoned)
@@ -134,14 +139,27 @@ class _Maintenance:
 
     def table(self, table: Table) -> TableUpkeep:
         upkeep = self._upkeep(table)
-        if self.warehouse.state.published().stored(table).needs_purge:
-            if self.dry_run:
-                logger.info("Would purge the files of %s", table.full_name)
-            else:
+        self._purge(table)  # After retention, which may have compacted a condition that was in the way.
+        return upkeep
+
+    def _purge(self, table: Table) -> None:
+        warehouse = self.warehouse
+        stored = warehouse.state.published().stored(table)
+        options = warehouse.settings.table_options(table.full_name, stored.options)
+        refused = refusal(warehouse, table, stored)
+        columns = ColumnPurge.due(
+            MutationScan(warehouse, table, stored), stored.options if refused else options
+        )
+        if columns or stored.needs_purge:
+            verb = "would purge" if self.dry_run else "purging"
+            logger.info("%s: %s its files of %s", table.full_name, verb, columns or "deleted rows")
+            if not self.dry_run:
                 from cdclog.maintenance.purge import purge
 
-                purge(self.executors, table)
-        return upkeep
+                remember_retention(warehouse)
+                purge(self.executors, table, columns)
+        if refused:
+            raise InputError(str(refused).removeprefix(f"{table.full_name}: "))
 
     def _upkeep(self, table: Table) -> TableUpkeep:
         stored = self.warehouse.state.published().stored(table)

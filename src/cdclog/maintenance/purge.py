@@ -1,39 +1,45 @@
-"""Makes what a table no longer shows leave its files: deleted rows, and every older snapshot."""
+"""Makes what a table no longer shows leave its files: deleted rows, columns' values and old snapshots."""
 
-import logging
 import re
+import uuid
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 from pyiceberg.table import FileScanTask, StaticTable
 
 from cdclog.cql.schema.model import Table
+from cdclog.errors import DivergedError
 from cdclog.execution.selection import Executors
-from cdclog.filesystem import files_below, remove_file
+from cdclog.filesystem import files_below, names_in, remove_file, remove_folder
 from cdclog.iceberg import procedures
+from cdclog.iceberg.data_files import mutations_writer
+from cdclog.iceberg.manifests import row_groups
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import open_table
+from cdclog.iceberg.task_file import TaskFile
+from cdclog.maintenance.column_purge import ColumnPurge
 from cdclog.maintenance.compaction import Compaction
 from cdclog.maintenance.table import TableMaintenance
 from cdclog.pipeline.checkpoint import remove_checkpoints
-from cdclog.pipeline.outputs import outputs_of
+from cdclog.pipeline.outputs import MUTATIONS, outputs_of
+from cdclog.state_store.published import PendingRows
 
 # Data, delete and manifest files, and Hadoop's checksums of them. A metadata file holds no value.
 _FILE = re.compile(r"(.*/)\.?([^/]*\.(?:parquet|avro))(?:\.crc)?")
 
-logger = logging.getLogger(__name__)
 
-
-def purge(executors: Executors, table: Table) -> None:
+def purge(executors: Executors, table: Table, columns: ColumnPurge | None = None) -> None:
     """Call this under the lock, with no run unfinished. If it is killed, the next call finishes the job."""
-    logger.info("Purging the files of %s", table.full_name)
-    _Purge(executors.spark, executors.warehouse, table, dry_run=False).run()
+    _Purge(executors.spark, executors.warehouse, table, dry_run=False).run(columns)
 
 
 class _Rewrite(Compaction):
-    """Of each file that has a deleted row."""
+    """Of each file that has a deleted row, or of all if their rows are edited."""
 
     def _is_wasteful(self, task: FileScanTask) -> bool:
-        return bool(task.delete_files)
+        return bool(self.edit or task.delete_files)
 
     @property
     def _backfill(self) -> list[tuple[int, int]]:
@@ -41,11 +47,16 @@ class _Rewrite(Compaction):
 
 
 class _Purge(TableMaintenance):
-    def run(self) -> None:
+    def run(self, columns: ColumnPurge | None) -> None:
         self._record(in_maintenance=True, needs_purge=True, checkpoint=None)
         remove_checkpoints(self._warehouse, self._table)
-        self._executor.concurrently(self._rewrite, self._compactions(_Rewrite))
-        self._record_outputs()
+        self._executor.concurrently(
+            self._rewrite, self._compactions(_Rewrite, columns.rows if columns else None)
+        )
+        if columns:
+            self._record_columns(columns)
+        else:
+            self._record_outputs()
         for iceberg in self._tables.values():
             procedures.expire_snapshots(iceberg, before_millis=max(procedures.snapshot_times(iceberg)) + 1)
         self._record_outputs()
@@ -57,6 +68,35 @@ class _Purge(TableMaintenance):
     def _rewrite(self, rewrite: Compaction) -> None:
         rewrite.run(self._executor)
         rewrite.iceberg.rewrite_manifests()
+
+    def _record_columns(self, columns: ColumnPurge) -> None:
+        """With the outputs, in one publication, as all must have the same placeholders."""
+        old, last_run = (
+            self._stored.pending,
+            self._stored.published_run or self._warehouse.state.runs.last_published(),
+        )
+        pending = self._rewrite_pending(old, columns) if old and not columns.is_ignored else None
+        self._stored = columns.state(self._stored, last_run)
+        self._record_outputs(feed_since=last_run if columns.is_ignored else 0, pending=pending)
+        if old:
+            remove_folder(old.folder)
+
+    def _rewrite_pending(self, old: PendingRows, columns: ColumnPurge) -> PendingRows:
+        if not (names := names_in(old.folder)):
+            raise DivergedError(f"{old.folder} is gone: run `cdclog repair` to go on without its rows")
+        folder = f"{old.folder.rpartition('-')[0]}-{uuid.uuid4().hex}"
+
+        def rewrite(name: str) -> None:
+            batches = (
+                columns.rows(MUTATIONS, b) for group in row_groups(f"{old.folder}/{name}") for b in group
+            )
+            first = next(batches)
+            with TaskFile(folder, "pending", partial(mutations_writer, schema=first.schema)) as file:
+                for batch in chain([first], batches):
+                    file.write(batch)
+
+        self._executor.map(rewrite, names)
+        return replace(old, folder=folder)
 
     def _remove_unreferenced(self, ref: SnapshotRef) -> None:
         """Iceberg's removal of orphans would spare what an attempt has left in the last three days."""

@@ -23,7 +23,7 @@ from cdclog.iceberg.manifests import Change, Manifest
 from cdclog.iceberg.predicates import FILE, POSITION, Predicate
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.table import NONCE_PROPERTY, IcebergTable, Parent
-from cdclog.maintenance.compaction import Compaction
+from cdclog.maintenance.compaction import Compaction, Edit
 from cdclog.maintenance.retention import Retention
 from cdclog.pipeline.deletes import LOG_POSITIONS, POSITIONS, write_deletes
 from cdclog.pipeline.outputs import HISTORY, LOG, MUTATIONS, RETRACTED, Output, outputs_of
@@ -184,9 +184,10 @@ class TableMaintenance:
         self._remove_empty_run_folders()
         return files, snapshots
 
-    def _compactions(self, kind: type[Compaction]) -> list[Compaction]:
+    def _compactions(self, kind: type[Compaction], edit: Edit | None = None) -> list[Compaction]:
+        warehouse, options = self._warehouse, self._stored.options
         return [
-            kind(self._warehouse, self._table, output, self._tables[output], ref, self._stored.options)
+            kind(warehouse, self._table, output, self._tables[output], ref, options, edit)
             for output, ref in outputs_of(self._stored)
         ]
 

@@ -3,19 +3,20 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from cdclog.additive import Additive
-from cdclog.cql.schema.model import Role, Schema, Table
+from cdclog.cql.schema.model import Column, Role, Schema, Table
 from cdclog.engine.columnar.arrays import numbers
+from cdclog.engine.exclusion import excluded_columns, without_columns
 from cdclog.engine.mutation_keys import identified, placed
 from cdclog.engine.mutation_schema import Op, mutation_schema
 from cdclog.errors import InputError
-from cdclog.options import RunOptions
+from cdclog.options import RunOptions, TableOptions
 from cdclog.sources import splits
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.base import ReadContext
@@ -60,8 +61,27 @@ class SplitReader:
     bad_records: BadRecords = field(default_factory=BadRecords)
     read_metrics: ReadMetrics = field(default_factory=ReadMetrics)
     source_settings: dict[str, object] = field(default_factory=dict)  # by the name of the source
+    table_options: dict[int, TableOptions] = field(default_factory=dict)
 
     def read(self, task: Iterable[Split]) -> Iterator[TableBatch]:
+        """Without the columns that are excluded, and the tables that are ignored."""
+        for batch in self._read(task):
+            yield batch._replace(rows=without_columns(batch.rows, self._excluded.get(batch.table.id, ())))
+
+    @cached_property
+    def _excluded(self) -> dict[int, list[Column]]:
+        given = ((table, self._options_of(table)) for table in self.final.tables.values())
+        return {
+            table.id: excluded_columns(table, own) for table, own in given if own.exclude and not own.ignore
+        }
+
+    def _options_of(self, table: Table) -> TableOptions:
+        return self.table_options.get(table.id, TableOptions())
+
+    def _count_ignored(self, table: Table, count: int) -> None:
+        self.read_metrics.ignored[f"write to {table.full_name}, which has ignore = true"] += count
+
+    def _read(self, task: Iterable[Split]) -> Iterator[TableBatch]:
         statements = StatementReader(
             self.final,
             self.run,
@@ -72,6 +92,7 @@ class SplitReader:
             self.read_metrics.notes,
             timestamp_column=self.options.timestamp_column,
             date_order=self.options.date_order,
+            excluded=self._excluded,
         )
         buffered = 0
         for split in task:
@@ -87,6 +108,9 @@ class SplitReader:
 
     def _flushed(self, statements: StatementReader) -> Iterator[TableBatch]:
         for table, rows in statements.flush():
+            if self._options_of(table).ignore:
+                self._count_ignored(table, len(np.unique(numbers(rows["statement"]))))
+                continue
             if (
                 self.options.snapshot
                 and (np.isin(numbers(rows["op"]), WRITES) & (numbers(rows["ttl"]) == 0)).any()
@@ -118,6 +142,9 @@ class SplitReader:
             self.read_metrics.ignored[DROPPED] += len(raw)
             return
         table = self.final.tables[raw.table.full_name]
+        if self._options_of(table).ignore:
+            self._count_ignored(table, len(raw))
+            return
         builder = MutationBuilder(raw, self.options.null_marker, self.read_metrics.notes)
         if raw.split.source.layout.content is Content.LOG:
             schema = reassembly.pending_schema(table)

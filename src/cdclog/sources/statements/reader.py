@@ -10,11 +10,12 @@ import pyarrow as pa
 from cdclog.cql.parser import syntax
 from cdclog.cql.parser.lexer import CqlError, UnfinishedError
 from cdclog.cql.parser.splitter import Place, open_statement, skip_gap, spans
-from cdclog.cql.schema.model import Schema, Table
+from cdclog.cql.schema.model import Column, Schema, Table
 from cdclog.cql.values.evaluator import Evaluator
 from cdclog.engine.columnar.arrays import numbers, one_batch
 from cdclog.engine.mutation_keys import identified
 from cdclog.engine.mutation_schema import Op, Origin, mutation_schema
+from cdclog.engine.reconcile.conditions import LwtCondition
 from cdclog.errors import MAX_ERRORS_SHOWN
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.formats.json import JsonSplitter, placed_records
@@ -82,6 +83,7 @@ class StatementReader:
     notes: set[str] = field(default_factory=set)  # warnings for the run
     timestamp_column: str | None = None  # the field that holds a statement record's timestamp
     date_order: str | None = None  # of bound values and records' timestamps
+    excluded: dict[int, list[Column]] = field(default_factory=dict)  # by table; no condition may read one
     _rows: defaultdict[int, list[Fields]] = field(default_factory=lambda: defaultdict(list))
     _batches: defaultdict[int, list[pa.RecordBatch]] = field(default_factory=lambda: defaultdict(list))
     _vectorized: VectorizedReader | None = None
@@ -133,7 +135,18 @@ class StatementReader:
             raise unterminated_error(text) from None
         if not text.endswith(b";"):
             raise unterminated_error(text)
+        self._check_conditions(rows)
         return rows
+
+    def _check_conditions(self, rows: _Rows) -> None:
+        for table, row in rows if self.excluded and not isinstance(rows, str) else ():
+            tested = LwtCondition.from_json(row["deferred"]).column if row["op"] == Op.CONDITION else None
+            if column := next((c for c in self.excluded.get(table.id, ()) if c.id == tested), None):
+                raise CqlError(
+                    f"this write's IF needs the value of {column.name}, which is excluded: give it as a "
+                    "statement record with the server's verdict, or take the column out of exclude",
+                    0,
+                )
 
     def _record(self, text: bytes, schema: Schema, split: Split, number: int, clock: int) -> _Rows:
         record = StatementRecord.parse(text)
@@ -146,6 +159,8 @@ class StatementReader:
             rows = self._bind(request, schema, keyspace, clock if timestamp is None else timestamp)
         if record.applied:
             self._applied.append(split.first_statement + number)
+        else:
+            self._check_conditions(rows)
         for warning in record.warnings(request.statement, self.timestamp_column, timestamp is not None):
             self._warn(f"{split.source.name}: {warning}")
         return rows
