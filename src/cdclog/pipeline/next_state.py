@@ -5,6 +5,7 @@ from dataclasses import replace
 from cdclog.cql.schema.model import Table
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.pipeline.context import RunContext
+from cdclog.pipeline.exclusion import purged_after
 from cdclog.pipeline.ingest.result import TableIngest, merged_spans
 from cdclog.pipeline.outputs import CURRENT, outputs_of
 from cdclog.pipeline.stage_results import Checked
@@ -44,6 +45,7 @@ def next_state(run: RunContext, checked: Checked, committed: dict[int, Outputs])
         outputs = {name: ref for name, ref in stored.outputs.items() if ref not in retired}
         stored = replace(stored, outputs=outputs | committed.get(id_, {}), options=plan.options_of(table))
         stored = replace(stored, pending=checked.ingested.pending.get(id_, stored.pending))
+        stored = replace(stored, purged=purged_after(run, table))
         if run.restarts_log(table):
             stored = replace(stored, spans={}, watermark=BEGINNING)
         tables[id_] = _with_run(run, checked, table, stored) if id_ in committed else stored
@@ -79,6 +81,7 @@ def _with_run(run: RunContext, checked: Checked, table: Table, old: TableState) 
         spans=merged_spans(old.spans, new.spans),
         watermark=max(old.watermark, new.watermark),
         restate_from=None,
+        needs_rebuild=False,
         published_run=run.id,
         restated_run=old.restated_run if old.restate_from is None else run.id,
         unversioned_run=run.id if run.plan.predates_feed else old.unversioned_run,

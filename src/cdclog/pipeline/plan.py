@@ -16,6 +16,13 @@ from cdclog.filesystem import absolute, remove_folder
 from cdclog.options import RunOptions, TableOptions
 from cdclog.pipeline.cleanup import clean_up
 from cdclog.pipeline.context import RunContext, run_label, unpacked_folder
+from cdclog.pipeline.exclusion import (
+    exclusion_warnings,
+    first_refusal,
+    refusal,
+    remove_plain_input,
+    with_exclusions,
+)
 from cdclog.pipeline.generations import add_generations
 from cdclog.pipeline.ingest.result import Limits
 from cdclog.pipeline.materialized.plan import changes_types
@@ -51,8 +58,10 @@ def plan(
                 "as does the task recover"
             )
         # The latest failure's files stay, to be inspected or resumed.
-        for id_ in runs.with_leftovers()[:-1]:
+        for id_ in (leftovers := runs.with_leftovers())[:-1]:
             clean_up(RunContext(warehouse, id_))
+        for id_ in leftovers[-1:]:
+            remove_plain_input(warehouse, id_)
         remember_retention(warehouse)
         published, next_run = warehouse.state.published(), RunContext(warehouse, runs.next_id())
         planner = SplitPlanner(published.schema, options or warehouse.settings.options)
@@ -70,8 +79,10 @@ def plan(
             _clear_staging(next_run)
             unless_begun.callback(_clear_staging, next_run)
             error = planner.run(*(s.plan_schema for s in sources), *(s.plan_splits for s in sources))
+            error = error or first_refusal(warehouse, published, planner.schema)
             unused = () if error else warehouse.settings.unused_table_entries(planner.schema.tables)
-            for warning in (*planner.warnings.values(), *unused):
+            exclusions = () if error else exclusion_warnings(warehouse.settings, published, planner.schema)
+            for warning in (*planner.warnings.values(), *unused, *exclusions):
                 context.warn(warning)
             offsets = {name: source.pending_offsets() for name, source in zip(SOURCES, sources, strict=True)}
             has_input = bool(error or context.rejected or context.has_new_schema)
@@ -103,13 +114,15 @@ def keeps_tables(warehouse: Warehouse) -> bool:
 
 
 def remember_retention(warehouse: Warehouse) -> None:
-    """The other options change with the run that carries them out."""
+    """With `exclude` and `ignore`. The other options change with the run that carries them out."""
     published = before = warehouse.state.published()
     for name, table in before.schema.tables.items():
         options = warehouse.settings.table_options(name, (stored := before.stored(table)).options)
         kept = replace(
             stored.options, retention=options.retention, history_retention=options.history_retention
         )
+        if (excluding := with_exclusions(kept, options)) != kept and not refusal(warehouse, table, stored):
+            kept = excluding
         if kept != stored.options:
             published = published.with_stored(table, replace(stored, options=kept))
     if published is not before:

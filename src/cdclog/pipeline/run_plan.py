@@ -108,7 +108,8 @@ class Plan:
             for kind in {split.kind for split in self.splits}
         }
         schemas = split_schemas(base, self)
-        return partial(SplitReader, self.schema, schemas, run, self.options, source_settings=by_source)
+        reader = partial(SplitReader, self.schema, schemas, run, self.options, source_settings=by_source)
+        return partial(reader, table_options=self.table_options)
 
     def commit_offsets(self, state: StateStore, run: int, by_input: dict[int, Counter[int]] | None) -> None:
         """Mark the input as consumed. Call this in the transaction that publishes the run."""

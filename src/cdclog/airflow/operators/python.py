@@ -167,6 +167,7 @@ class ReportOperator(WarehouseOperator):
         if (id_ := context["ti"].xcom_pull(task_ids=PLAN_TASK, key=RUN_KEY)) is None:
             raise AirflowSkipException("No run was planned, so there is nothing to report")
 
+        from cdclog.pipeline.exclusion import remove_plain_input
         from cdclog.pipeline.report import write_report
         from cdclog.state_store.runs import RunState
 
@@ -175,6 +176,8 @@ class ReportOperator(WarehouseOperator):
             if run.record.status is RunState.RUNNING:
                 error = PlatformError(f"a task of the DAG run {context['run_id']} was stopped: see its log")
                 run.warehouse.state.runs.fail(run.id, error)
+            if not run.record.is_decided:
+                remove_plain_input(run.warehouse, run.id)
             page = write_report(run)
         self.log.info("Wrote %s", page)
         return page

@@ -9,6 +9,7 @@ from cdclog.cql.schema.model import Schema
 from cdclog.errors import InputError
 from cdclog.sources.bad_records import BadRecord, FileError
 from cdclog.sources.base import Found, PlanningContext, ReadContext, Source
+from cdclog.sources.exclusion import without_values
 from cdclog.sources.files import repeated_scripts, schema_files
 from cdclog.sources.files.compression import TruncatedFileError, needs_copy, open_plain, write_plain_copy
 from cdclog.sources.files.format_selection import check_is_text, detect
@@ -233,7 +234,8 @@ class FileSource(Source):
     def _layout(self, file: InputFile, stream: IO[bytes]) -> tuple[Layout, list[str]]:
         if (planner := self.context.planner).declared is None:
             planner.apply_options()
-            return detect(file.location, stream, planner.schema, planner.options)
+            layout, warnings = detect(file.location, stream, planner.schema, planner.options)
+            return layout, without_values(self.context, file.location, layout.table, warnings)
         check_is_text(stream.read(8))
         return Layout(), []
 
