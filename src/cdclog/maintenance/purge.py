@@ -10,9 +10,8 @@ from itertools import chain
 from pyiceberg.table import FileScanTask, StaticTable
 
 from cdclog.cql.schema.model import Table
-from cdclog.errors import DivergedError
 from cdclog.execution.selection import Executors
-from cdclog.filesystem import files_below, names_in, remove_file, remove_folder
+from cdclog.filesystem import files_below, remove_file, remove_folder
 from cdclog.iceberg import procedures
 from cdclog.iceberg.data_files import mutations_writer
 from cdclog.iceberg.manifests import row_groups
@@ -50,9 +49,8 @@ class _Purge(TableMaintenance):
     def run(self, columns: ColumnPurge | None) -> None:
         self._record(in_maintenance=True, needs_purge=True, checkpoint=None)
         remove_checkpoints(self._warehouse, self._table)
-        self._executor.concurrently(
-            self._rewrite, self._compactions(_Rewrite, columns.rows if columns else None)
-        )
+        rewrites = self._compactions(_Rewrite, columns.rows if columns else None)
+        self._executor.concurrently(self._rewrite, rewrites)
         if columns:
             self._record_columns(columns)
         else:
@@ -71,10 +69,8 @@ class _Purge(TableMaintenance):
 
     def _record_columns(self, columns: ColumnPurge) -> None:
         """With the outputs, in one publication, as all must have the same placeholders."""
-        old, last_run = (
-            self._stored.pending,
-            self._stored.published_run or self._warehouse.state.runs.last_published(),
-        )
+        old = self._stored.pending
+        last_run = self._stored.published_run or self._warehouse.state.runs.last_published()
         pending = self._rewrite_pending(old, columns) if old and not columns.is_ignored else None
         self._stored = columns.state(self._stored, last_run)
         self._record_outputs(feed_since=last_run if columns.is_ignored else 0, pending=pending)
@@ -82,20 +78,16 @@ class _Purge(TableMaintenance):
             remove_folder(old.folder)
 
     def _rewrite_pending(self, old: PendingRows, columns: ColumnPurge) -> PendingRows:
-        if not (names := names_in(old.folder)):
-            raise DivergedError(f"{old.folder} is gone: run `cdclog repair` to go on without its rows")
         folder = f"{old.folder.rpartition('-')[0]}-{uuid.uuid4().hex}"
 
-        def rewrite(name: str) -> None:
-            batches = (
-                columns.rows(MUTATIONS, b) for group in row_groups(f"{old.folder}/{name}") for b in group
-            )
+        def rewrite(location: str) -> None:
+            batches = (columns.rows(MUTATIONS, b) for group in row_groups(location) for b in group)
             first = next(batches)
             with TaskFile(folder, "pending", partial(mutations_writer, schema=first.schema)) as file:
                 for batch in chain([first], batches):
                     file.write(batch)
 
-        self._executor.map(rewrite, names)
+        self._executor.map(rewrite, old.files())
         return replace(old, folder=folder)
 
     def _remove_unreferenced(self, ref: SnapshotRef) -> None:
