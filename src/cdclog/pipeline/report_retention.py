@@ -3,7 +3,6 @@
 import re
 
 from cdclog.filesystem import exists, names_in, remove_file, remove_folder
-from cdclog.pipeline.context import RunContext
 from cdclog.warehouse import Warehouse
 
 _PAGE = re.compile(r"(run|audit)-([0-9]+)\.html")
@@ -11,7 +10,7 @@ _PAGE = re.compile(r"(run|audit)-([0-9]+)\.html")
 
 def expire_reports(warehouse: Warehouse, before: int, dry_run: bool) -> int:
     """Those of the runs that ended, and of the audits that began, before that time. Returns how many."""
-    from cdclog.pipeline.report import INDEX, write_report  # Its templates are slow to load.
+    from cdclog.pipeline.report_index import INDEX, write_index  # Its templates are slow to load.
 
     folder, results, runs = warehouse.reports, f"{warehouse.storage}/runs", warehouse.state.runs
     pages = [found for name in names_in(folder) if (found := _PAGE.fullmatch(name))]
@@ -29,6 +28,6 @@ def expire_reports(warehouse: Warehouse, before: int, dry_run: bool) -> int:
         remove_file(f"{folder}/{name}")
     for run in old & with_results:
         remove_folder(f"{results}/{run}")
-    if (kept := set(ended) & with_page - old) and not exists(f"{folder}/{INDEX}"):
-        write_report(RunContext(warehouse, max(kept)))
+    if with_page - old and not exists(f"{folder}/{INDEX}"):
+        write_index(warehouse)
     return len(names)
