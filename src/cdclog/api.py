@@ -396,6 +396,37 @@ def status(
     return found
 
 
+def revert(
+    *,
+    run: int | None = None,
+    file: StrPath | None = None,
+    dry_run: bool = False,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> RunSummary:
+    """Take back the writes of a run or of a file. A file that was never published is only set aside."""
+    from cdclog.maintenance.revert import revert
+
+    with open_warehouse(warehouse, config) as opened:
+        return revert(opened, run, None if file is None else os.fspath(file), dry_run)
+
+
+def erase(
+    table: str,
+    *,
+    key: Mapping[str, object],
+    dry_run: bool = False,
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> RunSummary:
+    """Remove a partition from everything that is stored. The result's `unreached` says what is left."""
+    from cdclog.maintenance.erase import erase
+    from cdclog.query.arrow import key_texts
+
+    with open_warehouse(warehouse, config) as opened:
+        return erase(opened, table, key_texts(key), dry_run)
+
+
 def expire(
     *,
     dry_run: bool = False,

@@ -1,6 +1,7 @@
 """The command lines of the Spark applications."""
 
 import argparse
+import json
 import logging
 import os
 import sys
@@ -64,6 +65,28 @@ def follow_main() -> None:
     with _application(arguments) as warehouse:
         following = serde.loads(Following, arguments.following)
         follow(warehouse.settings, following, lambda summary: logger.info("Published run %d", summary.run))
+
+
+def revert_main() -> None:
+    from cdclog.maintenance.revert import revert
+
+    _removal_main(revert)
+
+
+def erase_main() -> None:
+    from cdclog.maintenance.erase import erase
+
+    _removal_main(erase)
+
+
+def _removal_main(command: Callable[..., Any]) -> None:
+    from cdclog.pipeline.summary import removal_lines
+
+    parser = _parser(f"cdclog's {command.__name__}")
+    parser.add_argument("--request", type=json.loads, required=True, help="its arguments, as JSON")
+    arguments = parser.parse_args()
+    with _application(arguments) as warehouse:
+        logger.info("%s", "\n".join(removal_lines(command(warehouse, **arguments.request))))
 
 
 def _parser(description: str) -> argparse.ArgumentParser:

@@ -183,8 +183,11 @@ class Warehouse:
     def reports(self) -> str:
         return f"{self.storage}/reports"
 
+    def results_folder(self, run: int) -> str:
+        return f"{self.storage}/runs/{run}"
+
     def validations_folder(self, run: int, generation: int) -> str:
-        return f"{self.storage}/runs/{run}/validations/{generation}"
+        return f"{self.results_folder(run)}/validations/{generation}"
 
     @property
     def staging(self) -> str:
@@ -198,9 +201,10 @@ class Warehouse:
     def rejects_folder(self, run: int) -> str:
         return f"{self.storage}/rejects/{run}"
 
-    def erased_folder(self, run_label: str) -> str:
-        """For the keys of the rows that an erasure has deleted."""
-        return f"{self.storage}/erased/{run_label}"
+    @property
+    def erased(self) -> str:
+        """It has a folder for the keys of each erasure's rows, whose name starts with its run."""
+        return f"{self.storage}/erased"
 
     @property
     def pending(self) -> str:

@@ -14,7 +14,15 @@ if TYPE_CHECKING:
     from airflow.plugins_manager import AirflowPlugin
     from airflow.sdk import DAG, Asset
 
-__all__ = ["follow_dag", "log_asset", "maintenance_dag", "pipeline_dag", "report_plugin"]
+__all__ = [
+    "erase_dag",
+    "follow_dag",
+    "log_asset",
+    "maintenance_dag",
+    "pipeline_dag",
+    "report_plugin",
+    "revert_dag",
+]
 
 
 def pipeline_dag(
@@ -58,6 +66,38 @@ def maintenance_dag(
     from cdclog.airflow import dags
 
     return dags.maintenance(dag_id, load_settings(warehouse, config, secrets=False), dag_arguments)
+
+
+def revert_dag(
+    dag_id: str = "cdc_revert",
+    *,
+    pipeline: str = "cdc_pipeline",
+    config: StrPath | None = None,
+    warehouse: StrPath | None = None,
+    **dag_arguments: Any,
+) -> DAG:
+    """The DAG that runs `revert`. It emits the asset events of `pipeline`. Otherwise as for `pipeline_dag`."""
+    from cdclog.airflow import dags
+
+    return dags.removal(
+        "revert", dag_id, pipeline, load_settings(warehouse, config, secrets=False), dag_arguments
+    )
+
+
+def erase_dag(
+    dag_id: str = "cdc_erase",
+    *,
+    pipeline: str = "cdc_pipeline",
+    config: StrPath | None = None,
+    warehouse: StrPath | None = None,
+    **dag_arguments: Any,
+) -> DAG:
+    """The DAG that runs `erase`. Arguments as for `revert_dag`."""
+    from cdclog.airflow import dags
+
+    return dags.removal(
+        "erase", dag_id, pipeline, load_settings(warehouse, config, secrets=False), dag_arguments
+    )
 
 
 def log_asset(table: str, dag_id: str = "cdc_pipeline") -> Asset:

@@ -3,11 +3,12 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from airflow.sdk import DAG, Param, TriggerRule, task_group
+from airflow.sdk import DAG, TriggerRule, task_group
 from croniter import croniter
 
 from cdclog.airflow.links import PLAN_TASK, REPORTS_PARAM, TAG
 from cdclog.airflow.operators.python import GenerationsOperator, PlanOperator, ReportOperator
+from cdclog.airflow.operators.removal import RemovalOperator
 from cdclog.airflow.operators.spark import (
     ExpireOperator,
     ExportOperator,
@@ -17,7 +18,7 @@ from cdclog.airflow.operators.spark import (
     RecoverOperator,
     StageOperator,
 )
-from cdclog.airflow.params import follow_form, form
+from cdclog.airflow.params import dry_run_form, follow_form, form, removal_form
 from cdclog.config import Settings
 from cdclog.errors import InputError
 
@@ -50,6 +51,19 @@ Runs `cdclog expire`: **deletes log rows that are older than their table's `rete
 `ttl` unless cdclog.toml sets it. It compacts small files, and removes old snapshots, dropped tables and
 failed runs' files. It waits for a run that is under way.
 """
+
+
+_REMOVAL_DOCS = {
+    "revert": (
+        "Takes back the writes of a run or of a file",
+        "Runs `cdclog revert`. Give a run or a file. A file that was never published is only set aside.",
+    ),
+    "erase": (
+        "Removes a partition from everything that is stored",
+        "Runs `cdclog erase`, **which cannot be undone**. Airflow keeps the key among the DAG run's "
+        "parameters: delete the DAG run afterwards. The report lists what else it cannot reach.",
+    ),
+}
 
 
 def pipeline(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> DAG:
@@ -123,15 +137,28 @@ def maintenance(dag_id: str, settings: Settings, arguments: dict[str, Any]) -> D
         "doc_md": _MAINTENANCE_DOC,
         "schedule": _schedule("airflow.maintenance_schedule", settings.airflow_maintenance_schedule),
         "is_paused_upon_creation": True,
-        "params": {
-            "dry_run": Param(
-                False, type="boolean", title="Dry run", description="Only log what would be removed."
-            )
-        },
+        "params": dry_run_form(),
     }
     with _dag(dag_id, settings, defaults, arguments) as dag:
         connection = settings.airflow_connection
         ExpireOperator(task_id="expire", app="expire", conn_id=connection, **_paths(settings))
+    return dag
+
+
+def removal(
+    command: str, dag_id: str, pipeline_id: str, settings: Settings, arguments: dict[str, Any]
+) -> DAG:
+    description, doc = _REMOVAL_DOCS[command]
+    defaults = {"description": description, "doc_md": doc, "schedule": None, "params": removal_form(command)}
+    with _dag(dag_id, settings, defaults, arguments) as dag:
+        RemovalOperator(
+            task_id=command,
+            app=command,
+            pipeline=pipeline_id,
+            conn_id=settings.airflow_connection,
+            params={REPORTS_PARAM: f"{settings.storage_location}/reports"},
+            **_paths(settings),
+        )
     return dag
 
 

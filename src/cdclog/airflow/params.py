@@ -114,6 +114,33 @@ def follow_form(configured: RunOptions) -> dict[str, Param]:
     }
 
 
+def dry_run_form() -> dict[str, Param]:
+    return {
+        "dry_run": Param(
+            False, type="boolean", title="Dry run", description="Only log what would be removed."
+        )
+    }
+
+
+def removal_form(command: str) -> dict[str, Param]:
+    """No field is required, or the DAG would not load. The task says what is missing."""
+
+    def field(kind: str, title: str, description: str, **more: Any) -> Param:
+        return Param(None, type=[kind, "null"], title=title, description=description, **more)
+
+    fields = {
+        "revert": {
+            "run": field("integer", "Run", "The number of a cdclog run, all of whose writes go."),
+            "file": field("string", "File", "Or the path or URI of an input file."),
+        },
+        "erase": {
+            "table": field("string", "Table", "As keyspace.table."),
+            "key": field("array", "Partition key", "COLUMN=VALUE, one a line.", items={"type": "string"}),
+        },
+    }[command]
+    return fields | dry_run_form()
+
+
 def chosen_inputs(settings: Settings, params: Mapping[str, Any]) -> tuple[Sequence[str], str | None]:
     """With the schema file."""
     inputs = [line for line in params.get("inputs") or () if line.strip()]

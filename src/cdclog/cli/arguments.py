@@ -51,6 +51,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_generations(commands)
     _add_status(commands)
     add_rejects(commands, _command, _add_format)
+    _add_removals(commands)
 
     expire = _command(commands, "expire", "apply each table's retention, compact files and remove leftovers")
     expire.add_argument("--dry-run", action="store_true", help="only say what would be done")
@@ -148,6 +149,18 @@ def _add_changes(commands: Any) -> None:
     when.add_argument(
         "--ack", type=int, metavar="RUN", help="print nothing, and acknowledge the changes up to this run"
     )
+
+
+def _add_removals(commands: Any) -> None:
+    revert = _command(commands, "revert", "take back the writes of a run or of a file")
+    which = revert.add_mutually_exclusive_group(required=True)
+    which.add_argument("--run", type=int, metavar="N", help="all that this run read")
+    which.add_argument("--file", metavar="FILE", help="an input; one that was never published is set aside")
+    erase = _command(commands, "erase", "remove a partition from everything that is stored")
+    erase.add_argument("table", metavar="KS.T")
+    _add_key(erase, "once for each column of the partition key")
+    for parser in (revert, erase):
+        parser.add_argument("--dry-run", action="store_true", help="only say what would be done")
 
 
 def _add_export(commands: Any) -> None:

@@ -134,6 +134,16 @@ def status(arguments: Namespace) -> int:
     return QualityError.exit_code if arguments.check and found.problems else 0
 
 
+def revert(arguments: Namespace) -> None:
+    print(summaries.removal(api.revert(**vars(arguments)), arguments.dry_run))
+
+
+def erase(arguments: Namespace) -> None:
+    if len(key := dict(arguments.key)) < len(arguments.key):
+        raise InputError("erase takes one partition at a time: give each column once")
+    print(summaries.removal(api.erase(**vars(arguments) | {"key": key}), arguments.dry_run))
+
+
 def expire(arguments: Namespace) -> None:
     print(summaries.expiry(api.expire(**vars(arguments))))
 

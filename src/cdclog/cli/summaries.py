@@ -61,6 +61,19 @@ def run(summary: RunSummary) -> str:
     return "\n".join(lines)
 
 
+def removal(summary: RunSummary, dry_run: bool) -> str:
+    from cdclog.pipeline.summary import removal_lines
+
+    lines = ["Dry run: nothing was changed."] if dry_run else []
+    if summary.run is not None:
+        lines.append(
+            f"Run {summary.run} is published." + (f" Report: {summary.report}" if summary.report else "")
+        )
+    if rows := [(name, own.retracted_rows, own.restated_rows) for name, own in summary.tables.items()]:
+        lines += ["", tabulated(["table", "retracted rows", "restated rows"], rows), ""]
+    return "\n".join([*lines, *map(printable, removal_lines(summary))])
+
+
 def quarantined(summary: RunSummary) -> list[str]:
     hidden = summary.rejected - len(summary.rejects)
     records = counted(summary.rejected, "bad record")

@@ -18,9 +18,10 @@ from cdclog.execution.selection import Executors
 from cdclog.execution.shuffle import scan_each
 from cdclog.iceberg.data_files import reverted_fields
 from cdclog.iceberg.file_scan import FileScan, where
-from cdclog.maintenance.expire import _alone as alone
-from cdclog.maintenance.expire import remove_leftovers
-from cdclog.pipeline.removal.plan import count, plan_removal, stored_mutations
+from cdclog.maintenance.expire import alone, remove_leftovers
+from cdclog.maintenance.redaction import finish_erasures
+from cdclog.pipeline.rejects.removal import remove_erased
+from cdclog.pipeline.removal.plan import count, preview, run_removal, stored_mutations
 from cdclog.pipeline.removal.request import (
     DELIVERY_COLUMNS,
     Erasure,
@@ -28,43 +29,51 @@ from cdclog.pipeline.removal.request import (
     delivery_number,
     delivery_numbers,
 )
-from cdclog.pipeline.run_plan import InputCounts
-from cdclog.pipeline.runner import recover, restate, run_planned
+from cdclog.pipeline.runner import recover, restate
 from cdclog.pipeline.summary import RunSummary
 from cdclog.query.keys import key_values, serialised
 from cdclog.sinks import offsets
+from cdclog.text import counted
 from cdclog.warehouse import Warehouse
 
 _INPUTS_NAMED = 1000
 
 
-def erase(warehouse: Warehouse, name: str, key: Mapping[str, str], dry_run: bool) -> RunSummary:
+def erase(warehouse: Warehouse, table: str, key: Mapping[str, str], dry_run: bool) -> RunSummary:
     with alone(warehouse, dry_run), explained(warehouse):
         if not dry_run:
             recover(warehouse)
             restate(warehouse)  # Whatever the erasure's run removes from the log is then the partition's.
-        published = warehouse.state.published()
-        table = published.schema.find(name)
-        erasure, stored = _erasure(table, key), published.stored(table)
-        live = erasure.select(stored_mutations(warehouse, published, table))
-        reverted = warehouse.files_of(stored.reverted, reverted_fields(table, stored.reverted).arrow)
-        files = [*live, *erasure.select(reverted)]
-        found = count(warehouse, live)
-        writes = {table.full_name: found.writes + found.compacted}
-        unreached = [*_inputs(warehouse, files), *_elsewhere(warehouse, table)]
+        removal = _removal(warehouse, warehouse.state.published().schema.find(table), key, dry_run)
         if dry_run:
-            return RunSummary(None, InputCounts(), removed=writes, unreached=unreached)
-        erasure = replace(
-            erasure, until=_kept_out(warehouse, erasure, files, max(times.now(), published.clock))
-        )
-        summary = run_planned(
-            warehouse, lambda: plan_removal(warehouse, Removal(None, erasure, writes, unreached), [])
-        )
-        _finish(Executors(warehouse))
+            return preview(removal, [])
+        summary = run_removal(warehouse, removal, [])
+        _purge(Executors(warehouse))
+        finish_erasures(warehouse)
         return summary
 
 
-def _finish(executors: Executors) -> None:
+def _removal(warehouse: Warehouse, table: Table, key: Mapping[str, str], dry_run: bool) -> Removal:
+    erasure, published = _erasure(table, key), warehouse.state.published()
+    live, ref = (
+        erasure.select(stored_mutations(warehouse, published, table)),
+        published.stored(table).reverted,
+    )
+    files = [*live, *erasure.select(warehouse.files_of(ref, reverted_fields(table, ref).arrow))]
+    if not dry_run:
+        now = max(times.now(), published.clock)
+        erasure = replace(erasure, until=_kept_out(warehouse, erasure, files, now))
+    found = count(warehouse, live)
+    unreached = [
+        *_inputs(warehouse, files),
+        *_rejects(warehouse, table, erasure),
+        *_elsewhere(warehouse, table),
+    ]
+    writes = {table.full_name: found.writes + found.compacted}
+    return Removal(f"erase {table.full_name}", writes, erasure=erasure, unreached=unreached)
+
+
+def _purge(executors: Executors) -> None:
     from cdclog.maintenance.purge import purge
 
     published = executors.warehouse.state.published()
@@ -119,6 +128,15 @@ def _inputs(warehouse: Warehouse, files: list[FileScan]) -> Iterator[str]:
     if len(names) > _INPUTS_NAMED:
         yield f"{len(names) - _INPUTS_NAMED:,} more inputs"
     yield "the input of writes that have expired, files that were repeats, and files that are not published"
+
+
+def _rejects(warehouse: Warehouse, table: Table, erasure: Erasure) -> Iterator[str]:
+    is_erased, runs = bytes.fromhex(erasure.partition).__eq__, warehouse.state.runs
+    if (found := remove_erased(warehouse, table, is_erased, runs.next_id(), dry_run=True)).unreadable:
+        yield (
+            f"{counted(found.unreadable, 'reject')} whose key does not parse, which `cdclog rejects dismiss` "
+            f"removes: {', '.join(found.places)}"
+        )
 
 
 def _elsewhere(warehouse: Warehouse, table: Table) -> Iterator[str]:

@@ -14,6 +14,7 @@ from cdclog.execution.errors import explained
 from cdclog.execution.selection import Executors
 from cdclog.filesystem import names_in, remove_folder
 from cdclog.maintenance.column_purge import ColumnPurge
+from cdclog.maintenance.redaction import finish_erasures
 from cdclog.maintenance.reports_and_rejects import expire_reports_and_rejects
 from cdclog.options import TableOptions
 from cdclog.pipeline.checkpoint import remove_old_checkpoints
@@ -63,7 +64,7 @@ def expire(
         _forget(warehouse, forget_sink)
     if forget_consumer is not None and not warehouse.state.consumers.forget(forget_consumer):
         raise InputError(f"the warehouse has no consumer {forget_consumer}: `cdclog status` lists them")
-    with _alone(warehouse, dry_run), explained(warehouse):
+    with alone(warehouse, dry_run), explained(warehouse):
         if not dry_run:
             recover(warehouse)
             remember_retention(warehouse)
@@ -89,6 +90,7 @@ def expire(
             remove_leftovers(maintenance.executors, is_current=not failures)
             if not failures and any(own.needs_rebuild for own in warehouse.state.published().tables.values()):
                 restate(warehouse)
+            finish_erasures(warehouse)
         tidied = expire_reports_and_rejects(warehouse, maintenance.now, dry_run)
         if failures:
             raise PlatformError("\n".join([*failures, f"{counted(len(tables), 'other table')} did not fail"]))
@@ -121,7 +123,7 @@ def _forget(warehouse: Warehouse, sink: str) -> None:
 
 
 @contextmanager
-def _alone(warehouse: Warehouse, dry_run: bool) -> Iterator[None]:
+def alone(warehouse: Warehouse, dry_run: bool) -> Iterator[None]:
     """Hold the lock, at a moment when no scheduled run is between its stages."""
     awaited = None
     while True:
@@ -259,7 +261,8 @@ def last_compactable_run(history: MutationScan, due: int) -> int | None:
         reached = delivery.reached
         # A TRUNCATE is sent as a delete of each row, so the rows must still be there.
         awaits_truncate = reached.view.epoch < history.table.current.epoch
-        holds_all = awaits_truncate or reached.is_overtaken(history, times.now())
+        awaits_revert = 0 < reached.run < history.stored.reverted_run
+        holds_all = awaits_truncate or awaits_revert or reached.is_overtaken(history, times.now())
         if holds_all or has_writes_after(reached.run):
             last = min(last, 0 if holds_all else reached.run)
             logger.warning(

@@ -14,11 +14,12 @@ from cdclog.execution.errors import explained
 from cdclog.execution.selection import Executors
 from cdclog.execution.shuffle import scan_cost, scan_tasks
 from cdclog.iceberg.file_scan import FileScan, RowFilter, where
+from cdclog.maintenance.expire import alone
 from cdclog.maintenance.reverted_inputs import Chosen, of_file, of_run
-from cdclog.pipeline.removal.plan import Found, count, plan_removal, stored_mutations
+from cdclog.pipeline.rejects.removal import dismiss
+from cdclog.pipeline.removal.plan import Found, count, preview, run_removal, stored_mutations
 from cdclog.pipeline.removal.request import DELIVERY_COLUMNS, Removal, Revert, delivery_number
-from cdclog.pipeline.run_plan import InputCounts
-from cdclog.pipeline.runner import recover, restate, run_planned
+from cdclog.pipeline.runner import recover, restate
 from cdclog.pipeline.summary import RunSummary
 from cdclog.state_store.published import TableState
 from cdclog.state_store.source_offsets import StoredInput
@@ -34,7 +35,7 @@ logger = logging.getLogger(__name__)
 def revert(warehouse: Warehouse, run: int | None, file: str | None, dry_run: bool) -> RunSummary:
     if (run is None) == (file is None):
         raise InputError("revert takes either a run or a file")
-    with warehouse.locked(), explained(warehouse):
+    with alone(warehouse, dry_run), explained(warehouse):
         finished = None if dry_run else recover(warehouse)
         chosen = of_run(warehouse, run) if run is not None else of_file(warehouse, file or "")
         request, published = _request(chosen.inputs), warehouse.state.published()
@@ -46,14 +47,20 @@ def revert(warehouse: Warehouse, run: int | None, file: str | None, dry_run: boo
             if found:
                 writes[name] = found.writes
                 warnings += _delivered_again(warehouse, name, request, files, found)
+        if rejects := sum(dismiss(warehouse, selection, dry_run=True) for selection in chosen.rejects):
+            warnings.append(f"rejects that go with the writes of {chosen.name}: {rejects:,}")
         for warning in warnings:
             logger.warning(warning)
-        if dry_run or not (writes or chosen.set_aside):
-            unchanged = RunSummary(None, InputCounts(), warnings=warnings, removed=writes)
-            return finished if finished and finished.removed else unchanged
+        removal = Removal(f"revert {chosen.argument}", writes, request, set_aside=chosen.set_aside)
+        if dry_run:
+            return preview(removal, warnings)
+        # First, as a retry of them would bring writes back.
+        for selection in chosen.rejects:
+            dismiss(warehouse, selection, dry_run=False)
+        if not (writes or chosen.set_aside):
+            return finished if finished and finished.removed else preview(removal, warnings)
         restate(warehouse)
-        removal = Removal(request, None, writes, [])
-        return run_planned(warehouse, lambda: plan_removal(warehouse, removal, warnings, chosen.set_aside))
+        return run_removal(warehouse, removal, warnings)
 
 
 def _request(inputs: Sequence[StoredInput]) -> Revert:

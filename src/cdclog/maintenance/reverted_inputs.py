@@ -12,6 +12,7 @@ from cdclog.pipeline.summary import RunSummary
 from cdclog.sources.files.compression import open_plain
 from cdclog.sources.files.listing import InputFile, one_file
 from cdclog.sources.files.offsets import KnownPrefixes, PrefixIndex
+from cdclog.sources.rejects.selection import Selection
 from cdclog.state_store.runs import RunState
 from cdclog.state_store.source_offsets import SET_ASIDE, Prefix, SeenFile, SourceOffsets, StoredInput
 from cdclog.warehouse import Warehouse
@@ -23,9 +24,11 @@ _RUNS_NAMED = 10
 @dataclass(frozen=True)
 class Chosen:
     name: str  # for messages
+    argument: str  # on the command line
     inputs: list[StoredInput]
     warnings: list[str] = field(default_factory=list)
     set_aside: list[SeenFile] = field(default_factory=list)
+    rejects: list[Selection] = field(default_factory=list)
 
 
 def of_run(warehouse: Warehouse, run: int) -> Chosen:
@@ -50,13 +53,16 @@ def of_run(warehouse: Warehouse, run: int) -> Chosen:
         store, [own.digest for own in inputs if own.digest], dict.fromkeys(own.location for own in inputs)
     )
     warnings += (_stays(own.location, copies[own.digest]) for own in inputs if own.digest in copies)
-    return Chosen(name, [own for own in inputs if own.digest not in copies], warnings)
+    chosen = [own for own in inputs if own.digest not in copies]
+    rejects = [Selection(run, own.location) for own in chosen] if copies else [Selection(run)]
+    return Chosen(name, f"--run {run}", chosen, warnings, rejects=rejects)
 
 
 def of_file(warehouse: Warehouse, given: str) -> Chosen:
     """The file that runs last read under this name, wherever they first met it and however it grew."""
     store, (name, present) = warehouse.state.offsets, one_file(given)
-    seen, named = store.seen([name]).get(name), store.inputs_where("location", [name])
+    seen, located = store.seen([name]).get(name), store.inputs_where("location", [name])
+    named, argument = [own for own in located if own.digest], f"--file {shlex.quote(name)}"
     if not (present or seen or named):
         raise InputError(f"{name}: there is no such file, and no run has read one of that name")
     if seen and seen.digest is None:
@@ -66,7 +72,7 @@ def of_file(warehouse: Warehouse, given: str) -> Chosen:
     is_replaced = bool(present and digest) and digest not in {prefix.digest for prefix in known.consumed}
     if is_replaced and present and _has_failed(warehouse, name, known):
         # What was read before is not at fault.
-        return Chosen(name, [], list(_namesakes(name, named)), _set_aside(present, seen, digest))
+        return Chosen(name, argument, [], list(_namesakes(name, named)), _set_aside(present, seen, digest))
 
     parts = _parts(store, name, digest, named, known.consumed)
     digests = [part.digest for part in parts]
@@ -79,7 +85,13 @@ def of_file(warehouse: Warehouse, given: str) -> Chosen:
         longest = max(copies, key=digests.index)
         warnings.append(_stays(name, copies[longest]))
         inputs = [own for own in inputs if digests.index(own.digest) > digests.index(longest)]
-    return Chosen(name, inputs, warnings, _set_aside(seen if is_replaced else present or seen, seen, digest))
+    rejects = []
+    if inputs and not copies:  # Its rejects may have been retried, by runs that recorded no digest for it.
+        inputs += (own for own in located if not own.digest and own.run > inputs[0].run)
+        runs = (record.id for record in warehouse.state.runs.with_rejects() if record.id >= inputs[0].run)
+        rejects = [Selection(run, place) for run in runs for place in {own.location for own in inputs}]
+    aside = _set_aside(seen if is_replaced else present or seen, seen, digest)
+    return Chosen(name, argument, sorted(inputs), warnings, aside, rejects)
 
 
 def _set_aside(file: InputFile | SeenFile | None, seen: SeenFile | None, digest: str) -> list[SeenFile]:
@@ -107,8 +119,9 @@ def _is_renamed(one: SeenFile | InputFile, other: SeenFile | InputFile) -> bool:
 
 
 def _has_failed(warehouse: Warehouse, name: str, known: KnownPrefixes) -> bool:
-    runs = warehouse.state.runs
-    return bool(known.attempted) or any(name in (record.error or "") for record in runs.recent(_RUNS_NAMED))
+    return bool(known.attempted) or any(
+        own.location == name and own.run for own in warehouse.state.backlog.waiting()
+    )
 
 
 def _parts(

@@ -90,9 +90,10 @@ class TableCopies:
         return replace(stored.with_outputs(outputs), pending=pending, checkpoint=None, needs_maintenance=True)
 
     def finish(self, published: Published) -> None:
-        """Bring the rejects along. Dropped and unpublished tables stay behind."""
-        for run in names_in(f"{self.warehouse.storage}/rejects"):
-            self._fetch_folder(f"rejects/{run}")
+        """Bring the rejects and the erased rows' keys along. Dropped and unpublished tables stay behind."""
+        for folder in ("rejects", "erased"):
+            for run in names_in(f"{self.warehouse.storage}/{folder}"):
+                self._fetch_folder(f"{folder}/{run}")
         names, folders = {ref.identifier for ref in published.refs}, {ref.folder for ref in published.refs}
         for table in catalog_tables(self._spark, published.schema.tables):
             if table.identifier not in names and table.is_debris(self.warehouse.storage, self.storage):

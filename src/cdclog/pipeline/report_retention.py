@@ -27,7 +27,7 @@ def expire_reports(warehouse: Warehouse, before: int, dry_run: bool) -> int:
     for name in names:
         remove_file(f"{folder}/{name}")
     for run in old & with_results:
-        remove_folder(f"{results}/{run}")
+        remove_folder(warehouse.results_folder(run))
     if with_page - old and not exists(f"{folder}/{INDEX}"):
         write_index(warehouse)
     return len(names)

@@ -117,7 +117,7 @@ class Plan:
             offsets.commit(state.offsets)
         state.offsets.record_inputs(run, self.inputs(), by_input)
         if self.removal:
-            self.removal.request.commit(state, run)
+            self.removal.commit(state, run)
 
     def replayable_inputs(self) -> list[str]:
         """The inputs to read again if the run is rolled back."""

@@ -9,7 +9,9 @@ from cdclog.engine.cdc_log.emitter import EmitMetrics
 from cdclog.errors import MAX_ERRORS_SHOWN
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import IngestResult
+from cdclog.pipeline.removal.request import Removal
 from cdclog.pipeline.run_plan import InputCounts
+from cdclog.text import counted
 from cdclog.times import to_text
 
 logger = logging.getLogger(__name__)
@@ -47,6 +49,7 @@ class RunSummary:
     notes: list[str] = field(default_factory=list)  # on what the images of a real log can know
     # Of a revert or an erasure.
     removed: dict[str, int] = field(default_factory=dict)  # how many stored writes it takes out, by table
+    set_aside: list[str] = field(default_factory=list)  # the file that runs pass over until it changes
     unreached: list[str] = field(default_factory=list)  # where an erased partition may still be
 
 
@@ -54,8 +57,8 @@ def summarise(run: RunContext) -> RunSummary:
     ingested = run.ingested()
     by_table: defaultdict[str, EmitMetrics] = defaultdict(EmitMetrics)
     for generation in ingested.generations:
-        for id_, counted in run.emitted(generation).metrics.items():
-            by_table[run.tables[id_].full_name] += counted
+        for id_, metrics in run.emitted(generation).metrics.items():
+            by_table[run.tables[id_].full_name] += metrics
     for id_, count in ingested.repeats.items():
         by_table[run.tables[id_].full_name] += EmitMetrics(duplicates=count)
     warnings = [
@@ -65,9 +68,9 @@ def summarise(run: RunContext) -> RunSummary:
             for reason, count in ingested.ignored.items()
         ),
         *(
-            f"{name}: late writes left {counted.invalidated:,} list edits out of range, so unlogged"
-            for name, counted in by_table.items()
-            if counted.invalidated
+            f"{name}: late writes left {own.invalidated:,} list edits out of range, so unlogged"
+            for name, own in by_table.items()
+            if own.invalidated
         ),
     ]
     for warning in warnings:
@@ -76,9 +79,9 @@ def summarise(run: RunContext) -> RunSummary:
         name: TableSummary(*(asdict(by_table[name])[counter.name] for counter in fields(TableSummary)))
         for name in sorted(by_table)
     }
-    rejected = ingested.rejected + sum(counted.refused for counted in by_table.values())
+    rejected = ingested.rejected + sum(own.refused for own in by_table.values())
     rejects = ingested.rejects + [reject for g in ingested.generations for reject in run.emitted(g).rejects]
-    return RunSummary(
+    summary = RunSummary(
         run.id,
         replace(run.plan.counts, records=ingested.records),
         tables,
@@ -88,9 +91,13 @@ def summarise(run: RunContext) -> RunSummary:
         rejects=rejects[:MAX_ERRORS_SHOWN],
         rejects_folder=run.rejects if rejected else None,
         notes=list(_notes(run, ingested)),
-        removed=removal.writes if (removal := run.plan.removal) else {},
-        unreached=removal.unreached if removal else [],
     )
+    return with_removal(summary, run.plan.removal) if run.plan.removal else summary
+
+
+def with_removal(summary: RunSummary, removal: Removal) -> RunSummary:
+    aside = [file.location for file in removal.set_aside]
+    return replace(summary, removed=removal.writes, set_aside=aside, unreached=removal.unreached)
 
 
 def _notes(run: RunContext, ingested: IngestResult) -> Iterator[str]:
@@ -106,3 +113,12 @@ def _notes(run: RunContext, ingested: IngestResult) -> Iterator[str]:
                 f"{table.full_name}: incomplete CDC batches, waiting for the rest: {pending.groups:,}, "
                 f"the oldest at {to_text(pending.oldest)}."
             )
+
+
+def removal_lines(summary: RunSummary) -> list[str]:
+    """What a revert or an erasure has done or, if it began no run, would do."""
+    verb = "Would remove" if summary.run is None else "Removed"
+    lines = [f"{verb} {counted(count, 'write')} of {table}." for table, count in summary.removed.items()]
+    lines += [f"{'Would set' if summary.run is None else 'Set'} aside {file}." for file in summary.set_aside]
+    lines += ["It cannot reach:"] if summary.unreached else []
+    return [*(lines or ["There is nothing to take back."]), *(f"- {place}" for place in summary.unreached)]

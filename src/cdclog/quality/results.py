@@ -8,6 +8,8 @@ from enum import StrEnum
 from cdclog.quality.metrics import Activity, Count, StreamLoad
 from cdclog.text import counted
 
+# The suites, from the form of a row to the meaning of the whole log: the order to read failures in.
+BUILT_IN = ("ordering", "streams", "grouping", "ttl", "shape", "images", "completeness")
 MAX_LINES_DESCRIBED = 20
 MAX_ERROR_CHARACTERS = 400
 

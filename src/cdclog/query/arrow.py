@@ -14,13 +14,12 @@ import pyarrow.compute as pc
 from cdclog import times
 from cdclog.cql.schema.model import Column, Role, Table
 from cdclog.cql.types import CqlType, Native, Value, parts
-from cdclog.cql.values import json_values
 from cdclog.cql.values.sort_keys import sort_key
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.key_filter import KeyFilter
 from cdclog.engine.columnar.encoding import sort_keys
-from cdclog.engine.mutation_schema import mutation_schema, plain_type
-from cdclog.engine.ring.tokens import partition_keys, tokens
+from cdclog.engine.mutation_schema import mutation_schema
+from cdclog.engine.ring.tokens import tokens
 from cdclog.engine.select import Query, select_all, state_columns
 from cdclog.errors import InputError, suggestion
 from cdclog.execution.base import Batches
@@ -30,6 +29,7 @@ from cdclog.execution.selection import Executors
 from cdclog.iceberg.predicates import Predicate
 from cdclog.iceberg.refs import SnapshotRef
 from cdclog.iceberg.scan import scan
+from cdclog.query.keys import key_values, serialised
 from cdclog.query.output import ResultSet
 from cdclog.query.row_sources import SOURCE_COLUMNS, with_sources
 from cdclog.query.time_travel import MutationScan
@@ -108,7 +108,7 @@ class LogQuery:
                 raise InputError(
                     f"the log of {table.full_name} has no column {name}{suggestion(name, types)}"
                 )
-        key = _key_values(table, table.log_columns, wanted.key)
+        key = key_values(table, table.log_columns, wanted.key)
         token, predicates = _token(table.log_columns, key), _pruning(wanted)
         if token is not None:
             streams = _streams_of(warehouse, published, table, token)
@@ -145,21 +145,6 @@ def read_log(warehouse: Warehouse, published: Published, table: Table, wanted: L
     return ResultSet(table.full_name, plan.shown, rows)
 
 
-def _key_values(table: Table, columns: Sequence[Column], given: Mapping[str, str]) -> dict[str, Value]:
-    types = {column.name: column.type for column in columns if column.is_key}
-    values = {}
-    for name, text in given.items():
-        if name not in types:
-            raise InputError(f"{name} is not a key column of {table.full_name}; those are {', '.join(types)}")
-        try:
-            values[name] = json_values.from_json(text, types[name])
-        except ValueError as error:
-            raise InputError(f"key column {name}: {error}") from None
-        if values[name] is None:
-            raise InputError(f"key column {name} cannot be null")
-    return values
-
-
 def _pruning(wanted: LogFilter) -> list[Predicate]:
     predicates: list[Predicate] = []
     if wanted.stream is not None:
@@ -176,8 +161,7 @@ def _token(columns: Sequence[Column], key: dict[str, Value]) -> int | None:
     # A decimal key has many representations, and each has its own token.
     if any(column.name not in key or Native("decimal") in parts(column.type) for column in partition_key):
         return None
-    values = [pa.array([key[column.name]], plain_type(column.type)) for column in partition_key]
-    return int(tokens(partition_keys(values, [column.type for column in partition_key]))[0])
+    return int(tokens(serialised(partition_key, key))[0])
 
 
 def _streams_of(warehouse: Warehouse, published: Published, table: Table, token: int) -> list[bytes]:
@@ -210,7 +194,7 @@ def read_state(
         MutationScan(warehouse, table, published.stored(table), query.until),
         table.current.columns,
     )
-    values, where = _key_values(table, columns, key or {}), history.predicates
+    values, where = key_values(table, columns, key or {}), history.predicates
     if (token := _token(columns, values)) is not None:
         where = [*where, ("token", "=", token)]
     mutations = Executors(warehouse).local.read_table(history.stored.writes, mutation_schema(table), *where)

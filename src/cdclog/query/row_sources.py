@@ -25,7 +25,7 @@ from cdclog.iceberg.predicates import Predicate
 from cdclog.paths import is_uri
 from cdclog.query.time_travel import MutationScan
 from cdclog.sources.registry import scheme_of
-from cdclog.state_store.run_inputs import RunInputs
+from cdclog.state_store.source_offsets import SourceOffsets
 
 RUN, SOURCE = "cdc$run", "cdc$source"
 SOURCE_COLUMNS: dict[str, types.CqlType] = {RUN: types.INT, SOURCE: types.TEXT}
@@ -44,7 +44,7 @@ def with_sources(rows: Batches, history: MutationScan, *where: Predicate) -> Bat
     # A sort reads all its input first, so the filter is complete before the mutations are read.
     deliveries = sorted_batches(_deliveries(history, wanted, where), [TIME, RUN, _STATEMENT])
     for page in _pages(sorted_batches(_merged(by_time, deliveries), [_NUMBER])):
-        sources = _sources(page, history.warehouse.state.inputs)
+        sources = _sources(page, history.warehouse.state.offsets)
         yield page.drop_columns([_NUMBER, _STATEMENT, _LINE]).append_column(SOURCE, sources)
 
 
@@ -93,10 +93,12 @@ def _batch_keys(rows: pa.RecordBatch) -> pa.Array:
     return arrays.joined(rows[TIME].cast(pa.binary()), rows[STREAM_ID])
 
 
-def _sources(page: pa.RecordBatch, recorded: RunInputs) -> pa.Array:
-    if not (inputs := recorded.of(page[RUN].drop_null().unique().to_pylist())):
+def _sources(page: pa.RecordBatch, recorded: SourceOffsets) -> pa.Array:
+    if not (inputs := recorded.inputs_where("run", page[RUN].drop_null().unique().to_pylist())):
         return pa.nulls(len(page), pa.string())
-    runs, firsts, locations = zip(*inputs, strict=True)
+    runs, firsts, locations = zip(
+        *((own.run, own.first_statement, own.location) for own in inputs), strict=True
+    )
     run, starts = numbers(page[RUN]), np.array(runs) << 36 | np.array(firsts)
     index = np.searchsorted(starts, run << 36 | numbers(page[_STATEMENT]), side="right") - 1
     index = np.where(np.array(runs)[index] == run, index, -1)

@@ -25,7 +25,7 @@ from cdclog.state_store.erasures import Erasures
 from cdclog.state_store.identity import Identity
 from cdclog.state_store.migrations import MIGRATIONS, remove_taken_files
 from cdclog.state_store.published import Published
-from cdclog.state_store.run_inputs import RunInputs
+from cdclog.state_store.redaction import Redaction
 from cdclog.state_store.runs import Runs
 from cdclog.state_store.sink_offsets import SinkOffsets
 from cdclog.state_store.source_offsets import SourceOffsets
@@ -64,7 +64,7 @@ class StateStore:
         self.runs, self.results = Runs(db), StageResults(db)
         self.offsets, self.sink_offsets = SourceOffsets(db), SinkOffsets(db)
         self.consumers, self.erasures = Consumers(db), Erasures(db)
-        self.backlog, self.inputs, self.table_runs = Backlog(db), RunInputs(db), TableRuns(db)
+        self.backlog, self.table_runs, self.redaction = Backlog(db), TableRuns(db), Redaction(db)
 
     def close(self) -> None:
         self._db.close()

@@ -165,24 +165,24 @@ def test_row_keys_are_kept_only_until_every_topic_has_their_tombstones():
     runs = TableRuns(TABLE)
     runs.run([*writes("ann")[0], put("bob", 1, 1)])
     # A folder that keeps its offset in the state store is a topic in all but its transport.
-    with mock.patch.object(Folder, "load", Topic.load), mock.patch.object(Folder, "save", Topic.save):
-        with mock.patch("cdclog.sinks.destinations.files.is_empty", lambda _: True):
-            sent = [exported(runs, name)[0] for name in ("one", "two")]
-            runs.run([put("ann", 7, 30)])
-            erased(runs.site, "a.t", clock=NOW, k="ann")
-            runs.run([put("ann", 1, 61 * SECOND)], clock=NOW + SECOND)
-            for name, earlier in zip(("one", "two"), sent, strict=True):
-                assert list(runs.site.root.glob("erased/*/*"))
-                messages, _ = exported(runs, name)
-                new = [
-                    (key, value and (value["op"], value["before"])) for key, value in messages[len(earlier) :]
-                ]
-                keys = [f'{{"k":"ann","c":{c}}}' for c in ("null", 1, 2)]
-                assert new == [*((k, v) for k in keys for v in (("d", None), None)), (keys[1], ("c", None))]
-                assert sorted((row["k"], row["v"]) for row in compacted(messages).values()) == [
-                    ("ann", 0),
-                    ("bob", 1),
-                ]
+    with (
+        mock.patch.multiple(Folder, load=Topic.load, save=Topic.save),
+        mock.patch("cdclog.sinks.destinations.files.is_empty", lambda _: True),
+    ):
+        sent = [exported(runs, name)[0] for name in ("one", "two")]
+        runs.run([put("ann", 7, 30)])
+        erased(runs.site, "a.t", clock=NOW, k="ann")
+        runs.run([put("ann", 1, 61 * SECOND)], clock=NOW + SECOND)
+        for name, earlier in zip(("one", "two"), sent, strict=True):
+            assert list(runs.site.root.glob("erased/*/*"))
+            messages, _ = exported(runs, name)
+            new = [(key, value and (value["op"], value["before"])) for key, value in messages[len(earlier) :]]
+            keys = [f'{{"k":"ann","c":{c}}}' for c in ("null", 1, 2)]
+            assert new == [*((k, v) for k in keys for v in (("d", None), None)), (keys[1], ("c", None))]
+            assert sorted((row["k"], row["v"]) for row in compacted(messages).values()) == [
+                ("ann", 0),
+                ("bob", 1),
+            ]
     assert not list(runs.site.root.glob("erased/*"))
 
 

@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from pkgutil import resolve_name
-from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
@@ -84,7 +83,7 @@ class SparkAppOperator(WarehouseOperator, SparkSubmitOperator):
             self.env_vars = own | (self.env_vars or {})
         conf |= _command_line_conf(spark_launch.launch_conf(settings, is_local))
         self.conf = conf | (self.conf or {})
-        self.name = shorten(" ".join(["cdclog", self.app, *arguments]), 48, placeholder="")
+        self.name = " ".join(["cdclog", self.app, *(arguments if self.app in _STAGES else ())])
         self.application_args = [
             "--warehouse",
             self.warehouse,
@@ -179,13 +178,14 @@ class GenerationOperator(SparkAppOperator):
             self.run_stage(context, run, self.generation["id"])
 
 
-class _Publisher(SparkAppOperator):
+class Publisher(SparkAppOperator):
     """Which tables exist is known only at run time, so their assets are reached through an alias."""
 
     def __init__(self, app: str = "publish", **kwargs: Any) -> None:
         super().__init__(app=app, **kwargs)
         self.logs = AssetAlias(f"{self.dag_id}/logs", group="cdclog")
         self.add_outlets([self.logs])
+        self.asset_dag_id = self.dag_id
 
     def publish(self, context: Context, run: RunContext) -> None:
         self.run_stage(context, run)
@@ -206,10 +206,10 @@ class _Publisher(SparkAppOperator):
             self.log.info("%s: %d new rows, %d restated", table, total["new_rows"], total["restated_rows"])
             if table in last_runs:
                 extra: dict[str, Any] = {"table": table, "run": last_runs[table], **total}
-                context["outlet_events"][self.logs].add(log_asset(table, self.dag_id), extra=extra)
+                context["outlet_events"][self.logs].add(log_asset(table, self.asset_dag_id), extra=extra)
 
 
-class PublishOperator(_Publisher, StageOperator):
+class PublishOperator(Publisher, StageOperator):
     """Publishes a checked run, and emits an asset event for each log that it changed."""
 
     def execute(self, context: Context) -> None:
@@ -217,7 +217,7 @@ class PublishOperator(_Publisher, StageOperator):
             self.publish(context, run)
 
 
-class RecoverOperator(_Publisher):
+class RecoverOperator(Publisher):
     """Finishes a run that died while publishing, as nothing can be planned until then."""
 
     def execute(self, context: Context) -> None:
@@ -242,7 +242,7 @@ class RecoverOperator(_Publisher):
             write_report(run)
 
 
-class FollowOperator(_Publisher):
+class FollowOperator(Publisher):
     """`run --follow` for a while. Airflow takes a task's asset events only when it ends."""
 
     def execute(self, context: Context) -> None:

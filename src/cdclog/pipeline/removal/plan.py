@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import secrets
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from cdclog import serde, times
+from cdclog import times
 from cdclog.additive import Additive
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar.arrays import NO_INDEXES, numbers
@@ -24,10 +23,10 @@ from cdclog.pipeline.context import RunContext, run_label
 from cdclog.pipeline.outputs import table_folders
 from cdclog.pipeline.removal.request import Removal, delivery_numbers
 from cdclog.pipeline.run_plan import InputCounts, Plan
-from cdclog.sources.files.offsets import FileOffsets
-from cdclog.sources.registry import FILES
+from cdclog.pipeline.runner import run_planned
+from cdclog.pipeline.summary import RunSummary, with_removal
+from cdclog.state_store.lineage import Lineage
 from cdclog.state_store.published import Published
-from cdclog.state_store.source_offsets import SeenFile
 from cdclog.warehouse import Warehouse
 
 
@@ -67,21 +66,27 @@ def count(warehouse: Warehouse, files: Sequence[FileScan]) -> Found:
     return sum(scan_each(Executors(warehouse), files, lambda own: sum(map(of, own), Found())), Found())
 
 
-def plan_removal(
-    warehouse: Warehouse, removal: Removal, warnings: list[str], set_aside: Sequence[SeenFile] = ()
-) -> RunContext:
+def preview(removal: Removal, warnings: list[str]) -> RunSummary:
+    return with_removal(RunSummary(None, InputCounts(), warnings=warnings), removal)
+
+
+def run_removal(warehouse: Warehouse, removal: Removal, warnings: list[str]) -> RunSummary:
+    return run_planned(warehouse, lambda: _plan(warehouse, removal, warnings))
+
+
+def _plan(warehouse: Warehouse, removal: Removal, warnings: list[str]) -> RunContext:
     """The caller holds the lock. The run changes no setting, and leaves the schema as it is."""
     state, nonce = warehouse.state, secrets.token_hex(6)
     with state.transaction():
         _drop_checkpoints(warehouse, removal)
-        run = RunContext(warehouse, state.runs.begin(holds_lock=True))
+        run = RunContext(warehouse, state.runs.begin(holds_lock=True, lineage=Lineage(removal.command)))
     with run.stage("plan"):
         base = run.base
         plan = Plan(
             schema=base.schema,
             table_changes=[],
             splits=[],
-            offsets={FILES: json.loads(serde.dumps(FileOffsets([], list(set_aside))))},
+            offsets={},
             rejected_files=[],
             options=RunOptions(),
             clock=base.clock,

@@ -1,7 +1,7 @@
 """Which stored mutations a run removes. It is saved in the plan."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ from cdclog.engine.columnar.arrays import Bools, Ints, numbers
 from cdclog.engine.mutation_schema import Op
 from cdclog.iceberg.file_scan import FileScan, RowFilter, where
 from cdclog.iceberg.predicates import matches
+from cdclog.state_store.source_offsets import SeenFile
 from cdclog.state_store.store import StateStore
 
 _STATEMENT_BITS = 36
@@ -43,9 +44,6 @@ class Revert:
         files = where(files, ("run", "in", self.runs), ("op", "!=", Op.WATERMARK.value)) if self.edges else []
         return [replace(file, row_filter=RowFilter(DELIVERY_COLUMNS, self.includes)) for file in files]
 
-    def commit(self, state: StateStore, run: int) -> None:
-        state.offsets.note_reverted(self.inputs)
-
 
 @dataclass(frozen=True)
 class Erasure:
@@ -63,21 +61,29 @@ class Erasure:
     def select(self, files: Iterable[FileScan]) -> list[FileScan]:
         return where(files, ("token", "=", self.token), ("partition", "=", bytes.fromhex(self.partition)))
 
-    def commit(self, state: StateStore, run: int) -> None:
-        state.erasures.record(self.table, run, self.until)
-
 
 @dataclass(frozen=True)
 class Removal:
     """It is one of the two."""
 
-    revert: Revert | None
-    erasure: Erasure | None
+    command: str  # for the run's lineage
     writes: dict[str, int]  # how many go, for each table that the run changes
-    unreached: list[str]  # what an erasure leaves to the user
+    revert: Revert | None = None
+    erasure: Erasure | None = None
+    set_aside: list[SeenFile] = field(default_factory=list)
+    unreached: list[str] = field(default_factory=list)  # what an erasure leaves to the user
 
     @property
     def request(self) -> Revert | Erasure:
         request = self.revert or self.erasure
         assert request
         return request
+
+    def commit(self, state: StateStore, run: int) -> None:
+        """Call this in the transaction that publishes the run."""
+        if self.revert:
+            state.offsets.note_reverted(self.revert.inputs)
+        if self.erasure:
+            state.erasures.record(self.erasure.table, run, self.erasure.until)
+        state.offsets.record_files(self.set_aside)
+        state.backlog.set_aside([file.location for file in self.set_aside])

@@ -56,7 +56,7 @@ def _staged_folder(run: RunContext, table: Table) -> str:
     """What a sink needs for its corrections outlasts the run. A table with no log has no sink."""
     if not table.log_version:
         return run.staging
-    return run.warehouse.erased_folder(run.label) if run.plan.is_erasure else run.data_folder(table, REVERTED)
+    return f"{run.warehouse.erased}/{run.label}" if run.plan.is_erasure else run.data_folder(table, REVERTED)
 
 
 def _reverted(run: RunContext, table: Table, removal: Removal) -> TableIngest:

@@ -14,9 +14,8 @@ from cdclog.filesystem import filesystem
 from cdclog.paths import bundled
 from cdclog.quality.gx import internals, rules  # noqa: F401 (GX registers the rules on import)
 from cdclog.quality.log_batch.format import IMAGES, LogOperation
+from cdclog.quality.results import BUILT_IN
 
-# From the form of a row to the meaning of the whole log, which is the order to read failures in.
-BUILT_IN = ("ordering", "streams", "grouping", "ttl", "shape", "images", "completeness")
 QUERY = "unexpected_rows_query"
 # What `meta.rows` may say, with the values of `cdc$operation` that each keeps. A real log's may be negative.
 ROWS = {
