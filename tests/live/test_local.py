@@ -114,14 +114,16 @@ def test_the_report_says_that_the_chosen_images_last(page, form_run):
     expect(notice).to_contain_text(re.compile(r"preimage = full.*lasts for later runs", re.DOTALL))
 
 
-def test_the_report_leads_to_its_dag_run_and_to_the_log_of_a_stage(page, form_run):
-    report = browser.report_tab(page, form_run)
-    report.get_by_role("row", name=f"check ({GENERATIONS[1]})").get_by_role("link", name="log").click()
-    expect(report).to_contain_text(f"Checking the log of generation {GENERATIONS[1]}")
+def test_the_report_leads_to_its_dag_run_and_to_the_log_of_a_stage(page, scheduled_run):
+    report = browser.report_tab(page, scheduled_run)
+    report.get_by_role("row", name="check (initial)").get_by_role("link", name="log").click()
+    expect(report.locator(".log")).to_contain_text("Checking the log of generation")
+    report.get_by_role("link", name="The whole log, in Airflow").click()
+    expect(report).to_contain_text("generation.check [initial]")
 
-    page.goto(f"{PAGES}/runs/{quote(form_run['dag_run_id'])}")
+    page.goto(f"{PAGES}/runs/{quote(scheduled_run['dag_run_id'])}")
     page.get_by_role("link", name="DAG run", exact=True).click()
-    expect(page.get_by_text(form_run["dag_run_id"]).first).to_be_visible()
+    expect(page.get_by_text(scheduled_run["dag_run_id"]).first).to_be_visible()
     expect(page.get_by_role("link", name="Task Instances").first).to_be_visible()
 
 

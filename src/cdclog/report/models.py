@@ -108,6 +108,7 @@ class Notice:
     links: dict[str, str] = field(default_factory=dict)  # addresses, by their text
     tone: Tone = Tone.NEUTRAL
     is_pending: bool = False  # so the page reloads itself
+    log: list[str] = field(default_factory=list)
 
 
 def generation_name(generation: Generation) -> str:

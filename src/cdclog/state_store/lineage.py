@@ -19,13 +19,16 @@ class DagRun:
 
     @property
     def url(self) -> str:
-        return f"{self.airflow_url}/dags/{quote(self.dag_id, safe='')}/runs/{quote(self.run_id, safe='')}"
+        return self.airflow_url + self._path
 
     def log_url(self, task_id: str, map_index: int | None = None) -> str:
-        """Of a stage's task, or of the one that does them all."""
-        is_mapped = map_index is not None and not self.task_id
-        task = f"{self.url}/tasks/{quote(self.task_id or task_id, safe='')}"
-        return f"{task}/mapped/{map_index}" if is_mapped else task
+        """The report plugin's page for the log of a stage's task, or of the one task that does them all."""
+        page = f"{self.airflow_url}/cdclog{self._path}/logs/{quote(self.task_id or task_id, safe='')}"
+        return page if map_index is None or self.task_id else f"{page}?map_index={map_index}"
+
+    @property
+    def _path(self) -> str:
+        return f"/dags/{quote(self.dag_id, safe='')}/runs/{quote(self.run_id, safe='')}"
 
 
 @dataclass(frozen=True)

@@ -160,7 +160,7 @@ def test_the_runs_of_the_follow_dag_record_it(spark_submit, monkeypatch):
     spark_entrypoint.follow_main()
 
     dag_run = cdclog.status().runs[0].lineage.dag_run
-    assert dag_run.log_url("generation.emit", 0) == "/dags/cdc_follow/runs/by-hand/tasks/follow"
+    assert dag_run.log_url("generation.emit", 0) == "/cdclog/dags/cdc_follow/runs/by-hand/logs/follow"
 
 
 def test_a_missing_input_is_not_retried_and_leaves_a_report(errors):

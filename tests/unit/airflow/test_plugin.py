@@ -114,7 +114,9 @@ def permitted(client, monkeypatch):
     return client
 
 
-@pytest.mark.parametrize("path", ["/", "/dags/a/reports/run-7.html", "/dags/a/runs/r"])
+@pytest.mark.parametrize(
+    "path", ["/", "/dags/a/reports/run-7.html", "/dags/a/runs/r", "/dags/a/runs/r/logs/plan"]
+)
 def test_every_route_takes_a_login(client, path):
     answer = client.get(f"/cdclog{path}")
     assert (answer.status_code, "Log in to Airflow" in answer.text) == (401, True)
@@ -164,7 +166,19 @@ def test_a_dag_run_without_a_run_says_how_far_it_is(permitted, run_state, plan_s
     }
     page = permitted.get("/cdclog/dags/a/runs/r").text
     assert (text in page, 'http-equiv="refresh"' in page) == (True, reloads)
-    assert 'href="/dags/a/runs/r/tasks/plan"' in page
+    assert 'href="/cdclog/dags/a/runs/r/logs/plan"' in page
+
+
+def test_a_task_s_latest_log_is_shown_as_text_with_its_error_first(permitted):
+    failure = {"event": "Task failed", "error_detail": [{"exc_type": "Oops", "exc_value": "a.cql:2"}]}
+    permitted.answers |= {
+        f"{PLAN}/1": {"try_number": 2},
+        f"{PLAN}/logs/2": {"content": [{"event": "<b>first", "level": "info"}, failure]},
+    }
+    page = permitted.get("/cdclog/dags/a/runs/r/logs/plan?map_index=1").text
+    assert page.index("Oops: a.cql:2") < page.index("INFO &lt;b&gt;first")
+    assert 'href="/dags/a/runs/r/tasks/plan/mapped/1"' in page
+    assert permitted.get("/cdclog/dags/a/runs/r/logs/plan").status_code == 404
 
 
 def test_any_task_that_names_the_reports_folder_leads_to_its_run_s_report(permitted):

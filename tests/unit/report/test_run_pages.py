@@ -81,7 +81,9 @@ def test_a_failed_run_names_its_stage_and_rule_and_links_to_that_task_s_log(site
     page = words(site, "run-1.html")
     assert ("The stage check (initial) failed" in page, "Published rows0" in page) == (True, True)
     assert not any(word in page for word in ("Logged", "New rows", "1970-"))
-    assert "/dags/d/runs/r/tasks/generation.check/mapped/0" in read(site.root, "run-1.html").values("href")
+    assert "/cdclog/dags/d/runs/r/logs/generation.check?map_index=0" in read(site.root, "run-1.html").values(
+        "href"
+    )
     assert " a.t: suite.first: 1 violation" in (index := words(site, "index.html"))
     assert "1970-" not in index
 

@@ -35,6 +35,7 @@ HEADERS = {
     "Cache-Control": "private, no-store",
 }
 _INDEX = "index.html"
+_LOG_EVENTS = 1000  # the last
 _NO_SUCH_REPORT = "There is no such report."
 _PAGE_NAME = re.compile(r"index\.html|run-[0-9]{1,18}\.html")
 
@@ -102,6 +103,30 @@ async def _why_no_run(airflow: RestApi, dag_run: DagRun, task_id: str) -> Notice
     if run_state == "running":
         return Notice("This DAG run has not finished looking for input.", is_pending=True)
     return Notice(f"This DAG run ended before the task {task_id} ran.")
+
+
+@of_dag.get("/runs/{run_id}/logs/{task_id}")
+async def task_log(dag_id: str, run_id: str, task_id: str, airflow: Airflow, map_index: int = -1) -> Response:
+    """Airflow keeps a plugin's links inside its frame, where its own page has room for two lines of a log."""
+    if not (events := await airflow.last_log(dag_id, run_id, task_id, map_index)):
+        raise HTTPException(404, f"The task {task_id} has no log in this DAG run.")
+    lines = [
+        f"{event.get('timestamp') or ''} {event.get('level', '').upper()} {event['event']}".strip()
+        for event in events[-_LOG_EVENTS:]
+        if not event["event"].startswith(("::group::", "::endgroup::"))
+    ]
+    errors = [
+        f"{error['exc_type']}: {error['exc_value']}"
+        for event in events
+        for error in event.get("error_detail", ())
+    ]
+    page = f"{DagRun(dag_id, run_id, airflow_url=airflow_path()).url}/tasks/{quote(task_id)}"
+    links = {
+        "The report": f"{plugin_path()}/dags/{quote(dag_id)}/runs/{quote(run_id, safe='')}",
+        "The whole log, in Airflow": page if map_index < 0 else f"{page}/mapped/{map_index}",
+    }
+    tone = Tone.BAD if errors else Tone.NEUTRAL
+    return _notice(Notice(f"The log of {task_id}", errors[:1], links, tone, log=lines))
 
 
 @of_dag.get("/reports/{name}")

@@ -70,6 +70,15 @@ class RestApi:
     async def task_state(self, dag_id: str, run_id: str, task_id: str) -> str | None:
         return (await self._get("dags", dag_id, "dagRuns", run_id, "taskInstances", task_id)).get("state")
 
+    async def last_log(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> list[dict[str, Any]]:
+        """The events of the task's latest try. Empty if it has not started."""
+        task = ("dags", dag_id, "dagRuns", run_id, "taskInstances", task_id)
+        instance = await self._get(*task, *([str(map_index)] if map_index >= 0 else []))
+        if not (tries := instance.get("try_number")):
+            return []
+        log = await self._get(*task, "logs", str(tries), map_index=map_index, full_content="true")
+        return [event if isinstance(event, dict) else {"event": event} for event in log.get("content", [])]
+
     async def xcom(self, dag_id: str, run_id: str, task_id: str, key: str) -> str:
         """Empty if there is none."""
         task = ("dags", dag_id, "dagRuns", run_id, "taskInstances", task_id)
