@@ -76,7 +76,7 @@ def revert_dag(
     warehouse: StrPath | None = None,
     **dag_arguments: Any,
 ) -> DAG:
-    """The DAG that runs `revert`. It emits the asset events of `pipeline`. Otherwise as for `pipeline_dag`."""
+    """The DAG that runs `revert`, and emits the asset events of `pipeline`. See `pipeline_dag`."""
     from cdclog.airflow import dags
 
     return dags.removal(

@@ -21,7 +21,8 @@ from cdclog.iceberg.file_scan import FileScan, where
 from cdclog.maintenance.expire import alone, remove_leftovers
 from cdclog.maintenance.redaction import finish_erasures
 from cdclog.pipeline.rejects.removal import remove_erased
-from cdclog.pipeline.removal.plan import count, preview, run_removal, stored_mutations
+from cdclog.pipeline.removal.counting import count, stored_mutations
+from cdclog.pipeline.removal.plan import preview, run_removal
 from cdclog.pipeline.removal.request import (
     DELIVERY_COLUMNS,
     Erasure,
@@ -63,13 +64,12 @@ def _removal(warehouse: Warehouse, table: Table, key: Mapping[str, str], dry_run
     if not dry_run:
         now = max(times.now(), published.clock)
         erasure = replace(erasure, until=_kept_out(warehouse, erasure, files, now))
-    found = count(warehouse, live)
     unreached = [
         *_inputs(warehouse, files),
         *_rejects(warehouse, table, erasure),
         *_elsewhere(warehouse, table),
     ]
-    writes = {table.full_name: found.writes + found.compacted}
+    writes = {table.full_name: count(warehouse, live).total}
     return Removal(f"erase {table.full_name}", writes, erasure=erasure, unreached=unreached)
 
 

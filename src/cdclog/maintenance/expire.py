@@ -189,6 +189,8 @@ class _Maintenance:
         logger.info("%s %s", "Examining" if self.dry_run else "Maintaining", table.full_name)
         maintenance = TableMaintenance(self.executors.spark, self.warehouse, table, self.dry_run)
         expired = 0 if last_run is None else maintenance.apply_retention(last_run, cutoff)
+        if last_run is not None and stored.reverted and stored.reverted.rows:
+            maintenance.expire_reverted(last_run, cutoff)
         versions = (
             0 if history_retention is None else maintenance.expire_versions(self.now - history_retention)
         )

@@ -17,13 +17,14 @@ from cdclog.iceberg.file_scan import FileScan, RowFilter, where
 from cdclog.maintenance.expire import alone
 from cdclog.maintenance.reverted_inputs import Chosen, of_file, of_run
 from cdclog.pipeline.rejects.removal import dismiss
-from cdclog.pipeline.removal.plan import Found, count, preview, run_removal, stored_mutations
+from cdclog.pipeline.removal.counting import Found, count, stored_mutations
+from cdclog.pipeline.removal.plan import preview, run_removal
 from cdclog.pipeline.removal.request import DELIVERY_COLUMNS, Removal, Revert, delivery_number
 from cdclog.pipeline.runner import recover, restate
 from cdclog.pipeline.summary import RunSummary
 from cdclog.state_store.published import TableState
 from cdclog.state_store.source_offsets import StoredInput
-from cdclog.times import to_text
+from cdclog.times import BEGINNING, to_text
 from cdclog.warehouse import Warehouse
 
 _WRITE = pa.schema(map(HEADER.field, ("token", "start", "tiebreak")))
@@ -44,7 +45,7 @@ def revert(warehouse: Warehouse, run: int | None, file: str | None, dry_run: boo
             files = stored_mutations(warehouse, published, table)
             found = count(warehouse, request.select(files))
             _refuse_compacted(warehouse, chosen, table, published.stored(table), found)
-            if found:
+            if found.writes:
                 writes[name] = found.writes
                 warnings += _delivered_again(warehouse, name, request, files, found)
         if rejects := sum(dismiss(warehouse, selection, dry_run=True) for selection in chosen.rejects):
@@ -58,7 +59,7 @@ def revert(warehouse: Warehouse, run: int | None, file: str | None, dry_run: boo
         for selection in chosen.rejects:
             dismiss(warehouse, selection, dry_run=False)
         if not (writes or chosen.set_aside):
-            return finished if finished and finished.removed else preview(removal, warnings)
+            return finished if finished and finished.is_removal else preview(removal, warnings)
         restate(warehouse)
         return run_removal(warehouse, removal, warnings)
 
@@ -82,7 +83,7 @@ def _refuse_compacted(
     reached = [own for own in chosen.inputs if own.run <= stored.compacted_run]
     delivered = sum(_mutations(warehouse, own, table) for own in reached)
     left = sum(count for run, count in found.mutations.items() if run <= stored.compacted_run)
-    if found.compacted or delivered > left:
+    if found.compacted or (delivered > left and stored.compaction_watermark > BEGINNING):
         raise InputError(
             f"{chosen.name} cannot be taken back: `expire` has compacted some of its writes to "
             f"{table.full_name}, with the history up to {to_text(stored.compaction_watermark)}, so what they "

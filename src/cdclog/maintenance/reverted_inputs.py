@@ -41,7 +41,7 @@ def of_run(warehouse: Warehouse, run: int) -> Chosen:
             "that fails, use `cdclog revert --file FILE`"
         )
     summary = serde.loads(RunSummary, record.summary or "")
-    if summary.removed:
+    if summary.is_removal:
         raise InputError(
             f"run {run} took writes out, which cannot be undone. To have reverted writes again, give "
             "`cdclog run` a file of them that starts differently, such as with a comment"

@@ -14,7 +14,7 @@ from cdclog.cql.schema.model import Table
 from cdclog.cql.values.timeuuids import MIN_MICROS
 from cdclog.engine.log_schema import COMMIT_VERSION, REMOVED_VERSION, WRITETIME
 from cdclog.engine.materialized.schema import VALID_TO
-from cdclog.engine.mutation_schema import mutation_schema
+from cdclog.engine.mutation_schema import REVERTED_BY, mutation_schema
 from cdclog.execution.spark import SparkDataset, SparkExecutor
 from cdclog.filesystem import empty_folders, remove_folder
 from cdclog.iceberg import procedures
@@ -26,12 +26,13 @@ from cdclog.iceberg.table import NONCE_PROPERTY, IcebergTable, Parent
 from cdclog.maintenance.compaction import Compaction, Edit
 from cdclog.maintenance.retention import Retention
 from cdclog.pipeline.deletes import LOG_POSITIONS, POSITIONS, write_deletes
-from cdclog.pipeline.outputs import HISTORY, LOG, MUTATIONS, RETRACTED, Output, outputs_of
+from cdclog.pipeline.outputs import HISTORY, LOG, MUTATIONS, RETRACTED, REVERTED, Output, outputs_of
 from cdclog.text import counted
 from cdclog.times import FOREVER, MILLISECOND, to_text
 from cdclog.warehouse import Warehouse
 
 _LOG_RUNS = pa.schema([*LOG_POSITIONS, (COMMIT_VERSION, pa.int32()), (REMOVED_VERSION, pa.int32())])
+_REVERTS = pa.schema([*POSITIONS, (REVERTED_BY, pa.int32())])
 
 logger = logging.getLogger(__name__)
 
@@ -125,6 +126,20 @@ class TableMaintenance:
         if last := rows.agg(F.max(REMOVED_VERSION)).collect()[0][0]:
             self._delete(RETRACTED, rows.select(FILE, POSITION), nonce)
         return int(last or 0)
+
+    def expire_reverted(self, last_run: int, cutoff: int) -> None:
+        """The writes that runs up to that one took back. A sink that lacks their corrections is then refused."""
+        due = self._executor.read_table(self._stored.reverted, _REVERTS, (REVERTED_BY, "<", last_run + 1))
+        [(count, last)] = (
+            (rows := due.frame.localCheckpoint()).agg(F.count("*"), F.max(REVERTED_BY)).collect()
+        )
+        if count:
+            self._announce(f"{counted(count, 'mutation')} that runs up to {last} took back")
+        if count and not self._dry_run:
+            self._record(in_maintenance=True, needs_maintenance=True)
+            self._delete(REVERTED, rows.select(FILE, POSITION), nonce := secrets.token_hex(6))
+            feed_since = self._expire_retracted(last_run, cutoff, nonce)
+            self._record_outputs(nonce, feed_since, compacted_run=max(self._stored.compacted_run, last))
 
     def expire_versions(self, cutoff: int) -> int:
         """Those of the history table that have ended by then. Returns how many they are."""

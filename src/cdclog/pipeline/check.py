@@ -25,6 +25,7 @@ from cdclog.pipeline.ingest.result import IngestResult, TableIngest
 from cdclog.pipeline.materialized.check import StagedRows, expiring
 from cdclog.pipeline.materialized.refresh import Refresh, RowsManifest
 from cdclog.pipeline.outputs import materialized_for
+from cdclog.pipeline.removal.check import removal_metrics
 from cdclog.pipeline.sample_sources import with_sources
 from cdclog.pipeline.stage_results import EmitResult, LogManifest
 from cdclog.quality.context import ValidationContext
@@ -160,10 +161,14 @@ def rule_metrics(run: RunContext, staged: list[StagedTable], emitted: EmitResult
     """The one pass, for all rules and tables."""
     found = evaluate_rules(run.executors, staged, partial(_source_of, run.plan.splits))
     tables = (own.scope.context.table for own in staged)
-    return {
-        t.full_name: own.finalized(reported_counts(emitted.metrics.get(t.id, EmitMetrics())))
-        for t, own in zip(tables, found, strict=True)
-    }
+    metrics = {}
+    for table, own in zip(tables, found, strict=True):
+        metrics[table.full_name] = own.finalized(
+            reported_counts(emitted.metrics.get(table.id, EmitMetrics()))
+        )
+        if removal := run.plan.removal:
+            metrics[table.full_name] += removal_metrics(run, removal, table, run.ingested().tables[table.id])
+    return metrics
 
 
 def _source_of(splits: list[Split], statement: int) -> str:

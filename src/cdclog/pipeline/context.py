@@ -30,6 +30,7 @@ from cdclog.pipeline.stage_results import EmitResult, Timing
 from cdclog.query.replay import replayed_rows
 from cdclog.sources.rejects.exclusions import Exclusions
 from cdclog.sources.rejects.quarantine import Quarantine
+from cdclog.state_store.lineage import Lineage
 from cdclog.state_store.published import Provenance, Published
 from cdclog.state_store.runs import RunRecord, RunState, stale
 from cdclog.state_store.store import IMPORTED_ORIGIN
@@ -140,9 +141,9 @@ class RunContext:
             raise self.lost(problem)
 
     def lost(self, problem: str) -> LostFilesError:
-        return LostFilesError(
-            f"run {self.id} cannot publish, as {problem}. Nothing is lost: `cdclog run` reads its input again"
-        )
+        command = (self.record.read_lineage() or Lineage()).command
+        remedy = "`cdclog run` reads its input again" if command == "run" else f"repeat `cdclog {command}`"
+        return LostFilesError(f"run {self.id} cannot publish, as {problem}. Nothing is lost: {remedy}")
 
     @property
     def catalog_settings(self) -> str:

@@ -4,6 +4,7 @@ import io
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 from cdclog import serde, times
@@ -22,7 +23,7 @@ from cdclog.pipeline.report_index import (
     write_index,
 )
 from cdclog.pipeline.run_plan import InputCounts, Plan
-from cdclog.pipeline.summary import RunSummary, TableSummary, summarise
+from cdclog.pipeline.summary import RunSummary, TableSummary, removal_lines, summarise
 from cdclog.pipeline.verdict import rule_counts, verdict
 from cdclog.quality.log_batch.digests import shortened
 from cdclog.quality.results import ValidationResult
@@ -100,6 +101,8 @@ def _report(run: RunContext) -> Report:
         lineage=lineage,
         is_unpublished=not is_published,
         is_redacted=is_redacted,
+        removal=removal_lines(replace(summary, unreached=[])) if is_published and summary.is_removal else [],
+        unreached=summary.unreached if is_published else [],
     )
 
 
@@ -176,6 +179,12 @@ def _counters(table: TableSummary, is_published: bool) -> dict[str, int]:
 
 def _figures(summary: RunSummary, is_published: bool) -> list[Figure]:
     writes, tables = total(summary, lambda t: t.writes), f"to {counted(len(summary.tables), 'table')}"
+    if summary.is_removal and is_published:
+        return [
+            Figure("Removed writes", sum(summary.removed.values()), tables),
+            Figure("Retracted rows", total(summary, lambda t: t.retracted_rows), "out of the log"),
+            Figure("Restated rows", total(summary, lambda t: t.restated_rows), "without those writes"),
+        ]
     if not is_published:
         return [
             Figure("Writes read", writes, tables),

@@ -52,6 +52,10 @@ class RunSummary:
     set_aside: list[str] = field(default_factory=list)  # the file that runs pass over until it changes
     unreached: list[str] = field(default_factory=list)  # where an erased partition may still be
 
+    @property
+    def is_removal(self) -> bool:
+        return bool(self.removed or self.set_aside)
+
 
 def summarise(run: RunContext) -> RunSummary:
     ingested = run.ingested()

@@ -64,6 +64,8 @@ class Report:
     lineage: Lineage | None = None
     is_unpublished: bool = False  # so its rows and its schema changes are only staged
     is_redacted: bool = False  # by an erasure
+    removal: list[str] = field(default_factory=list)  # what a revert or an erasure has done
+    unreached: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

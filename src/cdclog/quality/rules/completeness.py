@@ -38,6 +38,13 @@ def check_removals(balances: dict[str, int]) -> dict[str, Count]:
     return {rule: Count(rows, rows, [Sample(notes[rule])] if rows else []) for rule, rows in wrong.items()}
 
 
+def check_removed_writes(planned: int, deleted: int, left: int) -> dict[str, Count]:
+    """Of a revert or an erasure."""
+    note = f"The run must remove {planned:,} stored writes. It deletes {deleted:,}, and leaves {left:,}."
+    wrong = abs(planned - deleted) + left
+    return {"writes_add_up": Count(planned, wrong, [Sample(note)] if wrong else [])}
+
+
 def _differences(checked: int, *totals: tuple[str, int, int]) -> Count:
     samples = [
         Sample(f"The staged files hold {found:,} {what}, but the emitter counted {claimed:,}.")
