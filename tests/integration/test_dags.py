@@ -68,3 +68,23 @@ def test_the_continuous_dag_publishes_and_announces_what_it_did(folder):
 
     assert library.show("ks.t", warehouse=folder / "warehouse")["cdc$operation"].to_pylist() == [2, 9]
     assert announced(folder)["cdclog://cdc_follow/ks.t"] == 2
+
+
+def test_a_revert_and_an_erasure_can_be_triggered(folder):
+    def rows():
+        return sorted(library.state("ks.t", warehouse=folder / "warehouse")["pk"].to_pylist())
+
+    for name, statements in {"good.cql": insert(2, "b"), "wrong.cql": insert(3, "c")}.items():
+        (folder / name).write_text(statements)
+    library.run([folder / "good.cql", folder / "wrong.cql"], warehouse=folder / "warehouse")
+
+    dags_test(folder, {"file": "wrong.cql"}, dag_id="cdc_revert")
+    assert rows() == [1, 2]
+    assert announced(folder)["cdclog://cdc_pipeline/ks.t"] == 0
+
+    dags_test(folder, {"table": "ks.t", "key": ["pk=2"]}, dag_id="cdc_erase")
+    assert rows() == [1]
+    runs = library.status(warehouse=folder / "warehouse").runs
+    assert [run.lineage.dag_run.dag_id for run in runs[:2]] == ["cdc_erase", "cdc_revert"]
+    sql = "SELECT value FROM xcom WHERE dag_id = 'cdc_erase' AND key = 'cdclog_run'"
+    assert [int(value) for (value,) in airflow_rows(folder, sql)] == [runs[0].run]

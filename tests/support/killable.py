@@ -29,9 +29,10 @@ POINTS = {
     "inside the last transaction": (Runs, "finish"),
     "published": (Runs, "note_cleaned"),
 }
+OTHER_POINTS = {"decided": (Runs, "decide"), "purging": (IcebergTable, "rewrite_manifests")}
 
 if __name__ == "__main__":
     assert os.getpgid(0) == os.getpid(), "start this in a session of its own: it kills its process group"
     SparkExecutor.concurrently = lambda _, job, items: list(map(job, items))  # so the points come in order
-    signal_after(signal.Signals[sys.argv[1]], *(POINTS | {"decided": (Runs, "decide")})[sys.argv[2]])
+    signal_after(signal.Signals[sys.argv[1]], *(POINTS | OTHER_POINTS)[sys.argv[2]])
     sys.exit(execute(sys.argv[3:]))

@@ -19,7 +19,7 @@ from cdclog.execution.shuffle import scan_each
 from cdclog.iceberg.data_files import reverted_fields
 from cdclog.iceberg.file_scan import FileScan, where
 from cdclog.maintenance.expire import alone, remove_leftovers
-from cdclog.maintenance.redaction import finish_erasures
+from cdclog.maintenance.redaction import redact
 from cdclog.pipeline.rejects.removal import remove_erased
 from cdclog.pipeline.removal.counting import count, stored_mutations
 from cdclog.pipeline.removal.plan import preview, run_removal
@@ -50,7 +50,7 @@ def erase(warehouse: Warehouse, table: str, key: Mapping[str, str], dry_run: boo
             return preview(removal, [])
         summary = run_removal(warehouse, removal, [])
         _purge(Executors(warehouse))
-        finish_erasures(warehouse)
+        redact(warehouse)
         return summary
 
 

@@ -14,7 +14,7 @@ from cdclog.execution.errors import explained
 from cdclog.execution.selection import Executors
 from cdclog.filesystem import names_in, remove_folder
 from cdclog.maintenance.column_purge import ColumnPurge
-from cdclog.maintenance.redaction import finish_erasures
+from cdclog.maintenance.redaction import ask_for_redaction, redact
 from cdclog.maintenance.reports_and_rejects import expire_reports_and_rejects
 from cdclog.options import TableOptions
 from cdclog.pipeline.checkpoint import remove_old_checkpoints
@@ -90,8 +90,9 @@ def expire(
             remove_leftovers(maintenance.executors, is_current=not failures)
             if not failures and any(own.needs_rebuild for own in warehouse.state.published().tables.values()):
                 restate(warehouse)
-            finish_erasures(warehouse)
         tidied = expire_reports_and_rejects(warehouse, maintenance.now, dry_run)
+        if not dry_run:
+            redact(warehouse)
         if failures:
             raise PlatformError("\n".join([*failures, f"{counted(len(tables), 'other table')} did not fail"]))
         return ExpireSummary(dry_run, tables, len(published.retired), abandoned, *tidied)
@@ -164,6 +165,8 @@ class _Maintenance:
                 from cdclog.maintenance.purge import purge
 
                 remember_retention(warehouse)
+                if columns:
+                    ask_for_redaction(warehouse)
                 purge(self.executors, table, columns)
         if refused:
             raise InputError(str(refused).removeprefix(f"{table.full_name}: "))

@@ -1,6 +1,6 @@
-"""What an erasure does outside the tables: to rejects, reports, GX's results, logs and the state store.
+"""What an erasure or a column's purge does outside the tables: to reports, GX's results, logs and the state.
 
-A message or a sample does not say which partition it is about. So all of them go, once for each run.
+A message or a sample does not say which partition or column it is about. So all go, once for each run.
 """
 
 from dataclasses import replace
@@ -14,16 +14,23 @@ from cdclog.sinks import erased_keys
 from cdclog.warehouse import Warehouse
 
 
-def finish_erasures(warehouse: Warehouse) -> None:
+def ask_for_redaction(warehouse: Warehouse) -> None:
+    """Of every run so far. It is recorded first, so that a kill cannot lose it."""
+    state = warehouse.state
+    state.publish(replace(state.published(), redact_until=state.runs.next_id() - 1))
+
+
+def redact(warehouse: Warehouse) -> None:
     """The caller holds the lock, and has purged the tables. If it is killed, the next call goes on."""
     _release_keys(warehouse)
     published = warehouse.state.published()
-    if not (erased := warehouse.state.erasures.by_table(after_run=published.redacted_run)):
+    if published.redact_until <= published.redacted_run:
         return
+    erased = warehouse.state.erasures.by_table(after_run=published.redacted_run)
     for name in erased.keys() & published.schema.tables.keys():
         table = published.schema.tables[name]
         remove_erased(warehouse, table, erased[name].has, published.stored(table).erased_run, dry_run=False)
-    _redact_runs(warehouse, range(published.redacted_run + 1, warehouse.state.runs.next_id()))
+    _redact_runs(warehouse, range(published.redacted_run + 1, published.redact_until + 1))
 
 
 def _release_keys(warehouse: Warehouse) -> None:

@@ -128,7 +128,7 @@ class TableMaintenance:
         return int(last or 0)
 
     def expire_reverted(self, last_run: int, cutoff: int) -> None:
-        """The writes that runs up to that one took back. A sink that lacks their corrections is then refused."""
+        """The writes that runs up to that one took back. A sink that lacks their corrections is refused."""
         due = self._executor.read_table(self._stored.reverted, _REVERTS, (REVERTED_BY, "<", last_run + 1))
         [(count, last)] = (
             (rows := due.frame.localCheckpoint()).agg(F.count("*"), F.max(REVERTED_BY)).collect()

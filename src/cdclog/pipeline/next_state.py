@@ -65,6 +65,7 @@ def next_state(run: RunContext, checked: Checked, committed: dict[int, Outputs])
         base.feed_since | dict.fromkeys(ended, run.id),
         plan.time if plan.is_for_expiry else base.expiry_run_at,
         base.redacted_run,
+        run.id if plan.is_erasure else base.redact_until,
     )
 
 

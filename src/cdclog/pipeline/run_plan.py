@@ -111,7 +111,9 @@ class Plan:
         reader = partial(SplitReader, self.schema, schemas, run, self.options, source_settings=by_source)
         return partial(reader, table_options=self.table_options)
 
-    def commit_offsets(self, state: StateStore, run: int, by_input: dict[int, Counter[int]] | None) -> None:
+    def commit_offsets(
+        self, state: StateStore, run: int, by_input: dict[int, Counter[int]] | None = None
+    ) -> None:
         """Mark the input as consumed. Call this in the transaction that publishes the run."""
         for offsets in self._pending:
             offsets.commit(state.offsets)

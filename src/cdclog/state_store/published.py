@@ -149,6 +149,7 @@ class Published:
     feed_since: dict[str, int] = field(default_factory=dict)
     expiry_run_at: int = BEGINNING  # when the last run for TTLs alone was planned
     redacted_run: int = 0  # up to this run, no record or report quotes its input any more
+    redact_until: int = 0  # as an erasure or a column's purge asks
 
     @property
     def refs(self) -> list[SnapshotRef]:

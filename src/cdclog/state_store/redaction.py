@@ -9,7 +9,7 @@ from sqlalchemy import Executable, select
 from cdclog.state_store.database import Database
 from cdclog.state_store.tables import runs, stage_results
 
-WITHHELD = "the cause is withheld since an erasure, as it may quote the input"
+WITHHELD = "the cause is withheld, as it may quote values that have since been erased or purged"
 _QUOTING = ("rejects", "warnings", "notes", "samples")  # the lists of messages, in any format's JSON
 
 

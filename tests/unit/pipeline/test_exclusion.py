@@ -129,7 +129,8 @@ def test_a_warning_quotes_no_cell(site):
     site.run(TABLE)
     [warning] = site.run("k;born\n1;25/03/1961\n2;01/02/1962\n", "it's.csv").warnings
     assert warning.endswith(
-        "it's.csv:3: column born is read with the day first, as in ... on line 2. --date-order dmy says so"
+        "it's.csv:3: column born is read with the day first, as in (withheld) on line 2. "
+        "--date-order dmy says so"
     )
 
 

@@ -165,7 +165,7 @@ def test_a_reject_s_text_is_shown_until_an_erasure_and_never_in_the_index(site):
         state.publish(replace(state.published(), redacted_run=1))
         write_page(RunContext(run.warehouse, 1))
     page = words(site, "run-1.html")
-    assert ("planted" in page, "An erasure has followed" in page) == (False, True)
+    assert ("planted" in page, "or a purge has followed" in page) == (False, True)
 
 
 def test_the_index_has_each_table_s_last_run_and_another_command_s_name(site):

@@ -9,7 +9,6 @@ from cdclog.cql.schema.model import Schema
 from cdclog.errors import InputError
 from cdclog.sources.bad_records import BadRecord, FileError
 from cdclog.sources.base import Found, PlanningContext, ReadContext, Source
-from cdclog.sources.exclusion import without_values
 from cdclog.sources.files import repeated_scripts, schema_files
 from cdclog.sources.files.compression import TruncatedFileError, needs_copy, open_plain, write_plain_copy
 from cdclog.sources.files.format_selection import check_is_text, detect
@@ -140,7 +139,7 @@ class FileSource(Source):
                 digest, unfinished = self._plan_file(file, stream, copy, is_final)
         except FileError as error:
             undo()  # Damage may show only at the end of a compressed file.
-            cause = about_file(str(error), None, Exclusions.of_warehouse(context.warehouse))
+            cause = self._without_values(str(error), None)
             bad = BadRecord(planner.numbered, file.location, error.line, error.column, cause)
             unfinished = str(bad) if isinstance(error, TruncatedFileError) and not is_final else None
             seen, digest = seen._replace(scope=self._refused_scope), before.digest if before else ""
@@ -238,9 +237,14 @@ class FileSource(Source):
         if (planner := self.context.planner).declared is None:
             planner.apply_options()
             layout, warnings = detect(file.location, stream, planner.schema, planner.options)
-            return layout, without_values(self.context, file.location, layout.table, warnings)
+            return layout, [self._without_values(warning, layout.table) for warning in warnings]
         check_is_text(stream.read(8))
         return Layout(), []
+
+    def _without_values(self, message: str, table: str | None) -> str:
+        return about_file(
+            message, table, Exclusions.of_warehouse(self.context.warehouse, self.context.planner.schema)
+        )
 
 
 def _attempted_clock(

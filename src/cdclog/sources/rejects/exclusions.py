@@ -10,6 +10,7 @@ from functools import cached_property
 from cdclog.config import Settings
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.cql.values.json_values import name_of
+from cdclog.engine.exclusion import excluded_columns
 from cdclog.engine.log_schema import DELETED_ELEMENTS
 from cdclog.errors import suggestion
 from cdclog.options import TableOptions
@@ -70,14 +71,14 @@ class Exclusions:
         return cls(schema, patterns | known, with_dropped)
 
     @classmethod
-    def of_warehouse(cls, warehouse: Warehouse) -> Exclusions:
-        """For the rejects that it has stored."""
+    def of_warehouse(cls, warehouse: Warehouse, schema: Schema | None = None) -> Exclusions:
+        """By default with the published schema, for the rejects that it has stored."""
         published, settings = warehouse.state.published(), warehouse.settings
 
         def options_of(table: Table) -> TableOptions:
             return settings.table_options(table.full_name, published.stored(table).options)
 
-        return cls.of(published.schema, options_of, settings, with_dropped=True)
+        return cls.of(schema or published.schema, options_of, settings, with_dropped=True)
 
     @cached_property
     def tables(self) -> list[TableExclusions]:
@@ -120,10 +121,8 @@ class Exclusions:
         if table and self.with_dropped:
             dropped = {column.name for column in table.all_columns if not column.is_key}
             dropped -= table.current.by_name.keys()
-        # A name in the settings matches in any case, unless it is in double quotes.
         excluded = set(map(name_of, options.exclude))
-        in_any_case = {given.lower() for given in options.exclude if not given.startswith('"')}
-        excluded |= {c.name for c in (table.all_columns if table else ()) if c.name.lower() in in_any_case}
+        excluded |= {column.name for column in (excluded_columns(table, options) if table else ())}
         return TableExclusions(name, table, options.ignore, frozenset(excluded), frozenset(dropped))
 
 
