@@ -149,7 +149,13 @@ def removal(
     command: str, dag_id: str, pipeline_id: str, settings: Settings, arguments: dict[str, Any]
 ) -> DAG:
     description, doc = _REMOVAL_DOCS[command]
-    defaults = {"description": description, "doc_md": doc, "schedule": None, "params": removal_form(command)}
+    defaults = {
+        "description": description,
+        "doc_md": doc,
+        "schedule": None,
+        "is_paused_upon_creation": False,  # or a triggered run would stay queued
+        "params": removal_form(command),
+    }
     with _dag(dag_id, settings, defaults, arguments) as dag:
         RemovalOperator(
             task_id=command,

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from cdclog.airflow import follow_dag, maintenance_dag, pipeline_dag
+from cdclog.airflow import erase_dag, follow_dag, maintenance_dag, pipeline_dag, revert_dag
 from cdclog.errors import InputError
 from cdclog.options import RunOptions
 from cdclog.paths import bundled
@@ -51,7 +51,7 @@ def test_the_report_cannot_turn_a_failed_run_green():
     assert not report.on_failure_fail_dagrun
 
 
-@pytest.mark.parametrize("factory", [pipeline_dag, maintenance_dag, follow_dag])
+@pytest.mark.parametrize("factory", [pipeline_dag, maintenance_dag, follow_dag, revert_dag, erase_dag])
 def test_every_field_of_the_form_is_typed_described_and_optional(factory):
     params = factory().params
     for name in params:
