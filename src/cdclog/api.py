@@ -424,7 +424,7 @@ def erase(
     from cdclog.query.arrow import key_texts
 
     with open_warehouse(warehouse, config) as opened:
-        return erase(opened, table, key_texts(key), dry_run)
+        return erase(opened, table, list(key_texts(key).items()), dry_run)
 
 
 def expire(

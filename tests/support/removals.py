@@ -21,4 +21,4 @@ def erased(site, table, dry_run=False, clock=START, **key):
         mock.patch("cdclog.times.now", lambda: clock),
         mock.patch("cdclog.maintenance.purge.purge"),
     ):
-        return erase(warehouse, table, {name: str(value) for name, value in key.items()}, dry_run)
+        return erase(warehouse, table, [(name, str(value)) for name, value in key.items()], dry_run)

@@ -139,14 +139,11 @@ def revert(arguments: Namespace) -> None:
 
 
 def erase(arguments: Namespace) -> None:
-    if len(key := dict(arguments.key)) < len(arguments.key):
-        raise InputError("erase takes one partition at a time: give each column once")
-    print(
-        summaries.removal(
-            api.erase(arguments.table, key=key, dry_run=arguments.dry_run, **_paths(arguments)),
-            arguments.dry_run,
-        )
-    )
+    from cdclog.maintenance.erase import erase
+
+    with api.open_warehouse(**_paths(arguments)) as warehouse:
+        summary = erase(warehouse, arguments.table, arguments.key, arguments.dry_run)
+    print(summaries.removal(summary, arguments.dry_run))
 
 
 def expire(arguments: Namespace) -> None:

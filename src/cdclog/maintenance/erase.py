@@ -4,7 +4,8 @@ A run deletes its rows, like any other. Purging the files and redacting the reco
 so `expire` can finish an erasure that was killed.
 """
 
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -38,17 +39,27 @@ from cdclog.text import counted
 from cdclog.warehouse import Warehouse
 
 _INPUTS_NAMED = 1000
+_NO_WRITE = (
+    "no stored write has this key: unless the partition was erased or has expired before, check the key"
+)
+
+logger = logging.getLogger(__name__)
 
 
-def erase(warehouse: Warehouse, table: str, key: Mapping[str, str], dry_run: bool) -> RunSummary:
+def erase(warehouse: Warehouse, table: str, key: Sequence[tuple[str, str]], dry_run: bool) -> RunSummary:
+    if len(dict(key)) < len(key):
+        raise InputError("erase takes one partition at a time: give each column once")
     with alone(warehouse, dry_run), explained(warehouse):
         if not dry_run:
             recover(warehouse)
             restate(warehouse)  # Whatever the erasure's run removes from the log is then the partition's.
-        removal = _removal(warehouse, warehouse.state.published().schema.find(table), key, dry_run)
+        removal = _removal(warehouse, warehouse.state.published().schema.find(table), dict(key), dry_run)
+        warnings = [] if any(removal.writes.values()) else [_NO_WRITE]
+        for warning in warnings:
+            logger.warning(warning)
         if dry_run:
-            return preview(removal, [])
-        summary = run_removal(warehouse, removal, [])
+            return preview(removal, warnings)
+        summary = run_removal(warehouse, removal, warnings)
         _purge(Executors(warehouse))
         redact(warehouse)
         return summary

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -68,10 +67,14 @@ def _revert(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _erase(params: Mapping[str, Any]) -> dict[str, Any]:
-    found = [re.fullmatch(r"\s*([^=]*?)\s*=(.*)", line) for line in params.get("key") or () if line.strip()]
-    if not (params.get("table") and found and all(found)):
+    lines = [line.partition("=") for line in params.get("key") or () if line.strip()]
+    if not (params.get("table") and lines and all(equals for _, equals, _ in lines)):
         raise InputError("give the table, and each column of its partition key as COLUMN=VALUE")
-    return {"table": params["table"].strip(), "key": {pair[1]: pair[2] for pair in found if pair}}
+    # A form's line may have spaces that nobody sees, and erasing the wrong key would seem to succeed.
+    return {
+        "table": params["table"].strip(),
+        "key": [(name.strip(), value.strip()) for name, _, value in lines],
+    }
 
 
 _REQUESTS = {"revert": _revert, "erase": _erase}
