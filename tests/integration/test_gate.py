@@ -130,7 +130,7 @@ def test_the_manuals_suite_blocks_and_warns_and_a_broken_check_blocks(site, tmp_
     code, _, err = site.command("run", site.landing, "--config", config)
     assert code == 1
     assert "shop.orders: orders.known_status: 1 violation in 2" in err
-    assert "<td>&lt;script&gt;lost&lt;/script&gt;</td>" in report_of(site, 1)
+    assert 'offending">&lt;script&gt;lost&lt;/script&gt;</td>' in report_of(site, 1)
     with site.open() as warehouse:
         status, total, error = RunContext(warehouse, 1).load(ValidationResult, "check-1").outcomes[-3:]
     assert [status.status, total.status, error.status] == [
@@ -149,7 +149,7 @@ def test_the_manuals_suite_blocks_and_warns_and_a_broken_check_blocks(site, tmp_
     assert code == 0
     assert "orders.insert_has_total" in err
     assert "Run 2: published, with warnings" in report_of(site, 2)
-    assert "<td>&lt;script&gt;lost&lt;/script&gt;</td>" in report_of(site, 2)
+    assert 'offending">&lt;script&gt;lost&lt;/script&gt;</td>' in report_of(site, 2)
 
 
 def test_a_later_run_is_blocked_if_its_history_fails_to_load(site, monkeypatch):
