@@ -170,6 +170,26 @@ def test_late_writes_are_corrected_though_expire_comes_first(shop):
     shop.assert_equal_to_state()
 
 
+def test_a_revert_is_corrected_and_an_erased_partition_gets_its_tombstones(shop):
+    shop.run(*statements(2_000, START + 1_100_000, START + 1_200_000))
+    shop.command(*EXPORT, "--kafka")
+    before = parse_jsonl(shop.command("state", "ks.t", "--format", "jsonl"))
+    shop.command(
+        "revert", "--file", max((shop.folder / "landing").iterdir(), key=lambda file: int(file.stem))
+    )
+    state = parse_jsonl(shop.command("state", "ks.t", "--format", "jsonl"))
+    assert state != before
+    shop.command("erase", "ks.t", "--key", f"p={state[0]['p']}")
+    code, _ = shop.attempt("status", "--check")
+    assert code == 1 and list(shop.folder.glob("warehouse/erased/*/*"))
+
+    shop.command("expire")
+    shop.command(*EXPORT, "--kafka")
+    shop.assert_equal_to_state()
+    assert not list(shop.folder.glob("warehouse/erased/*"))
+    assert shop.attempt("status", "--check")[0] == 0
+
+
 def test_a_deleted_topic_and_a_new_folder_start_from_what_expire_has_left(shop):
     shop.command("expire")
     shop.broker.delete(TOPIC)

@@ -41,6 +41,7 @@ from cdclog.warehouse import Warehouse
 class NothingNew:
     counts: InputCounts
     warnings: list[str]
+    held_back: list[str]  # for each file whose end is left for later, the place and the cause
 
 
 def plan(
@@ -96,7 +97,8 @@ def plan(
                     source.end_planning(starts_run)
                 poll.record(next_run.id if starts_run else None)
                 if not starts_run:
-                    return NothingNew(_counts(context), list(context.warnings))
+                    held_back = (found.held_back for found in context.found.values())
+                    return NothingNew(_counts(context), list(context.warnings), list(filter(None, held_back)))
                 if not error:
                     _restate_retyped_logs(warehouse, planner.schema)
                 lineage = planned_lineage(published.schema, context, offsets.values())

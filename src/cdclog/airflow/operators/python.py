@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from cdclog.warehouse import Warehouse
 
 _NO_INPUT = "This DAG run was given no input.\nName some in the trigger form, or set inputs in cdclog.toml."
-_HELD_BACK = "is left for a later run"  # in the file source's warning
 
 
 class GenerationRef(TypedDict):
@@ -148,14 +147,14 @@ def _skip(context: Context, why: str) -> NoReturn:
 
 
 def _why_no_run(found: NothingNew) -> str:
-    consumed, held = found.counts.files_already_consumed, [w for w in found.warnings if _HELD_BACK in w]
+    consumed, held = found.counts.files_already_consumed, found.held_back
     if held:
         why = "This DAG run held input back, and found nothing else to read."
     elif consumed or found.counts.cluster_tables:
         why = "This DAG run found nothing new."
     else:
         why = "This DAG run found no input: its folders and patterns have no file with anything to read."
-    details = list(dict.fromkeys([*held, *found.warnings]))[:MAX_ERRORS_SHOWN]
+    details = (held or found.warnings)[:MAX_ERRORS_SHOWN]
     return "\n".join([why, *details, *([f"Files already consumed: {consumed:,}"] if consumed else [])])
 
 
