@@ -66,6 +66,10 @@ class Bench:
             "very late 10M": partial(self.very_late, 10_000_000),
             "expire 1M": partial(self.expire, 1_000_000),
             "expire 10M": partial(self.expire, 10_000_000),
+            "revert 1M": partial(self.removal, 1_000_000, "revert", "--run", 1),
+            "revert 10M": partial(self.removal, 10_000_000, "revert", "--run", 1),
+            "erase 1M": partial(self.removal, 1_000_000, "erase", "t", "--key", "pk=7"),
+            "erase 10M": partial(self.removal, 10_000_000, "erase", "t", "--key", "pk=7"),
             "1 table": partial(self.tables, 1),
             "60 tables": partial(self.tables, TABLES),
             "2,000 files": partial(self.tiny_files, 2_000),
@@ -210,6 +214,12 @@ class Bench:
         before = cdclog.status(warehouse=(warehouse := self.one_percent_due(stored))).tables[0].log_rows
         sample = measured("-m", "cdclog", "expire", "--warehouse", warehouse)
         assert 0 < before - cdclog.status(warehouse=warehouse).tables[0].log_rows < before / 50
+        return sample
+
+    def removal(self, stored: int, *words: object) -> Sample:
+        before = cdclog.status(warehouse=(warehouse := self.one_percent_due(stored))).tables[0].log_rows
+        sample = measured("-m", "cdclog", *words, "--warehouse", warehouse)
+        assert cdclog.status(warehouse=warehouse).tables[0].log_rows < before
         return sample
 
     def tables(self, count: int) -> Sample:

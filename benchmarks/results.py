@@ -34,6 +34,8 @@ RATIOS = [
     Ratio("50,000 new rows in 50 partitions: of 100,000 rows each / of 5,000", "wide 100k", "wide 5k", 1.3),
     Ratio("50,000 writes, 1% anywhere in the past: on 10M / on 1M", "very late 10M", "very late 1M", 1.5),
     Ratio("`expire` with 1% due: on 10M / on 1M", "expire 10M", "expire 1M", 2),
+    Ratio("Reverting the oldest 1%: of 10M / of 1M", "revert 10M", "revert 1M", None),
+    Ratio("Erasing one partition: of 10M / of 1M", "erase 10M", "erase 1M", None),
     Ratio("1,000 statements by `cdclog run` / empty Spark application", "run 2", "empty", 1.7),
     Ratio("The same through `cdc_pipeline`", "DAG", "empty", 5),
     Ratio("The same with `--follow`, from arrival to publication", "follow", "empty", 0.4),
@@ -54,6 +56,7 @@ RATIOS = [
     Ratio(
         "Check stage / that of the earlier commit", "base", "base, earlier", 1.3, lambda s: s.stages["check"]
     ),
+    Ratio("Whole run / that of the earlier commit", "base", "base, earlier", None),
     Ratio("CQL text / Parquet", "cql", "base", 1.5),
     Ratio("Statement records / CQL text", "records", "cql", 1.3),
     Ratio("Enriching a log / Parquet", "enrich", "base", 1.5),

@@ -17,7 +17,7 @@ from cdclog.iceberg.file_scan import FileScan, RowFilter, where
 from cdclog.maintenance.expire import alone
 from cdclog.maintenance.reverted_inputs import Chosen, of_file, of_run
 from cdclog.pipeline.rejects.removal import dismiss
-from cdclog.pipeline.removal.counting import Found, count, stored_mutations
+from cdclog.pipeline.removal.counting import Found, count, pending_rows, stored_mutations
 from cdclog.pipeline.removal.plan import preview, run_removal
 from cdclog.pipeline.removal.request import DELIVERY_COLUMNS, Removal, Revert, delivery_number
 from cdclog.pipeline.runner import recover, restate
@@ -39,17 +39,8 @@ def revert(warehouse: Warehouse, run: int | None, file: str | None, dry_run: boo
     with alone(warehouse, dry_run), explained(warehouse):
         finished = None if dry_run else recover(warehouse)
         chosen = of_run(warehouse, run) if run is not None else of_file(warehouse, file or "")
-        request, published = _request(chosen.inputs), warehouse.state.published()
-        writes, warnings = {}, list(chosen.warnings)
-        for name, table in sorted(published.schema.tables.items()):
-            files = stored_mutations(warehouse, published, table)
-            found = count(warehouse, request.select(files))
-            _refuse_compacted(warehouse, chosen, table, published.stored(table), found)
-            if found.writes:
-                writes[name] = found.writes
-                warnings += _delivered_again(warehouse, name, request, files, found)
-        if rejects := sum(dismiss(warehouse, selection, dry_run=True) for selection in chosen.rejects):
-            warnings.append(f"rejects that go with the writes of {chosen.name}: {rejects:,}")
+        request = _request(chosen.inputs)
+        writes, warnings = _effects(warehouse, chosen, request)
         for warning in warnings:
             logger.warning(warning)
         removal = Removal(f"revert {chosen.argument}", writes, request, set_aside=chosen.set_aside)
@@ -62,6 +53,23 @@ def revert(warehouse: Warehouse, run: int | None, file: str | None, dry_run: boo
             return finished if finished and finished.is_removal else preview(removal, warnings)
         restate(warehouse)
         return run_removal(warehouse, removal, warnings)
+
+
+def _effects(warehouse: Warehouse, chosen: Chosen, request: Revert) -> tuple[dict[str, int], list[str]]:
+    """How many writes go from each table that changes, and the warnings."""
+    published, writes, warnings = warehouse.state.published(), {}, list(chosen.warnings)
+    for name, table in sorted(published.schema.tables.items()):
+        stored, files = published.stored(table), stored_mutations(warehouse, published, table)
+        _refuse_compacted(warehouse, chosen, table, stored, found := count(warehouse, request.select(files)))
+        if found.writes:
+            writes[name] = found.writes
+            warnings += _delivered_again(warehouse, name, request, files, found)
+        if stored.pending and (rows := pending_rows(warehouse, table, stored.pending, request)):
+            writes[name] = found.writes
+            warnings.append(f"{name}: rows of incomplete CDC batches that go too: {rows:,}")
+    if rejects := sum(dismiss(warehouse, selection, dry_run=True) for selection in chosen.rejects):
+        warnings.append(f"rejects that go with the writes of {chosen.name}: {rejects:,}")
+    return writes, warnings
 
 
 def _request(inputs: Sequence[StoredInput]) -> Revert:

@@ -88,8 +88,7 @@ def of_file(warehouse: Warehouse, given: str) -> Chosen:
     rejects = []
     if inputs and not copies:  # Its rejects may have been retried, by runs that recorded no digest for it.
         inputs += (own for own in located if not own.digest and own.run > inputs[0].run)
-        runs = (record.id for record in warehouse.state.runs.with_rejects() if record.id >= inputs[0].run)
-        rejects = [Selection(run, place) for run in runs for place in {own.location for own in inputs}]
+        rejects = [Selection(file=place, since=inputs[0].run) for place in {own.location for own in inputs}]
     aside = _set_aside(seen if is_replaced else present or seen, seen, digest)
     return Chosen(name, argument, sorted(inputs), warnings, aside, rejects)
 

@@ -166,7 +166,7 @@ def rule_metrics(run: RunContext, staged: list[StagedTable], emitted: EmitResult
         metrics[table.full_name] = own.finalized(
             reported_counts(emitted.metrics.get(table.id, EmitMetrics()))
         )
-        if removal := run.plan.removal:
+        if (removal := run.plan.removal) and table.full_name in removal.writes:
             metrics[table.full_name] += removal_metrics(run, removal, table, run.ingested().tables[table.id])
     return metrics
 

@@ -1,11 +1,14 @@
 """What the outputs, the feed and the sinks hold after an erasure. No JVM starts, so no file is purged."""
 
+import re
 from unittest import mock
 
 import pytest
 
 import cdclog
-from cdclog import InputError
+from cdclog import InputError, PlatformError
+from cdclog.pipeline.deletes import deletes_at
+from cdclog.pipeline.removal import stage
 from cdclog.sinks.destinations.files import Folder
 from cdclog.sinks.destinations.kafka import Topic
 from tests.support.event_consumer import compacted, from_lines
@@ -195,3 +198,23 @@ def test_a_folder_is_told_that_it_keeps_the_rows():
     messages, err = exported(runs, "out")
     assert messages == sent and "has rows that run 3 erased" in err and "Export to a new folder" in err
     assert exported(runs, "new")[0] == []
+
+
+def test_another_table_keeps_its_partition_of_that_key_though_the_run_refreshes_it():
+    runs = TableRuns(TABLE + TABLE.replace("a.t", "a.other"), **BOTH)
+    expiring = f"INSERT INTO a.other (k, c) VALUES ('ann', 2) USING TIMESTAMP {START} AND TTL 1;"
+    runs.run([put("ann", 1, 1), put("ann", 1, 1).replace("a.t", "a.other"), expiring])
+    erased(runs.site, "a.t", clock=NOW, k="ann")
+    assert (runs.current(), [row["c"] for row in runs.current("a.other")]) == ([], [1])
+
+
+def test_the_check_reads_the_deletes_back():
+    runs = warehouse_of("bob", "ann")
+    with (
+        mock.patch.object(stage, "deletes_at", lambda file, rows, folder: deletes_at(file, rows[1:], folder)),
+        pytest.raises(PlatformError) as failure,
+    ):
+        erased(runs.site, "a.t", clock=NOW, k="ann")
+    assert re.search(
+        r"must remove 7 stored writes. It deletes \d, and leaves 3", str(failure.value.__cause__)
+    )

@@ -8,13 +8,19 @@ import pytest
 from sqlalchemy import text
 
 import cdclog
-from cdclog import InputError
+from cdclog import InputError, serde
+from cdclog.maintenance.expire import last_compactable_run
 from cdclog.options import RunOptions
 from cdclog.pipeline.runner import run_pipeline
+from cdclog.query.time_travel import MutationScan
+from cdclog.sinks.delivery import Head
+from cdclog.sinks.offsets import Delivery
+from cdclog.times import FOREVER
+from tests.support import real_logs
 from tests.support.event_consumer import brief, from_lines
 from tests.support.event_site import fail_at
 from tests.support.local_site import LocalSite, with_stand_ins, without_jvm
-from tests.support.removals import reverted
+from tests.support.removals import erased, reverted
 from tests.support.scripts import command
 from tests.support.site import TABLE, put
 
@@ -222,3 +228,50 @@ def test_an_export_that_was_interrupted_ends_as_planned_and_is_then_corrected(si
     site.revert("b")
     assert site.export()[0] == 0
     assert site.events()[2:] == [("u", 10, None, (10,)), ("u", 20, (10,), (20,)), ("r", 20, None, (10,))]
+
+
+@pytest.mark.parametrize("verb", ["revert", "erase"])
+def test_the_rows_of_an_incomplete_cdc_batch_go_too(site, verb):
+    def deliver(name, *lines):
+        (site.landing / name).write_text(real_logs.HEADER + "".join(lines))
+        site.run(options=RunOptions(table="ks.t"))
+
+    site.run(log_schema=real_logs.TABLE)
+    deliver("first.csv", real_logs.line(1, 1, 1, "a", last=""))
+    assert cdclog.status(warehouse=site.root).tables[1].waiting_groups == 1
+    if verb == "revert":
+        reverted(site, file=site.landing / "first.csv")
+    else:
+        erased(site, "ks.t", pk=7)
+    assert cdclog.status(warehouse=site.root).tables[1].waiting_groups == 0
+
+
+def test_a_file_s_rejects_go_with_it_and_so_do_those_that_were_retried(site):
+    bad = [put(20, "v = 20, w = 1"), put(30, "v = 'x'")]
+    site.run(options=RunOptions(on_error="quarantine"), a="\n".join([put(10), *bad]), b=put(40) + bad[1])
+    site.run(more="ALTER TABLE a.t ADD w int;")
+    with with_stand_ins():
+        cdclog.retry_rejects(warehouse=site.root)
+    assert site.deltas() == [10, 20, 40]
+    assert site.revert("a").warnings == [f"rejects that go with the writes of {site.file('a')}: 1"]
+    assert site.deltas() == [40]
+    assert cdclog.list_rejects(warehouse=site.root)["file"].to_pylist() == [str(site.file("b"))]
+
+
+def test_retention_waits_for_a_topic_and_a_consumer_that_lack_the_corrections(site):
+    def compactable():
+        with site.open() as warehouse:
+            return last_compactable_run(MutationScan.of(warehouse, "a.t", FOREVER), 3)
+
+    site.run(a=put(10), b=put(20))
+    with site.open() as warehouse:
+        head = Head.of(warehouse, "a.t")
+        sent = serde.dumps(Delivery("topic", "", head.history.table.id, 0, head.offset)).decode()
+    site.revert("b")
+    assert compactable() == 3
+    site.sql("INSERT INTO consumers VALUES ('a.t', 'billing', 2)")
+    assert compactable() is None
+    with site.open() as warehouse:
+        warehouse.state.consumers.advance("a.t", "billing", 3)
+        warehouse.state.sink_offsets.save("id", sent)
+    assert compactable() is None

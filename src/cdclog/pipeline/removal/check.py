@@ -18,4 +18,4 @@ def removal_metrics(run: RunContext, removal: Removal, table: Table, ingested: T
     files = warehouse.files_of(ref, schema, less=ingested.deleted)
     deleted = [replace(f, deletes=[own[f.location]], is_inverted=True) for f in files if f.location in own]
     gone, left = count(warehouse, deleted), count(warehouse, removal.request.select(files))
-    return RuleMetrics(check_removed_writes(removal.writes.get(table.full_name, 0), gone.total, left.total))
+    return RuleMetrics(check_removed_writes(removal.writes[table.full_name], gone.total, left.total))

@@ -15,10 +15,12 @@ from cdclog.engine.mutation_schema import Op
 from cdclog.engine.ring.tokens import mixed
 from cdclog.execution.selection import Executors
 from cdclog.execution.shuffle import scan_each
+from cdclog.filesystem import sizes_in
 from cdclog.iceberg.data_files import mutation_fields
 from cdclog.iceberg.file_scan import FileScan
-from cdclog.pipeline.removal.request import delivery_numbers
-from cdclog.state_store.published import Published
+from cdclog.pipeline.removal.request import DELIVERY_COLUMNS, Revert, delivery_numbers
+from cdclog.sources.tabular.reassembly import pending_schema
+from cdclog.state_store.published import PendingRows, Published
 from cdclog.warehouse import Warehouse
 
 
@@ -57,3 +59,9 @@ def count(warehouse: Warehouse, files: Sequence[FileScan]) -> Found:
         return Found(len(np.unique(np.concatenate(writes))), mutations, compacted, starts)
 
     return sum(scan_each(Executors(warehouse), files, lambda own: sum(map(of, own), Found())), Found())
+
+
+def pending_rows(warehouse: Warehouse, table: Table, pending: PendingRows, request: Revert) -> int:
+    executor = Executors(warehouse).for_cost(sum(sizes_in(pending.folder).values()))
+    rows = executor.read_files(pending_schema(table), pending.files()).select(*DELIVERY_COLUMNS)
+    return sum(rows.collect(lambda _, batches: [sum(int(request.includes(own).sum()) for own in batches)]))

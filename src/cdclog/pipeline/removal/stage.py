@@ -40,12 +40,11 @@ _NOTHING = TableIngest(first_start=FOREVER, first_epoch=2**31 - 1)
 def remove(run: RunContext, removal: Removal) -> tuple[dict[int, TableIngest], dict[int, PendingRows | None]]:
     """Returns what changes in each table, and the pending rows that are left."""
     tables, pending = {}, {}
-    for name, table in run.plan.schema.tables.items():
-        if removal.erasure and name != removal.erasure.table:
-            continue
+    for name, writes in removal.writes.items():
+        table = run.plan.schema.tables[name]
         if removal.erasure:
             tables[table.id] = _erased(run, table, removal.erasure)
-        elif name in removal.writes:
+        elif writes:
             tables[table.id] = _reverted(run, table, removal)
         if before := run.base.stored(table).pending:
             pending[table.id] = _other_pending(run, table, before, removal)
