@@ -400,15 +400,16 @@ def revert(
     *,
     run: int | None = None,
     file: StrPath | None = None,
+    reread: bool = False,
     dry_run: bool = False,
     warehouse: StrPath | None = None,
     config: StrPath | None = None,
 ) -> RunSummary:
-    """Take back the writes of a run or of a file. A file that was never published is only set aside."""
+    """Take back the writes of a run or of a file. Runs then pass over the file, unless `reread`."""
     from cdclog.maintenance.revert import revert
 
     with open_warehouse(warehouse, config) as opened:
-        return revert(opened, run, None if file is None else os.fspath(file), dry_run)
+        return revert(opened, run, None if file is None else os.fspath(file), dry_run, reread)
 
 
 def erase(

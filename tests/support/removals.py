@@ -8,9 +8,9 @@ from tests.support.local_site import with_stand_ins
 from tests.support.scripts import START
 
 
-def reverted(site, *, run=None, file=None, dry_run=False, clock=START):
+def reverted(site, *, run=None, file=None, dry_run=False, reread=False, clock=START):
     with site.open() as warehouse, with_stand_ins(), mock.patch("cdclog.times.now", lambda: clock):
-        return revert(warehouse, run, file and str(file), dry_run)
+        return revert(warehouse, run, file and str(file), dry_run, reread)
 
 
 def erased(site, table, dry_run=False, clock=START, **key):

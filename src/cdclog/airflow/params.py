@@ -132,6 +132,9 @@ def removal_form(command: str) -> dict[str, Param]:
         "revert": {
             "run": field("integer", "Run", "The number of a cdclog run, all of whose writes go."),
             "file": field("string", "File", "Or the path or URI of an input file."),
+            "reread": Param(
+                False, type="boolean", title="Reread", description="Have the next run read the file again."
+            ),
         },
         "erase": {
             "table": field("string", "Table", "As keyspace.table."),

@@ -156,6 +156,7 @@ def _add_removals(commands: Any) -> None:
     which = revert.add_mutually_exclusive_group(required=True)
     which.add_argument("--run", type=int, metavar="N", help="all that this run read")
     which.add_argument("--file", metavar="FILE", help="an input; one that was never published is set aside")
+    revert.add_argument("--reread", action="store_true", help="have the next run read the file again")
     erase = _command(commands, "erase", "remove a partition from everything that is stored")
     erase.add_argument("table", metavar="KS.T")
     _add_key(erase, "once for each column of the partition key")

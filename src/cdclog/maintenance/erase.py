@@ -12,6 +12,7 @@ import numpy as np
 
 from cdclog import times
 from cdclog.cql.schema.model import Table
+from cdclog.engine.deliveries import DELIVERY_COLUMNS, delivery_number, delivery_numbers
 from cdclog.engine.ring.tokens import tokens
 from cdclog.errors import InputError
 from cdclog.execution.errors import explained
@@ -24,13 +25,7 @@ from cdclog.maintenance.redaction import redact
 from cdclog.pipeline.rejects.removal import remove_erased
 from cdclog.pipeline.removal.counting import count, stored_mutations
 from cdclog.pipeline.removal.plan import preview, run_removal
-from cdclog.pipeline.removal.request import (
-    DELIVERY_COLUMNS,
-    Erasure,
-    Removal,
-    delivery_number,
-    delivery_numbers,
-)
+from cdclog.pipeline.removal.request import Erasure, Removal
 from cdclog.pipeline.runner import recover, restate
 from cdclog.pipeline.summary import RunSummary
 from cdclog.query.keys import key_values, serialised
@@ -74,7 +69,7 @@ def _removal(warehouse: Warehouse, table: Table, key: Mapping[str, str], dry_run
     files = [*live, *erasure.select(warehouse.files_of(ref, reverted_fields(table, ref).arrow))]
     if not dry_run:
         now = max(times.now(), published.clock)
-        erasure = replace(erasure, until=_kept_out(warehouse, erasure, files, now))
+        erasure = replace(erasure, until=_kept_out(warehouse, erasure, files, now), time=now)
     unreached = [
         *_inputs(warehouse, files),
         *_rejects(warehouse, table, erasure),
@@ -100,7 +95,7 @@ def _erasure(table: Table, key: Mapping[str, str]) -> Erasure:
         wanted = " ".join(f"--key {column.name}=VALUE" for column in partition_key)
         raise InputError(f"erase takes the whole partition key of {table.full_name}, and no more: {wanted}")
     partition = serialised(partition_key, values)
-    return Erasure(table.full_name, dict(key), int(tokens(partition)[0]), partition[0].as_py().hex(), {})
+    return Erasure(table.full_name, dict(key), int(tokens(partition)[0]), partition[0].as_py().hex())
 
 
 def _kept_out(warehouse: Warehouse, erasure: Erasure, files: list[FileScan], now: int) -> dict[str, int]:
@@ -153,6 +148,8 @@ def _rejects(warehouse: Warehouse, table: Table, erasure: Erasure) -> Iterator[s
 def _elsewhere(warehouse: Warehouse, table: Table) -> Iterator[str]:
     settings = warehouse.settings
     for topic in (own for own in offsets.to_topics(warehouse).values() if own.table_id == table.id):
+        if topic.reached.lacks_expiry and warehouse.state.published().stored(table).compacted_run:
+            yield f"{topic.destination}, for good, if it holds rows that a TTL removed before `expire` ran"
         yield (
             f"{topic.destination}, until the next export has sent its tombstones and Kafka has compacted it. "
             "The rows' keys are kept for that export"

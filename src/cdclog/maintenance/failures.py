@@ -27,6 +27,7 @@ class WaitingFile:
 class Failure:
     run: RunRecord  # it has an `error`, even if it was killed
     files: list[str]  # those of its input that still wait
+    published: list[str]  # those of them under whose name an earlier run has published writes
 
 
 def failures_and_waiting(state: StateStore) -> tuple[list[Failure], list[WaitingFile]]:
@@ -42,10 +43,12 @@ def failures_and_waiting(state: StateStore) -> tuple[list[Failure], list[Waiting
     blamed = {e.location: e.run if e.run in failed else e.failed_run for e in entries}
     counting = {*blamed.values(), max(latest & failed.keys(), default=None), *publishing}
     files = [_explained(e, blamed[e.location], failed) for e in entries if not scheme_of(e.location)]
-    return [
-        Failure(failed[id_], [file.location for file in files if file.run == id_])
-        for id_ in sorted(failed.keys() & counting, reverse=True)
-    ], files
+    failures = []
+    for id_ in sorted(failed.keys() & counting, reverse=True):
+        own = [file.location for file in files if file.run == id_]
+        published = [name for name, seen in state.offsets.seen(own).items() if seen.digest != ""]
+        failures.append(Failure(failed[id_], own, published))
+    return failures, files
 
 
 def _failed(state: StateStore, id_: int) -> RunRecord | None:

@@ -51,9 +51,15 @@ def _failed_run(failure: Failure) -> Problem:
     cause = f"Run {run.id} failed{held_up}: {error}"
     # Bad input names its file. A failed check does not, but one of the files has caused it.
     suspects = files if run.exit_code == QualityError.exit_code else [f for f in files if f"{f}:" in error]
+    if (lineage := run.read_lineage()) and lineage.command.startswith(("revert", "erase")):
+        key = " --key COLUMN=VALUE" if lineage.command.startswith("erase") else ""
+        return Problem(RUN, cause, f"Remove the cause, and repeat `cdclog {lineage.command}{key}`.")
     if not suspects:
         return Problem(RUN, cause, "Remove the cause, and give `cdclog run` the same input again.")
     revert = f"cdclog revert --file {shlex.quote(suspects[0]) if len(suspects) == 1 else 'FILE'}"
+    if set(suspects) & set(failure.published):
+        loss = f"`{revert}` may also take back what was published of it: see its --dry-run."
+        return Problem(RUN, cause, f"Correct the file and run again. {loss}")
     return Problem(RUN, cause, f"Correct or remove the file and run again, or set it aside: `{revert}`.")
 
 

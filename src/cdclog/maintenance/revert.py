@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from cdclog import serde
 from cdclog.cql.schema.model import Table
+from cdclog.engine.deliveries import DELIVERY_COLUMNS, delivery_number
 from cdclog.engine.mutation_schema import HEADER
 from cdclog.errors import InputError
 from cdclog.execution.errors import explained
@@ -19,7 +20,7 @@ from cdclog.maintenance.reverted_inputs import Chosen, of_file, of_run
 from cdclog.pipeline.rejects.removal import dismiss
 from cdclog.pipeline.removal.counting import Found, count, pending_rows, stored_mutations
 from cdclog.pipeline.removal.plan import preview, run_removal
-from cdclog.pipeline.removal.request import DELIVERY_COLUMNS, Removal, Revert, delivery_number
+from cdclog.pipeline.removal.request import Removal, Revert
 from cdclog.pipeline.runner import recover, restate
 from cdclog.pipeline.summary import RunSummary
 from cdclog.state_store.published import TableState
@@ -33,26 +34,29 @@ _SPEEDUP = 16  # of reading a few columns, over parsing the whole file
 logger = logging.getLogger(__name__)
 
 
-def revert(warehouse: Warehouse, run: int | None, file: str | None, dry_run: bool) -> RunSummary:
+def revert(
+    warehouse: Warehouse, run: int | None, file: str | None, dry_run: bool, reread: bool = False
+) -> RunSummary:
     if (run is None) == (file is None):
         raise InputError("revert takes either a run or a file")
+    if reread and file is None:
+        raise InputError("only a file can be read again: give --reread with --file")
     with alone(warehouse, dry_run), explained(warehouse):
         finished = None if dry_run else recover(warehouse)
-        chosen = of_run(warehouse, run) if run is not None else of_file(warehouse, file or "")
+        chosen = of_run(warehouse, run) if run is not None else of_file(warehouse, file or "", reread)
         request = _request(chosen.inputs)
         writes, warnings = _effects(warehouse, chosen, request)
         for warning in warnings:
             logger.warning(warning)
-        removal = Removal(f"revert {chosen.argument}", writes, request, set_aside=chosen.set_aside)
+        removal = Removal(f"revert {chosen.argument}", writes, request, None, chosen.rewind, chosen.rejects)
         if dry_run:
             return preview(removal, warnings)
-        # First, as a retry of them would bring writes back.
+        if writes or chosen.rewind.locations:
+            restate(warehouse)
+            return run_removal(warehouse, removal, warnings)
         for selection in chosen.rejects:
             dismiss(warehouse, selection, dry_run=False)
-        if not (writes or chosen.set_aside):
-            return finished if finished and finished.is_removal else preview(removal, warnings)
-        restate(warehouse)
-        return run_removal(warehouse, removal, warnings)
+        return finished if finished and finished.is_removal else preview(removal, warnings)
 
 
 def _effects(warehouse: Warehouse, chosen: Chosen, request: Revert) -> tuple[dict[str, int], list[str]]:

@@ -3,11 +3,12 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cdclog import serde
 from cdclog.errors import InputError
 from cdclog.filesystem import exists
+from cdclog.pipeline.removal.request import Rewind
 from cdclog.pipeline.summary import RunSummary
 from cdclog.sources.files.compression import open_plain
 from cdclog.sources.files.listing import InputFile, one_file
@@ -27,7 +28,7 @@ class Chosen:
     argument: str  # on the command line
     inputs: list[StoredInput]
     warnings: list[str] = field(default_factory=list)
-    set_aside: list[SeenFile] = field(default_factory=list)
+    rewind: Rewind = field(default_factory=Rewind)
     rejects: list[Selection] = field(default_factory=list)
 
 
@@ -43,59 +44,85 @@ def of_run(warehouse: Warehouse, run: int) -> Chosen:
     summary = serde.loads(RunSummary, record.summary or "")
     if summary.is_removal:
         raise InputError(
-            f"run {run} took writes out, which cannot be undone. To have reverted writes again, give "
-            "`cdclog run` a file of them that starts differently, such as with a comment"
+            f"run {run} took writes out, which cannot be undone. To have a reverted file's writes again, "
+            "use `cdclog revert --file FILE --reread`, and give the file to `cdclog run`"
         )
     # Format 1 did not record a run's inputs, but each mutation has its run.
     inputs = store.inputs_where("run", [run]) or [StoredInput(run, 0, None, "", "", None)]
     warnings = [_SCHEMA_STAYS.format(name)] if summary.input.schema_statements else []
-    copies = _copies(
-        store, [own.digest for own in inputs if own.digest], dict.fromkeys(own.location for own in inputs)
-    )
+    copies = _copies(store, inputs, dict.fromkeys(own.location for own in inputs), run)
     warnings += (_stays(own.location, copies[own.digest]) for own in inputs if own.digest in copies)
     chosen = [own for own in inputs if own.digest not in copies]
     rejects = [Selection(run, own.location) for own in chosen] if copies else [Selection(run)]
     return Chosen(name, f"--run {run}", chosen, warnings, rejects=rejects)
 
 
-def of_file(warehouse: Warehouse, given: str) -> Chosen:
+def of_file(warehouse: Warehouse, given: str, reread: bool) -> Chosen:
     """The file that runs last read under this name, wherever they first met it and however it grew."""
     store, (name, present) = warehouse.state.offsets, one_file(given)
-    seen, located = store.seen([name]).get(name), store.inputs_where("location", [name])
-    named, argument = [own for own in located if own.digest], f"--file {shlex.quote(name)}"
+    seen = store.seen([name]).get(name)
+    named = [own for own in store.inputs_where("location", [name]) if own.digest]
+    argument = f"--file {shlex.quote(name)}{' --reread' * reread}"
     if not (present or seen or named):
         raise InputError(f"{name}: there is no such file, and no run has read one of that name")
     if seen and seen.digest is None:
         raise _unrecorded(name)
     known = _known(store, present)
-    digest = (seen and seen.digest) or (named[-1].digest if named else _renamed(store, present, known))
-    is_replaced = bool(present and digest) and digest not in {prefix.digest for prefix in known.consumed}
-    if is_replaced and present and _has_failed(warehouse, name, known):
-        # What was read before is not at fault.
-        return Chosen(name, argument, [], list(_namesakes(name, named)), _set_aside(present, seen, digest))
-
+    digest = (seen.digest or "") if seen else named[-1].digest if named else _renamed(store, present, known)
+    is_held = digest in {prefix.digest for prefix in known.consumed}
+    if not is_held and _has_failed(warehouse, name, present, seen, known):
+        digest = ""  # What the name held before is not at fault.
     parts = _parts(store, name, digest, named, known.consumed)
-    digests = [part.digest for part in parts]
-    inputs = store.inputs_where("digest", digests)
+    digests, is_replaced = [part.digest for part in parts], bool(present and parts) and not is_held
+    inputs = _deliverers(store, name, digests)
+    others = [own for own in named if own.digest not in digests]
     warnings = [_SCHEMA_STAYS.format(name)] if any(part.has_schema is not False for part in parts) else []
-    warnings += _namesakes(name, [own for own in named if own.digest not in digests])
+    warnings += _namesakes(name, others)
     if is_replaced:
         warnings.append(f"{name} has changed since it was read, so the next run reads it as a new file")
-    if copies := _copies(store, digests, {name: present}):
+    if copies := _copies(store, inputs, {name: present}):
         longest = max(copies, key=digests.index)
         warnings.append(_stays(name, copies[longest]))
-        inputs = [own for own in inputs if digests.index(own.digest) > digests.index(longest)]
-    rejects = []
-    if inputs and not copies:  # Its rejects may have been retried, by runs that recorded no digest for it.
-        inputs += (own for own in located if not own.digest and own.run > inputs[0].run)
-        rejects = [Selection(file=place, since=inputs[0].run) for place in {own.location for own in inputs}]
-    aside = _set_aside(seen if is_replaced else present or seen, seen, digest)
-    return Chosen(name, argument, sorted(inputs), warnings, aside, rejects)
+        parts = parts[digests.index(longest) + 1 :]
+        inputs = [own for own in inputs if own.digest in {part.digest for part in parts}]
+    rejects = [Selection(own.run, own.location) for own in inputs]
+    if inputs and not copies:
+        retried, warning = _retried(warehouse, inputs)
+        warnings += filter(None, [warning])
+        rejects = list(dict.fromkeys([*rejects, *(Selection(own.run, own.location) for own in retried)]))
+        inputs += retried
+    rewind = _rewind(store, parts, inputs)
+    if reread:
+        rewind = replace(rewind, kept=[], reread=[name] if seen or rewind.forgotten else [])
+    elif file := seen if is_replaced else present or seen:
+        aside = SeenFile(name, file.size, file.modified, SET_ASIDE, digest)
+        rewind = replace(rewind, set_aside=[aside] if aside != seen else [])
+    return Chosen(name, argument, sorted(inputs), warnings, rewind, rejects)
 
 
-def _set_aside(file: InputFile | SeenFile | None, seen: SeenFile | None, digest: str) -> list[SeenFile]:
-    aside = file and SeenFile(file.location, file.size, file.modified, SET_ASIDE, digest)
-    return [aside] if aside and aside != seen else []
+def _deliverers(store: SourceOffsets, name: str, digests: Sequence[str]) -> list[StoredInput]:
+    """Files of equal rows may have been read for different tables, and then the name decides."""
+    found = store.inputs_where("digest", digests)
+    here = {own.digest for own in found if own.location == name}
+    return [own for own in found if own.location == name or own.digest not in here]
+
+
+def _retried(warehouse: Warehouse, inputs: list[StoredInput]) -> tuple[list[StoredInput], str | None]:
+    """The retries of these inputs' rejects, or a warning. A retry records only the name of their file."""
+    located = warehouse.state.offsets.inputs_where("location", sorted({own.location for own in inputs}))
+    retries = [own for own in located if not own.digest and own.run > inputs[0].run]
+    if retries and any(own.digest and own.run < retries[-1].run and own not in inputs for own in located):
+        runs = _latest({own.run for own in retries})
+        return [], f"retried rejects stay, as they may be of another file of that name: give --run ({runs})"
+    return retries, None
+
+
+def _rewind(store: SourceOffsets, parts: list[Prefix], inputs: list[StoredInput]) -> Rewind:
+    """Only the whole file stays consumed, or a corrected one that starts as it did would lose its start."""
+    places = {own.location for own in inputs}
+    own = [p for _, p in store.find_prefixes([part.digest for part in parts], None) if p.location in places]
+    whole = [replace(p, read_from=parts[0].read_from) for p in own if p.digest == parts[-1].digest]
+    return Rewind(own, whole)
 
 
 def _known(store: SourceOffsets, file: InputFile | None) -> KnownPrefixes:
@@ -117,10 +144,13 @@ def _is_renamed(one: SeenFile | InputFile, other: SeenFile | InputFile) -> bool:
     return is_alike and not (exists(one.location) and exists(other.location))
 
 
-def _has_failed(warehouse: Warehouse, name: str, known: KnownPrefixes) -> bool:
-    return bool(known.attempted) or any(
-        own.location == name and own.run for own in warehouse.state.backlog.waiting()
-    )
+def _has_failed(
+    warehouse: Warehouse, name: str, present: InputFile | None, seen: SeenFile | None, known: KnownPrefixes
+) -> bool:
+    """Whether the name's latest file was refused whole, or given to a run that did not publish it."""
+    was_refused = bool(present and seen and (present.size, present.modified) == (seen.size, seen.modified))
+    waits = any(own.location == name and own.run for own in warehouse.state.backlog.waiting())
+    return was_refused or waits or bool(known.attempted)
 
 
 def _parts(
@@ -147,16 +177,27 @@ def _unrecorded(name: str) -> InputError:
 
 
 def _copies(
-    store: SourceOffsets, digests: Sequence[str], names: Mapping[str, InputFile | None]
+    store: SourceOffsets,
+    inputs: Sequence[StoredInput],
+    names: Mapping[str, InputFile | None],
+    run: int | None = None,
 ) -> dict[str, str]:
-    """By digest, another file that was skipped as it repeats one of these. Its writes were not stored."""
+    """By digest, another file with the content of one of these inputs, unless that run skipped it."""
+    digests = [own.digest for own in inputs if own.digest]
     holding = store.seen_holding(digests)
+    stored = {
+        (own.location, own.digest) for own in store.inputs_where("digest", digests) if own not in inputs
+    }
     own: list[SeenFile | InputFile] = [
         *filter(None, names.values()),
         *(f for f in holding if f.location in names),
     ]
-    others = (file for file in holding if file.location not in names and file.scope != SET_ASIDE)
-    return {file.digest or "": file.location for file in others if not any(_is_renamed(file, o) for o in own)}
+    return {
+        file.digest or "": file.location
+        for file in holding
+        if file.location not in names and file.scope != SET_ASIDE and (run is None or file.run != run)
+        if (file.location, file.digest) not in stored and not any(_is_renamed(file, o) for o in own)
+    }
 
 
 def _stays(name: str, copy: str) -> str:
@@ -167,6 +208,9 @@ def _stays(name: str, copy: str) -> str:
 
 
 def _namesakes(name: str, others: list[StoredInput]) -> Iterator[str]:
-    if runs := sorted({own.run for own in others if own.mutations != {}}):
-        latest = ", ".join(map(str, runs[-_RUNS_NAMED:]))
-        yield f"the writes of earlier files named {name} stay: to take them back, give --run ({latest})"
+    if runs := {own.run for own in others if own.mutations != {}}:
+        yield f"the writes of earlier files named {name} stay: for those, give --run ({_latest(runs)})"
+
+
+def _latest(runs: set[int]) -> str:
+    return ", ".join(map(str, sorted(runs)[-_RUNS_NAMED:]))

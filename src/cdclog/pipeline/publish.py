@@ -15,6 +15,7 @@ from cdclog.pipeline.checkpoint import renew_checkpoints
 from cdclog.pipeline.cleanup import clean_up
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.next_state import changed_tables, next_state, retirements
+from cdclog.pipeline.rejects.removal import dismiss
 from cdclog.pipeline.run_plan import Plan
 from cdclog.pipeline.stage_results import Checked
 from cdclog.pipeline.summary import RunSummary, summarise
@@ -39,6 +40,8 @@ def publish(run: RunContext) -> RunSummary:
                         roll_back(run, error)
                     raise
             flush(run.rejects)
+            for selection in run.plan.removal.rejects if run.plan.removal else ():
+                dismiss(warehouse, selection, dry_run=False)  # A retry would bring reverted writes back.
             summary, by_input = summarise(run), run.ingested().by_input
             with warehouse.state.publishing(published):
                 run.plan.commit_offsets(warehouse.state, run.id, by_input)

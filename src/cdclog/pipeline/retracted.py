@@ -1,14 +1,14 @@
 """Keeps the rows that a run removes from a log, so that the change feed can give them after compaction."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from cdclog.cql.schema.model import Role, Table
 from cdclog.engine import log_schema
-from cdclog.engine.cdc_log.key_filter import KeyFilter
-from cdclog.engine.columnar.arrays import numbers, with_nulls
+from cdclog.engine.columnar.arrays import numbers, present, with_nulls
 from cdclog.engine.columnar.uuids import timeuuids
 from cdclog.engine.log_schema import (
     COMMIT_VERSION,
@@ -21,17 +21,18 @@ from cdclog.engine.log_schema import (
     WRITETIME,
 )
 from cdclog.engine.mutation_schema import HEADER
+from cdclog.engine.ring.tokens import partition_keys
 from cdclog.execution.base import Batches
 from cdclog.execution.shuffle import scan_each
 from cdclog.filesystem import from_spark, size_of
 from cdclog.iceberg.data_files import log_fields, retracted_fields
 from cdclog.iceberg.file_scan import FileScan
 from cdclog.iceberg.manifests import DataFile, DeleteFile, Edit, Manifest
+from cdclog.iceberg.predicates import matches
 from cdclog.iceberg.task_file import TaskFile
 from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.deletes import POSITIONS, write_deletes
 from cdclog.pipeline.outputs import RETRACTED
-from cdclog.query.keys import key_values
 
 _SPEEDUP = 8  # over parsing as many bytes
 # All that is left of an erased row. The last three follow from the first two, or say nothing of the row.
@@ -51,27 +52,28 @@ def copy_retracted(
     return _copy(run, table, deletes, log_fields(table, run.base.stored(table).log).arrow, removed)
 
 
-def blank_earlier(run: RunContext, table: Table, key: Mapping[str, str], mutations: Manifest) -> Edit:
+def blank_earlier(run: RunContext, table: Table, partition: bytes, mutations: Manifest) -> Edit:
     """An erased partition's rows that earlier runs removed. A consumer may still need their deletes."""
     if not (ref := run.base.stored(table).retracted):
         return Edit()
-    executor, values = run.executors.spark, key_values(table, table.current.columns, key)
-    logged = (column.name for column in table.log_columns if column.role is Role.PARTITION)
-    own = KeyFilter(
-        table, {name: values[c.name] for name, c in zip(logged, table.current.partition_key, strict=True)}
-    )
+    executor = run.executors.spark
+    key = {column.name: column.type for column in table.log_columns if column.role is Role.PARTITION}
 
     def with_key(_: int, batches: Batches) -> Iterator[pa.RecordBatch]:
         for rows in batches:
-            yield rows.filter(own.candidates(log_schema.plain_batch(rows, own.columns))).select(
-                POSITIONS.names
-            )
+            if len(rows := rows.filter(np.all([present(rows[name]) for name in key], axis=0))):
+                keys = partition_keys(
+                    log_schema.plain_batch(rows, key).select(list(key)).columns, list(key.values())
+                )
+                yield rows.filter(matches(keys, "=", partition)).select(POSITIONS.names)
 
     def times(_: int, batches: Batches) -> Iterator[pa.RecordBatch]:
         for rows in batches:
             yield pa.record_batch({TIME: timeuuids(numbers(rows["time"]), numbers(rows["tiebreak"]))})
 
-    rows = executor.read_table(ref, pa.schema([*log_schema.public_schema(own.columns), *POSITIONS]))
+    rows = executor.read_table(
+        ref, pa.schema([(TIME, pa.string()), *log_schema.public_schema(key), *POSITIONS])
+    )
     # A row from before a key column was renamed or retyped lacks it, and is known only by its write.
     written = pa.schema(map(HEADER.field, ("time", "tiebreak")))
     batches = executor.read_files(written, (file.location for file in mutations))

@@ -116,7 +116,7 @@ class Plan:
     ) -> None:
         """Mark the input as consumed. Call this in the transaction that publishes the run."""
         for offsets in self._pending:
-            offsets.commit(state.offsets)
+            offsets.commit(state.offsets, run)
         state.offsets.record_inputs(run, self.inputs(), by_input)
         if self.removal:
             self.removal.commit(state, run)

@@ -50,11 +50,12 @@ class RunSummary:
     # Of a revert or an erasure.
     removed: dict[str, int] = field(default_factory=dict)  # how many stored writes it takes out, by table
     set_aside: list[str] = field(default_factory=list)  # the file that runs pass over until it changes
+    reread: list[str] = field(default_factory=list)  # or that the next run reads again
     unreached: list[str] = field(default_factory=list)  # where an erased partition may still be
 
     @property
     def is_removal(self) -> bool:
-        return bool(self.removed or self.set_aside)
+        return bool(self.removed or self.set_aside or self.reread)
 
 
 def summarise(run: RunContext) -> RunSummary:
@@ -100,8 +101,10 @@ def summarise(run: RunContext) -> RunSummary:
 
 
 def with_removal(summary: RunSummary, removal: Removal) -> RunSummary:
-    aside = [file.location for file in removal.set_aside]
-    return replace(summary, removed=removal.writes, set_aside=aside, unreached=removal.unreached)
+    aside, reread = [file.location for file in removal.rewind.set_aside], removal.rewind.reread
+    return replace(
+        summary, removed=removal.writes, set_aside=aside, reread=reread, unreached=removal.unreached
+    )
 
 
 def _notes(run: RunContext, ingested: IngestResult) -> Iterator[str]:
@@ -124,5 +127,8 @@ def removal_lines(summary: RunSummary) -> list[str]:
     verb = "Would remove" if summary.run is None else "Removed"
     lines = [f"{verb} {counted(count, 'write')} of {table}." for table, count in summary.removed.items()]
     lines += [f"{'Would set' if summary.run is None else 'Set'} aside {file}." for file in summary.set_aside]
+    lines += [
+        f"The next run {'would read' if summary.run is None else 'reads'} {f} again." for f in summary.reread
+    ]
     lines += ["It cannot reach:"] if summary.unreached else []
     return [*(lines or ["There is nothing to take back."]), *(f"- {place}" for place in summary.unreached)]

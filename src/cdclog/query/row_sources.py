@@ -16,6 +16,7 @@ from cdclog.credentials import masked, secrets_inside
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.columnar.uuids import ticks_and_tiebreaks, timeuuids
+from cdclog.engine.deliveries import delivery_number
 from cdclog.engine.log_schema import STREAM_ID, TIME
 from cdclog.engine.mutation_schema import Op
 from cdclog.execution.base import Batches
@@ -99,8 +100,8 @@ def _sources(page: pa.RecordBatch, recorded: SourceOffsets) -> pa.Array:
     runs, firsts, locations = zip(
         *((own.run, own.first_statement, own.location) for own in inputs), strict=True
     )
-    run, starts = numbers(page[RUN]), np.array(runs) << 36 | np.array(firsts)
-    index = np.searchsorted(starts, run << 36 | numbers(page[_STATEMENT]), side="right") - 1
+    run, starts = numbers(page[RUN]), delivery_number(np.array(runs), np.array(firsts))
+    index = np.searchsorted(starts, delivery_number(run, numbers(page[_STATEMENT])), side="right") - 1
     index = np.where(np.array(runs)[index] == run, index, -1)
     names = [masked(name, secrets_inside(name)) if is_uri(name) else name for name in locations]
     name = arrays.take(pa.array(names), index)

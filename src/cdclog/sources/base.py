@@ -72,7 +72,7 @@ class PendingOffsets(Protocol):
     def has_input(self) -> bool:
         """Whether they have advanced, so that there is a run to do."""
 
-    def commit(self, store: SourceOffsets) -> None:
+    def commit(self, store: SourceOffsets, run: int) -> None:
         """Called in the transaction that publishes the run."""
 
     def replayable(self) -> dict[str, str]:

@@ -163,6 +163,7 @@ def _add_lineage_and_erasures(db: Connection, settings: Settings) -> None:
     schema = f"{name}." if (name := db.schema_for_object(inputs)) else ""
     db.exec_driver_sql(f"ALTER TABLE {schema}runs ADD lineage TEXT")
     db.exec_driver_sql(f"ALTER TABLE {schema}inputs ADD mutations TEXT")
+    db.exec_driver_sql(f"ALTER TABLE {schema}files ADD run INTEGER")
     Index("inputs_by_location", inputs.c.location).create(db)
     erased = Column("run", Integer, nullable=False), Column("until", BigInteger, nullable=False)
     Table("erasures", new, key("table_name", Text), key("digest", Text), *erased).create(db)

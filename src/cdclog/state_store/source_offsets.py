@@ -39,6 +39,7 @@ class SeenFile(NamedTuple):
     modified: int  # -1 if its end was left for later
     scope: str  # the table that the run named; for a file that was refused, all its options
     digest: str | None = None  # of the prefix that it held; empty for none, and None from format 1
+    run: int | None = None  # that saw it, if planning began one
 
 
 class ScriptMark(NamedTuple):
@@ -128,12 +129,19 @@ class SourceOffsets:
         # Spelt as the partial index has it, or SQLite would not use that.
         rows = self._db.rows(select(prefixes.c.prefix).where(text("NOT consumed")))
         attempted = (serde.loads(Prefix, prefix) for (prefix,) in rows)
-        keys = [{"digest": p.digest, "scope": p.scope} for p in attempted if p.location in locations]
+        self.forget_prefixes(prefix for prefix in attempted if prefix.location in locations)
+
+    def forget_prefixes(self, old: Iterable[Prefix]) -> None:
+        keys = [{"digest": prefix.digest, "scope": prefix.scope} for prefix in old]
         has_key = (column == bindparam(column.name) for column in prefixes.primary_key)
         self._db.change(prefixes.delete().where(*has_key), keys)
 
     def record_files(self, seen: Iterable[SeenFile]) -> None:
         self._db.upsert(files, (file._asdict() for file in seen))
+
+    def forget_files(self, locations: Iterable[str]) -> None:
+        is_it = files.c.location == bindparam("name")
+        self._db.change(files.delete().where(is_it), [{"name": name} for name in locations])
 
     def record_marks(self, marks: Iterable[ScriptMark]) -> None:
         self._db.upsert(scripts, (mark._asdict() for mark in marks), unless=true())

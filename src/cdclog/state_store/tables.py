@@ -93,6 +93,7 @@ files = Table(
     _required("modified", BigInteger),
     _required("scope", Text),
     Column("digest", Text),
+    Column("run", Integer),
     Index("files_by_size", "size"),
     Index("files_by_digest", "digest"),
 )

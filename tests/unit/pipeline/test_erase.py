@@ -132,6 +132,23 @@ def test_earlier_writes_are_kept_out_and_later_ones_are_not():
     assert [row["k"] for row in runs.state(NOW)["a.t"]] == ["bob"]
 
 
+def test_an_undated_write_straight_after_an_erasure_is_a_new_one():
+    runs = TableRuns(TABLE)
+    runs.run([put("ann", 1, 1)])
+    erased(runs.site, "a.t", clock=NOW, k="ann")
+    runs.run(["INSERT INTO a.t (k, c) VALUES ('ann', 2);"], clock=NOW - SECOND)  # by a slower clock
+    assert [row["c"] for row in runs.state(NOW + SECOND)["a.t"]] == [2]
+
+
+def test_an_equal_decimal_of_another_scale_is_another_partition_in_the_feed_too():
+    runs = TableRuns(TABLE.replace("k text", "k decimal"))
+    for at in (2, 1):
+        runs.run([put("K", 1, at).replace("'K'", k) for k in ("1.5", "1.50")])
+    before = [change for change in feed(runs) if str(change["k"]) == "1.5"]
+    erased(runs.site, "a.t", clock=NOW, k="1.50")
+    assert [change for change in feed(runs) if change["k"] is not None] == before != []
+
+
 def test_the_hash_of_a_key_differs_between_warehouses():
     digests = []
     for runs in (TableRuns(TABLE), TableRuns(TABLE)):

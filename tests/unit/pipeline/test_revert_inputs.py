@@ -3,6 +3,7 @@
 import os
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 from sqlalchemy import text
@@ -95,6 +96,27 @@ def test_a_file_that_grew_goes_whole_and_only_its_later_growth_is_read(site):
     assert site.deltas() == [11, 21, 30]
 
 
+def test_a_file_that_grew_is_read_whole_once_its_end_is_corrected(site):
+    for at in (10, 666):
+        site.run("a", outbox=put(at))
+    site.revert("outbox")
+    site.run(outbox=f"{put(10)}\n{put(20)}")
+    assert site.deltas() == [10, 20]
+    assert (site.revert("outbox").removed, site.deltas()) == ({"a.t": 2}, [])
+
+
+@pytest.mark.parametrize("is_reverted", [False, True])
+def test_a_file_can_be_read_again_as_it_is(site, is_reverted):
+    for at in (10, 20):
+        site.run("a", outbox=put(at))
+    if is_reverted:
+        site.revert("outbox")
+    summary = site.revert("outbox", reread=True)
+    assert (summary.reread, summary.set_aside, site.deltas()) == ([str(site.file("outbox"))], [], [])
+    assert (site.run().warnings, site.deltas()) == ([], [10, 20])
+    assert (site.revert("outbox").removed, site.run().run) == ({"a.t": 2}, None)
+
+
 def test_a_run_takes_back_only_its_part_of_a_file(site):
     runs = [site.run("a", outbox=put(at)).run for at in (10, 20, 30)]
     assert reverted(site, run=runs[1]).removed == {"a.t": 1}
@@ -120,6 +142,25 @@ def test_so_does_a_file_that_has_a_copy_though_no_run_stored_that(site):
         assert (summary.removed, site.deltas()) == ({}, [10])
         assert f"cdclog revert --file {site.file('copy')}" in summary.warnings[0]
     assert (site.revert("copy").removed, site.deltas()) == ({"a.t": 1}, [])
+
+
+def test_a_copy_in_the_same_run_goes_with_that_run(site):
+    run = site.run(a=put(10), copy=put(10)).run
+    assert site.revert("a", dry_run=True).removed == {}
+    assert (reverted(site, run=run).warnings, site.run().run, site.deltas()) == ([], None, [])
+
+
+@pytest.mark.parametrize("by_run", [False, True])
+def test_equal_files_for_different_tables_are_no_copies(site, by_run):
+    site.run(more=TABLE.replace("a.t", "a.u"))
+    runs = {}
+    for name in "tu":
+        (file := site.landing.parent / f"{name}.csv").write_text("k,v\n0,1\n")
+        with site.open() as warehouse, with_stand_ins():
+            runs[name] = run_pipeline(warehouse, [str(file)], None, RunOptions(table=f"a.{name}")).run
+    summary = reverted(site, run=runs["u"]) if by_run else reverted(site, file=file)
+    assert (summary.removed, summary.warnings) == ({"a.u": 1}, [])
+    assert reverted(site, file=file.with_stem("t")).removed == {"a.t": 1}
 
 
 @pytest.mark.parametrize("name", ["a", "moved"])
@@ -157,6 +198,38 @@ def test_a_file_that_was_never_published_is_set_aside(site, poison, name):
     assert site.deltas() == [10, 20, 30]
 
 
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_setting_a_file_aside_never_takes_back_the_earlier_one_of_its_name(site, is_removed):
+    run = site.run(daily=put(10)).run
+    with pytest.raises(InputError):
+        site.run(daily="nonsense;")
+    if is_removed:
+        site.file("daily").unlink()
+    for _ in range(2):
+        [warning] = site.revert("daily").warnings
+        assert warning.endswith(f"give --run ({run})") and site.deltas() == [10]
+
+
+def test_the_check_warns_that_setting_a_grown_file_aside_takes_its_start_back(site):
+    site.run(outbox=put(10))
+    with pytest.raises(InputError):
+        site.run("a", outbox="nonsense;")
+    [problem] = cdclog.status(warehouse=site.root).problems
+    assert "may also take back what was published" in problem.remedy
+
+
+def test_a_revert_that_fails_keeps_the_rejects_and_names_itself_as_the_remedy(site):
+    run = site.run(options=RunOptions(on_error="quarantine"), a=put(10) + put(20, "v = 'x'")).run
+    with (
+        mock.patch("cdclog.pipeline.publish._commit", side_effect=cdclog.PlatformError("down")),
+        pytest.raises(cdclog.PlatformError),
+    ):
+        reverted(site, run=run)
+    assert (site.deltas(), len(cdclog.list_rejects(warehouse=site.root))) == ([10], 1)
+    [problem] = cdclog.status(warehouse=site.root).problems
+    assert f"`cdclog revert --run {run}`" in problem.remedy
+
+
 def test_schema_statements_stay_with_a_warning(site):
     site.run(a=f"ALTER TABLE a.t ADD w int; {put(10, 'w = 1')}", b=put(20))
     assert site.revert("b").warnings == []
@@ -172,6 +245,7 @@ def test_what_cannot_be_taken_back_says_why(site):
     undone = reverted(site, run=run).run
     for arguments, cause in [
         ({}, "either a run or a file"),
+        ({"run": run, "reread": True}, "only a file can be read again"),
         ({"run": 99}, "has no run 99"),
         ({"run": 2**70}, "has no run"),
         ({"run": run + 1}, "never published"),
@@ -256,6 +330,18 @@ def test_a_file_s_rejects_go_with_it_and_so_do_those_that_were_retried(site):
     assert site.revert("a").warnings == [f"rejects that go with the writes of {site.file('a')}: 1"]
     assert site.deltas() == [40]
     assert cdclog.list_rejects(warehouse=site.root)["file"].to_pylist() == [str(site.file("b"))]
+
+
+def test_the_retried_rejects_of_an_earlier_file_of_that_name_stay(site):
+    quarantine = RunOptions(on_error="quarantine")
+    site.run(options=quarantine, daily=put(10) + put(20, "v = 20, w = 1"))
+    site.run(options=quarantine, daily=put(30))
+    site.run(more="ALTER TABLE a.t ADD w int;")
+    with with_stand_ins():
+        retry = cdclog.retry_rejects(warehouse=site.root).runs[0].run
+    warnings = site.revert("daily").warnings
+    assert site.deltas() == [10, 20]
+    assert any(warning.endswith(f"that name: give --run ({retry})") for warning in warnings)
 
 
 def test_retention_waits_for_a_topic_and_a_consumer_that_lack_the_corrections(site):

@@ -191,7 +191,7 @@ def test_the_work_of_planning_a_file_does_not_grow_with_the_others(warehouse, tm
     (tmp_path / "schema.cql").write_text(SCHEMA)
     consume(warehouse, tmp_path / "schema.cql")
     work = []
-    for batch, count in enumerate((30, 600, 30)):
+    for batch, count in enumerate((100, 30, 600, 30)):
         (folder := tmp_path / str(batch)).mkdir()
         for n in range(count):
             (folder / f"{n}.cql").write_text(
@@ -201,4 +201,5 @@ def test_the_work_of_planning_a_file_does_not_grow_with_the_others(warehouse, tm
         steps.clear()
         consume(warehouse, folder)
         work.append((sum(tried) / count, len(steps) / count))
-    assert all(later < 1.5 * first for one in work[1:] for later, first in zip(one, work[0], strict=True))
+    # The first batch fills the list of waiting files, which is bounded.
+    assert all(later < 1.5 * first for one in work[2:] for later, first in zip(one, work[1], strict=True))

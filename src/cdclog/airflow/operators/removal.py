@@ -63,7 +63,8 @@ class RemovalOperator(Publisher):
 
 
 def _revert(params: Mapping[str, Any]) -> dict[str, Any]:
-    return {"run": params.get("run"), "file": (params.get("file") or "").strip() or None}
+    file = (params.get("file") or "").strip() or None
+    return {"run": params.get("run"), "file": file, "reread": bool(params.get("reread"))}
 
 
 def _erase(params: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from cdclog.cql.values.sort_keys import AFTER, AT, BEFORE
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, dense_rank, numbers, present
 from cdclog.engine.columnar.encoding import inverted, sort_keys
+from cdclog.engine.deliveries import delivery_numbers
 from cdclog.engine.mutation_schema import REVERTED_BY, Op, Origin, value_field
 from cdclog.times import BEGINNING, FOREVER, SECOND
 
@@ -50,7 +51,7 @@ class MutationBatch:
         cdc_batch = request if np.array_equal(start, time) else dense_rank(partition, time, *order)
         position = dense_rank(partition, arrays.rank_of(position_keys(table, rows)))
 
-        delivery = numbers(rows["run"]) << 36 | numbers(rows["statement"])
+        delivery = delivery_numbers(rows)
         is_first = delivery == arrays.lowest(len(rows), request, delivery)[request]
         repeated = np.flatnonzero(~is_first)
         _, once = np.unique(dense_rank(request[repeated], delivery[repeated]), return_index=True)

@@ -11,6 +11,7 @@ import numpy as np
 from cdclog.additive import Additive
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar.arrays import NO_INDEXES, numbers
+from cdclog.engine.deliveries import DELIVERY_COLUMNS, delivery_numbers
 from cdclog.engine.mutation_schema import Op
 from cdclog.engine.ring.tokens import mixed
 from cdclog.execution.selection import Executors
@@ -18,7 +19,7 @@ from cdclog.execution.shuffle import scan_each
 from cdclog.filesystem import sizes_in
 from cdclog.iceberg.data_files import mutation_fields
 from cdclog.iceberg.file_scan import FileScan
-from cdclog.pipeline.removal.request import DELIVERY_COLUMNS, Revert, delivery_numbers
+from cdclog.pipeline.removal.request import Revert
 from cdclog.sources.tabular.reassembly import pending_schema
 from cdclog.state_store.published import PendingRows, Published
 from cdclog.warehouse import Warehouse

@@ -40,7 +40,8 @@ def _plan(warehouse: Warehouse, removal: Removal, warnings: list[str]) -> RunCon
             offsets={},
             rejected_files=[],
             options=RunOptions(),
-            clock=base.clock,
+            # No later write may be given a timestamp that an erasure keeps out.
+            clock=max(base.clock, removal.erasure.time + 1) if removal.erasure else base.clock,
             open_bounds=warehouse.settings.open_bounds == "explicit",
             counts=InputCounts(),
             warnings=warnings,

@@ -6,24 +6,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from cdclog.engine.columnar.arrays import Bools, Ints, numbers
+from cdclog.engine.columnar.arrays import Bools
+from cdclog.engine.deliveries import DELIVERY_COLUMNS, STATEMENT_BITS, delivery_numbers
 from cdclog.engine.mutation_schema import Op
 from cdclog.iceberg.file_scan import FileScan, RowFilter, where
 from cdclog.iceberg.predicates import matches
-from cdclog.state_store.source_offsets import SeenFile
+from cdclog.sources.rejects.selection import Selection
+from cdclog.state_store.source_offsets import Prefix, SeenFile
 from cdclog.state_store.store import StateStore
-
-_STATEMENT_BITS = 36
-DELIVERY_COLUMNS = ["run", "statement"]
-
-
-def delivery_number(run: int, statement: int = 0) -> int:
-    """Orders the statements of all runs."""
-    return run << _STATEMENT_BITS | statement
-
-
-def delivery_numbers(mutations: pa.RecordBatch) -> Ints:
-    return numbers(mutations["run"]) << _STATEMENT_BITS | numbers(mutations["statement"])
 
 
 @dataclass(frozen=True)
@@ -35,7 +25,7 @@ class Revert:
 
     @property
     def runs(self) -> list[int]:
-        return sorted({edge >> _STATEMENT_BITS for edge in self.edges[::2]})
+        return sorted({edge >> STATEMENT_BITS for edge in self.edges[::2]})
 
     def includes(self, mutations: pa.RecordBatch) -> Bools:
         return np.asarray(np.searchsorted(self.edges, delivery_numbers(mutations), "right") % 2, bool)
@@ -53,13 +43,35 @@ class Erasure:
     key: dict[str, str]  # as the user gave it
     token: int
     partition: str  # its serialised key, in hex
-    until: dict[str, int]  # for `Erasures.record`
+    until: dict[str, int] = field(default_factory=dict)  # for `Erasures.record`
+    time: int = 0  # up to which every write is kept out
 
     def includes(self, mutations: pa.RecordBatch) -> Bools:
         return matches(mutations["partition"], "=", bytes.fromhex(self.partition))
 
     def select(self, files: Iterable[FileScan]) -> list[FileScan]:
         return where(files, ("token", "=", self.token), ("partition", "=", bytes.fromhex(self.partition)))
+
+
+@dataclass(frozen=True)
+class Rewind:
+    """What becomes of a reverted file's offsets."""
+
+    forgotten: list[Prefix] = field(default_factory=list)
+    kept: list[Prefix] = field(default_factory=list)  # recorded anew, to stand for the forgotten ones
+    set_aside: list[SeenFile] = field(default_factory=list)
+    reread: list[str] = field(default_factory=list)  # locations
+
+    @property
+    def locations(self) -> list[str]:
+        return [*(file.location for file in self.set_aside), *self.reread]
+
+    def commit(self, state: StateStore) -> None:
+        state.offsets.forget_prefixes(self.forgotten)
+        state.offsets.record_prefixes(self.kept, consumed=True)
+        state.offsets.forget_files(self.reread)
+        state.offsets.record_files(self.set_aside)
+        state.backlog.set_aside(self.locations)
 
 
 @dataclass(frozen=True)
@@ -70,7 +82,8 @@ class Removal:
     writes: dict[str, int]  # how many go, for each table that the run changes
     revert: Revert | None = None
     erasure: Erasure | None = None
-    set_aside: list[SeenFile] = field(default_factory=list)
+    rewind: Rewind = field(default_factory=Rewind)
+    rejects: list[Selection] = field(default_factory=list)  # that go with a revert's writes
     unreached: list[str] = field(default_factory=list)  # what an erasure leaves to the user
 
     @property
@@ -85,5 +98,4 @@ class Removal:
             state.offsets.note_reverted(self.revert.inputs)
         if self.erasure:
             state.erasures.record(self.erasure.table, run, self.erasure.until)
-        state.offsets.record_files(self.set_aside)
-        state.backlog.set_aside([file.location for file in self.set_aside])
+        self.rewind.commit(state)

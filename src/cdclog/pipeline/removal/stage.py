@@ -71,7 +71,7 @@ def _erased(run: RunContext, table: Table, erasure: Erasure) -> TableIngest:
     found = _whole_history(run, table, erasure)
     for output in (MUTATIONS, REVERTED):
         found += _taken_from(run, table, output, erasure.select)
-    earlier = blank_earlier(run, table, erasure.key, found.reverted)
+    earlier = blank_earlier(run, table, bytes.fromhex(erasure.partition), found.reverted)
     return replace(found, edits=found.edits | {RETRACTED.name: earlier})
 
 

@@ -22,9 +22,9 @@ class FileOffsets:
     def has_input(self) -> bool:
         return bool(self.prefixes)
 
-    def commit(self, store: SourceOffsets) -> None:
+    def commit(self, store: SourceOffsets, run: int) -> None:
         store.record_prefixes(self.prefixes, consumed=True)
-        store.record_files(self.finished_files)
+        store.record_files(file._replace(run=run) for file in self.finished_files)
         store.record_marks(self.marks)
 
     def replayable(self) -> dict[str, str]:

@@ -25,7 +25,6 @@ class Selection:
     run: int | None = None
     file: str | None = None
     until: int | None = None  # the last run that counts
-    since: int | None = None  # and the first
 
     @classmethod
     def of(cls, warehouse: Warehouse, run: int | None, file: StrPath | None) -> Selection:
@@ -53,12 +52,7 @@ class Selection:
     def runs(self, warehouse: Warehouse) -> list[int]:
         """Oldest first."""
         ids = (record.id for record in reversed(warehouse.state.runs.with_rejects()))
-        return [
-            id_
-            for id_ in ids
-            if self.run in (None, id_)
-            and (self.since or 0) <= id_ <= (id_ if self.until is None else self.until)
-        ]
+        return [id_ for id_ in ids if self.run in (None, id_) and (self.until is None or id_ <= self.until)]
 
     def has(self, reject: Reject) -> bool:
         return self.file in (None, reject.file)

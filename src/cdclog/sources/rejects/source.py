@@ -38,7 +38,7 @@ class RetriedRejects:
     def has_input(self) -> bool:
         return bool(self.ids)
 
-    def commit(self, store: SourceOffsets) -> None:
+    def commit(self, store: SourceOffsets, run: int) -> None:
         pass
 
     def replayable(self) -> dict[str, str]:

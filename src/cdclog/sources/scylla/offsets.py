@@ -49,7 +49,7 @@ class ClusterOffsets:
     def has_input(self) -> bool:
         return bool(self.tables)
 
-    def commit(self, store: SourceOffsets) -> None:
+    def commit(self, store: SourceOffsets, run: int) -> None:
         for table, offset in self.tables.items():
             # Idle polls may have read on while the run was between its stages.
             stored = store.table_offset(table, ClusterOffset)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, numbers, present
+from cdclog.engine.deliveries import delivery_number
 from cdclog.engine.mutation_keys import identified, placed
 from cdclog.engine.mutation_schema import Op, mutation_schema, value_field
 from cdclog.engine.reconcile.batch import position_keys
@@ -50,7 +51,7 @@ def complete_batches(
     batch = arrays.dense_rank(token[is_new], time[is_new], tiebreak[is_new])[np.cumsum(is_new) - 1]
 
     # Where exports overlap, the n-th copies of a batch's rows make its n-th delivery.
-    order = arrays.order_by(batch << 30 | sequence, run << 36 | statement)
+    order = arrays.order_by(batch << 30 | sequence, delivery_number(run, statement))
     places = np.arange(len(rows))
     firsts = np.maximum.accumulate(places * arrays.run_starts(batch[order], sequence[order]))
     copy = arrays.scattered(len(rows), order, places - firsts)
@@ -65,7 +66,7 @@ def complete_batches(
     is_pending = ~arrays.marked(len(rows), batch[is_complete])[batch] & (copy == 0)
 
     # A delivery gets its position in the input from one row of the latest run.
-    priority = run << 36 | (2**36 - 1 - statement)
+    priority = delivery_number(run + 1) - 1 - statement
     leaders = np.flatnonzero(priority == arrays.highest(count, delivery, priority)[delivery])
     leader = arrays.scattered(count, delivery[leaders], leaders)[delivery]
     deltas = np.flatnonzero(is_complete & ~np.isin(numbers(rows["op"]), (Op.PRE_IMAGE, Op.POST_IMAGE)))

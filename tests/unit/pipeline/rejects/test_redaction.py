@@ -89,7 +89,7 @@ CASES = {
     ),
     "skipped.csv": ("1,S,x\n2,S,3\n", ORDERS | {"columns": "id,_,qty", "header": False}, ["1,,x\n"]),
     "log.csv": (LOG + "0x00,x,0,1,1,{S},,{S}\n", ORDERS, ["0x00,x,0,1,1,,,\n"]),
-    "vault.csv": ("id,qty\n1,S\n", {"table": "shop.vault"}, [WITHHELD]),
+    "vault.csv": ("id,qty\n1,S,3\n", {"table": "shop.vault"}, [WITHHELD]),
     "header.csv": ("id,qty,S\n1,2,3\n", ORDERS, [""]),
     "a.json": (
         '{"id": 1, "after": {"card": "S"}}\n{"id": 1, "card": "S"\n{"id": 1, "card": "S", "card": "a"}\n'
@@ -98,7 +98,8 @@ CASES = {
         ['{"id": 1}', WITHHELD, WITHHELD, '{"id": 1.10}', '{"id": 1}'],
     ),
     "named.json": (
-        json_lines({"id": 1, "word": "S"}, {"cdc$table": "shop.vault", "id": "S"}),
+        json_lines({"id": 1, "word": "S"}, {"cdc$table": "shop.orders", "id": 1, "qty": 1})
+        + '{"cdc$table": "shop.vault", "id": "S"\n',
         {},
         [WITHHELD, WITHHELD],
     ),

@@ -1,0 +1,19 @@
+"""One number that orders the statements of all runs, and so tells a write's deliveries apart."""
+
+from typing import TypeVar
+
+import pyarrow as pa
+
+from cdclog.engine.columnar.arrays import Ints, numbers
+
+T = TypeVar("T", int, Ints)
+STATEMENT_BITS = 36
+DELIVERY_COLUMNS = ["run", "statement"]
+
+
+def delivery_number(run: T, statement: T | int = 0) -> T:
+    return run << STATEMENT_BITS | statement
+
+
+def delivery_numbers(mutations: pa.RecordBatch) -> Ints:
+    return delivery_number(numbers(mutations["run"]), numbers(mutations["statement"]))
