@@ -1,6 +1,7 @@
 """What the outputs, the feed and the sinks hold after an erasure. No JVM starts, so no file is purged."""
 
 import re
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -204,6 +205,20 @@ def test_row_keys_are_kept_only_until_every_topic_has_their_tombstones():
                 ("bob", 1),
             ]
     assert not list(runs.site.root.glob("erased/*"))
+
+
+@pytest.mark.parametrize("ttl", [0, 5])
+def test_a_topic_that_may_keep_expired_rows_is_listed(ttl):
+    runs = TableRuns(TABLE)
+    runs.run([put("ann", 1, 1).replace(";", f" AND TTL {ttl};")])
+    with mock.patch.multiple(Folder, load=Topic.load, save=Topic.save):
+        exported(runs, "topic")
+    with runs.site.open() as warehouse:
+        table = (published := warehouse.state.published()).schema.find("a.t")
+        stored = replace(published.stored(table), compacted_run=2)
+        warehouse.state.publish(published.with_stored(table, stored))
+    unreached = erased(runs.site, "a.t", dry_run=True, clock=NOW, k="ann").unreached
+    assert any("for good" in place for place in unreached) == bool(ttl)
 
 
 def test_a_folder_is_told_that_it_keeps_the_rows():
