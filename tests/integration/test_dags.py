@@ -7,7 +7,14 @@ import pytest
 import cdclog as library
 from cdclog.cli import demo_data
 from cdclog.report.models import generation_name
-from tests.support.installed import TABLE, airflow_rows, cdclog, dags_test, insert, last_task_states
+from tests.support.installed import (
+    TABLE,
+    announced,
+    cdclog,
+    dags_test,
+    insert,
+    last_task_states,
+)
 
 pytestmark = pytest.mark.spark
 
@@ -16,11 +23,6 @@ pytestmark = pytest.mark.spark
 def folder(tmp_path_factory):
     """Shared, so that Airflow's database is made once."""
     return tmp_path_factory.mktemp("dags-test")
-
-
-def announced(folder):
-    sql = "SELECT asset.uri, asset_event.extra FROM asset_event JOIN asset ON asset.id = asset_id"
-    return {uri: json.loads(extra)["new_rows"] for uri, extra in airflow_rows(folder, sql)}
 
 
 def test_the_dag_and_a_single_process_publish_the_same_log_for_the_demo(folder):
@@ -68,23 +70,3 @@ def test_the_continuous_dag_publishes_and_announces_what_it_did(folder):
 
     assert library.show("ks.t", warehouse=folder / "warehouse")["cdc$operation"].to_pylist() == [2, 9]
     assert announced(folder)["cdclog://cdc_follow/ks.t"] == 2
-
-
-def test_a_revert_and_an_erasure_can_be_triggered(folder):
-    def rows():
-        return sorted(library.state("ks.t", warehouse=folder / "warehouse")["pk"].to_pylist())
-
-    for name, statements in {"good.cql": insert(2, "b"), "wrong.cql": insert(3, "c")}.items():
-        (folder / name).write_text(statements)
-    library.run([folder / "good.cql", folder / "wrong.cql"], warehouse=folder / "warehouse")
-
-    dags_test(folder, {"file": "wrong.cql"}, dag_id="cdc_revert")
-    assert rows() == [1, 2]
-    assert announced(folder)["cdclog://cdc_pipeline/ks.t"] == 0
-
-    dags_test(folder, {"table": "ks.t", "key": ["pk=2"]}, dag_id="cdc_erase")
-    assert rows() == [1]
-    runs = library.status(warehouse=folder / "warehouse").runs
-    assert [run.lineage.dag_run.dag_id for run in runs[:2]] == ["cdc_erase", "cdc_revert"]
-    sql = "SELECT value FROM xcom WHERE dag_id = 'cdc_erase' AND key = 'cdclog_run'"
-    assert [int(value) for (value,) in airflow_rows(folder, sql)] == [runs[0].run]

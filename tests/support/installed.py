@@ -49,3 +49,8 @@ def last_task_states(folder):
              JOIN dag_run USING (dag_id, run_id) WHERE dag_run.id = (SELECT max(id) FROM dag_run)"""
     rows = airflow_rows(folder, sql)
     return {(task, label) if label else task: (state, tries) for task, label, state, tries in rows}
+
+
+def announced(folder):
+    sql = "SELECT asset.uri, asset_event.extra FROM asset_event JOIN asset ON asset.id = asset_id"
+    return {uri: json.loads(extra)["new_rows"] for uri, extra in airflow_rows(folder, sql)}

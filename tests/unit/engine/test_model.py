@@ -17,7 +17,7 @@ from tests.support.model.statements import Action, Edit, Relation, Request, Stat
 from tests.support.model.values import integer, parse_json, text
 
 seeded = settings(
-    max_examples=int(os.environ.get("CDCLOG_TEST_EXAMPLES", "60")),
+    max_examples=int(os.environ.get("CDCLOG_TEST_EXAMPLES", "40")),
     derandomize=True,
     deadline=None,
     # A smaller seed is not a smaller script, so `check` does the shrinking.

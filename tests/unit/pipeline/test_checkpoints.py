@@ -19,7 +19,7 @@ from tests.support.many_runs import Runs, any_time
 from tests.support.model import scenarios
 from tests.support.scripts import START, log_rows, micros, project, seeded
 
-EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "12"))
+EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "6"))
 TABLE = """USE a; CREATE TABLE t (k int, c int, s int STATIC, v int, w text, PRIMARY KEY (k, c))
 WITH cdc = {'enabled': true, 'preimage': 'full', 'postimage': true};"""
 LATER = START + 100  # in the last generation

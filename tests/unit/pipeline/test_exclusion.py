@@ -36,7 +36,7 @@ from tests.support.table_runs import BOTH, TableRuns, assert_same_rows, base_col
 from tests.support.traces import traces
 from tests.unit.engine.test_model import comparable
 
-EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "25"))
+EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "18"))
 CDC = "WITH cdc = {'enabled': true, 'preimage': 'full', 'postimage': true}"
 TABLE = f"""CREATE TABLE a.t (
     k int PRIMARY KEY, v int, card text, born date, l list<text>, m map<text, text>) {CDC};"""

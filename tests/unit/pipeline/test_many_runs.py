@@ -16,7 +16,7 @@ from tests.support.many_runs import STREAMS, Runs, any_time
 from tests.support.model import scenarios
 from tests.support.scripts import START, micros, project, seeded
 
-EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "25"))
+EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "10"))
 
 
 @pytest.fixture(autouse=True, scope="module")

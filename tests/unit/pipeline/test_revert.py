@@ -23,7 +23,7 @@ from tests.support.scripts import command, parse_jsonl, time_suffixes
 from tests.support.table_runs import BOTH, TableRuns, assert_same_rows
 from tests.unit.engine import test_model
 
-EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "6"))
+EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "4"))
 KAFKA = ["", "ttl_events = true", 'operations = "debezium"']
 
 

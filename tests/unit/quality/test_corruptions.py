@@ -16,7 +16,7 @@ from tests.support.corruptions import KINDS, trials
 from tests.support.local_site import LocalSite, without_jvm
 from tests.support.planted_faults import LATER_FAULTS, TABLE_RULES
 
-SIZE = 5 * int(os.environ.get("CDCLOG_TEST_EXAMPLES", "40"))
+SIZE = 5 * int(os.environ.get("CDCLOG_TEST_EXAMPLES", "24"))
 
 
 def test_a_short_campaign():

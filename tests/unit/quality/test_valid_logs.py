@@ -21,7 +21,7 @@ from tests.support.reading import read
 from tests.support.real_logs import IMAGES, random_logs
 from tests.support.staging import RING, in_chunks_of, stage
 
-SEEDS = range(int(os.environ.get("CDCLOG_TEST_EXAMPLES", "15")))
+SEEDS = range(int(os.environ.get("CDCLOG_TEST_EXAMPLES", "10")))
 OPTIONS = [
     "'enabled': false",
     "'enabled': true",

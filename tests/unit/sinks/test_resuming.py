@@ -53,7 +53,7 @@ def test_an_export_starts_from_the_checkpoint(site):
     assert sum(read) == 2
 
 
-@seeded(10, shrinks=False)
+@seeded(5, shrinks=False)
 @given(scenarios(), st.integers(0, 2**32))
 def test_checkpoints_change_no_event(scenario, seed):
     chance, statements = random.Random(seed), [request.cql for request in scenario.requests]

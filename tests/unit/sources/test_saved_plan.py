@@ -27,7 +27,9 @@ def test_a_plan_of_format_1_commits_the_offsets_of_both_sources(warehouse, is_sa
     offsets = warehouse.state.offsets
     [(is_consumed, prefix)] = offsets.find_prefixes([DIGEST], "")
     assert (is_consumed, prefix.length) == (True, 30)
-    assert [*offsets.seen(["/data/a.cql"]).values()] == [SeenFile("/data/a.cql", 31, 1798288721555988650, "")]
+    assert [*offsets.seen(["/data/a.cql"]).values()] == [
+        SeenFile("/data/a.cql", 31, 1798288721555988650, "", run=1)
+    ]
     assert [table.read_until for table in status(warehouse).tables] == [1772452770000000]
     assert offsets.input_of(1, 0).location == "scylla://127.0.0.1:9042/ks.t"
     assert [split.kind for split in plan.splits] == ["cluster", "files"]
