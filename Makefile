@@ -26,8 +26,9 @@ $(JARS): $(READY)
 	@$(BIN)/python -m tests.support.fetch_jars
 	@touch $@
 
+# In their folders' order, so that the slow files come first and neither worker idles at the end.
 test: $(JARS)
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 test-quick: setup
 	$(BIN)/pytest -n 2 --dist loadfile -m "not spark"
