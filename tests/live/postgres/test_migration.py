@@ -14,6 +14,7 @@ def test_a_database_of_format_4_gains_the_later_tables(server, site):
         "DROP INDEX cdclog.inputs_by_location",
         "ALTER TABLE cdclog.runs DROP lineage",
         "ALTER TABLE cdclog.inputs DROP mutations",
+        "ALTER TABLE cdclog.files DROP run",
         "UPDATE cdclog.format SET version = 4",
     ):
         server.sql(site.state.rpartition("/")[2], statement)
