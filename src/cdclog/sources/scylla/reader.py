@@ -20,8 +20,9 @@ from cdclog.engine.columnar.arrays import Bools, Ints, present
 from cdclog.engine.ring.streams import vnode_index_in
 from cdclog.errors import InputError
 from cdclog.filesystem import open_input
+from cdclog.sources import wire_values
 from cdclog.sources.bad_records import BadRecords
-from cdclog.sources.scylla import decoding, snapshot
+from cdclog.sources.scylla import snapshot
 from cdclog.sources.scylla.client import Connection, Request, Row
 from cdclog.sources.scylla.config import Address, ClusterSettings
 from cdclog.sources.scylla.offsets import check_in_time
@@ -165,7 +166,7 @@ def _decoded(rows: Sequence[Row], columns: dict[str, CqlType]) -> tuple[dict[str
     arrays: dict[str, pa.Array] = {}
     errors: dict[int, str] = {}
     for (name, type_), cells in zip(columns.items(), zip(*rows, strict=True), strict=True):
-        found = decoding.column(cells, type_)
+        found = wire_values.column(cells, type_)
         arrays[name] = found.values
         errors = {row: f"column {name}: {cause}" for row, cause in found.errors.items()} | errors
     return arrays, errors

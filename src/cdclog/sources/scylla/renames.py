@@ -4,8 +4,8 @@ from cdclog.cql import types
 from cdclog.cql.schema.model import LOG_SUFFIX, Table
 from cdclog.engine import log_schema
 from cdclog.sources.scylla.client import Connection, Request
-from cdclog.sources.scylla.decoding import value
 from cdclog.sources.scylla.offsets import LEEWAY, ClusterOffset
+from cdclog.sources.wire_values import value
 from cdclog.times import BEGINNING, MILLISECOND, SECOND
 
 _DROPPED = (

@@ -8,8 +8,8 @@ from cdclog.engine.ring.generations import NewGeneration
 from cdclog.errors import PlatformError
 from cdclog.sources.scylla.client import Connection, Request, Row
 from cdclog.sources.scylla.config import Address
-from cdclog.sources.scylla.decoding import value
 from cdclog.sources.scylla.generation_import import Record, generation_name, generations_in
+from cdclog.sources.wire_values import value
 from cdclog.times import MILLISECOND
 
 _VNODE_TIMES = "SELECT time FROM system_distributed.cdc_generation_timestamps WHERE key = 'timestamps'"

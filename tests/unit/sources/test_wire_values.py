@@ -8,7 +8,7 @@ import pytest
 from cassandra import cqltypes, util
 
 from cdclog.pipeline import simulate
-from cdclog.sources.scylla import decoding
+from cdclog.sources import wire_values
 from cdclog.sources.tabular import casts
 from cdclog.sources.tabular.text_values import ValueParser
 
@@ -53,7 +53,7 @@ def written(type_, literal):
 @pytest.mark.parametrize(("name", "driver_type", "value", "literal"), CASES, ids=[case[0] for case in CASES])
 def test_a_value(name, driver_type, value, literal):
     type_, expected = written(name, literal)
-    found = decoding.column([cqltypes.lookup_casstype(driver_type).serialize(value, 4), None], type_)
+    found = wire_values.column([cqltypes.lookup_casstype(driver_type).serialize(value, 4), None], type_)
     converted = casts.convert(found.values, type_, ValueParser())
     assert (found.errors, converted.errors, converted.values.to_pylist()) == ({}, {}, [*expected, None])
 
@@ -72,4 +72,4 @@ def test_a_value(name, driver_type, value, literal):
     ],
 )
 def test_bytes_that_are_no_value(name, data, message):
-    assert decoding.column([None, data], written(name, "null")[0]).errors == {1: message}
+    assert wire_values.column([None, data], written(name, "null")[0]).errors == {1: message}
