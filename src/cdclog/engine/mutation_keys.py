@@ -17,7 +17,7 @@ from cdclog.cql.types import is_multi_cell, is_multi_cell_list
 from cdclog.engine.columnar import arrays, uuids
 from cdclog.engine.columnar.arrays import Ints, Words, numbers, present
 from cdclog.engine.inheritance import inherited
-from cdclog.engine.mutation_schema import deleted_field, removed_field, value_field
+from cdclog.engine.mutation_schema import FRAGMENT, LOCAL_TIME, deleted_field, removed_field, value_field
 from cdclog.engine.ring.tokens import mixed, partition_keys, tokens
 
 # A reader leaves off the last six bytes of the list keys that it makes up.
@@ -55,8 +55,7 @@ def identified(table: Table, rows: pa.RecordBatch, stand_ins: Ints | None = None
     is_stand_in = arrays.marked(len(rows), *([] if stand_ins is None else [stand_ins]))
     counts = is_stand_in == arrays.marked(len(digest), request[is_stand_in])[request]
     np.add.at(digest, request, _row_digests(table, rows, numbers(rows["epoch"])) * counts)
-    # The top two bits become the UUID's variant.
-    tiebreak = (mixed(digest) >> np.uint64(2) | np.uint64(1 << 63)).view(np.int64)[request]
+    tiebreak = _last_bits(digest)[request]
 
     filled = {
         "start": arrays.lowest(len(digest), request, numbers(rows["time"]))[request],
@@ -66,6 +65,26 @@ def identified(table: Table, rows: pa.RecordBatch, stand_ins: Ints | None = None
         if is_multi_cell_list(column.type):
             filled[value_field(column)] = _with_finished_keys(rows[value_field(column)], tiebreak)
     return _filled(rows, filled).filter(~is_stand_in) if is_stand_in.any() else _filled(rows, filled)
+
+
+def as_fragments(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """As `identified`, for a commit log: each statement holds some of a partition's cells at one timestamp.
+
+    All such fragments are one write, so `tiebreak` depends on nothing else.
+    """
+    rows = placed(table, rows)
+    fragment = arrays.dense_rank(numbers(rows["statement"]))
+    contents = _row_digests(table, rows, numbers(rows["epoch"])) + labelled_digests(rows[LOCAL_TIME], LOCAL_TIME)
+    digest = np.zeros(arrays.count_of(fragment), np.uint64)
+    np.add.at(digest, fragment, mixed(contents))
+    write = labelled_digests(rows["partition"], "partition") + labelled_digests(rows["time"], "time")
+    filled = {"start": rows["time"], "tiebreak": _last_bits(write), FRAGMENT: digest.view(np.int64)[fragment]}
+    return _filled(rows, filled)
+
+
+def _last_bits(digest: Words) -> Ints:
+    """Of `cdc$time`. The top two become the UUID's variant."""
+    return (mixed(digest) >> np.uint64(2) | np.uint64(1 << 63)).view(np.int64)
 
 
 def _filled(rows: pa.RecordBatch, fields: dict[str, Any]) -> pa.RecordBatch:

@@ -50,6 +50,7 @@ class Origin(IntEnum):
     LOG = 1  # a real log's delta row, which keeps its stream, its time and its place in its CDC batch
     EXPIRY = 2  # the same, and a delete that per-row expiry made: the log shows its operation as negative
     SNAPSHOT = 3  # the table's earlier contents, which are state and never logged
+    COMMIT_LOG = 4  # a fragment of a write: Cassandra may give the same write's other cells at any time
 
 
 HEADER = pa.schema(
@@ -73,6 +74,9 @@ HEADER = pa.schema(
         "stream_id": pa.binary(),  # as a real log gave it
     }
 )
+# Only a table that has a server's id can be written to by a commit log, so only its mutations have these.
+FRAGMENT = "fragment"  # the digest of what one delivery holds of its write
+LOCAL_TIME = "local_time"  # the coordinator's clock: a TTL counts from it, and a cell tombstone records it
 # Added on the way into the engine: rows with one value of it are computed together.
 STREAM = "stream"
 # The run that takes a mutation back, where one does. To the engine, it is as if its condition had failed.
@@ -119,8 +123,12 @@ def removed_field(column: Column) -> str:
     return f"removed_{column.id}"
 
 
+def header(table: Table) -> pa.Schema:
+    return pa.schema([*HEADER, *((name, pa.int64()) for name in (FRAGMENT, LOCAL_TIME) if table.server_id)])
+
+
 def mutation_schema(table: Table) -> pa.Schema:
-    fields = list(HEADER)
+    fields = list(header(table))
     for column in table.all_columns:
         fields.append(pa.field(value_field(column), plain_type(logged_type(column.type))))
         if not column.is_key:

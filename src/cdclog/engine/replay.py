@@ -121,7 +121,7 @@ class Replayer:
         mutations, received = self._mutations, self._options.received
         if received is None:
             return mutations.ttl
-        left = np.clip(mutations.ttl - (received - mutations.time) // SECOND, 1, MAX_TTL)
+        left = np.clip(mutations.seconds_left(received), 1, MAX_TTL)
         return np.where(mutations.ttl > 0, left, 0)
 
     def _kept(self, cells: Cells, lifetimes: Lifetimes) -> Cells:

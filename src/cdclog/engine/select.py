@@ -124,7 +124,7 @@ def _write_times(mutations: MutationBatch, now: int) -> pa.Array:
 
 
 def _seconds_left(mutations: MutationBatch, now: int) -> pa.Array:
-    seconds = np.minimum(mutations.ttl - (now - mutations.time) // SECOND, 2**31 - 1)
+    seconds = np.minimum(mutations.seconds_left(now), 2**31 - 1)
     return pa.array(seconds.astype(np.int32), mask=mutations.ttl == 0)
 
 

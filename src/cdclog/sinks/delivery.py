@@ -9,6 +9,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from cdclog.engine.reconcile.batch import expiry_columns, expiry_times
+from cdclog.times import SECOND
 from cdclog import times
 from cdclog.config import Settings
 from cdclog.cql.schema.model import Table
@@ -77,8 +79,11 @@ class Head:
 
     def goal_from(self, reached: SinkOffset) -> SinkOffset:
         ttls = reached.ttls
-        for batch in self.history.scan(["ttl"], ("run", ">=", reached.run + 1), ("ttl", ">=", 1)):
-            found = np.append(numbers(batch["ttl"]), ttls or NO_INDEXES)
+        columns = expiry_columns(self.history.table)
+        for batch in self.history.scan(columns, ("run", ">=", reached.run + 1), ("ttl", ">=", 1)):
+            # As counted from the timestamps, which a commit log's are not.
+            lives = np.maximum(expiry_times(batch) - numbers(batch["time"]), 1)
+            found = np.concatenate((lives // SECOND, -(-lives // SECOND), ttls or NO_INDEXES))
             ttls = int(found.min()), int(found.max())
         now = self.offset.expired_until  # What has expired stays so, even if the clock steps back.
         return replace(self.offset, expired_until=now and max(now, reached.expired_until or now), ttls=ttls)

@@ -8,6 +8,8 @@ from functools import cached_property, partial
 
 import pyarrow as pa
 
+from cdclog.engine.reconcile.batch import expiry_columns, expiry_times
+import numpy as np
 from cdclog.cql.schema.model import Table, Version
 from cdclog.engine.columnar.arrays import Bools, numbers, only
 from cdclog.engine.events import change_events
@@ -102,11 +104,11 @@ class ExportPass:
         expiry, (least, greatest) = self.expiry, self.ttls
         predicates: list[Predicate] = [
             ("run", "<", self.sent + 1),
-            ("ttl", ">=", least),
+            ("ttl", ">=", 1),
             ("time", ">=", expiry.sent - greatest * SECOND + 1),
             ("time", "<", expiry.now - least * SECOND + 1),
         ]
-        return predicates, RowFilter(["time", "ttl"], partial(_expires_in, expiry))
+        return predicates, RowFilter(expiry_columns(self.table), partial(_expires_in, expiry))
 
     def count_new(self, history: MutationScan) -> int:
         if self.erased_at is not None:
@@ -126,7 +128,7 @@ class ExportPass:
 
 
 def _expires_in(expiry: ExpiryRange, mutations: pa.RecordBatch) -> Bools:
-    return expiry.includes(numbers(mutations["time"]) + numbers(mutations["ttl"]) * SECOND)
+    return expiry.includes(np.maximum(expiry_times(mutations), numbers(mutations["time"]) + 1))
 
 
 def export_passes(table: Table, reached: SinkOffset, goal: SinkOffset, operations: str) -> list[ExportPass]:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from cdclog.cql.schema import server_ids
 from cdclog.cql.parser import ddl_syntax
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.schema import diff, evolution, validation
@@ -73,7 +74,7 @@ def declare(stored: Schema, declared: Schema, declarations: Sequence[Declaration
             followers[step.subject] = _follower(stored, reading.own, step.subject, reading.steps)
         with step.declaration.reporting():
             schema = (followers[step.subject] if step.subject else _apply)(schema, step)
-    return schema, reading.declared
+    return server_ids.with_described(schema, reading.own), reading.declared
 
 
 class _Reading:

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from cdclog.cql.parser import ddl_syntax
 from cdclog.cql.parser.lexer import CqlError, excerpt
-from cdclog.cql.schema import alterations, diff, indexes, options, user_types, validation
+from cdclog.cql.schema import alterations, diff, indexes, options, server_ids, user_types, validation
 from cdclog.cql.schema.model import (
     LOG_SUFFIX,
     CdcOptions,
     Schema,
+    ServerTable,
     Table,
     UnmodelledError,
     Version,
@@ -41,13 +42,16 @@ def apply(
         return schema.without(what, key) if isinstance(statement, ddl_syntax.Drop) else schema
     is_known = key in (schema.types if what == "type" else schema.tables)
     try:
-        return _apply_to(schema if is_known else schema.without(what, key), statement, key, keyspace, warn)
+        schema = _apply_to(schema if is_known else schema.without(what, key), statement, key, keyspace, warn)
     except UnmodelledError as error:
         if is_known and (what == "table" or isinstance(statement, ddl_syntax.Create)):
             raise
         warn(f"{what} {key} is passed over: {error}")
         home = key.removesuffix(f".{statement.name.name}")
-        return schema.with_keyspace(home).without(what, key).passing_over(what, key, str(error))
+        schema = schema.with_keyspace(home).without(what, key).passing_over(what, key, str(error))
+    if isinstance(statement, ddl_syntax.CreateTable) and (id_ := server_ids.given_in(statement.options)):
+        return server_ids.with_id(schema, id_, ServerTable(key))
+    return schema
 
 
 def with_cdc(schema: Schema, table: Table, cdc: CdcOptions) -> Schema:

@@ -104,6 +104,7 @@ class Table:
     log_since: int = 0  # writes of earlier versions have been truncated from the log
     log_indexes: tuple[str, ...] = ()  # the names of the indexes that need the log
     logs_for_indexes: bool = False  # nothing else asked for the log, so it ends with the last of them
+    server_id: str = ""  # the UUID by which a commit log names it, if its definition has said
 
     @property
     def full_name(self) -> str:
@@ -176,6 +177,15 @@ def _with_heir(version: Version, heir: Column) -> Version:
 
 
 @dataclass(frozen=True)
+class ServerTable:
+    """A table that a server has described with its id. It may since have been dropped, or passed over."""
+
+    name: str
+    # Segments may still hold their cells. Each has the type that it had, and the time of its DROP.
+    dropped_columns: dict[str, tuple[CqlType, int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Schema:
     """Everything that schema statements have made so far, by `keyspace.name`."""
 
@@ -185,6 +195,7 @@ class Schema:
     tables_created: int = 0
     # What cdclog cannot model, with the cause: by "table" or "type", and then by name.
     passed_over: dict[str, dict[str, str]] = field(default_factory=dict)
+    server_tables: dict[str, ServerTable] = field(default_factory=dict)  # by id, oldest first
 
     def table(self, name: QualifiedName, keyspace: str | None) -> Table:
         key = full_name(name, keyspace)

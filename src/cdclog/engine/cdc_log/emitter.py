@@ -71,8 +71,9 @@ class Emitter:
         given, history = chunk.given, chunk.history
         is_new, has_log = given.is_from(self.run), is_logged(self.table, given.rows)
         is_logged_here = self._within(given.time) & has_log & ~given.is_checkpoint
-        reach = late_writes.reach(chunk, given.is_changed_by(self.run))
-        is_restated = is_logged_here & ~is_new & (self._may_differ(given, reach) | _is_taken_back(given))
+        is_cause = given.is_changed_by(self.run)
+        may_differ = self._may_differ(given, late_writes.reach(chunk, is_cause))
+        is_restated = is_logged_here & ~is_new & (may_differ | _whole_writes(given, is_cause & ~is_new))
         is_wanted = ((is_logged_here & is_new) | is_restated)[chunk.given_row]
 
         is_simple = simple_requests(history.changes)
@@ -129,9 +130,9 @@ class Emitter:
         )
 
 
-def _is_taken_back(given: MutationBatch) -> Bools:
-    """Whether a delivery of a mutation's write is reverted. Its rows go, and any other gives them anew."""
-    if not given.is_reverted.any():
-        return given.is_reverted
+def _whole_writes(given: MutationBatch, chosen: Bools) -> Bools:
+    """A write is restated if it gains a fragment or loses a delivery: what is left gives its rows anew."""
+    if not chosen.any():
+        return chosen
     write = arrays.dense_rank(given.partition, numbers(given.rows["start"]), numbers(given.rows["tiebreak"]))
-    return arrays.marked(len(given), write[given.is_reverted])[write]
+    return arrays.marked(len(given), write[chosen])[write]

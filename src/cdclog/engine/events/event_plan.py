@@ -72,7 +72,7 @@ def planners(
         if expiry:
             stop_clock(chunk.resolved, expiry.now)
             # An expiry is like a late write to those that were sent before their time had come.
-            follows = expired.reach(chunk, expiry.includes(chunk.given.expiry)).follows
+            follows = expired.reach(chunk, expiry.includes(chunk.given.visible_until)).follows
             is_restated = follows & (chunk.given.time > expiry.sent)
         yield EventPlanner(chunk, Backlog(chunk, sent, late_writes, is_restated), expiry, truncated)
 

@@ -36,7 +36,7 @@ def expiries(rows: RowImages, limit: Ints) -> tuple[Ints, Ints, Bools]:
     """
     history, found = rows.history, []
     for id_, lifetimes in history.liveness(rows.view).items():
-        last, time = lifetimes.until - 1, history.mutations.expiry[lifetimes.cells.row]
+        last, time = lifetimes.until - 1, history.mutations.visible_until[lifetimes.cells.row]
         # A cell that a write replaces or deletes is last seen just before that write, at an even point.
         is_expired = (last % 2 == 1) & (time <= limit[last // 2])
         found.append((last[is_expired] // 2, time[is_expired], np.full(is_expired.sum(), id_ != ROW_MARKER)))

@@ -54,5 +54,5 @@ class RowImages:
     def _seen(self, lifetimes: Lifetimes, points: Ints, times: Ints) -> tuple[Cells, Ints]:
         order = arrays.order_by(points)
         cells, nth = lifetimes.seen_at(points[order])
-        is_unexpired = self.history.mutations.expiry[cells.row] > times[order[nth]]
+        is_unexpired = self.history.mutations.visible_until[cells.row] > times[order[nth]]
         return cells[is_unexpired], order[nth[is_unexpired]]

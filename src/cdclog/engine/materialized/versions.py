@@ -45,7 +45,7 @@ class Instants:
         self._columns = {column.source.column.id: column.source for column in history.changes.columns}
         if now is None:
             writes, times = history.changes.written, mutations.time
-            ends = np.minimum(mutations.expiry, history.deleted_at)
+            ends = np.minimum(mutations.visible_until, history.deleted_at)
         else:
             liveness = {id_: history.surviving(own, now) for id_, own in liveness.items()}
             writes = np.flatnonzero(arrays.marked(len(mutations), *(s.cells.row for s in liveness.values())))

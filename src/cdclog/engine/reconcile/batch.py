@@ -15,7 +15,7 @@ from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints, dense_rank, numbers, present
 from cdclog.engine.columnar.encoding import inverted, sort_keys
 from cdclog.engine.deliveries import delivery_numbers
-from cdclog.engine.mutation_schema import REVERTED_BY, Op, Origin, value_field
+from cdclog.engine.mutation_schema import FRAGMENT, LOCAL_TIME, REVERTED_BY, Op, Origin, value_field
 from cdclog.times import BEGINNING, FOREVER, SECOND
 
 BOUNDS_BEFORE = (Op.START_INCLUSIVE, Op.END_EXCLUSIVE)
@@ -37,7 +37,7 @@ class MutationBatch:
     ttl: Ints
     version: Ints
     input_row: Ints  # its index in the batch that this was made from
-    repeats: pa.RecordBatch  # one row of each delivery that was left out as a duplicate
+    repeats: pa.RecordBatch  # one row of each delivery of a request but its first
 
     @classmethod
     def of(cls, table: Table, rows: pa.RecordBatch) -> MutationBatch:
@@ -56,10 +56,19 @@ class MutationBatch:
         repeated = np.flatnonzero(~is_first)
         _, once = np.unique(dense_rank(request[repeated], delivery[repeated]), return_index=True)
 
+        is_kept = is_first
+        if has_fragments := FRAGMENT in rows.schema.names and len(repeated):
+            fragment = dense_rank(request, numbers(rows[FRAGMENT]))
+            is_kept = delivery == arrays.lowest(len(rows), fragment, delivery)[fragment]
+
         # In this order, most later sorts find their input sorted already.
-        kept = np.flatnonzero(is_first)
+        kept = np.flatnonzero(is_kept)
         kept = kept[arrays.order_by(position[kept], cdc_batch[kept])]
         first = rows.take(kept)
+        if has_fragments:  # A write is logged under one version of the schema, which must have all its columns.
+            latest = arrays.highest(len(rows), request[kept], numbers(first["version"]))[request[kept]]
+            at = first.schema.get_field_index("version")
+            first = first.set_column(at, first.field(at), pa.array(latest, pa.int32()))
         coordinates = (partition[kept], position[kept], request[kept], cdc_batch[kept])
         time, op, ttl, version = (numbers(first[name]) for name in ("time", "op", "ttl", "version"))
         return cls(table, first, *coordinates, time, op, ttl, version, kept, rows.take(repeated[once]))
@@ -76,12 +85,13 @@ class MutationBatch:
         return np.flatnonzero(np.isin(self.op, ops))
 
     def is_from(self, run: int) -> Bools:
-        """Whether that run ingested a row. A checkpoint row belongs to no run."""
-        return np.asarray((numbers(self.rows["run"]) == run) & ~self.is_checkpoint)
+        """Whether that run first ingested a row's write. A checkpoint row belongs to no run."""
+        first = arrays.lowest(self.span, self.request, numbers(self.rows["run"]))[self.request]
+        return np.asarray((first == run) & ~self.is_checkpoint)
 
     def is_changed_by(self, run: int) -> Bools:
-        """Whether that run ingested a row, or takes it back."""
-        return self.is_from(run) | self.is_reverted
+        """Whether that run ingested a row, perhaps as a further fragment of its write, or takes it back."""
+        return np.asarray((numbers(self.rows["run"]) == run) & ~self.is_checkpoint | self.is_reverted)
 
     @cached_property
     def is_reverted(self) -> Bools:
@@ -126,7 +136,26 @@ class MutationBatch:
 
     @cached_property
     def expiry(self) -> Ints:
-        return np.where(self.ttl > 0, self.time + self.ttl * SECOND, FOREVER)
+        return expiry_times(self.rows)
+
+    def seconds_left(self, now: int) -> Ints:
+        """Of each TTL, rounded up. It means nothing where there is none."""
+        return -((now - self.expiry) // SECOND)
+
+    @property
+    def visible_until(self) -> Ints:
+        """The expiry among timestamps, where a cell that is dated after its expiry shows for a moment."""
+        return np.maximum(self.expiry, self.time + 1)
+
+
+def expiry_columns(table: Table) -> list[str]:
+    """All that `expiry_times` reads."""
+    return ["time", "ttl", *([LOCAL_TIME] if table.server_id else [])]
+
+
+def expiry_times(rows: pa.RecordBatch) -> Ints:
+    since = pc.coalesce(*(rows[name] for name in (LOCAL_TIME, "time") if name in rows.schema.names))
+    return np.where((ttl := numbers(rows["ttl"])) > 0, numbers(since) + ttl * SECOND, FOREVER)
 
 
 def _is_reverted(rows: pa.RecordBatch) -> Bools:

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from cdclog.engine.columnar import arrays
 from cdclog.engine.inheritance import settled_versions
-from cdclog.engine.mutation_schema import HEADER, STREAM, Op, value_field
+from cdclog.engine.mutation_schema import STREAM, Op, header, value_field
 from cdclog.engine.reconcile.visibility import History
 from cdclog.times import FOREVER
 
@@ -23,7 +23,7 @@ def checkpoint_rows(history: History, now: int = FOREVER) -> pa.RecordBatch:
     rows = np.flatnonzero(arrays.marked(len(mutations), markers.row, *(cells.row for _, cells in survivors)))
     owner = arrays.scattered(len(mutations), rows, np.arange(len(rows)))
     keys = [value_field(column) for column in mutations.table.all_columns if column.is_key]
-    kept = mutations.rows.select([*HEADER.names, *keys, STREAM]).take(rows)
+    kept = mutations.rows.select([*header(mutations.table).names, *keys, STREAM]).take(rows)
     filled = {
         **dict(zip(kept.column_names, kept.columns, strict=True)),
         **{

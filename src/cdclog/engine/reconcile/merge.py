@@ -9,7 +9,7 @@ import numpy as np
 
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import NO_INDEXES, Bools, Ints
-from cdclog.engine.mutation_schema import Op
+from cdclog.engine.mutation_schema import LOCAL_TIME, Op
 from cdclog.engine.reconcile.batch import MutationBatch
 from cdclog.engine.reconcile.cells import CellColumn, Cells, cell_column, markers, precedence_ranks
 from cdclog.engine.reconcile.tombstones import Ranges, Tombstones, disjoint_ranges
@@ -101,8 +101,21 @@ def _winners(mutations: MutationBatch, cells: Cells, column: CellColumn | None) 
     return cells[order[is_last]]
 
 
+def _without_expired_copies(mutations: MutationBatch, cells: Cells) -> Cells:
+    """Cassandra compacts an expired cell into a tombstone with the same timestamp and local time.
+
+    A repair may send that on. It must not win the tie, as if the cell had never lived.
+    """
+    if not mutations.table.server_id or cells.live.all() or not mutations.ttl.any():
+        return cells
+    local_time = arrays.numbers(mutations.rows[LOCAL_TIME])[cells.row]
+    cell = arrays.dense_rank(cells.place, mutations.request[cells.row], local_time)
+    has_expired = arrays.marked(len(cells), cell[cells.live & (local_time != 0)])
+    return cells[cells.live | ~has_expired[cell]]
+
+
 def _merged(mutations: MutationBatch, column: CellColumn) -> ColumnChanges:
-    cells = _winners(mutations, column.cells, column)
+    cells = _winners(mutations, _without_expired_copies(mutations, column.cells), column)
     if not len(column.tombstones):
         return ColumnChanges(column, cells, NO_INDEXES)
     tombstones = _newest(mutations, column.tombstones)

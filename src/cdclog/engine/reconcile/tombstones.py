@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from cdclog.engine.deliveries import delivery_numbers
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints, ParallelArrays
 from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, MutationBatch
@@ -27,7 +28,8 @@ def disjoint_ranges(mutations: MutationBatch) -> Ranges:
     """Within a request, newer ranges trim older ones, and ranges of one timestamp fuse where they meet."""
     bounds = mutations.with_op(*BOUNDS_BEFORE, *BOUNDS_AFTER)
     ordinal = arrays.numbers(mutations.rows["ordinal"])
-    bounds = bounds[arrays.order_by(mutations.request[bounds], ordinal[bounds])]
+    delivery = delivery_numbers(mutations.rows)
+    bounds = bounds[arrays.order_by(mutations.request[bounds], delivery[bounds], ordinal[bounds])]
     start, end = bounds[0::2], bounds[1::2]
     is_first = arrays.run_starts(mutations.request[start])
     is_alone = arrays.alone(mutations.request[start])

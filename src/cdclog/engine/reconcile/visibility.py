@@ -158,7 +158,7 @@ class History:
         end = np.searchsorted(deleted_up_to, self._written_at)
         if len(expiring := np.flatnonzero(mutations.ttl)):
             times = arrays.scattered(arrays.count_of(ranks), ranks, mutations.cdc_batch_time)
-            next_write = np.searchsorted(times, mutations.expiry[expiring])
+            next_write = np.searchsorted(times, mutations.visible_until[expiring])
             expires_at = self._clock(mutations.position[expiring], next_write)
             expired = np.searchsorted(self._written_at[self.row_changes.row], expires_at)
             end[expiring] = np.minimum(end[expiring], 2 * expired)

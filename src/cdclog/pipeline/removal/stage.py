@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from cdclog.engine.mutation_schema import header
 from cdclog.cql.schema.model import Table
 from cdclog.cql.values.timeuuids import MIN_MICROS
 from cdclog.engine.columnar.arrays import NO_INDEXES, numbers
@@ -82,7 +83,7 @@ def _taken_from(
     ref, new_file = stored.outputs.get(output.name), _new_file(run, table)
     files = select(run.warehouse.files_of(ref, output.fields(table, ref, stored.options).arrow))
     keys = (value_field(column) for column in table.all_columns if column.is_key)
-    kept = [*(name for name in HEADER.names if name != "deferred"), *keys] if keys_only else None
+    kept = [*(name for name in header(table).names if name != "deferred"), *keys] if keys_only else None
     folder, by = run.data_folder(table, output), pa.scalar(run.id, pa.int32())
 
     def take(own: list[FileScan]) -> TableIngest:

@@ -14,10 +14,11 @@ from cdclog.quality.log_batch.arrays import (
     is_set,
     mask,
     order_of,
+    ranks_of,
     run_starts,
     spread,
 )
-from cdclog.quality.log_batch.digests import Elements, digests
+from cdclog.quality.log_batch.digests import Elements, combined, digests
 from cdclog.quality.log_batch.format import LogOperation
 from cdclog.quality.reference.mutations import deleted_name, removed_name
 from cdclog.quality.reference.timeline import Timeline
@@ -42,6 +43,7 @@ class ColumnCells:
             self._read_elements(column)
         else:
             self._read_values(column)
+        self._forget_compacted()
         self._rank = self._tie_ranks()
         self._merge()
 
@@ -86,13 +88,22 @@ class ColumnCells:
     def _ties(self) -> tuple[Ints, Words, Ints]:
         return self.timeline.place[self.mutation], self.element, self.timeline.time[self.mutation]
 
+    def _forget_compacted(self) -> None:
+        """A tombstone with the timestamp and the local time of an expiring cell is that cell, once expired."""
+        if len(timed := np.flatnonzero(local_time := self.timeline.local_time[self.mutation])):
+            cell = combined(*(key[timed] for key in self._ties()), local_time[timed])
+            is_dead = self.digest[timed] == 0
+            self._keep(~mask(len(self.mutation), timed[is_dead & np.isin(cell, cell[~is_dead])]))
+
     def _tie_ranks(self) -> Ints:
         """From 1 on for versions of one cell at one time, and otherwise 0."""
         ranks = np.zeros(len(self.mutation), np.int64)
         if not len(tied := np.flatnonzero(in_runs(*self._ties()))):
             return ranks
         live = tied[self.digest[tied] != 0]
-        ranks[live] = 1 + (ttl := self.timeline.ttl[self.mutation[live]])
+        ttl, expiry = self.timeline.ttl[self.mutation[live]], self.timeline.expiry[self.mutation[live]]
+        # No TTL comes first, then the earlier expiry, then the longer TTL.
+        ranks[live] = 1 + (ttl := ranks_of(np.sign(ttl), expiry, -ttl))
         if self.column:
             cells = zip(self.as_python(live), ttl.tolist(), strict=True)
             keys = [precedence(cell, own, self.column.type) for cell, own in cells]

@@ -92,15 +92,18 @@ class ExpectedLog:
         """`changed` are the partitions with a new or reverted mutation in an earlier chunk."""
         self._scope, self._context, self._chunk, self.given = scope, scope.context, chunk, chunk.given
         given, is_state = chunk.given, is_true(chunk.given.rows["settled"])
-        self.is_new: Bools = (given["run"] == scope.run) & ~is_state
+        is_ingested = (given["run"] == scope.run) & ~is_state
+        self.is_new: Bools = is_ingested
+        if given.table.server_id:  # A further fragment of a write does not make it a new one.
+            self.is_new = is_ingested & ~np.isin(given.request, given.request[given["run"] < scope.run])
         self._has_log = scope.context.is_logged[given["version"]] & (given["origin"] != SNAPSHOT)
         is_here = self._has_log & scope.within(given["time"]) & ~is_state
         self.is_restated: Bools = is_here & ~self.is_new
-        self.is_cause: Bools = self.is_new | given.is_reverted  # of a restatement
+        self.is_cause: Bools = is_ingested | given.is_reverted  # of a restatement
         self.batch = batch_digests(scope.streams(given), given["time"] * 10, given["tiebreak"])
         if self.is_restated.any():
             is_forced = (given["time"] >= scope.restate_from) | np.isin(
-                self.batch, self.batch[given.is_reverted]
+                self.batch, self.batch[self.is_cause & ~self.is_new]
             )
             self.is_restated &= is_forced | self._follows_new(changed)
 

@@ -59,14 +59,12 @@ def replay(
     chunker, carried = Chunker(_last_cut), _Carried()
     for rows, following in chunker.chunks(batches):
         continues = bool(following) and following["token"][0] == rows["token"][-1]
-        delivered = Mutations(table, with_heirs(table, rows))
-        is_repeat, repeats = delivered.repeats()
-        given = delivered.only(~is_repeat)
+        given, repeats = Mutations(table, with_heirs(table, rows)).merged_deliveries()
         earlier = carried.take(None if is_whole or (ends_whole and not continues) else given.base_row)
         both = Mutations(table, pa.concat_batches([*earlier, given.rows])) if earlier else given
         plain, source = decided(both.only(~both.is_reverted))
         source = np.flatnonzero(~both.is_reverted)[source] - (len(both) - len(given))
-        yield (chunk := Chunk(given, Mutations(table, rows.take(repeats)), plain, source, continues))
+        yield (chunk := Chunk(given, repeats, plain, source, continues))
         carried = carried.after(chunk) if continues else _Carried()
         # What every chunk gets must not be most of its work.
         held = sum(count(is_held) for *_, is_held in carried.parts) if is_whole else 0

@@ -46,7 +46,7 @@ class Images:
         """For each mutation, the first CDC batch that comes too late to see its cells."""
         timeline = self._history.timeline
         found, at = np.full(len(timeline), timeline.never), np.flatnonzero(timeline.ttl)
-        found[at] = timeline.first_batch_from(at, timeline.expiry[at])
+        found[at] = timeline.first_batch_from(at, timeline.ends[at])
         return found
 
     def _spans(self, cells: ColumnCells) -> tuple[Ints, Ints]:

@@ -15,6 +15,7 @@ from cdclog.quality.log_batch.arrays import (
     in_runs,
     integers,
     is_set,
+    numbered,
     order_of,
     run_starts,
 )
@@ -24,6 +25,7 @@ from cdclog.quality.log_batch.format import ENDS, STARTS, LogOperation
 CONDITION, DEFERRED_EDIT, WATERMARK = 10, 11, 12  # operations that no log has
 EXPIRY, SNAPSHOT = 2, 3  # origins
 REVERTED_BY = "reverted_by"
+FRAGMENT, LOCAL_TIME = "fragment", "local_time"  # only where a commit log can write
 MARKER = -1  # in place of a column id, for the row marker
 WIDE_DELETES = (LogOperation.PARTITION_DELETE, *STARTS, *ENDS)
 
@@ -58,6 +60,9 @@ class Mutations:
     def only(self, chosen: Bools) -> "Mutations":
         return self if chosen.all() else Mutations(self.table, self.rows.filter(chosen))
 
+    def optional(self, name: str) -> Ints:
+        return self[name] if name in self.rows.schema.names else np.zeros(len(self), np.int64)
+
     def is_op(self, *ops: int) -> Bools:
         return np.asarray(np.logical_or.reduce([self["op"] == int(op) for op in ops]))
 
@@ -88,16 +93,31 @@ class Mutations:
         has_column = REVERTED_BY in self.rows.schema.names
         return is_set(self.rows[REVERTED_BY]) if has_column else np.zeros(len(self), bool)
 
-    def repeats(self) -> tuple[Bools, Ints]:
-        """Which rows deliver a request again, and one row of each such delivery."""
-        is_repeat, at = np.zeros(len(self), bool), np.flatnonzero(in_runs(self["token"], self["start"]))
-        keys = self.request[at], self["run"][at], self["statement"][at]
+    def merged_deliveries(self) -> tuple["Mutations", "Mutations"]:
+        """Each write once, though of a commit log's each distinct fragment; and a row of each later delivery."""
+        at = np.flatnonzero(in_runs(self["token"], self["start"]))
+        is_copy, repeats = self._repeats(at, self.request)
+        later = Mutations(self.table, self.rows.take(repeats))
+        if not len(repeats) or FRAGMENT not in self.rows.schema.names:
+            return self.only(~is_copy), later
+        is_copy, _ = self._repeats(at, combined(self.request, self[FRAGMENT]))
+        kept = self.only(~is_copy)
+        # The schema may have changed between the fragments of a write. The latest version counts.
+        request, version = numbered(kept.request)[0], np.zeros(len(kept), np.int32)
+        np.maximum.at(version, request, kept["version"].astype(np.int32))
+        index = self.rows.schema.get_field_index("version")
+        rows = kept.rows.set_column(index, self.rows.field(index), pa.array(version[request]))
+        return Mutations(self.table, rows), later
+
+    def _repeats(self, at: Ints, contents: Words) -> tuple[Bools, Ints]:
+        """Which rows deliver the same contents again, and one row of each such delivery."""
+        is_repeat, keys = np.zeros(len(self), bool), (contents[at], self["run"][at], self["statement"][at])
         order = order_of(*keys)
         at, keys = at[order], (keys[0][order], keys[1][order], keys[2][order])
-        is_new_request, is_new_delivery = run_starts(keys[0]), run_starts(*keys)
+        is_new_contents, is_new_delivery = run_starts(keys[0]), run_starts(*keys)
         delivery = np.cumsum(is_new_delivery)
-        is_repeat[at] = delivery != np.maximum.accumulate(delivery * is_new_request)
-        return is_repeat, at[is_new_delivery & ~is_new_request]
+        is_repeat[at] = delivery != np.maximum.accumulate(delivery * is_new_contents)
+        return is_repeat, at[is_new_delivery & ~is_new_contents]
 
 
 def with_heirs(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from cdclog.quality.reference.mutations import LOCAL_TIME
 from cdclog.cql.schema.model import Column, Table
 from cdclog.cql.types import ListType, Native, element_key_type, is_multi_cell
 from cdclog.cql.values.arithmetic import add
@@ -81,7 +82,7 @@ class _Partition:
     def decisions(self) -> Iterator[tuple[list[Row], list[Row] | None]]:
         """Each request, with the updates that its edits come to, or None if it does not apply."""
         requests = defaultdict[tuple[int, int], list[Row]](list)
-        for row in sorted(self._rows, key=lambda row: row["ordinal"]):
+        for row in sorted(self._rows, key=lambda row: (row["run"], row["statement"], row["ordinal"])):
             requests[row["start"], row["tiebreak"]].append(row)
         waiting: list[tuple[tuple[int, int], int, dict[_Address, _Version]]] = []
         for number, ((start, tiebreak), request) in enumerate(sorted(requests.items())):
@@ -113,7 +114,7 @@ class _Partition:
 
     def _versions(self, row: Row, following: Row | None) -> Iterator[tuple[_Address, _Version]]:
         place, op, time, ttl = self._position(row), row["op"], row["time"], row["ttl"]
-        dead, expiry = _Version((time, True, 0, b"")), time + ttl * SECOND if ttl else FOREVER
+        dead, expiry = _Version((time, True, 0, b"")), (row.get(LOCAL_TIME) or time) + ttl * SECOND if ttl else FOREVER
         if op in (LogOperation.ROW_DELETE, LogOperation.PARTITION_DELETE):
             covered = [place] if op == LogOperation.ROW_DELETE else self._read
             yield from ((_Address(own, _DELETE, bytes([op])), dead) for own in covered)

@@ -203,7 +203,7 @@ class ExpectedRows:
         for column, cells in self._columns():
             own = cells.mutation
             ends = np.minimum(
-                np.minimum(timeline.batch_time[cells.ended_by], timeline.expiry[own]), until[own]
+                np.minimum(timeline.batch_time[cells.ended_by], timeline.ends[own]), until[own]
             )
             live = np.flatnonzero((cells.digest != 0) & (born[own] < ends))
             own, ends = own[live], ends[live]

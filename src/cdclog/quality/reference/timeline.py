@@ -19,7 +19,7 @@ from cdclog.quality.log_batch.arrays import (
 )
 from cdclog.quality.log_batch.format import ENDS, STARTS, LogOperation
 from cdclog.quality.log_batch.order import positions, sides_of
-from cdclog.quality.reference.mutations import Mutations
+from cdclog.quality.reference.mutations import LOCAL_TIME, Mutations
 from cdclog.times import FOREVER, SECOND
 
 
@@ -82,7 +82,17 @@ class Timeline:
 
     @cached_property
     def expiry(self) -> Ints:
-        return np.where(self.ttl > 0, self.time + self.ttl * SECOND, FOREVER)
+        return np.where(self.ttl > 0, np.where(self.local_time, self.local_time, self.time) + self.ttl * SECOND, FOREVER)
+
+    @cached_property
+    def local_time(self) -> Ints:
+        """0 where no server has said."""
+        return self.mutations.optional(LOCAL_TIME)[self.source]
+
+    @cached_property
+    def ends(self) -> Ints:
+        """A server may expire a cell before its timestamp. A history still shows it at that one moment."""
+        return np.where(self.expiry > self.time, self.expiry, self.time + 1)
 
     def first_batch_from(self, at: Ints, times: Ints) -> Ints:
         """For each mutation, its partition's first CDC batch from that time on, or else a later number."""
@@ -144,7 +154,8 @@ class Timeline:
 
     def _ranges(self) -> Ranges:
         bounds = np.flatnonzero(np.isin(self.op, (*STARTS, *ENDS)))
-        bounds = bounds[order_of(self.request[bounds], self.mutations["ordinal"][self.source[bounds]])]
+        places = (self.mutations[name][self.source[bounds]] for name in ("run", "statement", "ordinal"))
+        bounds = bounds[order_of(self.request[bounds], *places)]
         starts, ends = bounds[0::2], bounds[1::2]
         is_alone = ~in_runs(self.request[starts])
         several = np.flatnonzero(~is_alone)
