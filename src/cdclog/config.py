@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 import tomllib
+import uuid
 from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +26,7 @@ from cdclog.paths import StrPath, is_uri
 
 CONFIG_FILE = "cdclog.toml"
 
-_SECTIONS = ("spark", "kafka", "airflow", "gx")
+_SECTIONS = ("spark", "kafka", "airflow", "gx", "commitlog")
 _MAY_HOLD_SECRETS = ("state", "catalog", "cluster", "spark.conf", "kafka.client")
 _TYPE_ERRORS = {
     "string_type": "must be a string",
@@ -116,6 +117,13 @@ def _among(allowed: range | tuple[str, ...]) -> AfterValidator:
         return value
 
     return AfterValidator(check)
+
+
+def _uuid(text: str) -> str:
+    try:
+        return str(uuid.UUID(text))
+    except ValueError:
+        raise ValueError(f"must be a list of UUIDs, and {text!r} is none") from None
 
 
 _Text = Annotated[str, AfterValidator(_text)]
@@ -217,6 +225,10 @@ class Settings(SettingsModel):
     gx_imports: tuple[_Text, ...] = Field(default=(), strict=False)  # modules with custom actions
     catalog: _Properties = Field(default={}, repr=False)
     cluster: _Properties = Field(default={}, repr=False)  # validated when a cluster is read
+    commitlog_delete: bool = False  # each completed segment, once it is published
+    commitlog_ignore_ids: frozenset[Annotated[_Text, AfterValidator(_uuid)]] = Field(
+        default=frozenset(), strict=False
+    )
     spark_master: _Text = "local[*]"
     spark_conf: _Properties = Field(default={}, repr=False)
     kafka_brokers: _Text | None = Field(default=None, repr=False)  # a wrong one may hold a password

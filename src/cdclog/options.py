@@ -12,7 +12,7 @@ from cdclog.errors import InputError
 
 CHOICES = {
     "format": (
-        *("cql", "statements", "json", "parquet"),
+        *("cql", "statements", "json", "parquet", "commitlog"),
         *("csv", "tsv", "cqlsh", "cqlsh-py39", "dsbulk", "dsbulk-json"),
     ),
     "preimage": ("false", "true", "full"),

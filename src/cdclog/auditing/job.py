@@ -23,7 +23,8 @@ from cdclog.quality.evaluator import PartialMetrics, RuleEvaluator
 from cdclog.quality.log_batch.digests import combined, digests
 from cdclog.quality.violations import SOURCE
 from cdclog.sources.bad_records import BadRecords
-from cdclog.sources.split_reader import ReadMetrics, SplitReader
+from cdclog.sources.base import ReadMetrics
+from cdclog.sources.split_reader import SplitReader
 from cdclog.sources.splits import Split
 from cdclog.sources.tabular.cdc_rows import exported_rows
 from cdclog.sources.tabular.mutation_builder import MutationBuilder, as_batch

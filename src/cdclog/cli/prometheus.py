@@ -45,6 +45,14 @@ class _Collector:
             ("incomplete_batches", "waiting_groups", "CDC batches that wait for the rest of their rows."),
         ):
             yield _gauge(f"table_{name}", summary, (({"table": t.name}, getattr(t, field)) for t in tables))
+        folders = [own for own in status.segments if not own.error]
+        for field, summary in (
+            ("bytes", "The size of the folder's commit log segments."),
+            ("unread_bytes", "How much of them is durable and not published."),
+        ):
+            yield _gauge(
+                f"segment_{field}", summary, (({"folder": f.folder}, getattr(f, field)) for f in folders)
+            )
         yield _gauge(
             "topic_lag_seconds",
             "The age of the oldest published change that the topic lacks.",

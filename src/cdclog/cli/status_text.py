@@ -32,6 +32,7 @@ def status(found: Status) -> str:
     parts = [
         tabulated(["table", "log rows", "lag", "last publication", "watermark", "cdc"], tables),
         *_waiting(found),
+        *_segments(found),
         *_iceberg_tables(found.tables),
         *_topics(found),
         *_consumers(found.tables),
@@ -67,6 +68,26 @@ def _waiting(found: Status) -> list[str]:
     if (hidden := len(rows) - MAX_ERRORS_SHOWN) > 0:
         lines.append(f" ... and {'at least ' if len(rows) == MAX_WAITING else ''}{hidden} more")
     return ["\n".join(lines)] if rows else []
+
+
+def _segments(found: Status) -> list[str]:
+    header = [
+        "commit log backlog",
+        "segments",
+        "bytes",
+        "unread segments",
+        "unread bytes",
+        "deletable",
+        "kept",
+    ]
+    rows = [
+        (s.folder, s.segments, s.bytes, s.unread_segments, s.unread_bytes, s.deletable, len(s.kept))
+        for s in found.segments
+        if not s.error
+    ]
+    kept = [f"{name} must be kept: {reason}" for s in found.segments for name, reason in s.kept.items()]
+    notes = [*kept[:MAX_ERRORS_SHOWN], *(f"backlog not known: {s.error}" for s in found.segments if s.error)]
+    return ["\n".join([tabulated(header, rows), *map(printable, notes)])] if found.segments else []
 
 
 def _topics(found: Status) -> list[str]:

@@ -74,7 +74,9 @@ def as_fragments(table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
     """
     rows = placed(table, rows)
     fragment = arrays.dense_rank(numbers(rows["statement"]))
-    contents = _row_digests(table, rows, numbers(rows["epoch"])) + labelled_digests(rows[LOCAL_TIME], LOCAL_TIME)
+    contents = _row_digests(table, rows, numbers(rows["epoch"])) + labelled_digests(
+        rows[LOCAL_TIME], LOCAL_TIME
+    )
     digest = np.zeros(arrays.count_of(fragment), np.uint64)
     np.add.at(digest, fragment, mixed(contents))
     write = labelled_digests(rows["partition"], "partition") + labelled_digests(rows["time"], "time")

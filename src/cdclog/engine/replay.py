@@ -22,7 +22,7 @@ from cdclog.engine.reconcile.batch import BOUNDS_BEFORE
 from cdclog.engine.reconcile.cells import CellColumn, Cells
 from cdclog.engine.reconcile.chunking import ReconciledChunk
 from cdclog.engine.reconcile.visibility import Lifetimes
-from cdclog.times import BEGINNING, SECOND
+from cdclog.times import BEGINNING
 
 
 @dataclass

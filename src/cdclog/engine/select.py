@@ -16,7 +16,7 @@ from cdclog.engine.reconcile.checkpoint import checkpoint_rows
 from cdclog.engine.reconcile.chunking import CHUNK_ROWS, chunks, reconcile
 from cdclog.engine.reconcile.visibility import History
 from cdclog.errors import InputError
-from cdclog.times import FOREVER, SECOND
+from cdclog.times import FOREVER
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,12 @@ def packed(items: Sequence[T], cost: Callable[[T], int], limit: int) -> list[lis
 
 def split_tasks(all_splits: Sequence[Split], cores: int) -> list[list[Split]]:
     def cost(split: Split) -> int:
-        return max(split.cost, split.writes * _LEAST_ROW_COST)
+        return max(split.cost, split.counted_writes * _LEAST_ROW_COST)
 
-    return into_tasks(all_splits, cost, cores, splits.SPLIT_BYTES, _MAX_INGEST_COST)
+    return into_tasks(
+        sorted(all_splits, key=lambda split: split.progress),
+        cost,
+        cores,
+        splits.SPLIT_BYTES,
+        _MAX_INGEST_COST,
+    )

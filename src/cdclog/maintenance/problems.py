@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from cdclog.errors import QualityError
 from cdclog.maintenance.failures import Failure
 from cdclog.maintenance.sink_status import Sinks
+from cdclog.sources.commitlog.names import is_commit_log
 from cdclog.state_store.published import Published
 from cdclog.state_store.runs import RunState
 from cdclog.text import counted, duration
@@ -18,7 +19,7 @@ from cdclog.times import SECOND
 if TYPE_CHECKING:
     from cdclog.maintenance.status import Status
 
-RUN, LAG, TOPIC, CONSUMER, ERASURE = KINDS = "run", "lag", "topic", "consumer", "erasure"
+RUN, LAG, TOPIC, CONSUMER, ERASURE, SEGMENT = KINDS = "run", "lag", "topic", "consumer", "erasure", "segment"
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ def problems(status: Status, failures: list[Failure], sinks: Sinks, max_lag: int
         *map(_damaged_offset, sinks.damaged),
         *_consumers(status, max_lag),
         *_erasures(sinks.published),
+        *(_segments(status) if sinks.warehouse.settings.commitlog_delete else ()),
     ]
 
 
@@ -56,6 +58,10 @@ def _failed_run(failure: Failure) -> Problem:
         return Problem(RUN, cause, f"Remove the cause, and repeat `cdclog {lineage.command}{key}`.")
     if not suspects:
         return Problem(RUN, cause, "Remove the cause, and give `cdclog run` the same input again.")
+    if all(map(is_commit_log, suspects)):
+        return Problem(
+            RUN, cause, "Mend the segment or the schema and run again, or give --on-error quarantine."
+        )
     revert = f"cdclog revert --file {shlex.quote(suspects[0]) if len(suspects) == 1 else 'FILE'}"
     if set(suspects) & set(failure.published):
         loss = f"`{revert}` may also take back what was published of it: see its --dry-run."
@@ -120,6 +126,13 @@ def _erasures(published: Published) -> Iterator[Problem]:
         if (stored := published.stored(table)).needs_purge or stored.erased_run > published.redacted_run:
             cause = f"An erasure from {name} has not finished, so the erased values may still be stored."
             yield Problem(ERASURE, cause, "`cdclog expire` finishes it.")
+
+
+def _segments(status: Status) -> Iterator[Problem]:
+    """Cassandra refuses writes once these have filled its cdc_raw."""
+    for name, reason in (next(iter(own.kept.items())) for own in status.segments if own.kept):
+        remedy = "Mend it or the schema, and run again. Or delete it and its index, to give those writes up."
+        yield Problem(SEGMENT, f"{name} is not deleted, as {reason}.", remedy)
 
 
 def _text(micros: int) -> str:

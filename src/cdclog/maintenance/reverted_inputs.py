@@ -10,6 +10,7 @@ from cdclog.errors import InputError
 from cdclog.filesystem import exists
 from cdclog.pipeline.removal.request import Rewind
 from cdclog.pipeline.summary import RunSummary
+from cdclog.sources.commitlog.names import is_commit_log
 from cdclog.sources.files.compression import open_plain
 from cdclog.sources.files.listing import InputFile, one_file
 from cdclog.sources.files.offsets import KnownPrefixes, PrefixIndex
@@ -60,6 +61,10 @@ def of_run(warehouse: Warehouse, run: int) -> Chosen:
 def of_file(warehouse: Warehouse, given: str, reread: bool) -> Chosen:
     """The file that runs last read under this name, wherever they first met it and however it grew."""
     store, (name, present) = warehouse.state.offsets, one_file(given)
+    if is_commit_log(name):
+        raise InputError(
+            f"{name}: a segment's writes are in its replicas' too, so give `cdclog revert --run N`"
+        )
     seen = store.seen([name]).get(name)
     named = [own for own in store.inputs_where("location", [name]) if own.digest]
     argument = f"--file {shlex.quote(name)}{' --reread' * reread}"

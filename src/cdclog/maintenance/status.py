@@ -14,6 +14,7 @@ from cdclog.maintenance.failures import WaitingFile, failures_and_waiting
 from cdclog.maintenance.problems import Problem, problems
 from cdclog.maintenance.sink_status import ConsumerStatus, Sinks, TopicStatus
 from cdclog.pipeline.summary import RunSummary
+from cdclog.sources.commitlog.backlog import SegmentBacklog, backlogs
 from cdclog.sources.registry import SOURCES, source_class
 from cdclog.state_store.lineage import Lineage
 from cdclog.state_store.runs import RunRecord
@@ -73,6 +74,7 @@ class Status:
     waiting: list[WaitingFile]  # oldest first
     topics: list[TopicStatus]
     problems: list[Problem] = field(default_factory=list)  # for which a person is needed
+    segments: list[SegmentBacklog] = field(default_factory=list)  # for each folder of a commit log
 
 
 def status(warehouse: Warehouse, max_lag: int | None = None) -> Status:
@@ -93,6 +95,7 @@ def status(warehouse: Warehouse, max_lag: int | None = None) -> Status:
         max((own for own in (lag, *(table.lag for table in tables)) if own is not None), default=None),
         waiting,
         sinks.topics(),
+        segments=list(backlogs(warehouse)),
     )
     return replace(found, problems=problems(found, failures, sinks, max_lag))
 

@@ -31,7 +31,7 @@ from cdclog.pipeline.outputs import OUTPUTS, materialized_for, table_folders
 from cdclog.pipeline.poll import Poll
 from cdclog.pipeline.run_plan import InputCounts, Plan
 from cdclog.sources.base import PendingOffsets, PlanningContext
-from cdclog.sources.registry import REJECTS, SOURCES, source_class, source_name
+from cdclog.sources.registry import REJECTS, SOURCES, inputs_of, source_class, source_name
 from cdclog.sources.split_planner import SplitPlanner
 from cdclog.state_store.store import IMPORTED_ORIGIN
 from cdclog.warehouse import Warehouse
@@ -74,8 +74,7 @@ def plan(
             warehouse, planner, staging, schema_file, published.clock, importer, is_polling
         )
         sources = [
-            source_class(name)(context, [i for i in inputs if source_name(planner.options.format, i) == name])
-            for name in SOURCES
+            source_class(name)(context, inputs_of(name, planner.options.format, inputs)) for name in SOURCES
         ]
         with ExitStack() as unless_begun:
             _clear_staging(next_run)
@@ -96,13 +95,16 @@ def plan(
                 for source in sources:
                     source.end_planning(starts_run)
                 poll.record(next_run.id if starts_run else None)
-                if not starts_run:
-                    held_back = (found.held_back for found in context.found.values())
-                    return NothingNew(_counts(context), list(context.warnings), list(filter(None, held_back)))
-                if not error:
-                    _restate_retyped_logs(warehouse, planner.schema)
-                lineage = planned_lineage(published.schema, context, offsets.values())
-                run = RunContext(warehouse, runs.begin(holds_lock, lineage))
+                if starts_run:
+                    if not error:
+                        _restate_retyped_logs(warehouse, planner.schema)
+                    lineage = planned_lineage(published.schema, context, offsets.values())
+                    run = RunContext(warehouse, runs.begin(holds_lock, lineage))
+            for source in sources:
+                source.release(warehouse)
+            if not starts_run:
+                held_back = (found.held_back for found in context.found.values())
+                return NothingNew(_counts(context), list(context.warnings), list(filter(None, held_back)))
             unless_begun.pop_all()
         with run.stage("plan", since=started):
             if error:

@@ -20,6 +20,7 @@ from cdclog.pipeline.run_plan import Plan
 from cdclog.pipeline.stage_results import Checked
 from cdclog.pipeline.summary import RunSummary, summarise
 from cdclog.quality.results import ValidationResult
+from cdclog.sources.registry import SOURCES, source_class
 from cdclog.state_store.published import Published
 from cdclog.state_store.runs import RunState
 from cdclog.warehouse import Warehouse
@@ -42,10 +43,12 @@ def publish(run: RunContext) -> RunSummary:
             flush(run.rejects)
             for selection in run.plan.removal.rejects if run.plan.removal else ():
                 dismiss(warehouse, selection, dry_run=False)  # A retry would bring reverted writes back.
-            summary, by_input = summarise(run), run.ingested().by_input
+            summary, ingested = summarise(run), run.ingested()
             with warehouse.state.publishing(published):
-                run.plan.commit_offsets(warehouse.state, run.id, by_input)
+                run.plan.commit_offsets(warehouse.state, run.id, ingested)
                 runs.finish(run.id, serde.dumps(summary).decode(), has_rejects=bool(summary.rejected))
+            for name in SOURCES:
+                source_class(name).release(warehouse)
             renew_checkpoints(run.executors, run.id)
         clean_up(run)
     return serde.loads(RunSummary, run.record.summary or "")

@@ -1,7 +1,6 @@
 """The plan: a run's schemas, splits and pending offsets. It is saved as JSON for the later stages."""
 
 import json
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -14,11 +13,11 @@ from cdclog import serde
 from cdclog.config import Settings
 from cdclog.cql.schema.model import Schema, Table
 from cdclog.options import RunOptions, TableOptions
-from cdclog.pipeline.ingest.result import Limits
+from cdclog.pipeline.ingest.result import IngestResult, Limits
 from cdclog.pipeline.outputs import Folders
 from cdclog.pipeline.removal.request import Removal
 from cdclog.sources.bad_records import BadRecord, BadRecords
-from cdclog.sources.base import PendingOffsets
+from cdclog.sources.base import PendingOffsets, ReadFindings
 from cdclog.sources.record_lookup import split_of
 from cdclog.sources.registry import source_class
 from cdclog.sources.split_reader import SplitReader
@@ -111,13 +110,11 @@ class Plan:
         reader = partial(SplitReader, self.schema, schemas, run, self.options, source_settings=by_source)
         return partial(reader, table_options=self.table_options)
 
-    def commit_offsets(
-        self, state: StateStore, run: int, by_input: dict[int, Counter[int]] | None = None
-    ) -> None:
+    def commit_offsets(self, state: StateStore, run: int, ingested: IngestResult | None = None) -> None:
         """Mark the input as consumed. Call this in the transaction that publishes the run."""
         for offsets in self._pending:
-            offsets.commit(state.offsets, run)
-        state.offsets.record_inputs(run, self.inputs(), by_input)
+            offsets.commit(state.offsets, run, ingested.findings if ingested else ReadFindings())
+        state.offsets.record_inputs(run, self.inputs(), ingested.by_input if ingested else None)
         if self.removal:
             self.removal.commit(state, run)
 

@@ -9,21 +9,20 @@ from typing import ClassVar
 
 import numpy as np
 
-from cdclog.engine.reconcile.batch import expiry_columns, expiry_times
-from cdclog.times import SECOND
 from cdclog import times
 from cdclog.config import Settings
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar.arrays import NO_INDEXES, numbers
 from cdclog.engine.events.change_events import key_shape
 from cdclog.engine.mutation_schema import Op
+from cdclog.engine.reconcile.batch import expiry_columns, expiry_times
 from cdclog.errors import InputError
 from cdclog.query.time_travel import MutationScan
 from cdclog.sinks import erased_keys
 from cdclog.sinks.formats.debezium import Envelope
 from cdclog.sinks.offsets import Delivery, SinkOffset
 from cdclog.sinks.plan import ExportBatch, ExportPass, export_passes
-from cdclog.times import FOREVER
+from cdclog.times import FOREVER, SECOND
 from cdclog.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import numpy as np
 import pyarrow as pa
 
-from cdclog.engine.reconcile.batch import expiry_columns, expiry_times
-import numpy as np
 from cdclog.cql.schema.model import Table, Version
 from cdclog.engine.columnar.arrays import Bools, numbers, only
 from cdclog.engine.events import change_events
 from cdclog.engine.events.change_events import RowEvents
 from cdclog.engine.events.expiry import ExpiryRange
 from cdclog.engine.mutation_schema import REVERTED_BY, Op, mutation_schema, reverted_schema
+from cdclog.engine.reconcile.batch import expiry_columns, expiry_times
 from cdclog.execution.base import D, Executor
 from cdclog.execution.key_search import Keys
 from cdclog.execution.selection import Executors

@@ -39,7 +39,12 @@ class BadRecord:
     origin: Origin | None = field(default=None, compare=False)  # None for a whole file
 
     def __str__(self) -> str:
-        return f"{self.source}:{self.line}:{self.column}: {self.cause}"
+        return f"{place_of(self.source, self.line, self.column)}: {self.cause}"
+
+
+def place_of(source: str, line: int, column: int) -> str:
+    """A segment has no lines. There, the column is 0 and the line is an offset."""
+    return f"{source}:{line}:{column}" if column else f"{source}: offset {line}"
 
 
 class FileError(InputError):
@@ -58,16 +63,19 @@ class BadRecords:
     keep: Callable[[BadRecord, bytes], BadRecord | None] | None = None
     count: int = 0
     first: list[BadRecord] = field(default_factory=list)
+    sources: set[str] = field(default_factory=set)
 
     def add(self, record: BadRecord, text: bytes) -> None:
         if self.keep:
             record = self.keep(record, text) or record
         self.count += 1
+        self.sources.add(record.source)
         if len(self.first) < MAX_ERRORS_SHOWN or record < self.first[-1]:
             self.first = sorted([*self.first, record])[:MAX_ERRORS_SHOWN]
 
     def __add__(self, other: BadRecords) -> BadRecords:
-        return BadRecords(None, self.count + other.count, sorted(self.first + other.first)[:MAX_ERRORS_SHOWN])
+        first = sorted(self.first + other.first)[:MAX_ERRORS_SHOWN]
+        return BadRecords(None, self.count + other.count, first, self.sources | other.sources)
 
     def check(self) -> None:
         if self.count:

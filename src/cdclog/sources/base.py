@@ -10,11 +10,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+import pyarrow as pa
+
 from cdclog import times
+from cdclog.additive import Additive
 from cdclog.config import Settings
+from cdclog.cql.schema.model import Schema, Table
 from cdclog.engine.ring.generations import NewGeneration
 from cdclog.options import RunOptions
 from cdclog.sources.bad_records import BadRecord, BadRecords
+from cdclog.sources.files.listing import InputFile, find_files
+from cdclog.sources.registry import scheme_of
 from cdclog.sources.split_planner import SplitPlanner
 from cdclog.sources.splits import Split
 from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch
@@ -50,6 +56,17 @@ class PlanningContext:
     warnings: dict[str, None] = field(default_factory=dict)  # an ordered set
     found: dict[str, Found] = field(default_factory=dict)  # by the location of each input that was given
     started: int = field(default_factory=lambda: times.now())  # before any input was listed
+    _listings: dict[tuple[str, ...], list[InputFile]] = field(default_factory=dict)
+
+    def files(self, inputs: Sequence[str]) -> list[InputFile]:
+        """They are listed once, though a folder's files may be for two sources."""
+        if (key := tuple(inputs)) not in self._listings:
+            self._listings[key] = find_files(inputs, self.warehouse.root)
+        return self._listings[key]
+
+    @property
+    def schema_files(self) -> list[InputFile]:
+        return self.files([self.schema_file] if self.schema_file and not scheme_of(self.schema_file) else [])
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -57,12 +74,45 @@ class PlanningContext:
             self.warnings[message] = None
 
 
+@dataclass
+class ReadMetrics(Additive):
+    """What reading found, other than mutations and bad records."""
+
+    records: int = 0
+    ignored: Counter[str] = field(default_factory=Counter)  # statements and records, by the reason
+    notes: set[str] = field(default_factory=set)
+    # The tables whose log exports had an update, and those whose exports had any value.
+    updated: set[str] = field(default_factory=set)
+    valued: set[str] = field(default_factory=set)
+    shared_edits: set[int] = field(default_factory=set)  # as `StatementReader` finds them
+    # Of segments: the copies that were not decoded, by table, and each one's updates of other tables, by id.
+    repeats: Counter[int] = field(default_factory=Counter)
+    skipped: dict[str, Counter[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ReadFindings:
+    """What only reading can tell a source of its inputs."""
+
+    with_rejects: list[str] = field(default_factory=list)
+    skipped: dict[str, dict[str, bool]] = field(default_factory=dict)  # each id, with whether it is known
+
+
+class TableBatch(NamedTuple):
+    table: Table
+    rows: pa.RecordBatch  # whole statements
+    is_incomplete: bool = False  # incomplete CDC batches or range bounds, to be reassembled across splits
+
+
 class ReadContext(NamedTuple):
     resolver: Callable[[str | None], ColumnResolver]  # for a table of the split's schema, by name
     options: RunOptions
     bad_records: BadRecords
-    ignored: Counter[str]  # records, by the reason
+    metrics: ReadMetrics
     settings: Any  # from `Source.task_settings`
+    schema: Schema  # as the run leaves it
+    run: int
+    memo: dict[Any, Any]  # for what a source keeps from one of a task's splits to the next
 
 
 class PendingOffsets(Protocol):
@@ -72,7 +122,7 @@ class PendingOffsets(Protocol):
     def has_input(self) -> bool:
         """Whether they have advanced, so that there is a run to do."""
 
-    def commit(self, store: SourceOffsets, run: int) -> None:
+    def commit(self, store: SourceOffsets, run: int, findings: ReadFindings) -> None:
         """Called in the transaction that publishes the run."""
 
     def replayable(self) -> dict[str, str]:
@@ -107,8 +157,12 @@ class Source(ABC):
 
     @staticmethod
     @abstractmethod
-    def read(split: Split, context: ReadContext) -> Iterator[RawBatch]:
-        """The records of a split of rows or of a CDC log. One of statements is parsed from `Split.text`."""
+    def read(split: Split, context: ReadContext) -> Iterator[RawBatch | TableBatch]:
+        """A split's records or, if it holds those, its mutations. Statements are parsed from `Split.text`."""
+
+    @staticmethod  # noqa: B027
+    def release(warehouse: Warehouse) -> None:
+        """Give up the input that is published. Called once offsets are committed, and can be repeated."""
 
     @staticmethod
     def original_records(split: Split) -> list[tuple[int, bytes]] | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from cdclog.sources.bad_records import BadRecord, Origin
 from cdclog.sources.registry import source_class
-from cdclog.sources.splits import Split
+from cdclog.sources.splits import Content, Split
 
 
 @dataclass
@@ -20,7 +20,11 @@ class RecordLookup:
         if not self._cached or self._cached[0] is not split:
             self._cached = split, source_class(split.kind).original_records(split)
         records, number = self._cached[1], statement - split.first_statement
-        column, text = (1, b"") if records is None else records[number]
+        column, text = (
+            (int(split.source.layout.content is not Content.MUTATIONS), b"")
+            if records is None
+            else records[number]
+        )
         origin = Origin.of(split, number, (line, column), was_parsed=True)
         return BadRecord(statement, split.source.name, line, column, cause, origin), text
 

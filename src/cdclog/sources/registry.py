@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
@@ -9,13 +10,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cdclog.sources.base import Source
 
-FILES, REJECTS = "files", "rejects"
+FILES, REJECTS, COMMIT_LOG = "files", "rejects", "commitlog"
 # Each source's class and URI scheme, in planning order: a cluster may define the tables that files write to.
 # The name is the `Layout.format` of its splits, and selects it as a --format. Other formats are files'.
 SOURCES = {
     "cluster": ("cdclog.sources.scylla.source:ScyllaSource", "scylla://"),
     FILES: ("cdclog.sources.files.source:FileSource", None),
     REJECTS: ("cdclog.sources.rejects.source:RejectSource", "rejects://"),
+    COMMIT_LOG: ("cdclog.sources.commitlog.source:CommitLogSource", None),
 }
 
 
@@ -28,6 +30,12 @@ def source_name(format_: str | None, given: str = "") -> str:
     if scheme := scheme_of(given):
         return next(name for name, (_, own) in SOURCES.items() if own == scheme)
     return format_ if format_ in SOURCES else FILES
+
+
+def inputs_of(name: str, format_: str | None, inputs: Sequence[str]) -> list[str]:
+    """Segments are known by their names, so their source is given the files' folders too."""
+    wanted = (name, FILES) if name == COMMIT_LOG else (name,)
+    return [given for given in inputs if source_name(format_, given) in wanted]
 
 
 @cache

@@ -1,15 +1,12 @@
 """The second pass over the input: reads splits of any source and format into mutations."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from cdclog.additive import Additive
 from cdclog.cql.schema.model import Column, Role, Schema, Table
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.exclusion import excluded_columns, without_columns
@@ -19,7 +16,7 @@ from cdclog.errors import InputError
 from cdclog.options import RunOptions, TableOptions
 from cdclog.sources import splits
 from cdclog.sources.bad_records import BadRecords
-from cdclog.sources.base import ReadContext
+from cdclog.sources.base import ReadContext, ReadMetrics, TableBatch
 from cdclog.sources.registry import source_class
 from cdclog.sources.splits import Content, Split
 from cdclog.sources.statements.reader import DROPPED, StatementReader
@@ -29,25 +26,6 @@ from cdclog.sources.tabular.cdc_rows import log_rows
 from cdclog.sources.tabular.lifetimes import warn_of_lost_ttls
 from cdclog.sources.tabular.mutation_builder import BOUNDS, WRITES, MutationBuilder
 from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch, check_table
-
-
-class TableBatch(NamedTuple):
-    table: Table
-    rows: pa.RecordBatch  # whole statements
-    is_incomplete: bool = False  # incomplete CDC batches or range bounds, to be reassembled across splits
-
-
-@dataclass
-class ReadMetrics(Additive):
-    """What reading found, other than mutations and bad records."""
-
-    records: int = 0
-    ignored: Counter[str] = field(default_factory=Counter)  # statements and records, by the reason
-    notes: set[str] = field(default_factory=set)
-    # The tables whose log exports had an update, and those whose exports had any value.
-    updated: set[str] = field(default_factory=set)
-    valued: set[str] = field(default_factory=set)
-    shared_edits: set[int] = field(default_factory=set)  # as `StatementReader` finds them
 
 
 @dataclass
@@ -62,6 +40,7 @@ class SplitReader:
     read_metrics: ReadMetrics = field(default_factory=ReadMetrics)
     source_settings: dict[str, object] = field(default_factory=dict)  # by the name of the source
     table_options: dict[int, TableOptions] = field(default_factory=dict)
+    _memo: dict[Any, Any] = field(default_factory=dict)
 
     def read(self, task: Iterable[Split]) -> Iterator[TableBatch]:
         """Without the columns that are excluded, and the tables that are ignored."""
@@ -96,9 +75,12 @@ class SplitReader:
         )
         buffered = 0
         for split in task:
-            if split.source.layout.content in (Content.ROWS, Content.LOG):
-                for raw in self.raw_batches(split):
-                    yield from (batch for batch in self._mutations(raw) if len(batch.rows))
+            if split.source.layout.content not in (Content.CQL, Content.STATEMENTS):
+                for found in self._from_source(split):
+                    batches = (
+                        self._mutations(found) if isinstance(found, RawBatch) else self._unless_ignored(found)
+                    )
+                    yield from (batch for batch in batches if len(batch.rows))
                 continue
             statements.read(split, split.text(), self.schemas[split.schema])
             if (buffered := buffered + split.size) >= splits.SPLIT_BYTES // 2:
@@ -108,18 +90,25 @@ class SplitReader:
 
     def _flushed(self, statements: StatementReader) -> Iterator[TableBatch]:
         for table, rows in statements.flush():
-            if self._options_of(table).ignore:
-                self._count_ignored(table, len(np.unique(numbers(rows["statement"]))))
-                continue
-            if (
-                self.options.snapshot
-                and (np.isin(numbers(rows["op"]), WRITES) & (numbers(rows["ttl"]) == 0)).any()
-            ):
-                warn_of_lost_ttls(table, self.read_metrics.notes)
-            yield TableBatch(table, rows)
+            for batch in self._unless_ignored(TableBatch(table, rows)):
+                if (
+                    self.options.snapshot
+                    and (np.isin(numbers(rows["op"]), WRITES) & (numbers(rows["ttl"]) == 0)).any()
+                ):
+                    warn_of_lost_ttls(table, self.read_metrics.notes)
+                yield batch
+
+    def _unless_ignored(self, batch: TableBatch) -> Iterator[TableBatch]:
+        if self._options_of(batch.table).ignore:
+            self._count_ignored(batch.table, len(np.unique(numbers(batch.rows["statement"]))))
+        else:
+            yield batch
 
     def raw_batches(self, split: Split) -> Iterator[RawBatch]:
-        """The split's records as raw batches."""
+        """Of a split of rows or of a CDC log."""
+        return (found for found in self._from_source(split) if isinstance(found, RawBatch))
+
+    def _from_source(self, split: Split) -> Iterator[RawBatch | TableBatch]:
         layout, schema = split.source.layout, self.schemas[split.schema]
 
         @cache
@@ -133,7 +122,16 @@ class SplitReader:
             return ColumnResolver(found, layout.content, self.options)
 
         settings = self.source_settings.get(split.kind)
-        context = ReadContext(resolver, self.options, self.bad_records, self.read_metrics.ignored, settings)
+        context = ReadContext(
+            resolver,
+            self.options,
+            self.bad_records,
+            self.read_metrics,
+            settings,
+            self.final,
+            self.run,
+            self._memo,
+        )
         return source_class(split.kind).read(split, context)
 
     def _mutations(self, raw: RawBatch) -> Iterator[TableBatch]:

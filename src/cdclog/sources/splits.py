@@ -24,6 +24,7 @@ class Content(StrEnum):
     STATEMENTS = "statement records"
     ROWS = "rows"
     LOG = "a CDC log"
+    MUTATIONS = "a commit log"
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,8 @@ class Split:
     checksum: int = 0
     clock: int = 0  # the timestamp of its first statement, if that gives none
     is_counted: bool = True  # False if `writes` is only a limit
-    scan: dict[str, Any] | None = None  # JSON for its source alone: what to read, if not a byte range
+    scan: dict[str, Any] | None = None  # JSON for its source alone: what to read, or how
+    progress: float = 0  # through the time that its input spans: a task takes splits that are alike in this
     # `SplitPlanner.add` sets these.
     first_statement: int = 0  # numbered through the run
     schema: int = 0  # an index into the run's schemas
@@ -117,7 +119,8 @@ class Split:
 
     def verified(self, data: bytes) -> bytes:
         if zlib.crc32(data) != self.checksum:
-            place = f"{self.source.name}:{self.start.line}"
+            is_segment = self.source.layout.content is Content.MUTATIONS
+            place = f"{self.source.name}:{f' offset {self.start.offset}' if is_segment else self.start.line}"
             raise MissingInputError(f"{place}: the file was rewritten while it was being read")
         return data
 

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,17 +25,17 @@ _NUMBERS = {
     "double": "d",
     "boolean": "?",
 }
-# A vector gives no length for elements of these types.
-_WIDTHS = {"boolean": 1, "int": 4, "float": 4, "bigint": 8, "double": 8, "timestamp": 8}
-_WIDTHS |= {"uuid": 16, "timeuuid": 16}
 _ARROW = {"timestamp": pa.timestamp("ms"), "date": pa.date32(), "uuid": pa.binary(), "timeuuid": pa.binary()}
 
 
-def column(cells: Sequence[bytes | None], type_: CqlType) -> Converted:
+def column(cells: Sequence[bytes | None], type_: CqlType, refuses_new_fields: bool = False) -> Converted:
+    """A value has the fields that its type had when it was written, which may be fewer or more."""
     name, target = type_.name if isinstance(type_, Native) else "", _arrow_type(type_)
     if name in ("text", "ascii"):
         return decoded(pa.array(cells, pa.binary()))
     if name == "blob":
+        return Converted(pa.array(cells, target))
+    if name in ("uuid", "timeuuid") and {len(cell) for cell in cells if cell is not None} <= {16}:
         return Converted(pa.array(cells, target))
     if code := _NUMBERS.get(name):
         size = struct.calcsize(code)
@@ -42,15 +43,17 @@ def column(cells: Sequence[bytes | None], type_: CqlType) -> Converted:
             data = np.frombuffer(b"".join(cell or bytes(size) for cell in cells), f">{code}")
             is_null = np.fromiter((cell is None for cell in cells), bool, len(cells))
             return Converted(pa.array(data.astype(code), mask=is_null).cast(target))
-    return each(list(cells), lambda cell: value(cell, type_), target)
+    return each(list(cells), lambda cell: value(cell, type_, refuses_new_fields), target)
 
 
-def value(data: bytes | None, type_: CqlType) -> Any:
+def value(data: bytes | None, type_: CqlType, refuses_new_fields: bool = False) -> Any:
     """Raises ValueError for bytes that are no value of the type, such as CQL's empty number."""
     if data is None:
         return None
     try:
-        return _native(data, type_) if isinstance(type_, Native) else _compound(data, type_)
+        return (
+            _native(data, type_) if isinstance(type_, Native) else _compound(data, type_, refuses_new_fields)
+        )
     except (struct.error, IndexError, ValueError):
         raise ValueError(f"{f'0x{data[:20].hex()}' if data else 'an empty value'} is no {type_}") from None
 
@@ -81,19 +84,22 @@ def _native(data: bytes, type_: Native) -> Any:
     return wire.deserialize(data, type_)
 
 
-def _compound(data: bytes, type_: CqlType) -> Any:
+def _compound(data: bytes, type_: CqlType, refuses_new_fields: bool) -> Any:
+    read = partial(value, refuses_new_fields=refuses_new_fields)
     match type_:
         case ListType() | SetType():
-            return [value(item, type_.element) for item in _sized(data, 4)]
+            return [read(item, type_.element) for item in _sized(data, 4)]
         case MapType():
             items = _sized(data, 4)
-            return [(value(k, type_.key), value(v, type_.value)) for k, v in zip(items, items, strict=True)]
+            return [(read(k, type_.key), read(v, type_.value)) for k, v in zip(items, items, strict=True)]
         case VectorType():
-            return [value(item, type_.element) for item in _vector_items(data, type_)]
+            return [read(item, type_.element) for item in _vector_items(data, type_)]
         case TupleType() | UserType():
-            # A value has the fields that its type had when it was written, which may be fewer or more.
             items = _sized(data, 0)
-            return tuple(value(next(items, None), item) for item in type_.items)
+            fields = tuple(read(next(items, None), item) for item in type_.items)
+            if refuses_new_fields and any(item is not None for item in items):
+                raise ValueError
+            return fields
 
 
 def _sized(data: bytes, at: int) -> Iterator[bytes | None]:
@@ -104,14 +110,7 @@ def _sized(data: bytes, at: int) -> Iterator[bytes | None]:
 
 
 def _vector_items(data: bytes, type_: VectorType) -> Iterator[bytes]:
-    at, width = 0, _width(type_.element)
+    at, width = 0, wire.fixed_width(type_.element)
     while at < len(data):
         size, at = (width, at) if width else read_vint(data, at)
         yield data[at : (at := at + size)]
-
-
-def _width(type_: CqlType) -> int:
-    """0 if it varies."""
-    if isinstance(type_, VectorType):
-        return type_.size * _width(type_.element)
-    return _WIDTHS.get(type_.name, 0) if isinstance(type_, Native) else 0

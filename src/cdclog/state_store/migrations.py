@@ -175,6 +175,12 @@ def _add_lineage_and_erasures(db: Connection, settings: Settings) -> None:
     db.execute(_PLAN_AGAIN)  # It has not counted each input's mutations.
 
 
+def _add_segments(db: Connection, settings: Settings) -> None:
+    """No stored table has a server's id yet, so its mutations keep their columns."""
+    location = Column("location", Text, primary_key=True)
+    Table("segments", MetaData(), location, Column("progress", Text, nullable=False)).create(db)
+
+
 # By the format that each makes.
 MIGRATIONS = {
     2: _add_identity_and_inputs,
@@ -184,4 +190,5 @@ MIGRATIONS = {
     6: _drop_unverified_checkpoints,
     7: _start_change_feed,
     8: _add_lineage_and_erasures,
+    9: _add_segments,
 }

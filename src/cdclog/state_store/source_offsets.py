@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, func, select, text, true
 
 from cdclog import serde
 from cdclog.state_store.database import Database
-from cdclog.state_store.tables import files, inputs, prefixes, progress, scripts
+from cdclog.state_store.tables import files, inputs, prefixes, progress, scripts, segments
 
 T = TypeVar("T")
 SET_ASIDE = "set aside"  # the scope of a file that `revert` has told every run to pass over
@@ -197,3 +197,17 @@ class SourceOffsets:
     def record_table_offsets(self, by_table: Mapping[int, object]) -> None:
         rows = ({"table_id": id_, "progress": serde.dumps(own).decode()} for id_, own in by_table.items())
         self._db.upsert(progress, rows)
+
+    def segments(self, kind: type[T]) -> dict[str, T]:
+        """By location. Only those that were there when a run last looked are kept."""
+        return {location: serde.loads(kind, own) for location, own in self._db.rows(select(segments))}
+
+    def record_segments(self, by_location: Mapping[str, object]) -> None:
+        rows = (
+            {"location": name, "progress": serde.dumps(own).decode()} for name, own in by_location.items()
+        )
+        self._db.upsert(segments, rows)
+
+    def forget_segments(self, locations: Iterable[str]) -> None:
+        is_it = segments.c.location == bindparam("name")
+        self._db.change(segments.delete().where(is_it), [{"name": name} for name in locations])

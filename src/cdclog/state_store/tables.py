@@ -105,6 +105,7 @@ scripts = Table(
     _required("location", Text),
 )
 progress = Table("progress", metadata, _key("table_id", Integer), _required("progress", Text))
+segments = Table("segments", metadata, _key("location", Text), _required("progress", Text))
 sink_offsets = Table("sink_offsets", metadata, _key("id", Text), _required("delivery", Text))
 consumers = Table(
     "consumers", metadata, _key("table_name", Text), _key("name", Text), _required("position", Integer)

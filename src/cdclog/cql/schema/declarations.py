@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from cdclog.cql.schema import server_ids
 from cdclog.cql.parser import ddl_syntax
 from cdclog.cql.parser.lexer import CqlError
-from cdclog.cql.schema import diff, evolution, validation
+from cdclog.cql.schema import diff, evolution, server_ids, validation
 from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table, UnmodelledError, Warn, full_name
 from cdclog.cql.schema.ordering import in_dependency_order
 from cdclog.cql.schema.sync import applied

@@ -23,8 +23,17 @@ from cdclog.cql.values.scalars import parse_scalar
 from cdclog.cql.values.temporal import format_duration
 
 SIGNED_BYTES = {**INTEGER_BYTES, "timestamp": 8, "time": 8}
-# A vector writes no length before elements of these types.
-_FIXED_WIDTH = {"boolean", "int", "bigint", "float", "double", "timestamp", "uuid", "timeuuid"}
+# A vector writes no length before elements of these types, nor a commit log before cells.
+_WIDTHS = {
+    "boolean": 1,
+    "int": 4,
+    "float": 4,
+    "bigint": 8,
+    "double": 8,
+    "timestamp": 8,
+    "uuid": 16,
+    "timeuuid": 16,
+}
 
 
 def serialize(value: Value, type_: CqlType) -> bytes:
@@ -38,7 +47,7 @@ def serialize(value: Value, type_: CqlType) -> bytes:
             return _count(len(value)) + b"".join(map(_sized, pairs))
         case VectorType():
             items = [serialize(item, type_.element) for item in value]
-            if _is_fixed_width(type_.element):
+            if fixed_width(type_.element):
                 return b"".join(items)
             return b"".join(_unsigned_vint(len(item)) + item for item in items)
         case TupleType() | UserType():
@@ -169,7 +178,8 @@ def _unsigned_vint(number: int) -> bytes:
     return (leading_ones << (8 * extra) | number).to_bytes(extra + 1)
 
 
-def _is_fixed_width(type_: CqlType) -> bool:
+def fixed_width(type_: CqlType) -> int:
+    """0 if it varies."""
     if isinstance(type_, VectorType):
-        return _is_fixed_width(type_.element)
-    return isinstance(type_, Native) and type_.name in _FIXED_WIDTH
+        return type_.size * fixed_width(type_.element)
+    return _WIDTHS.get(type_.name, 0) if isinstance(type_, Native) else 0

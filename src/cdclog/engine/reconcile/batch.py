@@ -65,7 +65,9 @@ class MutationBatch:
         kept = np.flatnonzero(is_kept)
         kept = kept[arrays.order_by(position[kept], cdc_batch[kept])]
         first = rows.take(kept)
-        if has_fragments:  # A write is logged under one version of the schema, which must have all its columns.
+        if (
+            has_fragments
+        ):  # A write is logged under one version of the schema, which must have all its columns.
             latest = arrays.highest(len(rows), request[kept], numbers(first["version"]))[request[kept]]
             at = first.schema.get_field_index("version")
             first = first.set_column(at, first.field(at), pa.array(latest, pa.int32()))

@@ -198,7 +198,9 @@ def precedence_ranks(mutations: MutationBatch, cells: Cells, column: CellColumn 
     if column:
         value[cells.live] = column.value_ranks(cells[cells.live])
     time, ttl = mutations.time[cells.row], mutations.ttl[cells.row]
-    if mutations.table.server_id:  # TTLs may count from different times: the later expiry wins, then the later start.
+    if (
+        mutations.table.server_id
+    ):  # TTLs may count from different times: the later expiry wins, then the later start.
         ttl = (1 + arrays.dense_rank(mutations.expiry[cells.row], -ttl)) * (ttl > 0)
     return arrays.dense_rank(*precedence(time, cells.live, ttl, value))
 

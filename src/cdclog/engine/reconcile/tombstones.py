@@ -9,9 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from cdclog.engine.deliveries import delivery_numbers
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Ints, ParallelArrays
+from cdclog.engine.deliveries import delivery_numbers
 from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, MutationBatch
 
 

@@ -15,7 +15,7 @@ from cdclog.pipeline.context import RunContext
 from cdclog.pipeline.ingest.result import TableIngest
 from cdclog.pipeline.ingest.task import IngestTask, TaskResult
 from cdclog.pipeline.mutation_inputs import CDC_BATCH
-from cdclog.sources.split_reader import TableBatch
+from cdclog.sources.base import TableBatch
 from cdclog.sources.tabular.reassembly import pending_schema, reassemble
 from cdclog.state_store.published import PendingRows
 

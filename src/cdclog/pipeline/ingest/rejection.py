@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from cdclog.cql.schema.model import Table
 from cdclog.engine.materialized.decimals import misfits
-from cdclog.engine.mutation_schema import Op
+from cdclog.engine.mutation_schema import Op, Origin
 from cdclog.engine.reconcile.refusals import refused_edits
 from cdclog.execution.base import Batches, Dataset
 from cdclog.pipeline.context import RunContext
@@ -28,7 +28,7 @@ def reject(run: RunContext, result: TaskResult) -> tuple[TaskResult, dict[int, i
     """Also counts the duplicates that it removes, by table. Most runs give it nothing to look for."""
     staged, repeats, found = StagedMutations(run, result.tables), dict[int, int](), TaskResult()
     for id_, ingested in sorted(result.tables.items()):
-        if ingested.provenance.from_log:
+        if ingested.provenance.from_log or ingested.from_segments:
             table = run.tables[id_]
             truncated, compacted = _remove_truncated(staged, table), _remove_compacted(staged, table)
             repeats |= {id_: truncated + compacted} if truncated or compacted else {}
@@ -65,11 +65,14 @@ def _reaches_compacted(staged: StagedMutations, table: Table) -> bool:
 
 
 def _log_rows(inputs: MutationInputs) -> Dataset:
-    return inputs.new(with_task=True).where(("stream_id", ">=", b""))  # that is, not null
+    """Those of a real log or a commit log, whose writes are known by their `cdc$time` alone."""
+    return inputs.new(with_task=True).where(
+        ("origin", ">=", Origin.LOG.value), ("origin", "!=", Origin.SNAPSHOT.value)
+    )
 
 
 def _remove_truncated(staged: StagedMutations, table: Table) -> int:
-    """A real log's CDC batches that also came before a TRUNCATE."""
+    """A real log's CDC batches, and a commit log's writes, that also came before a TRUNCATE."""
     if not table.current.epoch:
         return 0
     inputs = staged.inputs(table)

@@ -21,6 +21,7 @@ from cdclog.iceberg.data_files import mutation_fields, reverted_fields
 from cdclog.iceberg.file_scan import FileScan
 from cdclog.iceberg.manifests import DataFile, DeleteFile, Edit
 from cdclog.pipeline.materialized.refresh import Refresh
+from cdclog.sources.base import ReadFindings
 from cdclog.sources.time_units import likely_unit
 from cdclog.state_store.published import PendingRows, Provenance, Span, TableState
 from cdclog.times import BEGINNING, FOREVER, is_implausibly_old, to_text
@@ -97,6 +98,7 @@ class TableIngest:
     reverted: list[DataFile] = field(default_factory=list)  # the stored mutations that it removes
     edits: dict[str, Edit] = field(default_factory=dict)  # that do so, by output
     remainder: Remainder | None = None
+    from_segments: bool = False
 
     @property
     def deleted(self) -> list[DeleteFile]:
@@ -130,6 +132,7 @@ class TableIngest:
             watermark=int(time.max(where=has_log & ~is_old & ~is_ahead, initial=BEGINNING)),
             too_old=Outliers.among(writes, is_old),
             too_new=Outliers.among(writes, is_ahead),
+            from_segments=bool((origin == Origin.COMMIT_LOG).any()),
         )
         for index in np.flatnonzero(np.bincount(interval)):
             id_ = timeline[index].generation.id
@@ -154,6 +157,7 @@ class TableIngest:
             reverted=self.reverted + other.reverted,
             edits=added(self.edits, other.edits),
             remainder=self.remainder or other.remainder,
+            from_segments=self.from_segments or other.from_segments,
         )
 
 
@@ -189,6 +193,7 @@ class IngestResult:
     refreshes: dict[int, Refresh] = field(default_factory=dict)  # of current and history tables
     # How many mutations there are, by each input's first statement and by table. Format 7 did not count.
     by_input: dict[int, Counter[int]] | None = None
+    findings: ReadFindings = field(default_factory=ReadFindings)
 
     def refresh(self, table: Table, interval: Interval) -> Refresh | None:
         """If it falls to this generation."""

@@ -1,6 +1,7 @@
 """The ingest stage: parses the planned splits in parallel, and stages each table's mutations as Parquet."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -19,6 +20,7 @@ from cdclog.pipeline.materialized.plan import moved, plan_refresh
 from cdclog.pipeline.materialized.refresh import Refresh
 from cdclog.pipeline.outputs import MUTATIONS
 from cdclog.pipeline.removal.stage import remove
+from cdclog.sources.base import ReadFindings
 from cdclog.state_store.published import PendingRows
 from cdclog.text import counted
 from cdclog.times import FOREVER, to_text
@@ -41,7 +43,8 @@ def ingest(run: RunContext) -> IngestResult:
         _refuse_keys_only(run, result)
         result, repeats = reject(run, result)
         _raise_errors(run, result)
-        notes = [*_notes(run, result), *_timestamp_warnings(run, result)]
+        findings = _findings(run, result)
+        notes = [*_notes(run, result), *_timestamp_warnings(run, result), *_unknown_tables(run, result)]
         if run.plan.removal:
             removed, pending = remove(run, run.plan.removal)
             result += TaskResult(removed)
@@ -63,9 +66,10 @@ def ingest(run: RunContext) -> IngestResult:
             list(map(str, bad_records.first)),
             pending,
             [described(file) for rows in pending.values() if rows for file in rows.files()],
-            repeats,
+            dict(Counter(repeats) + read_metrics.repeats),
             refreshes,
             result.by_input,
+            findings,
         )
         run.save("ingest", ingested)
         return ingested
@@ -133,6 +137,24 @@ def _notes(run: RunContext, result: TaskResult) -> list[str]:
     by_file = sorted(note for note in notes if note.startswith(files))
     more = ["... and more warnings about files"] if len(by_file) > MAX_ERRORS_SHOWN else []
     return [*sorted(notes.difference(by_file)), *by_file[:MAX_ERRORS_SHOWN], *more]
+
+
+def _findings(run: RunContext, result: TaskResult) -> ReadFindings:
+    known, skipped = run.plan.schema.server_tables, result.read_metrics.skipped
+    by_input = {name: {id_: id_ in known for id_ in ids} for name, ids in skipped.items()}
+    return ReadFindings(sorted(result.bad_records.sources), by_input)
+
+
+def _unknown_tables(run: RunContext, result: TaskResult) -> Iterator[str]:
+    """Nothing in a segment says whether such a table has CDC."""
+    skipped = sum(result.read_metrics.skipped.values(), Counter[str]())
+    unknown = skipped.keys() - run.plan.schema.server_tables - run.warehouse.settings.commitlog_ignore_ids
+    for id_ in sorted(unknown)[:MAX_ERRORS_SHOWN]:
+        yield (
+            f"the schema has no table with the id {id_}, so its updates are not read ({skipped[id_]:,}). "
+            "Their segments are read again once it has: give --schema the output of DESCRIBE SCHEMA "
+            "WITH INTERNALS. If the table is of no interest, list its id in commitlog.ignore_ids"
+        )
 
 
 def _timestamp_warnings(run: RunContext, result: TaskResult) -> Iterator[str]:

@@ -20,8 +20,9 @@ from cdclog.iceberg.manifests import DataFile, NewFile
 from cdclog.pipeline.ingest.erased import ERASED, is_erased
 from cdclog.pipeline.ingest.result import Limits, TableIngest
 from cdclog.sources.bad_records import BadRecords
+from cdclog.sources.base import ReadMetrics, TableBatch
 from cdclog.sources.rejects.quarantine import Quarantine
-from cdclog.sources.split_reader import ReadMetrics, SplitReader, TableBatch
+from cdclog.sources.split_reader import SplitReader
 from cdclog.sources.splits import Split
 from cdclog.state_store.erasures import ErasedPartitions
 

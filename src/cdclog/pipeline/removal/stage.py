@@ -10,11 +10,17 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from cdclog.engine.mutation_schema import header
 from cdclog.cql.schema.model import Table
 from cdclog.cql.values.timeuuids import MIN_MICROS
 from cdclog.engine.columnar.arrays import NO_INDEXES, numbers
-from cdclog.engine.mutation_schema import HEADER, REVERTED_BY, Op, Origin, reverted_schema, value_field
+from cdclog.engine.mutation_schema import (
+    REVERTED_BY,
+    Op,
+    Origin,
+    header,
+    reverted_schema,
+    value_field,
+)
 from cdclog.engine.reconcile.batch import is_logged
 from cdclog.execution.base import Batches
 from cdclog.execution.shuffle import scan_each

@@ -89,7 +89,7 @@ class ColumnCells:
         return self.timeline.place[self.mutation], self.element, self.timeline.time[self.mutation]
 
     def _forget_compacted(self) -> None:
-        """A tombstone with the timestamp and the local time of an expiring cell is that cell, once expired."""
+        """A tombstone with the timestamp and the local time of an expiring cell is that cell, expired."""
         if len(timed := np.flatnonzero(local_time := self.timeline.local_time[self.mutation])):
             cell = combined(*(key[timed] for key in self._ties()), local_time[timed])
             is_dead = self.digest[timed] == 0

@@ -94,7 +94,7 @@ class Mutations:
         return is_set(self.rows[REVERTED_BY]) if has_column else np.zeros(len(self), bool)
 
     def merged_deliveries(self) -> tuple["Mutations", "Mutations"]:
-        """Each write once, though of a commit log's each distinct fragment; and a row of each later delivery."""
+        """Each write once, but with all of its distinct fragments; and a row of each later delivery."""
         at = np.flatnonzero(in_runs(self["token"], self["start"]))
         is_copy, repeats = self._repeats(at, self.request)
         later = Mutations(self.table, self.rows.take(repeats))

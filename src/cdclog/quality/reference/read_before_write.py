@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cdclog.quality.reference.mutations import LOCAL_TIME
 from cdclog.cql.schema.model import Column, Table
 from cdclog.cql.types import ListType, Native, element_key_type, is_multi_cell
 from cdclog.cql.values.arithmetic import add
@@ -22,6 +21,7 @@ from cdclog.quality.reference.conditions import holds
 from cdclog.quality.reference.mutations import (
     CONDITION,
     DEFERRED_EDIT,
+    LOCAL_TIME,
     MARKER,
     WIDE_DELETES,
     Mutations,
@@ -114,7 +114,10 @@ class _Partition:
 
     def _versions(self, row: Row, following: Row | None) -> Iterator[tuple[_Address, _Version]]:
         place, op, time, ttl = self._position(row), row["op"], row["time"], row["ttl"]
-        dead, expiry = _Version((time, True, 0, b"")), (row.get(LOCAL_TIME) or time) + ttl * SECOND if ttl else FOREVER
+        dead, expiry = (
+            _Version((time, True, 0, b"")),
+            (row.get(LOCAL_TIME) or time) + ttl * SECOND if ttl else FOREVER,
+        )
         if op in (LogOperation.ROW_DELETE, LogOperation.PARTITION_DELETE):
             covered = [place] if op == LogOperation.ROW_DELETE else self._read
             yield from ((_Address(own, _DELETE, bytes([op])), dead) for own in covered)

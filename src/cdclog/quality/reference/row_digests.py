@@ -202,9 +202,7 @@ class ExpectedRows:
         statics: list[tuple[_Spans, Words]] = []
         for column, cells in self._columns():
             own = cells.mutation
-            ends = np.minimum(
-                np.minimum(timeline.batch_time[cells.ended_by], timeline.ends[own]), until[own]
-            )
+            ends = np.minimum(np.minimum(timeline.batch_time[cells.ended_by], timeline.ends[own]), until[own])
             live = np.flatnonzero((cells.digest != 0) & (born[own] < ends))
             own, ends = own[live], ends[live]
             np.maximum.at(last_end, own, ends)

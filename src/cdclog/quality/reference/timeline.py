@@ -82,7 +82,9 @@ class Timeline:
 
     @cached_property
     def expiry(self) -> Ints:
-        return np.where(self.ttl > 0, np.where(self.local_time, self.local_time, self.time) + self.ttl * SECOND, FOREVER)
+        return np.where(
+            self.ttl > 0, np.where(self.local_time, self.local_time, self.time) + self.ttl * SECOND, FOREVER
+        )
 
     @cached_property
     def local_time(self) -> Ints:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, NamedTuple
 
+from cdclog.sources.base import ReadFindings
 from cdclog.state_store.source_offsets import Prefix, ScriptMark, SeenFile, SourceOffsets
 
 _MAX_HEAD_BYTES = 2**16
@@ -22,7 +23,7 @@ class FileOffsets:
     def has_input(self) -> bool:
         return bool(self.prefixes)
 
-    def commit(self, store: SourceOffsets, run: int) -> None:
+    def commit(self, store: SourceOffsets, run: int, findings: ReadFindings) -> None:
         store.record_prefixes(self.prefixes, consumed=True)
         store.record_files(file._replace(run=run) for file in self.finished_files)
         store.record_marks(self.marks)

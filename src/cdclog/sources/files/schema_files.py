@@ -19,7 +19,7 @@ def reread(planner: SplitPlanner, locations: list[str]) -> bool:
     doubtful = list(filter(_may_lack_its_log, before.tables.values()))
     if planner.errors or not (new_keyspace or doubtful):
         return False
-    declared = _declared(planner.options, locations)
+    declared = described(planner.options, locations)
     for table in doubtful:
         if (given := declared.tables.get(table.full_name)) and given.current.cdc.enabled:
             indexed = replace(table, log_indexes=given.log_indexes, logs_for_indexes=given.logs_for_indexes)
@@ -30,7 +30,7 @@ def reread(planner: SplitPlanner, locations: list[str]) -> bool:
     return planner.schema != before
 
 
-def _declared(options: RunOptions, locations: list[str]) -> Schema:
+def described(options: RunOptions, locations: list[str]) -> Schema:
     fresh = SplitPlanner(Schema(), options, declared=Schema())
     for location in locations:
         # A file that builds on the stored schema has errors here, which were none when it was consumed.

@@ -9,10 +9,11 @@ from cdclog.cql.schema.model import Schema
 from cdclog.errors import InputError
 from cdclog.sources.bad_records import BadRecord, FileError
 from cdclog.sources.base import Found, PlanningContext, ReadContext, Source
+from cdclog.sources.commitlog.names import is_commit_log
 from cdclog.sources.files import repeated_scripts, schema_files
 from cdclog.sources.files.compression import TruncatedFileError, needs_copy, open_plain, write_plain_copy
 from cdclog.sources.files.format_selection import check_is_text, detect
-from cdclog.sources.files.listing import InputFile, find_files
+from cdclog.sources.files.listing import InputFile
 from cdclog.sources.files.matching import FileMatcher, has_more
 from cdclog.sources.files.offsets import FileOffsets, PrefixIndex, fingerprint
 from cdclog.sources.formats import parquet
@@ -40,9 +41,9 @@ class FileSource(Source):
     ) -> None:
         """With `throwaway` offsets no later run will follow, so no unfinished file is left for one."""
         super().__init__(context, inputs)
-        root = context.warehouse.root
-        self._schema_files = find_files([context.schema_file] if context.schema_file else [], root)
-        self._files = [file for file in find_files(inputs, root) if file not in self._schema_files]
+        self._schema_files = context.schema_files
+        given = (file for file in context.files(inputs) if not is_commit_log(file.location))
+        self._files = [file for file in given if file not in self._schema_files]
         self._store, self._is_last_run = throwaway or context.warehouse.state.offsets, bool(throwaway)
         self._seen = self._store.seen([file.location for file in (*self._schema_files, *self._files)])
         self._index, self._matcher = (
@@ -83,7 +84,7 @@ class FileSource(Source):
 
         def resolver_for(named: str | None) -> ColumnResolver | None:
             if named and layout.table and named != layout.table:
-                context.ignored[f"belong to other tables than {layout.table}"] += 1
+                context.metrics.ignored[f"belong to other tables than {layout.table}"] += 1
                 return None
             return context.resolver(named or layout.table)
 

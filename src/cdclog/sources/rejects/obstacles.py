@@ -22,6 +22,11 @@ _BOUND = re.compile(r"[5-8](?:\.0)?|.*(?:in|ex)clusive")
 
 def obstacle(reject: Reject, exclusions: Exclusions) -> str | None:
     """The same words for rejects of the same kind."""
+    if not reject.column:
+        return (
+            "its bytes are only in its segment, which a run reads again once that file or the schema has "
+            "changed: mend one of them, run, and dismiss the reject"
+        )
     if reject.withheld:
         return f"its text was withheld, as it may have held an excluded value: {_DELIVER}"
     if not (origin := reject.origin):

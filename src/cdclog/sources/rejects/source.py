@@ -12,7 +12,7 @@ import pyarrow as pa
 from cdclog.filesystem import write_whole
 from cdclog.sources import splits
 from cdclog.sources.bad_records import Origin
-from cdclog.sources.base import PlanningContext, ReadContext, Source
+from cdclog.sources.base import PlanningContext, ReadContext, ReadFindings, Source
 from cdclog.sources.files.source import FileSource
 from cdclog.sources.formats import parquet
 from cdclog.sources.rejects.exclusions import Exclusions
@@ -38,7 +38,7 @@ class RetriedRejects:
     def has_input(self) -> bool:
         return bool(self.ids)
 
-    def commit(self, store: SourceOffsets, run: int) -> None:
+    def commit(self, store: SourceOffsets, run: int, findings: ReadFindings) -> None:
         pass
 
     def replayable(self) -> dict[str, str]:

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from cdclog.errors import InputError
 from cdclog.filesystem import names_in, open_input
 from cdclog.options import RunOptions
-from cdclog.sources.bad_records import Origin
+from cdclog.sources.bad_records import Origin, place_of
 from cdclog.sources.splits import Layout
 
 Omission = tuple[str, str | None]  # a table, and its column, or None for all of a write
@@ -43,7 +43,7 @@ class Reject:
 
     @property
     def place(self) -> str:
-        return f"{self.file}:{self.line}:{self.column}"
+        return place_of(self.file, self.line, self.column)
 
     @property
     def layout(self) -> Layout | None:

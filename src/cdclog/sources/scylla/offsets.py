@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cdclog.errors import InputError
+from cdclog.sources.base import ReadFindings
 from cdclog.sources.scylla.config import Address, ClusterSettings
 from cdclog.state_store.source_offsets import SourceOffsets
 from cdclog.times import BEGINNING, FOREVER, MILLISECOND, SECOND, to_text
@@ -49,7 +50,7 @@ class ClusterOffsets:
     def has_input(self) -> bool:
         return bool(self.tables)
 
-    def commit(self, store: SourceOffsets, run: int) -> None:
+    def commit(self, store: SourceOffsets, run: int, findings: ReadFindings) -> None:
         for table, offset in self.tables.items():
             # Idle polls may have read on while the run was between its stages.
             stored = store.table_offset(table, ClusterOffset)

@@ -1,0 +1,1 @@
+"""Cassandra's commit log, as it leaves it in `cdc_raw`."""

@@ -1,0 +1,318 @@
+"""Takes Cassandra's serialised mutations apart into cells and tombstones. Their values stay bytes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from cdclog.cql.parser.lexer import excerpt
+from cdclog.cql.schema.model import Role
+from cdclog.engine.mutation_schema import Op
+from cdclog.sources.commitlog.tables import SYSTEM_IDS, ColumnFormat, TableFormat, Tables
+
+# The kinds of a part, beside the operations that delete.
+MARKER, LIVE_CELL, DEAD_CELL, COLLECTION_TOMBSTONE = Op.INSERT.value, Op.UPDATE.value, -1, -2
+NO_COLUMN = -1
+
+_ID_BYTES = 16
+_TIMESTAMP_EPOCH, _LOCAL_EPOCH = 1442880000000000, 1442880000
+_HALF, _WORD, _UINT = 2**63, 2**64 - 1, 2**32 - 1
+_NO_DELETION = -_HALF
+
+# The flags of an update, of a row, and of a cell.
+_IS_EMPTY, _IS_REVERSED, _HAS_PARTITION_DELETION, _HAS_STATIC_ROW, _HAS_ESTIMATE = 1, 2, 4, 8, 16
+_END, _IS_BOUND, _HAS_TIMESTAMP, _HAS_TTL, _HAS_DELETION = 1, 2, 4, 8, 16
+_HAS_ALL_COLUMNS, _HAS_COLLECTION_TOMBSTONES, _HAS_MORE_FLAGS = 32, 64, 128
+_IS_DELETED, _IS_EXPIRING, _HAS_NO_VALUE, _USES_ROW_TIMESTAMP, _USES_ROW_TTL = 1, 2, 4, 8, 16
+
+# By the kind of a range's marker: the bound with which it closes a range, and that with which it opens one.
+_BOUNDS = {
+    0: (Op.END_EXCLUSIVE, None),
+    1: (None, Op.START_INCLUSIVE),
+    2: (Op.END_EXCLUSIVE, Op.START_INCLUSIVE),
+    5: (Op.END_INCLUSIVE, Op.START_EXCLUSIVE),
+    6: (Op.END_INCLUSIVE, None),
+    7: (None, Op.START_EXCLUSIVE),
+}
+_SCHEMA_HINT = "give --schema the present output of DESCRIBE ... WITH INTERNALS"
+
+Clustering = Sequence[bytes]
+_Bases = tuple[int, int, int]  # that an update's timestamps, local times and TTLs are offsets from
+_OpenRange = tuple[Op, Clustering, int]
+
+
+class DecodingError(Exception):
+    """It quotes no value."""
+
+
+@dataclass
+class Parts:
+    """One table's updates. A part is a cell, a row marker, a tombstone or a range's bound."""
+
+    format: TableFormat
+    # For each update:
+    offsets: list[int] = field(default_factory=list)  # of its entry
+    keys: list[bytes] = field(default_factory=list)
+    # For each row or bound:
+    updates: list[int] = field(default_factory=list)
+    clusterings: list[Clustering] = field(default_factory=list)
+    # For each part:
+    numbers: list[int] = field(
+        default_factory=list
+    )  # six: row, kind, column id, timestamp, TTL, local expiry
+    paths: list[bytes | None] = field(default_factory=list)
+    values: list[bytes | None] = field(default_factory=list)
+
+    def new_row(self, clustering: Clustering) -> int:
+        self.updates.append(len(self.keys) - 1)
+        self.clusterings.append(clustering)
+        return len(self.updates) - 1
+
+    def add(
+        self, row: int, kind: int, time: int, column: int = NO_COLUMN, ttl: int = 0, local: int = 0
+    ) -> None:
+        """A part that has no value."""
+        self.numbers += (row, kind, column, time, ttl, local)
+        self.paths.append(None)
+        self.values.append(None)
+
+
+class Decoder:
+    """Keeps the parts of tables that have CDC. Of any other, it keeps only the id."""
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self.parts = {id_: Parts(tables.formats[id_]) for id_ in tables.with_cdc}
+        self.skipped = Counter[bytes]()
+
+    def add(self, data: bytes, offset: int) -> None:
+        """If it fails, some of the mutation's parts may have been kept."""
+        try:
+            count, at = _vint(data, 0)
+            for left in reversed(range(count)):
+                id_, at = data[at : at + _ID_BYTES], at + _ID_BYTES
+                if parts := self.parts.get(id_):
+                    at = _update(data, at, parts, offset)
+                elif len(id_) < _ID_BYTES:
+                    raise IndexError
+                elif (end := self._passed_over(data, at, id_, bool(left))) is None:
+                    return
+                else:
+                    at = end
+            if at != len(data):
+                raise IndexError
+        except IndexError:
+            raise DecodingError(
+                f"this mutation does not fit its table's definition: {_SCHEMA_HINT}"
+            ) from None
+
+    def _passed_over(self, data: bytes, at: int, id_: bytes, has_more: bool) -> int | None:
+        """Where the next update starts, if one does and that can be known. An update has no length."""
+        if id_ in SYSTEM_IDS:
+            return None  # A mutation keeps to one keyspace.
+        self.skipped[id_] += 1
+        if not has_more:
+            return None
+        if own := self._tables.formats.get(id_):
+            try:
+                return _update(data, at, Parts(own), 0)
+            except (IndexError, DecodingError):
+                pass
+        for hidden in (other for other in self.parts if other in data[at:]):
+            name = self.parts[hidden].format.table.full_name
+            cause = f"this batch writes to {name} after a table whose definition is missing or outdated"
+            raise DecodingError(f"{cause}: {_SCHEMA_HINT}, for the whole keyspace")
+        return None
+
+
+def _vint(data: bytes, at: int) -> tuple[int, int]:
+    """A number and its end. Unlike `wire.read_vint`, it leaves a cut one to show as an end past the data."""
+    if (first := data[at]) < 0x80:
+        return first, at + 1
+    extra = 8 - (first ^ 0xFF).bit_length()
+    end = at + 1 + extra
+    return int.from_bytes(data[at + 1 : end]) | (first & 0xFF >> extra) << 8 * extra, end
+
+
+def _sized(data: bytes, at: int) -> tuple[bytes, int]:
+    size, at = _vint(data, at)
+    return data[at : at + size], at + size
+
+
+def _timestamp(data: bytes, at: int, bases: _Bases) -> tuple[int, int]:
+    offset, at = _vint(data, at)
+    return (offset + bases[0] + _HALF & _WORD) - _HALF, at
+
+
+def _deletion(data: bytes, at: int, bases: _Bases) -> tuple[int, int]:
+    """Its timestamp. Its local time only says when it may be purged."""
+    time, at = _timestamp(data, at, bases)
+    return time, _vint(data, at)[1]
+
+
+def _update(data: bytes, at: int, parts: Parts, offset: int) -> int:
+    key, at = _sized(data, at)
+    flags, at = data[at], at + 1
+    if flags & _IS_EMPTY:
+        return at
+    if flags & _IS_REVERSED:
+        raise IndexError
+    parts.offsets.append(offset)
+    parts.keys.append(key)
+    time, at = _vint(data, at)
+    local, at = _vint(data, at)
+    ttl, at = _vint(data, at)
+    bases = time + _TIMESTAMP_EPOCH, local + _LOCAL_EPOCH, ttl
+    statics, at = _columns(data, at, parts.format, Role.STATIC) if flags & _HAS_STATIC_ROW else ([], at)
+    regulars, at = _columns(data, at, parts.format, Role.REGULAR)
+    if flags & _HAS_PARTITION_DELETION:
+        time, at = _deletion(data, at, bases)
+        parts.add(parts.new_row(()), Op.PARTITION_DELETE, time)
+    widths = parts.format.clustering_widths
+    if flags & _HAS_STATIC_ROW:
+        if (
+            not widths
+            or data[at] & (_END | _IS_BOUND | _HAS_TIMESTAMP | _HAS_DELETION | _HAS_MORE_FLAGS)
+            != _HAS_MORE_FLAGS
+        ):
+            raise IndexError
+        at = _row(data, at + 2, data[at], parts, (), statics, bases)
+    if flags & _HAS_ESTIMATE:
+        at = _vint(data, at)[1]
+
+    opened: _OpenRange | None = None
+    while not (flags := data[at]) & _END:
+        if flags & _IS_BOUND:
+            opened, at = _range_marker(data, at + 1, parts, opened, bases)
+        else:
+            clustering, at = _clustering(data, at + 1 + (flags >> 7), widths)
+            at = _row(data, at, flags, parts, clustering, regulars, bases)
+    if opened:
+        raise IndexError
+    return at + 1
+
+
+def _columns(data: bytes, at: int, own: TableFormat, role: Role) -> tuple[list[ColumnFormat], int]:
+    known, found = own.columns[role], []
+    count, at = _vint(data, at)
+    if count > len(data):
+        raise IndexError
+    for _ in range(count):
+        name, at = _sized(data, at)
+        if name not in known:
+            if at > len(data):
+                raise IndexError
+            missing = f"{own.table.full_name} has no column {excerpt(name.decode(errors='replace'))}"
+            raise DecodingError(f"{missing}: {_SCHEMA_HINT}")
+        found.append(known[name])
+    if count > len(known):
+        raise IndexError
+    return found, at
+
+
+def _clustering(data: bytes, at: int, widths: Sequence[int]) -> tuple[Clustering, int]:
+    values, states = [], 0
+    for number, width in enumerate(widths):
+        if not number % 32:
+            states, at = _vint(data, at)
+        if states & 2:  # Only a compact table has nulls here.
+            raise DecodingError("this row has only a part of its clustering key")
+        if states & 1:
+            value = b""
+        elif width:
+            value, at = data[at : at + width], at + width
+        else:
+            value, at = _sized(data, at)
+        values.append(value)
+        states >>= 2
+    return values, at
+
+
+def _range_marker(
+    data: bytes, at: int, parts: Parts, opened: _OpenRange | None, bases: _Bases
+) -> tuple[_OpenRange | None, int]:
+    """A range is kept once it closes, so that its end follows its start."""
+    closes, opens = _BOUNDS.get(data[at], (None, None))
+    size, widths = int.from_bytes(data[at + 1 : at + 3]), parts.format.clustering_widths
+    if not (widths and (closes or opens)) or size > len(widths) or bool(closes) != bool(opened):
+        raise IndexError
+    prefix, at = _clustering(data, at + 3, widths[:size])
+    if closes and opened:
+        (start, since, time), at = opened, _deletion(data, at, bases)[1]
+        parts.add(parts.new_row(since), start, time)
+        parts.add(parts.new_row(prefix), closes, time)
+    if not opens:
+        return None, at
+    time, at = _deletion(data, at, bases)
+    return (opens, prefix, time), at
+
+
+def _subset(data: bytes, at: int, columns: list[ColumnFormat]) -> tuple[list[ColumnFormat], int]:
+    missing, at = _vint(data, at)
+    if len(columns) < 64:
+        return [column for n, column in enumerate(columns) if not missing >> n & 1], at
+    if (present := len(columns) - missing) < 0:
+        raise IndexError
+    lists_present, listed = present < len(columns) // 2, set()
+    for _ in range(present if lists_present else missing):
+        index, at = _vint(data, at)
+        listed.add(index)
+    return [column for n, column in enumerate(columns) if (n in listed) == lists_present], at
+
+
+def _row(
+    data: bytes,
+    at: int,
+    flags: int,
+    parts: Parts,
+    clustering: Clustering,
+    columns: list[ColumnFormat],
+    bases: _Bases,
+) -> int:
+    row, row_time, row_ttl, row_local = parts.new_row(clustering), _NO_DELETION, 0, 0
+    if flags & _HAS_TIMESTAMP:
+        row_time, at = _timestamp(data, at, bases)
+        if flags & _HAS_TTL:
+            row_ttl, at = _vint(data, at)
+            row_local, at = _vint(data, at)
+            row_ttl, row_local = row_ttl + bases[2] & _UINT, row_local + bases[1] & _UINT
+        parts.add(row, MARKER, row_time, NO_COLUMN, row_ttl, row_local)
+    if flags & _HAS_DELETION:
+        time, at = _deletion(data, at, bases)
+        parts.add(row, Op.ROW_DELETE, time)
+    if not flags & _HAS_ALL_COLUMNS:
+        columns, at = _subset(data, at, columns)
+
+    numbers, paths, values, path = parts.numbers, parts.paths, parts.values, None
+    for id_, width, is_multi_cell, dropped_at in columns:
+        count = 1
+        if is_multi_cell:
+            if flags & _HAS_COLLECTION_TOMBSTONES:
+                time, at = _deletion(data, at, bases)
+                if time != _NO_DELETION and time > dropped_at:
+                    parts.add(row, COLLECTION_TOMBSTONE, time, id_)
+            count, at = _vint(data, at)
+        while count:
+            count, own, at = count - 1, data[at], at + 1
+            time, ttl, local = row_time, 0, 0
+            if not own & _USES_ROW_TIMESTAMP:
+                time, at = _timestamp(data, at, bases)
+            if own & _USES_ROW_TTL:
+                ttl, local = row_ttl, row_local
+            elif own & (_IS_DELETED | _IS_EXPIRING):
+                local, at = _vint(data, at)
+                local = local + bases[1] & _UINT
+                if own & _IS_EXPIRING:
+                    ttl, at = _vint(data, at)
+                    ttl = ttl + bases[2] & _UINT
+            path, at = _sized(data, at) if is_multi_cell else (None, at)
+            if own & _HAS_NO_VALUE:
+                value = b""
+            elif width:
+                value, at = data[at : at + width], at + width
+            else:
+                value, at = _sized(data, at)
+            if time > dropped_at:
+                numbers += (row, DEAD_CELL if own & _IS_DELETED else LIVE_CELL, id_, time, ttl, local)
+                paths.append(path)
+                values.append(value)
+    return at
