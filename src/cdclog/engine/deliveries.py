@@ -2,6 +2,7 @@
 
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from cdclog.engine.columnar.arrays import Ints, numbers
@@ -17,3 +18,8 @@ def delivery_number(run: T, statement: T | int = 0) -> T:
 
 def delivery_numbers(mutations: pa.RecordBatch) -> Ints:
     return delivery_number(numbers(mutations["run"]), numbers(mutations["statement"]))
+
+
+def input_indexes(firsts: Ints, statements: Ints) -> Ints:
+    """Which input holds each statement, given every input's first in order. -1 is before them all."""
+    return np.searchsorted(firsts, statements, "right") - 1

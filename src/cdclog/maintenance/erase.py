@@ -12,7 +12,7 @@ import numpy as np
 
 from cdclog import times
 from cdclog.cql.schema.model import Table
-from cdclog.engine.deliveries import DELIVERY_COLUMNS, delivery_number, delivery_numbers
+from cdclog.engine.deliveries import DELIVERY_COLUMNS, delivery_number, delivery_numbers, input_indexes
 from cdclog.engine.ring.tokens import tokens
 from cdclog.errors import InputError
 from cdclog.execution.errors import explained
@@ -62,20 +62,20 @@ def erase(warehouse: Warehouse, table: str, key: Sequence[tuple[str, str]], dry_
 
 def _removal(warehouse: Warehouse, table: Table, key: Mapping[str, str], dry_run: bool) -> Removal:
     erasure, published = _erasure(table, key), warehouse.state.published()
-    live, ref = (
-        erasure.select(stored_mutations(warehouse, published, table)),
-        published.stored(table).reverted,
-    )
-    files = [*live, *erasure.select(warehouse.files_of(ref, reverted_fields(table, ref).arrow))]
+    ref = published.stored(table).reverted
+    live = erasure.select(stored_mutations(warehouse, published, table))
+    reverted = erasure.select(warehouse.files_of(ref, reverted_fields(table, ref).arrow))
+    files, found = [*live, *reverted], count(warehouse, live)
+    runs = sorted((found + count(warehouse, reverted)).mutations)
     if not dry_run:
         now = max(times.now(), published.clock)
         erasure = replace(erasure, until=_kept_out(warehouse, erasure, files, now), time=now)
     unreached = [
-        *_inputs(warehouse, files),
+        *_inputs(warehouse, files, runs),
         *_rejects(warehouse, table, erasure),
         *_elsewhere(warehouse, table),
     ]
-    writes = {table.full_name: count(warehouse, live).total}
+    writes = {table.full_name: found.total}
     return Removal(f"erase {table.full_name}", writes, erasure=erasure, unreached=unreached)
 
 
@@ -112,24 +112,21 @@ def _kept_out(warehouse: Warehouse, erasure: Erasure, files: list[FileScan], now
     return {digest: start for own in found for digest, start in own.items()} | {hasher.digest(partition): now}
 
 
-def _inputs(warehouse: Warehouse, files: list[FileScan]) -> Iterator[str]:
+def _inputs(warehouse: Warehouse, files: list[FileScan], runs: list[int]) -> Iterator[str]:
     """Those that delivered the partition's writes."""
-    found = count(warehouse, files)
-    inputs = warehouse.state.offsets.inputs_where("run", sorted(found.mutations))
-    firsts = [delivery_number(own.run, own.first_statement) for own in inputs]
+    inputs = warehouse.state.offsets.inputs_where("run", runs)
+    firsts = np.array([delivery_number(own.run, own.first_statement) for own in inputs], np.int64)
 
     def delivering(own: list[FileScan]) -> set[int]:
         batches = (batch for file in own for batch in file.read(DELIVERY_COLUMNS))
         return {
-            n
-            for rows in batches
-            for n in np.unique(np.searchsorted(firsts, delivery_numbers(rows), "right")).tolist()
+            n for rows in batches for n in np.unique(input_indexes(firsts, delivery_numbers(rows))).tolist()
         }
 
     places = set[int]().union(
         *scan_each(Executors(warehouse), where(files, ("settled", "=", False)), delivering)
     )
-    names = sorted({inputs[n - 1].location for n in places if n})
+    names = sorted({inputs[n].location for n in places if n >= 0})
     yield from (f"the input {name}" for name in names[:_INPUTS_NAMED])
     if len(names) > _INPUTS_NAMED:
         yield f"{len(names) - _INPUTS_NAMED:,} more inputs"

@@ -16,7 +16,7 @@ from cdclog.credentials import masked, secrets_inside
 from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import numbers
 from cdclog.engine.columnar.uuids import ticks_and_tiebreaks, timeuuids
-from cdclog.engine.deliveries import delivery_number
+from cdclog.engine.deliveries import delivery_number, input_indexes
 from cdclog.engine.log_schema import STREAM_ID, TIME
 from cdclog.engine.mutation_schema import Op
 from cdclog.execution.base import Batches
@@ -101,7 +101,7 @@ def _sources(page: pa.RecordBatch, recorded: SourceOffsets) -> pa.Array:
         *((own.run, own.first_statement, own.location) for own in inputs), strict=True
     )
     run, starts = numbers(page[RUN]), delivery_number(np.array(runs), np.array(firsts))
-    index = np.searchsorted(starts, delivery_number(run, numbers(page[_STATEMENT])), side="right") - 1
+    index = input_indexes(starts, delivery_number(run, numbers(page[_STATEMENT])))
     index = np.where(np.array(runs)[index] == run, index, -1)
     names = [masked(name, secrets_inside(name)) if is_uri(name) else name for name in locations]
     name = arrays.take(pa.array(names), index)

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from cdclog.additive import Additive
 from cdclog.cql.schema.model import Table
 from cdclog.engine.columnar.arrays import Ints, numbers
+from cdclog.engine.deliveries import input_indexes
 from cdclog.engine.materialized.decimals import Precision, misfits
 from cdclog.engine.ring.generations import Interval
 from cdclog.errors import InputError, MissingInputError
@@ -102,5 +103,5 @@ class IngestTask:
         return rows.filter(~is_gone)
 
     def _by_input(self, table: Table, rows: pa.RecordBatch) -> dict[int, Counter[int]]:
-        counts = np.bincount(np.searchsorted(self.inputs, numbers(rows["statement"]), "right").clip(1) - 1)
+        counts = np.bincount(input_indexes(self.inputs, numbers(rows["statement"])).clip(0))
         return {int(self.inputs[n]): Counter({table.id: int(counts[n])}) for n in np.flatnonzero(counts)}
