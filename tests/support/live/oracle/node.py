@@ -26,8 +26,13 @@ _LOGGING = """<configuration>
 <root level="WARN"><appender-ref ref="out"/></root></configuration>"""
 
 
-def _settings(port):
-    storage_port = free_port()
+def seeds(storage_port):
+    provider = "org.apache.cassandra.locator.SimpleSeedProvider"
+    return {"seed_provider": [{"class_name": provider, "parameters": [{"seeds": f"{HOST}:{storage_port}"}]}]}
+
+
+def _settings(port, storage_port):
+    """By their names in 4.0, which later releases accept too."""
     return {
         "cluster_name": "oracle",
         "partitioner": "org.apache.cassandra.dht.Murmur3Partitioner",
@@ -37,35 +42,49 @@ def _settings(port):
         "rpc_address": HOST,
         "storage_port": storage_port,
         "native_transport_port": port,
-        "seed_provider": [
-            {
-                "class_name": "org.apache.cassandra.locator.SimpleSeedProvider",
-                "parameters": [{"seeds": f"{HOST}:{storage_port}"}],
-            }
-        ],
+        **seeds(storage_port),
         "commitlog_sync": "periodic",
-        "commitlog_sync_period": "10000ms",
+        "commitlog_sync_period_in_ms": 10_000,
         "auto_snapshot": False,
         # The machine may be busy, and a timeout would leave a write's fate unknown.
-        **{f"{kind}request_timeout": "60s" for kind in ("", "read_", "range_", "write_")},
+        **{f"{kind}request_timeout_in_ms": 60_000 for kind in ("", "read_", "range_", "write_")},
     }
 
 
-def jars():
-    folder = Path(os.environ.get("LIVE_TOOLS", ".live-tools")).absolute() / "cassandra"
+def tool(name):
+    folder = Path(os.environ.get("LIVE_TOOLS", ".live-tools")).absolute() / name
     assert folder.is_dir(), f"{folder} is missing: run `make test-live`"
     return folder
+
+
+def jars(release="5.0"):
+    return tool("cassandra" if release == "5.0" else f"cassandra-{release}")
+
+
+def java(release, folder, properties):
+    """The command that runs the release's classes and the folder's, up to the name of the main one."""
+    return [
+        "java" if release == "5.0" else tool("java-11") / "bin" / "java",
+        *("-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
+        f"-javaagent:{next(jars(release).glob('jamm-*.jar'))}",
+        *(f"--add-opens={package}=ALL-UNNAMED" for package in _INTERNALS),
+        *(f"-D{name}={value}" for name, value in properties.items()),
+        *("-cp", f"{jars(release) / '*'}:{folder}"),
+    ]
 
 
 class Node:
     """Its files are in the folder, which is on its class path too. A restart keeps them, and its port."""
 
-    def __init__(self, folder, settings=None, properties=None):
-        self.folder, self.port, self._running = folder, free_port(), ExitStack()
-        (folder / "cassandra.yaml").write_text(json.dumps(_settings(self.port) | (settings or {})))
+    main = "org.apache.cassandra.service.CassandraDaemon"
+
+    def __init__(self, folder, settings=None, properties=None, release="5.0"):
+        self.folder, self.release, self.port, self.storage_port = folder, release, free_port(), free_port()
+        self.log, self.process, self._running = folder / "cassandra.log", None, ExitStack()
+        self.settings = _settings(self.port, self.storage_port) | (settings or {})
         (folder / "logback.xml").write_text(_LOGGING)
         (folder / "triggers").mkdir()
-        self._properties = {
+        self.properties = {
             "cassandra.config": (folder / "cassandra.yaml").as_uri(),
             "cassandra.storagedir": folder,
             "cassandra.triggers_dir": folder / "triggers",
@@ -78,23 +97,22 @@ class Node:
         } | (properties or {})
 
     def start(self):
-        command = [
-            *("java", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
-            f"-javaagent:{next(jars().glob('jamm-*.jar'))}",
-            *(f"--add-opens={package}=ALL-UNNAMED" for package in _INTERNALS),
-            *(f"-D{name}={value}" for name, value in self._properties.items()),
-            *("-cp", f"{jars() / '*'}:{self.folder}", "org.apache.cassandra.service.CassandraDaemon"),
-        ]
-        log = self.folder / "cassandra.log"
-        process = self._running.enter_context(running(command, log, cwd=self.folder))
+        self.launch()
+        self.wait()
 
+    def launch(self):
+        (self.folder / "cassandra.yaml").write_text(json.dumps(self.settings))
+        command = [*java(self.release, self.folder, self.properties), self.main]
+        self.process = self._running.enter_context(running(command, self.log, cwd=self.folder))
+
+    def wait(self):
         def is_listening():
-            assert process.poll() is None, log.read_text()
+            assert self.process.poll() is None, self.log.read_text()
             with socket.create_connection((HOST, self.port)):
                 return True
 
         wait_for("Cassandra", is_listening, seconds=300, pause=0.5)
-        assert {host for host, _ in listening_addresses(process)} == {HOST}
+        assert {host for host, _ in listening_addresses(self.process)} == {HOST}
 
     def close(self):
         self._running.close()
