@@ -57,7 +57,8 @@ def definitions(vectors=True):
         " u address) WITH cdc = true",
         "CREATE TABLE ks.events (a int, b text, c int, d text, s text STATIC, tags set<int> STATIC, v int,"
         " w text, PRIMARY KEY ((a, b), c, d)) WITH CLUSTERING ORDER BY (c DESC, d ASC) AND cdc = true",
-        "CREATE TABLE ks.altered (k int PRIMARY KEY, kept text, gone bigint, gone_set set<int>) WITH cdc = true",
+        "CREATE TABLE ks.altered (k int PRIMARY KEY, kept text, gone bigint, gone_set set<int>)"
+        " WITH cdc = true",
         "CREATE TABLE ks.counts (k int PRIMARY KEY, n counter) WITH cdc = true",
         "CREATE TABLE ks.quiet (k int PRIMARY KEY, v text)",
     ]
