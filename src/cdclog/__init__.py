@@ -27,6 +27,7 @@ from cdclog.api import (
     state,
     state_dataframe,
     status,
+    verify,
 )
 from cdclog.errors import CdclogError, InputError, PlatformError, QualityError
 
@@ -57,4 +58,5 @@ __all__ = [
     "state",
     "state_dataframe",
     "status",
+    "verify",
 ]

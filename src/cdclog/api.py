@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from cdclog.simulation import Simulation
     from cdclog.sinks.change_events import EventSummary
     from cdclog.sinks.cql import ExportSummary
+    from cdclog.verifying.summary import VerifySummary
     from cdclog.warehouse import Warehouse
 
 Paths = StrPath | Iterable[StrPath]
@@ -206,6 +207,28 @@ def audit(
     )
     with open_warehouse(warehouse, config, create=True) as opened:
         return audit(opened, _paths(inputs), os.fspath(schema) if schema else settings.schema_file, options)
+
+
+def verify(
+    urls: str | Iterable[str],
+    *,
+    settle: str = "1m",
+    warehouse: StrPath | None = None,
+    config: StrPath | None = None,
+) -> VerifySummary:
+    """Compare `state` with live tables, and write a report. A difference raises nothing: see `passed`.
+
+    Rows that were written after the warehouse last read its input, or within `settle` before, are left
+    out. "0" judges every row.
+    """
+    from cdclog.verifying.runner import verify
+
+    try:
+        micros = 0 if str(settle) == "0" else times.duration(str(settle))
+    except ValueError as error:
+        raise InputError(f"settle {error}") from None
+    with open_warehouse(warehouse, config) as opened:
+        return verify(opened, _paths(urls), micros)
 
 
 def show(

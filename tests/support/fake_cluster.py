@@ -51,6 +51,7 @@ class FakeCluster:
     indexes: tuple = ()
     written_ranges: dict = field(default_factory=dict)  # by a ring's start, if it lacks some
     dropped: dict = field(default_factory=dict)  # the log's columns, and when
+    partitioner: str = "org.apache.cassandra.dht.Murmur3Partitioner"
     log_rows_read: int = 0  # by the server, whether or not it sent them
 
     def write(self, micros, pk, *texts):
@@ -121,7 +122,11 @@ class FakeCluster:
             case "system_schema.dropped_columns":
                 return [[name.encode(), integer(at // 1000, "q")] for name, at in self.dropped.items()]
             case "system.local":
-                return [[timeuuid(self.now, 0).bytes]]
+                local = {
+                    "partitioner": self.partitioner,
+                    "release_version": "3.0.8" if self.version else "4.1.10",
+                }
+                return [[local[selected].encode() if selected in local else timeuuid(self.now, 0).bytes]]
             case "system_schema.tables":
                 tables = [[self.name.encode(), bytes(16)], [self._log.encode(), self.log_id.bytes]]
                 return tables if values == ["ks"] else []

@@ -23,6 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     _add_run(commands)
     _add_audit(commands)
+    _add_verify(commands)
 
     show = _command(commands, "show", "print the published log")
     _add_output(show)
@@ -124,6 +125,20 @@ def _add_audit(commands: Any) -> None:
         "--preimage", choices=CHOICES["preimage"], help="the log's cdc option, if it is not the schema's"
     )
     audit.add_argument("--postimage", action=argparse.BooleanOptionalAction, help="likewise")
+
+
+def _add_verify(commands: Any) -> None:
+    verify = _command(commands, "verify", "compare the state with a live table, and write a report")
+    verify.add_argument(
+        "urls", nargs="+", metavar="URL", help="cassandra://HOST:9042/KEYSPACE.TABLE, or scylla://..."
+    )
+    verify.add_argument(
+        "--settle",
+        default="1m",
+        metavar="DURATION",
+        help="leave out rows written since this long before the warehouse last read its input; "
+        "0 judges every row; default: 1m",
+    )
 
 
 def _add_changes(commands: Any) -> None:

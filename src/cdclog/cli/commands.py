@@ -39,6 +39,12 @@ def audit(arguments: Namespace) -> int:
     return 0 if summary.passed else QualityError.exit_code
 
 
+def verify(arguments: Namespace) -> int:
+    summary = api.verify(**vars(arguments))
+    print(summaries.verification(summary))
+    return 0 if summary.passed else QualityError.exit_code
+
+
 def show(arguments: Namespace) -> None:
     from cdclog.cli.output import write_rows
     from cdclog.execution.errors import explained

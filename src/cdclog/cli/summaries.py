@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from cdclog.engine.ring.generations import Generation
     from cdclog.maintenance.expire import ExpireSummary
     from cdclog.pipeline.summary import RunSummary
+    from cdclog.verifying.differences import Difference
+    from cdclog.verifying.summary import VerifySummary
 
 
 def tabulated(header: list[str], rows: Iterable[Iterable[object]]) -> str:
@@ -95,6 +97,36 @@ def audit(summary: AuditSummary) -> str:
     for reason in dict.fromkeys(summary.not_checked.values()):
         lines.append(f"  {', '.join(r for r, why in summary.not_checked.items() if why == reason)}: {reason}")
     return "\n".join([*lines, "", f"Report: {summary.report}"])
+
+
+def verification(summary: VerifySummary) -> str:
+    from cdclog.verifying.summary import remarks, verdict
+
+    lines = []
+    for name, table in summary.tables.items():
+        lines += [f"{name}: {verdict(table)}", *remarks(table)]
+        lines += [f"  {_difference(one)}" for one in sorted(table.samples, key=lambda one: one.kind)]
+        more = table.differences - len(table.samples)
+        lines += [f"  ... and {more:,} more", ""] if more else [""]
+    lines += [f"Differences: {summary.differences}"] if summary.differences else []
+    return "\n".join(map(printable, [*lines, f"Report: {summary.report}"]))
+
+
+def _difference(found: Difference) -> str:
+    def shown(text: str | None) -> str:
+        return (
+            "null" if text is None else f"'{text}'" if text in ("", "null") or text != text.strip() else text
+        )
+
+    key = ", ".join(f"{name} = {shown(text)}" for name, text in found.key.items() if text is not None)
+    row = f"{found.kind} {key}{' (static cells)' if None in found.key.values() else ''}"
+    if not (found.warehouse and found.cluster):
+        return row
+    cells = (
+        f"{name} is {shown(text)}, and {shown(found.cluster[name])} on the cluster"
+        for name, text in found.warehouse.items()
+    )
+    return f"{row}: {'; '.join(cells)}"
 
 
 def generations(found: list[Generation]) -> str:

@@ -62,7 +62,9 @@ def _redact_runs(warehouse: Warehouse, runs: range) -> None:
             remove_folder(warehouse.results_folder(run))
             state.redaction.apply(changes)
     for name in names_in(warehouse.reports):
-        if name == INDEX or name.startswith("audit-"):
+        if name.startswith("verify-") and not name.endswith(".html"):
+            remove_folder(f"{warehouse.reports}/{name}")
+        elif name == INDEX or name.startswith(("audit-", "verify-")):
             remove_file(f"{warehouse.reports}/{name}")
     remove_folder(warehouse.audit_staging)
     for log in warehouse.root.glob("logs/*"):

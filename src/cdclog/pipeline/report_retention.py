@@ -5,11 +5,12 @@ import re
 from cdclog.filesystem import exists, names_in, remove_file, remove_folder
 from cdclog.warehouse import Warehouse
 
-_PAGE = re.compile(r"(run|audit)-([0-9]+)\.html")
+_PAGE = re.compile(r"(run|audit|verify)-([0-9]+)\.html")
+_DIFFERENCES = re.compile(r"verify-([0-9]+)")  # a folder, which has no page if `verify` was killed
 
 
 def expire_reports(warehouse: Warehouse, before: int, dry_run: bool) -> int:
-    """Those of the runs that ended, and of the audits that began, before that time. Returns how many."""
+    """Those of runs that ended, and of audits and verifications that began, before then. Returns how many."""
     from cdclog.pipeline.report_index import INDEX, write_index  # Its templates are slow to load.
 
     folder, results, runs = warehouse.reports, f"{warehouse.storage}/runs", warehouse.state.runs
@@ -26,6 +27,9 @@ def expire_reports(warehouse: Warehouse, before: int, dry_run: bool) -> int:
         remove_file(f"{folder}/{INDEX}")  # It must never link to a page that is gone.
     for name in names:
         remove_file(f"{folder}/{name}")
+    for found in filter(None, map(_DIFFERENCES.fullmatch, names_in(folder))):
+        if int(found[1]) < before:
+            remove_folder(f"{folder}/{found[0]}")
     for run in old & with_results:
         remove_folder(warehouse.results_folder(run))
     if with_page - old and not exists(f"{folder}/{INDEX}"):

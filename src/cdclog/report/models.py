@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from cdclog.engine.ring.generations import Generation
+from cdclog.quality.metrics import Sample
 from cdclog.quality.results import ValidationResult
 from cdclog.state_store.lineage import Lineage
 
@@ -43,6 +44,17 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class TableComparison:
+    """What `verify` has found in one table."""
+
+    table: str
+    tone: Tone
+    badge: str
+    lines: list[str]
+    samples: list[Sample]
+
+
+@dataclass(frozen=True)
 class Report:
     """Whatever is empty is left off the page."""
 
@@ -66,6 +78,7 @@ class Report:
     is_redacted: bool = False  # by an erasure
     removal: list[str] = field(default_factory=list)  # what a revert or an erasure has done
     unreached: list[str] = field(default_factory=list)
+    comparisons: list[TableComparison] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""How to reach a ScyllaDB cluster: `scylla://host:9042/keyspace.table` inputs, and the connection settings.
+"""How to reach a cluster: `scylla://` and `cassandra://` addresses, and the connection settings.
 
 Those are `[cluster]` in cdclog.toml, and the `CDCLOG_CLUSTER_*` variables, which win. They hold secrets, so
 they are never saved with a plan: each stage that needs them reads them anew.
@@ -21,13 +21,17 @@ from cdclog.cql.schema.model import LOG_SUFFIX
 from cdclog.engine.ring.streams import DEFAULT_IGNORE_MSB
 from cdclog.errors import InputError, suggestion
 
-SCHEME = "scylla://"
+SCHEME, CASSANDRA_SCHEME = "scylla://", "cassandra://"
 _HOST = r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])"
 _ADDRESS = re.compile(
-    rf"{SCHEME}(?:(?P<hosts>{_HOST}(?:,{_HOST})*)(?::(?P<port>\d{{1,9}}))?)?"
-    r"/(?P<keyspace>\w+)\.(?P<table>\w+)(?:\?since=(?P<since>[^&]+))?",
+    rf"(?:{SCHEME}|{CASSANDRA_SCHEME})(?:(?P<hosts>{_HOST}(?:,{_HOST})*)(?::(?P<port>\d{{1,9}}))?)?"
+    r"(?:/(?:(?P<keyspace>\w+)(?:\.(?P<table>\w+))?)?)?(?:\?since=(?P<since>[^&]+))?",
     re.ASCII,
 )
+_FORMS = {
+    SCHEME: "write a cluster's table as scylla://host:9042/keyspace.table; only ?since=TIME may follow",
+    CASSANDRA_SCHEME: "write a cluster as cassandra://host:9042, then at most /keyspace or /keyspace.table",
+}
 VARIABLE_PREFIX = "CDCLOG_CLUSTER_"
 
 _CONSISTENCY = ("ONE", "TWO", "THREE", "QUORUM", "ALL", "LOCAL_ONE", "LOCAL_QUORUM")
@@ -39,36 +43,41 @@ _PLANNING_RETRIES = 2
 class Address:
     hosts: tuple[str, ...]  # none, if the settings give them
     port: int | None
-    keyspace: str
+    keyspace: str  # of a cassandra:// address, this and the table may be empty
     table: str
     since: int | None = None  # nothing earlier is wanted
+    scheme: str = SCHEME
 
     @classmethod
     def parse(cls, given: str) -> Address:
         """No message repeats the text, as it may hold a password."""
+        if not (scheme := next(filter(given.startswith, _FORMS), None)):
+            raise InputError(
+                "write a cluster's table as cassandra://host:9042/keyspace.table, or scylla://..."
+            )
         if "@" in given:
             raise InputError(
-                "a scylla:// input must not hold a login: "
+                f"a {scheme} input must not hold a login: "
                 "set CDCLOG_CLUSTER_USERNAME and CDCLOG_CLUSTER_PASSWORD, or [cluster] in cdclog.toml"
             )
-        if not (found := _ADDRESS.fullmatch(given)):
-            raise InputError(
-                "write a cluster's table as scylla://host:9042/keyspace.table; only ?since=TIME may follow"
-            )
+        found = _ADDRESS.fullmatch(given)
+        if not found or (not found["table"] if scheme == SCHEME else found["since"]):
+            raise InputError(_FORMS[scheme])
         port = int(found["port"]) if found["port"] else None
         if port is not None and not 0 < port < 2**16:
             raise InputError(f"a port must be from 1 to 65535, not {port}")
         hosts = tuple(host.strip("[]") for host in found["hosts"].split(",")) if found["hosts"] else ()
         since = times.to_micros(unquote(found["since"])) if found["since"] else None
-        return cls(hosts, port, found["keyspace"], found["table"].removesuffix(LOG_SUFFIX), since)
+        table = (found["table"] or "").removesuffix(LOG_SUFFIX)
+        return cls(hosts, port, found["keyspace"] or "", table, since, scheme)
 
     @property
     def full_name(self) -> str:
-        return f"{self.keyspace}.{self.table}"
+        return f"{self.keyspace}.{self.table}" if self.table else self.keyspace
 
     def __str__(self) -> str:
         hosts = ",".join(f"[{host}]" if ":" in host else host for host in self.hosts)
-        return f"{SCHEME}{hosts}{f':{self.port}' if self.port else ''}/{self.full_name}"
+        return f"{self.scheme}{hosts}{f':{self.port}' if self.port else ''}/{self.full_name}"
 
 
 # Variables are text, and so is `Settings.cluster`. These parse it, and quote no value.
@@ -150,7 +159,8 @@ class ClusterSettings(SettingsModel):
             raise InputError(f"{address} names no host, and neither does cluster.hosts")
         if self.hosts and not ({*address.hosts} <= {*self.hosts} and address.port in (None, self.port)):
             raise InputError(
-                f"{address} is not the configured cluster, {self.place}: write scylla:///{address.full_name}"
+                f"{address} is not the configured cluster, {self.place}: "
+                f"write {address.scheme}/{address.full_name}"
             )
         hosts, port = address.hosts or self.hosts, address.port or self.port
         return self.model_copy(update={"hosts": hosts, "port": port})

@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -43,10 +43,7 @@ class _Definition(NamedTuple):
 def describe(connection: Connection, address: Address, release: Release) -> Description:
     if release.is_too_old:
         raise InputError(f"{address}: the cluster runs {release}, and {SUPPORTED}")
-    ids = {_text(name): id_ for name, id_ in connection.rows(Request(_TABLES, [address.keyspace], "ONE"))}
-    if address.table not in ids:
-        hint = suggestion(address.table, ids) if ids else f", and none in the keyspace {address.keyspace}"
-        raise InputError(f"{address}: the cluster has no such table{hint}")
+    ids = table_ids(connection, address)
     definitions = _definitions(connection, address, release)
     table, log_id = _table(definitions, address), ids.get(address.table + LOG_SUFFIX)
     if not table.current.cdc.enabled or not log_id:
@@ -60,6 +57,21 @@ def describe(connection: Connection, address: Address, release: Release) -> Desc
     return Description(table, str(uuid.UUID(bytes=log_id)), has_tablets)
 
 
+def base_table(connection: Connection, address: Address, release: Release, without: Container[str]) -> Table:
+    """Whether or not it has a log. `without` are columns to pass over."""
+    table_ids(connection, address)
+    return _table(_definitions(connection, address, release), address, without)
+
+
+def table_ids(connection: Connection, address: Address) -> dict[str, bytes | None]:
+    """Of the keyspace's tables, by name. The address's must be among them."""
+    ids = {_text(name): id_ for name, id_ in connection.rows(Request(_TABLES, [address.keyspace], "ONE"))}
+    if address.table not in ids:
+        hint = suggestion(address.table, ids) if ids else f", and none in the keyspace {address.keyspace}"
+        raise InputError(f"{address}: the cluster has no such table{hint}")
+    return ids
+
+
 def _definitions(connection: Connection, address: Address, release: Release) -> list[_Definition]:
     try:
         rows = connection.rows(Request(f"DESCRIBE KEYSPACE {identifier(address.keyspace)}", (), "ONE"))
@@ -70,7 +82,7 @@ def _definitions(connection: Connection, address: Address, release: Release) -> 
     return [_Definition(_text(kind), _text(name).strip('"'), cql or b"") for _, kind, name, cql in rows]
 
 
-def _table(definitions: list[_Definition], address: Address) -> Table:
+def _table(definitions: list[_Definition], address: Address, without: Container[str] = ()) -> Table:
     schema, faults = _user_types(definitions, address.keyspace)
     statements: list[Statement] = []
     try:
@@ -81,6 +93,8 @@ def _table(definitions: list[_Definition], address: Address) -> Table:
                 with suppress(CqlError):  # It may be another table's.
                     statements += found.statements()
         for statement in statements:
+            if isinstance(statement, ddl_syntax.CreateTable):
+                statement.columns = [c for c in statement.columns if c.name.text not in without]
             match statement:
                 case ddl_syntax.CreateTable(name) | ddl_syntax.CreateLogIndex(name) if (
                     name.name == address.table

@@ -73,7 +73,7 @@ class _Batcher:
     def of_table(self, connection: Connection, scan: TokenScan) -> Iterator[RawBatch]:
         skew, buffer = connection.now() - time.monotonic_ns() // 1000, _RowBuffer()
         read_at: list[int] = []
-        for page in snapshot.table_pages(connection, self.table, scan):
+        for page in snapshot.table_pages(connection, self.table, scan, snapshot.selection(self.table)):
             buffer.add(rows := [row for row in page if snapshot.has_contents(self.table, row)])
             read_at += [skew + time.monotonic_ns() // 1000] * len(rows)
             if buffer.is_full:

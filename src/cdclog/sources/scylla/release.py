@@ -15,6 +15,7 @@ SUPPORTED = (
 
 # system.local has only the Cassandra version that ScyllaDB poses as.
 _VERSION = "SELECT version FROM system.versions WHERE key = 'local'"
+_CASSANDRA_VERSION = "SELECT release_version FROM system.local WHERE key = 'local'"
 _FIRST_YEAR = 2017  # Enterprise releases, and all from 2025 on, are numbered by year.
 
 
@@ -52,3 +53,10 @@ class Release:
             return "a release that it does not name"
         edition = " Enterprise" if self._is_by_year and self.numbers < (2025,) else ""
         return f"ScyllaDB{edition} {'.'.join(map(str, self.numbers))}"
+
+
+def has_element_timestamps(connection: Connection) -> bool:
+    """From Cassandra 5.0 on, WRITETIME takes collections and user types that are not frozen."""
+    [[version]] = connection.rows(Request(_CASSANDRA_VERSION, (), "ONE"))
+    found = re.match(rb"\d+", version or b"")
+    return bool(found and int(found[0]) >= 5)

@@ -1,6 +1,6 @@
 """Reads a token range of a base table, with the write time and TTL of each cell."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +10,14 @@ from cdclog.cql.schema.model import Column, Role, Table
 from cdclog.cql.types import CqlType, is_multi_cell
 from cdclog.cql.values.literals import identifier
 from cdclog.engine.columnar import arrays
+from cdclog.errors import InputError
 from cdclog.sources.scylla.client import Connection, Request, Row
+from cdclog.sources.scylla.config import Address
 from cdclog.sources.scylla.splits import TokenScan
 from cdclog.sources.tabular.raw_batch import of_cell
 
 _FUNCTIONS = {"writetime": types.BIGINT, "ttl": types.INT}
+_PARTITIONER = "SELECT partitioner FROM system.local WHERE key = 'local'"
 
 
 def selection(table: Table) -> dict[str, CqlType]:
@@ -30,10 +33,19 @@ def _selected(table: Table) -> Iterator[tuple[Column, str, str, CqlType]]:
             yield column, of_cell(function, column), f"{function.upper()}({identifier(column.name)})", type_
 
 
-def table_pages(connection: Connection, table: Table, scan: TokenScan) -> Iterator[Sequence[Row]]:
+def require_murmur3(connection: Connection, address: Address) -> None:
+    """With another partitioner, the token ranges would leave out nearly every row."""
+    [[partitioner]] = connection.rows(Request(_PARTITIONER, (), "ONE"))
+    if (name := (partitioner or b"").decode().rpartition(".")[2]) != "Murmur3Partitioner":
+        raise InputError(f"{address}: the cluster has {name}, and cdclog knows only Murmur3Partitioner")
+
+
+def table_pages(
+    connection: Connection, table: Table, scan: TokenScan, selectors: Iterable[str]
+) -> Iterator[Sequence[Row]]:
     token = f"token({', '.join(identifier(column.name) for column in table.current.partition_key)})"
     cql = (
-        f"SELECT {', '.join(selection(table))} FROM {identifier(table.keyspace, table.name)} "
+        f"SELECT {', '.join(selectors)} FROM {identifier(table.keyspace, table.name)} "
         f"WHERE {token} > ? AND {token} <= ?{' BYPASS CACHE' if scan.bypasses_cache else ''}"
     )
     return connection.pages(Request(cql, [scan.after, scan.last]))

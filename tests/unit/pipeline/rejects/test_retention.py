@@ -31,6 +31,8 @@ def test_old_reports_go_with_their_results_and_do_not_come_back(site, monkeypatc
     with pytest.raises(cdclog.InputError):
         site.run("a.cql", "nonsense;", on_error="fail")
     (site.root / f"reports/audit-{times.now()}.html").touch()
+    (site.root / f"reports/verify-{times.now()}.html").touch()
+    (listed := site.root / f"reports/verify-{times.now()}").mkdir()
     cutoff = times.now() + 1
     site.run("b.cql", "more nonsense;")
     for run in (2, 3):
@@ -38,9 +40,10 @@ def test_old_reports_go_with_their_results_and_do_not_come_back(site, monkeypatc
     site.configure('report_retention = "1d"')
     monkeypatch.setattr(times, "now", lambda: cutoff + DAY)
 
-    assert expire(site, cutoff + DAY, dry_run=True) == (3, 0)
-    assert len(pages(site)) == 4
-    assert expire(site, cutoff + DAY) == (3, 0)
+    assert expire(site, cutoff + DAY, dry_run=True) == (4, 0)
+    assert len(pages(site)) == 5
+    assert expire(site, cutoff + DAY) == (4, 0)
+    assert not listed.exists()
 
     assert pages(site) == linked(site) == ["run-3.html"]
     assert [folder.name for folder in (site.root / "runs").iterdir()] == ["3"]
