@@ -28,7 +28,7 @@ from cdclog.sinks.change_events import export_to_topics
 from cdclog.sinks.delivery import sends_expiry
 from cdclog.sources import base
 from cdclog.sources.files.listing import find_files
-from cdclog.sources.registry import FILES, SOURCES, source_name
+from cdclog.sources.registry import CASSANDRA, FILES, SOURCES, brings_only_schema, scheme_of, source_name
 from cdclog.times import SECOND
 from cdclog.warehouse import Warehouse
 
@@ -64,7 +64,10 @@ class Following:
             raise InputError("there is nothing to follow: name a folder, or set inputs in cdclog.toml")
         if options.snapshot:
             raise InputError("a snapshot is loaded once: run it without follow, and then follow without it")
-        pause = _seconds("every", every or ("5s" if any(map(is_uri, inputs)) else "1s"))
+        if brings_only_schema(inputs):
+            raise InputError("a cassandra:// input brings only the schema: follow the nodes' cdc_raw folders")
+        is_remote = any(map(is_uri, inputs)) or scheme_of(schema_file or "")
+        pause = _seconds("every", every or ("5s" if is_remote else "1s"))
         return cls(
             list(inputs),
             schema_file,
@@ -128,7 +131,8 @@ class _Follower(ExitStack):
             ]
             for name in SOURCES
         }
-        polls = (partial(self._poll, inputs) for inputs in self._inputs.values() if inputs)
+        schemas = self._inputs.pop(CASSANDRA)  # Each poll needs them as they are then.
+        polls = (partial(self._poll, [*schemas, *inputs]) for inputs in self._inputs.values() if inputs)
         self.jobs = [_Job(poll, (PlatformError, MissingInputError)) for poll in polls]
         self.jobs += [_Job(self._export, (CdclogError,))] if settings.kafka_brokers is not None else []
         self.jobs += [_Job(self._compact, (CdclogError,))]
@@ -138,7 +142,8 @@ class _Follower(ExitStack):
         self._warehouse = warehouse = self.enter_context(Warehouse(self._settings, create=True))
         with explained(warehouse):
             schema = self._following.schema_file
-            find_files([*self._inputs[FILES], *([schema] if schema else [])], warehouse.root)
+            schema_files = [schema] if schema and source_name(None, schema) != CASSANDRA else []
+            find_files([*self._inputs[FILES], *schema_files], warehouse.root)
             self._compacted = warehouse.state.runs.last_published()
             importing = preload()
             Executors(warehouse).spark  # noqa: B018

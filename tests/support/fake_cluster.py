@@ -35,7 +35,7 @@ class FakeCluster:
     columns: str = "pk int PRIMARY KEY, v text"
     types: tuple = ()
     cdc: str = "'enabled': 'true', 'ttl': '86400'"
-    log_id: uuid.UUID = field(default_factory=uuid.uuid4)
+    log_id: uuid.UUID | None = field(default_factory=uuid.uuid4)
     rings: list = field(default_factory=lambda: [Ring((NOON - 400 * DAY) // 1000)])
     log: list = field(default_factory=list)  # of (micros, cells)
     base: list = field(default_factory=list)  # of (token, cells by selector)
@@ -51,6 +51,8 @@ class FakeCluster:
     indexes: tuple = ()
     written_ranges: dict = field(default_factory=dict)  # by a ring's start, if it lacks some
     dropped: dict = field(default_factory=dict)  # the log's columns, and when
+    table_id: uuid.UUID = field(default_factory=uuid.uuid4)
+    internals: str = ""  # the statements after CREATE TABLE
     partitioner: str = "org.apache.cassandra.dht.Murmur3Partitioner"
     log_rows_read: int = 0  # by the server, whether or not it sent them
 
@@ -108,6 +110,11 @@ class FakeCluster:
     def _rows(self, cql, values):
         if cql == 'DESCRIBE KEYSPACE "ks"':
             return self._described()
+        if cql.endswith(" WITH INTERNALS"):
+            table = (
+                f"CREATE TABLE ks.{self.name} ({self.columns}) WITH ID = {self.table_id} AND {self.options};"
+            )
+            return [[b"ks", b"table", self.name.encode(), f"{table}\n{self.internals}".encode()]]
         selected, table = re.match(r"SELECT (.*) FROM (\S+)", cql).groups()
         names, tablets = selected.replace('"', "").split(", "), [r for r in self.rings if r.is_tablets]
         if table in self.forbidden:
@@ -128,7 +135,8 @@ class FakeCluster:
                 }
                 return [[local[selected].encode() if selected in local else timeuuid(self.now, 0).bytes]]
             case "system_schema.tables":
-                tables = [[self.name.encode(), bytes(16)], [self._log.encode(), self.log_id.bytes]]
+                tables = [[self.name.encode(), self.table_id.bytes]]
+                tables += [[self._log.encode(), self.log_id.bytes]] if self.log_id else []
                 return tables if values == ["ks"] else []
             case "system.cdc_timestamps":
                 return [[integer(ring.start, "q")] for ring in reversed(tablets)]

@@ -1,4 +1,4 @@
-"""The ScyllaDB hook: passes an Airflow connection to the stages that read a ScyllaDB cluster.
+"""The cluster hook: passes an Airflow connection to the stages that read ScyllaDB or Cassandra.
 
 It goes through the task's own environment, which spark-submit inherits. The operator's `env_vars` would
 not do: for YARN and Kubernetes, the provider puts them on the command line.
@@ -14,7 +14,14 @@ from airflow.sdk.log import mask_secret
 
 from cdclog.config import Settings
 from cdclog.errors import InputError, suggestion
-from cdclog.sources.scylla.config import KEYS, SCHEME, VARIABLE_PREFIX, Address, ClusterSettings
+from cdclog.sources.scylla.config import (
+    CASSANDRA_SCHEME,
+    KEYS,
+    SCHEME,
+    VARIABLE_PREFIX,
+    Address,
+    ClusterSettings,
+)
 
 
 @contextmanager
@@ -35,9 +42,10 @@ def cluster_connection(settings: Settings) -> Iterator[None]:
         os.environ.update(before)
 
 
-def require_configured_hosts(settings: Settings, inputs: Iterable[str]) -> None:
+def require_configured_hosts(settings: Settings, inputs: Iterable[str], schema: str | None = None) -> None:
     """Whoever may trigger the DAG must not be able to have the password sent to a server of their own."""
-    for address in (Address.parse(i) for i in inputs if i.startswith(SCHEME) and i not in settings.inputs):
+    chosen = {*inputs, schema or ""} - {*settings.inputs, settings.schema_file}
+    for address in (Address.parse(i) for i in sorted(chosen) if i.startswith((SCHEME, CASSANDRA_SCHEME))):
         cluster = ClusterSettings.of(settings)
         if address.hosts and cluster.password and not cluster.hosts:
             raise InputError(

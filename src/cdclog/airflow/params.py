@@ -81,7 +81,8 @@ def form(configured: RunOptions) -> dict[str, Param]:
             items={"type": "string"},
             title="Inputs",
             description="Files, folders, patterns or URIs, one a line: CQL text, statement records, rows or "
-            "ScyllaDB log exports. Or a cluster's table, as scylla:///keyspace.table. "
+            "ScyllaDB log exports. Or a cluster's table, as scylla:///keyspace.table, "
+            "or as cassandra:///keyspace.table for a snapshot. "
             "What has already been consumed is skipped. "
             "Leave empty for the inputs in cdclog.toml.",
         ),
@@ -90,6 +91,7 @@ def form(configured: RunOptions) -> dict[str, Param]:
             type=["string", "null"],
             title="Schema file",
             description="CQL that defines the tables, if the inputs do not. "
+            "Or cassandra:/// to ask the cluster. "
             "Leave empty for the schema in cdclog.toml.",
         ),
         **{name: option(name) for name in _OPTIONS},

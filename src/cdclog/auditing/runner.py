@@ -25,6 +25,7 @@ from cdclog.report.models import Figure, Report, Section, Tone, generation_title
 from cdclog.report.render import render_report
 from cdclog.sources.base import PlanningContext
 from cdclog.sources.files.source import FileSource
+from cdclog.sources.registry import scheme_of
 from cdclog.sources.split_planner import SplitPlanner
 from cdclog.sources.splits import Content
 from cdclog.state_store.store import IMPORTED_ORIGIN
@@ -114,6 +115,8 @@ def _plan(
     copies: str,
 ) -> tuple[Table, PlanningContext]:
     """Plans the export's splits. With throwaway offsets, an audit neither skips input nor consumes it."""
+    if scheme_of(schema_file or ""):
+        raise InputError("an audit reads no cluster: give --schema a file with the output of DESCRIBE")
     planner = SplitPlanner(Schema() if schema_file else warehouse.state.published().schema, options)
     schema, job = (
         PlanningContext(warehouse, planner, at, schema_file) for at in (f"{copies}/schema", copies)

@@ -78,7 +78,7 @@ def _add_run(commands: Any) -> None:
         nargs="*",
         metavar="INPUT",
         help="files, folders, patterns or URIs of CQL, statement records, rows or CDC log exports; "
-        "or a cluster's table, as scylla://HOST:9042/KEYSPACE.TABLE",
+        "or a cluster's table, as scylla://HOST:9042/KEYSPACE.TABLE, or as cassandra://... with --snapshot",
     )
     run.add_argument(
         "--follow", action="store_true", help="keep Spark warm, and run whenever there is new input"
@@ -221,7 +221,8 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--schema",
         metavar="FILE",
-        help="CQL that defines the tables, such as DESCRIBE SCHEMA's; may be given every time",
+        help="CQL that defines the tables, such as DESCRIBE SCHEMA's; may be given every time. "
+        "For run, cassandra://HOST:9042 asks the cluster",
     )
     parser.add_argument("--table", metavar="KS.T", help="the table that rows and log exports belong to")
     parser.add_argument("--format", choices=CHOICES["format"], help="default: detected for each file")

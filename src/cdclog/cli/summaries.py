@@ -47,7 +47,7 @@ def run(summary: RunSummary) -> str:
     read += [statements] if counts.statements else []
     outcome = (
         f"published {' and '.join(read) or 'nothing'} from {counts.origin}"
-        if counts.files or counts.cluster_tables or summary.rejected
+        if counts.files or counts.cluster_tables or counts.cluster_schemas or summary.rejected
         else "had no new input, and brought the tables up to date"
     )
     lines = [f"Run {summary.run} {outcome}" + (f"; {consumed}." if counts.files_already_consumed else ".")]

@@ -31,10 +31,23 @@ from cdclog.pipeline.outputs import OUTPUTS, materialized_for, table_folders
 from cdclog.pipeline.poll import Poll
 from cdclog.pipeline.run_plan import InputCounts, Plan
 from cdclog.sources.base import PendingOffsets, PlanningContext
-from cdclog.sources.registry import REJECTS, SOURCES, inputs_of, source_class, source_name
+from cdclog.sources.registry import (
+    REJECTS,
+    SOURCES,
+    brings_only_schema,
+    inputs_of,
+    scheme_of,
+    source_class,
+    source_name,
+)
 from cdclog.sources.split_planner import SplitPlanner
 from cdclog.state_store.store import IMPORTED_ORIGIN
 from cdclog.warehouse import Warehouse
+
+ONLY_SCHEMA = (
+    "a cassandra:// input brings only the schema: add the nodes' cdc_raw folders for the writes, "
+    "or --snapshot for a table's rows"
+)
 
 
 @dataclass(frozen=True)
@@ -85,6 +98,8 @@ def plan(
             exclusions = () if error else exclusion_warnings(warehouse.settings, published, planner.schema)
             for warning in (*planner.warnings.values(), *unused, *exclusions):
                 context.warn(warning)
+            if brings_only_schema(inputs) and not (error or planner.options.snapshot):
+                context.warn(ONLY_SCHEMA)
             offsets = {name: source.pending_offsets() for name, source in zip(SOURCES, sources, strict=True)}
             has_input = bool(error or context.rejected or context.has_new_schema)
             has_input |= any(own.has_input for own in offsets.values())
@@ -189,7 +204,7 @@ def _counts(context: PlanningContext) -> InputCounts:
 
 def _plan(run: RunContext, context: PlanningContext, offsets: dict[str, PendingOffsets]) -> Plan:
     planner, settings, nonce = context.planner, run.warehouse.settings, secrets.token_hex(6)
-    clock = max(context.clock, context.published_clock)
+    clock, given = max(context.clock, context.published_clock), context.schema_file
     now = max(times.now(), clock)  # A timestamp that cdclog assigned is never a mistake.
     return Plan(
         schema=planner.schema,
@@ -208,7 +223,7 @@ def _plan(run: RunContext, context: PlanningContext, offsets: dict[str, PendingO
             now + times.PLAUSIBLE_SKEW,
             times.FOREVER if settings.max_future is None else now + settings.max_future,
         ),
-        schema_file=context.schema_file and absolute(context.schema_file),
+        schema_file=given if not given or scheme_of(given) else absolute(given),
         now=times.now(),
         table_options=_table_options(run, planner.schema),
     )

@@ -78,7 +78,7 @@ def _report(run: RunContext) -> Report:
     texts = dict(islice(_rejects(run), MAX_ERRORS_SHOWN)) if summary.rejected and not is_redacted else {}
 
     context = [f"Started {moment(record.started)} UTC", duration(seconds_of(record))]
-    if summary.input.files or summary.input.cluster_tables:
+    if summary.input.files or summary.input.cluster_tables or summary.input.cluster_schemas:
         amounts = {"row": summary.input.records, "statement": summary.input.statements}
         read = " and ".join(counted(amount, noun) for noun, amount in amounts.items() if amount)
         context.append(f"{read or 'Nothing'} from {summary.input.origin}")

@@ -36,10 +36,12 @@ class InputCounts:
     not_writes: int = 0  # SELECTs, shell commands, grants and the like
     records: int = 0  # rows of tables and of logs, counted once they are read
     cluster_tables: int = 0
+    cluster_schemas: int = 0  # those that had changed
 
     @property
     def origin(self) -> str:
         amounts = {"file": self.files, "cluster table": self.cluster_tables}
+        amounts["cluster schema"] = self.cluster_schemas
         return " and ".join(counted(amount, noun) for noun, amount in amounts.items() if amount) or "0 files"
 
 

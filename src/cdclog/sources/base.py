@@ -20,7 +20,7 @@ from cdclog.engine.ring.generations import NewGeneration
 from cdclog.options import RunOptions
 from cdclog.sources.bad_records import BadRecord, BadRecords
 from cdclog.sources.files.listing import InputFile, find_files
-from cdclog.sources.registry import scheme_of
+from cdclog.sources.registry import CASSANDRA, source_name
 from cdclog.sources.split_planner import SplitPlanner
 from cdclog.sources.splits import Split
 from cdclog.sources.tabular.raw_batch import ColumnResolver, RawBatch
@@ -66,7 +66,8 @@ class PlanningContext:
 
     @property
     def schema_files(self) -> list[InputFile]:
-        return self.files([self.schema_file] if self.schema_file and not scheme_of(self.schema_file) else [])
+        given = self.schema_file
+        return self.files([given] if given and source_name(None, given) != CASSANDRA else [])
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cdclog.sources.base import Source
 
-FILES, REJECTS, COMMIT_LOG = "files", "rejects", "commitlog"
+FILES, REJECTS, COMMIT_LOG, CASSANDRA = "files", "rejects", "commitlog", "cassandra"
 # Each source's class and URI scheme, in planning order: a cluster may define the tables that files write to.
 # The name is the `Layout.format` of its splits, and selects it as a --format. Other formats are files'.
 SOURCES = {
     "cluster": ("cdclog.sources.scylla.source:ScyllaSource", "scylla://"),
+    CASSANDRA: ("cdclog.sources.scylla.cassandra_source:CassandraSource", "cassandra://"),
     FILES: ("cdclog.sources.files.source:FileSource", None),
     REJECTS: ("cdclog.sources.rejects.source:RejectSource", "rejects://"),
     COMMIT_LOG: ("cdclog.sources.commitlog.source:CommitLogSource", None),
@@ -36,6 +37,11 @@ def inputs_of(name: str, format_: str | None, inputs: Sequence[str]) -> list[str
     """Segments are known by their names, so their source is given the files' folders too."""
     wanted = (name, FILES) if name == COMMIT_LOG else (name,)
     return [given for given in inputs if source_name(format_, given) in wanted]
+
+
+def brings_only_schema(inputs: Sequence[str]) -> bool:
+    """Unless the run is a snapshot."""
+    return bool(inputs) and all(source_name(None, given) == CASSANDRA for given in inputs)
 
 
 @cache

@@ -37,7 +37,8 @@ def encoded(values: pa.Array, type_: CqlType) -> list[Cell]:
 
 def decoded(cells: Sequence[Cell], type_: CqlType) -> pa.Array:
     """As a snapshot would store them. Null where the bytes are no value, as with CQL's empty number."""
-    return casts.convert(wire_values.column(cells, frozen(type_)).values, frozen(type_), ValueParser()).values
+    found = wire_values.column(cells, frozen(type_), refuses_new_fields=True)
+    return casts.convert(found.values, frozen(type_), ValueParser()).values
 
 
 def texts(cells: Sequence[Cell], column: Column) -> list[str | None]:

@@ -129,7 +129,7 @@ class PlanOperator(WarehouseOperator):
             options = chosen_options(settings.options, params)
             try:
                 with explained(warehouse), cluster_connection(settings):
-                    require_configured_hosts(settings, inputs)
+                    require_configured_hosts(settings, inputs, schema)
                     run = plan(warehouse, inputs, schema, options)
             except CdclogError as error:
                 context["ti"].xcom_push(RUN_KEY, error.run or _record_failure(warehouse, options, error))

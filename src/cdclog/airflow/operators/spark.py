@@ -253,7 +253,7 @@ class FollowOperator(Publisher):
         params = context["params"]
         with self.opened_for_input(context) as warehouse, cluster_connection(settings := warehouse.settings):
             inputs, schema = chosen_inputs(settings, params)
-            require_configured_hosts(settings, inputs)
+            require_configured_hosts(settings, inputs, schema)
             options = chosen_options(settings.options, params)
             following = Following.of(inputs, schema, options, params.get("every"), params["restart_after"])
             first = warehouse.state.runs.last_published()

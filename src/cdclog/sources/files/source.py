@@ -60,7 +60,7 @@ class FileSource(Source):
             self._visit(file, f"{self.context.staging}/{number}")
         self.context.planner.declared = None
         locations = [file.location for file in self._schema_files]
-        self.context.has_new_schema = schema_files.reread(self.context.planner, locations)
+        self.context.has_new_schema |= schema_files.reread(self.context.planner, locations)
 
     def plan_splits(self) -> None:
         for number, file in enumerate(self._files, len(self._schema_files)):

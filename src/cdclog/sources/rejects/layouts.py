@@ -33,7 +33,7 @@ class Layouts:
             return self._detected(reject.file)
         if re.search(r'"cql"\s*:|"batch"\s*:\s*\[\s*"', reject.text):
             return Layout(Content.STATEMENTS, "statements")
-        if reject.file.startswith("scylla://"):
+        if reject.file.startswith(("scylla://", "cassandra://")):
             return Layout(Content.ROWS, "cluster", reject.file.rpartition("/")[2].partition("?")[0])
         if (found := self._detected(reject.file)) and found.table and not found.columns:
             return replace(found, format="json")

@@ -1,4 +1,4 @@
-"""Reads a table's definition from the cluster."""
+"""Reads a table's definition, or the whole schema, from the cluster."""
 
 import re
 import uuid
@@ -16,7 +16,7 @@ from cdclog.cql.schema.ordering import in_dependency_order
 from cdclog.cql.values.literals import identifier
 from cdclog.errors import InputError, suggestion
 from cdclog.sources.scylla.client import Connection, Request, UnauthorizedError
-from cdclog.sources.scylla.config import Address
+from cdclog.sources.scylla.config import CASSANDRA_SCHEME, Address
 from cdclog.sources.scylla.release import SUPPORTED, Release
 
 _TABLES = "SELECT table_name, id FROM system_schema.tables WHERE keyspace_name = ?"
@@ -46,6 +46,11 @@ def describe(connection: Connection, address: Address, release: Release) -> Desc
     ids = table_ids(connection, address)
     definitions = _definitions(connection, address, release)
     table, log_id = _table(definitions, address), ids.get(address.table + LOG_SUFFIX)
+    if not log_id and not release.is_scylla:
+        raise InputError(
+            f"{address}: the cluster is not ScyllaDB, and keeps no CDC log of this table. Give `cdclog run` "
+            f"Cassandra's cdc_raw folders, and write {CASSANDRA_SCHEME} for --schema and for --snapshot"
+        )
     if not table.current.cdc.enabled or not log_id:
         doubt = f". If it is on already: the cluster runs {release}, and {SUPPORTED}"
         raise InputError(
@@ -61,6 +66,13 @@ def base_table(connection: Connection, address: Address, release: Release, witho
     """Whether or not it has a log. `without` are columns to pass over."""
     table_ids(connection, address)
     return _table(_definitions(connection, address, release), address, without)
+
+
+def schema_text(connection: Connection, address: Address) -> bytes:
+    """Of all keyspaces, or the whole of the address's, as one mutation may update several of its tables."""
+    what = f"KEYSPACE {identifier(address.keyspace)}" if address.keyspace else "SCHEMA"
+    rows = connection.rows(Request(f"DESCRIBE {what} WITH INTERNALS", (), "ONE"))
+    return b"".join((cql or b"") + b"\n\n" for *_, cql in rows)
 
 
 def table_ids(connection: Connection, address: Address) -> dict[str, bytes | None]:

@@ -11,6 +11,7 @@ from cdclog.cql.types import CqlType, is_multi_cell
 from cdclog.cql.values.literals import identifier
 from cdclog.engine.columnar import arrays
 from cdclog.errors import InputError
+from cdclog.options import RunOptions
 from cdclog.sources.scylla.client import Connection, Request, Row
 from cdclog.sources.scylla.config import Address
 from cdclog.sources.scylla.splits import TokenScan
@@ -31,6 +32,18 @@ def _selected(table: Table) -> Iterator[tuple[Column, str, str, CqlType]]:
     for column in table.current.columns:
         for function, type_ in () if column.is_key or is_multi_cell(column.type) else _FUNCTIONS.items():
             yield column, of_cell(function, column), f"{function.upper()}({identifier(column.name)})", type_
+
+
+def check_options(address: Address, options: RunOptions) -> None:
+    if options.timestamp_column:
+        raise InputError(f"{address}: a cluster gives each cell's timestamp, so leave out timestamp_column")
+
+
+def repeated(address: Address, cause: str) -> InputError:
+    return InputError(
+        f"{address} {cause}, and a snapshot can only be the starting state: "
+        f"leave out --snapshot, or first run a file that says TRUNCATE {address.full_name};"
+    )
 
 
 def require_murmur3(connection: Connection, address: Address) -> None:

@@ -11,7 +11,7 @@ from cdclog.engine.ring.generations import Generation
 from cdclog.errors import InputError
 from cdclog.filesystem import written_whole
 from cdclog.sources.base import Found, PlanningContext, ReadContext, Source
-from cdclog.sources.scylla import reader
+from cdclog.sources.scylla import reader, snapshot
 from cdclog.sources.scylla.client import Connection
 from cdclog.sources.scylla.config import SCHEME, Address, ClusterSettings
 from cdclog.sources.scylla.describe import describe
@@ -28,6 +28,7 @@ from cdclog.sources.scylla.release import Release
 from cdclog.sources.scylla.renames import keys_lost_until
 from cdclog.sources.scylla.splits import SCAN_JSON, Scan, Streams, log_scans, token_scans
 from cdclog.sources.scylla.topology import Topology
+from cdclog.sources.split_planner import SplitPlanner
 from cdclog.sources.splits import Content, Layout, Split, SplitInput
 from cdclog.sources.tabular.raw_batch import RawBatch, check_table
 from cdclog.state_store.source_offsets import SourceOffsets
@@ -54,9 +55,7 @@ class ScyllaSource(Source):
         if not self.inputs or self._planner.errors:  # A bad schema file is reported without connecting.
             return
         addresses = list(dict.fromkeys(map(Address.parse, self.inputs)))
-        names = [address.full_name for address in addresses]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise InputError(f"two inputs name the table {twice[0]}")
+        require_one_each(addresses)
         settings, scans = ClusterSettings.of(self.context.warehouse.settings).for_planning(), []
         before = self._planner.schema
         for address in addresses:
@@ -65,11 +64,8 @@ class ScyllaSource(Source):
             with Connection(settings.at(address)) as connection:
                 content, own = self._plan_table(connection, address)
             self.context.found[location] = Found(is_new=bool(own))
-            source = SplitInput(str(address), Layout(content, "cluster", address.full_name))
-            scans += [(source, scan) for scan in own]
-        for source, scan in scans:
-            rows, as_json = min(_NUMBERS_FOR_SCANS // len(scans), _MAX_SCAN_ROWS), SCAN_JSON.dump_python(scan)
-            self._planner.add(Split(source, rows, _SCAN_COST, is_counted=False, scan=as_json))
+            scans += [(address, content, scan) for scan in own]
+        add_scans(self._planner, scans)
         self._planner.apply_options()  # Other images are a change of schema too.
         self.context.has_new_schema |= self._planner.schema != before
         self.context.counts["cluster_tables"] = len(addresses)
@@ -159,15 +155,9 @@ class ScyllaSource(Source):
         return planner.windows(last, max(watermark, renamed_until - 1))
 
     def _check_snapshot(self, address: Address, table: Table, last: ClusterOffset | None) -> None:
-        if self._planner.options.timestamp_column:
-            raise InputError(
-                f"{address}: a cluster gives each cell's timestamp, so leave out timestamp_column"
-            )
+        snapshot.check_options(address, self._planner.options)
         if last and last.epoch == table.current.epoch:
-            raise InputError(
-                f"{address} has been read before, and a snapshot can only be the starting state: "
-                f"leave out --snapshot, or first run a file that says TRUNCATE {table.full_name};"
-            )
+            raise snapshot.repeated(address, "has been read before")
 
     def _known_starts(self, topology: Topology) -> set[int]:
         return {g.start for g in self._state.generations() if g.table == topology.table}
@@ -204,6 +194,19 @@ class ScyllaSource(Source):
         with written_whole(file := f"{self.context.staging}/streams/{generation.id}") as sink:
             sink.write(self._state.streams(generation).ids)
         return Streams(file, 0, generation.streams)
+
+
+def require_one_each(addresses: Sequence[Address]) -> None:
+    names = [address.full_name for address in addresses]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"two inputs name the table {twice[0]}")
+
+
+def add_scans(planner: SplitPlanner, scans: Sequence[tuple[Address, Content, Scan]]) -> None:
+    for address, content, scan in scans:
+        source = SplitInput(str(address), Layout(content, "cluster", address.full_name))
+        rows, as_json = min(_NUMBERS_FOR_SCANS // len(scans), _MAX_SCAN_ROWS), SCAN_JSON.dump_python(scan)
+        planner.add(Split(source, rows, _SCAN_COST, is_counted=False, scan=as_json))
 
 
 def _position(address: Address, table: Table, last: ClusterOffset | None, log_id: str) -> LogPosition | None:
