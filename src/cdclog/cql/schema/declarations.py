@@ -4,7 +4,7 @@ The file is first applied on its own. Each table or type that is also stored is 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,9 +12,11 @@ from cdclog.cql.parser import ddl_syntax
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.schema import diff, evolution, server_ids, validation
 from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table, UnmodelledError, Warn, full_name
+from cdclog.cql.schema.options import has_cdc_flag
 from cdclog.cql.schema.ordering import in_dependency_order
 from cdclog.cql.schema.sync import applied
 from cdclog.cql.types import quoted
+from cdclog.cql.values.literals import identifier
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,8 @@ def declare(stored: Schema, declared: Schema, declarations: Sequence[Declaration
         with reset.reporting():
             _check_reset(reset, stored, reading.declared)
 
+    for step in reading.steps:
+        stored = _with_server_options(stored, reading.own, step)
     schema, followers = stored, dict[_Subject, Callable[[Schema, _Step], Schema]]()
     for step in reading.steps:
         if step.subject and step.subject not in followers:
@@ -74,6 +78,24 @@ def declare(stored: Schema, declared: Schema, declarations: Sequence[Declaration
         with step.declaration.reporting():
             schema = (followers[step.subject] if step.subject else _apply)(schema, step)
     return server_ids.with_described(schema, reading.own), reading.declared
+
+
+def _with_server_options(stored: Schema, own: Schema, step: _Step) -> Schema:
+    """Cassandra's own description of a table says whether its segments have the table's writes now."""
+    statement = step.declaration.statement
+    if not (
+        step.subject and isinstance(statement, ddl_syntax.CreateTable) and has_cdc_flag(statement.options)
+    ):
+        return stored
+    ours, theirs = (schema.tables.get(step.subject.key) for schema in (stored, own))
+    if not (ours and theirs and theirs.server_id and ours.server_id in ("", theirs.server_id)):
+        return stored
+    if not any(difference.kind in ("ttl", "cdc") for difference in diff.between_tables(ours, theirs.current)):
+        return stored
+    options = f"cdc = {theirs.current.cdc.enabled} AND default_time_to_live = {theirs.current.default_ttl}"
+    with suppress(CqlError):  # The difference is then reported like any other.
+        stored = applied(stored, [f"ALTER TABLE {identifier(ours.keyspace, ours.name)} WITH {options};"])
+    return stored
 
 
 class _Reading:

@@ -145,13 +145,11 @@ def _starts_entry(data: bytes) -> bool:
 def plain_body(section: Section, header: Header) -> bytes:
     if not header.compression:
         return section.data[_MARKER.size :]
-    if section.is_cut:
-        raise CutShortError(section.start.in_file, "the segment ends inside this section")
     size = section.end.plain - section.start.plain - _MARKER.size
     try:
         return compression.decompressed(header.compression, section.data[_MARKER.size + _INT.size :], size)
     except ValueError:
-        raise SegmentError(
+        raise (CutShortError if section.is_cut else SegmentError)(
             section.start.in_file, "this section is damaged: it cannot be decompressed"
         ) from None
 
@@ -165,9 +163,10 @@ def entries(section: Section, body: bytes) -> Iterator[tuple[int, bytes]]:
         following = at + size + _ENTRY_OVERHEAD
         is_sized = size > 0 and checksum == crc32(body[at : at + 4])
         if not is_sized or following > end or following - _INT.size >= written:
-            if written <= at and not section.is_cut:
+            if written <= at <= end - _INT.size and not section.is_cut:
                 return  # A size of 0 ends the data.
-            if written <= at + _MARKER.size or (is_sized and (following <= end or section.is_cut)):
+            is_blank = written <= at + _MARKER.size and (section.is_cut or at + _MARKER.size <= end)
+            if is_blank or (is_sized and (following <= end or section.is_cut)):
                 raise CutShortError(base + at, "this mutation is damaged: its end is missing")
             raise SegmentError(base + at, "this mutation is damaged: its size is wrong")
         yield base + at, body[at:following]
