@@ -15,6 +15,8 @@ from tests.support.installed import (
     insert,
     last_task_states,
 )
+from tests.support.scripts import START
+from tests.support.segments import Row, Segment, Table
 
 pytestmark = pytest.mark.spark
 
@@ -65,8 +67,12 @@ def test_bad_input_fails_the_dag_run_at_once_and_leaves_a_report(folder):
 def test_the_continuous_dag_publishes_and_announces_what_it_did(folder):
     (folder / "landing").mkdir()
     (folder / "landing" / "1.cql").write_text(TABLE + insert(1, "a"))
+    table = Table("ks.raw", {"k": "int"}, columns={"v": "int"})
+    (folder / "landing" / "2.cql").write_text(table.cql)
+    Segment([[table.write(1, Row((), {"v": 7}, START))]]).write(folder / "landing" / "cdc_raw", synced=1)
 
     dags_test(folder, {"inputs": ["landing"], "postimage": True, "restart_after": "1s"}, dag_id="cdc_follow")
 
+    assert library.show("ks.raw", warehouse=folder / "warehouse")["v"].to_pylist() == [7, 7]
     assert library.show("ks.t", warehouse=folder / "warehouse")["cdc$operation"].to_pylist() == [2, 9]
     assert announced(folder)["cdclog://cdc_follow/ks.t"] == 2

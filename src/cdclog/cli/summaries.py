@@ -43,7 +43,7 @@ def run(summary: RunSummary) -> str:
         f"{counted(counts.statements, 'statement')} "
         f"({counts.schema_statements:,} on the schema, {counts.not_writes:,} not writes)"
     )
-    read = [counted(counts.records, "row")] if counts.records else []
+    read = [counts.records_read] if counts.records else []
     read += [statements] if counts.statements else []
     outcome = (
         f"published {' and '.join(read) or 'nothing'} from {counts.origin}"

@@ -79,8 +79,12 @@ def _report(run: RunContext) -> Report:
 
     context = [f"Started {moment(record.started)} UTC", duration(seconds_of(record))]
     if summary.input.files or summary.input.cluster_tables or summary.input.cluster_schemas:
-        amounts = {"row": summary.input.records, "statement": summary.input.statements}
-        read = " and ".join(counted(amount, noun) for noun, amount in amounts.items() if amount)
+        counts = summary.input
+        amounts = {
+            counts.records_read: counts.records,
+            counted(counts.statements, "statement"): counts.statements,
+        }
+        read = " and ".join(text for text, amount in amounts.items() if amount)
         context.append(f"{read or 'Nothing'} from {summary.input.origin}")
     # The findings say all that a failed check's message does.
     has_findings = rules and rules.blocking and record.exit_code == QualityError.exit_code

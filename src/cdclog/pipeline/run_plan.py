@@ -37,6 +37,11 @@ class InputCounts:
     records: int = 0  # rows of tables and of logs, counted once they are read
     cluster_tables: int = 0
     cluster_schemas: int = 0  # those that had changed
+    segments: int = 0  # of the files; their records are writes
+
+    @property
+    def records_read(self) -> str:
+        return counted(self.records, "write" if self.segments else "row")
 
     @property
     def origin(self) -> str:

@@ -153,7 +153,8 @@ def _unknown_tables(run: RunContext, result: TaskResult) -> Iterator[str]:
         yield (
             f"the schema has no table with the id {id_}, so its updates are not read ({skipped[id_]:,}). "
             "Their segments are read again once it has: give --schema the output of DESCRIBE SCHEMA "
-            "WITH INTERNALS. If the table is of no interest, list its id in commitlog.ignore_ids"
+            "WITH INTERNALS. If the table is dropped, compact or of no interest, list its id in "
+            "commitlog.ignore_ids"
         )
 
 

@@ -29,6 +29,11 @@ class SegmentPlan:
     error: SegmentError | None = None  # that comes after them
     has_crashed: bool = False  # its node, which then puts the file's length in the index
 
+    @property
+    def is_torn(self) -> bool:
+        """Whether the error is only the end that a crash has left."""
+        return self.has_crashed and isinstance(self.error, CutShortError) and self.error.offset > 0
+
     def walk(self) -> None:
         with open_input(self.offset.location) as raw:
             size = raw.seek(0, io.SEEK_END)

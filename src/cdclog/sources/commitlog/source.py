@@ -164,7 +164,7 @@ class CommitLogSource(Source):
         else:
             (plan := SegmentPlan(done, index)).walk()
         error = plan.error
-        if isinstance(error, CutShortError) and plan.has_crashed and plan.offset.position.in_file:
+        if error and plan.is_torn:
             context.warn(torn_warning(file.location, error))
             error = None
         elif isinstance(error, CutShortError) and self._may_be_on_its_way(file, plan.index):
@@ -184,7 +184,7 @@ class CommitLogSource(Source):
             self._pending.append(offset)
             self._splits += plan.splits
             self._numbers += sum(split.writes for split in plan.splits)
-            context.counts["files"] += 1
+            context.counts.update(files=1, segments=1)
         elif offset != self._stored.get(file.location):
             self._idle.append(offset)
         return Found(is_new, file.modified // 1000, held_back)

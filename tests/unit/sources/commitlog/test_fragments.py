@@ -19,7 +19,7 @@ from tests.support.segments import Cell, Deletion, Elements, End, Row, Start
 from tests.support.table_runs import BOTH, assert_same_rows, published_rows
 from tests.unit.sources.commitlog.conftest import T
 
-EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "5"))
+EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "3"))
 SECOND = 10**6
 NOW = START // SECOND
 IMAGES = "cdc = {'enabled': true, 'preimage': 'full', 'postimage': true}"

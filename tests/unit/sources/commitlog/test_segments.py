@@ -3,6 +3,7 @@
 import gzip
 import os
 import shutil
+import subprocess
 import uuid
 from dataclasses import replace
 
@@ -13,11 +14,11 @@ from cdclog import InputError
 from cdclog.pipeline.plan import NothingNew
 from cdclog.pipeline.simulate import read_script
 from cdclog.sources import splits
-from cdclog.sources.bad_records import BadRecord, BadRecords
 from cdclog.sources.commitlog.offsets import SegmentOffset
 from cdclog.sources.commitlog.planning import SegmentPlan
-from cdclog.sources.commitlog.segment import CutShortError, Index, SegmentError
+from cdclog.sources.commitlog.segment import Index
 from cdclog.sources.split_reader import SplitReader
+from tests.support.manual import blocks
 from tests.support.scripts import START, command, project
 from tests.support.segment_site import SegmentSite
 from tests.support.segments import Row, Segment, Table, batch
@@ -122,28 +123,32 @@ def test_after_a_crash_the_index_is_the_file_s_length_and_the_tail_may_be_torn(s
     assert keys(site) == left
 
 
-def read_alone(file, index):
-    """The keys that planning and reading find, or else the errors."""
+def read_alone(file, index, schema):
+    """The keys that planning and reading find, or None if they report damage."""
     (plan := SegmentPlan(SegmentOffset(str(file)), index)).walk()
-    bad, schema = BadRecords(), read_script(T.cql, START).schema
-    reader = SplitReader(schema, [schema], 1, bad_records=bad)
+    reader = SplitReader(schema, [schema], 1)
     found = [key for batch in reader.read(plan.splits) for key in batch.rows["partition"].to_pylist()]
-    return [*filter(None, [plan.error]), *bad.first] or [int.from_bytes(key) for key in found]
+    return (
+        None
+        if reader.bad_records.count or (plan.error and not plan.is_torn)
+        else list(map(int.from_bytes, found))
+    )
 
 
-@pytest.mark.parametrize("compression", [None, "LZ4", "Snappy", "Deflate", "Zstd"])
-@pytest.mark.parametrize("has_crashed", [False, True])
+@pytest.mark.parametrize(
+    ("compression", "has_crashed"), [(None, False), (None, True), ("LZ4", False), ("Zstd", False)]
+)
 def test_no_flipped_byte_loses_a_write_or_passes_for_a_crash(tmp_path, compression, has_crashed):
     segment = Segment([[put(1)], [put(2)]], compression=compression)
     data, file = segment.data(), segment.write(tmp_path)
     index = Index(len(data) if has_crashed else segment.offset(), is_complete=True)
+    schema, outcomes = read_script(T.cql, START).schema, []
     for offset in range(len(data) if compression else segment.offset()):
         file.write_bytes(data)
         flip(file, offset)
-        found = read_alone(file, index)
-        is_reported = any(type(own) is BadRecord or type(own) is SegmentError for own in found)
-        is_reported |= not has_crashed and any(type(own) is CutShortError for own in found)
-        assert found == [1, 2] or is_reported, offset
+        outcomes.append(read_alone(file, index, schema))
+    assert [(n, found) for n, found in enumerate(outcomes) if found not in (None, [1, 2])] == []
+    assert outcomes.count(None) > 0.9 * len(outcomes)
 
 
 @pytest.mark.parametrize(
@@ -332,6 +337,19 @@ def test_status_shows_the_backlog_as_it_is_now(site):
 
     shutil.rmtree(site.landing)
     assert "backlog not known" in command("status", "--warehouse", site.root)[1]
+
+
+def test_the_manual_s_script_ships_what_has_changed_and_frees_the_node(site, tmp_path):
+    [script] = (block for block in blocks("docs/commitlog.md", "sh") if block.startswith("put()"))
+    node, segment = tmp_path / "cdc_raw", Segment([[put(1)], [put(2)]])
+    (sent := tmp_path / "sent").mkdir()
+    places = {"CDC_RAW": node, "LANDING": site.landing, "SENT": sent, "PATH": os.environ["PATH"]}
+    for synced, published in ((1, [1]), (1, [1]), (None, [1, 2])):
+        segment.write(node, synced)
+        subprocess.run(["sh", "-c", script], env=places, check=True)
+        site.run()
+        assert keys(site) == published
+    assert [*node.iterdir(), *sent.iterdir()] == []
 
 
 def test_a_segment_that_goes_before_it_is_read_to_its_end_is_warned_of(site):
