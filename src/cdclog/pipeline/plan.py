@@ -115,9 +115,9 @@ def plan(
                         _restate_retyped_logs(warehouse, planner.schema)
                     lineage = planned_lineage(published.schema, context, offsets.values())
                     run = RunContext(warehouse, runs.begin(holds_lock, lineage))
-            for source in sources:
-                source.release(warehouse)
             if not starts_run:
+                for source in sources:
+                    source.release(warehouse)
                 held_back = (found.held_back for found in context.found.values())
                 return NothingNew(_counts(context), list(context.warnings), list(filter(None, held_back)))
             unless_begun.pop_all()

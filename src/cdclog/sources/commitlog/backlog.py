@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +9,8 @@ from cdclog.errors import InputError
 from cdclog.filesystem import remove_file
 from cdclog.sources.commitlog.names import SEGMENT_SUFFIX, folder_of, index_of
 from cdclog.sources.commitlog.offsets import SegmentOffset, stored_offsets
-from cdclog.sources.commitlog.segment import SegmentError, read_index
+from cdclog.sources.commitlog.segment import read_index
+from cdclog.sources.commitlog.tables import Tables
 from cdclog.sources.files.listing import InputFile, find_files, one_file
 from cdclog.warehouse import Warehouse
 
@@ -46,18 +46,16 @@ def backlogs(warehouse: Warehouse) -> Iterator[SegmentBacklog]:
 
 
 def _count(found: SegmentBacklog, file: InputFile, done: SegmentOffset, warehouse: Warehouse) -> None:
-    unread = file.size
     if (done.is_complete or done.is_damaged) and done.is_of(file):
         unread = 0
         if reason := done.why_kept(warehouse.settings.commitlog_ignore_ids):
             found.kept[file.location] = reason
         else:
             found.deletable += 1
+    elif index := read_index(file.location):
+        unread = max(index.offset - done.position.plain, 0)
     else:
-        with suppress(SegmentError):
-            if not (index := read_index(file.location)):
-                return
-            unread = max(index.offset - done.position.plain, 0)
+        return
     found.segments, found.bytes = found.segments + 1, found.bytes + file.size
     found.unread_segments, found.unread_bytes = (
         found.unread_segments + bool(unread),
@@ -67,11 +65,14 @@ def _count(found: SegmentBacklog, file: InputFile, done: SegmentOffset, warehous
 
 def delete_published(warehouse: Warehouse) -> None:
     """Goes by the committed offsets alone, so it can be repeated. A later plan forgets them."""
+    tables, ignored = Tables(warehouse.state.published().schema), warehouse.settings.commitlog_ignore_ids
     for name, done in stored_offsets(warehouse.state.offsets).items():
-        if done.is_complete and not done.why_kept(warehouse.settings.commitlog_ignore_ids):
+        if done.is_complete and not done.why_kept(ignored):
             try:
                 # The index goes last, or a segment that a crash left would drop out of the backlog.
-                if not (file := one_file(name)[1]) or done.is_of(file):
+                if not (file := one_file(name)[1]) or (
+                    done.is_of(file) and not done.may_give_more(file, tables)
+                ):
                     remove_file(name)
                     remove_file(index_of(name))
             except OSError as error:

@@ -9,9 +9,18 @@ from typing import IO
 from cdclog.filesystem import open_input
 from cdclog.sources import splits
 from cdclog.sources.commitlog import segment
+from cdclog.sources.commitlog.names import index_of
 from cdclog.sources.commitlog.offsets import SegmentOffset
 from cdclog.sources.commitlog.reader import SCAN_JSON, SectionScan
-from cdclog.sources.commitlog.segment import CutShortError, Header, Index, Position, Section, SegmentError
+from cdclog.sources.commitlog.segment import (
+    DAMAGED_INDEX,
+    CutShortError,
+    Header,
+    Index,
+    Position,
+    Section,
+    SegmentError,
+)
 from cdclog.sources.registry import COMMIT_LOG
 from cdclog.sources.splits import Content, Layout, Offset, Split, SplitInput
 
@@ -49,6 +58,9 @@ class SegmentPlan:
         self.offset = replace(self.offset, head=_head(first, self.offset.position))
 
     def _walk(self, stream: IO[bytes], size: int) -> None:
+        if self.index == DAMAGED_INDEX:
+            name = index_of(self.offset.location).rpartition("/")[2]
+            raise SegmentError(0, f"its index, {name}, holds no offset: copy that from the node again")
         header = segment.read_header(stream)
         start = max(self.offset.position, Position(header.size, header.size))
         stream.seek(min(start.in_file, size))

@@ -42,6 +42,9 @@ class Index(NamedTuple):
     is_complete: bool
 
 
+DAMAGED_INDEX = Index(-1, is_complete=True)
+
+
 class Position(NamedTuple):
     """Of a section's marker. The two differ if the segment is compressed."""
 
@@ -71,11 +74,9 @@ def read_index(segment: str) -> Index | None:
     except MissingInputError:
         return None
     except ValueError:
-        text = "?"
-    if not (found := _INDEX.fullmatch(text or "0")):
-        name = index_of(segment).rpartition("/")[2]
-        raise SegmentError(0, f"its index, {name}, holds no offset: copy that from the node again")
-    return Index(int(found[1]), bool(found[2]))
+        return DAMAGED_INDEX
+    found = _INDEX.fullmatch(text or "0")
+    return Index(int(found[1]), bool(found[2])) if found else DAMAGED_INDEX
 
 
 def read_header(stream: IO[bytes]) -> Header:

@@ -17,7 +17,7 @@ from cdclog.sources.commitlog.names import INDEX_SUFFIX, SEGMENT_SUFFIX, folder_
 from cdclog.sources.commitlog.offsets import SegmentOffset, SegmentOffsets, stored_offsets
 from cdclog.sources.commitlog.planning import SegmentPlan
 from cdclog.sources.commitlog.reader import SegmentReader, torn_warning
-from cdclog.sources.commitlog.segment import CutShortError, Index, SegmentError, read_index
+from cdclog.sources.commitlog.segment import CutShortError, Index, read_index
 from cdclog.sources.commitlog.tables import Tables
 from cdclog.sources.files import schema_files
 from cdclog.sources.files.listing import InputFile
@@ -42,7 +42,7 @@ class CommitLogSource(Source):
         self._store = context.warehouse.state.offsets
         self._stored = stored_offsets(self._store) if self._listed else {}
         # The indexes come first, so that a schema that is read from the cluster covers all that they do.
-        self._indexes = {file.location: _index(file) for file in self._segments if not self._is_done(file)}
+        self._indexes = {f.location: read_index(f.location) for f in self._segments if not self._is_done(f)}
         self._pending: list[SegmentOffset] = []
         self._idle: list[SegmentOffset] = []  # which hold whatever becomes of the run
         self._gone: list[str] = []
@@ -133,23 +133,21 @@ class CommitLogSource(Source):
                 )
 
     def _visit(self, file: InputFile) -> Found:
-        idle = Found(False, file.modified // 1000)
-        done = self._stored.get(file.location)
-        if done and not done.may_give_more(file, self._tables):
-            if done.is_of(file) and (
-                done.is_complete or done.damaged_under == _offset(self._indexes[file.location])
-            ):
-                self.context.counts["files_already_consumed"] += 1
-                return idle
-            index = self._indexes[file.location]
-        else:
-            index, new = _index(file) if done else self._indexes[file.location], SegmentOffset(file.location)
-            self._idle += [new] if index and not done else []
-            done = new
+        idle, stored = Found(False, file.modified // 1000), self._stored.get(file.location)
+        done = (
+            stored
+            if stored and not stored.may_give_more(file, self._tables)
+            else SegmentOffset(file.location)
+        )
+        if done.is_complete and done.is_of(file):
+            self.context.counts["files_already_consumed"] += 1
+            return idle
         # Without an index it has no write with CDC yet, and Cassandra removes it unless one comes.
-        if not index or (
-            isinstance(index, Index) and not index.is_complete and index.offset <= done.position.plain
-        ):
+        if not (index := self._indexes.get(file.location) or (stored and read_index(file.location))):
+            return idle
+        self._idle += [] if stored else [done]  # So that `status` knows its folder, even if the run fails.
+        is_stuck = done.damaged_under == index.offset and done.is_of(file)
+        if is_stuck or (not index.is_complete and index.offset <= done.position.plain):
             return idle
         if self._numbers > _NUMBERS_PER_RUN:
             return idle._replace(
@@ -157,27 +155,24 @@ class CommitLogSource(Source):
             )
         return self._plan(file, replace(done, size=file.size, modified=file.modified), index)
 
-    def _plan(self, file: InputFile, done: SegmentOffset, index: Index | SegmentError) -> Found:
-        context, held_back = self.context, None
-        if isinstance(index, SegmentError):
-            plan = SegmentPlan(done, Index(0, False), error=index)
-        else:
-            (plan := SegmentPlan(done, index)).walk()
+    def _plan(self, file: InputFile, done: SegmentOffset, index: Index) -> Found:
+        context, held_back, plan = self.context, None, SegmentPlan(done, index)
+        plan.walk()
         error = plan.error
         if error and plan.is_torn:
             context.warn(torn_warning(file.location, error))
             error = None
-        elif isinstance(error, CutShortError) and self._may_be_on_its_way(file, plan.index):
+        elif isinstance(error, CutShortError) and self._may_be_on_its_way(file, index):
             held_back, error = f"{file.location}: offset {error.offset}: {error}", None
             context.warn(f"{held_back}; it is left for a later run, in case the file is still being copied")
         if error:
             self._refuse(BadRecord(context.planner.numbered, file.location, error.offset, 0, str(error)))
 
-        is_complete = plan.index.is_complete and not (error or held_back)
+        is_complete = index.is_complete and not (error or held_back)
         offset = replace(
             plan.offset,
             is_complete=is_complete,
-            damaged_under=_offset(index) if error else None,
+            damaged_under=index.offset if error else None,
             schema=self._tables.digest,
         )
         if is_new := bool(plan.splits or error):
@@ -192,9 +187,8 @@ class CommitLogSource(Source):
     def _may_be_on_its_way(self, file: InputFile, index: Index) -> bool:
         """A copy's index may be newer than its segment. A completed one is waited for only by polls."""
         modified = max(file.modified, self._listed.get(index_of(file.location), file).modified) // 1000
-        return (
-            self.context.is_polling or not index.is_complete
-        ) and times.now() - modified < UNFINISHED_GRACE
+        is_recent = times.now() - modified < UNFINISHED_GRACE
+        return is_recent and (self.context.is_polling or not index.is_complete)
 
     def _refuse(self, bad: BadRecord) -> None:
         if self.context.planner.options.quarantines:
@@ -212,14 +206,3 @@ class CommitLogSource(Source):
             self.context.planner.add(
                 replace(split, progress=(passed[folder] - split.cost / 2) / totals[folder])
             )
-
-
-def _index(file: InputFile) -> Index | SegmentError | None:
-    try:
-        return read_index(file.location)
-    except SegmentError as error:
-        return error
-
-
-def _offset(index: Index | SegmentError | None) -> int:
-    return index.offset if isinstance(index, Index) else -1

@@ -323,6 +323,27 @@ def test_a_segment_with_an_unknown_table_is_kept_until_that_is_waived(tmp_path):
     assert files(site) == []
 
 
+def test_a_segment_that_has_more_for_the_new_schema_is_not_deleted_first(site):
+    site.describe(T, replace(OTHER, options="cdc = false"))
+    site.deliver(put(1), put(2, OTHER))
+    site.settings = site.settings.model_copy(update={"commitlog_delete": True})
+    site.describe(T, OTHER)
+    site.run(site.land(put(3), node="node2"))
+    site.run()
+    assert (keys(site, "other.t"), files(site)) == ([2], [])
+
+
+@pytest.mark.parametrize("index", [b"soon", b"\xff"])
+def test_a_damaged_index_is_quarantined_once_and_can_be_mended(site, index):
+    (segment := Segment([[put(1)]])).write(site.landing)
+    (site.landing / segment.index_name).write_bytes(index)
+    assert "holds no offset" in site.run(on_error="quarantine").rejects[0]
+    assert isinstance(site.run(on_error="quarantine"), NothingNew)
+    (site.landing / segment.index_name).write_text(segment.index().decode() + "\n", "utf-16", newline="\r\n")
+    site.run()
+    assert keys(site) == [1]
+
+
 def test_status_shows_the_backlog_as_it_is_now(site):
     site.deliver(put(1))
     new = Segment([[put(2)], [put(3)]], 7)
