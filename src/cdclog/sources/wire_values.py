@@ -75,12 +75,6 @@ def _native(data: bytes, type_: Native) -> Any:
         return struct.unpack(f">{code}", data)[0]
     if type_.name in ("uuid", "timeuuid"):
         return struct.unpack("16s", data)[0]
-    if type_.name == "duration":
-        amounts, at = [], 0
-        for _ in range(3):
-            zigzag, at = read_vint(data, at)
-            amounts.append((zigzag >> 1) ^ -(zigzag & 1))
-        return tuple(amounts)
     return wire.deserialize(data, type_)
 
 
