@@ -11,6 +11,7 @@ import cdclog
 from cdclog.engine.ring.generations import NewGeneration
 from cdclog.engine.ring.streams import vnode_streams
 from cdclog.pipeline.generations import add_generations
+from cdclog.quality.gx.suite_files import built_in_suites
 from cdclog.state_store.store import IMPORTED_ORIGIN
 from tests.support import exports, scripts
 from tests.support.model import random_scenario, runnable
@@ -154,6 +155,12 @@ def test_a_cluster_s_own_habits_are_no_violations(audit):
     lines = (line(0, 2, 1, "a", tail="20fa-e8053e8a076f"), line(1, -3, 1), line(2, -4))
     assert audit(TABLE, HEADER + "".join(lines)).passed
     assert audit(with_cdc(TABLE, "'delta': 'keys'"), HEADER + line(0, 1, 1)).passed
+
+
+def test_no_rule_of_completeness_counts_as_passed(audit):
+    [suite] = (own for own in built_in_suites() if own.name == "completeness")
+    rules = {expectation.rule for expectation in suite.expectations}
+    assert rules <= audit(TABLE, HEADER + line(0, 2, 1, "a")).not_checked.keys()
 
 
 def test_streams_are_checked_once_their_generation_is_imported(audit, tmp_path):
