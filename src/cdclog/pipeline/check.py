@@ -35,6 +35,7 @@ from cdclog.quality.reference.expected_log import RunScope
 from cdclog.quality.reference.ring import NO_RING, RING_RULES, Ring
 from cdclog.quality.results import RuleStatus, ValidationResult
 from cdclog.quality.rules.completeness import ReportedCounts
+from cdclog.report.models import generation_name
 from cdclog.sources.record_lookup import split_of
 from cdclog.sources.splits import Split
 from cdclog.times import FOREVER
@@ -52,7 +53,7 @@ def check(run: RunContext, generation: Generation) -> ValidationResult:
             return run.load(ValidationResult, name)
         run.forget(name)
         remove_folder(results := run.warehouse.validations_folder(run.id, generation.id))
-        logger.info("Checking the log of generation %s", generation.label)
+        logger.info("Checking the log of generation %s", generation_name(generation))
 
         importing = preload()
         ingested, emitted = run.ingested(), run.emitted(generation)

@@ -33,6 +33,7 @@ from cdclog.pipeline.outputs import HISTORY, LOG
 from cdclog.pipeline.retracted import copy_retracted
 from cdclog.pipeline.stage_results import EmitResult, LogManifest
 from cdclog.query.replay import Replay
+from cdclog.report.models import generation_name
 from cdclog.sources.bad_records import BadRecords
 from cdclog.sources.record_lookup import RecordLookup
 from cdclog.times import FOREVER
@@ -66,7 +67,7 @@ def emit(run: RunContext, generation: Generation) -> EmitResult:
             if interval.generation == generation
         }
         executor, streams = run.executors.spark, run.warehouse.state.streams(generation)
-        logger.info("Computing the log of generation %s", generation.label)
+        logger.info("Computing the log of generation %s", generation_name(generation))
 
         def emit_table(id_: int) -> _TaskResult:
             table, interval, own = run.tables[id_], intervals[id_], ingested.tables[id_]
