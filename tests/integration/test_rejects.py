@@ -1,7 +1,11 @@
 from unittest import mock
 
+import pytest
+
 import cdclog
 from cdclog import times
+
+pytestmark = pytest.mark.spark
 
 SCHEMA = "CREATE TABLE ks.t (k int PRIMARY KEY, card text, l list<int>) WITH cdc = {'enabled': true};\n"
 
