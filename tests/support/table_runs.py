@@ -34,12 +34,6 @@ def published_rows(warehouse, output, name):
     return spelled(columns, [log_schema.plain_batch(b, columns) for b in scan(ref, {}, list(columns), [])])
 
 
-def valid_at(versions, time):
-    return [
-        v for v in versions if v["_valid_from"] <= time and (v["_valid_to"] is None or time < v["_valid_to"])
-    ]
-
-
 def base_columns(rows):
     own = {name for names in OWN_COLUMNS.values() for name in names}
     return [{name: value for name, value in row.items() if name not in own} for row in rows]

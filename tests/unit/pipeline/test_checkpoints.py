@@ -14,7 +14,7 @@ from cdclog import times
 from cdclog.errors import PlatformError
 from cdclog.pipeline import checkpoint
 from cdclog.query.replay import Replay
-from tests.support.local_site import counting_mutations, without_jvm
+from tests.support.local_site import counting_mutations
 from tests.support.many_runs import Runs, any_time
 from tests.support.model import scenarios
 from tests.support.scripts import START, log_rows, micros, project, seeded
@@ -25,11 +25,7 @@ WITH cdc = {'enabled': true, 'preimage': 'full', 'postimage': true};"""
 LATER = START + 100  # in the last generation
 MINUTE = 60 * times.SECOND
 
-
-@pytest.fixture(autouse=True, scope="module")
-def no_jvm():
-    with without_jvm():
-        yield
+pytestmark = pytest.mark.usefixtures("no_jvm")
 
 
 def put(at, c=0, k=0, change=None):

@@ -1,7 +1,6 @@
 """The current table and the history table are functions of the writes, however those are spread over runs."""
 
 import os
-import random
 from dataclasses import replace
 from decimal import Decimal
 from unittest import mock
@@ -11,7 +10,6 @@ import pytest
 
 from cdclog import InputError
 from cdclog.query.arrow import read_state, state_query
-from tests.support.local_site import without_jvm
 from tests.support.many_runs import any_time
 from tests.support.model import SECOND, START, IndexOutOfRange, random_scenario, replay, runnable, values
 from tests.support.model.datatypes import ListOf
@@ -21,16 +19,7 @@ from tests.support.table_runs import BOTH, TableRuns, assert_same_rows
 
 EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "2"))
 
-
-@pytest.fixture(params=range(EXAMPLES))
-def chance(request):
-    return random.Random(request.node.name)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def no_jvm():
-    with without_jvm():
-        yield
+pytestmark = pytest.mark.usefixtures("no_jvm")
 
 
 class Delivery:

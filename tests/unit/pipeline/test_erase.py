@@ -14,7 +14,6 @@ from cdclog.sinks.destinations.files import Folder
 from cdclog.sinks.destinations.kafka import Topic
 from tests.support.event_consumer import compacted, from_lines
 from tests.support.feed_consumer import ADDED, by_key
-from tests.support.local_site import without_jvm
 from tests.support.model import SECOND, START
 from tests.support.removals import erased, reverted
 from tests.support.scripts import command, parse_jsonl
@@ -25,11 +24,7 @@ TABLE = """CREATE TABLE a.t (k text, c int, s int STATIC, v int, PRIMARY KEY (k,
 NOW = START + 60 * SECOND
 KEY = ("cdc$stream_id", "cdc$time", "cdc$batch_seq_no")
 
-
-@pytest.fixture(autouse=True, scope="module")
-def no_jvm():
-    with without_jvm():
-        yield
+pytestmark = pytest.mark.usefixtures("no_jvm")
 
 
 def put(k, c, at):

@@ -29,7 +29,7 @@ from cdclog.query.time_travel import MutationScan
 from cdclog.times import FOREVER
 from cdclog.warehouse import Warehouse
 from tests.support import exports, real_logs, scripts
-from tests.support.local_site import listed_files, with_stand_ins, without_jvm
+from tests.support.local_site import listed_files, with_stand_ins
 from tests.support.model import random_scenario, runnable, scenarios
 from tests.support.scripts import START, in_bulk, project, seeded, spelled
 from tests.support.table_runs import BOTH, TableRuns, assert_same_rows, base_columns, published_rows
@@ -43,11 +43,7 @@ TABLE = f"""CREATE TABLE a.t (
 EXCLUDED = {"exclude": ["card", "born", "L", '"m"']}
 SECRET = "s3cr3t"
 
-
-@pytest.fixture(autouse=True, scope="module")
-def no_jvm():
-    with without_jvm():
-        yield
+pytestmark = pytest.mark.usefixtures("no_jvm")
 
 
 class Site:

@@ -11,18 +11,13 @@ from hypothesis import strategies as st
 
 from cdclog.engine import log_schema
 from cdclog.engine.cdc_log.emitter import EmitMetrics
-from tests.support.local_site import without_jvm
 from tests.support.many_runs import STREAMS, Runs, any_time
 from tests.support.model import scenarios
 from tests.support.scripts import START, micros, project, seeded
 
 EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "10"))
 
-
-@pytest.fixture(autouse=True, scope="module")
-def no_jvm():
-    with without_jvm():
-        yield
+pytestmark = pytest.mark.usefixtures("no_jvm")
 
 
 @seeded(EXAMPLES)

@@ -1,7 +1,6 @@
 """A revert leaves every output as if its writes had never come. No JVM starts."""
 
 import os
-import random
 from dataclasses import replace
 from functools import partial
 from unittest import mock
@@ -13,7 +12,6 @@ from cdclog.engine.cdc_log.emitter import Emitter
 from cdclog.engine.events import change_events
 from tests.support.event_consumer import assert_in_sequence, compacted, from_lines, in_any_order, retracting
 from tests.support.feed_consumer import applied, by_key
-from tests.support.local_site import without_jvm
 from tests.support.many_runs import any_time
 from tests.support.model import SECOND, START, random_scenario, replay
 from tests.support.model.datatypes import ListOf
@@ -26,16 +24,7 @@ from tests.unit.engine import test_model
 EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "4"))
 KAFKA = ["", "ttl_events = true", 'operations = "debezium"']
 
-
-@pytest.fixture(params=range(EXAMPLES))
-def chance(request):
-    return random.Random(request.node.name)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def no_jvm():
-    with without_jvm():
-        yield
+pytestmark = pytest.mark.usefixtures("no_jvm")
 
 
 class Files:

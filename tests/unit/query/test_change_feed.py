@@ -20,7 +20,7 @@ from cdclog import InputError, PlatformError, times
 from cdclog.cli.main import execute
 from cdclog.query import change_feed
 from tests.support.feed_consumer import ADDED, applied, brief, by_key
-from tests.support.local_site import LocalSite, without_jvm
+from tests.support.local_site import LocalSite
 from tests.support.manual import blocks
 from tests.support.many_runs import Runs
 from tests.support.model import replay, scenarios
@@ -30,11 +30,7 @@ from tests.unit.engine.test_model import assert_same_rows
 
 EXAMPLES = int(os.environ.get("CDCLOG_TEST_EXAMPLES", "5"))
 
-
-@pytest.fixture(autouse=True, scope="module")
-def no_jvm():
-    with without_jvm():
-        yield
+pytestmark = pytest.mark.usefixtures("no_jvm")
 
 
 def feed(site, *words, table="a.t"):

@@ -4,17 +4,13 @@ import pytest
 
 import cdclog
 from cdclog import InputError, times
-from tests.support.local_site import LocalSite, with_stand_ins, without_jvm
+from tests.support.local_site import LocalSite, with_stand_ins
 from tests.support.scripts import command
 from tests.support.site import TABLE, put
 
 DAY = 86_400 * times.SECOND
 
-
-@pytest.fixture(autouse=True)
-def no_jvm():
-    with without_jvm():
-        yield
+pytestmark = pytest.mark.usefixtures("no_jvm")
 
 
 def test_state_keeps_the_rows_of_a_key(tmp_path):

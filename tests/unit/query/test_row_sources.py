@@ -19,7 +19,7 @@ from tests.support.site import TABLE, put
 
 
 @pytest.fixture(autouse=True)
-def no_jvm(tmp_path, monkeypatch):
+def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with without_jvm(), with_stand_ins():
         yield
