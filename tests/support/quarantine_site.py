@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import cdclog
 from cdclog.api import open_warehouse
 from cdclog.cli.main import execute
+from tests.support.exports import records_jsonl
 from tests.support.local_site import with_stand_ins, without_jvm
 
 SCHEMA = """
@@ -32,10 +33,6 @@ def quarantine_site(folder):
 def parquet(**columns):
     pq.write_table(pa.table(columns), sink := io.BytesIO())
     return sink.getvalue()
-
-
-def json_lines(*records):
-    return "".join(json.dumps(record) + "\n" for record in records)
 
 
 class QuarantineSite:
@@ -81,7 +78,7 @@ class QuarantineSite:
         for file in self.root.glob("rejects/*/*.jsonl"):
             saved = map(json.loads, file.read_text().splitlines())
             keys = ("file", "line", "column", "cause", "text")
-            file.write_text(json_lines(*({key: reject[key] for key in keys} for reject in saved)))
+            file.write_text(records_jsonl(*({key: reject[key] for key in keys} for reject in saved)))
 
     def quoted(self):
         """All that rejects, reports, runs and their stages' results hold."""

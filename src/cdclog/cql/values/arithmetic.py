@@ -45,7 +45,7 @@ def operate(symbol: str, left_type: Native, right_type: Native, left: Value, rig
     if symbol in "/%" and not Decimal(right):
         raise ValueError("division by zero")
     if name == "decimal":
-        return _decimal(_on_decimals(symbol, _widened(left, left_type), _widened(right, right_type)))
+        return _decimal(_on_decimals(symbol, _widened(left), _widened(right)))
     a, b = _whole(left), _whole(right)
     if symbol in _RING_OPERATORS:
         return _integer(_RING_OPERATORS[symbol](a, b), name)
@@ -156,7 +156,7 @@ def _on_decimals(symbol: str, a: Decimal, b: Decimal) -> Decimal:
     return _DECIMALS.normalize(_DECIMALS.scaleb(units if exact > 0 else -units, -scale))
 
 
-def _widened(value: Value, type_: Native) -> Decimal:
+def _widened(value: Value) -> Decimal:
     """Beside a decimal, a number of fixed size goes by way of a double."""
     return Decimal(
         value if isinstance(value, str) else cast(Native("double"), Native("decimal"), float(value))

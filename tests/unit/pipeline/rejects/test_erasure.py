@@ -9,7 +9,8 @@ from cdclog.pipeline.rejects.removal import remove_erased
 from cdclog.sources.bad_records import Origin
 from cdclog.sources.rejects.stored import Reject
 from cdclog.sources.splits import Content, Layout
-from tests.support.quarantine_site import json_lines, parquet
+from tests.support.exports import records_jsonl
+from tests.support.quarantine_site import parquet
 
 # As the native protocol serializes them: an int, and a composite of text and a date.
 ORDER = struct.pack(">i", 42)
@@ -112,7 +113,7 @@ def test_a_batch_keeps_its_other_partitions(site):
         "DELETE FROM shop.vault WHERE id = 42",
     )
     site.run("a.cql", f"BEGIN BATCH {own}; {other}; APPLY BATCH;")
-    site.run("a.jsonl", json_lines({"batch": [own, other]}))
+    site.run("a.jsonl", records_jsonl({"batch": [own, other]}))
 
     assert erase(site).removed == 2
 

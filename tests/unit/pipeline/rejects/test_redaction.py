@@ -5,7 +5,8 @@ import pytest
 import cdclog
 from cdclog import times
 from cdclog.maintenance.reports_and_rejects import expire_reports_and_rejects
-from tests.support.quarantine_site import json_lines, parquet
+from tests.support.exports import records_jsonl
+from tests.support.quarantine_site import parquet
 
 SETTINGS = """
 [tables."shop.orders"]
@@ -78,7 +79,7 @@ CASES = {
         list(STATEMENTS.values()),
     ),
     "a.jsonl": (
-        json_lines(*(record for record, _ in RECORDS)) + '{"cql": "UPDATE orders SET card = \'S\n',
+        records_jsonl(*(record for record, _ in RECORDS)) + '{"cql": "UPDATE orders SET card = \'S\n',
         {"keyspace": "shop"},
         [*(left and json.dumps(left) for _, left in RECORDS), WITHHELD],
     ),
@@ -98,7 +99,7 @@ CASES = {
         ['{"id": 1}', WITHHELD, WITHHELD, '{"id": 1.10}', '{"id": 1}'],
     ),
     "named.json": (
-        json_lines({"id": 1, "word": "S"}, {"cdc$table": "shop.orders", "id": 1, "qty": 1})
+        records_jsonl({"id": 1, "word": "S"}, {"cdc$table": "shop.orders", "id": 1, "qty": 1})
         + '{"cdc$table": "shop.vault", "id": "S"\n',
         {},
         [WITHHELD, WITHHELD],

@@ -11,7 +11,8 @@ import pytest
 import cdclog
 from cdclog import times
 from cdclog.sources.rejects import source
-from tests.support.quarantine_site import json_lines, parquet
+from tests.support.exports import records_jsonl
+from tests.support.quarantine_site import parquet
 
 ADD = "ALTER TABLE shop.orders ADD size int;"
 FAR = 4_000_000_000_000_000
@@ -73,7 +74,7 @@ LATE_INPUTS = {
         [1, 3, 4],
     ),
     "a.jsonl": (
-        json_lines(
+        records_jsonl(
             *(
                 {"cql": "INSERT INTO orders (id, qty) VALUES (?, ?)", "values": [id_, qty], "at": at}
                 for id_, qty, at in ((1, 7, FAR), (2, 7, 1700000000000000), (3, None, FAR), (4, 8, FAR))
@@ -140,7 +141,7 @@ def test_a_retried_log_row_completes_its_cdc_batch(site):
     }
     first = row | {"cdc$batch_seq_no": 0, "cdc$operation": 1, "qty": 4, "cdc$end_of_batch": None}
     second = row | {"cdc$batch_seq_no": 1, "cdc$operation": 1, "size": 5, "cdc$end_of_batch": True}
-    site.run("log.json", json_lines(first, second), table="shop.orders")
+    site.run("log.json", records_jsonl(first, second), table="shop.orders")
     site.alter(ADD)
     assert site.rows("id") == []
 
