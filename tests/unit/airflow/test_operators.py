@@ -327,6 +327,8 @@ def test_the_form_cannot_send_the_password_to_another_server(errors, configure, 
     configure("cluster.username = 'me'\ncluster.password = 'not-for-them'")
     with pytest.raises(errors.AirflowFailException, match="cannot name the hosts"):
         DagRun(inputs=["scylla://127.0.0.1:19042/ks.t"]).execute("plan")
+    with pytest.raises(errors.AirflowFailException, match="cannot name the hosts"):
+        DagRun(schema="cassandra://127.0.0.1:19042").execute("plan")
     opened.assert_not_called()
 
 
