@@ -15,6 +15,8 @@ from cdclog.config import load_settings
 from cdclog.errors import DivergedError, PlatformError
 from cdclog.options import RunOptions
 from cdclog.pipeline.ingest.stage import ingest
+from cdclog.sources.scylla import client
+from tests.support.fake_cluster import FakeCluster
 from tests.support.live.servers import free_port
 from tests.support.local_site import with_stand_ins, without_jvm
 from tests.support.scripts import command
@@ -201,3 +203,15 @@ def test_half_a_line_is_waited_for_with_one_warning(timeline):
 def test_a_mistake_is_reported_at_once(timeline, words, message):
     code, _, err = command("run", *words)
     assert (code, message in err) == (2, True)
+
+
+def test_a_cluster_s_schema_is_fetched_at_each_poll_and_takes_a_run_if_it_changed(timeline, monkeypatch):
+    cluster = FakeCluster(version=None, options="cdc = true")
+    monkeypatch.setattr(client, "open_session", cluster.open)
+
+    def add_column():
+        cluster.columns += ", w int"
+
+    code, out, _ = timeline.play({7: add_column}, "--schema", "cassandra://127.0.0.1", end=17)
+    assert (code, statuses(), len(cluster.requests)) == (0, ["published"] * 2, 4)
+    assert "from 1 cluster schema" in out
