@@ -65,7 +65,9 @@ def check(run: RunContext, generation: Generation) -> ValidationResult:
         for line in validation.lines(RuleStatus.WARNED, RuleStatus.NOT_CHECKED):
             logger.warning(line)
         if not validation.passed:
-            raise QualityError(f"generation {generation.label} failed its checks:\n{validation.describe()}")
+            raise QualityError(
+                f"generation {generation_name(generation)} failed its checks:\n{validation.describe()}"
+            )
         return validation
 
 

@@ -20,6 +20,7 @@ from cdclog.pipeline.run_plan import Plan
 from cdclog.pipeline.stage_results import Checked
 from cdclog.pipeline.summary import RunSummary, summarise
 from cdclog.quality.results import ValidationResult
+from cdclog.report.models import generation_name
 from cdclog.sources.registry import SOURCES, source_class
 from cdclog.state_store.published import Published
 from cdclog.state_store.runs import RunState
@@ -90,9 +91,13 @@ def _checked(run: RunContext) -> Checked:
     checked = Checked(ingested, {generation: run.emitted(generation) for generation in ingested.generations})
     for generation, emitted in checked.emitted.items():
         if not (result := run.load(ValidationResult, f"check-{generation.id}")).passed:
-            raise QualityError(f"generation {generation.label} failed its checks:\n{result.describe()}")
+            raise QualityError(
+                f"generation {generation_name(generation)} failed its checks:\n{result.describe()}"
+            )
         if result.manifest != manifests.digest([*ingested.files, *emitted.files]):
-            problem = f"the check of generation {generation.label} validated other files than are staged"
+            problem = (
+                f"the check of generation {generation_name(generation)} validated other files than are staged"
+            )
             raise run.lost(problem) if is_decided else PlatformError(f"{problem}: run that stage again")
     return checked
 
