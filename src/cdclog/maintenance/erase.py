@@ -30,6 +30,7 @@ from cdclog.pipeline.runner import recover, restate
 from cdclog.pipeline.summary import RunSummary
 from cdclog.query.keys import key_values, serialised
 from cdclog.sinks import offsets
+from cdclog.sources.commitlog.names import is_commit_log
 from cdclog.text import counted
 from cdclog.warehouse import Warehouse
 
@@ -130,6 +131,8 @@ def _inputs(warehouse: Warehouse, files: list[FileScan], runs: list[int]) -> Ite
     yield from (f"the input {name}" for name in names[:_INPUTS_NAMED])
     if len(names) > _INPUTS_NAMED:
         yield f"{len(names) - _INPUTS_NAMED:,} more inputs"
+    if any(map(is_commit_log, names)):
+        yield "the other replicas' segments"
     yield "the input of writes that have expired, files that were repeats, and files that are not published"
 
 

@@ -196,7 +196,7 @@ def test_a_revert_takes_back_one_run_s_fragment(site):
 def test_a_repair_does_not_bring_an_erased_partition_back(site):
     site.deliver(put(1, 1, START - 9))
     site.deliver(put(2, 2, START - 9))
-    erased(site, "ks.t", p=0)
+    assert "the other replicas' segments" in erased(site, "ks.t", p=0).unreached
     site.deliver(put(3, 3, START - 9))
     assert site.log() == site.state() == []
 
