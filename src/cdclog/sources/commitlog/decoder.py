@@ -88,7 +88,7 @@ class Decoder:
         """If it fails, some of the mutation's parts may have been kept."""
         try:
             count, at = _vint(data, 0)
-            for left in reversed(range(count)):
+            for left in range(count - 1, -1, -1):
                 id_, at = data[at : at + _ID_BYTES], at + _ID_BYTES
                 if parts := self.parts.get(id_):
                     at = _update(data, at, parts, offset)
@@ -134,13 +134,17 @@ def _vint(data: bytes, at: int) -> tuple[int, int]:
 
 
 def _sized(data: bytes, at: int) -> tuple[bytes, int]:
-    size, at = _vint(data, at)
+    size, at = (first, at + 1) if (first := data[at]) < 0x80 else _vint(data, at)
     return data[at : at + size], at + size
 
 
 def _timestamp(data: bytes, at: int, bases: _Bases) -> tuple[int, int]:
     offset, at = _vint(data, at)
-    return (offset + bases[0] + _HALF & _WORD) - _HALF, at
+    return _signed(offset + bases[0]), at
+
+
+def _signed(number: int) -> int:
+    return (number + _HALF & _WORD) - _HALF
 
 
 def _deletion(data: bytes, at: int, bases: _Bases) -> tuple[int, int]:
@@ -161,7 +165,7 @@ def _update(data: bytes, at: int, parts: Parts, offset: int) -> int:
     time, at = _vint(data, at)
     local, at = _vint(data, at)
     ttl, at = _vint(data, at)
-    bases = time + _TIMESTAMP_EPOCH, local + _LOCAL_EPOCH, ttl
+    bases = _signed(time + _TIMESTAMP_EPOCH), local + _LOCAL_EPOCH, ttl
     statics, at = _columns(data, at, parts.format, Role.STATIC) if flags & _HAS_STATIC_ROW else ([], at)
     regulars, at = _columns(data, at, parts.format, Role.REGULAR)
     if flags & _HAS_PARTITION_DELETION:
@@ -194,16 +198,14 @@ def _update(data: bytes, at: int, parts: Parts, offset: int) -> int:
 def _columns(data: bytes, at: int, own: TableFormat, role: Role) -> tuple[list[ColumnFormat], int]:
     known, found = own.columns[role], []
     count, at = _vint(data, at)
-    if count > len(data):
-        raise IndexError
-    for _ in range(count):
-        name, at = _sized(data, at)
-        if name not in known:
+    while len(found) < count:
+        size, at = (first, at + 1) if (first := data[at]) < 0x80 else _vint(data, at)
+        if not (column := known.get(name := data[at : (at := at + size)])):
             if at > len(data):
                 raise IndexError
             missing = f"{own.table.full_name} has no column {excerpt(name.decode(errors='replace'))}"
             raise DecodingError(f"{missing}: {_SCHEMA_HINT}")
-        found.append(known[name])
+        found.append(column)
     if count > len(known):
         raise IndexError
     return found, at
@@ -224,7 +226,7 @@ def _clustering(data: bytes, at: int, widths: Sequence[int]) -> tuple[Clustering
             value, at = _sized(data, at)
         values.append(value)
         states >>= 2
-    return values, at
+    return tuple(values), at
 
 
 def _range_marker(
@@ -295,7 +297,7 @@ def _row(
             count, own, at = count - 1, data[at], at + 1
             time, ttl, local = row_time, 0, 0
             if not own & _USES_ROW_TIMESTAMP:
-                time, at = _timestamp(data, at, bases)
+                time, at = _timestamp(data, at, bases) if data[at] else (bases[0], at + 1)
             if own & _USES_ROW_TTL:
                 ttl, local = row_ttl, row_local
             elif own & (_IS_DELETED | _IS_EXPIRING):

@@ -5,6 +5,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -32,6 +33,7 @@ class SectionScan:
 
 
 SCAN_JSON = TypeAdapter(SectionScan)
+_Writes = tuple[int, ...]  # for each of an entry's writes, the id of its table
 
 
 def torn_warning(location: str, error: SegmentError) -> str:
@@ -44,16 +46,13 @@ class SegmentReader:
     def __init__(self, context: ReadContext) -> None:
         self._tables, self._run = Tables(context.schema), context.run
         self._bad_records, self._metrics = context.bad_records, context.metrics
-        self._seen: dict[bytes, tuple[int, ...]] = context.memo  # for each of an entry's writes, its table
+        self._seen: dict[bytes, _Writes] = context.memo
 
     def read(self, split: Split) -> Iterator[TableBatch]:
-        decoder, errors, seen = Decoder(self._tables), dict[int, str](), self._seen
-        decoded: dict[int, bytes] = {}
-        copies: list[tuple[int, ...]] = []
-        for offset, entry in self._entries(split, errors):
-            if writes := seen.get(entry):
-                copies.append(writes)
-            elif (mutation := segment.mutation_in(entry)) is None:
+        decoder, errors, decoded = Decoder(self._tables), dict[int, str](), dict[int, bytes]()
+        copies: list[_Writes] = []
+        for offset, entry in self._entries(split, copies, errors):
+            if (mutation := segment.mutation_in(entry)) is None:
                 errors[offset] = "this mutation is damaged: its checksum is wrong"
             else:
                 try:
@@ -64,7 +63,7 @@ class SegmentReader:
 
         batches = self._mutations(decoder, split, errors)
         self._remember(decoded, batches)
-        repeats = Counter(table for writes in copies for table in writes)
+        repeats = Counter(chain.from_iterable(copies))
         self._metrics.repeats.update(repeats)
         self._metrics.records += repeats.total()
         if skipped := Counter({str(uuid.UUID(bytes=id_)): count for id_, count in decoder.skipped.items()}):
@@ -75,12 +74,16 @@ class SegmentReader:
             self._bad_records.add(bad, b"")  # Its bytes may be another table's.
         yield from batches
 
-    def _entries(self, split: Split, errors: dict[int, str]) -> Iterator[tuple[int, bytes]]:
+    def _entries(
+        self, split: Split, copies: list[_Writes], errors: dict[int, str]
+    ) -> Iterator[tuple[int, bytes]]:
         scan, begin = SCAN_JSON.validate_python(split.scan), split.start.offset
         stream, end = io.BytesIO(split.text()), begin + split.size
         for section in segment.sections(stream, end, scan.header, Position(begin, scan.plain)):
             try:
-                yield from segment.entries(section, segment.plain_body(section, scan.header))
+                yield from segment.entries(
+                    section, segment.plain_body(section, scan.header), self._seen, copies
+                )
             except SegmentError as error:
                 if isinstance(error, CutShortError) and scan.may_be_torn and section.end.in_file >= end:
                     self._metrics.notes.add(torn_warning(split.source.name, error))
@@ -103,10 +106,9 @@ class SegmentReader:
         return found
 
     def _remember(self, decoded: dict[int, bytes], batches: list[TableBatch]) -> None:
-        writes: dict[int, tuple[int, ...]] = {}
         for table, rows, _ in batches:
             offsets = numbers(rows["line"])[arrays.run_starts(numbers(rows["statement"]))]
             self._metrics.records += len(offsets)
             for offset in offsets.tolist():
-                writes[offset] = (*writes.get(offset, ()), table.id)
-        self._seen.update((decoded[offset], own) for offset, own in writes.items())
+                entry = decoded[offset]
+                self._seen[entry] = (*self._seen.get(entry, ()), table.id)

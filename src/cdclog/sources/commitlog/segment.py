@@ -7,9 +7,9 @@ import json
 import re
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
 
 from cdclog.decoding import file_text
 from cdclog.errors import MissingInputError
@@ -17,6 +17,7 @@ from cdclog.filesystem import open_input
 from cdclog.sources.commitlog import compression
 from cdclog.sources.commitlog.names import index_of
 
+T = TypeVar("T")
 MAX_SECTION_BYTES = 256 * 2**20
 
 _VERSIONS = (7, 8)
@@ -155,14 +156,23 @@ def plain_body(section: Section, header: Header) -> bytes:
         ) from None
 
 
-def entries(section: Section, body: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each with its plain offset, and with its checksums, which `mutation_in` verifies."""
+def entries(
+    section: Section, body: bytes, known: Mapping[bytes, T], copies: list[T]
+) -> Iterator[tuple[int, bytes]]:
+    """Each with its plain offset, and with its checksums, which `mutation_in` verifies.
+
+    One that is `known` has been verified before. It is left out, and its value is added to `copies`.
+    """
     base, at, end, unpack = section.start.plain + _MARKER.size, 0, len(body), _MARKER.unpack_from
-    written, crc32 = len(body.rstrip(b"\0")), zlib.crc32
+    written, last, find = len(body.rstrip(b"\0")), end - _MARKER.size, known.get
     while at < end:
-        size, checksum = unpack(body, at) if at + _MARKER.size <= end else (0, 0)
+        size, checksum = unpack(body, at) if at <= last else (0, 0)
         following = at + size + _ENTRY_OVERHEAD
-        is_sized = size > 0 and checksum == crc32(body[at : at + 4])
+        if value := find(entry := body[at:following]):
+            copies.append(value)
+            at = following
+            continue
+        is_sized = size > 0 and checksum == zlib.crc32(entry[:4])
         if not is_sized or following > end or following - _INT.size >= written:
             if written <= at <= end - _INT.size and not section.is_cut:
                 return  # A size of 0 ends the data.
@@ -170,12 +180,12 @@ def entries(section: Section, body: bytes) -> Iterator[tuple[int, bytes]]:
             if is_blank or (is_sized and (following <= end or section.is_cut)):
                 raise CutShortError(base + at, "this mutation is damaged: its end is missing")
             raise SegmentError(base + at, "this mutation is damaged: its size is wrong")
-        yield base + at, body[at:following]
+        yield base + at, entry
         at = following
 
 
 def mutation_in(entry: bytes) -> bytes | None:
     """None if its checksum is wrong."""
-    mutation = entry[_MARKER.size : -_INT.size]
-    is_whole = zlib.crc32(mutation, zlib.crc32(entry[: _INT.size])) == int.from_bytes(entry[-_INT.size :])
+    mutation = entry[8:-4]  # Its checksum goes on from that of the size.
+    is_whole = zlib.crc32(mutation, int.from_bytes(entry[4:8])) == int.from_bytes(entry[-4:])
     return mutation if is_whole else None
