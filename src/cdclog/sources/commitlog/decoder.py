@@ -196,7 +196,8 @@ def _update(data: bytes, at: int, parts: Parts, offset: int) -> int:
 
 
 def _columns(data: bytes, at: int, own: TableFormat, role: Role) -> tuple[list[ColumnFormat], int]:
-    known, found = own.columns[role], []
+    known = own.columns[role]
+    found: list[ColumnFormat] = []
     count, at = _vint(data, at)
     while len(found) < count:
         size, at = (first, at + 1) if (first := data[at]) < 0x80 else _vint(data, at)
