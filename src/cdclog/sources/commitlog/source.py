@@ -28,6 +28,7 @@ from cdclog.warehouse import Warehouse
 
 # A split's writes are not counted, only bounded. This many statement numbers serve 32 GiB of segments.
 _NUMBERS_PER_RUN = 2**34
+_REWRITE_GRACE = 10 * times.SECOND  # for which an index may be empty without a warning
 
 
 class CommitLogSource(Source):
@@ -146,6 +147,11 @@ class CommitLogSource(Source):
         if not (index := self._indexes.get(file.location) or (stored and read_index(file.location))):
             return idle
         self._idle += [] if stored else [done]  # So that `status` knows its folder, even if the run fails.
+        if not index.offset and self._age(file) > _REWRITE_GRACE:
+            self.context.warn(
+                held_back := f"{file.location}: its index is empty, so the segment is left for later"
+            )
+            return idle._replace(held_back=held_back)
         is_stuck = done.damaged_under == index.offset and done.is_of(file)
         if is_stuck or (not index.is_complete and index.offset <= done.position.plain):
             return idle
@@ -186,9 +192,12 @@ class CommitLogSource(Source):
 
     def _may_be_on_its_way(self, file: InputFile, index: Index) -> bool:
         """A copy's index may be newer than its segment. A completed one is waited for only by polls."""
-        modified = max(file.modified, self._listed.get(index_of(file.location), file).modified) // 1000
-        is_recent = times.now() - modified < UNFINISHED_GRACE
-        return is_recent and (self.context.is_polling or not index.is_complete)
+        return self._age(file) < UNFINISHED_GRACE and (self.context.is_polling or not index.is_complete)
+
+    def _age(self, file: InputFile) -> int:
+        """Since it or its index changed."""
+        index = self._listed.get(index_of(file.location), file)
+        return times.now() - max(file.modified, index.modified) // 1000
 
     def _refuse(self, bad: BadRecord) -> None:
         if self.context.planner.options.quarantines:

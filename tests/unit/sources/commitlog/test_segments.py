@@ -70,6 +70,13 @@ def test_a_segment_without_an_index_is_left_with_a_warning(site):
     assert "has no segment with an index" in warning
 
 
+def test_an_index_that_stays_empty_is_warned_of(site):
+    file = (segment := Segment([[put(1)]])).write(site.landing)
+    (site.landing / segment.index_name).write_text("")
+    site.now = file.stat().st_mtime_ns // 1000 + 60 * 10**6
+    assert site.run().warnings == [f"{file}: its index is empty, so the segment is left for later"]
+
+
 def test_a_row_s_source_is_its_segment_and_offset(site):
     segment = Segment([[put(1)]])
     file = segment.write(site.landing)
