@@ -11,20 +11,29 @@ import sys
 import tempfile
 import time
 import traceback
+import tracemalloc
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from random import Random
+from unittest import mock
+
+import pyarrow as pa
 
 from cdclog import InputError
+from cdclog.pipeline.ingest.stage import ingest
+from cdclog.pipeline.plan import plan
 from cdclog.sources.scylla.generation_import import read_generations
-from tests.support import exports, generation_exports
+from tests.support import exports, generation_exports, segment_samples
 from tests.support.described_schemas import SCYLLA
+from tests.support.mangled_segments import mangled_segments
 from tests.support.model import random_scenario
-from tests.support.reading import read
+from tests.support.reading import Reading, read
 from tests.support.real_logs import random_logs
 from tests.support.scripts import in_bulk
 
 LONGEST_SECONDS = 10
+MOST_BYTES = 64 * 2**20  # for segments of some kilobytes
 SEEDS = 40
 ODDITIES = [
     *(bytes([byte]) for byte in b"\"'\\,;:{}[]()-+.=?$ \t\r\n\0\x1a\xff\xc3"),
@@ -158,21 +167,50 @@ def mangled(text, rng):
     return text[: rng.randrange(len(text) + 1)] if rng.random() < 0.05 else text
 
 
+@contextmanager
+def within_memory():
+    """Counts what is asked for, as the resident size misses an allocation that is never filled."""
+    pool = pa.default_memory_pool()
+    allowed = max(pool.max_memory(), pool.bytes_allocated() + MOST_BYTES)
+    tracemalloc.start()
+    try:
+        yield
+    finally:
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak <= MOST_BYTES, f"Python allocated {peak:,} bytes"
+        assert pool.max_memory() <= allowed, f"Arrow allocated {pool.max_memory():,} bytes"
+
+
+def _read_segments(rng):
+    # A run costs far more than a segment, so one that goes on after a fault is given several.
+    on_error, count = rng.choice([("fail", 1), ("quarantine", 1), ("quarantine", 40)])
+    files = mangled_segments(rng, count)
+    # Tracing is slow, and later stages no longer see the files.
+    watched = {stage.__name__: within_memory()(stage) for stage in (plan, ingest)}
+    with mock.patch.multiple("tests.support.reading", **watched):
+        return read(segment_samples.SCHEMA, files, on_error=on_error, preimage="full", postimage=True)
+
+
+def _read_text(parser, case, rng):
+    schema, text = SAMPLES[parser](case % SEEDS)
+    text = mangled(text, rng)
+    if parser == "generations":
+        with tempfile.NamedTemporaryFile() as file:
+            Path(file.name).write_bytes(text)
+            read_generations([file.name], 12)
+        return Reading([])
+    with in_bulk(rng.random() < 0.5):
+        options = {"on_error": rng.choice(["fail", "quarantine"])}
+        options |= rng.choice(_OPTIONS) if parser == "csv" and rng.random() < 0.3 else {}
+        return read(schema, {f"input.{parser}": text}, **options)
+
+
 def is_refused(parser, case):
     """Raises what the parser, or the engine behind it, should not."""
     rng = Random(case)
-    schema, text = SAMPLES[parser](case % SEEDS)
-    text = mangled(text, rng)
     try:
-        if parser == "generations":
-            with tempfile.NamedTemporaryFile() as file:
-                Path(file.name).write_bytes(text)
-                read_generations([file.name], 12)
-            return False
-        with in_bulk(rng.random() < 0.5):
-            options = {"on_error": rng.choice(["fail", "quarantine"])}
-            options |= rng.choice(_OPTIONS) if parser == "csv" and rng.random() < 0.3 else {}
-            reading = read(schema, {f"input.{parser}": text}, **options)
+        reading = _read_segments(rng) if parser == "commitlog" else _read_text(parser, case, rng)
         for name in reading.staged:
             reading.state(name)
     except InputError:
@@ -190,7 +228,9 @@ def main(parser, seconds="600"):
         try:
             refused += is_refused(parser, case)
         except Exception as error:
-            if failures.setdefault(traceback.extract_tb(error.__traceback__)[-1][:2], case) == case:
+            # A stage wraps whatever it did not expect, so faults are told apart by where they began.
+            frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
+            if failures.setdefault(tuple(frame[:2] for frame in frames[-6:]), case) == case:
                 print(f"case {case}: {traceback.format_exc(-3)}", flush=True)
         slowest = max(slowest, time.process_time() - started)
     print(f"{parser}: {case:,} cases, {refused:,} refused, {len(failures)} crashes, slowest {slowest:.2f} s")

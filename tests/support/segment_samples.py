@@ -27,7 +27,7 @@ EVENTS = Table(
     types={"pair": {"a": "int", "b": "text"}},
     descending=("d",),
 )
-_VALUES = {
+VALUES = {
     "ascii": "a",
     "blob": b"\0\xff",
     "boolean": True,
@@ -50,7 +50,7 @@ _VALUES = {
     "vector<float, 2>": [1.0, 2.0],
     "vector<text, 2>": ["a", "bc"],
 }
-TYPED = Table("ks.typed", {"k": "int", "j": "text"}, {}, {f"v{n}": type_ for n, type_ in enumerate(_VALUES)})
+TYPED = Table("ks.typed", {"k": "int", "j": "text"}, {}, {f"v{n}": type_ for n, type_ in enumerate(VALUES)})
 WIDE = Table("ks.wide", {"k": "int"}, {"c": "int"}, {f"v{n}": "int" for n in range(70)})
 QUIET = Table("ks.quiet", {"k": "int"}, {}, {"v": "text"}, options="cdc = false")
 SCHEMA = "".join(table.cql for table in (EVENTS, TYPED, WIDE, QUIET))
@@ -80,7 +80,7 @@ MUTATIONS = [
     batch(QUIET.write(2, Row(cells={"v": "hidden"}, at=T)), EVENTS.write(2, deletion=T + 40)),
     QUIET.write(3, Row(cells={"v": "hidden"}, at=-5)),
     TYPED.write(
-        (1, "a"), Row(cells=dict(zip(TYPED.columns, _VALUES.values(), strict=True)), at=T, marker=True)
+        (1, "a"), Row(cells=dict(zip(TYPED.columns, VALUES.values(), strict=True)), at=T, marker=True)
     ),
     WIDE.write(
         1,

@@ -15,9 +15,8 @@ import struct
 from dataclasses import dataclass, field, replace
 from uuid import NAMESPACE_OID, UUID, uuid5
 
-from benchmarks.segment_files import FIRST_SECOND, FIRST_TIMESTAMP, Segment, sized, vint
-
-__all__ = ["Boundary", "Cell", "Deletion", "Elements", "End", "Row", "Segment", "Start", "Table", "batch"]
+from benchmarks.segment_files import FIRST_SECOND, FIRST_TIMESTAMP, sized, vint
+from benchmarks.segment_files import Segment as Segment
 
 _PACKED = {"boolean": "?", "tinyint": "b", "smallint": "h", "int": "i", "float": "f", "double": "d"}
 _PACKED |= {"bigint": "q", "timestamp": "q", "time": "q", "date": "I"}
@@ -129,7 +128,7 @@ class Table:
 
         `unused` are columns that the update names although no row has them, as a batch's can.
         """
-        parts = [_encoded(v, t, self.types) for v, t in zip(_tuple(key), self.key.values(), strict=True)]
+        parts = [encoded(v, t, self.types) for v, t in zip(_tuple(key), self.key.values(), strict=True)]
         key = parts[0] if len(parts) == 1 else b"".join(len(p).to_bytes(2) + p + b"\0" for p in parts)
         return b"\1" + self.id.bytes + sized(key) + _Update(self, rows, static, deletion, unused).data()
 
@@ -172,10 +171,10 @@ def _has_length(type_):
     return _has_length(parameters[0]) if name in ("vector", "frozen") else name not in _WITHOUT_LENGTH
 
 
-def _encoded(value, type_, types):
+def encoded(value, type_, types=()):
     def parts(values, own_types):
-        encoded = (v if v is None else _encoded(v, t, types) for v, t in zip(values, own_types, strict=False))
-        return b"".join(b"\xff" * 4 if data is None else len(data).to_bytes(4) + data for data in encoded)
+        each = (v if v is None else encoded(v, t, types) for v, t in zip(values, own_types, strict=False))
+        return b"".join(b"\xff" * 4 if data is None else len(data).to_bytes(4) + data for data in each)
 
     name, parameters = _parsed(type_)
     if isinstance(value, bytes):
@@ -190,7 +189,7 @@ def _encoded(value, type_, types):
         case "varint":
             return value.to_bytes(max(value, ~value).bit_length() // 8 + 1, signed=True)
         case "frozen":
-            return _encoded(value, parameters[0], types)
+            return encoded(value, parameters[0], types)
         case "list" | "set":
             elements = sorted(value) if isinstance(value, set) else value
             return len(value).to_bytes(4) + parts(elements, parameters * len(value))
@@ -199,7 +198,7 @@ def _encoded(value, type_, types):
         case "tuple":
             return parts(value, parameters)
         case "vector":
-            elements = (_encoded(element, parameters[0], types) for element in value)
+            elements = (encoded(element, parameters[0], types) for element in value)
             return b"".join(map(sized, elements) if _has_length(type_) else elements)
     assert name in types, f"give a value of type {type_} as bytes"
     return parts(map(value.get, types[name]), types[name].values())
@@ -287,8 +286,8 @@ class _Update:
             for place, (value, type_) in enumerate(pairs[first : first + 32]):
                 if value is None:
                     flags |= 2 << 2 * place
-                elif encoded := _encoded(value, type_, self.table.types):
-                    some += sized(encoded) if _has_length(type_) else encoded
+                elif raw := encoded(value, type_, self.table.types):
+                    some += sized(raw) if _has_length(type_) else raw
                 else:
                     flags |= 1 << 2 * place
             data += vint(flags) + some
@@ -350,14 +349,14 @@ class _Update:
             if name not in types:
                 path_type, type_ = "timeuuid" if name == "list" else parameters[0], parameters[-1]
             elif isinstance(path, bytes):
-                path_type, type_ = "blob", "blob"
+                path_type, type_ = "blob", next(iter(types[name].values()))
             else:
                 path, path_type, type_ = list(types[name]).index(path), "smallint", types[name][path]
-            found.append((_encoded(path, path_type, types), _cell(element, row), type_))
+            found.append((encoded(path, path_type, types), _cell(element, row), type_))
         return Elements(found, given.deletion)
 
     def cell(self, cell, type_, marker, path=None):
-        value = b"" if cell.value is None else _encoded(cell.value, type_, self.table.types)
+        value = b"" if cell.value is None else encoded(cell.value, type_, self.table.types)
         flags, data = 0x01 * (cell.value is None) | 0x02 * bool(cell.ttl) | 0x04 * (not value), b""
         if marker and cell.at == marker.at:
             flags |= 0x08
