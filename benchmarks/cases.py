@@ -8,6 +8,7 @@ import os
 import shutil
 import sqlite3
 import subprocess
+import sys
 import tarfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -20,8 +21,9 @@ from unittest import mock
 import pyarrow as pa
 
 import cdclog
-from benchmarks import following
+from benchmarks import following, replicas
 from benchmarks import workloads as w
+from benchmarks.agreement import require_same_log
 from benchmarks.measure import Sample, measured
 
 BASE, SMALL_RUN, TABLES = 5_000_000, 50_000, 60
@@ -50,6 +52,7 @@ class Bench:
             "cql": partial(self.text, "cql", w.as_cql),
             "records": partial(self.text, "records", w.as_statement_records),
             "enrich": self.enrich,
+            "commitlog": self.commit_log,
             "mixed": partial(self.text, "mixed", w.as_mixed_cql),
             "2M": partial(self.rows, 2_000_000),
             "20M": partial(self.rows, 20_000_000),
@@ -114,7 +117,7 @@ class Bench:
 
     def run(self, warehouse: Path, source: Path, *options: object, schema: Path | None = None) -> Sample:
         schema = schema or self.schema("base", w.schema())
-        options = "--schema", schema, "--warehouse", warehouse, "--config", self.config, *options
+        options = *options, "--schema", schema, "--warehouse", warehouse, "--config", self.config
         sample = measured("-m", "cdclog", "run", source, *options)
         summary = cdclog.status(warehouse=warehouse).runs[0].summary
         assert summary
@@ -163,6 +166,22 @@ class Bench:
     def enrich(self) -> Sample:
         source = self.made("log", partial(w.write_parquet, w.as_delta_log(w.updates(self.scaled(BASE)))))
         return self.run(self.fresh("other"), source, "--table", "t")
+
+    def segments(self) -> list[Path]:
+        """Each replica's folder."""
+        size = min(max(self.scaled(replicas.SEGMENT_BYTES), 2**16), replicas.SEGMENT_BYTES)
+        write = partial(replicas.write, w.updates(self.scaled(replicas.WRITES)), segment_bytes=size)
+        return sorted(self.made("replicas", write).iterdir())
+
+    def commit_log(self) -> dict[str, Sample]:
+        rows = self.run(from_rows := self.fresh("1M"), self.updates(replicas.WRITES), "--table", "t")
+        (first, *others), schema = self.segments(), self.schema("replicas", replicas.SCHEMA)
+        images = "--preimage", "full", "--postimage"
+        segments = self.run(warehouse := self.fresh("other"), first, *others, *images, schema=schema)
+        same = require_same_log(from_rows, warehouse)
+        print(f"Parquet and the segments give the same {same:,} rows.", file=sys.stderr)
+        # The summary counts each replica's copy of a write.
+        return {"1M": rows, "commitlog": replace(segments, writes=rows.writes)}
 
     def one_partition(self) -> Sample:
         writes = w.in_one_partition(self.scaled(2_000_000), self.scaled(10_000))
