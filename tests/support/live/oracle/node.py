@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.support.live.oracle.client import Client
 from tests.support.live.servers import HOST, free_port, listening_addresses, running, wait_for
 
-_INTERNALS = [
+INTERNALS = [
     *(f"java.base/{package}" for package in ("java.io", "java.lang", "java.lang.reflect", "java.math")),
     *(f"java.base/{package}" for package in ("java.net", "java.nio", "java.util", "java.util.concurrent")),
     *(f"java.base/jdk.internal.{package}" for package in ("loader", "math", "misc", "module", "ref")),
@@ -67,7 +67,7 @@ def java(release, folder, properties):
         "java" if release == "5.0" else tool("java-11") / "bin" / "java",
         *("-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
         f"-javaagent:{next(jars(release).glob('jamm-*.jar'))}",
-        *(f"--add-opens={package}=ALL-UNNAMED" for package in _INTERNALS),
+        *(f"--add-opens={package}=ALL-UNNAMED" for package in INTERNALS),
         *(f"-D{name}={value}" for name, value in properties.items()),
         *("-cp", f"{jars(release) / '*'}:{folder}"),
     ]
