@@ -33,6 +33,9 @@ public class ControlledNode {
             case "sync":
                 CommitLog.instance.sync(true);
                 break;
+            case "mark": // The writes would outlive the process, but the index does not move.
+                CommitLog.instance.sync(false);
+                break;
             case "complete":
                 CommitLog.instance.forceRecycleAllSegments();
                 CommitLog.instance.sync(true);
@@ -47,6 +50,9 @@ public class ControlledNode {
             case "await-peers":
                 while (node.getLiveNodes().size() != Integer.parseInt(words[1]) || !node.getJoiningNodes().isEmpty())
                     Thread.sleep(50);
+                break;
+            case "read":
+                SegmentListing.write(words[1], Paths.get("listing"));
                 break;
             case "repair":
                 repair(node, words[1]);

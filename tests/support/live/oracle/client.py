@@ -9,7 +9,8 @@ from cassandra.segment import SegmentCodec
 _ERROR, _STARTUP, _READY, _QUERY = 0, 1, 2, 7
 _FUNCTION, _SYNTAX, _INVALID, _CONFIGURATION, _EXISTS = 0x1400, 0x2000, 0x2200, 0x2300, 0x2400
 _TEXT, _LIST = 0x0D, 0x20
-_ONE, _WITH_CLOCK = 1, 0x100
+_WITH_CLOCK = 0x100
+ONE, QUORUM, ALL = 1, 4, 5
 
 
 class Refused(Exception):
@@ -55,7 +56,7 @@ def _read_value(body, type_):
 
 class Client:
     def __init__(self, host, port):
-        self._codec = SegmentCodec()
+        self._codec, self.consistency = SegmentCodec(), ONE
         with socket.create_connection((host, port), timeout=120) as connection:
             self._stream = connection.makefile("rwb")
         self._stream.write(_frame(_STARTUP, b"\0\1" + _string("CQL_VERSION") + _string("3.0.0")))
@@ -68,7 +69,7 @@ class Client:
     def execute(self, cql, now):
         """`now` is in seconds. The server starts TTLs from it, and expires cells by it."""
         text = cql.encode()
-        body = struct.pack(">i", len(text)) + text + struct.pack(">Hii", _ONE, _WITH_CLOCK, now)
+        body = struct.pack(">i", len(text)) + text + struct.pack(">Hii", self.consistency, _WITH_CLOCK, now)
         self._codec.encode(self._stream, _frame(_QUERY, body))
         self._stream.flush()
         frame = b""
