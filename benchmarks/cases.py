@@ -174,14 +174,14 @@ class Bench:
         return sorted(self.made("replicas", write).iterdir())
 
     def commit_log(self) -> dict[str, Sample]:
-        rows = self.run(from_rows := self.fresh("1M"), self.updates(replicas.WRITES), "--table", "t")
+        rows = self.run(from_rows := self.fresh("parquet"), self.updates(replicas.WRITES), "--table", "t")
         (first, *others), schema = self.segments(), self.schema("replicas", replicas.SCHEMA)
         images = "--preimage", "full", "--postimage"
         segments = self.run(warehouse := self.fresh("other"), first, *others, *images, schema=schema)
         same = require_same_log(from_rows, warehouse)
         print(f"Parquet and the segments give the same {same:,} rows.", file=sys.stderr)
         # The summary counts each replica's copy of a write.
-        return {"1M": rows, "commitlog": replace(segments, writes=rows.writes)}
+        return {"Parquet": rows, "commitlog": replace(segments, writes=rows.writes)}
 
     def one_partition(self) -> Sample:
         writes = w.in_one_partition(self.scaled(2_000_000), self.scaled(10_000))

@@ -16,7 +16,7 @@ from benchmarks.segment_files import ENTRY_BYTES, FIRST_TIMESTAMP, MARKER_BYTES,
 from benchmarks.workloads import COLUMNS, TIME
 from cdclog.engine.columnar.arrays import Ints
 
-WRITES, SEGMENT_BYTES = 1_000_000, 32 * 2**20
+WRITES, SEGMENT_BYTES = 5_000_000, 32 * 2**20
 CDC_TABLE, OTHER_TABLE = UUID(int=2**120, version=4), UUID(int=2**121, version=4)
 SCHEMA = (
     f"CREATE TABLE bench.t (pk bigint, ck int, {', '.join(map(' '.join, COLUMNS.items()))},\n"

@@ -60,7 +60,7 @@ RATIOS = [
     Ratio("CQL text / Parquet", "cql", "base", 1.5),
     Ratio("Statement records / CQL text", "records", "cql", 1.3),
     Ratio("Enriching a log / Parquet", "enrich", "base", 1.5),
-    Ratio("Three replicas' commit logs / Parquet, 1M", "commitlog", "1M", 2),
+    Ratio("Three replicas' commit logs / Parquet", "commitlog", "Parquet", 2),
     Ratio("Mixed workload / base", "mixed", "base", 1.6),
     Ratio("20M writes / 2M", "20M", "2M", 11),
     Ratio("One partition / uniform, 2M", "one partition", "2M", 2.5),

@@ -144,11 +144,6 @@ def list_path(at, number=0):
     return UUID(fields=(ticks % 2**32, (ticks >> 32) % 2**16, ticks >> 48 | 0x1000, 0x80, 0, 1))
 
 
-def counter_shard(total, clock=1, node=1):
-    """A counter's cell: one node's running total."""
-    return struct.pack(">hh16sqq", 1, -(2**15), node.to_bytes(16), clock, total)
-
-
 def _tuple(values):
     return values if isinstance(values, tuple) else (values,)
 
