@@ -3,6 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 JARS := .venv/.jars
 LIVE_TOOLS ?= .live-tools
+LIVE_TESTS ?= $(wildcard tests/live/test_*.py) $(dir $(wildcard tests/live/*/conftest.py))
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint requirements.lock
 
 .PHONY: setup demo test test-quick test-live bench lint lock
@@ -33,10 +34,13 @@ test: $(JARS)
 test-quick: setup
 	$(BIN)/pytest -n 2 --dist loadfile -m "not spark"
 
+# Each file or folder has a process to itself, as a JVM keeps the jars that its first test chose.
+# pytest exits with 5 where ARGS leaves it no test.
 test-live: setup
 	@tests/support/live/install-tools $(LIVE_TOOLS)
 	@$(INSTALL) -e ".[compose]" --group live
-	PATH="$(abspath $(LIVE_TOOLS))/bin:$$PATH" $(BIN)/pytest tests/live $(ARGS)
+	printf '%s\n' $(LIVE_TESTS) | PATH="$(abspath $(LIVE_TOOLS))/bin:$$PATH" \
+		xargs -P 2 -I {} sh -c '$(BIN)/pytest -q "$$@" || [ $$? = 5 ]' sh {} $(ARGS)
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)

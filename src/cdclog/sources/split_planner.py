@@ -14,7 +14,7 @@ from cdclog.cql.parser import ddl_syntax, syntax
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.parser.splitter import Place, open_statement, skip_gap
 from cdclog.cql.parser.statements import Statement, parse
-from cdclog.cql.schema import evolution
+from cdclog.cql.schema import evolution, server_ids
 from cdclog.cql.schema.declarations import Declaration, declare
 from cdclog.cql.schema.model import Schema
 from cdclog.errors import MAX_ERRORS_SHOWN, InputError
@@ -225,6 +225,7 @@ class SplitPlanner:
         statement = parse(open_statement(text))
         if not isinstance(statement, syntax.NotAWrite) and not text.endswith(b";"):
             raise unterminated_error(text)
+        self.schema = server_ids.with_view(self.schema, text)
         return self._execute(statement, in_use, describe) or in_use
 
     def _execute(self, statement: Statement, keyspace: str | None, describe: _Describe) -> str | None:

@@ -92,6 +92,10 @@ def _with_server_options(stored: Schema, own: Schema, step: _Step) -> Schema:
         return stored
     if not any(difference.kind in ("ttl", "cdc") for difference in diff.between_tables(ours, theirs.current)):
         return stored
+    if ours.current.cdc.enabled and not theirs.current.cdc.enabled:
+        step.declaration.warn(
+            f"CDC is now off for {ours.full_name}, so its writes that are still unread stay so"
+        )
     options = f"cdc = {theirs.current.cdc.enabled} AND default_time_to_live = {theirs.current.default_ttl}"
     with suppress(CqlError):  # The difference is then reported like any other.
         stored = applied(stored, [f"ALTER TABLE {identifier(ours.keyspace, ours.name)} WITH {options};"])

@@ -180,7 +180,7 @@ def _with_heir(version: Version, heir: Column) -> Version:
 class ServerTable:
     """A table that a server has described with its id. It may since have been dropped, or passed over."""
 
-    name: str
+    name: str  # empty for a view
     # Segments may still hold their cells. Each has the type that it had, and the time of its DROP.
     dropped_columns: dict[str, tuple[CqlType, int]] = field(default_factory=dict)
 

@@ -1,5 +1,6 @@
 """The ids that `DESCRIBE ... WITH INTERNALS` gives tables, by which a commit log names them."""
 
+import re
 import uuid
 from contextlib import suppress
 from dataclasses import replace
@@ -7,6 +8,17 @@ from dataclasses import replace
 from cdclog.cql.parser import ddl_syntax, syntax
 from cdclog.cql.schema.model import Schema, ServerTable, Table
 from cdclog.cql.types import CqlType
+
+_VIEW = re.compile(
+    rb"\s*CREATE\s+MATERIALIZED\s+VIEW\b.*?\bWITH\s+ID\s*=\s*([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})",
+    re.I | re.S,
+)
+
+
+def with_view(schema: Schema, statement: bytes) -> Schema:
+    """A view is not modelled, but its updates in segments must not pass for an unknown table's."""
+    found = _VIEW.match(statement)
+    return with_id(schema, found[1].decode().lower(), ServerTable("")) if found else schema
 
 
 def given_in(options: ddl_syntax.TableOptions) -> str | None:

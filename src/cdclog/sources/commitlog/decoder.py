@@ -115,11 +115,12 @@ class Decoder:
         if own := self._tables.formats.get(id_):
             try:
                 return _update(data, at, Parts(own), 0)
-            except (IndexError, DecodingError):
-                pass
+            except (IndexError, DecodingError):  # Its message may name the table's columns.
+                cause = "this batch cannot be read past a table without CDC whose definition is outdated"
+                raise DecodingError(f"{cause}: {_SCHEMA_HINT}") from None
         for hidden in (other for other in self.parts if other in data[at:]):
             name = self.parts[hidden].format.table.full_name
-            cause = f"this batch writes to {name} after a table whose definition is missing or outdated"
+            cause = f"this batch writes to {name} after a table whose definition is missing"
             raise DecodingError(f"{cause}: {_SCHEMA_HINT}, for the whole keyspace")
         return None
 

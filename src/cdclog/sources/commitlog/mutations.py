@@ -104,6 +104,11 @@ class MutationBuilder:
         if wrong := [*decoded.errors, *found.errors]:
             cause = f"{quoted(column.name)} holds bytes that are no {type_}: is its definition outdated?"
             self._fail(updates[wrong], cause)
+            empty = [n for n in wrong if raw[n] == b""]
+            self._fail(
+                updates[empty],
+                f"the key column {quoted(column.name)} is an empty {type_}, which cannot be stored",
+            )
         return found.values
 
     def _keys(self) -> dict[str, pa.Array]:

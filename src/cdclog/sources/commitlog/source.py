@@ -9,7 +9,7 @@ from cdclog import times
 from cdclog.cql.schema import server_ids
 from cdclog.cql.schema.model import Schema
 from cdclog.errors import InputError
-from cdclog.filesystem import exists
+from cdclog.filesystem import absolute, exists
 from cdclog.sources.bad_records import BadRecord
 from cdclog.sources.base import Found, PlanningContext, ReadContext, Source, TableBatch
 from cdclog.sources.commitlog import backlog
@@ -41,7 +41,7 @@ class CommitLogSource(Source):
         self._listed = {file.location: file for file in files if file not in context.schema_files}
         self._segments = [f for f in self._listed.values() if f.location.endswith(SEGMENT_SUFFIX)]
         self._store = context.warehouse.state.offsets
-        self._stored = stored_offsets(self._store) if self._listed else {}
+        self._stored = stored_offsets(self._store) if inputs else {}
         # The indexes come first, so that a schema that is read from the cluster covers all that they do.
         self._indexes = {f.location: read_index(f.location) for f in self._segments if not self._is_done(f)}
         self._pending: list[SegmentOffset] = []
@@ -60,7 +60,10 @@ class CommitLogSource(Source):
 
     def plan_splits(self) -> None:
         planner = self.context.planner
-        if not self._listed or planner.errors:
+        if planner.errors:
+            return
+        self._find_gone()
+        if not self._listed:
             return
         self._check_inputs()
         planner.apply_options()
@@ -68,13 +71,6 @@ class CommitLogSource(Source):
         for file in self._segments:
             self.context.found[file.location] = self._visit(file)
         self._add_splits()
-        folders = set(map(folder_of, self._listed))
-        unlisted = (name for name in self._stored if name not in self._listed and folder_of(name) in folders)
-        self._gone = [name for name in unlisted if not exists(name) and index_of(name) not in self._listed]
-        for name in (name for name in self._gone if not self._stored[name].is_complete):
-            self.context.warn(
-                f"{name} is gone, and had not been read to its end: `cdclog verify` finds lost writes"
-            )
 
     def pending_offsets(self) -> SegmentOffsets:
         return SegmentOffsets(self._pending)
@@ -101,6 +97,20 @@ class CommitLogSource(Source):
     def _is_done(self, file: InputFile) -> bool:
         return bool((done := self._stored.get(file.location)) and done.is_complete and done.is_of(file))
 
+    def _find_gone(self) -> None:
+        """An emptied folder keeps its completed segments' offsets, by which `status` knows it."""
+        folders, inputs = (
+            set(map(folder_of, self._listed)),
+            tuple(f"{absolute(given).rstrip('/')}/" for given in self.inputs),
+        )
+        for name, done in self._stored.items():
+            is_watched = folder_of(name) in folders or (not done.is_complete and name.startswith(inputs))
+            if is_watched and self._listed.keys().isdisjoint((name, index_of(name))) and not exists(name):
+                self._gone.append(name)
+                if not done.is_complete:
+                    lost = "had not been read to its end: `cdclog verify` finds lost writes"
+                    self.context.warn(f"{name} is gone, and {lost}")
+
     def _check_inputs(self) -> None:
         if self.context.planner.options.snapshot:
             raise InputError("--snapshot is for a table's contents: give the segments to a run of their own")
@@ -124,7 +134,7 @@ class CommitLogSource(Source):
                 f"segments name their tables by id, and the schema has {lack}: give --schema the output of "
                 "DESCRIBE SCHEMA WITH INTERNALS, or the cluster as cassandra://host"
             )
-        latest = {own.name: id_ for id_, own in schema.server_tables.items()}
+        latest = self._tables.latest_ids
         for name, table in schema.tables.items():
             if table.server_id and table.current.cdc.enabled and latest[name] != table.server_id:
                 raise InputError(

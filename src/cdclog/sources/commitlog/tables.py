@@ -80,13 +80,18 @@ class Tables:
 
     @cached_property
     def formats(self) -> dict[bytes, TableFormat]:
-        return {
-            uuid.UUID(table.server_id).bytes: TableFormat(
-                table, self.schema.server_tables[table.server_id].dropped_columns | dropped_columns(table)
-            )
-            for table in self.schema.tables.values()
-            if table.server_id
-        }
+        found = {}
+        for table in (table for table in self.schema.tables.values() if table.server_id):
+            # A table without CDC may have been made again: it is only ever passed over.
+            for id_ in dict.fromkeys((table.server_id, self.latest_ids[table.full_name])):
+                dropped = self.schema.server_tables[id_].dropped_columns | dropped_columns(table)
+                found[uuid.UUID(id_).bytes] = TableFormat(table, dropped)
+        return found
+
+    @cached_property
+    def latest_ids(self) -> dict[str, str]:
+        """By name."""
+        return {own.name: id_ for id_, own in self.schema.server_tables.items()}
 
     @cached_property
     def with_cdc(self) -> frozenset[bytes]:

@@ -25,7 +25,7 @@ def obstacle(reject: Reject, exclusions: Exclusions) -> str | None:
     if not reject.column:
         return (
             "its bytes are only in its segment, which a run reads again once that file or the schema has "
-            "changed: mend one of them, run, and dismiss the reject"
+            "changed: mend the cause, `touch` the segment if that was a setting, run, and dismiss the reject"
         )
     if reject.withheld:
         return f"its text was withheld, as it may have held an excluded value: {_DELIVER}"

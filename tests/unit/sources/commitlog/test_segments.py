@@ -216,12 +216,12 @@ def test_nothing_of_a_table_without_cdc_is_kept_or_said(site, caplog):
     quiet = QUIET.write(1, Row((), {"secret": "hunter2"}, START))
     unfit = replace(QUIET, columns={"hunter2": "text"}).write(2, Row((), {"hunter2": "hunter2"}, START))
     role = ROLES.write("hunter2", Row((), {"salted_hash": "hunter2"}, START))
-    file = site.land(role, batch(quiet, put(1)), batch(put(3), unfit, quiet), batch(unfit, put(2)), quiet)
+    file = site.land(role, batch(quiet, put(1)), batch(put(3), quiet, unfit), batch(unfit, put(2)), quiet)
     flip(file, file.read_bytes().rindex(b"hunter2") + 8)
 
     summary = site.run(on_error="quarantine")
     assert (keys(site), summary.rejected, summary.warnings) == ([1, 3], 2, [])
-    assert "writes to ks.t after a table whose definition is missing or outdated" in summary.rejects[0]
+    assert "past a table without CDC whose definition is outdated" in summary.rejects[0]
     assert site.state("ks.quiet") == []
     stored = b"".join(file.read_bytes() for file in site.root.rglob("*") if file.is_file())
     assert b"hunter2" not in stored + f"{summary}{caplog.text}".encode()
@@ -242,8 +242,26 @@ def test_the_server_s_options_are_followed_back_and_forth(site):
     for p, options in enumerate(["cdc = true", "cdc = false", "cdc = true AND default_time_to_live = 9"]):
         site.describe(replace(T, options=options), OTHER)
         file = site.land(put(p))
-        assert site.run(file).warnings == []
+        assert ["CDC is now off" in warning for warning in site.run(file).warnings] == [True] * (p == 1)
     assert keys(site) == [0, 2]
+
+
+def test_an_unknown_table_is_bad_input_only_if_it_hides_a_write_with_cdc(site):
+    assert site.deliver(batch(put(1), put(1, OTHER), put(1, OTHER))).tables["ks.t"].logged == 1
+    with pytest.raises(InputError, match=r"writes to ks\.t after a table whose definition is missing"):
+        site.deliver(batch(put(2, OTHER), put(2)))
+
+
+def test_a_view_and_a_table_without_cdc_that_was_made_again_are_known(tmp_path):
+    site, again = (
+        SegmentSite(tmp_path, T, QUIET, **{"commitlog.delete": True}),
+        replace(QUIET, id=uuid.UUID(int=7)),
+    )
+    site.deliver(put(1))
+    view = "CREATE MATERIALIZED VIEW ks.v AS SELECT * FROM ks.t WHERE c IS NOT NULL PRIMARY KEY (c, p)"
+    site.describe(T, again, f"\n-- by row\n{view}\n WITH ID = {OTHER.id} AND cdc = false;")
+    summary = site.deliver(put(5, OTHER), batch(again.write(2, Row((), {"secret": "a"}, START)), put(2)))
+    assert (summary.warnings, keys(site), files(site)) == ([], [1, 2], [])
 
 
 def test_an_outdated_schema_stops_the_run_and_loses_nothing(site):
@@ -291,6 +309,8 @@ def test_an_empty_number_is_null_and_an_impossible_timestamp_is_bad(site):
     assert project(site.state(), "v", "w") == [(None, "")]
     with pytest.raises(InputError, match="its timestamp is out of range"):
         site.deliver(T.write(1, Row(1, {"v": 1}, START * 1000)))
+    with pytest.raises(InputError, match="the key column c is an empty int"):
+        site.run(site.land(T.write(1, Row(b"", {"v": 1}, START))))
 
 
 def test_excluded_columns_and_ignored_tables_are_not_stored(tmp_path):
@@ -380,8 +400,9 @@ def test_the_manual_s_script_ships_what_has_changed_and_frees_the_node(site, tmp
     assert [*node.iterdir(), *sent.iterdir()] == []
 
 
-def test_a_segment_that_goes_before_it_is_read_to_its_end_is_warned_of(site):
-    site.land(put(1))
+@pytest.mark.parametrize("other", ["node1", "node2"])
+def test_a_segment_that_goes_before_it_is_read_to_its_end_is_warned_of(site, other):
+    site.land(put(1), node=other)
     live = Segment([[put(2)]], 9)
     file = live.write(site.landing / "node1", synced=1)
     site.run()
