@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cdclog.cql.parser import ddl_syntax
 from cdclog.cql.parser.lexer import CqlError
 from cdclog.cql.schema import diff, evolution, server_ids, validation
-from cdclog.cql.schema.model import LOG_SUFFIX, Schema, Table, UnmodelledError, Warn, full_name
+from cdclog.cql.schema.model import LOG_SUFFIX, Schema, ServerTable, Table, UnmodelledError, Warn, full_name
 from cdclog.cql.schema.options import has_cdc_flag
 from cdclog.cql.schema.ordering import in_dependency_order
 from cdclog.cql.schema.sync import applied
@@ -70,7 +70,17 @@ def declare(stored: Schema, declared: Schema, declarations: Sequence[Declaration
             _check_reset(reset, stored, reading.declared)
 
     for step in reading.steps:
-        stored = _with_server_options(stored, reading.own, step)
+        statement, table = (
+            step.declaration.statement,
+            step.subject and reading.own.tables.get(step.subject.key),
+        )
+        if (
+            isinstance(statement, ddl_syntax.CreateTable)
+            and has_cdc_flag(statement.options)
+            and table
+            and table.server_id
+        ):
+            stored = _with_options_of(stored, table, step.declaration.warn)
     schema, followers = stored, dict[_Subject, Callable[[Schema, _Step], Schema]]()
     for step in reading.steps:
         if step.subject and step.subject not in followers:
@@ -80,26 +90,18 @@ def declare(stored: Schema, declared: Schema, declarations: Sequence[Declaration
     return server_ids.with_described(schema, reading.own), reading.declared
 
 
-def _with_server_options(stored: Schema, own: Schema, step: _Step) -> Schema:
-    """Cassandra's own description of a table says whether its segments have the table's writes now."""
-    statement = step.declaration.statement
-    if not (
-        step.subject and isinstance(statement, ddl_syntax.CreateTable) and has_cdc_flag(statement.options)
-    ):
-        return stored
-    ours, theirs = (schema.tables.get(step.subject.key) for schema in (stored, own))
-    if not (ours and theirs and theirs.server_id and ours.server_id in ("", theirs.server_id)):
-        return stored
-    if not any(difference.kind in ("ttl", "cdc") for difference in diff.between_tables(ours, theirs.current)):
-        return stored
-    if ours.current.cdc.enabled and not theirs.current.cdc.enabled:
-        step.declaration.warn(
-            f"CDC is now off for {ours.full_name}, so its writes that are still unread stay so"
-        )
-    options = f"cdc = {theirs.current.cdc.enabled} AND default_time_to_live = {theirs.current.default_ttl}"
-    with suppress(CqlError):  # The difference is then reported like any other.
-        stored = applied(stored, [f"ALTER TABLE {identifier(ours.keyspace, ours.name)} WITH {options};"])
-    return stored
+def _with_options_of(schema: Schema, theirs: Table, warn: Warn) -> Schema:
+    """Follows what the server has changed since its last description, and leaves what an input has set."""
+    version, known = theirs.current, schema.server_tables.get(theirs.server_id)
+    options = f"cdc = {version.cdc.enabled}", f"default_time_to_live = {version.default_ttl}"
+    changed = [option for option in options if known and known.options and option not in known.options]
+    if changed and (ours := schema.tables.get(theirs.full_name)) and ours.server_id == theirs.server_id:
+        with suppress(CqlError):  # The difference is then reported like any other.
+            name = identifier(ours.keyspace, ours.name)
+            schema = applied(schema, [f"ALTER TABLE {name} WITH {' AND '.join(changed)};"])
+        if ours.current.cdc.enabled and not schema.tables[ours.full_name].current.cdc.enabled:
+            warn(f"CDC is now off for {ours.full_name}, so its writes that are still unread stay so")
+    return server_ids.with_id(schema, theirs.server_id, ServerTable(theirs.full_name, options=options))
 
 
 class _Reading:

@@ -183,6 +183,7 @@ class ServerTable:
     name: str  # empty for a view
     # Segments may still hold their cells. Each has the type that it had, and the time of its DROP.
     dropped_columns: dict[str, tuple[CqlType, int]] = field(default_factory=dict)
+    options: tuple[str, ...] = ()  # Cassandra's cdc and default TTL, as it last described them
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,8 @@ def given_in(options: ddl_syntax.TableOptions) -> str | None:
 def with_id(schema: Schema, id_: str, described: ServerTable) -> Schema:
     """A table keeps its first id. A second means that the server has dropped it and made another."""
     known = schema.server_tables.get(id_, described)
-    described = replace(described, dropped_columns=known.dropped_columns | described.dropped_columns)
+    dropped = known.dropped_columns | described.dropped_columns
+    described = ServerTable(described.name, dropped, described.options or known.options)
     if (table := schema.tables.get(described.name)) and not table.server_id:
         schema = schema.with_table(replace(table, server_id=id_))
     if schema.server_tables.get(id_) == described:
@@ -43,7 +44,7 @@ def with_described(schema: Schema, described: Schema) -> Schema:
     """The ids and dropped columns of a schema file, which count even if its tables were stored without."""
     for id_, own in described.server_tables.items():
         if (table := described.tables.get(own.name)) and table.server_id == id_:
-            schema = with_id(schema, id_, replace(own, dropped_columns=dropped_columns(table)))
+            schema = with_id(schema, id_, ServerTable(own.name, dropped_columns(table)))
         elif id_ not in schema.server_tables:
             schema = replace(schema, server_tables=schema.server_tables | {id_: own})
     return schema

@@ -118,9 +118,7 @@ class Emitter:
         given_row = np.arange(len(given))[chunk.given_row]
         has_effect = is_counted & arrays.marked(len(given), *(given_row[rows] for rows in effective))
         is_duplicate = (numbers(repeats["run"]) == self.run) & self._within(numbers(repeats["start"]))
-        is_duplicate &= ~np.asarray(
-            repeats["settled"]
-        )  # Fragments that an earlier chunk left were counted there.
+        is_duplicate &= ~np.asarray(repeats["settled"])  # An earlier chunk has counted those.
         refusals = refusals_among(chunk, is_counted)
         self.refusals += refusals
         return EmitMetrics(

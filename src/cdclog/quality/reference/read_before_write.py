@@ -114,10 +114,8 @@ class _Partition:
 
     def _versions(self, row: Row, following: Row | None) -> Iterator[tuple[_Address, _Version]]:
         place, op, time, ttl = self._position(row), row["op"], row["time"], row["ttl"]
-        dead, expiry = (
-            _Version((time, True, 0, b"")),
-            (row.get(LOCAL_TIME) or time) + ttl * SECOND if ttl else FOREVER,
-        )
+        dead, received = _Version((time, True, 0, b"")), row.get(LOCAL_TIME) or time
+        expiry = received + ttl * SECOND if ttl else FOREVER
         if op in (LogOperation.ROW_DELETE, LogOperation.PARTITION_DELETE):
             covered = [place] if op == LogOperation.ROW_DELETE else self._read
             yield from ((_Address(own, _DELETE, bytes([op])), dead) for own in covered)

@@ -82,9 +82,8 @@ class Timeline:
 
     @cached_property
     def expiry(self) -> Ints:
-        return np.where(
-            self.ttl > 0, np.where(self.local_time, self.local_time, self.time) + self.ttl * SECOND, FOREVER
-        )
+        received = np.where(self.local_time, self.local_time, self.time)
+        return np.where(self.ttl > 0, received + self.ttl * SECOND, FOREVER)
 
     @cached_property
     def local_time(self) -> Ints:

@@ -104,11 +104,8 @@ class MutationBuilder:
         if wrong := [*decoded.errors, *found.errors]:
             cause = f"{quoted(column.name)} holds bytes that are no {type_}: is its definition outdated?"
             self._fail(updates[wrong], cause)
-            empty = [n for n in wrong if raw[n] == b""]
-            self._fail(
-                updates[empty],
-                f"the key column {quoted(column.name)} is an empty {type_}, which cannot be stored",
-            )
+            cause = f"the key column {quoted(column.name)} is an empty {type_}, which cannot be stored"
+            self._fail(updates[[n for n in wrong if raw[n] == b""]], cause)
         return found.values
 
     def _keys(self) -> dict[str, pa.Array]:
@@ -125,9 +122,8 @@ class MutationBuilder:
             filled[value_field(column)] = values.take(self._update_of_row[self._row])
         for n, column in enumerate(version.clustering_key):
             raw = [own[n] if n < len(own) else None for own in parts.clusterings]
-            filled[value_field(column)] = self._converted(raw, column.type, column, self._update_of_row).take(
-                self._row
-            )
+            values = self._converted(raw, column.type, column, self._update_of_row)
+            filled[value_field(column)] = values.take(self._row)
         return filled
 
     def _is_empty(self, raw: list[bytes | None], at: Ints, type_: CqlType, column: Column) -> Bools:

@@ -92,10 +92,8 @@ def read_header(stream: IO[bytes]) -> Header:
     parameters, checksum = stream.read(length), stream.read(_INT.size)
     if len(checksum) < _INT.size:
         raise CutShortError(0, "the segment ends inside its header")
-    if (
-        zlib.crc32(_INT.pack(version) + _halves(id_) + _INT.pack(length) + parameters)
-        != _INT.unpack(checksum)[0]
-    ):
+    covered = _INT.pack(version) + _halves(id_) + _INT.pack(length) + parameters
+    if zlib.crc32(covered) != int.from_bytes(checksum):
         raise SegmentError(0, "the header is damaged: its checksum is wrong")
     return Header(id_, _compression(parameters), _HEADER.size + length + _INT.size)
 
@@ -151,9 +149,8 @@ def plain_body(section: Section, header: Header) -> bytes:
     try:
         return compression.decompressed(header.compression, section.data[_MARKER.size + _INT.size :], size)
     except ValueError:
-        raise (CutShortError if section.is_cut else SegmentError)(
-            section.start.in_file, "this section is damaged: it cannot be decompressed"
-        ) from None
+        kind = CutShortError if section.is_cut else SegmentError
+        raise kind(section.start.in_file, "this section is damaged: it cannot be decompressed") from None
 
 
 def entries(

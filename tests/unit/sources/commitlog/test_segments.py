@@ -246,6 +246,15 @@ def test_the_server_s_options_are_followed_back_and_forth(site):
     assert keys(site) == [0, 2]
 
 
+def test_a_log_that_an_input_turned_on_outlasts_a_new_description(site):
+    site.run()
+    site.publish("ALTER TABLE ks.quiet WITH cdc = true;")
+    site.describe(T, QUIET, OTHER)
+    site.run()
+    site.publish("INSERT INTO ks.quiet (p) VALUES (1);")
+    assert project(site.log("ks.quiet"), "op") == [(2,), (9,)]
+
+
 def test_an_unknown_table_is_bad_input_only_if_it_hides_a_write_with_cdc(site):
     assert site.deliver(batch(put(1), put(1, OTHER), put(1, OTHER))).tables["ks.t"].logged == 1
     with pytest.raises(InputError, match=r"writes to ks\.t after a table whose definition is missing"):
