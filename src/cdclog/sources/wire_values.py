@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cdclog.cql.types import CqlType, ListType, MapType, Native, SetType, TupleType, UserType, VectorType
 from cdclog.cql.values import wire
 from cdclog.cql.values.wire import read_vint
+from cdclog.engine.columnar import arrays
 from cdclog.engine.mutation_schema import list_of, plain_type
 from cdclog.sources.tabular.casts import Converted, decoded, each
 
@@ -28,22 +29,24 @@ _NUMBERS = {
 _ARROW = {"timestamp": pa.timestamp("ms"), "date": pa.date32(), "uuid": pa.binary(), "timeuuid": pa.binary()}
 
 
-def column(cells: Sequence[bytes | None], type_: CqlType, refuses_new_fields: bool = False) -> Converted:
+def column(
+    cells: Sequence[bytes | None] | pa.Array, type_: CqlType, refuses_new_fields: bool = False
+) -> Converted:
     """A value has the fields that its type had when it was written, which may be fewer or more."""
     name, target = type_.name if isinstance(type_, Native) else "", _arrow_type(type_)
+    data = cells if isinstance(cells, pa.Array) else pa.array(cells, pa.binary())
     if name in ("text", "ascii"):
-        return decoded(pa.array(cells, pa.binary()))
-    if name == "blob":
-        return Converted(pa.array(cells, target))
-    if name in ("uuid", "timeuuid") and {len(cell) for cell in cells if cell is not None} <= {16}:
-        return Converted(pa.array(cells, target))
-    if code := _NUMBERS.get(name):
-        size = struct.calcsize(code)
-        if {len(cell) for cell in cells if cell is not None} <= {size}:
-            data = np.frombuffer(b"".join(cell or bytes(size) for cell in cells), f">{code}")
-            is_null = np.fromiter((cell is None for cell in cells), bool, len(cells))
-            return Converted(pa.array(data.astype(code), mask=is_null).cast(target))
-    return each(list(cells), lambda cell: value(cell, type_, refuses_new_fields), target)
+        return decoded(data)
+    if name == "blob" or (name in ("uuid", "timeuuid") and _all_have(data, 16)):
+        return Converted(data)
+    if (code := _NUMBERS.get(name)) and _all_have(data, size := struct.calcsize(code)):
+        numbers = arrays.raw_bytes(data.fill_null(bytes(size)))[1].view(f">{code}")
+        return Converted(pa.array(numbers.astype(code), mask=~arrays.present(data)).cast(target))
+    return each(data.to_pylist(), lambda cell: value(cell, type_, refuses_new_fields), target)
+
+
+def _all_have(data: pa.Array, size: int) -> bool:
+    return not pc.any(pc.not_equal(pc.binary_length(data), size)).as_py()
 
 
 def value(data: bytes | None, type_: CqlType, refuses_new_fields: bool = False) -> Any:

@@ -1,11 +1,9 @@
 """Takes Cassandra's serialised mutations apart into cells and tombstones. Their values stay bytes."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cdclog.cql.parser.lexer import excerpt
-from cdclog.cql.schema.model import Role
 from cdclog.engine.mutation_schema import Op
 from cdclog.sources.commitlog.tables import SYSTEM_IDS, ColumnFormat, TableFormat, Tables
 
@@ -82,12 +80,12 @@ class Decoder:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self.parts = {id_: Parts(tables.formats[id_]) for id_ in tables.with_cdc}
-        self.skipped = Counter[bytes]()
+        self.skipped: list[bytes] = []
 
     def add(self, data: bytes, offset: int) -> None:
         """If it fails, some of the mutation's parts may have been kept."""
         try:
-            count, at = _vint(data, 0)
+            count, at = (1, 1) if data[0] == 1 else _vint(data, 0)
             for left in range(count - 1, -1, -1):
                 id_, at = data[at : at + _ID_BYTES], at + _ID_BYTES
                 if parts := self.parts.get(id_):
@@ -109,7 +107,7 @@ class Decoder:
         """Where the next update starts, if one does and that can be known. An update has no length."""
         if id_ in SYSTEM_IDS:
             return None  # A mutation keeps to one keyspace.
-        self.skipped[id_] += 1
+        self.skipped.append(id_)
         if not has_more:
             return None
         if own := self._tables.formats.get(id_):
@@ -155,7 +153,7 @@ def _deletion(data: bytes, at: int, bases: _Bases) -> tuple[int, int]:
 
 
 def _update(data: bytes, at: int, parts: Parts, offset: int) -> int:
-    key, at = _sized(data, at)
+    own, (key, at) = parts.format, _sized(data, at)
     flags, at = data[at], at + 1
     if flags & _IS_EMPTY:
         return at
@@ -164,15 +162,15 @@ def _update(data: bytes, at: int, parts: Parts, offset: int) -> int:
     parts.offsets.append(offset)
     parts.keys.append(key)
     time, at = _vint(data, at)
-    local, at = _vint(data, at)
-    ttl, at = _vint(data, at)
+    local, at = _vint(data, at) if data[at] else (0, at + 1)
+    ttl, at = _vint(data, at) if data[at] else (0, at + 1)
     bases = _signed(time + _TIMESTAMP_EPOCH), local + _LOCAL_EPOCH, ttl
-    statics, at = _columns(data, at, parts.format, Role.STATIC) if flags & _HAS_STATIC_ROW else ([], at)
-    regulars, at = _columns(data, at, parts.format, Role.REGULAR)
+    statics, at = _columns(data, at, own, own.statics) if flags & _HAS_STATIC_ROW else ([], at)
+    regulars, at = _columns(data, at, own, own.regulars)
     if flags & _HAS_PARTITION_DELETION:
         time, at = _deletion(data, at, bases)
         parts.add(parts.new_row(()), Op.PARTITION_DELETE, time)
-    widths = parts.format.clustering_widths
+    widths = own.clustering_widths
     if flags & _HAS_STATIC_ROW:
         if (
             not widths
@@ -196,18 +194,20 @@ def _update(data: bytes, at: int, parts: Parts, offset: int) -> int:
     return at + 1
 
 
-def _columns(data: bytes, at: int, own: TableFormat, role: Role) -> tuple[list[ColumnFormat], int]:
-    known = own.columns[role]
-    found: list[ColumnFormat] = []
-    count, at = _vint(data, at)
-    while len(found) < count:
-        size, at = (first, at + 1) if (first := data[at]) < 0x80 else _vint(data, at)
-        if not (column := known.get(name := data[at : (at := at + size)])):
-            if at > len(data):
-                raise IndexError
-            missing = f"{own.table.full_name} has no column {excerpt(name.decode(errors='replace'))}"
-            raise DecodingError(f"{missing}: {_SCHEMA_HINT}")
-        found.append(column)
+def _columns(
+    data: bytes, at: int, own: TableFormat, known: dict[bytes, ColumnFormat]
+) -> tuple[list[ColumnFormat], int]:
+    count, at = (first, at + 1) if (first := data[at]) < 0x80 else _vint(data, at)
+    found = []
+    try:
+        for _ in range(count):
+            size, at = (first, at + 1) if (first := data[at]) < 0x80 else _vint(data, at)
+            found.append(known[data[at : (at := at + size)]])
+    except KeyError as error:
+        if at > len(data):
+            raise IndexError from None
+        name = excerpt(error.args[0].decode(errors="replace"))
+        raise DecodingError(f"{own.table.full_name} has no column {name}: {_SCHEMA_HINT}") from None
     if count > len(known):
         raise IndexError
     return found, at
@@ -217,7 +217,7 @@ def _clustering(data: bytes, at: int, widths: Sequence[int]) -> tuple[Clustering
     values, states = [], 0
     for number, width in enumerate(widths):
         if not number % 32:
-            states, at = _vint(data, at)
+            states, at = _vint(data, at) if data[at] else (0, at + 1)
         if states & 2:  # Only a compact table has nulls here.
             raise DecodingError("this row has only a part of its clustering key")
         if states & 1:
@@ -286,9 +286,9 @@ def _row(
     if not flags & _HAS_ALL_COLUMNS:
         columns, at = _subset(data, at, columns)
 
-    numbers, paths, values, path = parts.numbers, parts.paths, parts.values, None
+    numbers, paths, values = parts.numbers, parts.paths, parts.values
     for id_, width, is_multi_cell, dropped_at in columns:
-        count = 1
+        count, path = 1, None
         if is_multi_cell:
             if flags & _HAS_COLLECTION_TOMBSTONES:
                 time, at = _deletion(data, at, bases)
@@ -308,7 +308,8 @@ def _row(
                 if own & _IS_EXPIRING:
                     ttl, at = _vint(data, at)
                     ttl = ttl + bases[2] & _UINT
-            path, at = _sized(data, at) if is_multi_cell else (None, at)
+            if is_multi_cell:
+                path, at = _sized(data, at)
             if own & _HAS_NO_VALUE:
                 value = b""
             elif width:

@@ -1,5 +1,6 @@
 """Builds one table's mutations from its decoded parts, converting their values a column at a time."""
 
+from array import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,8 +54,11 @@ class MutationBuilder:
         self._parts, self._table, self._notes = parts, parts.format.table, notes
         self.errors: dict[int, str] = {}  # by the offset of an entry
         self._offsets, self._update_of_row = np.array(parts.offsets), np.array(parts.updates)
-        row, self._kind, self._column, time, ttl, local = np.array(parts.numbers, np.int64).reshape(-1, 6).T
+        row, self._kind, self._column, time, ttl, local = (
+            np.asarray(array("q", parts.numbers)).reshape(-1, 6).T
+        )
         self._update = self._update_of_row[row]
+        self._paths, self._values = (pa.array(raw, pa.binary()) for raw in (parts.paths, parts.values))
         self._fail(self._update[(time < MIN_MICROS) | (time > MAX_MICROS)], "its timestamp is out of range")
         self._fail(self._update[ttl > MAX_TTL], "its TTL is out of range")
         time = time.clip(MIN_MICROS, MAX_MICROS) + (self._kind == COLLECTION_TOMBSTONE)
@@ -97,7 +101,7 @@ class MutationBuilder:
     def _fail(self, updates: Ints, cause: str) -> None:
         self.errors |= dict.fromkeys(self._offsets[updates].tolist(), f"{self._table.full_name}: {cause}")
 
-    def _converted(self, raw: _Raw, type_: CqlType, column: Column, updates: Ints) -> pa.Array:
+    def _converted(self, raw: _Raw | pa.Array, type_: CqlType, column: Column, updates: Ints) -> pa.Array:
         """No message quotes a value, as the column may be excluded."""
         decoded = wire_values.column(raw, type_, refuses_new_fields=True)
         found = convert(decoded.values, type_, ValueParser())
@@ -105,7 +109,7 @@ class MutationBuilder:
             cause = f"{quoted(column.name)} holds bytes that are no {type_}: is its definition outdated?"
             self._fail(updates[wrong], cause)
             cause = f"the key column {quoted(column.name)} is an empty {type_}, which cannot be stored"
-            self._fail(updates[[n for n in wrong if raw[n] == b""]], cause)
+            self._fail(updates[[n for n in wrong if column.is_key and raw[n] == b""]], cause)
         return found.values
 
     def _keys(self) -> dict[str, pa.Array]:
@@ -118,7 +122,8 @@ class MutationBuilder:
         )
         for column, raw in zip(key, components, strict=True):
             values = self._converted(raw, column.type, column, updates)
-            self._fail(np.flatnonzero([own is None for own in raw]), "its partition key has other parts")
+            if None in raw:
+                self._fail(np.flatnonzero([own is None for own in raw]), "its partition key has other parts")
             filled[value_field(column)] = values.take(self._update_of_row[self._row])
         for n, column in enumerate(version.clustering_key):
             raw = [own[n] if n < len(own) else None for own in parts.clusterings]
@@ -126,27 +131,27 @@ class MutationBuilder:
             filled[value_field(column)] = values.take(self._row)
         return filled
 
-    def _is_empty(self, raw: list[bytes | None], at: Ints, type_: CqlType, column: Column) -> Bools:
+    def _is_empty(self, raw: pa.Array, at: Ints, type_: CqlType, column: Column) -> Bools:
         """CQL's empty number and its like, which count as null."""
         is_empty = np.zeros(len(at), bool)
         if isinstance(type_, Native | VectorType) and str(type_) not in ("text", "ascii", "blob"):
-            is_empty = np.array([raw[n] == b"" for n in at.tolist()], bool)
+            is_empty = arrays.numbers(pc.binary_length(raw.take(at))) == 0
         if is_empty.any():
             name = f"{self._table.full_name}.{quoted(column.name)}"
             self._notes.add(f"{name} has empty values of type {type_}, which are taken for null")
         return is_empty
 
-    def _gathered(self, raw: list[bytes | None], at: Ints, type_: CqlType, column: Column) -> pa.Array:
-        return self._converted([raw[n] for n in at.tolist()], type_, column, self._update[at])
+    def _gathered(self, raw: pa.Array, at: Ints, type_: CqlType, column: Column) -> pa.Array:
+        return self._converted(raw.take(at), type_, column, self._update[at])
 
     def _live_and_dead(self, at: Ints, type_: CqlType, column: Column) -> tuple[Ints, Ints]:
         is_live = self._kind[at] == LIVE_CELL
-        is_live[is_live] = ~self._is_empty(self._parts.values, at[is_live], type_, column)
+        is_live[is_live] = ~self._is_empty(self._values, at[is_live], type_, column)
         return at[is_live], at[~is_live]
 
     def _spread(self, at: Ints, type_: CqlType, column: Column) -> pa.Array:
         """The values of parts that each have a mutation to themselves."""
-        values = self._gathered(self._parts.values, at, type_, column)
+        values = self._gathered(self._values, at, type_, column)
         return arrays.take(values, arrays.scattered(self._size, self._owner[at], np.arange(len(at))))
 
     def _flags(self, at: Ints) -> pa.Array:
@@ -175,13 +180,13 @@ class MutationBuilder:
 
     def _items(self, column: Column, at: Ints) -> tuple[pa.Array, Ints, pa.Array]:
         """A collection's values, and its dead cells with their keys."""
-        type_, key_type, paths = logged_type(column.type), element_key_type(column.type), self._parts.paths
+        type_, key_type, paths = logged_type(column.type), element_key_type(column.type), self._paths
         at = at[~self._is_empty(paths, at, key_type, column)]
         if isinstance(type_, MapType):
             live, dead = self._live_and_dead(at, type_.value, column)
             both = [
                 self._gathered(paths, live, key_type, column),
-                self._gathered(self._parts.values, live, type_.value, column),
+                self._gathered(self._values, live, type_.value, column),
             ]
             items = arrays.struct(both, np.ones(len(live), bool), plain_type(type_).value_type)
         else:

@@ -25,7 +25,6 @@ from cdclog.sources.registry import COMMIT_LOG
 from cdclog.sources.splits import Content, Layout, Offset, Split, SplitInput
 
 _HEAD_BYTES = 4096
-_COST_PER_BYTE = 2
 _LEAST_BYTES_PER_WRITE = 2  # a cell's flags and its timestamp
 _LAYOUT = Layout(Content.MUTATIONS, COMMIT_LOG)
 
@@ -99,7 +98,7 @@ class SegmentPlan:
             Split(
                 SplitInput(self.offset.location, _LAYOUT),
                 writes=plain // _LEAST_BYTES_PER_WRITE,
-                cost=plain * _COST_PER_BYTE,
+                cost=plain,
                 start=Offset(start.in_file),
                 size=len(data),
                 checksum=zlib.crc32(data),

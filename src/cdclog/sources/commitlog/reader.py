@@ -66,7 +66,9 @@ class SegmentReader:
         repeats = Counter(chain.from_iterable(copies))
         self._metrics.repeats.update(repeats)
         self._metrics.records += repeats.total()
-        if skipped := Counter({str(uuid.UUID(bytes=id_)): count for id_, count in decoder.skipped.items()}):
+        if skipped := Counter(
+            {str(uuid.UUID(bytes=id_)): count for id_, count in Counter(decoder.skipped).items()}
+        ):
             self._metrics.skipped.setdefault(split.source.name, Counter()).update(skipped)
         for number, (offset, cause) in enumerate(sorted(errors.items())):
             origin = Origin.of(split, number, (offset, 0))

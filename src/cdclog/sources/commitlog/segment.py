@@ -184,5 +184,5 @@ def entries(
 def mutation_in(entry: bytes) -> bytes | None:
     """None if its checksum is wrong."""
     mutation = entry[8:-4]  # Its checksum goes on from that of the size.
-    is_whole = zlib.crc32(mutation, int.from_bytes(entry[4:8])) == int.from_bytes(entry[-4:])
+    is_whole = zlib.crc32(mutation, zlib.crc32(entry[:4])).to_bytes(4) == entry[-4:]
     return mutation if is_whole else None

@@ -56,19 +56,21 @@ class TableFormat:
         return [fixed_width(column.type) for column in self.table.current.clustering_key]
 
     @cached_property
-    def columns(self) -> dict[Role, dict[bytes, ColumnFormat]]:
-        """The static and the regular ones, by name."""
+    def statics(self) -> dict[bytes, ColumnFormat]:
+        return self._columns(Role.STATIC)
+
+    @cached_property
+    def regulars(self) -> dict[bytes, ColumnFormat]:
+        return self._columns(Role.REGULAR)
+
+    def _columns(self, role: Role) -> dict[bytes, ColumnFormat]:
         # A dropped user type is described as a tuple, so the type that it had here is the better one.
         types = {name: type_ for name, (type_, _) in self.dropped.items()}
         types |= {column.name: column.type for column in self.table.all_columns if not column.is_key}
-        found = {}
-        for role in (Role.STATIC, Role.REGULAR):
-            found[role] = {
-                name.encode(): ColumnFormat.of(-1, type_, FOREVER) for name, type_ in types.items()
-            }
-            for column in (column for column in self.table.current.columns if column.role is role):
-                time = self.dropped[column.name][1] if column.name in self.dropped else BEGINNING
-                found[role][column.name.encode()] = ColumnFormat.of(column.id, column.type, time)
+        found = {name.encode(): ColumnFormat.of(-1, type_, FOREVER) for name, type_ in types.items()}
+        for column in (column for column in self.table.current.columns if column.role is role):
+            time = self.dropped[column.name][1] if column.name in self.dropped else BEGINNING
+            found[column.name.encode()] = ColumnFormat.of(column.id, column.type, time)
         return found
 
 
