@@ -39,7 +39,7 @@ _OpenRange = tuple[Op, Clustering, int]
 
 
 class DecodingError(Exception):
-    """It quotes no value."""
+    """It quotes no value. Bytes that make no sense raise IndexError first, as those that end too soon do."""
 
 
 @dataclass
@@ -53,10 +53,8 @@ class Parts:
     # For each row or bound:
     updates: list[int] = field(default_factory=list)
     clusterings: list[Clustering] = field(default_factory=list)
-    # For each part:
-    numbers: list[int] = field(
-        default_factory=list
-    )  # six: row, kind, column id, timestamp, TTL, local expiry
+    # For each part. It has six numbers: its row, kind, column id, timestamp, TTL and local expiry.
+    numbers: list[int] = field(default_factory=list)
     paths: list[bytes | None] = field(default_factory=list)
     values: list[bytes | None] = field(default_factory=list)
 
