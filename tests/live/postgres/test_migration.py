@@ -9,7 +9,7 @@ def test_a_database_of_format_4_gains_the_later_tables(server, site):
     for statement in (
         *(
             f"DROP TABLE cdclog.{name}"
-            for name in ("consumers", "erasures", "secrets", "waiting", "last_poll")
+            for name in ("consumers", "erasures", "secrets", "waiting", "last_poll", "segments")
         ),
         "DROP INDEX cdclog.inputs_by_location",
         "ALTER TABLE cdclog.runs DROP lineage",
@@ -24,3 +24,5 @@ def test_a_database_of_format_4_gains_the_later_tables(server, site):
         assert (state.consumers.positions("a.t"), state.runs.in_flight()) == ({"c": 1}, [])
         assert (state.runs.backlog(0), list(state.runs.publication_times([1, 2]))) == ((0, None), [1])
         assert (state.backlog.waiting(), state.backlog.last_poll()) == ([], (None, 0))
+        state.offsets.record_segments({"a.log": 7})
+        assert state.offsets.segments(int) == {"a.log": 7}
