@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 import cdclog
+from cdclog import times
 from cdclog.iceberg.table import IcebergTable
 from cdclog.maintenance.compaction import Compaction
 from cdclog.maintenance.table import TableMaintenance
@@ -191,7 +192,13 @@ def test_a_warehouse_moves_into_the_database_and_goes_on(tmp_path, new_state):
     site.drop(put(20))
     with mock.patch.object(Runs, "finish", side_effect=OSError), pytest.raises(cdclog.PlatformError):
         site.run()
-    before, tables = site.command("status", "--format", "json"), contents(site.warehouse / "tables")
+    now = times.now()
+
+    def status():
+        with mock.patch("cdclog.times.now", lambda: now):  # The lags follow the clock.
+            return site.command("status", "--format", "json")
+
+    before, tables = status(), contents(site.warehouse / "tables")
 
     site.configure(new_state())
     for words in (["status"], ["run", site.landing]):
@@ -202,10 +209,7 @@ def test_a_warehouse_moves_into_the_database_and_goes_on(tmp_path, new_state):
     assert "`cdclog relocate`" in site.command("status")[2]
     assert cdclog.status(warehouse=site.warehouse).runs
     assert cdclog.relocate(config=site.config).changed
-    assert (site.command("status", "--format", "json"), contents(site.warehouse / "tables")) == (
-        before,
-        tables,
-    )
+    assert (status(), contents(site.warehouse / "tables")) == (before, tables)
     assert not cdclog.relocate(config=site.config).changed
 
     with pytest.raises(cdclog.InputError, match="set state to its database"):
