@@ -51,8 +51,8 @@ class SegmentReader:
     def read(self, split: Split) -> Iterator[TableBatch]:
         decoder, errors, decoded = Decoder(self._tables), dict[int, str](), dict[int, bytes]()
         copies: list[_Writes] = []
-        for offset, entry in self._entries(split, copies, errors):
-            if (mutation := segment.mutation_in(entry)) is None:
+        for offset, entry, mutation in self._entries(split, copies, errors):
+            if mutation is None:
                 errors[offset] = "this mutation is damaged: its checksum is wrong"
             else:
                 try:
@@ -78,7 +78,7 @@ class SegmentReader:
 
     def _entries(
         self, split: Split, copies: list[_Writes], errors: dict[int, str]
-    ) -> Iterator[tuple[int, bytes]]:
+    ) -> Iterator[tuple[int, bytes, bytes | None]]:
         scan, begin = SCAN_JSON.validate_python(split.scan), split.start.offset
         stream, end = io.BytesIO(split.text()), begin + split.size
         for section in segment.sections(stream, end, scan.header, Position(begin, scan.plain)):
@@ -108,9 +108,10 @@ class SegmentReader:
         return found
 
     def _remember(self, decoded: dict[int, bytes], batches: list[TableBatch]) -> None:
+        writes: dict[int, _Writes] = {}
         for table, rows, _ in batches:
-            offsets = numbers(rows["line"])[arrays.run_starts(numbers(rows["statement"]))]
+            offsets, one = numbers(rows["line"])[arrays.run_starts(numbers(rows["statement"]))], (table.id,)
             self._metrics.records += len(offsets)
             for offset in offsets.tolist():
-                entry = decoded[offset]
-                self._seen[entry] = (*self._seen.get(entry, ()), table.id)
+                writes[offset] = writes[offset] + one if offset in writes else one
+        self._seen.update(zip(map(decoded.__getitem__, writes), writes.values(), strict=True))

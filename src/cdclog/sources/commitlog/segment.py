@@ -155,13 +155,13 @@ def plain_body(section: Section, header: Header) -> bytes:
 
 def entries(
     section: Section, body: bytes, known: Mapping[bytes, T], copies: list[T]
-) -> Iterator[tuple[int, bytes]]:
-    """Each with its plain offset, and with its checksums, which `mutation_in` verifies.
+) -> Iterator[tuple[int, bytes, bytes | None]]:
+    """Each one's plain offset, its bytes, and its mutation, which is None if its checksum is wrong.
 
     One that is `known` has been verified before. It is left out, and its value is added to `copies`.
     """
     base, at, end, unpack = section.start.plain + _MARKER.size, 0, len(body), _MARKER.unpack_from
-    written, last, find = len(body.rstrip(b"\0")), end - _MARKER.size, known.get
+    written, last, find, crc32 = len(body.rstrip(b"\0")), end - _MARKER.size, known.get, zlib.crc32
     while at < end:
         size, checksum = unpack(body, at) if at <= last else (0, 0)
         following = at + size + _ENTRY_OVERHEAD
@@ -169,20 +169,14 @@ def entries(
             copies.append(value)
             at = following
             continue
-        is_sized = size > 0 and checksum == zlib.crc32(entry[:4])
-        if not is_sized or following > end or following - _INT.size >= written:
+        is_sized = size > 0 and checksum == crc32(entry[:4])
+        if not is_sized or following > end or following - 4 >= written:
             if written <= at <= end - _INT.size and not section.is_cut:
                 return  # A size of 0 ends the data.
             is_blank = written <= at + _MARKER.size and (section.is_cut or at + _MARKER.size <= end)
             if is_blank or (is_sized and (following <= end or section.is_cut)):
                 raise CutShortError(base + at, "this mutation is damaged: its end is missing")
             raise SegmentError(base + at, "this mutation is damaged: its size is wrong")
-        yield base + at, entry
+        mutation = entry[8:-4]  # Its checksum goes on from that of the size.
+        yield base + at, entry, mutation if crc32(mutation, checksum).to_bytes(4) == entry[-4:] else None
         at = following
-
-
-def mutation_in(entry: bytes) -> bytes | None:
-    """None if its checksum is wrong."""
-    mutation = entry[8:-4]  # Its checksum goes on from that of the size.
-    is_whole = zlib.crc32(mutation, zlib.crc32(entry[:4])).to_bytes(4) == entry[-4:]
-    return mutation if is_whole else None

@@ -4,7 +4,6 @@ import hashlib
 import uuid
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from cdclog.cql.schema.model import Role, Schema, Table
 from cdclog.cql.schema.server_ids import dropped_columns
@@ -34,16 +33,13 @@ SYSTEM_IDS = frozenset(
     for name in names.split()
 )
 
+# Its id, the width of a value that has no length before it or else 0, whether it has many cells, and the
+# time up to which its cells no longer count. A plain tuple unpacks several times faster than a named one.
+ColumnFormat = tuple[int, int, bool, int]
 
-class ColumnFormat(NamedTuple):
-    id: int
-    width: int  # of a value that has no length before it, or else 0
-    is_multi_cell: bool
-    dropped_at: int  # cells up to this time no longer count
 
-    @classmethod
-    def of(cls, id_: int, type_: CqlType, dropped_at: int) -> "ColumnFormat":
-        return cls(id_, 0 if is_multi_cell(type_) else fixed_width(type_), is_multi_cell(type_), dropped_at)
+def _column_format(id_: int, type_: CqlType, dropped_at: int) -> ColumnFormat:
+    return id_, 0 if is_multi_cell(type_) else fixed_width(type_), is_multi_cell(type_), dropped_at
 
 
 @dataclass(frozen=True)
@@ -67,10 +63,10 @@ class TableFormat:
         # A dropped user type is described as a tuple, so the type that it had here is the better one.
         types = {name: type_ for name, (type_, _) in self.dropped.items()}
         types |= {column.name: column.type for column in self.table.all_columns if not column.is_key}
-        found = {name.encode(): ColumnFormat.of(-1, type_, FOREVER) for name, type_ in types.items()}
+        found = {name.encode(): _column_format(-1, type_, FOREVER) for name, type_ in types.items()}
         for column in (column for column in self.table.current.columns if column.role is role):
             time = self.dropped[column.name][1] if column.name in self.dropped else BEGINNING
-            found[column.name.encode()] = ColumnFormat.of(column.id, column.type, time)
+            found[column.name.encode()] = _column_format(column.id, column.type, time)
         return found
 
 

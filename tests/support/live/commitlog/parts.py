@@ -53,8 +53,8 @@ def read_by_decoder(tables, file):
         header = segment.read_header(stream)
         start = segment.Position(header.size, header.size)
         for section in segment.sections(stream, file.stat().st_size, header, start):
-            for offset, entry in segment.entries(section, segment.plain_body(section, header), {}, []):
-                own.add(segment.mutation_in(entry), offset)
+            for offset, _, mutation in segment.entries(section, segment.plain_body(section, header), {}, []):
+                own.add(mutation, offset)
     return [part for parts in own.parts.values() for part in _listed(parts)]
 
 
