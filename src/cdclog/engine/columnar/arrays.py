@@ -233,6 +233,15 @@ def raw_bytes(array: pa.Array) -> tuple[Ints, Bytes]:
     return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
+def slices(data: Bytes, starts: Ints, ends: Ints) -> pa.Array:
+    """They must be in order, and not overlap."""
+    offsets = np.zeros(2 * len(starts) + 1, np.int32)
+    offsets[1::2], offsets[2::2] = starts, ends
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    everything = pa.Array.from_buffers(pa.binary(), 2 * len(starts), buffers)
+    return everything.take(np.arange(1, 2 * len(starts), 2))
+
+
 def words_at(data: Bytes) -> Words:
     """A view whose item i is the eight bytes from position i, little-endian, padded past the end."""
     padded = np.concatenate((data, np.zeros(8, np.uint8)))

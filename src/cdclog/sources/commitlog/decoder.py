@@ -1,26 +1,25 @@
 """Takes Cassandra's serialised mutations apart into cells and tombstones. Their values stay bytes."""
 
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+import pyarrow as pa
+
 from cdclog.cql.parser.lexer import excerpt
 from cdclog.engine.mutation_schema import Op
+from cdclog.sources.commitlog import serialization as s
+from cdclog.sources.commitlog import single_rows
+from cdclog.sources.commitlog.parts import (
+    COLLECTION_TOMBSTONE,
+    DEAD_CELL,
+    LIVE_CELL,
+    MARKER,
+    NO_COLUMN,
+    Parts,
+)
 from cdclog.sources.commitlog.tables import SYSTEM_IDS, ColumnFormat, TableFormat, Tables
-
-# The kinds of a part, beside the operations that delete.
-MARKER, LIVE_CELL, DEAD_CELL, COLLECTION_TOMBSTONE = Op.INSERT.value, Op.UPDATE.value, -1, -2
-NO_COLUMN = -1
-
-_ID_BYTES = 16
-_TIMESTAMP_EPOCH, _LOCAL_EPOCH = 1442880000000000, 1442880000
-_HALF, _WORD, _UINT = 2**63, 2**64 - 1, 2**32 - 1
-_NO_DELETION = -_HALF
-
-# The flags of an update, of a row, and of a cell.
-_IS_EMPTY, _IS_REVERSED, _HAS_PARTITION_DELETION, _HAS_STATIC_ROW, _HAS_ESTIMATE = 1, 2, 4, 8, 16
-_END, _IS_BOUND, _HAS_TIMESTAMP, _HAS_TTL, _HAS_DELETION = 1, 2, 4, 8, 16
-_HAS_ALL_COLUMNS, _HAS_COLLECTION_TOMBSTONES, _HAS_MORE_FLAGS = 32, 64, 128
-_IS_DELETED, _IS_EXPIRING, _HAS_NO_VALUE, _USES_ROW_TIMESTAMP, _USES_ROW_TTL = 1, 2, 4, 8, 16
 
 # By the kind of a range's marker: the bound with which it closes a range, and that with which it opens one.
 _BOUNDS = {
@@ -38,23 +37,20 @@ _Bases = tuple[int, int, int]  # that an update's timestamps, local times and TT
 _OpenRange = tuple[Op, Clustering, int]
 
 
-class DecodingError(Exception):
+class _DecodingError(Exception):
     """It quotes no value. Bytes that make no sense raise IndexError first, as those that end too soon do."""
 
 
 @dataclass
-class Parts:
-    """One table's updates. A part is a cell, a row marker, a tombstone or a range's bound."""
+class _PartLists:
+    """`Parts`, as they are found."""
 
     format: TableFormat
-    # For each update:
-    offsets: list[int] = field(default_factory=list)  # of its entry
+    offsets: list[int] = field(default_factory=list)
     keys: list[bytes] = field(default_factory=list)
-    # For each row or bound:
     updates: list[int] = field(default_factory=list)
-    clusterings: list[Clustering] = field(default_factory=list)
-    # For each part. It has six numbers: its row, kind, column id, timestamp, TTL and local expiry.
-    numbers: list[int] = field(default_factory=list)
+    clusterings: list[Clustering] = field(default_factory=list)  # by row
+    numbers: list[int] = field(default_factory=list)  # six for each part
     paths: list[bytes | None] = field(default_factory=list)
     values: list[bytes | None] = field(default_factory=list)
 
@@ -71,24 +67,54 @@ class Parts:
         self.paths.append(None)
         self.values.append(None)
 
+    def finish(self) -> Parts:
+        keys, paths, values = (pa.array(raw, pa.binary()) for raw in (self.keys, self.paths, self.values))
+        clusterings = [
+            pa.array([own[n] if n < len(own) else None for own in self.clusterings], pa.binary())
+            for n in range(len(self.format.clustering_widths))
+        ]
+        offsets, updates = np.array(self.offsets), np.array(self.updates)
+        numbers = np.asarray(array("q", self.numbers)).reshape(-1, 6).T
+        return Parts(self.format, offsets, keys, updates, clusterings, numbers, paths, values)
+
 
 class Decoder:
-    """Keeps the parts of tables that have CDC. Of any other, it keeps only the id."""
+    """Of one split's mutations. It keeps the parts of tables that have CDC, and only the id of any other."""
 
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        self.parts = {id_: Parts(tables.formats[id_]) for id_ in tables.with_cdc}
+        self._lists = {id_: _PartLists(tables.formats[id_]) for id_ in sorted(tables.with_cdc)}
         self.skipped: list[bytes] = []
+        self.errors: dict[int, str] = {}  # by offset. Some parts of such a mutation may have been kept.
 
-    def add(self, data: bytes, offset: int) -> None:
-        """If it fails, some of the mutation's parts may have been kept."""
+    def decode(self, mutations: dict[int, bytes]) -> list[Parts]:
+        """Of mutations by their offsets."""
+        # A mutation starts with the number of its updates, and each of those with its table's id.
+        with_one_update = {b"\1" + id_: dict[int, bytes]() for id_ in self._lists}
+        found, left, size = [], dict[int, bytes](), 1 + s.ID_BYTES
+        for offset, data in mutations.items():
+            with_one_update.get(data[:size], left)[offset] = data
+        for start, own in with_one_update.items():
+            if own:
+                parts, others = single_rows.decode(self._lists[start[1:]].format, own)
+                found.append(parts)
+                left |= {offset: own[offset] for offset in others}
+        for offset, data in left.items():
+            try:
+                self._add(data, offset)
+            except _DecodingError as error:
+                self.errors[offset] = str(error)
+        found += (lists.finish() for lists in self._lists.values() if lists.numbers)
+        return [parts for parts in found if len(parts.values)]
+
+    def _add(self, data: bytes, offset: int) -> None:
         try:
-            count, at = (1, 1) if data[0] == 1 else _vint(data, 0)
+            count, at = _vint(data, 0)
             for left in range(count - 1, -1, -1):
-                id_, at = data[at : at + _ID_BYTES], at + _ID_BYTES
-                if parts := self.parts.get(id_):
+                id_, at = data[at : at + s.ID_BYTES], at + s.ID_BYTES
+                if parts := self._lists.get(id_):
                     at = _update(data, at, parts, offset)
-                elif len(id_) < _ID_BYTES:
+                elif len(id_) < s.ID_BYTES:
                     raise IndexError
                 elif (end := self._passed_over(data, at, id_, bool(left))) is None:
                     return
@@ -97,7 +123,7 @@ class Decoder:
             if at != len(data):
                 raise IndexError
         except IndexError:
-            raise DecodingError(
+            raise _DecodingError(
                 f"this mutation does not fit its table's definition: {_SCHEMA_HINT}"
             ) from None
 
@@ -110,14 +136,14 @@ class Decoder:
             return None
         if own := self._tables.formats.get(id_):
             try:
-                return _update(data, at, Parts(own), 0)
-            except (IndexError, DecodingError):  # Its message may name the table's columns.
+                return _update(data, at, _PartLists(own), 0)
+            except (IndexError, _DecodingError):  # Its message may name the table's columns.
                 cause = "this batch cannot be read past a table without CDC whose definition is outdated"
-                raise DecodingError(f"{cause}: {_SCHEMA_HINT}") from None
-        for hidden in (other for other in self.parts if other in data[at:]):
-            name = self.parts[hidden].format.table.full_name
+                raise _DecodingError(f"{cause}: {_SCHEMA_HINT}") from None
+        for hidden in (other for other in self._lists if other in data[at:]):
+            name = self._lists[hidden].format.table.full_name
             cause = f"this batch writes to {name} after a table whose definition is missing"
-            raise DecodingError(f"{cause}: {_SCHEMA_HINT}, for the whole keyspace")
+            raise _DecodingError(f"{cause}: {_SCHEMA_HINT}, for the whole keyspace")
         return None
 
 
@@ -141,7 +167,7 @@ def _timestamp(data: bytes, at: int, bases: _Bases) -> tuple[int, int]:
 
 
 def _signed(number: int) -> int:
-    return (number + _HALF & _WORD) - _HALF
+    return (number + 2**63 & 2**64 - 1) - 2**63
 
 
 def _deletion(data: bytes, at: int, bases: _Bases) -> tuple[int, int]:
@@ -150,39 +176,39 @@ def _deletion(data: bytes, at: int, bases: _Bases) -> tuple[int, int]:
     return time, _vint(data, at)[1]
 
 
-def _update(data: bytes, at: int, parts: Parts, offset: int) -> int:
+def _update(data: bytes, at: int, parts: _PartLists, offset: int) -> int:
     own, (key, at) = parts.format, _sized(data, at)
     flags, at = data[at], at + 1
-    if flags & _IS_EMPTY:
+    if flags & s.IS_EMPTY:
         return at
-    if flags & _IS_REVERSED:
+    if flags & s.IS_REVERSED:
         raise IndexError
     parts.offsets.append(offset)
     parts.keys.append(key)
     time, at = _vint(data, at)
     local, at = _vint(data, at) if data[at] else (0, at + 1)
     ttl, at = _vint(data, at) if data[at] else (0, at + 1)
-    bases = _signed(time + _TIMESTAMP_EPOCH), local + _LOCAL_EPOCH, ttl
-    statics, at = _columns(data, at, own, own.statics) if flags & _HAS_STATIC_ROW else ([], at)
+    bases = _signed(time + s.TIMESTAMP_EPOCH), local + s.LOCAL_EPOCH, ttl
+    statics, at = _columns(data, at, own, own.statics) if flags & s.HAS_STATIC_ROW else ([], at)
     regulars, at = _columns(data, at, own, own.regulars)
-    if flags & _HAS_PARTITION_DELETION:
+    if flags & s.HAS_PARTITION_DELETION:
         time, at = _deletion(data, at, bases)
         parts.add(parts.new_row(()), Op.PARTITION_DELETE, time)
     widths = own.clustering_widths
-    if flags & _HAS_STATIC_ROW:
+    if flags & s.HAS_STATIC_ROW:
         if (
             not widths
-            or data[at] & (_END | _IS_BOUND | _HAS_TIMESTAMP | _HAS_DELETION | _HAS_MORE_FLAGS)
-            != _HAS_MORE_FLAGS
+            or data[at] & (s.END | s.IS_BOUND | s.HAS_TIMESTAMP | s.HAS_DELETION | s.HAS_MORE_FLAGS)
+            != s.HAS_MORE_FLAGS
         ):
             raise IndexError
         at = _row(data, at + 2, data[at], parts, (), statics, bases)
-    if flags & _HAS_ESTIMATE:
+    if flags & s.HAS_ESTIMATE:
         at = _vint(data, at)[1]
 
     opened: _OpenRange | None = None
-    while not (flags := data[at]) & _END:
-        if flags & _IS_BOUND:
+    while not (flags := data[at]) & s.END:
+        if flags & s.IS_BOUND:
             opened, at = _range_marker(data, at + 1, parts, opened, bases)
         else:
             clustering, at = _clustering(data, at + 1 + (flags >> 7), widths)
@@ -205,7 +231,7 @@ def _columns(
         if at > len(data):
             raise IndexError from None
         name = excerpt(error.args[0].decode(errors="replace"))
-        raise DecodingError(f"{own.table.full_name} has no column {name}: {_SCHEMA_HINT}") from None
+        raise _DecodingError(f"{own.table.full_name} has no column {name}: {_SCHEMA_HINT}") from None
     if count > len(known):
         raise IndexError
     return found, at
@@ -214,10 +240,10 @@ def _columns(
 def _clustering(data: bytes, at: int, widths: Sequence[int]) -> tuple[Clustering, int]:
     values, states = [], 0
     for number, width in enumerate(widths):
-        if not number % 32:
+        if not number % s.CLUSTERING_BLOCK:
             states, at = _vint(data, at) if data[at] else (0, at + 1)
         if states & 2:  # Only a compact table has nulls here.
-            raise DecodingError("this row has only a part of its clustering key")
+            raise _DecodingError("this row has only a part of its clustering key")
         if states & 1:
             value = b""
         elif width:
@@ -230,7 +256,7 @@ def _clustering(data: bytes, at: int, widths: Sequence[int]) -> tuple[Clustering
 
 
 def _range_marker(
-    data: bytes, at: int, parts: Parts, opened: _OpenRange | None, bases: _Bases
+    data: bytes, at: int, parts: _PartLists, opened: _OpenRange | None, bases: _Bases
 ) -> tuple[_OpenRange | None, int]:
     """A range is kept once it closes, so that its end follows its start."""
     closes, opens = _BOUNDS.get(data[at], (None, None))
@@ -265,57 +291,57 @@ def _row(
     data: bytes,
     at: int,
     flags: int,
-    parts: Parts,
+    parts: _PartLists,
     clustering: Clustering,
     columns: list[ColumnFormat],
     bases: _Bases,
 ) -> int:
-    row, row_time, row_ttl, row_local = parts.new_row(clustering), _NO_DELETION, 0, 0
-    if flags & _HAS_TIMESTAMP:
+    row, row_time, row_ttl, row_local = parts.new_row(clustering), s.NO_TIMESTAMP, 0, 0
+    if flags & s.HAS_TIMESTAMP:
         row_time, at = _timestamp(data, at, bases)
-        if flags & _HAS_TTL:
+        if flags & s.HAS_TTL:
             row_ttl, at = _vint(data, at)
             row_local, at = _vint(data, at)
-            row_ttl, row_local = row_ttl + bases[2] & _UINT, row_local + bases[1] & _UINT
+            row_ttl, row_local = row_ttl + bases[2] & s.UINT, row_local + bases[1] & s.UINT
         parts.add(row, MARKER, row_time, NO_COLUMN, row_ttl, row_local)
-    if flags & _HAS_DELETION:
+    if flags & s.HAS_DELETION:
         time, at = _deletion(data, at, bases)
         parts.add(row, Op.ROW_DELETE, time)
-    if not flags & _HAS_ALL_COLUMNS:
+    if not flags & s.HAS_ALL_COLUMNS:
         columns, at = _subset(data, at, columns)
 
     numbers, paths, values = parts.numbers, parts.paths, parts.values
     for id_, width, is_multi_cell, dropped_at in columns:
         count, path = 1, None
         if is_multi_cell:
-            if flags & _HAS_COLLECTION_TOMBSTONES:
+            if flags & s.HAS_COLLECTION_TOMBSTONES:
                 time, at = _deletion(data, at, bases)
-                if time != _NO_DELETION and time > dropped_at:
+                if time != s.NO_TIMESTAMP and time > dropped_at:
                     parts.add(row, COLLECTION_TOMBSTONE, time, id_)
             count, at = _vint(data, at)
         while count:
             count, own, at = count - 1, data[at], at + 1
             time, ttl, local = row_time, 0, 0
-            if not own & _USES_ROW_TIMESTAMP:
+            if not own & s.USES_ROW_TIMESTAMP:
                 time, at = _timestamp(data, at, bases) if data[at] else (bases[0], at + 1)
-            if own & _USES_ROW_TTL:
+            if own & s.USES_ROW_TTL:
                 ttl, local = row_ttl, row_local
-            elif own & (_IS_DELETED | _IS_EXPIRING):
+            elif own & (s.IS_DELETED | s.IS_EXPIRING):
                 local, at = _vint(data, at)
-                local = local + bases[1] & _UINT
-                if own & _IS_EXPIRING:
+                local = local + bases[1] & s.UINT
+                if own & s.IS_EXPIRING:
                     ttl, at = _vint(data, at)
-                    ttl = ttl + bases[2] & _UINT
+                    ttl = ttl + bases[2] & s.UINT
             if is_multi_cell:
                 path, at = _sized(data, at)
-            if own & _HAS_NO_VALUE:
+            if own & s.HAS_NO_VALUE:
                 value = b""
             elif width:
                 value, at = data[at : at + width], at + width
             else:
                 value, at = _sized(data, at)
             if time > dropped_at:
-                numbers += (row, DEAD_CELL if own & _IS_DELETED else LIVE_CELL, id_, time, ttl, local)
+                numbers += (row, DEAD_CELL if own & s.IS_DELETED else LIVE_CELL, id_, time, ttl, local)
                 paths.append(path)
                 values.append(value)
     return at

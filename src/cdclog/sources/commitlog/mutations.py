@@ -1,6 +1,5 @@
 """Builds one table's mutations from its decoded parts, converting their values a column at a time."""
 
-from array import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,12 +35,10 @@ from cdclog.engine.mutation_schema import (
 )
 from cdclog.engine.reconcile.batch import BOUNDS_AFTER, BOUNDS_BEFORE, position_keys
 from cdclog.sources import wire_values
-from cdclog.sources.commitlog.decoder import COLLECTION_TOMBSTONE, DEAD_CELL, LIVE_CELL, MARKER, Parts
+from cdclog.sources.commitlog.parts import COLLECTION_TOMBSTONE, DEAD_CELL, LIVE_CELL, MARKER, Parts
 from cdclog.sources.tabular.casts import convert
 from cdclog.sources.tabular.text_values import ValueParser
 from cdclog.times import SECOND
-
-_Raw = Sequence[bytes | None]
 
 
 class MutationBuilder:
@@ -53,12 +50,9 @@ class MutationBuilder:
     def __init__(self, parts: Parts, notes: set[str]) -> None:
         self._parts, self._table, self._notes = parts, parts.format.table, notes
         self.errors: dict[int, str] = {}  # by the offset of an entry
-        self._offsets, self._update_of_row = np.array(parts.offsets), np.array(parts.updates)
-        row, self._kind, self._column, time, ttl, local = (
-            np.asarray(array("q", parts.numbers)).reshape(-1, 6).T
-        )
-        self._update = self._update_of_row[row]
-        self._paths, self._values = (pa.array(raw, pa.binary()) for raw in (parts.paths, parts.values))
+        self._offsets, self._paths, self._values = parts.offsets, parts.paths, parts.values
+        row, self._kind, self._column, time, ttl, local = parts.numbers
+        self._update = parts.updates[row]
         self._fail(self._update[(time < MIN_MICROS) | (time > MAX_MICROS)], "its timestamp is out of range")
         self._fail(self._update[ttl > MAX_TTL], "its TTL is out of range")
         time = time.clip(MIN_MICROS, MAX_MICROS) + (self._kind == COLLECTION_TOMBSTONE)
@@ -101,7 +95,7 @@ class MutationBuilder:
     def _fail(self, updates: Ints, cause: str) -> None:
         self.errors |= dict.fromkeys(self._offsets[updates].tolist(), f"{self._table.full_name}: {cause}")
 
-    def _converted(self, raw: _Raw | pa.Array, type_: CqlType, column: Column, updates: Ints) -> pa.Array:
+    def _converted(self, raw: pa.Array, type_: CqlType, column: Column, updates: Ints) -> pa.Array:
         """No message quotes a value, as the column may be excluded."""
         decoded = wire_values.column(raw, type_, refuses_new_fields=True)
         found = convert(decoded.values, type_, ValueParser())
@@ -109,25 +103,18 @@ class MutationBuilder:
             cause = f"{quoted(column.name)} holds bytes that are no {type_}: is its definition outdated?"
             self._fail(updates[wrong], cause)
             cause = f"the key column {quoted(column.name)} is an empty {type_}, which cannot be stored"
-            self._fail(updates[[n for n in wrong if column.is_key and raw[n] == b""]], cause)
+            self._fail(updates[[n for n in wrong if column.is_key and raw[n].as_py() == b""]], cause)
         return found.values
 
     def _keys(self) -> dict[str, pa.Array]:
         version, parts, filled = self._table.current, self._parts, {}
         key, updates = version.partition_key, np.arange(len(parts.keys))
-        components = (
-            [parts.keys]
-            if len(key) == 1
-            else zip(*(_components(k, len(key)) for k in parts.keys), strict=True)
-        )
-        for column, raw in zip(key, components, strict=True):
+        for column, raw in zip(key, _key_columns(parts.keys, len(key)), strict=True):
             values = self._converted(raw, column.type, column, updates)
-            if None in raw:
-                self._fail(np.flatnonzero([own is None for own in raw]), "its partition key has other parts")
-            filled[value_field(column)] = values.take(self._update_of_row[self._row])
-        for n, column in enumerate(version.clustering_key):
-            raw = [own[n] if n < len(own) else None for own in parts.clusterings]
-            values = self._converted(raw, column.type, column, self._update_of_row)
+            self._fail(updates[~arrays.present(raw)], "its partition key has other parts")
+            filled[value_field(column)] = values.take(parts.updates[self._row])
+        for column, raw in zip(version.clustering_key, parts.clusterings, strict=True):
+            values = self._converted(raw, column.type, column, parts.updates)
             filled[value_field(column)] = values.take(self._row)
         return filled
 
@@ -198,7 +185,7 @@ class MutationBuilder:
         """The same for a user type, whose cells are keyed by the numbers of its fields."""
         type_ = column.type
         assert isinstance(type_, UserType)
-        paths = (self._parts.paths[n] or b"" for n in at.tolist())
+        paths = self._paths.take(at).to_pylist()
         numbers = np.array([int.from_bytes(path) if len(path) == 2 else 2**16 for path in paths], np.int64)
         cause = (
             f"{quoted(column.name)} has a field that the type {type_.name} lacks: is its definition outdated?"
@@ -213,7 +200,14 @@ class MutationBuilder:
         return values, at[~is_live[at]], pa.array(numbers[~is_live[at]], pa.int32())
 
 
-def _components(key: bytes, count: int) -> _Raw:
+def _key_columns(keys: pa.Array, count: int) -> list[pa.Array]:
+    if count == 1:
+        return [keys]
+    split = (_components(key, count) for key in keys.to_pylist())
+    return [pa.array(own, pa.binary()) for own in zip(*split, strict=True)]
+
+
+def _components(key: bytes, count: int) -> Sequence[bytes | None]:
     """Of a composite partition key: each has two bytes of length before it, and one byte after."""
     found, at = [], 0
     for _ in range(count):

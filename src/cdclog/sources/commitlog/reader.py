@@ -16,8 +16,9 @@ from cdclog.engine.mutation_keys import as_fragments
 from cdclog.sources.bad_records import BadRecord, Origin
 from cdclog.sources.base import ReadContext, TableBatch
 from cdclog.sources.commitlog import segment
-from cdclog.sources.commitlog.decoder import Decoder, DecodingError
+from cdclog.sources.commitlog.decoder import Decoder
 from cdclog.sources.commitlog.mutations import MutationBuilder, without_empty_ranges
+from cdclog.sources.commitlog.parts import Parts
 from cdclog.sources.commitlog.segment import CutShortError, Header, Position, SegmentError
 from cdclog.sources.commitlog.tables import Tables
 from cdclog.sources.splits import Split
@@ -49,20 +50,18 @@ class SegmentReader:
         self._seen: dict[bytes, _Writes] = context.memo
 
     def read(self, split: Split) -> Iterator[TableBatch]:
-        decoder, errors, decoded = Decoder(self._tables), dict[int, str](), dict[int, bytes]()
+        errors, entries, mutations = dict[int, str](), dict[int, bytes](), dict[int, bytes]()
         copies: list[_Writes] = []
         for offset, entry, mutation in self._entries(split, copies, errors):
             if mutation is None:
                 errors[offset] = "this mutation is damaged: its checksum is wrong"
             else:
-                try:
-                    decoder.add(mutation, offset)
-                    decoded[offset] = entry
-                except DecodingError as error:
-                    errors[offset] = str(error)
+                entries[offset], mutations[offset] = entry, mutation
 
-        batches = self._mutations(decoder, split, errors)
-        self._remember(decoded, batches)
+        decoded = (decoder := Decoder(self._tables)).decode(mutations)
+        errors |= decoder.errors
+        batches = self._mutations(decoded, split, errors)
+        self._remember(entries, batches)
         repeats = Counter(chain.from_iterable(copies))
         self._metrics.repeats.update(repeats)
         self._metrics.records += repeats.total()
@@ -92,10 +91,10 @@ class SegmentReader:
                 else:
                     errors[error.offset] = str(error)
 
-    def _mutations(self, decoder: Decoder, split: Split, errors: dict[int, str]) -> list[TableBatch]:
+    def _mutations(self, decoded: list[Parts], split: Split, errors: dict[int, str]) -> list[TableBatch]:
         """An entry is taken or refused whole, whichever of its tables is at fault."""
         built, statement = [], split.first_statement
-        for parts in (parts for _, parts in sorted(decoder.parts.items()) if parts.numbers):
+        for parts in decoded:
             builder = MutationBuilder(parts, self._metrics.notes)
             built.append((parts, rows := builder.build(self._run, statement)))
             statement = rows["statement"][-1].as_py() + 1
@@ -107,11 +106,11 @@ class SegmentReader:
                 found.append(TableBatch(parts.format.table, as_fragments(parts.format.table, rows)))
         return found
 
-    def _remember(self, decoded: dict[int, bytes], batches: list[TableBatch]) -> None:
+    def _remember(self, entries: dict[int, bytes], batches: list[TableBatch]) -> None:
         writes: dict[int, _Writes] = {}
         for table, rows, _ in batches:
             offsets, one = numbers(rows["line"])[arrays.run_starts(numbers(rows["statement"]))], (table.id,)
             self._metrics.records += len(offsets)
             for offset in offsets.tolist():
                 writes[offset] = writes[offset] + one if offset in writes else one
-        self._seen.update(zip(map(decoded.__getitem__, writes), writes.values(), strict=True))
+        self._seen.update(zip(map(entries.__getitem__, writes), writes.values(), strict=True))

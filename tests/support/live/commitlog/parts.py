@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 from cdclog.engine.mutation_schema import Op
 from cdclog.pipeline.simulate import read_script
-from cdclog.sources.commitlog import decoder, segment
+from cdclog.sources.commitlog import segment
+from cdclog.sources.commitlog.decoder import Decoder
+from cdclog.sources.commitlog.parts import COLLECTION_TOMBSTONE, DEAD_CELL, LIVE_CELL, MARKER
 from cdclog.sources.commitlog.tables import Tables
 
 _KINDS = {op.value: op.name.lower().replace("_", " ") for op in Op} | {
-    decoder.MARKER: "marker",
-    decoder.LIVE_CELL: "live cell",
-    decoder.DEAD_CELL: "dead cell",
-    decoder.COLLECTION_TOMBSTONE: "collection tombstone",
+    MARKER: "marker",
+    LIVE_CELL: "live cell",
+    DEAD_CELL: "dead cell",
+    COLLECTION_TOMBSTONE: "collection tombstone",
 }
 
 
@@ -48,24 +50,29 @@ def deliveries(node):
 
 
 def read_by_decoder(tables, file):
-    own = decoder.Decoder(tables)
     with file.open("rb") as stream:
         header = segment.read_header(stream)
         start = segment.Position(header.size, header.size)
-        for section in segment.sections(stream, file.stat().st_size, header, start):
-            for offset, _, mutation in segment.entries(section, segment.plain_body(section, header), {}, []):
-                own.add(mutation, offset)
-    return [part for parts in own.parts.values() for part in _listed(parts)]
+        mutations = {
+            offset: mutation
+            for section in segment.sections(stream, file.stat().st_size, header, start)
+            for offset, _, mutation in segment.entries(section, segment.plain_body(section, header), {}, [])
+        }
+    found = (decoder := Decoder(tables)).decode(mutations)
+    assert decoder.errors == {}
+    return [part for parts in found for part in listed(parts)]
 
 
-def _listed(parts):
+def listed(parts):
     table = parts.format.table
     names = {column.id: column.name for column in table.current.columns}
-    for n, raw in enumerate(zip(parts.paths, parts.values, strict=True)):
-        row, kind, column, *times = parts.numbers[6 * n : 6 * n + 6]
-        update, clustering = parts.updates[row], [value.hex() for value in parts.clusterings[row]]
-        place = table.full_name, parts.offsets[update], parts.keys[update].hex(), clustering
-        path, value = (None if own is None else own.hex() for own in raw)
+    keys, paths, values, *clusterings = (
+        [None if raw is None else raw.hex() for raw in own.to_pylist()]
+        for own in (parts.keys, parts.paths, parts.values, *parts.clusterings)
+    )
+    for (row, kind, column, *times), path, value in zip(parts.numbers.T.tolist(), paths, values, strict=True):
+        update, clustering = parts.updates[row], [own[row] for own in clusterings if own[row] is not None]
+        place = table.full_name, int(parts.offsets[update]), keys[update], clustering
         yield Part(*place, _KINDS[kind], names.get(column), path, value, *times)
 
 

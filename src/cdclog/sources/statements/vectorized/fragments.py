@@ -109,17 +109,9 @@ class QuotedText:
         found = found[self.is_outside(starts[found])]
         return starts[found], ends[found]
 
-    def slices(self, starts: Ints, ends: Ints) -> pa.Array:
-        """They must be in order, and not overlap."""
-        offsets = np.zeros(2 * len(starts) + 1, np.int32)
-        offsets[1::2], offsets[2::2] = starts, ends
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.text)]
-        everything = pa.Array.from_buffers(pa.binary(), 2 * len(starts), buffers)
-        return everything.take(np.arange(1, 2 * len(starts), 2))
-
     def queries(self, begins: Ints, ends: Ints, starts: Ints, stops: Ints, marker: bytes) -> pa.Array:
         """The text from each begin to its end, with the marker for each literal from start to stop."""
-        between = self.slices(merged(begins, stops), merged(starts, ends))
+        between = arrays.slices(self.data, merged(begins, stops), merged(starts, ends))
         offsets = np.append(np.searchsorted(starts, begins), len(starts)) + np.arange(len(begins) + 1)
         pieces = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), between)
         return pc.binary_join(pieces, marker).dictionary_encode()

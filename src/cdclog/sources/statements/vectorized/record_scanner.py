@@ -42,7 +42,7 @@ class ScannedRecords(QuotedText):
         opens, closes = self.edges[0::2], self.edges[1::2]
         after = self.after_space(closes)
         is_key = self.byte_at(after) == ord(":")
-        keys = self.slices(opens[is_key] + 1, closes[is_key] - 1)
+        keys = arrays.slices(self.data, opens[is_key] + 1, closes[is_key] - 1)
         fixed = self.after_space(after[is_key][_is_in(keys, _FIXED_FIELDS)] + 1)
         is_literal = ~is_key & ~np.isin(opens, fixed, kind="table")
         is_literal[is_key] = self._is_map_key(keys, self._depths(opens[is_key]))
@@ -105,7 +105,7 @@ class ScannedRecords(QuotedText):
         """Doubts the records in which one is not JSON, since an unused one is never converted."""
         controls = np.flatnonzero(self.data < ord(" "))
         self._doubt(controls[~self.is_outside(controls)])
-        found = casts.decoded(self.slices(starts, stops))
+        found = casts.decoded(arrays.slices(self.data, starts, stops))
         self._doubt(starts[list(found.errors)])
 
         has_leading_zero = (self.byte_at(starts) == ord("0")) & (stops - starts > 1)

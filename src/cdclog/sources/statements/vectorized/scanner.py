@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from cdclog.cql.parser.splitter import OPAQUE_OR_UNCLOSED, spans
+from cdclog.engine.columnar import arrays
 from cdclog.engine.columnar.arrays import Bools, Ints
 from cdclog.sources.statements.vectorized.fragments import Fragments, QuotedText, Spelling, merged
 
@@ -37,7 +38,7 @@ class ScannedText(QuotedText):
         strings, has_doubled_quote = self._strings()
         starts, stops = (merged(*both) for both in zip(strings, self.bare_literals(), strict=True))
         is_string = self.data[starts] == ord("'")
-        literals = self.slices(starts + is_string, stops - is_string)
+        literals = arrays.slices(self.data, starts + is_string, stops - is_string)
         if has_doubled_quote:
             literals = pc.replace_substring(literals, b"''", b"'")
         return Fragments(
