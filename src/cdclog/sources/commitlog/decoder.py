@@ -1,81 +1,12 @@
-"""Takes Cassandra's serialised mutations apart into cells and tombstones. Their values stay bytes."""
+"""Decodes a split's mutations: passes over tables without CDC, and picks the way to read the others."""
 
-from array import array
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-
-import numpy as np
-import pyarrow as pa
-
-from cdclog.cql.parser.lexer import excerpt
-from cdclog.engine.mutation_schema import Op
 from cdclog.sources.commitlog import serialization as s
 from cdclog.sources.commitlog import single_rows
 from cdclog.sources.commitlog.parts import (
-    COLLECTION_TOMBSTONE,
-    DEAD_CELL,
-    LIVE_CELL,
-    MARKER,
-    NO_COLUMN,
     Parts,
 )
-from cdclog.sources.commitlog.tables import SYSTEM_IDS, ColumnFormat, TableFormat, Tables
-
-# By the kind of a range's marker: the bound with which it closes a range, and that with which it opens one.
-_BOUNDS = {
-    0: (Op.END_EXCLUSIVE, None),
-    1: (None, Op.START_INCLUSIVE),
-    2: (Op.END_EXCLUSIVE, Op.START_INCLUSIVE),
-    5: (Op.END_INCLUSIVE, Op.START_EXCLUSIVE),
-    6: (Op.END_INCLUSIVE, None),
-    7: (None, Op.START_EXCLUSIVE),
-}
-_SCHEMA_HINT = "give --schema the present output of DESCRIBE ... WITH INTERNALS"
-
-Clustering = Sequence[bytes]
-_Bases = tuple[int, int, int]  # that an update's timestamps, local times and TTLs are offsets from
-_OpenRange = tuple[Op, Clustering, int]
-
-
-class _DecodingError(Exception):
-    """It quotes no value. Bytes that make no sense raise IndexError first, as those that end too soon do."""
-
-
-@dataclass
-class _PartLists:
-    """`Parts`, as they are found."""
-
-    format: TableFormat
-    offsets: list[int] = field(default_factory=list)
-    keys: list[bytes] = field(default_factory=list)
-    updates: list[int] = field(default_factory=list)
-    clusterings: list[Clustering] = field(default_factory=list)  # by row
-    numbers: list[int] = field(default_factory=list)  # six for each part
-    paths: list[bytes | None] = field(default_factory=list)
-    values: list[bytes | None] = field(default_factory=list)
-
-    def new_row(self, clustering: Clustering) -> int:
-        self.updates.append(len(self.keys) - 1)
-        self.clusterings.append(clustering)
-        return len(self.updates) - 1
-
-    def add(
-        self, row: int, kind: int, time: int, column: int = NO_COLUMN, ttl: int = 0, local: int = 0
-    ) -> None:
-        """A part that has no value."""
-        self.numbers += (row, kind, column, time, ttl, local)
-        self.paths.append(None)
-        self.values.append(None)
-
-    def finish(self) -> Parts:
-        keys, paths, values = (pa.array(raw, pa.binary()) for raw in (self.keys, self.paths, self.values))
-        clusterings = [
-            pa.array([own[n] if n < len(own) else None for own in self.clusterings], pa.binary())
-            for n in range(len(self.format.clustering_widths))
-        ]
-        offsets, updates = np.array(self.offsets), np.array(self.updates)
-        numbers = np.asarray(array("q", self.numbers)).reshape(-1, 6).T
-        return Parts(self.format, offsets, keys, updates, clusterings, numbers, paths, values)
+from cdclog.sources.commitlog.tables import SYSTEM_IDS, Tables
+from cdclog.sources.commitlog.updates import SCHEMA_HINT, DecodingError, PartLists, read_update, vint
 
 
 class Decoder:
@@ -83,7 +14,7 @@ class Decoder:
 
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        self._lists = {id_: _PartLists(tables.formats[id_]) for id_ in sorted(tables.with_cdc)}
+        self._lists = {id_: PartLists(tables.formats[id_]) for id_ in sorted(tables.with_cdc)}
         self.skipped: list[bytes] = []
         self.errors: dict[int, str] = {}  # by offset. Some parts of such a mutation may have been kept.
 
@@ -102,18 +33,18 @@ class Decoder:
         for offset, data in left.items():
             try:
                 self._add(data, offset)
-            except _DecodingError as error:
+            except DecodingError as error:
                 self.errors[offset] = str(error)
         found += (lists.finish() for lists in self._lists.values() if lists.numbers)
         return [parts for parts in found if len(parts.values)]
 
     def _add(self, data: bytes, offset: int) -> None:
         try:
-            count, at = _vint(data, 0)
+            count, at = vint(data, 0)
             for left in range(count - 1, -1, -1):
                 id_, at = data[at : at + s.ID_BYTES], at + s.ID_BYTES
                 if parts := self._lists.get(id_):
-                    at = _update(data, at, parts, offset)
+                    at = read_update(data, at, parts, offset)
                 elif len(id_) < s.ID_BYTES:
                     raise IndexError
                 elif (end := self._passed_over(data, at, id_, bool(left))) is None:
@@ -123,9 +54,7 @@ class Decoder:
             if at != len(data):
                 raise IndexError
         except IndexError:
-            raise _DecodingError(
-                f"this mutation does not fit its table's definition: {_SCHEMA_HINT}"
-            ) from None
+            raise DecodingError(f"this mutation does not fit its table's definition: {SCHEMA_HINT}") from None
 
     def _passed_over(self, data: bytes, at: int, id_: bytes, has_more: bool) -> int | None:
         """Where the next update starts, if one does and that can be known. An update has no length."""
@@ -136,212 +65,12 @@ class Decoder:
             return None
         if own := self._tables.formats.get(id_):
             try:
-                return _update(data, at, _PartLists(own), 0)
-            except (IndexError, _DecodingError):  # Its message may name the table's columns.
+                return read_update(data, at, PartLists(own), 0)
+            except (IndexError, DecodingError):  # Its message may name the table's columns.
                 cause = "this batch cannot be read past a table without CDC whose definition is outdated"
-                raise _DecodingError(f"{cause}: {_SCHEMA_HINT}") from None
+                raise DecodingError(f"{cause}: {SCHEMA_HINT}") from None
         for hidden in (other for other in self._lists if other in data[at:]):
             name = self._lists[hidden].format.table.full_name
             cause = f"this batch writes to {name} after a table whose definition is missing"
-            raise _DecodingError(f"{cause}: {_SCHEMA_HINT}, for the whole keyspace")
+            raise DecodingError(f"{cause}: {SCHEMA_HINT}, for the whole keyspace")
         return None
-
-
-def _vint(data: bytes, at: int) -> tuple[int, int]:
-    """A number and its end. Unlike `wire.read_vint`, it leaves a cut one to show as an end past the data."""
-    if (first := data[at]) < 0x80:
-        return first, at + 1
-    extra = 8 - (first ^ 0xFF).bit_length()
-    end = at + 1 + extra
-    return int.from_bytes(data[at + 1 : end]) | (first & 0xFF >> extra) << 8 * extra, end
-
-
-def _sized(data: bytes, at: int) -> tuple[bytes, int]:
-    size, at = (first, at + 1) if (first := data[at]) < 0x80 else _vint(data, at)
-    return data[at : at + size], at + size
-
-
-def _timestamp(data: bytes, at: int, bases: _Bases) -> tuple[int, int]:
-    offset, at = _vint(data, at)
-    return _signed(offset + bases[0]), at
-
-
-def _signed(number: int) -> int:
-    return (number + 2**63 & 2**64 - 1) - 2**63
-
-
-def _deletion(data: bytes, at: int, bases: _Bases) -> tuple[int, int]:
-    """Its timestamp. Its local time only says when it may be purged."""
-    time, at = _timestamp(data, at, bases)
-    return time, _vint(data, at)[1]
-
-
-def _update(data: bytes, at: int, parts: _PartLists, offset: int) -> int:
-    own, (key, at) = parts.format, _sized(data, at)
-    flags, at = data[at], at + 1
-    if flags & s.IS_EMPTY:
-        return at
-    if flags & s.IS_REVERSED:
-        raise IndexError
-    parts.offsets.append(offset)
-    parts.keys.append(key)
-    time, at = _vint(data, at)
-    local, at = _vint(data, at) if data[at] else (0, at + 1)
-    ttl, at = _vint(data, at) if data[at] else (0, at + 1)
-    bases = _signed(time + s.TIMESTAMP_EPOCH), local + s.LOCAL_EPOCH, ttl
-    statics, at = _columns(data, at, own, own.statics) if flags & s.HAS_STATIC_ROW else ([], at)
-    regulars, at = _columns(data, at, own, own.regulars)
-    if flags & s.HAS_PARTITION_DELETION:
-        time, at = _deletion(data, at, bases)
-        parts.add(parts.new_row(()), Op.PARTITION_DELETE, time)
-    widths = own.clustering_widths
-    if flags & s.HAS_STATIC_ROW:
-        if (
-            not widths
-            or data[at] & (s.END | s.IS_BOUND | s.HAS_TIMESTAMP | s.HAS_DELETION | s.HAS_MORE_FLAGS)
-            != s.HAS_MORE_FLAGS
-        ):
-            raise IndexError
-        at = _row(data, at + 2, data[at], parts, (), statics, bases)
-    if flags & s.HAS_ESTIMATE:
-        at = _vint(data, at)[1]
-
-    opened: _OpenRange | None = None
-    while not (flags := data[at]) & s.END:
-        if flags & s.IS_BOUND:
-            opened, at = _range_marker(data, at + 1, parts, opened, bases)
-        else:
-            clustering, at = _clustering(data, at + 1 + (flags >> 7), widths)
-            at = _row(data, at, flags, parts, clustering, regulars, bases)
-    if opened:
-        raise IndexError
-    return at + 1
-
-
-def _columns(
-    data: bytes, at: int, own: TableFormat, known: dict[bytes, ColumnFormat]
-) -> tuple[list[ColumnFormat], int]:
-    count, at = (first, at + 1) if (first := data[at]) < 0x80 else _vint(data, at)
-    found = []
-    try:
-        for _ in range(count):
-            size, at = (first, at + 1) if (first := data[at]) < 0x80 else _vint(data, at)
-            found.append(known[data[at : (at := at + size)]])
-    except KeyError as error:
-        if at > len(data):
-            raise IndexError from None
-        name = excerpt(error.args[0].decode(errors="replace"))
-        raise _DecodingError(f"{own.table.full_name} has no column {name}: {_SCHEMA_HINT}") from None
-    if count > len(known):
-        raise IndexError
-    return found, at
-
-
-def _clustering(data: bytes, at: int, widths: Sequence[int]) -> tuple[Clustering, int]:
-    values, states = [], 0
-    for number, width in enumerate(widths):
-        if not number % s.CLUSTERING_BLOCK:
-            states, at = _vint(data, at) if data[at] else (0, at + 1)
-        if states & 2:  # Only a compact table has nulls here.
-            raise _DecodingError("this row has only a part of its clustering key")
-        if states & 1:
-            value = b""
-        elif width:
-            value, at = data[at : at + width], at + width
-        else:
-            value, at = _sized(data, at)
-        values.append(value)
-        states >>= 2
-    return tuple(values), at
-
-
-def _range_marker(
-    data: bytes, at: int, parts: _PartLists, opened: _OpenRange | None, bases: _Bases
-) -> tuple[_OpenRange | None, int]:
-    """A range is kept once it closes, so that its end follows its start."""
-    closes, opens = _BOUNDS.get(data[at], (None, None))
-    size, widths = int.from_bytes(data[at + 1 : at + 3]), parts.format.clustering_widths
-    if not (widths and (closes or opens)) or size > len(widths) or bool(closes) != bool(opened):
-        raise IndexError
-    prefix, at = _clustering(data, at + 3, widths[:size])
-    if closes and opened:
-        (start, since, time), at = opened, _deletion(data, at, bases)[1]
-        parts.add(parts.new_row(since), start, time)
-        parts.add(parts.new_row(prefix), closes, time)
-    if not opens:
-        return None, at
-    time, at = _deletion(data, at, bases)
-    return (opens, prefix, time), at
-
-
-def _subset(data: bytes, at: int, columns: list[ColumnFormat]) -> tuple[list[ColumnFormat], int]:
-    missing, at = _vint(data, at)
-    if len(columns) < 64:
-        return [column for n, column in enumerate(columns) if not missing >> n & 1], at
-    if (present := len(columns) - missing) < 0:
-        raise IndexError
-    lists_present, listed = present < len(columns) // 2, set()
-    for _ in range(present if lists_present else missing):
-        index, at = _vint(data, at)
-        listed.add(index)
-    return [column for n, column in enumerate(columns) if (n in listed) == lists_present], at
-
-
-def _row(
-    data: bytes,
-    at: int,
-    flags: int,
-    parts: _PartLists,
-    clustering: Clustering,
-    columns: list[ColumnFormat],
-    bases: _Bases,
-) -> int:
-    row, row_time, row_ttl, row_local = parts.new_row(clustering), s.NO_TIMESTAMP, 0, 0
-    if flags & s.HAS_TIMESTAMP:
-        row_time, at = _timestamp(data, at, bases)
-        if flags & s.HAS_TTL:
-            row_ttl, at = _vint(data, at)
-            row_local, at = _vint(data, at)
-            row_ttl, row_local = row_ttl + bases[2] & s.UINT, row_local + bases[1] & s.UINT
-        parts.add(row, MARKER, row_time, NO_COLUMN, row_ttl, row_local)
-    if flags & s.HAS_DELETION:
-        time, at = _deletion(data, at, bases)
-        parts.add(row, Op.ROW_DELETE, time)
-    if not flags & s.HAS_ALL_COLUMNS:
-        columns, at = _subset(data, at, columns)
-
-    numbers, paths, values = parts.numbers, parts.paths, parts.values
-    for id_, width, is_multi_cell, dropped_at in columns:
-        count, path = 1, None
-        if is_multi_cell:
-            if flags & s.HAS_COLLECTION_TOMBSTONES:
-                time, at = _deletion(data, at, bases)
-                if time != s.NO_TIMESTAMP and time > dropped_at:
-                    parts.add(row, COLLECTION_TOMBSTONE, time, id_)
-            count, at = _vint(data, at)
-        while count:
-            count, own, at = count - 1, data[at], at + 1
-            time, ttl, local = row_time, 0, 0
-            if not own & s.USES_ROW_TIMESTAMP:
-                time, at = _timestamp(data, at, bases) if data[at] else (bases[0], at + 1)
-            if own & s.USES_ROW_TTL:
-                ttl, local = row_ttl, row_local
-            elif own & (s.IS_DELETED | s.IS_EXPIRING):
-                local, at = _vint(data, at)
-                local = local + bases[1] & s.UINT
-                if own & s.IS_EXPIRING:
-                    ttl, at = _vint(data, at)
-                    ttl = ttl + bases[2] & s.UINT
-            if is_multi_cell:
-                path, at = _sized(data, at)
-            if own & s.HAS_NO_VALUE:
-                value = b""
-            elif width:
-                value, at = data[at : at + width], at + width
-            else:
-                value, at = _sized(data, at)
-            if time > dropped_at:
-                numbers += (row, DEAD_CELL if own & s.IS_DELETED else LIVE_CELL, id_, time, ttl, local)
-                paths.append(path)
-                values.append(value)
-    return at

@@ -1,7 +1,7 @@
 """Decodes the commonest mutations all at once: those that write to one row, and to no collection.
 
 Each step reads the same field of every mutation. One that turns out to be anything else, or damaged, is left
-to the decoder, which reads one at a time and names what is wrong.
+to `updates`, which reads one at a time and names what is wrong.
 """
 
 from typing import NamedTuple
