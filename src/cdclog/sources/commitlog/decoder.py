@@ -2,9 +2,7 @@
 
 from cdclog.sources.commitlog import serialization as s
 from cdclog.sources.commitlog import single_rows
-from cdclog.sources.commitlog.parts import (
-    Parts,
-)
+from cdclog.sources.commitlog.parts import Parts
 from cdclog.sources.commitlog.tables import SYSTEM_IDS, Tables
 from cdclog.sources.commitlog.updates import SCHEMA_HINT, DecodingError, PartLists, read_update, vint
 
