@@ -302,6 +302,8 @@ def test_sparks_own_logs_hold_no_secret_even_when_a_task_fails(shop):
     code, said = shop.attempt(*EXPORT, "--kafka", "--prefix", "loud", "--config", "loud.toml")
 
     assert (code, "max.request.size" in said.splitlines()[-1]) == (3, True), said
+    # The JVM outlives the command by a moment, and renames its event log's marker as it ends.
+    wait_for("the end of the event log", lambda: not any(events.rglob("*.inprogress*")), seconds=120)
     mentions = shop.files_with("sasl.jaas.config")
     assert shop.folder / "loud.log" in mentions
     assert any(events in file.parents for file in mentions)
